@@ -1,0 +1,20 @@
+"""Reads and validates cases. A case is a folder with a `case.toml`; nothing else registers it."""
+
+from leakbench.catalog.case import Case
+from leakbench.catalog.find import case_folders, function_target, load_case, load_cases, read_case
+from leakbench.catalog.schema import Step
+from leakbench.catalog.target import Expectation, Library, StackSpec, Target
+
+__all__ = [
+    "Case",
+    "Expectation",
+    "Library",
+    "StackSpec",
+    "Step",
+    "Target",
+    "case_folders",
+    "function_target",
+    "load_case",
+    "load_cases",
+    "read_case",
+]

@@ -1,0 +1,158 @@
+"""A case, and the targets that its layers of settings come to."""
+
+from pathlib import Path
+
+from msgspec import Struct, structs
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from leakbench.catalog.schema import CaseFile, Expect, Install, Layer, Variant
+from leakbench.catalog.target import Expectation, Library, StackSpec, Target
+from leakbench.catalog.wording import unknown
+from leakbench.errors import UsageError
+from leakbench.terms import Device, Verdict
+
+DEFAULT_PYTHON = "3.11"
+NOT_LEAK = (Verdict.BOUNDED, Verdict.RECLAIMABLE, Verdict.FLAT)
+
+
+class Case(Struct, frozen=True):
+    name: str
+    folder: Path
+    spec: CaseFile
+
+    @property
+    def workload(self) -> Path:
+        return self.folder / "workload.py"
+
+    def variant(self, name: str) -> Variant:
+        if name not in self.spec.variants:
+            raise UsageError(f"{self.name} has {unknown('variant', name, self.spec.variants)}")
+        return self.spec.variants[name]
+
+    def library(self, variant: str) -> str:
+        return self.variant(variant).library or self.spec.library
+
+    def releases(self, variant: str) -> list[str]:
+        """The pinned releases on which the variant runs, oldest first."""
+        only = self.variant(variant).only
+        return sorted((pin for pin in self._pins(variant) if _within(pin, only)), key=Version)
+
+    def devices(self, variant: str) -> tuple[Device, ...]:
+        return self.variant(variant).devices or tuple(dict.fromkeys([Device.CPU, *self.spec.devices]))
+
+    def control_of(self, variant: str) -> str | None:
+        """The variant that does the same work without the growth."""
+        if self.variant(variant).control:
+            return None
+        controls = (name for name, other in self.spec.variants.items() if other.control)
+        return self.variant(variant).against or next(controls, None)
+
+    def targets(self, devices: tuple[Device, ...] = (Device.CPU,)) -> list[Target]:
+        """Every variant on every pinned release."""
+        return [
+            self.target(variant, release, device)
+            for variant in self.spec.variants
+            for device in self.devices(variant)
+            if device in devices
+            for release in self.releases(variant)
+        ]
+
+    def target(self, variant: str, release: str | None = None, device: Device = Device.CPU) -> Target:
+        """By default on the newest pinned release. One that is not pinned takes the nearest one's stack."""
+        settings = self.variant(variant)
+        release = release or self.releases(variant)[-1]
+        pins = self._pins(variant)
+        layer = _flatten(
+            self.spec.stack,
+            pins[_nearest(release, list(pins))],
+            self.spec.devices.get(device, Layer()),
+            settings.stack,
+        )
+        return Target(
+            case=self.name,
+            variant=variant,
+            file=self.workload,
+            function=settings.function or variant,
+            device=device,
+            library=self.library(variant),
+            release=release,
+            step=settings.step or self.spec.step,
+            stack=_stack(layer, self.library(variant), release),
+            env=layer.env,
+            requires=settings.requires,
+            control=settings.control,
+            expectation=_expectation(settings, release, device),
+            skip=self._skip(variant, release, device),
+        )
+
+    def _pins(self, variant: str) -> dict[str, Layer]:
+        return self.variant(variant).releases or self.spec.releases
+
+    def _skip(self, variant: str, release: str, device: Device) -> str | None:
+        settings = self.variant(variant)
+        if device not in self.devices(variant):
+            return f"It runs only with --device {self.devices(variant)[0]}."
+        if not _within(release, settings.only):
+            return f"It runs only on {self.library(variant)} {settings.only}."
+        return None
+
+
+def _within(release: str, releases: str) -> bool:
+    return SpecifierSet(releases).contains(release, prereleases=True)
+
+
+def _nearest(release: str, pins: list[str]) -> str:
+    """The pin that shares most of the version's leading numbers; among those, the closest."""
+    try:
+        wanted = Version(release)
+    except InvalidVersion:
+        raise UsageError(f"{release!r} is not a release. Write a version, such as {pins[-1]}.") from None
+
+    def distance(pin: str) -> tuple[bool, list[int]]:
+        numbers, target = ((*version.release, 0, 0, 0)[:4] for version in (Version(pin), wanted))
+        return Version(pin) != wanted, [abs(a - b) for a, b in zip(numbers, target, strict=True)]
+
+    ordered = sorted(pins, key=Version)
+    older = [pin for pin in ordered if Version(pin) <= wanted]
+    return min(older[-1:] + ordered[len(older) :][:1], key=distance)
+
+
+def _flatten(*layers: Layer) -> Layer:
+    flat = Layer()
+    for layer in layers:
+        changes = {key: value for key, value in structs.asdict(layer).items() if value is not None}
+        flat = structs.replace(flat, **changes | {"env": flat.env | layer.env})
+    return flat
+
+
+def _stack(layer: Layer, library: str, release: str) -> StackSpec:
+    install = layer.install or Install()
+    return StackSpec(
+        python=layer.python or DEFAULT_PYTHON,
+        frozen=layer.frozen,
+        conda=layer.conda or (),
+        pypi=layer.pypi or (),
+        excludes=layer.excludes or (),
+        library=Library(
+            package=install.package or library,
+            version=release,
+            index=install.index,
+            dependencies=install.dependencies,
+        ),
+    )
+
+
+def _expectation(variant: Variant, release: str, device: Device) -> Expectation | None:
+    on_cuda = device is Device.CUDA
+    verdicts = _expected((on_cuda and variant.cuda.expect) or variant.expect, release)
+    if not verdicts and not variant.control:
+        return None
+    observed = not on_cuda or (variant.cuda.gpu is not None and _within(release, variant.cuda.releases))
+    return Expectation(verdicts or NOT_LEAK, verified=observed)
+
+
+def _expected(expect: Expect | None, release: str) -> tuple[Verdict, ...]:
+    if isinstance(expect, dict):
+        expect = next((value for span, value in expect.items() if _within(release, span)), None)
+    return (expect,) if isinstance(expect, Verdict) else expect or ()

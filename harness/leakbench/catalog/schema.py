@@ -1,0 +1,82 @@
+"""The keys of `case.toml`, as written. docs/cases.md describes them."""
+
+from datetime import date
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from leakbench.terms import Device, Index, Verdict
+
+Verdicts = Verdict | tuple[Verdict, ...]
+# One verdict, a list of acceptable ones, or a table of either by release range.
+Expect = Verdict | tuple[Verdict, ...] | dict[str, Verdicts]
+
+
+class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Step(Table, frozen=True, kw_only=True):
+    """What one `yield` ends: a "batch" of 32 items that are each a "transaction"."""
+
+    name: str = "step"
+    items: Annotated[int, Meta(ge=1)] = 1
+    item: str | None = None
+
+
+class Install(Table, frozen=True, kw_only=True):
+    """How the library under test gets into the stack."""
+
+    index: Index = Index.PYPI
+    package: str | None = None  # its name on that index, where that is not the library's
+    dependencies: bool = True
+
+
+class Layer(Table, frozen=True, kw_only=True):
+    """Part of a stack. A key that is set replaces the same key of the layers beneath; `env` merges."""
+
+    python: str | None = None
+    frozen: date | None = None
+    conda: tuple[str, ...] | None = None
+    pypi: tuple[str, ...] | None = None
+    excludes: tuple[str, ...] | None = None
+    install: Install | None = None
+    env: dict[str, str] = {}
+
+
+class OnCuda(Table, frozen=True, kw_only=True):
+    expect: Expect | None = None
+    gpu: str | None = None  # the card on which the expectation was observed
+    releases: str = ""  # the range of releases observed on it; empty for all
+
+
+class Variant(Table, frozen=True, kw_only=True):
+    about: str = ""
+    function: str | None = None
+    expect: Expect | None = None
+    control: bool = False
+    analogue: bool = False
+    against: str | None = None  # its control, where that is not the first one
+    step: Step | None = None
+    devices: tuple[Device, ...] | None = None
+    only: str = ""  # the range of releases on which it can run
+    requires: tuple[str, ...] = ()  # modules without which it is skipped
+    stack: Layer = Layer()
+    cuda: OnCuda = OnCuda()
+    library: str | None = None  # with `releases`, for a variant that follows another library
+    releases: dict[str, Layer] | None = None
+
+
+class CaseFile(Table, frozen=True, kw_only=True):
+    library: str
+    releases: Annotated[dict[str, Layer], Meta(min_length=1)]
+    variants: Annotated[dict[str, Variant], Meta(min_length=1)]
+    title: str = ""
+    source: str = ""
+    related: tuple[str, ...] = ()
+    fault: Literal["library", "caller", "none", "unknown"] = "unknown"
+    workaround: str = ""
+    step: Step = Step()
+    stack: Layer = Layer()
+    devices: dict[Device, Layer] = {}  # the CPU is always among them
+    broken: dict[str, str] = {}  # releases that cannot be measured, with the reason

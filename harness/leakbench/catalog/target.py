@@ -1,0 +1,53 @@
+"""One thing to measure: a function, the stack that it needs, and what is expected of it."""
+
+from datetime import date
+from pathlib import Path
+
+from msgspec import Struct
+
+from leakbench.catalog.schema import Step
+from leakbench.terms import Device, Index, Verdict
+
+
+class Library(Struct, frozen=True, kw_only=True):
+    """The package under test, which is the part of a stack that changes from release to release."""
+
+    package: str
+    version: str | None  # None for the newest
+    index: Index = Index.PYPI
+    dependencies: bool = True
+
+
+class StackSpec(Struct, frozen=True, kw_only=True):
+    python: str
+    frozen: date | None = None  # nothing published after this day is installed
+    conda: tuple[str, ...] = ()
+    pypi: tuple[str, ...] = ()
+    excludes: tuple[str, ...] = ()  # PyPI dependencies to leave out
+    library: Library | None = None
+
+
+class Expectation(Struct, frozen=True):
+    verdicts: tuple[Verdict, ...]
+    verified: bool = True  # an expectation that nobody has observed cannot fail a run
+
+
+class Target(Struct, frozen=True, kw_only=True):
+    case: str  # for a user's own function: the file's stem
+    variant: str  # and the function's name
+    file: Path
+    function: str
+    device: Device = Device.CPU
+    library: str | None = None
+    release: str | None = None
+    step: Step = Step()
+    stack: StackSpec | None = None  # None for the interpreter that leakbench runs in
+    env: dict[str, str] = {}
+    requires: tuple[str, ...] = ()
+    control: bool = False
+    expectation: Expectation | None = None
+    skip: str | None = None  # why it cannot be measured on this release or device
+
+    @property
+    def name(self) -> str:
+        return f"{self.case}:{self.variant}"

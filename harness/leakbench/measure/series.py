@@ -1,0 +1,77 @@
+"""The raw record of a run. `None` always means that a counter could not be read, never zero."""
+
+from msgspec import Struct
+
+from leakbench.terms import Term
+
+
+class Reading(Struct, kw_only=True, omit_defaults=True):
+    """One process at one moment. Sizes are bytes."""
+
+    # From /proc.
+    rss: int | None = None
+    rss_anonymous: int | None = None  # with what has been swapped out
+    rss_file: int | None = None
+    rss_shared: int | None = None
+    pss: int | None = None
+    pss_anonymous: int | None = None
+    threads: int | None = None
+    descriptors: int | None = None
+    shared_memory: int | None = None  # each segment counts for the first process seen with it
+    file_mappings: int | None = None
+    mapped: int | None = None  # anonymous mappings, but for malloc's arenas and threads' stacks
+    mapped_resident: int | None = None  # the part of them that has been touched
+    # From the probe inside the process.
+    heap: int | None = None  # live malloc blocks
+    heap_mapped: int | None = None  # the part of them that has mappings of its own
+    python: int | None = None  # live blocks of Python's small-object allocator
+    python_arenas: int | None = None
+    python_blocks: int | None = None  # a count, large blocks included
+    python_large_blocks: int | None = None  # a count of those that went to malloc
+    arrow: int | None = None  # Arrow's pool, unless it draws on malloc
+    cuda_allocated: int | None = None
+    cuda_reserved: int | None = None
+    pinned: int | None = None
+    pinned_reserved: int | None = None
+    # From NVML.
+    cuda_driver: int | None = None
+
+
+class Process(Struct, frozen=True):
+    name: str  # "main", "worker 1", ...
+    parent: str | None
+    command: str  # the kernel's short name for it, never its arguments
+
+
+class Sample(Struct, kw_only=True, omit_defaults=True):
+    step: int
+    time_s: float  # since the workload started
+    stepping_s: float  # the part of that spent in steps
+    seen: dict[str, Reading]  # by process, as the user would see it
+    live: dict[str, Reading] | None = None  # after settling, collecting and trimming
+
+
+class Ending(Term):
+    """Why a run ended."""
+
+    DECIDED = "decided"
+    STEPS = "steps"
+    TIME_BUDGET = "time-budget"
+    GROWTH_BUDGET = "growth-budget"
+    HANDLE_BUDGET = "handle-budget"
+    MAX_MEMORY = "max-memory"
+    TIMEOUT = "timeout"
+    EXITED = "exited"
+    INTERRUPTED = "interrupted"
+
+
+class Series(Struct, kw_only=True, omit_defaults=True):
+    samples: list[Sample] = []
+    processes: list[Process] = []
+    peak_bytes: int | None = None  # of the whole tree, shared pages counted once
+    ending: Ending | None = None  # None while it runs
+    notes: list[str] = []
+
+    @property
+    def steps(self) -> int:
+        return self.samples[-1].step if self.samples else 0

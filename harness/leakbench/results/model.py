@@ -1,0 +1,77 @@
+"""The stored form of a measurement: format 1. Keys may be added; none may change or go."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from leakbench.catalog import Expectation, StackSpec, Step
+from leakbench.measure.series import Series
+from leakbench.stacks.model import Package
+from leakbench.terms import Cause, Device, Status, Verdict
+from leakbench.verdict.model import Judgement
+
+FORMAT = 1
+
+
+class Environment(Struct, frozen=True, kw_only=True):
+    """No user name, host name or variable of the caller's: results are attached to public reports."""
+
+    leakbench: str
+    kernel: str
+    architecture: str
+    libc: str
+    cpu_count: int | None
+    memory_bytes: int
+    gpu: str | None = None
+    python: str | None = None
+    packages: tuple[Package, ...] = ()
+    stack: StackSpec | None = None  # None for an interpreter that leakbench did not build
+    env: dict[str, str] = {}  # what the case sets
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    case: str | None
+    variant: str | None
+    release: str | None
+    device: Device | None
+    status: Status
+    reason: str | None = None  # why it was skipped or failed
+    verdict: Verdict | None = None
+    cause: Cause | None = None
+    steps: int | None = None
+    bytes_per_step: float | None = None
+    bytes_per_second: float | None = None  # from `watch`
+    library: str | None = None
+    workload: str | None = None  # FILE.py:FUNCTION, for a function that is not a case
+    step: Step = Step()
+    control: bool = False
+    expectation: Expectation | None = None
+    started: datetime | None = None
+    duration_s: float | None = None
+    judgement: Judgement | None = None
+    environment: Environment | None = None
+    series: Series | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.case}:{self.variant}"
+
+    @property
+    def unexpected(self) -> bool:
+        """It was decided, and differs from an expectation that someone has observed."""
+        if self.verdict in (None, Verdict.INCONCLUSIVE) or self.expectation is None:
+            return False
+        return self.expectation.verified and self.verdict not in self.expectation.verdicts
+
+
+class Boundary(Struct, frozen=True):
+    """The neighbouring releases between which `bisect` saw the verdict change."""
+
+    before: str
+    after: str
+
+
+class ResultFile(Struct, frozen=True, omit_defaults=True):
+    format: int
+    results: list[Result]
+    boundary: Boundary | None = None
