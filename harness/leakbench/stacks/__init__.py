@@ -1,0 +1,24 @@
+"""Turns a specification into a cached interpreter: a conda-forge base, with PyPI packages on top."""
+
+from leakbench.stacks.cache import CacheUsage, cache_dir, cache_usage, clear_cache
+from leakbench.stacks.ensure import ensure_stack, with_tools
+from leakbench.stacks.exact import exact_spec
+from leakbench.stacks.interpreter import own_stack
+from leakbench.stacks.model import Package, Release, Stack, StackError
+from leakbench.stacks.releases import releases_of
+
+__all__ = [
+    "CacheUsage",
+    "Package",
+    "Release",
+    "Stack",
+    "StackError",
+    "cache_dir",
+    "cache_usage",
+    "clear_cache",
+    "ensure_stack",
+    "exact_spec",
+    "own_stack",
+    "releases_of",
+    "with_tools",
+]

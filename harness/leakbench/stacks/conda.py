@@ -1,0 +1,58 @@
+"""conda-forge, through rattler. Importing this module imports rattler, so only builds and listings do."""
+
+import asyncio
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import rattler
+from rattler import Gateway, RepoDataRecord, Subdir, VirtualPackage, VirtualPackageOverrides
+
+from leakbench.catalog import Library, StackSpec
+from leakbench.stacks.cache import store
+from leakbench.stacks.freshness import cutoff
+from leakbench.terms import Index
+
+_CHANNELS = ["conda-forge"]
+
+
+def builds_of(library: Library) -> list[RepoDataRecord]:
+    query = _gateway().query(_CHANNELS, [Subdir.current(), "noarch"], [_match(library)], recursive=False)
+    return [record for source in asyncio.run(query) for record in source]
+
+
+def solve(spec: StackSpec) -> list[RepoDataRecord]:
+    library = spec.library if spec.library and spec.library.index is Index.CONDA else None
+    solution = rattler.solve(
+        _CHANNELS,
+        [f"python {spec.python}.*", *spec.conda, *([_match(library)] if library else [])],
+        gateway=_gateway(),
+        # These tell the solver of the GPU's driver. CONDA_OVERRIDE_CUDA stands in for one.
+        virtual_packages=VirtualPackage.detect(VirtualPackageOverrides.from_env()),
+        exclude_newer=_cutoff(spec, library),
+        timestamp_policy="allow-missing",  # only the oldest packages lack one
+    )
+    return sorted(asyncio.run(solution), key=lambda record: record.name.normalized)
+
+
+def install(records: list[RepoDataRecord], prefix: Path) -> None:
+    asyncio.run(rattler.install(records, prefix, cache_dir=store() / "conda", show_progress=False))
+
+
+def _cutoff(spec: StackSpec, library: Library | None) -> datetime | None:
+    """A pinned release that came later moves the date, because its parts are packages of their own."""
+    if spec.frozen is None:
+        return None
+    times = (
+        [one.timestamp for one in builds_of(library) if one.timestamp] if library and library.version else []
+    )
+    if times and min(times) > cutoff(spec.frozen):
+        return min(times) + timedelta(days=7)  # one release's builds come over several days
+    return cutoff(spec.frozen)
+
+
+def _match(library: Library) -> str:
+    return f"{library.package} =={library.version}" if library.version else library.package
+
+
+def _gateway() -> Gateway:
+    return Gateway(cache_dir=store() / "repodata")

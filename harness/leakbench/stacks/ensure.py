@@ -1,0 +1,92 @@
+"""Finds a stack in the cache, or has it built."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+from msgspec import structs
+
+from leakbench.catalog import StackSpec
+from leakbench.stacks.cache import COMPLETE, cache_dir, hold_store, key_of, store
+from leakbench.stacks.exact import ExactSpec
+from leakbench.stacks.freshness import generation
+from leakbench.stacks.jobs import StackJob, ToolsJob, run_job
+from leakbench.stacks.model import Progress, Stack, StackError, silent
+from leakbench.stacks.names import check_pypi, check_spec
+
+
+def ensure_stack(spec: StackSpec, progress: Progress = silent) -> Stack:
+    check_spec(spec)
+    exact = isinstance(spec, ExactSpec)
+    if isinstance(spec, ExactSpec) and spec.left_out:
+        progress(f"leaving out what was not installed from an index: {', '.join(spec.left_out)}")
+    spec = structs.replace(
+        spec, conda=_ordered(spec.conda), pypi=_ordered(spec.pypi), excludes=_ordered(spec.excludes)
+    )
+    title = _title(spec)
+    family = f"{title.replace(' ', '-')}-{key_of(spec)}"
+    folder = store() / "stacks" / (family + ("" if exact else generation(spec.frozen)))
+    with _using_cache():
+        if not (folder / COMPLETE).exists():
+            earlier = sorted(mark.parent for mark in folder.parent.glob(f"{family}-*/{COMPLETE}"))
+            try:
+                run_job(StackJob(folder=str(folder), spec=spec, exact=exact), title, progress)
+            except StackError:
+                if not earlier:
+                    raise
+                folder = earlier[-1]
+                progress(f"could not look for newer packages, so using those of {folder.name[-10:]}")
+            for superseded in earlier[:-1]:  # the last may still be in use
+                (superseded / COMPLETE).unlink(missing_ok=True)
+                shutil.rmtree(superseded, ignore_errors=True)
+        return _read(folder)
+
+
+def with_tools(stack: Stack, tools: Sequence[str], progress: Progress = silent) -> Path:
+    """A folder for PYTHONPATH with the tools, and those of their dependencies that the stack lacks."""
+    for tool in tools:
+        check_pypi(tool)
+    folder = store() / "tools" / f"tools-{key_of(stack.python, stack.python_version, stack.packages, tools)}"
+    with _using_cache():
+        if not (folder / COMPLETE).exists():
+            job = ToolsJob(folder=str(folder), python=str(stack.python), env=stack.env, tools=tuple(tools))
+            run_job(job, ", ".join(tools), progress)
+    return folder
+
+
+def _ordered(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted(set(names)))
+
+
+def _title(spec: StackSpec) -> str:
+    if spec.library is None:
+        return f"python {spec.python}"
+    return f"{spec.library.package[:80]} {(spec.library.version or 'newest')[:80]}"
+
+
+def _read(folder: Path) -> Stack:
+    try:
+        stack = msgspec.json.decode(
+            (folder / COMPLETE).read_bytes(), type=Stack, dec_hook=lambda _, text: Path(text)
+        )
+    except msgspec.DecodeError:
+        stack = None
+    if stack is None or not stack.python.exists():
+        raise StackError(f"The stack in {folder} is damaged. Run `leakbench cache --clear`.")
+    path = os.pathsep.join([stack.env["PATH"], os.environ.get("PATH", os.defpath)])
+    return structs.replace(stack, env=stack.env | {"PATH": path})
+
+
+@contextmanager
+def _using_cache() -> Iterator[None]:
+    try:
+        hold_store()
+        yield
+    except OSError as error:
+        raise StackError(
+            f"Cannot use the cache in {cache_dir()}: {error.strerror}. "
+            "Free some space, or set LEAKBENCH_CACHE to another folder."
+        ) from error

@@ -1,0 +1,150 @@
+"""The user's package indexes: uv's settings if they name any, otherwise pip's."""
+
+import configparser
+import os
+import sys
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+from msgspec import Struct
+from platformdirs import site_config_dir, user_config_path
+
+from leakbench.errors import UsageError
+
+PYPI = "https://pypi.org/simple"
+
+
+class Indexes(Struct, frozen=True, kw_only=True):
+    default: str | None = None
+    extra: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    no_index: bool = False
+    first_wins: bool = False  # uv stops at the first index that has a project; pip merges them
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        return () if self.no_index else (*self.extra, self.default or PYPI)
+
+
+def user_indexes() -> Indexes:
+    return _uv_indexes() or _pip_indexes()
+
+
+def certificate_bundle() -> str | None:
+    return os.environ.get("SSL_CERT_FILE") or _pip_settings().get("cert")
+
+
+def uv_environment() -> dict[str, str]:
+    """pip's settings in uv's words. Variables, unlike arguments, keep a URL's password out of the log."""
+    env = {"SSL_CERT_FILE": certificate_bundle()}
+    if _uv_indexes() is None:  # uv reads its own
+        pip = _pip_indexes()
+        env |= {
+            # No variable says "no index", but a folder without projects comes to the same.
+            "UV_DEFAULT_INDEX": Path(__file__).parent.as_uri() if pip.no_index else pip.default,
+            "UV_INDEX": "" if pip.no_index else " ".join(pip.extra),
+            "UV_FIND_LINKS": ",".join(pip.find_links),
+            "UV_INDEX_STRATEGY": os.environ.get("UV_INDEX_STRATEGY", "unsafe-best-match"),
+            "UV_INSECURE_HOST": " ".join(_pip_settings().get("trusted-host", "").split()),
+        }
+    return {name: value for name, value in env.items() if value}
+
+
+def _pip_indexes() -> Indexes:
+    settings = _pip_settings()
+
+    def places(key: str) -> tuple[str, ...]:
+        urls = map(_url, settings.get(key, "").split())
+        return tuple(url for url in urls if not url.startswith("file:") or local_path(url).exists())
+
+    return Indexes(
+        default=_url(settings["index-url"]) if settings.get("index-url") else None,
+        extra=places("extra-index-url"),  # pip passes over a folder that is missing, and uv would stop
+        find_links=places("find-links"),
+        no_index=settings.get("no-index", "").lower() in ("1", "true", "yes", "on"),
+    )
+
+
+def _pip_settings() -> dict[str, str]:
+    """In pip's order of precedence. pip itself may not be installed, so it cannot be asked."""
+    chosen = os.environ.get("PIP_CONFIG_FILE", "")
+    system = [Path(folder, "pip.conf") for folder in site_config_dir("pip", multipath=True).split(os.pathsep)]
+    user = (
+        []
+        if os.path.exists(chosen)
+        else [Path.home() / ".pip/pip.conf", user_config_path("pip") / "pip.conf"]
+    )
+    files = [*system, Path("/etc/pip.conf"), *user, Path(sys.prefix, "pip.conf"), Path(chosen)]
+    parser = configparser.RawConfigParser()
+    try:
+        parser.read([] if chosen == os.devnull else files)
+    except (configparser.Error, UnicodeDecodeError) as error:
+        raise UsageError(f"pip's settings cannot be read: {error}. Correct the file.") from None
+    pairs = [
+        pair for section in ("global", "install") if section in parser for pair in parser[section].items()
+    ]
+    pairs += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_") and value]
+    return {name.lower().replace("_", "-"): value for name, value in pairs}
+
+
+def _uv_indexes() -> Indexes | None:
+    env, settings = os.environ, _uv_settings()
+    listed = [index for index in settings.get("index", []) if not index.get("explicit")]
+    defaults = [
+        env.get("UV_DEFAULT_INDEX"),
+        env.get("UV_INDEX_URL"),
+        *(index.get("url") for index in listed if index.get("default")),
+        settings.get("index-url"),
+    ]
+    extra = [
+        *env.get("UV_INDEX", "").split(),
+        *env.get("UV_EXTRA_INDEX_URL", "").split(),
+        *(index.get("url") for index in listed if not index.get("default")),
+        *settings.get("extra-index-url", []),
+    ]
+    links = [*env.get("UV_FIND_LINKS", "").split(","), *settings.get("find-links", [])]
+    if not any([*defaults, *extra, *links, settings.get("no-index")]):
+        return None
+    return Indexes(
+        default=next((_url(url) for url in defaults if url), None),
+        extra=tuple(_url(url) for url in extra if url),
+        find_links=tuple(_url(url) for url in links if url),
+        no_index=bool(settings.get("no-index")),
+        first_wins=env.get("UV_INDEX_STRATEGY", settings.get("index-strategy", "first-index"))
+        == "first-index",
+    )
+
+
+def _uv_settings() -> dict[str, Any]:
+    files = [
+        Path("/etc/uv/uv.toml"),
+        Path(site_config_dir("uv"), "uv.toml"),
+        user_config_path("uv") / "uv.toml",
+    ]
+    if os.environ.get("UV_CONFIG_FILE"):
+        files = [Path(os.environ["UV_CONFIG_FILE"])]
+    elif os.environ.get("UV_NO_CONFIG"):
+        files = []
+    settings: dict[str, Any] = {}
+    for file in filter(Path.is_file, files):
+        try:
+            table = msgspec.toml.decode(file.read_bytes())
+        except (msgspec.DecodeError, OSError) as error:
+            raise UsageError(f"{file} cannot be read: {error}. Correct it.") from None
+        for name, value in (table | table.get("pip", {})).items():
+            settings[name] = value + settings.get(name, []) if isinstance(value, list) else value
+    return settings
+
+
+def local_path(url: str) -> Path:
+
+    return Path(unquote(urlsplit(url).path))
+
+
+def _url(text: str) -> str:
+    """Either tool takes a folder in place of a URL, and uv takes `name=URL`."""
+    name, equals, rest = text.partition("=")
+    text = rest if equals and "/" not in name else text
+    return text if "://" in text else Path(text).expanduser().absolute().as_uri()

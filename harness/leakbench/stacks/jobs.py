@@ -1,0 +1,90 @@
+"""Runs a build in a process group of its own, which ends with this process however that ends."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from leakbench.catalog import StackSpec
+from leakbench.stacks.cache import COMPLETE, locked, store
+from leakbench.stacks.model import Progress, StackError
+
+# The builder imports what this process would, and nothing from the current folder.
+_START = "import sys; sys.path[:] = sys.argv[1:]; from leakbench.stacks.builder import main; main()"
+
+
+class StackJob(Struct, frozen=True, kw_only=True, tag=True):
+    folder: str
+    spec: StackSpec
+    exact: bool
+
+
+class ToolsJob(Struct, frozen=True, kw_only=True, tag=True):
+    folder: str
+    python: str
+    env: dict[str, str]
+    tools: tuple[str, ...]
+
+
+class Message(Struct, frozen=True):
+    text: str
+    failed: bool = False
+
+
+def run_job(job: StackJob | ToolsJob, title: str, progress: Progress) -> None:
+    folder = Path(job.folder)
+    log = store() / "logs" / f"{folder.name}.log"
+    scratch = store() / "scratch" / folder.name
+    with locked(folder, progress) as lock:
+        if (folder / COMPLETE).exists():  # the run that held the lock built it
+            return
+        progress(f"building {title}")
+        try:
+            for leftover in (folder, scratch):
+                shutil.rmtree(leftover, ignore_errors=True)
+            for needed in (folder, scratch, log.parent):
+                needed.mkdir(parents=True, exist_ok=True)
+            reason = _run_builder(job, log, scratch, lock, progress)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+            if not (folder / COMPLETE).exists():
+                shutil.rmtree(folder, ignore_errors=True)
+        if not (folder / COMPLETE).exists():
+            raise StackError(f"Cannot build {title}: {reason} Log: {log}")
+
+
+def _run_builder(job: StackJob | ToolsJob, log: Path, scratch: Path, lock: int, progress: Progress) -> str:
+    """Returns the reason, should it have failed."""
+    reason = "the installer was stopped. Is the machine short of memory or disk?"
+    with (
+        log.open("wb") as log_file,
+        subprocess.Popen(
+            [sys.executable, "-c", _START, *sys.path],
+            env=os.environ | {"TMPDIR": str(scratch)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log_file,
+            pass_fds=[lock],
+            start_new_session=True,
+        ) as builder,
+    ):
+        assert builder.stdin and builder.stdout
+        try:
+            builder.stdin.write(msgspec.json.encode(job) + b"\n")
+            builder.stdin.flush()
+            for line in builder.stdout:
+                message = msgspec.json.decode(line, type=Message)
+                if message.failed:
+                    reason = message.text
+                else:
+                    progress(message.text)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(builder.pid, signal.SIGKILL)  # not yet reaped, so the group is still ours
+    return reason

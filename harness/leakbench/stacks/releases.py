@@ -1,0 +1,46 @@
+"""Lists a library's releases on its index."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from packaging.version import InvalidVersion, Version
+
+from leakbench.catalog import Library
+from leakbench.errors import UsageError
+from leakbench.stacks.cache import hold_store
+from leakbench.stacks.model import Release, StackError
+from leakbench.stacks.names import check_library
+from leakbench.terms import Index
+
+
+def releases_of(library: Library) -> list[Release]:
+    """Oldest first, pre-releases included. A release is yanked when all of its files are."""
+    check_library(library)
+    files = _conda_files(library.package) if library.index is Index.CONDA else _pypi_files(library.package)
+    releases: dict[Version, Release] = {}
+    for file in files:
+        with suppress(InvalidVersion):  # it has no place in the order, and uv would not install it
+            known = releases.setdefault(Version(file.version), file)
+            releases[Version(file.version)] = Release(known.version, known.yanked and file.yanked)
+    if not releases:
+        where = "conda-forge" if library.index is Index.CONDA else "The package index"
+        raise UsageError(f"{where} has no package {library.package}. Check the name.")
+    return [releases[version] for version in sorted(releases)]
+
+
+def _pypi_files(package: str) -> Iterable[Release]:
+    from leakbench.stacks.listing import files_of
+
+    return [Release(file.version, file.is_yanked) for file in files_of(package) if file.version]
+
+
+def _conda_files(package: str) -> Iterable[Release]:
+    from rattler.exceptions import GatewayError
+
+    from leakbench.stacks.conda import builds_of
+
+    try:
+        hold_store()
+        return [Release(str(record.version)) for record in builds_of(Library(package=package, version=None))]
+    except (GatewayError, OSError) as error:
+        raise StackError(f"Cannot list {package} on conda-forge ({error}). Check the network.") from error
