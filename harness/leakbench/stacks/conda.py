@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 import rattler
-from rattler import Gateway, RepoDataRecord, Subdir, VirtualPackage, VirtualPackageOverrides
+from rattler import Gateway, MatchSpec, RepoDataRecord, Subdir, VirtualPackage, VirtualPackageOverrides
 
 from leakbench.catalog import Library, StackSpec
 from leakbench.stacks.cache import store
@@ -22,9 +22,10 @@ def builds_of(library: Library) -> list[RepoDataRecord]:
 
 def solve(spec: StackSpec) -> list[RepoDataRecord]:
     library = spec.library if spec.library and spec.library.index is Index.CONDA else None
+    wanted = [f"python {spec.python}.*", *spec.conda, *([_match(library)] if library else [])]
     solution = rattler.solve(
         _CHANNELS,
-        [f"python {spec.python}.*", *spec.conda, *([_match(library)] if library else [])],
+        [MatchSpec(text, strict=False) for text in wanted],  # as conda reads them: "name=1.2=build*"
         gateway=_gateway(),
         # These tell the solver of the GPU's driver. CONDA_OVERRIDE_CUDA stands in for one.
         virtual_packages=VirtualPackage.detect(VirtualPackageOverrides.from_env()),
