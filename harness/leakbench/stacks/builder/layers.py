@@ -20,7 +20,7 @@ from leakbench.stacks.jobs import StackJob, ToolsJob
 from leakbench.stacks.model import Progress, Stack
 from leakbench.terms import Index
 
-_COMPILERS = ("c-compiler", "cxx-compiler")
+_COMPILERS = "cxx-compiler"  # C as well
 
 
 def build_stack(job: StackJob, progress: Progress) -> None:
@@ -32,7 +32,7 @@ def build_stack(job: StackJob, progress: Progress) -> None:
             raise
         progress("a package has no wheel, so adding conda-forge's compilers")
         shutil.rmtree(folder)
-        spec = structs.replace(job.spec, conda=tuple(sorted({*job.spec.conda, *_COMPILERS})))
+        spec = structs.replace(job.spec, conda=tuple(sorted({*job.spec.conda, _COMPILERS})))
         stack = _assemble(folder, spec, job.exact, progress)
     write_atomically(folder / COMPLETE, msgspec.json.encode(stack, enc_hook=str))
 

@@ -1,5 +1,6 @@
 """Installs PyPI packages with uv, beside packages that lie elsewhere on the interpreter's path."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from leakbench.stacks.interpreter import Installed
 
 # What a build finds in place of a compiler when the stack has none. The system's is never used.
 NO_COMPILER = "leakbench-has-no-compiler-in-this-stack"
+_COMPILERS = {"CC": "cc", "CXX": "c++"}
 # The caller's preferences for their own projects would change what a specification means.
 _NOT_INHERITED = (
     "UV_CONSTRAINT",
@@ -44,12 +46,11 @@ def install(
     env = {
         name: value for name, value in environment(stack_env).items() if not name.startswith(_NOT_INHERITED)
     }
-    if "CC" in stack_env:
-        # A compiled wheel keeps the RPATH of its prefix, and crashes in another.
-        cache = Path(stack_env["CONDA_PREFIX"]) / "uv-cache"
-    else:
-        cache = store() / "uv"
-        env |= {"CC": NO_COMPILER, "CXX": NO_COMPILER}
+    prefix = Path(stack_env.get("CONDA_PREFIX", os.devnull))
+    compilers = {name: command for name, command in _COMPILERS.items() if (prefix / "bin" / command).exists()}
+    env |= dict.fromkeys(_COMPILERS, NO_COMPILER) | compilers
+    # A compiled wheel keeps the RPATH of its prefix and crashes in another, so it is never shared.
+    cache = prefix / "uv-cache" if compilers else store() / "uv"
     pinned = [f"{one.package.name}=={one.package.version}" for one in pins if _is_versioned(one)]
     run(
         [

@@ -36,4 +36,4 @@ def explain(output: str) -> str:
     ):
         return f"the index has no package {unknown[1]}. Check the name."
     start = re.search(r"Because |error: |Cannot solve", text)
-    return textwrap.shorten(text[start.start() if start else 0 :], 400, placeholder=" ...").rstrip(".") + "."
+    return textwrap.shorten(text[start.start() if start else 0 :], 400, placeholder=" [...]").removesuffix(".") + "."
