@@ -1,14 +1,15 @@
 """Turns a specification into a cached interpreter: a conda-forge base, with PyPI packages on top."""
 
 from leakbench.stacks.cache import CacheUsage, cache_dir, cache_usage, clear_cache
-from leakbench.stacks.ensure import ensure_stack, with_tools
+from leakbench.stacks.ensure import ensure_stack, with_release, with_tools
 from leakbench.stacks.exact import exact_spec
 from leakbench.stacks.interpreter import own_stack
-from leakbench.stacks.model import Package, Release, Stack, StackError
+from leakbench.stacks.model import MachineError, Package, Release, Stack, StackError
 from leakbench.stacks.releases import releases_of
 
 __all__ = [
     "CacheUsage",
+    "MachineError",
     "Package",
     "Release",
     "Stack",
@@ -20,5 +21,6 @@ __all__ = [
     "exact_spec",
     "own_stack",
     "releases_of",
+    "with_release",
     "with_tools",
 ]

@@ -9,13 +9,13 @@ from pathlib import Path
 import msgspec
 from msgspec import structs
 
-from leakbench.catalog import StackSpec
+from leakbench.catalog import Library, StackSpec
 from leakbench.stacks.cache import COMPLETE, cache_dir, hold_store, key_of, store
 from leakbench.stacks.exact import ExactSpec
 from leakbench.stacks.freshness import generation
-from leakbench.stacks.jobs import StackJob, ToolsJob, run_job
-from leakbench.stacks.model import Progress, Stack, StackError, silent
-from leakbench.stacks.names import check_pypi, check_spec
+from leakbench.stacks.jobs import ReleaseJob, StackJob, ToolsJob, run_job
+from leakbench.stacks.model import MachineError, Progress, Stack, StackError, silent
+from leakbench.stacks.names import check_library, check_pypi, check_spec
 
 
 def ensure_stack(spec: StackSpec, progress: Progress = silent) -> Stack:
@@ -26,7 +26,7 @@ def ensure_stack(spec: StackSpec, progress: Progress = silent) -> Stack:
     spec = structs.replace(
         spec, conda=_ordered(spec.conda), pypi=_ordered(spec.pypi), excludes=_ordered(spec.excludes)
     )
-    title = _title(spec)
+    title = _title(spec.library) if spec.library else f"python {spec.python}"
     family = f"{title.replace(' ', '-')}-{key_of(spec)}"
     folder = store() / "stacks" / (family + ("" if exact else generation(spec.frozen)))
     with _using_cache():
@@ -34,7 +34,7 @@ def ensure_stack(spec: StackSpec, progress: Progress = silent) -> Stack:
             earlier = sorted(mark.parent for mark in folder.parent.glob(f"{family}-*/{COMPLETE}"))
             try:
                 run_job(StackJob(folder=str(folder), spec=spec, exact=exact), title, progress)
-            except StackError:
+            except MachineError:
                 if not earlier:
                     raise
                 folder = earlier[-1]
@@ -57,14 +57,25 @@ def with_tools(stack: Stack, tools: Sequence[str], progress: Progress = silent) 
     return folder
 
 
+def with_release(stack: Stack, library: Library, progress: Progress = silent) -> Path:
+    """An interpreter with a user's own packages, but this release from PyPI. Theirs is left untouched."""
+    check_library(library)
+    title = _title(library)
+    folder = store() / "stacks" / f"{title.replace(' ', '-')}-{key_of(stack, library)}"
+    with _using_cache():
+        if not (folder / COMPLETE).exists():
+            run_job(
+                ReleaseJob(folder=str(folder), python=str(stack.python), library=library), title, progress
+            )
+    return folder / "bin" / "python"
+
+
 def _ordered(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(sorted(set(names)))
 
 
-def _title(spec: StackSpec) -> str:
-    if spec.library is None:
-        return f"python {spec.python}"
-    return f"{spec.library.package[:80]} {(spec.library.version or 'newest')[:80]}"
+def _title(library: Library) -> str:
+    return f"{library.package[:80]} {(library.version or 'newest')[:80]}"
 
 
 def _read(folder: Path) -> Stack:
@@ -86,7 +97,7 @@ def _using_cache() -> Iterator[None]:
         hold_store()
         yield
     except OSError as error:
-        raise StackError(
+        raise MachineError(
             f"Cannot use the cache in {cache_dir()}: {error.strerror}. "
             "Free some space, or set LEAKBENCH_CACHE to another folder."
         ) from error

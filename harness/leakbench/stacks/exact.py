@@ -12,7 +12,7 @@ from leakbench.terms import Index
 
 
 class ExactSpec(StackSpec, frozen=True, kw_only=True):
-    """Its lists are complete, so no dependency is added to them."""
+    """Its lists are complete, so nothing is added. Its date holds only the tools that build sdists."""
 
     left_out: tuple[str, ...] = ()  # recorded, but on no index
 
@@ -31,6 +31,7 @@ def exact_spec(spec: StackSpec | None, packages: Sequence[Package], python: str 
         library = structs.replace(library, version=version)
     return ExactSpec(
         python=recorded_python,
+        frozen=spec.frozen if spec else None,
         conda=tuple(f"{one.name} =={one.version} {one.build or '*'}" for one in conda),
         pypi=tuple(f"{one.name}=={one.version}" for one in pypi if one.build != LOCAL_BUILD),
         library=library,

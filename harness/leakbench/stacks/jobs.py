@@ -7,13 +7,14 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
-from leakbench.catalog import StackSpec
+from leakbench.catalog import Library, StackSpec
 from leakbench.stacks.cache import COMPLETE, locked, store
-from leakbench.stacks.model import Progress, StackError
+from leakbench.stacks.model import MachineError, Progress, StackError
 
 # The builder imports what this process would, and nothing from the current folder.
 _START = "import sys; sys.path[:] = sys.argv[1:]; from leakbench.stacks.builder import main; main()"
@@ -32,12 +33,22 @@ class ToolsJob(Struct, frozen=True, kw_only=True, tag=True):
     tools: tuple[str, ...]
 
 
+class ReleaseJob(Struct, frozen=True, kw_only=True, tag=True):
+    folder: str
+    python: str
+    library: Library
+
+
+Job = StackJob | ToolsJob | ReleaseJob
+MessageKind = Literal["progress", "machine", "packages"]  # the last two say what a failure is down to
+
+
 class Message(Struct, frozen=True):
     text: str
-    failed: bool = False
+    kind: MessageKind
 
 
-def run_job(job: StackJob | ToolsJob, title: str, progress: Progress) -> None:
+def run_job(job: Job, title: str, progress: Progress) -> None:
     folder = Path(job.folder)
     log = store() / "logs" / f"{folder.name}.log"
     scratch = store() / "scratch" / folder.name
@@ -50,18 +61,19 @@ def run_job(job: StackJob | ToolsJob, title: str, progress: Progress) -> None:
                 shutil.rmtree(leftover, ignore_errors=True)
             for needed in (folder, scratch, log.parent):
                 needed.mkdir(parents=True, exist_ok=True)
-            reason = _run_builder(job, log, scratch, lock, progress)
+            failure = _run_builder(job, log, scratch, lock, progress)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
             if not (folder / COMPLETE).exists():
                 shutil.rmtree(folder, ignore_errors=True)
         if not (folder / COMPLETE).exists():
-            raise StackError(f"Cannot build {title}: {reason} Log: {log}")
+            error = MachineError if failure.kind == "machine" else StackError
+            raise error(f"Cannot build {title}: {failure.text} Log: {log}")
 
 
-def _run_builder(job: StackJob | ToolsJob, log: Path, scratch: Path, lock: int, progress: Progress) -> str:
+def _run_builder(job: Job, log: Path, scratch: Path, lock: int, progress: Progress) -> Message:
     """Returns the reason, should it have failed."""
-    reason = "the installer was stopped. Is the machine short of memory or disk?"
+    failure = Message("the installer was stopped. Is the machine short of memory or disk?", "machine")
     with (
         log.open("wb") as log_file,
         subprocess.Popen(
@@ -80,11 +92,11 @@ def _run_builder(job: StackJob | ToolsJob, log: Path, scratch: Path, lock: int, 
             builder.stdin.flush()
             for line in builder.stdout:
                 message = msgspec.json.decode(line, type=Message)
-                if message.failed:
-                    reason = message.text
-                else:
+                if message.kind == "progress":
                     progress(message.text)
+                else:
+                    failure = message
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(builder.pid, signal.SIGKILL)  # not yet reaped, so the group is still ours
-    return reason
+    return failure

@@ -14,7 +14,7 @@ from pypi_simple import (
 )
 
 from leakbench.stacks.indexes import certificate_bundle, local_path, user_indexes
-from leakbench.stacks.model import StackError
+from leakbench.stacks.model import MachineError
 
 _TIMEOUT_S = 60
 
@@ -34,7 +34,7 @@ def files_of(package: str) -> list[DistributionPackage]:
             # Neither the URL nor the error is shown whole: either may hold a password.
             place = urlsplit(url).hostname or url
             answer = getattr(getattr(error, "response", None), "status_code", type(error).__name__)
-            raise StackError(
+            raise MachineError(
                 f"Cannot list {package} on {place} ({answer}). Check the network and your index settings."
             ) from None
     return [file for file in files if canonicalize_name(file.project or "") == name]

@@ -48,5 +48,9 @@ class StackError(LeakbenchError):
     """The message gives the reason, and the path of the log where there is one."""
 
 
+class MachineError(StackError):
+    """The network, the disk or the machine failed, so nothing is known against the packages themselves."""
+
+
 def silent(message: str) -> None:
     pass

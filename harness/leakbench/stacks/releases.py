@@ -8,7 +8,7 @@ from packaging.version import InvalidVersion, Version
 from leakbench.catalog import Library
 from leakbench.errors import UsageError
 from leakbench.stacks.cache import hold_store
-from leakbench.stacks.model import Release, StackError
+from leakbench.stacks.model import MachineError, Release
 from leakbench.stacks.names import check_library
 from leakbench.terms import Index
 
@@ -43,4 +43,4 @@ def _conda_files(package: str) -> Iterable[Release]:
         hold_store()
         return [Release(str(record.version)) for record in builds_of(Library(package=package, version=None))]
     except (GatewayError, OSError) as error:
-        raise StackError(f"Cannot list {package} on conda-forge ({error}). Check the network.") from error
+        raise MachineError(f"Cannot list {package} on conda-forge ({error}). Check the network.") from error

@@ -9,29 +9,37 @@ from contextlib import suppress
 
 import msgspec
 
-from leakbench.errors import LeakbenchError
-from leakbench.stacks.builder.layers import build_stack, build_tools
+from leakbench.stacks.builder.additions import build_release, build_tools
+from leakbench.stacks.builder.layers import build_stack
 from leakbench.stacks.builder.reasons import explain
 from leakbench.stacks.cache import hold_store
-from leakbench.stacks.jobs import Message, StackJob, ToolsJob
+from leakbench.stacks.jobs import Job, Message, MessageKind, ReleaseJob, StackJob, ToolsJob
+from leakbench.stacks.model import MachineError
 
 
 def main() -> None:
-    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=StackJob | ToolsJob)
+    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     to_parent = os.dup(1)
     os.dup2(2, 1)  # whatever a library prints belongs in the log
 
-    def tell(text: str, failed: bool = False) -> None:
-        os.write(to_parent, msgspec.json.encode(Message(text, failed)) + b"\n")
+    def tell(text: str, kind: MessageKind = "progress") -> None:
+        os.write(to_parent, msgspec.json.encode(Message(text, kind)) + b"\n")
 
     try:
         hold_store()
-        build_stack(job, tell) if isinstance(job, StackJob) else build_tools(job, tell)
+        match job:
+            case StackJob():
+                build_stack(job, tell)
+            case ToolsJob():
+                build_tools(job, tell)
+            case ReleaseJob():
+                build_release(job, tell)
     except Exception as error:
         with suppress(OSError):  # the disk may be full
             traceback.print_exc()
-        tell(str(error) if isinstance(error, LeakbenchError) else explain(str(error)), failed=True)
+        reason = explain(str(error))
+        tell(str(reason), "machine" if isinstance(reason, MachineError) else "packages")
 
 
 def _end_with_parent() -> None:

@@ -8,17 +8,13 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from leakbench.stacks.builder.reasons import explain
 from leakbench.stacks.cache import store
-from leakbench.stacks.model import StackError
 
 _BYTECODE = Path(__file__).parents[1] / "inside" / "leakbench_bytecode.py"
 
 
-class CommandError(StackError):
-    def __init__(self, output: str) -> None:
-        super().__init__(explain(output))
-        self.output = output
+class CommandError(Exception):
+    """Its message is all that the command printed."""
 
 
 def run(argv: Sequence[str | Path], env: Mapping[str, str]) -> str:
@@ -44,6 +40,12 @@ def environment(stack_env: Mapping[str, str]) -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     path = os.pathsep.join(filter(None, [stack_env.get("PATH"), env.get("PATH", os.defpath)]))
     return env | dict(stack_env) | {"PATH": path}
+
+
+def make_venv(python: Path, folder: Path, *options: str) -> Path:
+    """Returns its site-packages."""
+    run([python, "-I", "-m", "venv", "--without-pip", *options, folder], environment({}))
+    return next(folder.glob("lib/*/site-packages"))
 
 
 def compile_bytecode(python: Path, folder: Path) -> None:

@@ -2,21 +2,23 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 from msgspec import structs
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from leakbench.catalog import StackSpec
 from leakbench.files import write_atomically
 from leakbench.stacks.builder import pypi
 from leakbench.stacks.builder.base import ensure_base
-from leakbench.stacks.builder.commands import CommandError, compile_bytecode, environment, run
+from leakbench.stacks.builder.commands import CommandError, compile_bytecode, environment, make_venv
 from leakbench.stacks.cache import COMPLETE
 from leakbench.stacks.freshness import cutoff
 from leakbench.stacks.interpreter import Installed, describe, installed_in
-from leakbench.stacks.jobs import StackJob, ToolsJob
+from leakbench.stacks.jobs import StackJob
 from leakbench.stacks.model import Progress, Stack
 from leakbench.terms import Index
 
@@ -28,7 +30,7 @@ def build_stack(job: StackJob, progress: Progress) -> None:
     try:
         stack = _assemble(folder, job.spec, job.exact, progress)
     except CommandError as error:
-        if pypi.NO_COMPILER not in error.output:
+        if pypi.NO_COMPILER not in str(error):
             raise
         progress("a package has no wheel, so adding conda-forge's compilers")
         shutil.rmtree(folder)
@@ -37,26 +39,12 @@ def build_stack(job: StackJob, progress: Progress) -> None:
     write_atomically(folder / COMPLETE, msgspec.json.encode(stack, enc_hook=str))
 
 
-def build_tools(job: ToolsJob, progress: Progress) -> None:
-    folder, python = Path(job.folder), Path(job.python)
-    present = installed_in(describe(python, os.environ | job.env).path).values()
-    progress(f"installing {', '.join(job.tools)}")
-    with pypi.standing_in(folder, present):
-        pypi.install(python, job.tools, ["--target", folder, "--only-binary", ":all:"], job.env, pins=present)
-    compile_bytecode(python, folder)
-    write_atomically(folder / COMPLETE, msgspec.json.encode(job.tools))
-
-
 def _assemble(folder: Path, spec: StackSpec, exact: bool, progress: Progress) -> Stack:
-    base = ensure_base(spec, progress)
+    base = ensure_base(structs.replace(spec, frozen=None, library=None) if exact else spec, progress)
     base_bin, python = Path(base.prefix) / "bin", folder / "bin" / "python"
     env = base.env | {"PATH": f"{python.parent}{os.pathsep}{base_bin}", "PYTHONNOUSERSITE": "1"}
-    run(
-        [base_bin / "python", "-I", "-m", "venv", "--without-pip", "--system-site-packages", folder],
-        environment(env),
-    )
+    site = make_venv(base_bin / "python", folder, "--system-site-packages")
     interpreter = describe(python, environment(env))
-    site = folder / "lib" / "python{}.{}".format(*interpreter.version) / "site-packages"
     if spec.pypi or (spec.library and spec.library.index is Index.PYPI):
         progress("installing packages from PyPI")
         _install_pypi(python, site, spec, exact, env, installed_in(interpreter.path))
@@ -78,17 +66,17 @@ def _install_pypi(
     from_conda: dict[str, Installed],
 ) -> None:
     if exact:
-        if spec.pypi:
-            pypi.install(python, spec.pypi, ["--no-deps"], env)
+        options = _frozen(spec, but=[Requirement(text).name for text in spec.pypi])
+        pypi.install(python, spec.pypi, [*options, "--no-deps"], env)
         return
-    options = ["--exclude-newer", cutoff(spec.frozen).isoformat()] if spec.frozen else []
+    options = _frozen(spec)
     requirements, excludes, alone = list(spec.pypi), list(spec.excludes), []
     if (library := spec.library) and library.index is Index.PYPI:
         name = canonicalize_name(library.package)
         from_conda.pop(name, None)  # the library under test is the one thing that may hide conda's copy
         wanted = f"{name}=={library.version}" if library.version else name
-        if library.version and spec.frozen:
-            options += ["--exclude-newer-package", f"{name}=false"]
+        if library.version:
+            options = _frozen(spec, but=[name])
         if library.dependencies:
             requirements.append(wanted)
         else:
@@ -96,7 +84,12 @@ def _install_pypi(
     # conda's compiled packages are linked against each other, so only its pure-Python ones may be hidden.
     pins = [one for one in from_conda.values() if one.compiled]
     with pypi.standing_in(site, from_conda.values()):
-        if requirements:
-            pypi.install(python, requirements, options, env, excludes, pins)
-        if alone:
-            pypi.install(python, alone, [*options, "--no-deps"], env)
+        pypi.install(python, requirements, options, env, excludes, pins)
+        pypi.install(python, alone, [*options, "--no-deps"], env)
+
+
+def _frozen(spec: StackSpec, but: Sequence[str] = ()) -> list[str]:
+    if spec.frozen is None:
+        return []
+    exempt = [f"--exclude-newer-package={name}=false" for name in but]
+    return [f"--exclude-newer={cutoff(spec.frozen).isoformat()}", *exempt]

@@ -43,6 +43,8 @@ def install(
     excludes: Iterable[str] = (),
     pins: Iterable[Installed] = (),
 ) -> None:
+    if not requirements:
+        return
     env = {
         name: value for name, value in environment(stack_env).items() if not name.startswith(_NOT_INHERITED)
     }

@@ -1,0 +1,41 @@
+"""Adds packages to an interpreter without changing it."""
+
+import os
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from leakbench.files import write_atomically
+from leakbench.stacks.builder import pypi
+from leakbench.stacks.builder.commands import compile_bytecode, make_venv
+from leakbench.stacks.cache import COMPLETE
+from leakbench.stacks.interpreter import describe, installed_in
+from leakbench.stacks.jobs import ReleaseJob, ToolsJob
+from leakbench.stacks.model import Progress
+
+
+def build_tools(job: ToolsJob, progress: Progress) -> None:
+    folder, python = Path(job.folder), Path(job.python)
+    present = installed_in(describe(python, os.environ | job.env).path).values()
+    progress("installing packages from PyPI")
+    with pypi.standing_in(folder, present):
+        pypi.install(python, job.tools, ["--target", folder, "--only-binary", ":all:"], job.env, pins=present)
+    compile_bytecode(python, folder)
+    write_atomically(folder / COMPLETE, "{}")
+
+
+def build_release(job: ReleaseJob, progress: Progress) -> None:
+    folder, python = Path(job.folder), Path(job.folder, "bin", "python")
+    theirs = describe(Path(job.python), os.environ).path
+    site = make_venv(Path(job.python), folder)
+    present = installed_in(theirs)
+    present.pop(canonicalize_name(job.library.package), None)
+    progress("installing packages from PyPI")
+    with pypi.standing_in(site, present.values()):
+        options = [] if job.library.dependencies else ["--no-deps"]
+        pypi.install(python, [f"{job.library.package}=={job.library.version}"], options, {})
+    compile_bytecode(python, site)
+    # addsitedir also follows their own .pth files, on which editable installs rely.
+    lines = [f"import site; site.addsitedir({entry!a})\n" for entry in theirs]
+    (site / "leakbench.pth").write_text("".join(lines))
+    write_atomically(folder / COMPLETE, "{}")
