@@ -1,6 +1,7 @@
 """Puts a stack together: a virtual environment of PyPI packages over a shared conda-forge base."""
 
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,12 +18,14 @@ from leakbench.stacks.builder.base import ensure_base
 from leakbench.stacks.builder.commands import CommandError, compile_bytecode, environment, make_venv
 from leakbench.stacks.cache import COMPLETE
 from leakbench.stacks.freshness import cutoff
+from leakbench.stacks.indexes import user_indexes
 from leakbench.stacks.interpreter import Installed, describe, installed_in
 from leakbench.stacks.jobs import StackJob
 from leakbench.stacks.model import Progress, Stack
 from leakbench.terms import Index
 
 _COMPILERS = "cxx-compiler"  # C as well
+_UNDATED = re.compile(r"missing an upload date.*No solution found", re.DOTALL)  # as on many mirrors
 
 
 def build_stack(job: StackJob, progress: Progress) -> None:
@@ -45,15 +48,25 @@ def _assemble(folder: Path, spec: StackSpec, exact: bool, progress: Progress) ->
     env = base.env | {"PATH": f"{python.parent}{os.pathsep}{base_bin}", "PYTHONNOUSERSITE": "1"}
     site = make_venv(base_bin / "python", folder, "--system-site-packages")
     interpreter = describe(python, environment(env))
+    warnings: tuple[str, ...] = ()
     if spec.pypi or (spec.library and spec.library.index is Index.PYPI):
         progress("installing packages from PyPI")
-        _install_pypi(python, site, spec, exact, env, installed_in(interpreter.path))
+        from_conda = installed_in(interpreter.path)
+        try:
+            _install_pypi(python, site, spec, exact, env, from_conda)
+        except CommandError as error:
+            if not (user_indexes().default and _UNDATED.search(str(error))):
+                raise
+            warnings = ("Your package index gives no upload dates, so PyPI packages are not frozen.",)
+            progress(warnings[0])
+            _install_pypi(python, site, structs.replace(spec, frozen=None), exact, env, from_conda)
         compile_bytecode(python, site)
     return Stack(
         python=python,
         python_version=".".join(map(str, interpreter.version)),
         packages=(*base.packages, *(one.package for one in installed_in([site]).values())),
         env=env,
+        warnings=warnings,
     )
 
 

@@ -82,10 +82,12 @@ def standing_in(site: Path, installed: Iterable[Installed]) -> Iterator[None]:
         )
         (record / "RECORD").write_text(f"{record.name}/METADATA,,\n{record.name}/RECORD,,\n")
         records.append(record)
-    yield
-    for record in records:
-        if record.exists() and not (record / "INSTALLER").exists():
-            shutil.rmtree(record)
+    try:
+        yield
+    finally:
+        for record in records:
+            if record.exists() and not (record / "INSTALLER").exists():  # uv may have replaced it
+                shutil.rmtree(record)
 
 
 def _is_versioned(installed: Installed) -> bool:

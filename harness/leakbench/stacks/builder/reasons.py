@@ -22,10 +22,6 @@ _OF_THE_PACKAGES = {
     r"Failed to (?:download and )?build `([^`]+)`": (
         "{} does not build from source. Try another release, or another Python."
     ),
-    r"(\S+) has no publish time": (
-        "your package index gives no upload date for {}, so it cannot be frozen by date. "
-        "Use an index that does, or remove `frozen` from the case."
-    ),
     r"there is no version of (\S+)": "the index has no {}. Check the version.",
     r"(\S+) was not found in the (?:package registry|provided)": "the index has no {}. Check the name.",
     r"No candidates were found for (.+?)\.(?: |$)": "conda-forge has no {}. Check the name and the version.",

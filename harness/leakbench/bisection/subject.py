@@ -1,0 +1,97 @@
+"""What is bisected: one target, in which one package changes and the rest stays still."""
+
+import re
+import sys
+from pathlib import Path
+
+from msgspec import Struct, structs
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from leakbench.catalog import Case, Library, StackSpec, Target
+from leakbench.runner import Progress, Settings
+from leakbench.stacks import ensure_stack, own_stack, with_release
+from leakbench.terms import Index
+
+_ON_CONDA = {"torch": ("pytorch-cpu", "pytorch")}
+
+
+class Subject(Struct, frozen=True, kw_only=True):
+    target: Target
+    package: str
+    settings: Settings = Settings()
+    case: Case | None = None  # None for a user's own function
+
+    @property
+    def is_under_test(self) -> bool:
+        """The package is the case's own library, and not something else in its stack."""
+        library = self.target.stack.library if self.target.stack else None
+        names = [self.target.library, library.package if library else None]
+        return any(name and _same(name, self.package) for name in names)
+
+    def library(self, version: str | None = None) -> Library:
+        """How the package gets into the stack: from the index that supplies it now."""
+        spec = self._spec
+        if spec is None:
+            return Library(
+                package=self.target.library if self.is_under_test and self.target.library else self.package,
+                version=version,
+            )
+        if spec.library and self.is_under_test:
+            return structs.replace(spec.library, version=version)
+        for name in (self.package, *_ON_CONDA.get(canonicalize_name(self.package), ())):
+            if any(_same(_conda_name(text), name) for text in spec.conda):
+                return Library(package=name.lower(), version=version, index=Index.CONDA)
+        return Library(package=self.package, version=version)
+
+    def broken(self) -> dict[str, str]:
+        is_own = self.case is not None and _same(self.case.spec.library, self.package)
+        return self.case.spec.broken if self.case and is_own else {}
+
+    def prepare(self, version: str, progress: Progress) -> tuple[Target, Settings]:
+        """Builds what that release needs, and returns what to run."""
+        target = self.target
+        if self.case and self.is_under_test:
+            own = self.case.target(target.variant, version, target.device)
+            target = structs.replace(own, env=target.env)
+        if self._spec is None:
+            theirs = own_stack(self.settings.python or Path(sys.executable))
+            python = with_release(theirs, self.library(version), progress)
+            return target, structs.replace(self.settings, python=python)
+        spec = _with_library(self._spec, self.library(version))
+        ensure_stack(spec, progress)
+        return structs.replace(target, stack=spec), self.settings
+
+    @property
+    def _spec(self) -> StackSpec | None:
+        """None where the user's own interpreter is to be used."""
+        return None if self.settings.python else self.target.stack
+
+
+def _with_library(spec: StackSpec, library: Library) -> StackSpec:
+    conda = [text for text in spec.conda if not _same(_conda_name(text), library.package)]
+    pypi = [_unpinned(text, library.package) for text in spec.pypi]
+    if (held := spec.library) and not _same(held.package, library.package):
+        # A stack has one library. One that goes without its dependencies has to stay the one.
+        if not held.dependencies:
+            held, library = library, held
+        (conda if held.index is Index.CONDA else pypi).append(f"{held.package}=={held.version}")
+    return structs.replace(spec, conda=tuple(conda), pypi=tuple(pypi), library=library)
+
+
+def _unpinned(text: str, package: str) -> str:
+    """The package's own requirement loses its version, and keeps its extras."""
+    requirement = Requirement(text)
+    if not _same(requirement.name, package):
+        return text
+    requirement.specifier, requirement.url = SpecifierSet(), None
+    return str(requirement)
+
+
+def _conda_name(text: str) -> str:
+    return re.split(r"[ =<>!~]", text)[0]
+
+
+def _same(one: str, other: str) -> bool:
+    return canonicalize_name(one) == canonicalize_name(other)
