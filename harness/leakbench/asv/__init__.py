@@ -1,0 +1,1 @@
+"""Presents library releases to airspeed velocity as commits, and keeps the history of their results."""

@@ -1,0 +1,62 @@
+"""`asv publish`, with steps in a graph judged by the same rule as `asv compare`."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from asv.commands.publish import Publish
+
+from leakbench.asv.figures import Level, figure_of
+from leakbench.asv.repository import TimelineRepo
+from leakbench.files import write_atomically
+
+# asv's form of a step: first revision, last revision + 1, value, least value, error.
+Step = tuple[int, int, float, float, float]
+Point = tuple[int, float | None, float | None]  # revision, value, weight
+
+_publish = Publish.run
+
+
+def publish(conf: Any, **options: Any) -> None:
+    _publish(conf, **options)
+    site = Path(conf.html_dir)
+    _hide_empty_benchmarks(site)
+    _name_revisions_in_feed(site, TimelineRepo(conf.repo, conf.project))
+
+
+def detect_steps(graph: Any, pool: object = None) -> None:
+    """Replaces `Graph.detect_steps`, whose fit finds steps in noise and slows with a long history."""
+    graph._steps = [steps_in(graph.get_data(), figure_of(graph.benchmark_name).can_regress)]
+
+
+def steps_in(points: list[Point], can_regress: bool) -> list[Step]:
+    """A step lasts until a value is clear of its first. What cannot regress has one, at its last value."""
+    steps: list[Step] = []
+    start = Level(0.0)
+    for revision, value, weight in points:
+        if value is None:
+            continue
+        level = Level(value, 1 / weight if weight else 0.0)  # asv's weight is 2 / the interval's width
+        if not steps or (can_regress and (level.above(start) or start.above(level))):
+            start = level
+            steps.append((revision, revision + 1, value, value, 0.0))
+        else:
+            first, _, opening, least, _ = steps[-1]
+            steps[-1] = (first, revision + 1, opening if can_regress else value, min(least, value), 0.0)
+    return steps
+
+
+def _hide_empty_benchmarks(site: Path) -> None:
+    """Cases that were not run, and CUDA on a machine without it, would fill the grid with blank charts."""
+    index = json.loads((site / "index.json").read_bytes())
+    charted = {file.stem for file in (site / "graphs" / "summary").glob("*.json")}
+    index["benchmarks"] = {name: about for name, about in index["benchmarks"].items() if name in charted}
+    write_atomically(site / "index.json", json.dumps(index))
+
+
+def _name_revisions_in_feed(site: Path, repo: TimelineRepo) -> None:
+    names = {commit[:8]: revision.name for commit, revision in repo.timeline.by_hash.items()}
+    feed = (site / "regressions.xml").read_text(encoding="utf-8")
+    link_text = re.compile(r"(?:(?<=&gt;)|(?<=\.\.\.))[0-9a-f]{8}\b")
+    write_atomically(site / "regressions.xml", link_text.sub(lambda hit: names.get(hit[0], hit[0]), feed))

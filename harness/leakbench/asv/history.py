@@ -1,0 +1,72 @@
+"""The folder in which full results accumulate. asv's own files and the site are derived from it."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from leakbench.asv.revisions import Revision
+from leakbench.catalog.validate import PACKAGE
+from leakbench.errors import UsageError
+from leakbench.results import Result, read_results, write_results
+
+MACHINE_VARIABLE = "LEAKBENCH_MACHINE"
+DEFAULT_MACHINE = "default"  # never the host's name: CI runners change theirs, and the site is public
+
+
+class History:
+    """One result file for each track and revision: `measurements/MACHINE/REVISION/TRACK.json`."""
+
+    def __init__(self, root: Path, machine: str | None = None) -> None:
+        self.root = root
+        self.machine = machine or os.environ.get(MACHINE_VARIABLE) or DEFAULT_MACHINE
+        if not PACKAGE.fullmatch(self.machine):
+            raise UsageError(
+                f"{self.machine!r} cannot name a machine. Use letters, digits, dots, dashes and underscores."
+            )
+        self.folder = root / "measurements" / self.machine
+        self.unreadable: dict[Path, str] = {}  # what `read` has passed over, and why
+
+    def of_every_machine(self) -> list["History"]:
+        names = sorted(folder.name for folder in self.folder.parent.glob("*") if folder.is_dir())
+        others = [History(self.root, name) for name in names if PACKAGE.fullmatch(name)]
+        for other in others:
+            other.unreadable = self.unreadable
+        return others
+
+    def revisions(self) -> list[Revision]:
+        return sorted(filter(None, (Revision.parse(folder.name) for folder in self.folder.glob("*"))))
+
+    def track_names(self, revision: Revision) -> list[str]:
+        return sorted(file.stem for file in (self.folder / revision.name).glob("*.json"))
+
+    def path(self, revision: Revision, track_name: str) -> Path:
+        return self.folder / revision.name / f"{track_name}.json"
+
+    def read(self, revision: Revision, track_name: str) -> list[Result]:
+        """Oldest first. A release holds one result, and a night every one measured that day."""
+        path = self.path(revision, track_name)
+        try:
+            return read_results(path) if path.exists() else []
+        except UsageError as error:
+            self.unreadable[path] = str(error)
+            return []
+
+    def latest(self, revision: Revision, track_name: str) -> Result | None:
+        results = self.read(revision, track_name)
+        return results[-1] if results else None
+
+    def add(self, revision: Revision, track_name: str, result: Result) -> None:
+        earlier = self.read(revision, track_name)
+        self.write(revision, track_name, [*earlier, result] if revision.night else [result])
+
+    def write(self, revision: Revision, track_name: str, results: Sequence[Result]) -> None:
+        path = self.path(revision, track_name)
+        if path in self.unreadable:
+            self.set_aside(path)
+        write_results(path, results)
+
+    def set_aside(self, path: Path) -> None:
+        """Keeps an unreadable file that is about to be replaced: a newer leakbench may have written it."""
+        kept = path.with_name(f"{path.name}.unreadable")
+        if path.exists() and not kept.exists():
+            path.rename(kept)

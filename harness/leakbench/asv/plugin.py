@@ -1,0 +1,86 @@
+"""The module that asv.conf.json names. Importing it registers the repository and the environment."""
+
+import os
+import signal
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from asv.commands import Command
+from asv.commands.check import Check
+from asv.commands.compare import Compare
+from asv.commands.find import Find
+from asv.commands.publish import Publish
+from asv.commands.run import Run
+from asv.commands.show import Show
+from asv.graph import Graph
+
+from asv import util
+from leakbench.asv.dashboard import detect_steps, publish
+from leakbench.asv.export import results_file
+from leakbench.asv.find import find
+from leakbench.asv.history import MACHINE_VARIABLE
+from leakbench.asv.repository import TimelineRepo
+from leakbench.asv.run import run
+from leakbench.errors import LeakbenchError, UsageError
+
+_check = Check.run
+_compare = Compare.run
+
+
+def setup() -> None:
+    """asv calls this before any command. It has no hook for these, hence the pin on its version."""
+    Run.run = staticmethod(run)
+    Find.run = staticmethod(find)
+    Publish.run = staticmethod(publish)
+    Check.run = staticmethod(_check_cases_too)
+    Compare.run = staticmethod(_compare_measured)
+    Show._print_commits = staticmethod(_print_revisions)
+    Graph.detect_steps = detect_steps
+    for command in util.iter_subclasses(Command):
+        command.run_from_conf_args = staticmethod(_without_traceback(command.run_from_conf_args))
+
+
+def _without_traceback(command: Callable[[Any, Any], int | None]) -> Callable[[Any, Any], int | None]:
+    def run_command(conf: Any, arguments: Any) -> int | None:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a measurement cleans up
+        try:
+            return command(conf, arguments)
+        except LeakbenchError as error:
+            raise util.UserError(str(error)) from None
+        except KeyboardInterrupt:
+            raise util.UserError("Interrupted. `asv run --skip-existing` carries on from here.") from None
+
+    return run_command
+
+
+def _check_cases_too(conf: Any, **options: Any) -> int:
+    if errors := TimelineRepo(conf.repo, conf.project).unreadable_cases:
+        raise UsageError("\n".join(map(str, errors)))
+    return int(_check(conf, **options))
+
+
+def _compare_measured(conf: Any, hash_1: str, hash_2: str, machine: str | None, **options: Any) -> None:
+    timeline = TimelineRepo(conf.repo, conf.project).timeline
+    machine = machine or os.environ.get(MACHINE_VARIABLE) or None
+    results_dir = Path(conf.results_dir)
+    machines = [machine] if machine else [folder.name for folder in results_dir.glob("*") if folder.is_dir()]
+    for revision in map(timeline.find, (hash_1, hash_2)):
+        if not any(results_file(results_dir, name, revision).exists() for name in machines):
+            command = "leakbench nightly" if revision.night else f"asv run {revision.name}"
+            raise UsageError(f"{revision.name} has no results yet. `{command}` measures it.")
+    _compare(conf, hash_1, hash_2, machine=machine, **options)
+
+
+def _print_revisions(conf: Any, results: Iterable[tuple[str, Any]], benchmarks: Any) -> None:
+    """A bare `asv show`, with names where it would print hashes."""
+    timeline = TimelineRepo(conf.repo, conf.project).timeline
+    commits: dict[str, set[str]] = {}
+    for machine, result in results:
+        if result.get_result_keys(benchmarks):
+            commits.setdefault(machine, set()).add(result.commit_hash)
+    for machine in sorted(commits):
+        print(f"Revisions with results on machine {machine}:")
+        for revision in timeline.revisions:
+            if revision.hash in commits[machine]:
+                print(f"    {revision.hash[: conf.hash_length]}  {revision.name}")

@@ -1,0 +1,65 @@
+"""Prepares a folder in which asv runs, and runs it there."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from leakbench.asv.repository import absolute_case_folders
+from leakbench.errors import UsageError
+from leakbench.files import write_atomically
+
+CONFIGURATION = "asv.conf.json"
+HISTORY = ".asv"
+_BENCHMARKS = '''\
+"""asv's benchmarks are made from the cases, so a new case changes nothing here."""
+
+from leakbench.asv.suite import benchmarks
+
+globals().update(benchmarks())
+'''
+
+
+def project_files(history: str = HISTORY) -> dict[str, str]:
+    configuration = {
+        "version": 1,
+        "project": "leakbench",
+        "plugins": [".leakbench.asv.plugin"],
+        "dvcs": "timeline",
+        "branches": ["timeline"],
+        "environment_type": "leakbench",
+        "repo": history,
+        "results_dir": str(Path(history, "results")),
+        "html_dir": str(Path(history, "site", "asv")),
+        "show_commit_url": "../index.html#",
+    }
+    return {CONFIGURATION: json.dumps(configuration, indent=2) + "\n", "benchmarks/__init__.py": _BENCHMARKS}
+
+
+def prepare(folder: Path, history: str = HISTORY) -> list[Path]:
+    """Returns the files that it wrote. It writes none if one of them is there with other content."""
+    files = {folder / name: text for name, text in project_files(history).items()}
+    for path, text in files.items():
+        if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == text.encode()):
+            raise UsageError(f"{path} exists, and is not leakbench's. Move it, or choose another folder.")
+        if blocker := next((up for up in path.parents if up.exists() and not up.is_dir()), None):
+            raise UsageError(f"{blocker} is not a folder. Move it, or choose another folder.")
+    missing = [path for path in files if not path.exists()]
+    for path in missing:
+        write_atomically(path, files[path])
+    return missing
+
+
+def run_asv(folder: Path, *arguments: str, quiet: bool = False) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [sys.executable, "-m", "asv", *arguments],
+        cwd=folder,
+        env=os.environ | absolute_case_folders(),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE if quiet else None,
+        stderr=subprocess.STDOUT if quiet else None,
+        text=True,
+        errors="replace",
+        check=False,
+    )

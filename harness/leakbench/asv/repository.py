@@ -1,0 +1,112 @@
+"""The timeline and the harness, in the shapes of an asv repository and an asv environment."""
+
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from asv.environment import Environment
+from asv.repo import Repo
+
+from asv import util
+from leakbench.asv.export import ENVIRONMENT, PYTHON, timestamp_ms
+from leakbench.asv.history import History
+from leakbench.asv.timeline import BRANCH, Timeline
+from leakbench.catalog import load_cases
+from leakbench.errors import UsageError
+
+_NAMED_NIGHTS = 4  # of each library on the x axis, where more would overlap
+
+
+class TimelineRepo(Repo):  # type: ignore[misc]
+    """`repo` in asv.conf.json is the folder of the history."""
+
+    dvcs = BRANCH
+    _default_branch = BRANCH
+
+    def __init__(self, url: str, mirror_path: str) -> None:
+        self.history = History(Path(url))
+        cases, self.unreadable_cases = load_cases()
+        self.timeline = Timeline(cases, self.history)
+
+    @classmethod
+    def url_match(cls, url: str) -> bool:
+        return False
+
+    def pull(self) -> None:
+        """Releases come from the cases, so there is nothing to fetch."""
+
+    def get_range_spec(self, commit_a: str, commit_b: str) -> str:
+        return f"{commit_a}..{commit_b}"
+
+    def get_hashes_from_range(self, range_spec: str) -> list[str]:
+        return [revision.hash for revision in reversed(self.timeline.select(range_spec))]
+
+    def get_hash_from_name(self, name: str | None) -> str:
+        return self.timeline.find(name or BRANCH).hash
+
+    def get_hash_from_parent(self, name: str) -> str:
+        return self.timeline.parent(self.timeline.find(name)).hash
+
+    def get_name_from_hash(self, commit: str) -> str | None:
+        return self.timeline.find(commit).name
+
+    def get_decorated_hash(self, commit: str, hash_length: int = 8) -> str:
+        return self.timeline.find(commit).name
+
+    def get_date(self, commit: str) -> int:
+        """A night's own date. For a release, the day at which its stack is frozen."""
+        revision = self.timeline.find(commit)
+        if revision.night:
+            return timestamp_ms(revision.night)
+        tracks = (track for track in self.timeline.tracks if track.library == revision.library)
+        stack = next((track.target(revision.release).stack for track in tracks), None)
+        return timestamp_ms(stack.frozen if stack else None)
+
+    get_date_from_name = get_date
+
+    def get_tags(self) -> dict[str, str]:
+        """The dashboard writes these along the x axis."""
+        tagged = [revision for revision in self.timeline.revisions if revision.release]
+        for library in dict.fromkeys(revision.library for revision in self.timeline.revisions):
+            nights = [revision for revision in self.timeline.of_library(library) if revision.night]
+            tagged += nights[:: -(len(nights) // _NAMED_NIGHTS + 1)]
+        return {revision.name: revision.hash for revision in tagged}
+
+    def get_branch_commits(self, branch: str | None) -> dict[str, None]:
+        """A dict, as asv searches it once for every result."""
+        return dict.fromkeys(revision.hash for revision in reversed(self.timeline.revisions))
+
+    def get_revisions(self, commits: Iterable[str]) -> dict[str, int]:
+        wanted = set(commits)
+        known = [revision.hash for revision in self.timeline.revisions if revision.hash in wanted]
+        return {commit: number for number, commit in enumerate([*sorted(wanted - set(known)), *known])}
+
+
+class HarnessEnvironment(Environment):  # type: ignore[misc]
+    """The interpreter that asv runs in. The harness builds each stack when it first measures on it."""
+
+    tool_name = name = ENVIRONMENT
+    python = PYTHON
+
+    def __init__(self, conf: Any, python: str, requirements: Any, tagged_env_vars: Any) -> None:
+        if requirements or tagged_env_vars:
+            raise UsageError("asv's matrix does not apply. Put packages and variables in case.toml.")
+        self._tagged_env_vars = tagged_env_vars
+
+    def create(self) -> None:
+        pass
+
+    def install_project(self, conf: Any, repo: Repo, commit_hash: str) -> None:
+        pass
+
+    def run(self, args: list[str], **options: Any) -> Any:
+        options["env"] = {**options.get("env", os.environ), **absolute_case_folders()}
+        return util.check_output([sys.executable, *args], **options)
+
+
+def absolute_case_folders() -> dict[str, str]:
+    """LEAKBENCH_CASES for a process that starts in another folder."""
+    folders = filter(None, os.environ.get("LEAKBENCH_CASES", "").split(os.pathsep))
+    return {"LEAKBENCH_CASES": os.pathsep.join(str(Path(each).expanduser().resolve()) for each in folders)}

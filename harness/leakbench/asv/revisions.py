@@ -1,0 +1,57 @@
+"""What stands in for asv's commits: a release of a library, or a night."""
+
+import hashlib
+import re
+from datetime import date
+
+from msgspec import Struct
+from packaging.version import Version
+
+from leakbench.catalog.validate import PACKAGE
+
+_NIGHT = re.compile(rf"({PACKAGE.pattern})@(\d{{4}}-\d\d-\d\d)")
+_RELEASE = re.compile(rf"({PACKAGE.pattern})-(\d[A-Za-z0-9.+!]*)")
+
+
+class Revision(Struct, frozen=True):
+    """`lmdb-1.7.1`, or `lmdb@2026-12-25` for the newest release as resolved that night."""
+
+    library: str
+    point: str | date
+
+    @classmethod
+    def parse(cls, name: str) -> "Revision | None":
+        try:
+            if night := _NIGHT.fullmatch(name):
+                return cls(night[1], date.fromisoformat(night[2]))
+            if release := _RELEASE.fullmatch(name):
+                Version(release[2])
+                return cls(release[1], release[2])
+        except ValueError:
+            pass
+        return None
+
+    @property
+    def release(self) -> str | None:
+        return self.point if isinstance(self.point, str) else None
+
+    @property
+    def night(self) -> date | None:
+        return self.point if isinstance(self.point, date) else None
+
+    @property
+    def name(self) -> str:
+        return f"{self.library}{'@' if self.night else '-'}{self.point}"
+
+    @property
+    def hash(self) -> str:
+        """Of the name alone, so that results outlive a release added before this one."""
+        return hashlib.sha256(self.name.encode()).hexdigest()[:40]
+
+    def __lt__(self, other: "Revision") -> bool:
+        return self._place < other._place
+
+    @property
+    def _place(self) -> tuple[str, date, Version]:
+        """A library's releases in version order, then its nights."""
+        return self.library, self.night or date.min, Version(self.release or "0")

@@ -1,0 +1,80 @@
+"""Every revision that the cases pin or the history holds, and the ways to name them."""
+
+from collections.abc import Sequence
+
+from leakbench.asv.history import History
+from leakbench.asv.revisions import Revision
+from leakbench.asv.tracks import Track, tracks_of
+from leakbench.catalog import Case
+from leakbench.catalog.wording import unknown
+from leakbench.errors import UsageError
+
+BRANCH = "timeline"
+_SHORTEST_HASH = 6
+
+
+class Timeline:
+    def __init__(self, cases: Sequence[Case], history: History) -> None:
+        self.tracks = tracks_of(cases)
+        self.pinned = {revision for track in self.tracks for revision in track.pinned}
+        measured = {revision for machine in history.of_every_machine() for revision in machine.revisions()}
+        self.revisions = sorted(self.pinned | measured)
+        self.by_hash = {revision.hash: revision for revision in self.revisions}
+
+    def of_library(self, library: str) -> list[Revision]:
+        return [revision for revision in self.revisions if revision.library == library]
+
+    def runs_on(self, track: Track, revision: Revision) -> bool:
+        """A release that some case pins runs only the cases that pin it; any other runs all that can."""
+        return revision in track.pinned if revision in self.pinned else track.can_run_on(revision)
+
+    def find(self, name: str) -> Revision:
+        """By name or hash. A library alone means its newest release."""
+        if name == BRANCH:
+            return self.revisions[-1]
+        if name in self.by_hash:
+            return self.by_hash[name]
+        if releases := [revision for revision in self.of_library(name) if revision.release]:
+            return releases[-1]
+        if (named := Revision.parse(name)) and self.of_library(named.library):
+            if named.hash not in self.by_hash:
+                self.by_hash[named.hash] = named
+                self.revisions = sorted(self.by_hash.values())
+            return named
+        hashed = [revision for hash, revision in self.by_hash.items() if hash.startswith(name)]
+        if len(hashed) == 1 and len(name) >= _SHORTEST_HASH:
+            return hashed[0]
+        if any(track.case.name == name for track in self.tracks):
+            raise UsageError(f"{name} is a case, not a revision. Select it with --bench {name}.")
+        libraries = sorted({revision.library for revision in self.revisions})
+        valid = [revision.name for revision in sorted(self.pinned)] if named else libraries
+        raise UsageError(f"There is {unknown('revision' if named else 'library', name, valid)}")
+
+    def parent(self, revision: Revision) -> Revision:
+        earlier = [other for other in self.of_library(revision.library) if other < revision]
+        if not earlier:
+            raise UsageError(f"No revision comes before {revision.name}. Name both revisions.")
+        return earlier[-1]
+
+    def select(self, text: str, with_start: bool = False) -> list[Revision]:
+        """Libraries, revisions and ranges, separated by spaces. As in git, `A..B` leaves A out."""
+        selected: set[Revision] = set()
+        for term in text.split():
+            start, is_range, end = term.removesuffix("^!").partition("..")
+            if is_range:
+                selected.update(self._between(start, end)[0 if with_start or not start else 1 :])
+            elif term == BRANCH:
+                selected.update(self.revisions)
+            else:
+                selected.update(self.of_library(term) or [self.find(start)])
+        return sorted(selected)
+
+    def _between(self, start: str, end: str) -> list[Revision]:
+        ends = [self.find(name) for name in (start, end) if name]
+        if len({revision.library for revision in ends}) != 1 or ends[-1] < ends[0]:
+            raise UsageError(
+                f"{start}..{end} is not a range. Name an older, then a newer revision of one library."
+            )
+        revisions = self.of_library(ends[0].library)
+        first = revisions.index(ends[0]) if start else 0
+        return revisions[first : revisions.index(ends[-1]) + 1 if end else None]

@@ -1,0 +1,47 @@
+"""A track is one variant on one device, followed from revision to revision."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from leakbench.asv.revisions import Revision
+from leakbench.catalog import Case, Target
+from leakbench.terms import Device
+
+
+class Track(Struct, frozen=True):
+    case: Case
+    variant: str
+    device: Device
+
+    @property
+    def name(self) -> str:
+        """It begins the names of benchmarks and of stored files, so it never changes."""
+        return f"{self.case.name}.{self.variant}.{self.device}"
+
+    @property
+    def library(self) -> str:
+        return self.case.library(self.variant)
+
+    @property
+    def pinned(self) -> list[Revision]:
+        return [Revision(self.library, release) for release in self.case.releases(self.variant)]
+
+    def can_run_on(self, revision: Revision) -> bool:
+        if revision.library != self.library or revision.release is None:
+            return False
+        return self.target(revision.release).skip is None
+
+    def target(self, release: str | None = None) -> Target:
+        return self.case.target(self.variant, release, self.device)
+
+
+def tracks_of(cases: Iterable[Case], devices: Iterable[Device] = Device) -> list[Track]:
+    wanted = set(devices)
+    return [
+        Track(case, variant, device)
+        for case in cases
+        for variant in case.spec.variants
+        for device in case.devices(variant)
+        if device in wanted
+    ]

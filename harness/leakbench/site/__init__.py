@@ -1,0 +1,1 @@
+"""The site: one self-contained page of every verdict, with asv's dashboard beside it."""

@@ -1,0 +1,99 @@
+"""What `make bench` runs: `python -m leakbench.site.bench [CASE...]`, in a folder that is ready for asv."""
+
+import shlex
+import sys
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from leakbench.asv.history import History
+from leakbench.asv.outcomes import failed, outcome_text
+from leakbench.asv.project import CONFIGURATION, HISTORY, run_asv
+from leakbench.asv.run import FAILED
+from leakbench.catalog import load_case, load_cases
+from leakbench.errors import Exit, LeakbenchError, UsageError
+from leakbench.results.describe import expectation_text, rate_text, verdict_text
+from leakbench.runner import exit_code
+from leakbench.site.grid import Cell, Row, Section, sections_of
+from leakbench.site.page import write_page
+
+_STYLES = {"leak": "bold red", "failed": "red", "inconclusive": "yellow", "flat": "green"}
+
+
+def bench(names: list[str]) -> Exit:
+    cases = [load_case(name) for name in names] or load_cases()[0]
+    if not Path(CONFIGURATION).is_file():
+        raise UsageError(f"There is no {CONFIGURATION} here. `leakbench init .` writes one.")
+    status = run_asv(Path(), "run", *(f"--bench=^{case.name}\\." for case in cases)).returncode
+    if status not in (0, FAILED) or run_asv(Path(), "publish").returncode:
+        raise LeakbenchError("asv stopped, for the reason above.")
+    history = History(Path(HISTORY))
+    page = write_page(history)
+    sections = sections_of(history, cases)
+    console = Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else 140)
+    for section in sections:
+        console.print(_table(section))
+    cells = [cell for section in sections for cell in section.cells if _pinned(cell)]
+    for cell in cells:
+        if cell.result and (failed(cell.result) or cell.result.unexpected):
+            expected = f" (expected {expectation_text(cell.result)})" if cell.result.unexpected else ""
+            print(f"{cell.track.name} on {cell.revision.name}: {outcome_text(cell.result)}{expected}")
+    print(f"\nThe page, which works offline:  {page.resolve().as_uri()}")
+    print(f"asv's dashboard:                {_asv_command()} preview --browser")
+    return exit_code(cell.result for cell in cells if cell.result)
+
+
+def _pinned(cell: Cell) -> bool:
+    return cell.revision in cell.track.pinned
+
+
+def _table(section: Section) -> Table:
+    table = Table("Variant", "Releases", "Verdict", "Growth", box=None, title_justify="left", pad_edge=False)
+    table.title = Text(f"\n{section.case.name}", "bold")
+    for row in (row for each in section.tables for row in each.rows):
+        device = "" if row.track.device == "cpu" else f" ({row.track.device})"
+        for number, alike in enumerate(_runs_of_alike(row)):
+            first, last = alike[0], alike[-1]
+            span = (
+                first.revision.point if first is last else f"{first.revision.point} to {last.revision.point}"
+            )
+            table.add_row(
+                "" if number else row.track.variant + device,
+                f"{row.track.library} {span}",
+                Text(_verdict(last), _STYLES.get(last.state, "")),
+                (rate_text(last.result) if last.result else last.reason) or "",
+            )
+    return table
+
+
+def _runs_of_alike(row: Row) -> list[list[Cell]]:
+    cells = [cell for cell in row.cells if cell and _pinned(cell)]
+    return [list(alike) for _, alike in groupby(cells, key=_verdict)]
+
+
+def _verdict(cell: Cell) -> str:
+    return verdict_text(cell.result) if cell.result else "skipped"
+
+
+def _asv_command() -> str:
+    """The virtual environment need not be active."""
+    beside = Path(sys.executable).with_name("asv")
+    return shlex.quote(str(beside.relative_to(Path.cwd()) if beside.is_relative_to(Path.cwd()) else beside))
+
+
+def main(cases: Annotated[list[str] | None, typer.Argument(help="By default, all.")] = None) -> None:
+    """Run `asv run` and `asv publish` on the cases, then write the page and show the verdicts."""
+    try:
+        raise typer.Exit(bench(cases or []))
+    except LeakbenchError as error:
+        print(error, file=sys.stderr)
+        raise typer.Exit(error.exit_code) from None
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,181 @@
+"""What the page shows: for each case, its variants against releases."""
+
+import shlex
+from collections.abc import Sequence
+from datetime import date
+from itertools import groupby
+
+from msgspec import Struct
+
+from leakbench.asv.history import History
+from leakbench.asv.revisions import Revision
+from leakbench.asv.tracks import Track, tracks_of
+from leakbench.catalog import Case
+from leakbench.results import Result
+from leakbench.site.chart import Chart, chart_of
+from leakbench.terms import Device, Status
+from leakbench.verdict.curves import live_curve, seen_curve
+
+RECENT_NIGHTS = 60  # the page lists these, and so stays one size; the dashboard has them all
+
+
+class Spell(Struct, frozen=True):
+    """Nights in a row with one release and one outcome."""
+
+    first: date
+    last: date
+    release: str | None
+    state: str
+
+
+class Cell(Struct, frozen=True, kw_only=True):
+    track: Track
+    revision: Revision
+    state: str  # a verdict, or "failed", "skipped", "unmeasured"
+    reason: str | None = None
+    result: Result | None = None
+    control: Result | None = None
+    charts: tuple[Chart, ...] = ()
+    spells: tuple[Spell, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return f"{self.track.name}-{self.revision.name}"
+
+    @property
+    def command(self) -> str:
+        track, release = self.track, self.result.release if self.result else self.revision.release
+        words = ["leakbench", "run", f"{track.case.name}:{track.variant}"]
+        words += ["--release", release] if release else []
+        return shlex.join(words if track.device is Device.CPU else [*words, "--device", track.device])
+
+
+class Row(Struct, frozen=True):
+    track: Track
+    cells: tuple[Cell | None, ...]  # None where the variant does not run
+
+
+class Table(Struct, frozen=True):
+    """A case has one for each library that its variants follow."""
+
+    library: str
+    columns: tuple[Revision, ...]
+    rows: tuple[Row, ...]
+
+
+class Section(Struct, frozen=True):
+    case: Case
+    tables: tuple[Table, ...]
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for table in self.tables for row in table.rows for cell in row.cells if cell]
+
+    @property
+    def headline(self) -> Cell:
+        """The newest verdict of `reported`, or else of the first variant that has one."""
+        measured = [cell for cell in self.cells if cell.result and cell.result.verdict]
+        candidates = measured or [cell for cell in self.cells if cell.result]
+        reported = [cell for cell in candidates if cell.track.variant == "reported"] or candidates
+        return [cell for cell in reported if cell.track == reported[0].track][-1]
+
+
+def sections_of(history: History, cases: Sequence[Case]) -> list[Section]:
+    """For the cases that have any result."""
+    revisions = history.revisions()
+    sections = []
+    for case in cases:
+        tracks = tracks_of([case])
+        tables = [
+            _table(history, [track for track in tracks if track.library == library], revisions)
+            for library in dict.fromkeys(track.library for track in tracks)
+        ]
+        section = Section(case, tuple(tables))
+        if any(cell.result for cell in section.cells):
+            sections.append(section)
+    return sections
+
+
+def state_of(result: Result) -> str:
+    return str(result.verdict or ("skipped" if result.status is Status.SKIPPED else "failed"))
+
+
+def _table(history: History, tracks: list[Track], revisions: list[Revision]) -> Table:
+    library = tracks[0].library
+    ours = [revision for revision in revisions if revision.library == library]
+
+    def has_results(revision: Revision) -> bool:
+        return any(history.path(revision, track.name).exists() for track in tracks)
+
+    releases = {revision for revision in ours if revision.release and has_results(revision)}
+    releases.update(revision for track in tracks for revision in track.pinned)
+    nights = [revision for revision in ours[-RECENT_NIGHTS:] if revision.night and has_results(revision)]
+    columns = (*sorted(releases), *nights[-1:])
+    rows = [Row(track, tuple(_cell(history, track, each, nights) for each in columns)) for track in tracks]
+    # A CUDA row that has never run is worth its space only where it is the variant's one row.
+    shown = [
+        row
+        for row in rows
+        if row.track.device is row.track.case.devices(row.track.variant)[0]
+        or any(cell and cell.result for cell in row.cells)
+    ]
+    return Table(library, columns, tuple(shown))
+
+
+def _cell(history: History, track: Track, revision: Revision, nights: list[Revision]) -> Cell | None:
+    result = history.latest(revision, track.name)
+    if result is None:
+        if problem := history.unreadable.get(history.path(revision, track.name)):
+            return Cell(track=track, revision=revision, state="failed", reason=problem)
+        if revision.release and revision not in track.pinned:
+            return None
+        reason = "It needs an NVIDIA GPU." if track.device is Device.CUDA else "It has not been run."
+        return Cell(track=track, revision=revision, state="unmeasured", reason=reason)
+    control = _control(history, track, revision)
+    return Cell(
+        track=track,
+        revision=revision,
+        state=state_of(result),
+        reason=result.reason,
+        result=result,
+        control=control,
+        charts=_charts(result, control),
+        spells=_spells(history, track, nights) if revision.night else (),
+    )
+
+
+def _control(history: History, track: Track, revision: Revision) -> Result | None:
+    """On the same revision if it ran there, and otherwise on its own newest release."""
+    variant = track.case.control_of(track.variant)
+    if variant is None:
+        return None
+    control = Track(track.case, variant, track.device)
+    results = (history.latest(each, control.name) for each in [revision, *reversed(control.pinned)])
+    return next((result for result in results if result and result.series and result.verdict), None)
+
+
+def _charts(result: Result, control: Result | None) -> tuple[Chart, ...]:
+    if result.series is None:
+        return ()
+    against = control.series if control else None
+    charts = (
+        chart_of(title, curve(result.series), curve(against) if against else [])
+        for title, curve in (
+            ("Live, after collecting and trimming", live_curve),
+            ("As top shows it", seen_curve),
+        )
+    )
+    return tuple(filter(None, charts))
+
+
+def _spells(history: History, track: Track, nights: list[Revision]) -> tuple[Spell, ...]:
+    outcomes = [
+        (revision.night, (result.release, state_of(result)))
+        for revision in nights
+        if revision.night and (result := history.latest(revision, track.name))
+    ]
+    spells = []
+    for (release, state), group in groupby(outcomes, key=lambda outcome: outcome[1]):
+        days = [day for day, _ in group]
+        spells.append(Spell(days[0], days[-1], release, state))
+    return tuple(reversed(spells))

@@ -1,0 +1,61 @@
+"""Renders `site/index.html`."""
+
+from collections import Counter
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from leakbench import __version__
+from leakbench.asv.figures import LIVE_GROWTH, benchmark_name
+from leakbench.asv.history import History
+from leakbench.catalog import load_cases
+from leakbench.files import write_atomically
+from leakbench.results import describe
+from leakbench.site.chart import SIDE
+from leakbench.site.grid import Section, sections_of
+from leakbench.units import format_bytes
+
+# A sign and a word for each, so that none is told by colour alone.
+STATES = {
+    "leak": ("▲", "Still growing after collection and trimming. Report it."),
+    "bounded": ("■", "Grew, then levelled off. Budget for it."),
+    "reclaimable": ("◆", "Grows in top, but is given back. Apply the remedy."),
+    "flat": ("●", "No growth above the detection floor."),
+    "inconclusive": ("?", "The budget ran out first. Run it for longer."),
+    "failed": ("✕", "It could not be built or run."),
+    "skipped": ("○", "It cannot run on that machine or release."),
+    "unmeasured": ("…", "It has no result yet."),
+}
+
+
+def write_page(history: History) -> Path:
+    path = history.root / "site" / "index.html"
+    write_atomically(path, render(sections_of(history, load_cases()[0]), history.machine))
+    return path
+
+
+def render(sections: list[Section], machine: str) -> str:
+    templates = Environment(
+        loader=PackageLoader("leakbench.site"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["bytes"] = format_bytes
+    templates.tests["web_address"] = lambda text: text.startswith(("https://", "http://"))
+    templates.globals.update(
+        describe=describe,
+        side=SIDE,
+        states=STATES,
+        live_benchmark=lambda track: benchmark_name(track.name, LIVE_GROWTH),
+    )
+    cells = [cell for section in sections for cell in section.cells]
+    started = [cell.result.started for cell in cells if cell.result and cell.result.started]
+    return templates.get_template("page.html").render(
+        sections=sections,
+        counts=Counter(cell.state for cell in cells),
+        updated=max(started, default=None),
+        machine=machine,
+        version=__version__,
+    )
