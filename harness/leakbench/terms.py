@@ -2,6 +2,8 @@
 
 from enum import Enum
 
+DEFAULT_TIMEOUT_S = 600.0
+
 
 class Term(str, Enum):
     def __str__(self) -> str:

@@ -4,6 +4,8 @@ from msgspec import Struct
 
 from leakbench.terms import Term
 
+MAIN = "main"
+
 
 class Reading(Struct, kw_only=True, omit_defaults=True):
     """One process at one moment. Sizes are bytes."""
@@ -21,6 +23,7 @@ class Reading(Struct, kw_only=True, omit_defaults=True):
     file_mappings: int | None = None
     mapped: int | None = None  # anonymous mappings, but for malloc's arenas and threads' stacks
     mapped_resident: int | None = None  # the part of them that has been touched
+    arenas_resident: int | None = None  # what is resident of malloc's arenas, live or free
     # From the probe inside the process.
     heap: int | None = None  # live malloc blocks
     heap_mapped: int | None = None  # the part of them that has mappings of its own
@@ -33,6 +36,7 @@ class Reading(Struct, kw_only=True, omit_defaults=True):
     cuda_reserved: int | None = None
     pinned: int | None = None
     pinned_reserved: int | None = None
+    garbage: int | None = None  # what the collection before this reading freed
     # From NVML.
     cuda_driver: int | None = None
 

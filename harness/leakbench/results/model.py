@@ -36,6 +36,7 @@ class Result(Struct, frozen=True, kw_only=True):
     device: Device | None
     status: Status
     reason: str | None = None  # why it was skipped or failed
+    usage_error: bool = False  # the failure is a mistake in the command or in a file
     verdict: Verdict | None = None
     cause: Cause | None = None
     steps: int | None = None

@@ -1,0 +1,49 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from leakbench.cli import options
+from leakbench.errors import Exit, UsageError
+from leakbench.terms import Device
+
+
+def command(
+    cases: Annotated[
+        list[str] | None, typer.Argument(metavar="[CASE[:VARIANT]]...", help="By default, all of them.")
+    ] = None,
+    release: options.ReleaseOption = None,
+    device: options.DeviceOption = Device.CPU,
+    python: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Measure in this interpreter, and build no stack.")
+    ] = None,
+    replay: Annotated[
+        Path | None,
+        typer.Option(metavar="RESULT.json", help="Measure these results again, on the packages they record."),
+    ] = None,
+    steps: options.StepsOption = None,
+    timeout: options.TimeoutOption = options.DEFAULT_TIMEOUT_S,
+    max_memory: options.MaxMemoryOption = None,
+    json: options.JsonOption = None,
+) -> None:
+    """Measure cases, and hold their verdicts against what is expected."""
+    settings = options.make_settings(python, steps, timeout, max_memory)
+    from leakbench.cli import targets as parse
+    from leakbench.cli import terminal
+    from leakbench.cli.session import measure_all
+    from leakbench.replay import replay_targets
+    from leakbench.runner import exit_code
+
+    parse.refuse_version_for_case(python)
+    if replay and (release or python):
+        raise UsageError("--replay takes the release and the packages from its file. Drop the other option.")
+    if replay:
+        targets, errors = replay_targets(replay, cases or [])
+    else:
+        targets, errors = parse.run_targets(cases or [], release, device)
+    for error in errors:
+        terminal.err.print(f"leakbench: {error}")
+    results = measure_all(targets, settings, json)
+    for installed in {result.release for result in results if release and result.release} - {release}:
+        terminal.err.print(f"leakbench: {python} has release {installed}, not {release}; that was measured.")
+    raise typer.Exit(Exit.USAGE if errors else exit_code(results))

@@ -1,0 +1,45 @@
+"""Measures targets one after another, showing and storing each result as it comes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from leakbench.catalog import Target
+from leakbench.cli import terminal
+from leakbench.errors import LeakbenchError, UsageError
+from leakbench.files import write_atomically
+from leakbench.results import Result, write_results
+from leakbench.runner import Settings, run_target
+
+
+def check_writable(path: Path | None) -> None:
+    """Before the work, not after it. A file that is already there stays until there is a new result."""
+    if path is None or (path.exists() and not path.is_file()):
+        return
+    trial = path.with_name(f".{path.name}.trial")
+    try:
+        write_atomically(trial, b"")
+    except LeakbenchError as error:
+        raise UsageError(str(error).replace(str(trial), str(path))) from None
+    trial.unlink()
+
+
+def measure_all(targets: Sequence[Target], settings: Settings, json: Path | None) -> list[Result]:
+    check_writable(json)
+    results: list[Result] = []
+    # A file is rewritten after each result, so that a killed run keeps them. A pipe is written once.
+    is_stream = json is not None and json.exists() and not json.is_file()
+    try:
+        for number, target in enumerate(targets, 1):
+            count = f"[{number}/{len(targets)}] " if len(targets) > 1 else ""
+            with terminal.progress(count + target.name) as progress:
+                results.append(run_target(target, settings, progress))
+            terminal.show_result(results[-1])
+            if json and not is_stream:
+                write_results(json, results)
+    finally:
+        if json and (is_stream or not targets):
+            write_results(json, results)
+    if len(results) > 1:
+        terminal.out.print()
+        terminal.show_table(results)
+    return results

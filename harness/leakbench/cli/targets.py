@@ -1,0 +1,96 @@
+"""Turns the words of a command line into targets."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from leakbench.catalog import Case, Target, function_target, load_case, load_cases
+from leakbench.catalog.validate import PYTHON
+from leakbench.errors import UsageError
+from leakbench.terms import Device
+
+
+def python_version(python: str | None) -> str | None:
+    return python if python and PYTHON.fullmatch(python) else None
+
+
+def interpreter_path(python: str | None) -> Path | None:
+    if python is None or python_version(python):
+        return None
+    path = Path(python).expanduser()
+    found = shutil.which(path / "bin" / "python" if path.is_dir() else path) or shutil.which(python)
+    if found is None:
+        raise UsageError(f"--python {python} is not a program. Give the path of a Python interpreter.")
+    return Path(found).absolute()
+
+
+def names_a_file(text: str) -> bool:
+    """A case's name has no dot and no slash."""
+    return not set(text.partition(":")[0]).isdisjoint("./")
+
+
+def own_target(text: str, device: Device, requirements: Sequence[str] | None, python: str | None) -> Target:
+    if requirements and interpreter_path(python):
+        raise UsageError(
+            "--with builds a stack, and --python PATH uses yours as it is. Drop one, or write --python X.Y."
+        )
+    return function_target(text, device, requirements or (), python_version(python))
+
+
+def case_targets(case: Case, variant: str, release: str | None, device: Device) -> list[Target]:
+    """One variant, or all that follow the case's library if a release is named."""
+    if release in case.spec.broken:
+        raise UsageError(f"{case.spec.library} {release} cannot be measured: {case.spec.broken[release]}")
+    if variant:
+        return [case.target(variant, release, device)]
+    followers = [
+        name for name in case.spec.variants if not release or case.library(name) == case.spec.library
+    ]
+    return [case.target(name, release, device) for name in followers]
+
+
+def run_targets(
+    texts: Sequence[str], release: str | None, device: Device
+) -> tuple[list[Target], list[UsageError]]:
+    """What `run` measures, and the bad files that it passes over."""
+    if not texts:
+        if release:
+            raise UsageError("--release belongs to one library. Name a case: leakbench list shows them.")
+        cases, errors = load_cases()
+        targets = [target for case in cases for target in case_targets(case, "", None, device)]
+        return [target for target in targets if device is Device.CPU or not target.skip], errors
+    targets = []
+    for text in dict.fromkeys(texts):
+        if names_a_file(text):
+            raise UsageError(f"{text} is not the name of a case. For your own function use leakbench check.")
+        name, _, variant = text.partition(":")
+        targets += case_targets(load_case(name), variant, release, device)
+    return targets, []
+
+
+def refuse_version_for_case(python: str | None) -> None:
+    if python_version(python):
+        raise UsageError(
+            f"A case names its own Python. Give --python the path of an interpreter, not {python}."
+        )
+
+
+def one_target(
+    text: str,
+    release: str | None = None,
+    device: Device = Device.CPU,
+    requirements: Sequence[str] | None = None,
+    python: str | None = None,
+) -> Target:
+    """TARGET: `FILE.py:FUNCTION`, `CASE:VARIANT`, or `CASE` for its `reported` variant."""
+    if names_a_file(text):
+        if release:
+            raise UsageError(f"--release is for cases. For your own function write --with NAME=={release}.")
+        return own_target(text, device, requirements, python)
+    if requirements:
+        raise UsageError("--with is for your own FILE.py:FUNCTION. A case's packages are in its case.toml.")
+    refuse_version_for_case(python)
+    name, _, variant = text.partition(":")
+    case = load_case(name)
+    default = "reported" if "reported" in case.spec.variants else next(iter(case.spec.variants))
+    return case_targets(case, variant or default, release, device)[0]

@@ -1,0 +1,144 @@
+"""Runs a command in an empty directory under a keeper, so that nothing of it outlives the run."""
+
+import marshal
+import os
+import select
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec import Struct
+
+from leakbench.errors import LeakbenchError
+from leakbench.measure import keeper
+from leakbench.measure.limits import default_max_memory_bytes
+from leakbench.measure.shared_memory import SharedMemory
+from leakbench.measure.tree import Tree
+from leakbench.measure.watchdog import POLL_S, Watchdog
+from leakbench.terms import Device
+from leakbench.units import KIB
+
+OUTPUT_TAIL_BYTES = 64 * KIB
+
+
+def workload_environment(env: Mapping[str, str], device: Device) -> dict[str, str]:
+    """The caller's environment with the stack's and the case's on top."""
+    # Libraries pin their host buffers whenever they see a GPU, and asking for one must not poison a fork.
+    hidden = {"CUDA_VISIBLE_DEVICES": ""} if device is Device.CPU else {}
+    return {"PYTORCH_NVML_BASED_CUDA_CHECK": "1", **os.environ, **env, **hidden}
+
+
+class Contained:
+    """A running command. Its output is drained as it comes, and only the end is kept."""
+
+    def __init__(self, process: subprocess.Popen[bytes], line: socket.socket, scratch: Path) -> None:
+        self._process = process
+        self._line = line
+        self._tree: Tree | None = None
+        self._told = b""
+        self._tail = b""
+        self._drain = threading.Thread(target=self._keep_tail, daemon=True)
+        self._drain.start()
+        self.scratch = scratch
+
+    def start(self, argv: Sequence[str], env: Mapping[str, str]) -> Tree:
+        temporary = {"TMPDIR": str(self.scratch / "tmp"), "PWD": str(self.scratch / "work")}
+        shared = SharedMemory(self.scratch / "claims")
+        self._line.sendall(marshal.dumps((list(map(str, argv)), {**env, **temporary})))
+        while b"\n" not in self._told:
+            self._listen(None)
+        self._tree = Tree(self._process.pid, self.main, shared)
+        return self._tree
+
+    @property
+    def main(self) -> int:
+        return int(self._told.split()[0])
+
+    def returncode(self, wait_s: float = 0) -> int | None:
+        if self._told.count(b"\n") < 2:
+            self._listen(wait_s)
+        return int(self._told.split()[1]) if self._told.count(b"\n") == 2 else None
+
+    def stop(self) -> str:
+        """Ends the tree, and returns the end of its output."""
+        tree, self._tree = self._tree, None
+        try:
+            if tree:
+                tree.shared_memory()  # claims what the tree holds, for the keeper to remove
+        finally:
+            self._line.close()
+        self._process.wait()
+        self._drain.join(timeout=1)
+        return self._tail.decode(errors="replace")
+
+    def _listen(self, wait_s: float | None) -> None:
+        if select.select([self._line], [], [], wait_s)[0]:
+            news = self._line.recv(64)
+            if not news:
+                raise LeakbenchError("The process that keeps the workload was killed. Run it again.")
+            self._told += news
+
+    def _keep_tail(self) -> None:
+        assert self._process.stdout is not None
+        with self._process.stdout as output:
+            while chunk := os.read(output.fileno(), OUTPUT_TAIL_BYTES):
+                self._tail = (self._tail + chunk)[-OUTPUT_TAIL_BYTES:]
+
+
+@contextmanager
+def contain() -> Iterator[Contained]:
+    ours, theirs = socket.socketpair()
+    scratch = None
+    try:
+        with theirs:
+            # The name is short because workloads put sockets under TMPDIR, and their paths hold 107 bytes.
+            scratch = Path(tempfile.mkdtemp(prefix="lb-"))
+            (scratch / "work").mkdir()
+            (scratch / "tmp").mkdir()
+            (scratch / "claims").touch()
+            process = subprocess.Popen(
+                [sys.executable, "-I", "-S", keeper.__file__, str(theirs.fileno()), str(scratch)],
+                cwd=scratch / "work",
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+    except OSError as error:
+        ours.close()
+        if scratch:
+            shutil.rmtree(scratch, ignore_errors=True)
+        raise LeakbenchError(f"Cannot start: {error}. Free some space, or set TMPDIR.") from error
+    contained = Contained(process, ours, scratch)
+    try:
+        yield contained
+    finally:
+        contained.stop()
+
+
+class Completed(Struct, frozen=True):
+    returncode: int
+    output: str  # the end of standard output and standard error together
+
+
+def run_contained(
+    argv: Sequence[str], env: Mapping[str, str], timeout_s: float, max_memory_bytes: int | None = None
+) -> Completed:
+    """Runs a command to its end. Raises LeakbenchError if it has to be stopped."""
+    deadline = time.monotonic() + timeout_s
+    limit_bytes = max_memory_bytes or default_max_memory_bytes()
+    with contain() as contained:
+        watchdog = Watchdog(contained.start(argv, env), limit_bytes)
+        while (returncode := contained.returncode(POLL_S)) is None:
+            if time.monotonic() > deadline:
+                raise LeakbenchError(f"It did not finish in {timeout_s:g} s. Raise --timeout.")
+            watchdog.poll()
+        return Completed(returncode, contained.stop())

@@ -1,0 +1,80 @@
+"""Says in one message how a workload failed, and what to do about it."""
+
+import signal
+
+from leakbench.errors import LeakbenchError
+
+_LAST_LINES = 5
+_LONGEST_LINE = 300
+
+
+class WorkloadError(LeakbenchError):
+    pass
+
+
+def _when(steps: int) -> str:
+    return f"After {steps:,} step{'s' * (steps != 1)}" if steps else "Before its first step ended"
+
+
+def _tail(text: str) -> str:
+    lines = [line[:_LONGEST_LINE] for line in text.strip().splitlines()]
+    if len(lines) > 2 * _LAST_LINES:
+        lines[_LAST_LINES:-_LAST_LINES] = ["..."]
+    return "\n".join(lines)
+
+
+def _last_output(output: str) -> str:
+    last = _tail("\n".join(output.strip().splitlines()[-_LAST_LINES:]))
+    return f"\nIts last output:\n{last}" if last else ""
+
+
+def describe_exit(returncode: int) -> str:
+    if returncode >= 0:
+        return f"exited with status {returncode}"
+    names = {number.value: number.name for number in signal.Signals}
+    return (
+        f"was killed by {names.get(-returncode, f'signal {-returncode}')} ({signal.strsignal(-returncode)})"
+    )
+
+
+def failed(steps: int, how: str) -> WorkloadError:
+    remedy = ""
+    if "ModuleNotFoundError" in how.partition(":")[0]:
+        remedy = "\nAdd the package with --with or to the case's stack, or name another --python."
+    elif "EOFError" in how.partition(":")[0]:
+        remedy = "\nIf it reads standard input: a workload has none, so give it its data in the file."
+    return WorkloadError(f"{_when(steps)}, the workload {_tail(how)}{remedy}")
+
+
+def returned(steps: int) -> WorkloadError:
+    return WorkloadError(
+        f"{_when(steps)}, the workload ended, too soon for a verdict. Put its steps in `while True:`."
+    )
+
+
+def died(steps: int, returncode: int, output: str) -> WorkloadError:
+    hint = " The machine may have run out of memory." if returncode == -signal.SIGKILL else ""
+    return WorkloadError(
+        f"{_when(steps)}, the workload {describe_exit(returncode)}.{hint}{_last_output(output)}"
+    )
+
+
+def hung(steps: int, timeout_s: float, output: str) -> WorkloadError:
+    return WorkloadError(
+        f"{_when(steps)}, the workload did not reach its next `yield` before the timeout of {timeout_s:g} s. "
+        f"Check that it yields once a step, or raise --timeout.{_last_output(output)}"
+    )
+
+
+def hung_in_clean_up(waited_s: float) -> WorkloadError:
+    return WorkloadError(
+        f"The workload hung in its clean-up, and was killed after {waited_s:.0f} s. "
+        "Check its `finally` and `with` blocks."
+    )
+
+
+def lost_worker(steps: int, name: str, returncode: int) -> WorkloadError:
+    return WorkloadError(
+        f"{_when(steps)}, the workload's {name} {describe_exit(returncode)}, and nothing replaced it. "
+        "What it would have leaked cannot be measured."
+    )

@@ -1,0 +1,55 @@
+"""Notes what the workload creates in /dev/shm.
+
+Once such a file is closed, nothing outside the process can tell whose it is. Only what is noted here, or
+seen open, is counted and later removed.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+_CLAIMS = os.environ.get("LEAKBENCH_CLAIMS", "")
+
+
+def _claim(path: object) -> None:
+    if not isinstance(path, (str, bytes, os.PathLike)):
+        return
+    try:
+        name = os.path.abspath(os.fsencode(path))
+        if name.startswith(b"/dev/shm/") and not os.path.lexists(name):
+            claims = os.open(_CLAIMS, os.O_WRONLY | os.O_APPEND)
+            try:
+                os.write(claims, b"%d %s\0" % (os.getpid(), name))
+            finally:
+                os.close(claims)
+    except (OSError, ValueError):
+        pass  # the workload's own call must go on as it would have
+
+
+def _audit(event: str, arguments: tuple[object, ...]) -> None:
+    if event == "open":
+        if isinstance(arguments[2], int) and arguments[2] & os.O_CREAT:
+            _claim(arguments[0])
+    elif event == "os.mkdir":
+        _claim(arguments[0])
+    elif event == "os.rename":
+        _claim(arguments[1])
+
+
+def install() -> None:
+    if not _CLAIMS or not hasattr(sys, "addaudithook"):  # Python 3.7 has neither hook
+        return
+    sys.addaudithook(_audit)
+    try:
+        import _posixshmem
+    except ImportError:
+        return
+    shm_open = _posixshmem.shm_open
+
+    def claiming_shm_open(path: str, flags: int, mode: int = 0o777) -> int:
+        if flags & os.O_CREAT:
+            _claim("/dev/shm/" + path.lstrip("/"))
+        return shm_open(path, flags, mode)
+
+    _posixshmem.shm_open = claiming_shm_open

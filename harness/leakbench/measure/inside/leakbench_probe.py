@@ -1,0 +1,134 @@
+"""Answers the supervisor's questions from inside each Python process of the measured tree."""
+
+from __future__ import annotations
+
+# The bare modules start faster than their wrappers, and `threading` does not list a thread made with them.
+import _signal  # type: ignore[import-not-found]
+import _socket
+import _thread
+import gc
+import os
+import sys
+
+import leakbench_counters as counters
+
+ADDRESS = "\0" + os.environ.get("LEAKBENCH_PROBE", "")
+_LIVE_BYTES = ("heap", "python", "arrow", "cuda_allocated", "pinned")
+# Anything less is the probe's own, or a one-off that cannot build up into a trend.
+_HIDDEN_GARBAGE_BYTES = 4096
+
+
+class Collector:
+    """Collects garbage cheaply.
+
+    A full collection takes a tenth of a second once torch is imported. So survivors are frozen, and only
+    a thorough collection looks at them again. If that finds much, freezing is given up.
+    """
+
+    def __init__(self) -> None:
+        self.freezing = True
+        self.freed_bytes = 0
+
+    def collect(self, thorough: bool) -> None:
+        self._sweep()
+        if thorough and self.freezing:
+            gc.unfreeze()
+            self.freezing = self._sweep() < _HIDDEN_GARBAGE_BYTES
+        if self.freezing:
+            gc.freeze()
+        # The type cache keeps attribute names alive, which looks like a slow leak.
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
+
+    def _sweep(self) -> int:
+        before = _live_bytes()
+        freed = max(0, before - _live_bytes()) if gc.collect() else 0
+        self.freed_bytes += freed
+        return freed
+
+
+_collector = Collector()
+_responder: tuple[_socket.socket, int] | None = None
+
+
+def _live_bytes() -> int:
+    reading = counters.read()
+    return sum(reading.get(name, 0) for name in _LIVE_BYTES)
+
+
+def connect() -> _socket.socket:
+    connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+    try:
+        connection.settimeout(None)  # the workload may have set a default
+        connection.connect(ADDRESS)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+def answer(question: bytes) -> bytes:
+    """A question is a word and a serial number, which the answer repeats before its counters."""
+    word, serial = question.split()
+    reading = {}
+    if word == b"collect":
+        _collector.collect(thorough=False)
+    elif word in (b"live", b"thorough"):
+        _collector.collect(thorough=word == b"thorough")
+        counters.trim()
+        reading = counters.read()
+        reading["garbage"], _collector.freed_bytes = _collector.freed_bytes, 0
+    else:
+        reading = counters.read(synchronise=word != b"glance")
+    return b" ".join([b"answer", serial] + [b"%s=%d" % (key.encode(), reading[key]) for key in reading])
+
+
+def _is_open(connection: _socket.socket, inode: int) -> bool:
+    """False once the workload has closed the descriptor, whose number may now be one of its files."""
+    try:
+        return os.fstat(connection.fileno()).st_ino == inode
+    except OSError:
+        return False
+
+
+def _respond() -> None:
+    global _responder
+    _signal.pthread_sigmask(_signal.SIG_BLOCK, range(1, 32))  # signals are the workload's
+    try:
+        while True:
+            connection = connect()
+            _responder = connection, os.fstat(connection.fileno()).st_ino
+            while _is_open(*_responder):
+                question = connection.recv(64)
+                if not question:
+                    return
+                reply = answer(question)
+                if _is_open(*_responder):
+                    connection.send(reply)
+            connection.detach()
+    except Exception:
+        # Never the workload's problem. The supervisor sees the hang-up, and reports the counters missing.
+        _drop_connection()
+
+
+def _drop_connection() -> None:
+    global _responder
+    if _responder is not None:
+        connection, inode = _responder
+        _responder = None
+        if _is_open(connection, inode):
+            connection.close()
+        else:
+            connection.detach()
+
+
+def start_responder() -> None:
+    _drop_connection()  # a fork inherits its parent's
+    _collector.freed_bytes = 0
+    try:  # noqa: SIM105 - contextlib would slow down the start of every process
+        _thread.start_new_thread(_respond, ())
+    except RuntimeError:  # out of threads, or shutting down
+        pass
+
+
+def follow_forks() -> None:
+    os.register_at_fork(after_in_child=start_responder)

@@ -1,0 +1,123 @@
+"""The parent of a contained command. It runs as a script, on the standard library alone.
+
+It adopts every orphan, so a child that calls setsid stays in its tree. When its line to leakbench closes,
+by design or because leakbench was killed, it ends the tree and removes what the tree left behind.
+"""
+
+import ctypes
+import marshal
+import os
+import select
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+
+SHM = "/dev/shm"
+_PR_SET_CHILD_SUBREAPER = 36
+_IPC_RMID = 0
+_libc = ctypes.CDLL(None)
+
+
+def adopt_orphans() -> None:
+    _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def system_v_segments() -> dict[int, tuple[int, int]]:
+    """Each segment's creator and size, by its identifier."""
+    try:
+        with open("/proc/sysvipc/shm") as table:
+            rows = [line.split() for line in table][1:]
+    except OSError:
+        return {}
+    return {int(row[1]): (int(row[4]), int(row[3])) for row in rows}
+
+
+def _children() -> Iterator[int]:
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as stat:
+            if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                yield int(pid)
+
+
+def _end_tree(pids: set[int]) -> None:
+    """Kills only its own children, whose ids cannot be reused before it waits. Their orphans come next."""
+    while children := list(_children()):
+        for pid in children:
+            with suppress(PermissionError):
+                os.kill(pid, signal.SIGKILL)
+        for pid in children:
+            os.waitpid(pid, 0)
+        pids.update(children)
+
+
+def _remove(path: str) -> None:
+    import shutil
+
+    if os.path.isdir(path) and not os.path.islink(path):
+        for folder, subfolders, _ in os.walk(path):  # a workload may leave folders read-only
+            for name in (os.path.join(folder, name) for name in subfolders):
+                if not os.path.islink(name):
+                    with suppress(OSError):
+                        os.chmod(name, 0o700)
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        with suppress(OSError):
+            os.unlink(path)
+
+
+def _remove_shared_memory(claims_file: str, pids: set[int], older_segments: set[int]) -> None:
+    with suppress(OSError), open(claims_file, "rb") as claims:
+        for claim in set(claims.read().split(b"\0")[:-1]):
+            path = os.fsdecode(claim.partition(b" ")[2])
+            if os.path.realpath(os.path.dirname(path) + "/x").startswith(os.path.realpath(SHM) + "/"):
+                _remove(path)
+    for identifier, (creator, _) in system_v_segments().items():
+        if creator in pids and identifier not in older_segments:
+            _libc.shmctl(identifier, _IPC_RMID, None)
+
+
+def _keep(line: socket.socket, command: int) -> None:
+    wake_up, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    while True:
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == command:
+                    line.sendall(b"%d\n" % os.waitstatus_to_exitcode(ended[1]))
+        if line in select.select([line, wake_up], [], [])[0]:
+            return
+        os.read(wake_up, 4096)
+
+
+def main(descriptor: int, scratch: str) -> None:
+    line = socket.socket(fileno=descriptor)
+    line.set_inheritable(False)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)  # it leaves when the line closes, and not before
+    adopt_orphans()
+    older_segments = set(system_v_segments())
+    pids: set[int] = set()
+    try:
+        with suppress(ConnectionError, EOFError):
+            argv, env = marshal.load(line.makefile("rb"))
+            try:
+                defaults = (signal.SIGPIPE, signal.SIGXFSZ)
+                command = os.posix_spawnp(argv[0], argv, env, setpgroup=0, setsigdef=defaults)
+            except OSError as error:
+                print(f"Cannot run {argv[0]}: {error.strerror}", flush=True)
+                line.sendall(b"0\n127\n")
+                return
+            pids.add(command)
+            line.sendall(b"%d\n" % command)
+            _keep(line, command)
+    finally:
+        _end_tree(pids)
+        _remove_shared_memory(os.path.join(scratch, "claims"), pids, older_segments)
+        _remove(scratch)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,108 @@
+"""The supervisor's end of the line to the probes."""
+
+import os
+import secrets
+import selectors
+import socket
+import struct
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from leakbench.measure.watchdog import POLL_S
+
+INSIDE = Path(__file__).parent / "inside"
+_CREDENTIALS = struct.Struct("iII")
+
+
+class Probes:
+    def __init__(self) -> None:
+        # An abstract address leaves no file behind. Only this user's processes are listened to.
+        self._name = f"leakbench-{secrets.token_hex(8)}"
+        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._listener.bind("\0" + self._name)
+        self._listener.listen(socket.SOMAXCONN)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._listener, selectors.EVENT_READ)
+        self._connections: dict[int, socket.socket] = {}
+        self._serial = 0
+        self._answers: dict[int, dict[str, int]] = {}
+        self._late: set[int] = set()
+        self.news: list[str] = []  # what the driver has said unasked
+
+    def environment(self, env: Mapping[str, str], claims: Path) -> dict[str, str]:
+        """`env`, with what starts a probe in every Python process."""
+        path = os.pathsep.join(filter(None, [str(INSIDE), env.get("PYTHONPATH")]))
+        return {**env, "PYTHONPATH": path, "LEAKBENCH_PROBE": self._name, "LEAKBENCH_CLAIMS": str(claims)}
+
+    def close(self) -> None:
+        for key in list(self._selector.get_map().values()):
+            assert isinstance(key.fileobj, socket.socket)
+            key.fileobj.close()
+        self._selector.close()
+
+    def listen(self, wait_s: float) -> None:
+        """Takes in what has arrived, waiting that long if nothing has."""
+        while ready := self._selector.select(wait_s):
+            wait_s = 0
+            for key, _ in ready:
+                assert isinstance(key.fileobj, socket.socket)
+                if key.fileobj is self._listener:
+                    self._accept()
+                else:
+                    self._receive(key.data, key.fileobj)
+
+    def tell(self, pid: int, message: str) -> bool:
+        with suppress(KeyError, OSError):
+            self._connections[pid].send(message.encode())
+            return True
+        return False
+
+    def ask(
+        self, question: str, pids: Collection[int], patience_s: float, meanwhile: Callable[[], None]
+    ) -> dict[int, dict[str, int]]:
+        """The counters of those that answer. One that holds the GIL for good is waited for only once."""
+        self.listen(0)
+        self._serial += 1
+        self._answers = {}
+        asked = {
+            pid for pid in pids if pid not in self._late and self.tell(pid, f"{question} {self._serial}")
+        }
+        deadline = time.monotonic() + patience_s
+        while waiting := (asked & self._connections.keys()) - self._answers.keys():
+            if time.monotonic() > deadline:
+                self._late |= waiting
+                break
+            meanwhile()
+            self.listen(POLL_S)
+        return self._answers
+
+    def _accept(self) -> None:
+        connection, _ = self._listener.accept()
+        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        pid, uid, _ = _CREDENTIALS.unpack(peer)
+        if uid != os.geteuid():
+            connection.close()
+            return
+        connection.setblocking(False)
+        self._connections[pid] = connection
+        self._late.discard(pid)
+        self._selector.register(connection, selectors.EVENT_READ, pid)
+
+    def _receive(self, pid: int, connection: socket.socket) -> None:
+        message = ""
+        with suppress(ConnectionError):
+            message = connection.recv(65536).decode(errors="replace")
+        if not message:
+            self._selector.unregister(connection)
+            connection.close()
+            if self._connections.get(pid) is connection:
+                del self._connections[pid]
+        elif message.startswith("answer "):
+            _, serial, *pairs = message.split()
+            self._late.discard(pid)
+            if int(serial) == self._serial:
+                self._answers[pid] = {key: int(value) for key, value in (pair.split("=") for pair in pairs)}
+        else:
+            self.news.append(message)

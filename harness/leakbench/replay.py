@@ -1,0 +1,46 @@
+"""Turns stored results back into targets, on exactly the packages that they recorded."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import structs
+
+from leakbench.catalog import Target, function_target, load_case
+from leakbench.errors import UsageError
+from leakbench.results import Result, read_results
+from leakbench.stacks import exact_spec
+
+
+def replay_targets(file: Path, names: Sequence[str]) -> tuple[list[Target], list[UsageError]]:
+    """The results that `names` select, or all. One that cannot be replayed does not stop the others."""
+    results = [
+        result for result in read_results(file) if not names or {result.case, result.name} & set(names)
+    ]
+    recorded = [result for result in results if result.environment and result.environment.packages]
+    if not recorded:
+        wanted = f" for {', '.join(names)}" if names else ""
+        raise UsageError(f"{file} records no packages{wanted}. Replay a file written by run or check.")
+    targets, errors = [], []
+    for result in recorded:
+        try:
+            targets.append(_target(result, file.parent))
+        except UsageError as error:
+            errors.append(UsageError(f"{file}: cannot replay {result.name}: {error}"))
+    return targets, errors
+
+
+def _target(result: Result, folder: Path) -> Target:
+    environment = result.environment
+    if environment is None or result.case is None or result.variant is None or result.device is None:
+        raise UsageError("it is not a result of run or check.")
+    if result.workload is None:
+        target = load_case(result.case).target(result.variant, result.release, result.device)
+    else:
+        # A result that was passed on has its workload beside it, or in the current folder.
+        path, _, function = result.workload.rpartition(":")
+        places = [folder / path, folder / Path(path).name, Path(Path(path).name)]
+        file = next((place for place in places if place.is_file()), places[0])
+        target = function_target(f"{file}:{function}", result.device)
+    return structs.replace(
+        target, stack=exact_spec(environment.stack, environment.packages, environment.python)
+    )

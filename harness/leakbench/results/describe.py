@@ -1,0 +1,99 @@
+"""Results in plain words, for the terminal, pages and reports alike."""
+
+from leakbench.catalog import Step
+from leakbench.results.model import Result
+from leakbench.terms import Cause, Status, Verdict
+from leakbench.units import format_bytes
+from leakbench.verdict.model import Finding
+
+_WHAT = {
+    Cause.PYTHON_OBJECTS: "Python objects",
+    Cause.HEAP: "the native heap",
+    Cause.MAPPING: "memory mappings",
+    Cause.SHARED_MEMORY: "shared memory",
+    Cause.THREADS: "threads",
+    Cause.DESCRIPTORS: "file descriptors",
+    Cause.PROCESSES: "child processes",
+    Cause.CUDA: "GPU memory",
+    Cause.PINNED: "pinned host memory",
+    Cause.CACHE: "a cache or buffer",
+    Cause.COPY_ON_WRITE: "pages copied after a fork",
+    Cause.GARBAGE: "garbage awaiting collection",
+    Cause.ALLOCATOR: "freed memory that the allocator keeps",
+    Cause.FILE_PAGES: "pages of mapped files",
+}
+_POOLS = {
+    "arrow": "Arrow's pool",
+    "cuda_reserved": "PyTorch's GPU cache",
+    "pinned_reserved": "pinned buffers",
+}
+
+
+def quantity(value: float, unit: str) -> str:
+    if unit == "bytes":
+        return format_bytes(value)
+    number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    singular = {"processes": "process"}.get(unit, unit.removesuffix("s"))
+    return f"{number} {singular if number == '1' else unit}"
+
+
+def each(name: str) -> str:
+    return f"an {name}" if name[:1].lower() in "aeiou" or name == "hour" else f"a {name}"
+
+
+def counted(count: int, name: str) -> str:
+    plural = f"{name}es" if name.endswith(("ch", "sh", "s", "x")) else f"{name}s"
+    plural = f"{name[:-1]}ies" if name.endswith("y") and name[-2:-1] not in "aeiou" else plural
+    return f"{count:,} {name if count == 1 else plural}"
+
+
+def per_step(value: float, unit: str, step: Step) -> str:
+    """For example "8,192 B a batch, 256 B a transaction"."""
+    text = f"{quantity(value, unit)} {each(step.name)}"
+    if step.item and step.items > 1 and unit == "bytes":
+        text += f", {quantity(value / step.items, unit)} {each(step.item)}"
+    return text
+
+
+def finding_text(finding: Finding, step: Step) -> str:
+    what = _WHAT[finding.cause] + (f" ({_POOLS[finding.signal]})" if finding.signal in _POOLS else "")
+    if finding.rate is not None:
+        return f"{what} in {finding.process}: {per_step(finding.rate.value, finding.unit, step)}"
+    how = "levelled off at" if finding.cause is Cause.CACHE else "grew by"
+    return f"{what} in {finding.process}: {how} {quantity(finding.amount or 0, finding.unit)}"
+
+
+def rate_text(result: Result) -> str:
+    """The one figure that goes with the verdict, short enough for a table."""
+    judgement = result.judgement
+    if result.status is not Status.MEASURED or judgement is None:
+        return ""
+    if judgement.verdict is Verdict.FLAT:
+        return f"under {format_bytes(judgement.floor_bytes_per_step or 0)} {each(result.step.name)}"
+    if not judgement.findings:
+        return ""
+    first = judgement.findings[0]
+    if first.rate is None:
+        return f"+{quantity(first.amount or 0, first.unit)}"
+    in_bytes = per_step(result.bytes_per_step or 0, "bytes", result.step)
+    if first.unit == "bytes":
+        return in_bytes
+    handles = quantity(first.rate.value, first.unit)
+    if any(other.rate and other.unit == "bytes" for other in judgement.findings):
+        return f"{handles} and {in_bytes}"
+    return f"{handles} {each(result.step.name)}"
+
+
+def verdict_text(result: Result) -> str:
+    """For example "leak (heap)", "flat" or "skipped"."""
+    if result.verdict is None:
+        return str(result.status)
+    return f"{result.verdict} ({result.cause})" if result.cause else str(result.verdict)
+
+
+def expectation_text(result: Result) -> str:
+    if result.expectation is None:
+        return ""
+    verdicts = set(result.expectation.verdicts)
+    text = "no leak" if len(verdicts - {Verdict.LEAK}) > 2 else " or ".join(result.expectation.verdicts)
+    return text if result.expectation.verified else f"{text} (unverified)"

@@ -1,0 +1,36 @@
+"""Records where a result was measured."""
+
+import os
+import platform
+
+import psutil
+from msgspec import structs
+
+import leakbench
+from leakbench.catalog import Target
+from leakbench.measure.nvml import gpu_name
+from leakbench.results.model import Environment
+from leakbench.stacks.model import Stack
+from leakbench.terms import Device
+
+
+def describe_machine(gpu: bool) -> Environment:
+    return Environment(
+        leakbench=leakbench.__version__,
+        kernel=platform.release(),
+        architecture=platform.machine(),
+        libc=" ".join(platform.libc_ver()),
+        cpu_count=os.cpu_count(),
+        memory_bytes=psutil.virtual_memory().total,
+        gpu=gpu_name() if gpu else None,
+    )
+
+
+def describe_environment(target: Target, stack: Stack) -> Environment:
+    return structs.replace(
+        describe_machine(target.device is Device.CUDA),
+        python=stack.python_version,
+        packages=stack.packages,
+        stack=target.stack if stack.built else None,
+        env=target.env,
+    )

@@ -1,0 +1,162 @@
+"""Takes a target through every stage: its stack, the measurement, the verdict, the result."""
+
+import time
+from collections.abc import Callable, Iterable
+from datetime import datetime, timezone
+from pathlib import Path
+from sys import executable
+
+from msgspec import Struct, structs
+
+from leakbench import stacks
+from leakbench.catalog import Target, read_case
+from leakbench.errors import Exit, LeakbenchError, UsageError
+from leakbench.measure import run_contained, workload_environment
+from leakbench.measure.limits import default_max_memory_bytes, descriptor_limit
+from leakbench.measure.nvml import gpu_name
+from leakbench.measure.series import Ending, Series
+from leakbench.measure.supervisor import Burst, measure
+from leakbench.results import Result
+from leakbench.results.environment import describe_environment
+from leakbench.stacks import Stack
+from leakbench.terms import DEFAULT_TIMEOUT_S, Device, Status, Verdict
+from leakbench.verdict.budgets import Budgets
+from leakbench.verdict.judge import judge
+from leakbench.verdict.pacing import Pacer
+
+Progress = Callable[[str], None]
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    python: Path | None = None  # the user's own interpreter, in place of the target's stack
+    steps: int | None = None
+    timeout_s: float = DEFAULT_TIMEOUT_S
+    max_memory_bytes: int | None = None
+
+
+DEFAULTS = Settings()
+
+
+def quietly(message: str) -> None:
+    """Progress for callers that show none."""
+
+
+def available_devices() -> tuple[Device, ...]:
+    return (Device.CPU, Device.CUDA) if gpu_name() else (Device.CPU,)
+
+
+def stack_for(target: Target, settings: Settings = DEFAULTS, progress: Progress = quietly) -> Stack:
+    if settings.python or target.stack is None:
+        return stacks.own_stack(settings.python or Path(executable))
+    return stacks.ensure_stack(target.stack, progress)
+
+
+def run_target(target: Target, settings: Settings = DEFAULTS, progress: Progress = quietly) -> Result:
+    """A skip or a failure is a result too, so that one target never stops the others."""
+    started = time.monotonic()
+    result = Result(
+        case=target.case,
+        variant=target.variant,
+        release=target.release,
+        device=target.device,
+        status=Status.SKIPPED,
+        reason=_reason_to_skip(target),
+        library=target.library,
+        workload=None if target.library else f"{target.file}:{target.function}",
+        step=target.step,
+        control=target.control,
+        expectation=target.expectation,
+        started=datetime.now(timezone.utc).replace(microsecond=0),
+    )
+    if result.reason is None:
+        try:
+            result = _run(result, target, settings, progress)
+        except LeakbenchError as error:
+            result = _failed(result, error)
+    return structs.replace(result, duration_s=round(time.monotonic() - started, 3))
+
+
+def exit_code(results: Iterable[Result], finding: Callable[[Result], bool] = lambda r: r.unexpected) -> Exit:
+    codes = {_exit_code(result, finding) for result in results}
+    return next((code for code in (Exit.USAGE, Exit.FINDING, Exit.UNMEASURED) if code in codes), Exit.OK)
+
+
+def _exit_code(result: Result, finding: Callable[[Result], bool]) -> Exit:
+    if result.status is Status.ERROR:
+        return Exit.USAGE if result.usage_error else Exit.UNMEASURED
+    if finding(result):
+        return Exit.FINDING
+    unverified = result.expectation is not None and not result.expectation.verified
+    return Exit.UNMEASURED if result.verdict is Verdict.INCONCLUSIVE and not unverified else Exit.OK
+
+
+def _reason_to_skip(target: Target) -> str | None:
+    if target.device not in available_devices():
+        return "No NVIDIA GPU is visible. Run it on a machine that has one, with its driver installed."
+    return target.skip
+
+
+def _failed(result: Result, error: LeakbenchError) -> Result:
+    usage = isinstance(error, UsageError)
+    return structs.replace(result, status=Status.ERROR, reason=str(error), usage_error=usage)
+
+
+def _run(result: Result, target: Target, settings: Settings, progress: Progress) -> Result:
+    stack = stack_for(target, settings, progress)
+    if not stack.built and target.library:
+        target = with_installed_release(target, stack)
+        result = structs.replace(result, release=target.release, expectation=target.expectation)
+    result = structs.replace(result, environment=describe_environment(target, stack))
+    if reason := target.skip or _missing_requirement(target, stack, settings):
+        return structs.replace(result, reason=" ".join([reason, *stack.warnings]))
+    max_memory_bytes = settings.max_memory_bytes or default_max_memory_bytes()
+    budgets = Budgets()
+    budgets = structs.replace(budgets, descriptors=min(budgets.descriptors, descriptor_limit() / 3))
+    pacer = Pacer(budgets, max_memory_bytes, settings.timeout_s, settings.steps)
+
+    def pace(series: Series) -> Burst | Ending:
+        progress(f"{target.step.name} {series.steps:,}")
+        return pacer(series)
+
+    progress("starting")
+    measurement = measure(
+        target, stack.python, stack.env | target.env, pace, settings.timeout_s, max_memory_bytes
+    )
+    series = measurement.series
+    result = structs.replace(result, series=series, steps=series.steps)
+    if measurement.failure:
+        return _failed(result, measurement.failure)
+    judgement = judge(series)
+    return structs.replace(
+        result,
+        status=Status.MEASURED,
+        verdict=judgement.verdict,
+        cause=judgement.cause,
+        bytes_per_step=judgement.bytes_per_step.value if judgement.bytes_per_step else None,
+        judgement=judgement,
+    )
+
+
+def with_installed_release(target: Target, stack: Stack) -> Target:
+    """In the user's own interpreter, the release is whatever is installed there, and so is the expectation."""
+    assert target.library is not None
+    package = target.stack.library.package if target.stack and target.stack.library else target.library
+    version = stack.version_of(target.library) or stack.version_of(package)
+    if version is None:  # on PYTHONPATH, with no metadata
+        return structs.replace(target, release=None)
+    release = version.partition("+")[0]
+    return read_case(target.file.parent).target(target.variant, release, target.device)
+
+
+def _missing_requirement(target: Target, stack: Stack, settings: Settings) -> str | None:
+    env = workload_environment(stack.env | target.env, target.device)
+    for module in target.requires:
+        argv = [str(stack.python), "-c", "import sys; __import__(sys.argv[1])", module]
+        completed = run_contained(argv, env, settings.timeout_s, settings.max_memory_bytes)
+        if completed.returncode:
+            why = completed.output.strip().rpartition("\n")[2]
+            return (
+                f"It needs {module}, which does not import ({why}). "
+                f"Leave out --python to get the case's own stack, or see the README of {target.case}."
+            )
+    return None

@@ -1,0 +1,1 @@
+"""Judges series, with no I/O. docs/method.md explains each threshold."""

@@ -1,0 +1,51 @@
+"""How much a run may grow before it is ended, and how much of that a series has used."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from leakbench.units import GIB
+from leakbench.verdict.signals import DESCRIPTORS, MAPPED, PROCESSES, SIGNALS, THREADS, TOUCHED
+from leakbench.verdict.tracks import Point, View, growth_of_tree
+from leakbench.verdict.trend import is_steady
+
+FEWEST_SAMPLES_AT_BUDGET = 4
+
+
+class Budgets(Struct, frozen=True, kw_only=True):
+    seconds: float = 60
+    bytes: float = GIB
+    # Above what pools and caches of handles hold, and well under the usual limits.
+    threads: float = 400
+    descriptors: float = 1200
+    processes: float = 80
+
+
+def host_and_device_growth(views: Sequence[View]) -> list[Point]:
+    growth = {s: growth_of_tree(s, views) for s in SIGNALS if s.unit == "bytes"}
+    # Two measures of the same mappings: reserved and touched.
+    mapped, touched = growth.pop(MAPPED), growth.pop(TOUCHED)
+    return [
+        (step, max(size, touched[index][1]) + sum(points[index][1] for points in growth.values()))
+        for index, (step, size) in enumerate(mapped)
+    ]
+
+
+def shares_used(views: Sequence[View], budgets: Budgets) -> dict[str, list[Point]]:
+    """For each unit, growth since the first view as a share of its budget."""
+    growth = {signal.unit: growth_of_tree(signal, views) for signal in (THREADS, DESCRIPTORS, PROCESSES)}
+    growth["bytes"] = host_and_device_growth(views)
+    return {
+        unit: [(step, (value - points[0][1]) / getattr(budgets, unit)) for step, value in points]
+        for unit, points in growth.items()
+    }
+
+
+def steady_since(views: Sequence[View], fewest: int = FEWEST_SAMPLES_AT_BUDGET) -> float | None:
+    """The step from which the later half of the growth came, if it came steadily."""
+    if len(views) < fewest:
+        return None
+    used = max(shares_used(views, Budgets()).values(), key=lambda points: points[-1][1])
+    under_half = [index for index, (_, share) in enumerate(used) if share <= used[-1][1] / 2]
+    later = used[min(under_half[-1] if under_half else 0, len(used) - fewest) :]
+    return later[0][0] if is_steady(later) else None

@@ -1,0 +1,103 @@
+"""Turns tracks that are still rising into findings, the likeliest root cause first."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from leakbench.measure.series import MAIN, Process
+from leakbench.terms import Cause, Verdict
+from leakbench.verdict.assessment import Assessed
+from leakbench.verdict.model import Finding, Rate
+from leakbench.verdict.remedies import remedy
+from leakbench.verdict.signals import HEAP, LARGE_OBJECTS, OBJECTS, PYTHON, RESIDENT, SHARED, Signal
+from leakbench.verdict.tracks import View, by_process, points_of
+from leakbench.verdict.trend import theil_sen
+
+# An int takes 32 B. Code that leaks a malloc block often keeps its address in one, and is not to blame.
+_INT_BYTES = 32
+# Under this, a segment is only the excuse for holding its descriptor.
+_SEGMENT_BYTES = 1024
+
+
+def add_rates(rates: Iterable[Rate]) -> Rate:
+    total = Rate(0, 0, 0)
+    for rate in rates:
+        total = Rate(total.value + rate.value, total.low + rate.low, total.high + rate.high)
+    return total
+
+
+def name_processes(names: Sequence[str], processes: Sequence[Process]) -> str:
+    parents = {process.name: process.parent for process in processes}
+    return ", ".join(
+        name if parents.get(name) in (None, MAIN) else f"{name} (child of {parents[name]})"
+        for name in dict.fromkeys(names)
+    )
+
+
+def growth_findings(
+    verdict: Verdict, rising: Sequence[Assessed], window: Sequence[View], processes: Sequence[Process]
+) -> list[Finding]:
+    """One finding for each cause and unit, however many processes and counters show it."""
+    groups: dict[tuple[Cause, str], list[Assessed]] = defaultdict(list)
+    for one in rising:
+        groups[_cause(one, rising, window), one.track.signal.unit].append(one)
+    if (Cause.PYTHON_OBJECTS, "bytes") in groups or any(one.track.signal is PYTHON for one in rising):
+        groups.pop((Cause.PYTHON_OBJECTS, "objects"), None)
+    findings = []
+    for (cause, unit), group in groups.items():
+        group.sort(key=lambda one: -one.trend.rate.value)
+        signal = group[0].track.signal.name
+        names = [one.track.process for one in group]
+        if cause is Cause.PROCESSES:
+            names = [_busiest_parent(window, processes)]
+        findings.append(
+            Finding(
+                verdict=verdict,
+                cause=cause,
+                signal=signal,
+                process=name_processes(sorted(names, key=lambda name: (len(name), name)), processes),
+                unit=unit,
+                rate=add_rates(one.trend.rate for one in group),
+                remedy=remedy(verdict, cause, signal),
+            )
+        )
+    return sorted(findings, key=lambda finding: _rank(finding, findings))
+
+
+def _cause(one: Assessed, rising: Sequence[Assessed], window: Sequence[View]) -> Cause:
+    """Python's large objects and their buffers live in malloc's heap, so the two are weighed together."""
+    if one.track.signal not in (HEAP, RESIDENT, PYTHON):
+        return one.track.signal.cause
+    readings = by_process(window).get(one.track.process, [])
+
+    def rate(signal: Signal) -> float:
+        points = points_of(signal, readings)
+        return theil_sen(points).value if len(points) > 1 else 0
+
+    steps = window[-1][0] - window[0][0]
+    own = [other for other in rising if other.track.process == one.track.process]
+    native = sum(other.trend.rate.value for other in own if other.track.signal in (HEAP, RESIDENT))
+    small, objects = rate(PYTHON), rate(OBJECTS)
+    if rate(LARGE_OBJECTS) * steps >= 2 or small >= native:
+        return Cause.PYTHON_OBJECTS
+    holds_objects = objects * steps >= 3 and small > 1.25 * _INT_BYTES * objects
+    return Cause.PYTHON_OBJECTS if holds_objects else Cause.HEAP
+
+
+def _busiest_parent(window: Sequence[View], processes: Sequence[Process]) -> str:
+    parents = [p.parent or MAIN for p in processes if p.name in window[-1][1] and p.name not in window[0][1]]
+    return max(parents, key=parents.count, default=MAIN)
+
+
+def _rank(finding: Finding, findings: Sequence[Finding]) -> tuple[int, float]:
+    """A leaked process holds threads, a thread holds descriptors, and each of them holds bytes."""
+    rate = finding.rate.value if finding.rate else 0
+    held = sum(
+        other.rate.value for other in findings if other.rate and other.unit in ("descriptors", "mappings")
+    )
+    if finding.unit == "bytes" and finding.cause in (Cause.SHARED_MEMORY, Cause.MAPPING):
+        least = _SEGMENT_BYTES * held
+        if held and rate >= least and finding.signal in (SHARED.name, "mapped"):
+            return 2, -rate
+    return {"processes": 0, "threads": 1, "descriptors": 3, "mappings": 4, "bytes": 5}.get(
+        finding.unit, 6
+    ), -rate

@@ -1,0 +1,43 @@
+"""What the user does about each finding."""
+
+from leakbench.terms import Cause, Verdict
+
+RUN_LONGER = "Run longer, with --steps and if need be --timeout, to see whether it levels off."
+
+_LEAK = {
+    Cause.PYTHON_OBJECTS: "Find what keeps these objects: a list, a closure, or a reference lost in C code.",
+    Cause.HEAP: "Native code allocates and never frees. Report it to the library that does.",
+    Cause.MAPPING: "Something maps memory and never unmaps it. Close each mapping, or report the library.",
+    Cause.SHARED_MEMORY: "Close and unlink each segment, and copy tensors from workers before keeping them.",
+    Cause.THREADS: "Stop and join each thread: close the iterator, pool or client that owns it.",
+    Cause.DESCRIPTORS: "Close each file, socket or pipe, and copy tensors from workers before keeping them.",
+    Cause.PROCESSES: "Stop each child process and wait for it.",
+    Cause.CUDA: "Find what keeps the tensors: detach them, or keep .item() instead.",
+    Cause.PINNED: "Find what keeps the pinned batches, and copy what you need out of them.",
+}
+_OTHER = {
+    Cause.CACHE: "Budget for the plateau, or lower the limit of the cache or buffer.",
+    Cause.COPY_ON_WRITE: (
+        "Budget for a copy of the parent's objects in each worker, "
+        "or keep the data in one NumPy or Arrow array in place of many Python objects."
+    ),
+    Cause.GARBAGE: "Break the reference cycle, or call gc.collect() now and then.",
+    Cause.ALLOCATOR: "Start Python with MALLOC_MMAP_THRESHOLD_=131072, or call malloc_trim(0) now and then.",
+    Cause.FILE_PAGES: "Nothing: the kernel drops these pages when it needs the memory. Watch RssAnon, not RSS.",
+}
+_ALLOCATORS = {
+    "arrow": "Call release_unused() on Arrow's pool, or start with ARROW_DEFAULT_MEMORY_POOL=system.",
+    "python_arenas": "Python reuses these arenas. Do the bulk work in a subprocess to have them returned.",
+    "cuda_reserved": (
+        "Call torch.cuda.empty_cache(), or start with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
+    ),
+    "pinned_reserved": "PyTorch reuses these pinned buffers. Batches of one size keep their number small.",
+}
+
+
+def remedy(verdict: Verdict, cause: Cause, signal: str) -> str:
+    if verdict is Verdict.INCONCLUSIVE:
+        return RUN_LONGER
+    if verdict is Verdict.LEAK:
+        return _LEAK[cause]
+    return _ALLOCATORS.get(signal, _OTHER[cause]) if cause is Cause.ALLOCATOR else _OTHER[cause]

@@ -1,0 +1,90 @@
+"""Splits samples into tracks: one signal in one process, over the steps."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from leakbench.measure.series import MAIN, Reading, Series
+from leakbench.verdict.signals import PROCESSES, RESIDENT, SHARED, SIGNALS, Signal
+
+Point = tuple[float, float]
+View = tuple[float, dict[str, Reading]]  # a step, and each process's reading there
+TRANSIENT = "workers that come and go"
+
+
+class Track(Struct, frozen=True):
+    signal: Signal
+    process: str
+    points: list[Point]
+
+
+def live_views(series: Series) -> list[View]:
+    return [(sample.step, sample.live) for sample in series.samples if sample.live]
+
+
+def undisturbed_views(series: Series) -> list[View]:
+    """Up to the moment before the first collection."""
+    views: list[View] = []
+    for sample in series.samples:
+        views.append((sample.step, sample.seen))
+        if sample.live is not None:
+            break
+    return views
+
+
+def by_process(views: Iterable[View]) -> dict[str, list[tuple[float, Reading]]]:
+    readings = defaultdict(list)
+    for step, processes in views:
+        for name, reading in processes.items():
+            readings[name].append((step, reading))
+    return readings
+
+
+def points_of(signal: Signal, readings: Sequence[tuple[float, Reading]]) -> list[Point]:
+    points: list[Point] = [(step, v) for step, reading in readings if (v := signal.read(reading)) is not None]
+    # A probe that missed a sample or two does not bring the coarser signal into play.
+    return [] if signal is RESIDENT and 2 * len(points) <= len(readings) else points
+
+
+def growth_of_tree(signal: Signal, views: Sequence[View], among: Iterable[str] | None = None) -> list[Point]:
+    """Each process counts from its own first reading, so what a fork inherits is not counted again."""
+    totals: dict[float, float] = {step: 0 for step, _ in views}
+    readings = by_process(views)
+    # These are not inherited: a segment counts for one process, and a process counts for itself.
+    absolute = signal in (SHARED, PROCESSES)
+    for name in readings if among is None else among:
+        points = points_of(signal, readings[name])
+        first = value = 0 if absolute or not points else points[0][1]
+        known = dict(points)
+        for step, _ in readings[name]:
+            value = known.get(step, value)
+            totals[step] += value - first
+    return list(totals.items())
+
+
+def tracks_of(views: Sequence[View], since: float) -> list[Track]:
+    """A process that is there from `since` to the end has its own tracks. The others share theirs."""
+    readings = by_process(views)
+    window = [step for step, _ in views if step >= since]
+    lasting = [name for name, own in readings.items() if own[0][0] <= window[0] and own[-1][0] == window[-1]]
+    transient = [name for name in readings if name not in lasting]
+    tracks = []
+    for signal in SIGNALS:
+        if signal in (SHARED, PROCESSES):
+            tracks.append(Track(signal, _grower(signal, views), growth_of_tree(signal, views)))
+            continue
+        tracks += [Track(signal, name, points_of(signal, readings[name])) for name in lasting]
+        if transient:
+            tracks.append(Track(signal, TRANSIENT, growth_of_tree(signal, views, transient)))
+    return [track for track in tracks if track.points]
+
+
+def _grower(signal: Signal, views: Sequence[View]) -> str:
+    """The process to name for a signal of the whole tree."""
+    first, last = views[0][1], views[-1][1]
+    growth = {
+        name: (signal.read(reading) or 0) - (signal.read(first[name]) or 0 if name in first else 0)
+        for name, reading in last.items()
+    }
+    return max(growth, key=growth.__getitem__) if signal is SHARED else MAIN

@@ -1,0 +1,35 @@
+"""Holds a result against the planted truth. The tests and the benchmark both score this way."""
+
+from calibration.planted import Truth
+
+RATE_TOLERANCE = 0.1
+PLATEAU_TOLERANCE = 0.2
+
+
+def rate_error(truth: Truth, result: dict):
+    """As a share of the planted rate; None where there is no rate to compare."""
+    if truth.rate is None or result["verdict"] != "leak":
+        return None
+    first = result["judgement"]["findings"][0]
+    rate = result["bytes_per_step"] if first["unit"] == "bytes" else first["rate"]["value"]
+    return abs(rate / truth.rate - 1)
+
+
+def mistakes(truth: Truth, result: dict):
+    if (result["verdict"], result["cause"]) != (truth.verdict, truth.cause):
+        return [
+            f"{result['verdict']} ({result['cause'] or result['reason']}), not {truth.verdict} ({truth.cause})"
+        ]
+    if truth.cause is None:
+        return []
+    first = result["judgement"]["findings"][0]
+    wrong = []
+    if truth.process not in first["process"] or (truth.process != "main" and "main" in first["process"]):
+        wrong.append(f"names {first['process']}, not {truth.process}")
+    if (rate_error(truth, result) or 0) > RATE_TOLERANCE:
+        wrong.append(f"the rate is off by {rate_error(truth, result):.0%}")
+    if truth.plateau and abs(first["amount"] / truth.plateau - 1) > PLATEAU_TOLERANCE:
+        wrong.append(f"the plateau is {first['amount']}, not {truth.plateau}")
+    if not first["remedy"]:
+        wrong.append("gives no remedy")
+    return wrong
