@@ -138,7 +138,7 @@ def _run(result: Result, target: Target, settings: Settings, progress: Progress)
 
 
 def with_installed_release(target: Target, stack: Stack) -> Target:
-    """In the user's own interpreter, the release is whatever is installed there, and so is the expectation."""
+    """In the user's own interpreter, the installed release decides what is expected."""
     assert target.library is not None
     package = target.stack.library.package if target.stack and target.stack.library else target.library
     version = stack.version_of(target.library) or stack.version_of(package)

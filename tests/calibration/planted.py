@@ -366,7 +366,8 @@ def copy_on_write():
     names = [f"{index:0120d}" for index in range(300_000)]
 
     def read():
-        for start in itertools.cycle(range(0, len(names), 100)):
+        for step in itertools.count():
+            start = step * 100 % len(names)
             sum(map(len, names[start : start + 100]))
             yield
 
@@ -411,8 +412,8 @@ def file_pages():
     with tempfile.TemporaryFile(dir="/var/tmp") as file:
         file.truncate(256 * MIB)
         pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        for offset in itertools.cycle(range(0, len(pages), 32 * KIB)):
-            pages[offset]
+        for step in itertools.count():
+            pages[step * 32 * KIB % len(pages)]
             yield
 
 

@@ -20,17 +20,14 @@ STEPS_TO_CLEAR = 800
 # Steps too slow to reach that within half the time budget get this much, unless they show something.
 SLOW_STEPS = 24
 SLOW_SECONDS = 8
-# Time that a run spends on steps that it could do without: up to STEPS_TO_ACCUSE, then against noise or
-# on a hint, then, for growth alone, to outlast a larger cache.
-SPARE_SECONDS = 3
-PATIENCE_SECONDS = 8
-HINT_SECONDS = 20
-CHEAP_SECONDS = 0.25
-MOST_SPARE_STEPS = 32_768
+# Steps that cost next to nothing are taken anyway: (steps, if they fit in this many seconds).
+SPARE = ((STEPS_TO_ACCUSE, 3), (16_384, 0.1))
+# Noise and hints of a rise earn a run more steps, up to these limits.
+NOISE_PATIENCE = (32_768, 8)
+HINT_PATIENCE = (131_072, 20)
 NOISY_FLOOR_BYTES_PER_STEP = 256
 # Of the steps and of each budget, this much passes before anything is collected or trimmed.
 UNDISTURBED_SHARE = 1 / 3
-MOST_UNDISTURBED_STEPS = 512
 SAMPLES_A_RUN = 32
 
 
@@ -44,6 +41,7 @@ class Pacer:
         self._steps = steps
         self._next_look = 0.0
         self._thorough_at = -1
+        self._noisy = False
         self._uneven = random.Random(0)  # even gaps could keep time with a workload's own period
 
     def __call__(self, series: Series) -> Burst | Ending:
@@ -102,22 +100,19 @@ class Pacer:
         return {unit: points[-1][1] for unit, points in shares_used(views, self._budgets).items()}
 
     def _is_decided(self, series: Series, assessed: list[Assessed]) -> bool:
-        elapsed_s = _elapsed_s(series)
-        patient = elapsed_s < PATIENCE_SECONDS and series.steps < MOST_SPARE_STEPS
         if leaking := [one for one in assessed if one.trend.shape is Shape.RISING]:
-            cheap = _stepping_s(series) < CHEAP_SECONDS and series.steps < MOST_SPARE_STEPS
             rates = [one.trend.rate for one in leaking if one.track.signal.unit != "objects"]
             vague = not rates or any(rate.high - rate.low > 0.1 * rate.value for rate in rates)
             # A cache may still be filling in one counter while another leaks.
             mixed = any(one.undecided or one.trend.shape is Shape.STEADYING for one in assessed)
-            curious = (vague or mixed) and elapsed_s < HINT_SECONDS and series.steps < 4 * MOST_SPARE_STEPS
-            return series.steps >= STEPS_TO_ACCUSE and not cheap and not curious
+            curious = (vague or mixed) and _within(HINT_PATIENCE, series)
+            return series.steps >= STEPS_TO_ACCUSE and not curious
         if any(one.leaks or one.undecided or self._may_grow_into_a_leak(one, series) for one in assessed):
             return False
-        hinted = any(one.trend.shape in (Shape.RESTLESS, Shape.JUMPED) for one in assessed)
-        if hinted and elapsed_s < HINT_SECONDS and series.steps < 4 * MOST_SPARE_STEPS:
-            return False
-        return not (patient and (floor(assessed) or 0) > NOISY_FLOOR_BYTES_PER_STEP)
+        if any(one.trend.shape in (Shape.RESTLESS, Shape.JUMPED) for one in assessed):
+            return not _within(HINT_PATIENCE, series)
+        self._noisy = (floor(assessed) or 0) > NOISY_FLOOR_BYTES_PER_STEP
+        return not (self._noisy and _within(NOISE_PATIENCE, series))
 
     def _may_grow_into_a_leak(self, one: Assessed, series: Series) -> bool:
         if one.trend.shape is not Shape.CREEPING:
@@ -125,7 +120,7 @@ class Pacer:
         signal, rate = one.track.signal, one.trend.rate.value
         if signal.unit == "objects" or (signal.unit == "bytes" and rate < SLOWEST_LEAK_BYTES_PER_STEP):
             return False
-        span = min(MOST_SPARE_STEPS, series.steps * self._budgets.seconds / _elapsed_s(series)) / 2
+        span = min(NOISE_PATIENCE[0], series.steps * self._budgets.seconds / _elapsed_s(series)) / 2
         return rate * span >= signal.least_growth(span)
 
     def _horizon(self, series: Series) -> float:
@@ -134,17 +129,17 @@ class Pacer:
             return self._steps
         step_s = _recent_step_s(series)
         if STEPS_TO_CLEAR * step_s <= self._budgets.seconds / 2:
-            return min(STEPS_TO_ACCUSE, max(STEPS_TO_CLEAR, SPARE_SECONDS / step_s))
+            return max(STEPS_TO_CLEAR, *(min(steps, seconds / step_s) for steps, seconds in SPARE))
         return min(max(SLOW_STEPS, SLOW_SECONDS / step_s), self._budgets.seconds / step_s)
 
     def _burst(self, series: Series) -> Burst:
         horizon, done = self._horizon(series), series.steps
         live = series.samples[-1].live is not None
-        quiet_steps = min(MOST_UNDISTURBED_STEPS, max(2, horizon * UNDISTURBED_SHARE))
-        samples = SAMPLES_A_RUN * (2 if self._next_look > STEPS_TO_ACCUSE else 1)
+        quiet_steps = max(2, horizon * UNDISTURBED_SHARE)
+        samples = SAMPLES_A_RUN * (2 if self._noisy else 1)
         steps = max(horizon, done) / samples * self._uneven.uniform(0.7, 1.3)
         if not live:
-            steps = 1 if done < WARM_UP_STEPS else min(steps, done, ceil(quiet_steps - done))
+            steps = 1 if done < WARM_UP_STEPS else min(steps, 2 * done, ceil(quiet_steps - done))
         steps = max(1, round(min(steps, self._affordable_steps(series), (self._steps or inf) - done)))
         spent = max(self._shares_used(series).values()) >= UNDISTURBED_SHARE
         late = _elapsed_s(series) >= UNDISTURBED_SHARE * (
@@ -173,13 +168,14 @@ class Pacer:
         return min(limits)
 
 
+def _within(patience: tuple[int, int], series: Series) -> bool:
+    steps, seconds = patience
+    return series.steps < steps and _elapsed_s(series) < seconds
+
+
 def _elapsed_s(series: Series) -> float:
     """Without the first step, which holds the imports and the set-up."""
     return max(1e-6, series.samples[-1].time_s - series.samples[0].time_s)
-
-
-def _stepping_s(series: Series) -> float:
-    return series.samples[-1].stepping_s - series.samples[0].stepping_s
 
 
 def _recent_step_s(series: Series) -> float:

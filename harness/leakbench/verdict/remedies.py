@@ -23,7 +23,7 @@ _OTHER = {
     ),
     Cause.GARBAGE: "Break the reference cycle, or call gc.collect() now and then.",
     Cause.ALLOCATOR: "Start Python with MALLOC_MMAP_THRESHOLD_=131072, or call malloc_trim(0) now and then.",
-    Cause.FILE_PAGES: "Nothing: the kernel drops these pages when it needs the memory. Watch RssAnon, not RSS.",
+    Cause.FILE_PAGES: "Nothing: the kernel drops these pages when it needs room. Watch RssAnon, not RSS.",
 }
 _ALLOCATORS = {
     "arrow": "Call release_unused() on Arrow's pool, or start with ARROW_DEFAULT_MEMORY_POOL=system.",

@@ -14,34 +14,41 @@ import leakbench_counters as counters
 
 ADDRESS = "\0" + os.environ.get("LEAKBENCH_PROBE", "")
 _LIVE_BYTES = ("heap", "python", "arrow", "cuda_allocated", "pinned")
-# Anything less is the probe's own, or a one-off that cannot build up into a trend.
-_HIDDEN_GARBAGE_BYTES = 4096
+# Less than this a sample cannot add up to a trend.
+_HIDDEN_GARBAGE_BYTES = 256
 
 
 class Collector:
     """Collects garbage cheaply.
 
-    A full collection takes a tenth of a second once torch is imported. So survivors are frozen, and only
-    a thorough collection looks at them again. If that finds much, freezing is given up.
+    A full collection takes a tenth of a second once torch is imported. So survivors are frozen, and looked
+    at again only for samples 2, 4, 8 and so on, and the last. If that finds garbage, freezing is given up.
     """
 
     def __init__(self) -> None:
         self.freezing = True
+        self.samples = 0
         self.freed_bytes = 0
 
+    def collect_young(self) -> None:
+        self._sweep(2 if self.freezing else 1)
+        if self.freezing and not self.samples:
+            gc.freeze()
+
     def collect(self, thorough: bool) -> None:
-        self._sweep()
-        if thorough and self.freezing:
+        self.samples += 1
+        self._sweep(2)
+        if self.freezing and self.samples > 1 and (thorough or bin(self.samples).count("1") == 1):
             gc.unfreeze()
-            self.freezing = self._sweep() < _HIDDEN_GARBAGE_BYTES
+            self.freezing = self._sweep(2) < _HIDDEN_GARBAGE_BYTES
         if self.freezing:
             gc.freeze()
         # The type cache keeps attribute names alive, which looks like a slow leak.
         getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
 
-    def _sweep(self) -> int:
+    def _sweep(self, generation: int) -> int:
         before = _live_bytes()
-        freed = max(0, before - _live_bytes()) if gc.collect() else 0
+        freed = max(0, before - _live_bytes()) if gc.collect(generation) else 0
         self.freed_bytes += freed
         return freed
 
@@ -71,7 +78,7 @@ def answer(question: bytes) -> bytes:
     word, serial = question.split()
     reading = {}
     if word == b"collect":
-        _collector.collect(thorough=False)
+        _collector.collect_young()
     elif word in (b"live", b"thorough"):
         _collector.collect(thorough=word == b"thorough")
         counters.trim()
