@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from textwrap import wrap
 
 from rich.console import Console
 from rich.table import Table
@@ -12,7 +13,8 @@ from leakbench.results import Result, describe
 from leakbench.terms import Device, Verdict
 from leakbench.units import format_bytes
 from leakbench.verdict.curves import live_curve, seen_curve
-from leakbench.verdict.model import Judgement
+from leakbench.verdict.model import Finding, Judgement
+from leakbench.verdict.remedies import RUN_LONGER
 
 # Names and messages are users' text: nothing in them is markup.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -58,12 +60,20 @@ def title_of(result: Result) -> str:
     return f"{result.name}{release}{', CUDA' if result.device is Device.CUDA else ''}"
 
 
-def show_lines(title: str, result: Result, rows: Sequence[tuple[str, str]]) -> None:
-    out.print(
+def show_lines(title: str, result: Result, rows: Sequence[tuple[str, str]], console: Console = out) -> None:
+    console.print(
         Text.assemble(f"{title}: ", (describe.verdict_text(result), _STYLES.get(result.verdict, "bold")))
     )
     for label, text in rows:
-        out.print(f"  {label:<9}{text}".replace("\n", "\n" + " " * 11))
+        lines = text.splitlines()
+        if console.is_terminal:
+            width = max(20, console.width - 11)
+            lines = [
+                part
+                for line in lines
+                for part in wrap(line, width, break_long_words=False, break_on_hyphens=False)
+            ]
+        console.print(f"  {label:<9}" + ("\n" + " " * 11).join(lines))
 
 
 def show_result(result: Result) -> None:
@@ -73,17 +83,19 @@ def show_result(result: Result) -> None:
     show_lines(title_of(result), result, rows)
 
 
-def finding_rows(judgement: Judgement, text: Callable[..., str]) -> list[tuple[str, str]]:
+def finding_rows(
+    judgement: Judgement, text: Callable[[Finding], str], run_longer: str
+) -> list[tuple[str, str]]:
     rows = []
     if judgement.findings:
         first, *others = judgement.findings
         rows.append(("cause", text(first)))
         rows += [("also", f"{other.verdict}, {text(other)}") for other in others]
     rows += [("note", note) for note in judgement.notes]
-    if judgement.findings and judgement.findings[0].verdict is judgement.verdict:
+    if judgement.verdict is Verdict.INCONCLUSIVE:
+        rows.append(("to do", run_longer))
+    elif judgement.findings:
         rows.append(("to do", judgement.findings[0].remedy))
-    elif judgement.verdict is Verdict.INCONCLUSIVE:
-        rows.append(("to do", "Run longer: raise --steps, --timeout or --max-memory, whichever ended it."))
     return rows
 
 
@@ -108,7 +120,7 @@ def _measured_rows(result: Result, judgement: Judgement) -> list[tuple[str, str]
             figures = f"{'+' * (change >= 0)}{format_bytes(change)}" if label == "live" else ends
             least = floor * result.series.steps if label == "live" else curve[0][1] / 10
             rows.append((label, f"{sparkline(curve, least)}  {figures}"))
-    return rows + finding_rows(judgement, lambda finding: describe.finding_text(finding, step))
+    return rows + finding_rows(judgement, lambda finding: describe.finding_text(finding, step), RUN_LONGER)
 
 
 def show_table(results: Sequence[Result]) -> None:
@@ -126,6 +138,7 @@ def show_table(results: Sequence[Result]) -> None:
     print_table(table)
 
 
-def print_table(table: Table) -> None:
+def print_table(table: Table, console: Console = out) -> None:
     """In a log or a pipe, each row stays on one line."""
-    (out if out.is_terminal else Console(markup=False, highlight=False, emoji=False, width=1000)).print(table)
+    width = console.width if console.is_terminal else 1000
+    Console(file=console.file, width=width, markup=False, highlight=False, emoji=False).print(table)

@@ -25,7 +25,13 @@ from leakbench.measure.watchdog import POLL_S, Watchdog
 from leakbench.terms import Device
 from leakbench.units import KIB
 
+INSIDE = Path(__file__).parent / "inside"
 OUTPUT_TAIL_BYTES = 64 * KIB
+
+
+def with_hooks(env: Mapping[str, str]) -> dict[str, str]:
+    """Every Python process that starts with this environment runs inside/sitecustomize.py."""
+    return {**env, "PYTHONPATH": os.pathsep.join(filter(None, [str(INSIDE), env.get("PYTHONPATH")]))}
 
 
 def workload_environment(env: Mapping[str, str], device: Device) -> dict[str, str]:
@@ -49,9 +55,10 @@ class Contained:
         self.scratch = scratch
 
     def start(self, argv: Sequence[str], env: Mapping[str, str]) -> Tree:
-        temporary = {"TMPDIR": str(self.scratch / "tmp"), "PWD": str(self.scratch / "work")}
+        places = {"TMPDIR": "tmp", "PWD": "work", "LEAKBENCH_CLAIMS": "claims"}
+        env = with_hooks(env) | {name: str(self.scratch / place) for name, place in places.items()}
         shared = SharedMemory(self.scratch / "claims")
-        self._line.sendall(marshal.dumps((list(map(str, argv)), {**env, **temporary})))
+        self._line.sendall(marshal.dumps((list(map(str, argv)), env)))
         while b"\n" not in self._told:
             self._listen(None)
         self._tree = Tree(self._process.pid, self.main, shared)

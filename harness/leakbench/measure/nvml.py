@@ -46,6 +46,18 @@ def gpu_name() -> str | None:
     return None
 
 
+def free_bytes() -> int | None:
+    """On the fullest card."""
+    if (library := _library()) is None:
+        return None
+    free = []
+    for card in _cards(library):
+        total_free_used = (ctypes.c_ulonglong * 3)()
+        if library.nvmlDeviceGetMemoryInfo(card, total_free_used) == _SUCCESS:
+            free.append(total_free_used[1])
+    return min(free, default=None)
+
+
 def used_bytes() -> dict[int, int]:
     """By pid. In a container the pids may be the host's, and then no process of ours is found."""
     used: dict[int, int] = {}

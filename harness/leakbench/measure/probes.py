@@ -6,13 +6,11 @@ import selectors
 import socket
 import struct
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from pathlib import Path
 
 from leakbench.measure.watchdog import POLL_S
 
-INSIDE = Path(__file__).parent / "inside"
 _CREDENTIALS = struct.Struct("iII")
 
 
@@ -31,10 +29,9 @@ class Probes:
         self._late: set[int] = set()
         self.news: list[str] = []  # what the driver has said unasked
 
-    def environment(self, env: Mapping[str, str], claims: Path) -> dict[str, str]:
-        """`env`, with what starts a probe in every Python process."""
-        path = os.pathsep.join(filter(None, [str(INSIDE), env.get("PYTHONPATH")]))
-        return {**env, "PYTHONPATH": path, "LEAKBENCH_PROBE": self._name, "LEAKBENCH_CLAIMS": str(claims)}
+    def environment(self) -> dict[str, str]:
+        """What starts a probe in every Python process that `with_hooks` reaches."""
+        return {"LEAKBENCH_PROBE": self._name}
 
     def close(self) -> None:
         for key in list(self._selector.get_map().values()):

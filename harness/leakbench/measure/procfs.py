@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from leakbench.units import KIB, MIB
 
@@ -14,6 +15,13 @@ _SHARED_MEMORY = (b"/dev/shm/", b"/memfd:")
 # glibc reserves the heaps of threads' arenas at this size and alignment.
 _ARENA_BYTES = 64 * MIB
 _GUARD_BYTES = 64 * KIB
+
+
+class Segment(NamedTuple):
+    key: tuple[bool, int]  # whether it is in /dev/shm rather than a memfd, and its inode
+    size: int
+    writable: bool
+    whole: bool  # the size is the file's, not that of a mapping of it
 
 
 def _read(pid: int, name: str) -> bytes:
@@ -93,21 +101,23 @@ def descriptors(pid: int) -> dict[str, int]:
         return {}
 
 
-def shared_segments(pid: int) -> Iterator[tuple[tuple[bool, int], int, bool]]:
-    """The shared memory that it has open or mapped: (in /dev/shm, inode), size, and whether writable."""
+def shared_segments(pid: int) -> Iterator[Segment]:
+    """The shared memory that it has mapped or open."""
     maps = _read(pid, "maps")
     if any(prefix in maps for prefix in _SHARED_MEMORY):
         for start, end, mode, inode, path in _MAPPING.findall(maps):
             if path.startswith(_SHARED_MEMORY):
                 key = path.startswith(b"/dev/shm/"), int(inode)
-                yield key, int(end, 16) - int(start, 16), mode[1::2] == b"ws"
+                yield Segment(key, int(end, 16) - int(start, 16), mode[1::2] == b"ws", whole=False)
     with suppress(OSError):
         for entry in list(os.scandir(b"/proc/%d/fd" % pid)):
             with suppress(OSError):
                 if (path := os.readlink(entry.path)).startswith(_SHARED_MEMORY):
                     target = entry.stat()
                     writable = bool(entry.stat(follow_symlinks=False).st_mode & 0o200)
-                    yield (path.startswith(b"/dev/shm/"), target.st_ino), target.st_size, writable
+                    yield Segment(
+                        (path.startswith(b"/dev/shm/"), target.st_ino), target.st_size, writable, whole=True
+                    )
 
 
 def is_busy(pid: int) -> bool:

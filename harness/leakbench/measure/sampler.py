@@ -31,9 +31,9 @@ class Sampler:
         self._settler.observe(sum((r.threads or 0) + (r.descriptors or 0) for r in readings.values()))
         return readings
 
-    def glance(self, patience_s: float, detailed: bool) -> dict[str, Reading]:
+    def glance(self, patience_s: float) -> dict[str, Reading]:
         """For a job that goes on running: it does not even wait for the GPU."""
-        return self._read("glance", patience_s, resident=detailed)
+        return self._read("glance", patience_s, resident=False)
 
     def live(self, thorough: bool) -> dict[str, Reading]:
         # Garbage can hold threads and workers, and a thread that ends can leave garbage: hence twice.

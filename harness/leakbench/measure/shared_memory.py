@@ -9,7 +9,7 @@ from pathlib import Path
 from leakbench.measure import procfs
 from leakbench.measure.keeper import SHM, system_v_segments
 
-Key = tuple[bool, int]  # whether it is in /dev/shm rather than a memfd, and its inode
+Key = tuple[bool, int]  # as in procfs.Segment
 
 
 def _files(path: str) -> Iterator[tuple[Key, int]]:
@@ -49,17 +49,19 @@ class SharedMemory:
         for path, pid in self._claimed.items():
             for key, size in _files(path):
                 sizes[key], owners[key] = size, pid
-        entries = _entries()
-        for pid in pids:
-            for key, size, writable in procfs.shared_segments(pid):
-                path = entries.get(key)
-                if path is not None and path not in self._claimed:
-                    if writable and path not in self._older_names:
-                        self._claim(pid, path)
-                    else:
-                        size -= self._borrowed.setdefault(key, size)
-                sizes[key] = max(size, sizes.get(key, 0))
-                owners.setdefault(key, self._owners.get(key, pid))
+        held = [(pid, segment) for pid in pids for segment in procfs.shared_segments(pid)]
+        entries = _entries() if held else {}
+        # A mapping is rounded up to pages, and may be of a part: its size stands only if there is no other.
+        for pid, segment in sorted(held, key=lambda pair: (not pair[1].whole, -pair[1].size)):
+            key, size = segment.key, segment.size
+            path = entries.get(key)
+            if path is not None and path not in self._claimed:
+                if segment.writable and path not in self._older_names:
+                    self._claim(pid, path)
+                else:
+                    size -= self._borrowed.setdefault(key, size)
+            sizes.setdefault(key, size)
+            owners.setdefault(key, self._owners.get(key, pid))
         self._owners = owners
         totals: Counter[int] = Counter()
         for key, size in sizes.items():

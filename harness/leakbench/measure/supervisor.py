@@ -11,8 +11,8 @@ from msgspec import Struct
 from leakbench.catalog import Target
 from leakbench.errors import LeakbenchError, UsageError
 from leakbench.measure import failures
-from leakbench.measure.containment import Contained, contain, workload_environment
-from leakbench.measure.probes import INSIDE, Probes
+from leakbench.measure.containment import INSIDE, Contained, contain, workload_environment
+from leakbench.measure.probes import Probes
 from leakbench.measure.sampler import Sampler
 from leakbench.measure.series import Ending, Reading, Sample, Series
 from leakbench.measure.watchdog import POLL_S, OverMemoryLimit, Watchdog
@@ -59,7 +59,7 @@ def measure(
         with control_file.open("r+b") as page:
             control = memoryview(mmap.mmap(page.fileno(), 0)).cast("q")
         argv = [python, INSIDE / "leakbench_driver.py", target.file, target.function, target.device]
-        env = probes.environment(workload_environment(env, target.device), contained.scratch / "claims")
+        env = workload_environment(env, target.device) | probes.environment()
         tree = contained.start([*map(str, argv), str(control_file)], env | {"LEAKBENCH_DRIVER": "1"})
         run = _Run(contained, probes, control, Watchdog(tree, max_memory_bytes), timeout_s)
         sampler = Sampler(tree, probes, target.device is Device.CUDA, run.guard)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
+from itertools import count
 
 import psutil
 
@@ -18,6 +19,7 @@ class Tree:
         self._root = root
         self._shared = shared
         self._parents: dict[int, int] = {}
+        self._numbers = count(1)
         self._strangers: set[int] = set()
         self._names: dict[int, str] = {}
 
@@ -40,12 +42,16 @@ class Tree:
         )
         return list(self._parents)
 
+    def disown(self, pid: int) -> None:
+        """For a child of the root that is no part of the command."""
+        self._strangers.add(pid)
+
     def name(self, pid: int) -> str:
         if pid not in self._names:
             command = "?"
             with suppress(psutil.Error):
                 command = psutil.Process(pid).name()
-            self._names[pid] = MAIN if pid == self.main else f"worker {len(self.processes)}"
+            self._names[pid] = MAIN if pid == self.main else f"worker {next(self._numbers)}"
             parent = self._names.get(self._parents.get(pid, 0))
             self.processes.append(Process(self._names[pid], parent, command))
         return self._names[pid]

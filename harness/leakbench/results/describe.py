@@ -55,10 +55,11 @@ def per_step(value: float, unit: str, step: Step) -> str:
     return text
 
 
-def finding_text(finding: Finding, step: Step) -> str:
+def finding_text(finding: Finding, step: Step, scale: float = 1) -> str:
+    """`scale` turns a rate a second into one an hour."""
     what = _WHAT[finding.cause] + (f" ({_POOLS[finding.signal]})" if finding.signal in _POOLS else "")
     if finding.rate is not None:
-        return f"{what} in {finding.process}: {per_step(finding.rate.value, finding.unit, step)}"
+        return f"{what} in {finding.process}: {per_step(scale * finding.rate.value, finding.unit, step)}"
     how = "levelled off at" if finding.cause is Cause.CACHE else "grew by"
     return f"{what} in {finding.process}: {how} {quantity(finding.amount or 0, finding.unit)}"
 

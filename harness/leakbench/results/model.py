@@ -42,6 +42,8 @@ class Result(Struct, frozen=True, kw_only=True):
     steps: int | None = None
     bytes_per_step: float | None = None
     bytes_per_second: float | None = None  # from `watch`
+    exit_status: int | None = None  # of the watched command; minus the signal that killed it
+    seconds_left: float | None = None  # until the watched command's leak would have reached a limit
     library: str | None = None
     workload: str | None = None  # FILE.py:FUNCTION, for a function that is not a case
     step: Step = Step()

@@ -1,11 +1,12 @@
 """The trend of every live track of a run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from msgspec import Struct
 
 from leakbench.units import MIB
-from leakbench.verdict.signals import MAPPED, THREADS, TOUCHED
+from leakbench.verdict.signals import MAPPED, THREADS, TOUCHED, Signal
 from leakbench.verdict.tracks import Track, View, tracks_of
 from leakbench.verdict.trend import Shape, Trend, classify
 
@@ -39,11 +40,16 @@ def later_half(views: Sequence[View]) -> float:
     return min(views[-1][0] / 2, views[-min(WINDOW_SAMPLES, len(views))][0])
 
 
-def assess(views: Sequence[View], since: float, lenient: bool = False) -> list[Assessed]:
+def assess(
+    views: Sequence[View],
+    since: float,
+    lenient: bool = False,
+    least_growth: Callable[[Signal, float], float] = Signal.least_growth,
+) -> list[Assessed]:
     assessed = [
         Assessed(track, trend)
         for track in tracks_of(views, since)
-        if (trend := classify(track.points, since, track.signal.least_growth, lenient))
+        if (trend := classify(track.points, since, partial(least_growth, track.signal), lenient))
     ]
     leaking = {(one.track.signal, one.track.process) for one in assessed if one.leaks}
     # The same bytes twice: a leaked thread's stack is a mapping, and a leaked mapping has pages.

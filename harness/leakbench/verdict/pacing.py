@@ -9,7 +9,8 @@ from leakbench.measure.series import Ending, Series
 from leakbench.measure.supervisor import Burst
 from leakbench.verdict.assessment import FEWEST_SAMPLES, Assessed, assess, later_half
 from leakbench.verdict.budgets import Budgets, shares_used, steady_since
-from leakbench.verdict.judge import WARM_UP_STEPS, floor
+from leakbench.verdict.conclusion import floor
+from leakbench.verdict.judge import WARM_UP_STEPS
 from leakbench.verdict.signals import SLOWEST_LEAK_BYTES_PER_STEP
 from leakbench.verdict.tracks import live_views
 from leakbench.verdict.trend import Shape

@@ -2,7 +2,7 @@
 
 from leakbench.terms import Cause, Verdict
 
-RUN_LONGER = "Run longer, with --steps and if need be --timeout, to see whether it levels off."
+RUN_LONGER = "Run longer, with --steps. If --timeout or --max-memory ended it, raise that too."
 
 _LEAK = {
     Cause.PYTHON_OBJECTS: "Find what keeps these objects: a list, a closure, or a reference lost in C code.",

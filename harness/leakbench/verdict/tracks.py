@@ -11,6 +11,7 @@ from leakbench.verdict.signals import PROCESSES, RESIDENT, SHARED, SIGNALS, Sign
 Point = tuple[float, float]
 View = tuple[float, dict[str, Reading]]  # a step, and each process's reading there
 TRANSIENT = "workers that come and go"
+RESTART_MARGIN = 1.25
 
 
 class Track(Struct, frozen=True):
@@ -67,7 +68,18 @@ def tracks_of(views: Sequence[View], since: float) -> list[Track]:
     """A process that is there from `since` to the end has its own tracks. The others share theirs."""
     readings = by_process(views)
     window = [step for step, _ in views if step >= since]
-    lasting = [name for name, own in readings.items() if own[0][0] <= window[0] and own[-1][0] == window[-1]]
+    lifetimes = {name: own[-1][0] - own[0][0] for name, own in readings.items()}
+    # A worker no older than those that ended before it is about to be restarted as they were.
+    restart = RESTART_MARGIN * max(
+        (lifetimes[name] for name in readings if name not in views[-1][1]), default=0
+    )
+    lasting = [
+        name
+        for name, own in readings.items()
+        if own[0][0] <= window[0]
+        and name in views[-1][1]
+        and (own[0][0] == views[0][0] or lifetimes[name] > restart)
+    ]
     transient = [name for name in readings if name not in lasting]
     tracks = []
     for signal in SIGNALS:

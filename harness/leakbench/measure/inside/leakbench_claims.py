@@ -38,7 +38,7 @@ def _audit(event: str, arguments: tuple[object, ...]) -> None:
 
 
 def install() -> None:
-    if not _CLAIMS or not hasattr(sys, "addaudithook"):  # Python 3.7 has neither hook
+    if not hasattr(sys, "addaudithook"):  # Python 3.7 has neither hook
         return
     sys.addaudithook(_audit)
     try:

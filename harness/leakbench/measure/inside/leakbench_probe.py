@@ -130,12 +130,28 @@ def _drop_connection() -> None:
 
 def start_responder() -> None:
     _drop_connection()  # a fork inherits its parent's
-    _collector.freed_bytes = 0
     try:  # noqa: SIM105 - contextlib would slow down the start of every process
         _thread.start_new_thread(_respond, ())
     except RuntimeError:  # out of threads, or shutting down
         pass
 
 
+def _before_fork() -> None:
+    # From 3.12 a fork warns about other threads, and the only one may be the probe's.
+    if _responder is not None and sys.hexversion >= 0x030C0000 and _thread._count() == 1:
+        import warnings
+
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
+
+
+def _after_fork() -> None:
+    _collector.freed_bytes = 0
+    if getattr(sys.modules.get("torch.cuda"), "_initialized", False):
+        # Freeing an inherited CUDA object aborts the child, so inherited garbage is put out of reach.
+        gc.freeze()
+        _collector.freezing = False
+    start_responder()
+
+
 def follow_forks() -> None:
-    os.register_at_fork(after_in_child=start_responder)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

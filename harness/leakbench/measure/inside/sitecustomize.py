@@ -5,14 +5,18 @@ import sys
 
 
 def _start_probe() -> None:
-    if "LEAKBENCH_PROBE" not in os.environ or sys.hexversion < 0x03070000:
+    if sys.hexversion < 0x03070000:
+        return
+    if "LEAKBENCH_CLAIMS" in os.environ:
+        import leakbench_claims
+
+        leakbench_claims.install()
+    if "LEAKBENCH_PROBE" not in os.environ:
         return
     try:
-        import leakbench_claims
         import leakbench_probe
     except ImportError:  # built without ctypes: /proc still shows the process
         return
-    leakbench_claims.install()
     leakbench_probe.follow_forks()
     # The driver answers from its main thread, between steps.
     if os.environ.pop("LEAKBENCH_DRIVER", None) is None:

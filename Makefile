@@ -1,0 +1,53 @@
+# Every target sets up what it needs. Only Python 3.10 or later and make must be there.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+FIRST_CASES := jpegio_decode ffcv_early_break lmdb_workers petastorm_transform amp_o1_cpu_copy
+
+.PHONY: bench test test-full lint calibrate speed gpu-wheels test-gpu
+
+bench: $(VENV)/.installed
+	$(BIN)/python -m leakbench.site.bench $(FIRST_CASES)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+test-full: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -m "not gpu" $(PYTEST_ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+calibrate: $(VENV)/.installed-dev $(VENV)/.installed-calibrate
+	PYTHONPATH=tests $(BIN)/python -m speed.calibrate $(CALIBRATE_ARGS)
+
+speed: $(VENV)/.installed
+	$(BIN)/python -m speed.overhead
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-input --editable .
+	touch $@
+
+$(VENV)/.installed-%: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --no-input --editable ".[$*]"
+	touch $@
+
+# A GPU host is often offline. Run `make gpu-wheels GPU_PYTHON=3.12` elsewhere, and carry .gpu/wheels over.
+GPU_PYTHON ?= 3.12
+GPU_NEEDS := filelock msgspec packaging platformdirs psutil pytest rich tomli typer exceptiongroup
+
+gpu-wheels: | $(BIN)/python
+	$(BIN)/python -m pip download --quiet --only-binary :all: --python-version $(GPU_PYTHON) \
+		--dest .gpu/wheels $(GPU_NEEDS) lmdb
+
+test-gpu:
+	$(PYTHON) -m pip install --quiet --upgrade --target .gpu/site \
+		$(if $(wildcard .gpu/wheels/*.whl),--no-index --no-deps .gpu/wheels/*.whl,$(GPU_NEEDS) lmdb)
+	PYTHONPATH="$(CURDIR)/harness:$(CURDIR)/.gpu/site$${PYTHONPATH:+:$$PYTHONPATH}" \
+		$(PYTHON) -m pytest -m gpu -rA tests/gpu $(PYTEST_ARGS)

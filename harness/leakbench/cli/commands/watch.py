@@ -1,0 +1,47 @@
+import os
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from leakbench.cli import options
+from leakbench.errors import Exit, UsageError
+from leakbench.terms import Verdict
+
+# Whatever follows the command's first word is the command's, with or without "--".
+CONTEXT = {"allow_interspersed_args": False}
+
+
+def command(
+    argv: Annotated[list[str], typer.Argument(metavar="-- COMMAND [ARG]...")],
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Draw the run as a PNG picture.")
+    ] = None,
+    timeout: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="End the command after this long. By default never."),
+    ] = None,
+    json: options.JsonOption = None,
+) -> None:
+    """Run a command unchanged, and say whether its memory kept growing."""
+    options.require_linux()
+    from leakbench.cli import terminal, watch_view
+    from leakbench.cli.session import check_writable
+    from leakbench.runner import exit_code
+    from leakbench.stacks import cache_dir
+    from leakbench.watch import watch
+
+    if timeout is not None:
+        options.check_timeout(timeout)
+    if plot and plot.suffix.lower() not in ("", ".png"):
+        raise UsageError(f"--plot draws a PNG picture. Name it {plot.with_suffix('.png')}.")
+    check_writable(json)
+    check_writable(plot)
+    store = json or cache_dir() / "watch" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.json"
+    result, future = watch(argv, timeout, store, lambda message: terminal.err.print(f"leakbench: {message}"))
+    watch_view.show(result, future, store)
+    if plot:
+        watch_view.plot(result, plot)
+    code = exit_code([result], finding=lambda one: one.verdict is Verdict.LEAK)
+    raise typer.Exit(code if json is None or json.exists() else code or Exit.UNMEASURED)

@@ -1,0 +1,103 @@
+"""Puts the trends and the look-alikes of a run together into one judgement."""
+
+from collections.abc import Sequence
+
+from leakbench.measure.series import MAIN, Reading, Series
+from leakbench.terms import Cause, Verdict
+from leakbench.verdict.assessment import Assessed
+from leakbench.verdict.curves import resident_bytes
+from leakbench.verdict.leaks import add_rates, growth_findings
+from leakbench.verdict.lookalikes import Evidence, find_lookalikes
+from leakbench.verdict.model import Finding, Judgement, Rate
+from leakbench.verdict.signals import DESCRIPTORS, HEAP, PYTHON, RESIDENT, THREADS, Signal
+from leakbench.verdict.tracks import View
+from leakbench.verdict.trend import theil_sen
+
+# What each counter's absence means for the verdict.
+_COUNTERS = {
+    "heap": "The heap counter is unavailable (it needs Python on glibc 2.33's own malloc): the floor is higher.",
+    "python": "Python's allocator could not be read, so small objects count as resident memory.",
+    "pss_anonymous": "smaps_rollup is unavailable, so copy-on-write cannot be seen.",
+    "rss_file": "The kernel does not split RSS, so file pages cannot be named.",
+}
+
+
+def conclude(
+    series: Series, assessed: Sequence[Assessed], evidence: Evidence | None, doubts: Sequence[str]
+) -> Judgement:
+    """`doubts` are reasons why the run cannot be called clean. They do not weaken a leak."""
+    findings = _findings(series, assessed, evidence) if evidence else []
+    verdict = findings[0].verdict if findings else Verdict.FLAT
+    doubts = [] if verdict is Verdict.LEAK else doubts
+    missing = _unavailable(series)
+    return Judgement(
+        verdict=Verdict.INCONCLUSIVE if doubts else verdict,
+        findings=tuple(findings),
+        bytes_per_step=_live_rate(findings, assessed, evidence.window) if evidence else None,
+        floor_bytes_per_step=floor(assessed),
+        resident_bytes_per_step=None,
+        threads_per_step=_handle_rate(THREADS, assessed),
+        descriptors_per_step=_handle_rate(DESCRIPTORS, assessed),
+        peak_bytes=series.peak_bytes,
+        seconds_per_step=None,
+        unavailable=missing,
+        notes=(*series.notes, *doubts, *(_COUNTERS[name] for name in missing if name in _COUNTERS)),
+    )
+
+
+def _findings(series: Series, assessed: Sequence[Assessed], evidence: Evidence) -> list[Finding]:
+    leaking = [one for one in assessed if one.leaks]
+    undecided = [one for one in assessed if one.undecided]
+    leaks = growth_findings(Verdict.LEAK, leaking, evidence.window, series.processes)
+    doubts = growth_findings(Verdict.INCONCLUSIVE, undecided, evidence.window, series.processes)
+    # One leak shows in several counters, and not equally clearly in each.
+    doubts = [doubt for doubt in doubts if doubt.cause not in {leak.cause for leak in leaks}]
+    rising = {(one.track.signal.name, one.track.process) for one in leaking + undecided}
+    findings = leaks + doubts + find_lookalikes(evidence, rising, series.processes)
+    return sorted(findings, key=lambda finding: list(Verdict).index(finding.verdict))
+
+
+def resident_rate(views: Sequence[View]) -> float | None:
+    """From end to end, as a user would work it out: growth that has stopped still counts."""
+    if len(views) < 2:
+        return None
+    (start, first), (end, last) = views[0], views[-1]
+    return (resident_bytes(last) - resident_bytes(first)) / (end - start)
+
+
+def _live_rate(
+    findings: Sequence[Finding], assessed: Sequence[Assessed], window: Sequence[View]
+) -> Rate | None:
+    if not assessed:
+        return None
+    if findings and findings[0].verdict is Verdict.LEAK and findings[0].cause is Cause.PROCESSES:
+        return theil_sen([(step, sum(map(_own_bytes, view.values()))) for step, view in window])
+    in_bytes = [one for one in assessed if one.track.signal.unit == "bytes"]
+    leaking = [one for one in in_bytes if one.leaks]
+    # Beside a leak, another track counts only if it surely rises too: noise would blur the rate.
+    rising = [one for one in in_bytes if one.leaks or (one.track.signal.exact and one.trend.rate.low > 0)]
+    counted = [
+        one for one in in_bytes if one.track.signal.exact or one.track.signal is RESIDENT or one.undecided
+    ]
+    return add_rates(one.trend.rate for one in (rising if leaking else counted))
+
+
+def _own_bytes(reading: Reading) -> int:
+    return reading.pss_anonymous or reading.rss_anonymous or 0
+
+
+def floor(assessed: Sequence[Assessed]) -> float | None:
+    floors = [one.trend.floor for one in assessed if one.track.signal in (HEAP, PYTHON, RESIDENT)]
+    return max(floors, default=None)
+
+
+def _handle_rate(signal: Signal, assessed: Sequence[Assessed]) -> float | None:
+    own = [one for one in assessed if one.track.signal is signal]
+    return sum(one.trend.rate.value for one in own if one.leaks) if own else None
+
+
+def _unavailable(series: Series) -> tuple[str, ...]:
+    readings = [sample.seen[MAIN] for sample in series.samples if MAIN in sample.seen]
+    on_gpu = any(reading.cuda_reserved is not None for reading in readings)
+    names = [*_COUNTERS, *(("pinned", "cuda_driver") if on_gpu else ())]
+    return tuple(name for name in names if all(getattr(reading, name) is None for reading in readings))

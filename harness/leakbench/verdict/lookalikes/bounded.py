@@ -1,0 +1,89 @@
+"""Live memory that grew and has a limit: plateaus, and copy-on-write."""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
+from statistics import median
+
+from leakbench.measure.series import Reading
+from leakbench.terms import Cause
+from leakbench.verdict.assessment import MATTERS_BYTES, MATTERS_HANDLES
+from leakbench.verdict.lookalikes.evidence import (
+    MATTERS_RESIDENT_BYTES,
+    MATTERS_SHARE,
+    Amount,
+    Evidence,
+    grew,
+)
+from leakbench.verdict.signals import MAPPED, SHARED, SIGNALS, TOUCHED, Signal, touched
+from leakbench.verdict.tracks import Point, by_process, points_of
+from leakbench.verdict.trend import high
+
+Rising = Collection[tuple[str, str]]  # signals and processes that have a finding of their own
+
+
+def _first_touched(reading: Reading) -> int | None:
+    """Pages of a large block that was allocated once, such as a replay buffer, and is being filled."""
+    return None if reading.arrow is not None or (size := touched(reading)) is None else min(0, size)
+
+
+_FILLING = Signal(TOUCHED.name, Cause.CACHE, _first_touched, least=TOUCHED.least)
+# Address space that is reserved and left alone costs nothing.
+_LEVELS = [
+    s for s in (*SIGNALS, _FILLING) if s is not MAPPED and s.unit in ("bytes", "threads", "descriptors")
+]
+
+
+def plateaus(evidence: Evidence, rising: Rising) -> Iterator[Amount]:
+    least_bytes = max(MATTERS_BYTES, MATTERS_SHARE * evidence.footprint_bytes)
+    warm_up, window = by_process(evidence.warm_up), by_process(evidence.window)
+    start = by_process([*evidence.warm_up, *evidence.undisturbed[1:]])
+    for signal in _LEVELS:
+        least = max(least_bytes, signal.least) if signal.unit == "bytes" else MATTERS_HANDLES
+        for name in window:
+            if name in warm_up and not _is_part_of_a_leak(signal, name, rising):
+                early, late = points_of(signal, warm_up[name]), points_of(signal, window[name])
+                if size := _rise(early, late, evidence.jitter(points_of(signal, start[name])), least):
+                    yield Amount(Cause.CACHE, signal.name, name, size, signal.unit)
+
+
+def _rise(early: Sequence[Point], late: Sequence[Point], jitter: float, least: float) -> float:
+    """How far the late points stand above the early ones, if that is more than chance."""
+    if not early or not late:
+        return 0
+    values, start = [y for _, y in late], max(y for _, y in early)
+    if 2 * jitter > least:
+        return median(values) - start if median(values) - start > least + jitter else 0
+    return max(values) - start if high(values) - start > least else 0
+
+
+def _is_part_of_a_leak(signal: Signal, process: str, rising: Rising) -> bool:
+    if signal is SHARED:
+        return any(name == SHARED.name for name, _ in rising)
+    return (signal.name, process) in rising or (
+        signal.name == TOUCHED.name and (MAPPED.name, process) in rising
+    )
+
+
+def copy_on_write(evidence: Evidence) -> Iterator[Amount]:
+    """Pages that a fork shared and a write made private: no process's RSS moves, but the tree's total does.
+
+    Only undisturbed samples count, because a collection writes to every object that it visits.
+    """
+    least = max(MATTERS_RESIDENT_BYTES, 2 * MATTERS_SHARE * evidence.footprint_bytes)
+    size, workers = 0.0, []
+    for names, group in groupby(evidence.undisturbed, lambda view: list(view[1])):
+        views = list(group)
+        if len(views) < 3 or any(r.pss_anonymous is None for _, view in views for r in view.values()):
+            continue
+        copied = [
+            (step, sum(_copied(views[0][1][name], view[name]) for name in names)) for step, view in views
+        ]
+        if grew(copied, least) and copied[-1][1] > size:
+            size, workers = copied[-1][1], names[1:]
+    for name in workers:
+        yield Amount(Cause.COPY_ON_WRITE, "pss_anonymous", name, size / len(workers))
+
+
+def _copied(first: Reading, now: Reading) -> float:
+    new_pages = max(0, (now.rss_anonymous or 0) - (first.rss_anonymous or 0))
+    return (now.pss_anonymous or 0) - (first.pss_anonymous or 0) - new_pages

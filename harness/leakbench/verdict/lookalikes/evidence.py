@@ -1,0 +1,56 @@
+"""The stretches of a run that look-alikes are judged on, and the arithmetic that they share."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from msgspec import Struct
+
+from leakbench.measure.series import Reading
+from leakbench.terms import Cause
+from leakbench.units import MIB
+from leakbench.verdict.tracks import Point, View
+
+# Resident memory moves by a huge page or two for no reason that a user could act on.
+MATTERS_RESIDENT_BYTES = 4 * MIB
+# Nor does a plateau matter that is lost in the size of the job.
+MATTERS_SHARE = 0.02
+
+
+class Evidence(Struct, frozen=True, kw_only=True):
+    warm_up: Sequence[View]  # start-up, whose growth does not count
+    undisturbed: Sequence[View]  # from the end of start-up until the first collection
+    seen: Sequence[View]  # from the end of start-up to the end
+    live: Sequence[View]  # none where nothing was ever collected
+    window: Sequence[View]  # the part in which trends were judged
+    neighbours: float = 1  # how far apart two samples can be for a fall between them to be noise
+
+    @property
+    def footprint_bytes(self) -> float:
+        return max(
+            sum(r.pss_anonymous or r.rss_anonymous or 0 for r in view.values()) for _, view in self.seen
+        )
+
+    def jitter(self, points: Sequence[Point]) -> float:
+        """The largest fall from one step to the next. Start-up and caches only rise; random sizes also fall."""
+        return max([0, *(y1 - y2 for (x1, y1), (x2, y2) in pairwise(points) if x2 - x1 <= self.neighbours)])
+
+
+class Amount(Struct, frozen=True):
+    cause: Cause
+    signal: str
+    process: str
+    size: float
+    unit: str = "bytes"
+
+
+def allocated_bytes(reading: Reading) -> int:
+    return sum(size or 0 for size in (reading.heap, reading.python, reading.arrow, reading.cuda_allocated))
+
+
+def grew(points: Sequence[Point], least: float) -> bool:
+    """By that much, or by a quarter of it if it was still growing in the last third of the steps."""
+    (start, first), (end, last) = points[0], points[-1]
+    before = [y for x, y in points if x <= start + (end - start) * 2 / 3][-1]
+    return last - first >= least or (
+        last - first >= least / 4 and (last - first) / 5 <= last - before <= (last - first) * 0.7
+    )

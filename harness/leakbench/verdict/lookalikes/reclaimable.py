@@ -1,0 +1,106 @@
+"""Growth that is given back: garbage, what allocators keep, and file pages."""
+
+from collections.abc import Callable, Iterator, Sequence
+from statistics import median
+
+from leakbench.measure.series import Reading
+from leakbench.terms import Cause
+from leakbench.verdict.assessment import MATTERS_BYTES
+from leakbench.verdict.lookalikes.evidence import (
+    MATTERS_RESIDENT_BYTES,
+    Amount,
+    Evidence,
+    allocated_bytes,
+    grew,
+)
+from leakbench.verdict.signals import Signal, touched
+from leakbench.verdict.tracks import by_process, points_of
+
+Readings = Sequence[tuple[float, Reading]]
+# An allocator's own overhead grows with what is live, and is no retention.
+OVERHEAD_SHARE = 0.5
+
+
+def garbage(evidence: Evidence) -> Iterator[Amount]:
+    undisturbed = by_process(evidence.undisturbed)
+    for name, readings in by_process(evidence.live).items():
+        freed = [reading.garbage or 0 for _, reading in readings]
+        size = max(freed)
+        # Python's own collections make a sawtooth, and ours may never land on one of its peaks.
+        if sum(freed[1:]) >= MATTERS_BYTES / 4 and name in undisturbed:
+            peak = max(allocated_bytes(reading) for _, reading in undisturbed[name])
+            size = max(size, peak - max(allocated_bytes(reading) for _, reading in readings))
+        elif size < MATTERS_RESIDENT_BYTES or size - freed[0] < MATTERS_BYTES:
+            continue  # what start-up left behind
+        if size >= MATTERS_BYTES:
+            yield Amount(Cause.GARBAGE, "garbage", name, size)
+
+
+def _less(held: int | None, live: int | None) -> int | None:
+    return None if held is None or live is None else held - live
+
+
+# What each allocator holds beyond what is live.
+_SPARE: dict[str, Callable[[Reading], int | None]] = {
+    "arenas_resident": lambda r: _less(r.arenas_resident, _less(r.heap, r.heap_mapped)),
+    "arrow": lambda r: None if r.arrow is None else touched(r),
+    "python_arenas": lambda r: _less(r.python_arenas, r.python),
+    "cuda_reserved": lambda r: _less(r.cuda_reserved, r.cuda_allocated),
+    "pinned_reserved": lambda r: _less(r.pinned_reserved, r.pinned),
+}
+_TRIMMED = ("arenas_resident", "arrow")  # the others can be followed to the end of the run
+
+
+def retention(evidence: Evidence) -> Iterator[Amount]:
+    warm_up, undisturbed = by_process(evidence.warm_up), by_process(evidence.undisturbed)
+    seen, live = by_process(evidence.seen), by_process(evidence.live)
+    for name in (name for name in warm_up if name in undisturbed):
+        start = [*warm_up[name], *undisturbed[name][1:]]
+        swing = evidence.jitter([(step, allocated_bytes(reading)) for step, reading in start])
+        sizes = {
+            counter: _kept(
+                evidence, counter, warm_up[name], (undisturbed if counter in _TRIMMED else seen)[name], swing
+            )
+            for counter in _SPARE
+        }
+        if not any(sizes.values()) and name in live:
+            sizes["arenas_resident"] = _trimmed(warm_up[name], seen[name], live[name], swing)
+        yield from (Amount(Cause.ALLOCATOR, counter, name, size) for counter, size in sizes.items() if size)
+
+
+def _kept(evidence: Evidence, counter: str, warm_up: Readings, later: Readings, swing: float) -> float:
+    signal = Signal(counter, Cause.ALLOCATOR, _SPARE[counter])
+    early, points = points_of(signal, warm_up), points_of(signal, later)
+    if not early or len(points) < 3:
+        return 0
+    start = max(size for _, size in early)
+    live_growth = allocated_bytes(later[-1][1]) - allocated_bytes(later[0][1])
+    noise = 2 * max(swing, evidence.jitter([*early, *points[1:]]))
+    least = MATTERS_RESIDENT_BYTES + noise + OVERHEAD_SHARE * max(0, live_growth)
+    level = median(size for _, size in points[len(points) * 2 // 3 :])
+    if level - start >= least:
+        return max(level, points[-1][1]) - start
+    return points[-1][1] - start if grew([(points[0][0], start), *points[1:]], 4 * least) else 0
+
+
+def _trimmed(warm_up: Readings, seen: Readings, live: Readings, swing: float) -> float:
+    """The most that one trim gave back. It finds retention that came late, or where no counter shows it."""
+    start = max(reading.rss_anonymous or 0 for _, reading in warm_up)
+    before = dict(seen)
+    sizes = [0.0]
+    for step, after in live:
+        held = before.get(step, Reading()).rss_anonymous
+        if held is not None and after.rss_anonymous is not None:
+            freed = max(0, allocated_bytes(before[step]) - allocated_bytes(after))
+            sizes.append(held - max(after.rss_anonymous, start) - freed)
+    least = (1 if live[0][1].heap is None else 8) * MATTERS_RESIDENT_BYTES + 4 * swing
+    return max(sizes) if max(sizes) >= least else 0
+
+
+def file_pages(evidence: Evidence) -> Iterator[Amount]:
+    signal = Signal("rss_file", Cause.FILE_PAGES, lambda reading: reading.rss_file)
+    for name, readings in by_process(evidence.seen).items():
+        points = points_of(signal, readings)
+        # A worker that started later is still touching its libraries.
+        if name in evidence.seen[0][1] and len(points) > 2 and grew(points, MATTERS_RESIDENT_BYTES):
+            yield Amount(Cause.FILE_PAGES, signal.name, name, points[-1][1] - points[0][1])

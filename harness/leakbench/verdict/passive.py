@@ -1,0 +1,76 @@
+"""Judges a job that was only watched: nothing was collected or trimmed, and time stands in for steps."""
+
+from collections.abc import Sequence
+from math import inf
+from statistics import median
+
+from msgspec import structs
+
+from leakbench.measure.series import MAIN, Ending, Series
+from leakbench.verdict.assessment import MATTERS_BYTES, Assessed, assess
+from leakbench.verdict.conclusion import conclude, resident_rate
+from leakbench.verdict.lookalikes import Evidence
+from leakbench.verdict.model import Judgement
+from leakbench.verdict.signals import OBJECTS, Signal
+from leakbench.verdict.tracks import View
+from leakbench.verdict.trend import Shape, classify
+
+FEWEST_SAMPLES = 16
+# A job that ends by itself saves, evaluates and tears down in its last stretch.
+SHUTDOWN_SHARE = 0.1
+# Loading data comes after the imports, and has no signature of its own.
+START_UP_SHARE = 0.25
+
+
+def _least_growth(signal: Signal, seconds: float) -> float:
+    """Uncollected garbage and work in flight make small growth meaningless."""
+    return max(signal.least, MATTERS_BYTES) if signal.unit == "bytes" else signal.least
+
+
+def steady_views(series: Series) -> list[View]:
+    """From the end of the imports until shutdown."""
+    views: list[View] = [(sample.time_s, sample.seen) for sample in series.samples if MAIN in sample.seen]
+    if views and series.ending is Ending.EXITED:
+        views = [view for view in views if view[0] <= (1 - SHUTDOWN_SHARE) * views[-1][0]]
+    if not views:
+        return []
+
+    def loaded(view: View) -> float:
+        return sum(reading.file_mappings or 0 for reading in view[1].values())
+
+    usual = median(map(loaded, views[len(views) // 2 :]))
+    first = next(index for index, view in enumerate(views) if loaded(view) >= usual)
+    return views[min(first + 1, len(views) // 2) :]
+
+
+def judge_watched(series: Series) -> Judgement:
+    views = steady_views(series)
+    if len(views) < FEWEST_SAMPLES:
+        return conclude(series, [], None, ["It ran too briefly for a verdict."])
+    start = views[0][0]
+    views = [(time_s - start, view) for time_s, view in views]
+    since = views[-1][0] / 2
+    warmed = max(1, sum(time_s <= START_UP_SHARE * views[-1][0] for time_s, _ in views))
+    evidence = Evidence(
+        warm_up=views[:warmed],
+        undisturbed=views[warmed - 1 :],
+        seen=views,
+        live=[],
+        window=[view for view in views if view[0] >= since],
+        neighbours=inf,
+    )
+    assessed = [
+        one for one in assess(views, since, least_growth=_least_growth) if one.track.signal is not OBJECTS
+    ]
+    judgement = conclude(series, [_settled(one, views) for one in assessed], evidence, [])
+    return structs.replace(judgement, resident_bytes_per_step=resident_rate(views))
+
+
+def _settled(one: Assessed, views: Sequence[View]) -> Assessed:
+    """A job cannot be asked to run longer. So a jump is a plateau, unless its last quarter is still rising."""
+    if one.trend.shape is not Shape.JUMPED:
+        return one
+    last = classify(one.track.points, 0.75 * views[-1][0], lambda s: _least_growth(one.track.signal, s))
+    if last and last.shape >= Shape.SLOWING:
+        return one
+    return structs.replace(one, trend=structs.replace(one.trend, shape=Shape.LEVEL))

@@ -1,0 +1,90 @@
+"""Runs the watched command as if leakbench were not there: same streams, same group, same signals."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+
+from leakbench.errors import UsageError
+from leakbench.measure.keeper import adopt_orphans
+
+ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
+_PASSED_ON = ENDING_SIGNALS | {signal.SIGUSR1, signal.SIGUSR2}
+_AWAITED = _PASSED_ON | {signal.SIGCHLD}
+
+# A signal to the whole group, such as Ctrl-C, has reached the job already, and must not reach it twice.
+# Nothing in the signal says so. But then it has also reached this idle member of the group.
+_WITNESS = """
+import os, signal
+while asked := os.read(0, 1):
+    os.write(1, b"1" if signal.sigtimedwait([asked[0]], 0.05) else b"0")
+"""
+
+
+class Job:
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
+        self.returncode: int | None = None
+        self.interrupted = False
+        adopt_orphans()
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+        self.witness = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _WITNESS],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+        )
+        try:
+            defaults = (signal.SIGPIPE, signal.SIGXFSZ)  # which Python ignores
+            self.pid = os.posix_spawnp(argv[0], argv, env, setsigmask=self._mask, setsigdef=defaults)
+        except OSError as error:
+            self.close()
+            raise UsageError(
+                f"Cannot run {argv[0]!r}: {error.strerror}. Check the command after --."
+            ) from None
+
+    def close(self) -> None:
+        self.witness.communicate()
+        while signal.sigtimedwait(_AWAITED, 0):  # they were meant for the job
+            pass
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+
+    def wait(self, seconds: float) -> None:
+        """Passes signals on for that long, or until the job ends."""
+        deadline = time.monotonic() + seconds
+        while self._reap() is None:
+            received = signal.sigtimedwait(_AWAITED, max(0, deadline - time.monotonic()))
+            if received is None:
+                return
+            if received.si_signo in _PASSED_ON:
+                self._pass_on(received.si_signo)
+        self.interrupted |= bool(signal.sigpending() & ENDING_SIGNALS)
+
+    def end(self, pids: Callable[[], Iterable[int]], grace_s: float) -> None:
+        """SIGTERM to the job and all that it started, then SIGKILL to what is left."""
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            for pid in pids():
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(pid, number)
+            deadline = time.monotonic() + grace_s
+            while pids() and time.monotonic() < deadline:
+                self.wait(0)
+                time.sleep(0.02)
+        self._reap()
+
+    def _pass_on(self, number: int) -> None:
+        assert self.witness.stdin and self.witness.stdout
+        self.interrupted |= number in ENDING_SIGNALS and signal.getsignal(number) is not signal.SIG_IGN
+        with suppress(BrokenPipeError):
+            self.witness.stdin.write(bytes([number]))
+        if self.witness.stdout.read(1) != b"1":
+            os.kill(self.pid, number)
+
+    def _reap(self) -> int | None:
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self.pid:
+                    self.returncode = os.waitstatus_to_exitcode(ended[1])
+        return self.returncode

@@ -1,0 +1,150 @@
+"""Samples a job at a pace that it cannot feel, and keeps the result on disk as it goes."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from datetime import datetime, timezone
+from math import inf
+from pathlib import Path
+
+from msgspec import structs
+
+from leakbench.catalog import Step
+from leakbench.errors import LeakbenchError
+from leakbench.measure import nvml
+from leakbench.measure.containment import with_hooks
+from leakbench.measure.failures import describe_exit
+from leakbench.measure.probes import Probes
+from leakbench.measure.sampler import Sampler
+from leakbench.measure.series import Ending, Sample, Series
+from leakbench.measure.shared_memory import SharedMemory
+from leakbench.measure.tree import Tree
+from leakbench.results import Result, write_results
+from leakbench.results.environment import describe_machine
+from leakbench.terms import Status, Verdict
+from leakbench.verdict.passive import judge_watched
+from leakbench.watch.job import Job
+from leakbench.watch.outlook import Outlook, Room, outlook, room_now
+
+SHORTEST_INTERVAL_S = 0.1
+# Of one core, in a process of its own. The job itself gives up its GIL for under a millisecond a sample.
+CPU_SHARE = 0.025
+# At this many, every other sample goes and the interval doubles, so a run of days stays small.
+MOST_SAMPLES = 256
+ANSWER_PATIENCE_S = 1
+GRACE_S = 20
+
+
+def watch(
+    argv: Sequence[str], timeout_s: float | None, store: Path, warn: Callable[[str], None]
+) -> tuple[Result, Outlook | None]:
+    started = datetime.now(timezone.utc).replace(microsecond=0)
+    shared = SharedMemory(Path(os.devnull))
+    with (
+        closing(Probes()) as probes,
+        closing(Job(argv, with_hooks(os.environ) | probes.environment())) as job,
+    ):
+        tree = Tree(os.getpid(), job.pid, shared)
+        tree.disown(job.witness.pid)
+        recording = _Recording(tree, probes, started, store, warn)
+        deadline = time.monotonic() + (timeout_s or inf)
+        wait_s = SHORTEST_INTERVAL_S
+        while job.returncode is None and time.monotonic() < deadline:
+            job.wait(min(wait_s, max(0, deadline - time.monotonic())))
+            if job.returncode is None:
+                # After a signal the job may be saving and shutting down, or may carry on for days.
+                wait_s = recording.sample(after_a_signal=job.interrupted)
+        if job.returncode is None:
+            job.end(tree.pids, GRACE_S)
+            return recording.finish(Ending.TIMEOUT, job.returncode)
+        return recording.finish(Ending.INTERRUPTED if job.interrupted else Ending.EXITED, job.returncode)
+
+
+def thin(series: Series) -> None:
+    """Keeps every other sample, the newest among them, and forgets processes that none of them shows."""
+    series.samples[:] = series.samples[::-2][::-1]
+    shown = {name for sample in series.samples for name in sample.seen}
+    series.processes[:] = [process for process in series.processes if process.name in shown]
+
+
+class _Recording:
+    def __init__(
+        self, tree: Tree, probes: Probes, started: datetime, store: Path, warn: Callable[[str], None]
+    ) -> None:
+        gpu = nvml.gpu_name() is not None
+        self._sampler = Sampler(tree, probes, gpu, meanwhile=lambda: None)
+        self._series = Series(processes=tree.processes, peak_bytes=0)
+        self._store = store
+        self._warned = False
+        self._warn = warn
+        self._began = time.monotonic()
+        self._interval_s = SHORTEST_INTERVAL_S
+        self._signalled_s = inf
+        self._room: Room | None = None
+        self._result = Result(
+            case=None,
+            variant=None,
+            release=None,
+            device=None,
+            status=Status.ERROR,
+            reason="The command was still running, or leakbench was killed, when this was written.",
+            step=Step(name="second"),
+            started=started,
+            environment=describe_machine(gpu),
+            series=self._series,
+        )
+
+    def sample(self, after_a_signal: bool) -> float:
+        """Returns how long to wait before the next."""
+        cpu_before_s = time.process_time()
+        series, time_s = self._series, round(time.monotonic() - self._began, 3)
+        if after_a_signal:
+            self._signalled_s = min(self._signalled_s, time_s)
+        seen = self._sampler.glance(ANSWER_PATIENCE_S)
+        step = series.steps + 1
+        series.samples.append(Sample(step=step, time_s=time_s, stepping_s=time_s, seen=seen))
+        series.peak_bytes = max(series.peak_bytes or 0, sum(r.pss or r.rss or 0 for r in seen.values()))
+        if not after_a_signal or self._room is None:
+            self._room = room_now()
+        if len(series.samples) >= MOST_SAMPLES:
+            thin(series)
+            self._interval_s = time_s / len(series.samples)
+        self._write(self._result)
+        return max(self._interval_s, (time.process_time() - cpu_before_s) / CPU_SHARE)
+
+    def finish(self, ending: Ending, returncode: int | None) -> tuple[Result, Outlook | None]:
+        series = self._series
+        series.ending = ending
+        duration_s = time.monotonic() - self._began
+        if duration_s < 2 * self._signalled_s:  # it did not carry on, so what followed was its shutdown
+            series.samples[:] = [sample for sample in series.samples if sample.time_s < self._signalled_s]
+        judgement = judge_watched(series)
+        failed = ending is Ending.EXITED and returncode != 0
+        # A crash is never a clean result, but a leak may well be its cause.
+        judged = not failed or judgement.verdict is Verdict.LEAK
+        future = outlook(judgement, series, self._room) if self._room else None
+        result = structs.replace(
+            self._result,
+            status=Status.MEASURED if judged else Status.ERROR,
+            reason=f"The command {describe_exit(returncode or 0)}." if failed else None,
+            verdict=judgement.verdict if judged else None,
+            cause=judgement.cause if judged else None,
+            bytes_per_second=judgement.bytes_per_step.value if judgement.bytes_per_step else None,
+            exit_status=returncode,
+            seconds_left=future.seconds if future else None,
+            duration_s=round(duration_s, 3),
+            judgement=judgement,
+        )
+        self._write(result, last=True)
+        return result, future
+
+    def _write(self, result: Result, last: bool = False) -> None:
+        """A full disk must not cost the job, nor the verdict."""
+        try:
+            if last or self._store.is_file() or not self._store.exists():  # a pipe takes the last one only
+                write_results(self._store, [result])
+        except LeakbenchError as error:
+            if not self._warned or last:
+                self._warn(str(error))
+            self._warned = True
