@@ -22,32 +22,11 @@ def open_database():
     return lmdb.open(PATH, readonly=True, lock=False, readahead=False)
 
 
-def read_image(env, key):
-    with env.begin(write=False) as txn:
-        return np.frombuffer(txn.get(key), np.uint8).copy()
+class Images(Dataset):
+    """Forked workers inherit `env`. Without one, each worker opens its own at its first item."""
 
-
-class OpenedInInit(Dataset):
-    """Forked workers inherit the environment."""
-
-    def __init__(self, count):
-        self.count = count
-        self.env = open_database()
-
-    def __len__(self):
-        return self.count
-
-    def __getitem__(self, index):
-        return read_image(self.env, key_of(index))
-
-
-class OpenedInWorker(Dataset):
-    """Each worker opens its own environment, at its first item."""
-
-    def __init__(self, count, key_at=key_of):
-        self.count = count
-        self.key_at = key_at
-        self.env = None
+    def __init__(self, count, env=None, key_at=key_of):
+        self.count, self.env, self.key_at = count, env, key_at
 
     def __len__(self):
         return self.count
@@ -55,7 +34,10 @@ class OpenedInWorker(Dataset):
     def __getitem__(self, index):
         if self.env is None:
             self.env = open_database()
-        return read_image(self.env, self.key_at(index))
+        # Each transaction is kept until the next begins. After a fork, lmdb 1.7 and 1.8 write to
+        # the previous one even if it was freed, which now and then corrupts a worker.
+        with self.env.begin(write=False) as self.txn:
+            return np.frombuffer(self.txn.get(self.key_at(index)), np.uint8).copy()
 
 
 def train(dataset, device, workers=2):
@@ -70,19 +52,19 @@ def train(dataset, device, workers=2):
 
 
 def reported(device="cpu"):
-    yield from train(OpenedInInit(write_database()), device)
+    yield from train(Images(write_database(), open_database()), device)
 
 
 def open_in_worker(device="cpu"):
-    yield from train(OpenedInWorker(write_database()), device)
+    yield from train(Images(write_database()), device)
 
 
 def no_workers(device="cpu"):
-    yield from train(OpenedInInit(write_database()), device, workers=0)
+    yield from train(Images(write_database(), open_database()), device, workers=0)
 
 
 def key_list(device="cpu"):
     count = write_database(count=500_000, item_bytes=16)
     with open_database() as env, env.begin() as txn:
         keys = list(txn.cursor().iternext(values=False))
-    yield from train(OpenedInWorker(count, keys.__getitem__), device)
+    yield from train(Images(count, key_at=keys.__getitem__), device)
