@@ -37,7 +37,7 @@ class PackageIndex:
         """`build` is the body of its backend's build_wheel(folder)."""
         files = {
             "PKG-INFO": metadata(name, version),
-            "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]',
+            "pyproject.toml": 'build-system = {requires=[], build-backend="backend", backend-path=["."]}',
             "backend.py": f"def build_wheel(folder, *options):\n    exec({build!r}, globals(), locals())\n"
             f"    return '{name}-{version}-py3-none-any.whl'",
         }

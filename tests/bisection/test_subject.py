@@ -13,8 +13,7 @@ def nothing_built(monkeypatch):
 
 
 def at(case_name, package, version):
-    case = load_case(case_name)
-    return Subject(target=case.target("reported"), package=package, case=case).prepare(version, print)[0]
+    return Subject.of(load_case(case_name).target("reported"), package).prepare(version, print)[0]
 
 
 def test_only_the_cases_library_changes():
@@ -37,6 +36,6 @@ def test_a_library_without_its_dependencies_stays_so():
 def test_a_users_pin_of_the_package_gives_way_and_keeps_its_extras():
     spec = StackSpec(python="3.11", pypi=("pandas[parquet]==2.2.0", "numpy==2.2.6"))
     target = Target(case="mine", variant="load", file=Path("mine.py"), function="load", stack=spec)
-    stack = Subject(target=target, package="pandas").prepare("2.1.0", print)[0].stack
+    stack = Subject.of(target, "pandas").prepare("2.1.0", print)[0].stack
     assert stack.pypi == ("pandas[parquet]", "numpy==2.2.6")
     assert stack.library == Library(package="pandas", version="2.1.0")

@@ -1,7 +1,7 @@
 """Finds the release of a package at which a target's verdict changed."""
 
-from leakbench.bisection.run import Bisection, bisect
-from leakbench.bisection.search import Outcome
+from leakbench.bisection.run import Bisection, bisect, parse_ends
 from leakbench.bisection.subject import Subject
+from leakbench.bisection.summary import summarise
 
-__all__ = ["Bisection", "Outcome", "Subject", "bisect"]
+__all__ = ["Bisection", "Subject", "bisect", "parse_ends", "summarise"]

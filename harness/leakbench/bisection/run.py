@@ -7,9 +7,9 @@ from packaging.version import InvalidVersion, Version
 
 from leakbench.bisection.search import Answer, Outcome, search
 from leakbench.bisection.subject import Subject
-from leakbench.errors import UsageError
+from leakbench.errors import LeakbenchError, UsageError
 from leakbench.results import Boundary, Result
-from leakbench.runner import Progress, quietly, run_target
+from leakbench.runner import Progress, available_devices, quietly, run_target
 from leakbench.stacks import MachineError, Release, StackError, releases_of
 from leakbench.terms import Verdict
 
@@ -31,11 +31,12 @@ class Bisection(Struct, frozen=True):
 
 def bisect(
     subject: Subject,
-    ends: tuple[str, str],
+    ends: tuple[Version, Version],
     progress: Progress = quietly,
     on_result: Callable[[str, Result], None] = lambda release, result: None,
 ) -> Bisection:
-    """The ends may come in either order."""
+    if subject.target.device not in available_devices():
+        raise LeakbenchError("No NVIDIA GPU is visible. Bisect on a machine that has one.")
     progress(f"listing the releases of {subject.package}")
     candidates, stepped_round = _candidates(subject, ends)
     measured = []
@@ -67,7 +68,8 @@ def bisect(
     )
 
 
-def parse_ends(ends: tuple[str, str]) -> tuple[Version, Version]:
+def parse_ends(*ends: str) -> tuple[Version, Version]:
+    """They may come in either order. The older is returned first."""
     try:
         oldest, newest = sorted(map(Version, ends))
     except InvalidVersion as error:
@@ -77,9 +79,9 @@ def parse_ends(ends: tuple[str, str]) -> tuple[Version, Version]:
     return oldest, newest
 
 
-def _candidates(subject: Subject, ends: tuple[str, str]) -> tuple[list[str], dict[str, str]]:
+def _candidates(subject: Subject, ends: tuple[Version, Version]) -> tuple[list[str], dict[str, str]]:
     """The releases to search, and those left out with the reason. An end is taken even if yanked."""
-    oldest, newest = parse_ends(ends)
+    oldest, newest = ends
     listed = {Version(release.version): release for release in releases_of(subject.library())}
     for end in (oldest, newest):
         if end not in listed:

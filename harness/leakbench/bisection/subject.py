@@ -9,8 +9,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from leakbench.catalog import Case, Library, StackSpec, Target
-from leakbench.runner import Progress, Settings
+from leakbench.catalog import Case, Library, StackSpec, Target, read_case
+from leakbench.runner import DEFAULTS, Progress, Settings
 from leakbench.stacks import ensure_stack, own_stack, with_release
 from leakbench.terms import Index
 
@@ -20,8 +20,21 @@ _ON_CONDA = {"torch": ("pytorch-cpu", "pytorch")}
 class Subject(Struct, frozen=True, kw_only=True):
     target: Target
     package: str
-    settings: Settings = Settings()
-    case: Case | None = None  # None for a user's own function
+    settings: Settings
+    case: Case | None  # None for a user's own function
+
+    @classmethod
+    def of(cls, target: Target, package: str, settings: Settings = DEFAULTS) -> "Subject":
+        case = read_case(target.file.parent) if target.library else None
+        return cls(target=target, package=package, settings=settings, case=case)
+
+    def on_stack_of(self, version: str) -> "Subject":
+        """A case may give each era of its library another stack. One has to serve the whole search."""
+        if not (self.case and self.is_under_test):
+            return self
+        return structs.replace(
+            self, target=self.case.target(self.target.variant, version, self.target.device)
+        )
 
     @property
     def is_under_test(self) -> bool:
@@ -34,10 +47,7 @@ class Subject(Struct, frozen=True, kw_only=True):
         """How the package gets into the stack: from the index that supplies it now."""
         spec = self._spec
         if spec is None:
-            return Library(
-                package=self.target.library if self.is_under_test and self.target.library else self.package,
-                version=version,
-            )
+            return Library(package=self.package, version=version)
         if spec.library and self.is_under_test:
             return structs.replace(spec.library, version=version)
         for name in (self.package, *_ON_CONDA.get(canonicalize_name(self.package), ())):

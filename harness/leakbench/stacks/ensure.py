@@ -8,11 +8,14 @@ from pathlib import Path
 
 import msgspec
 from msgspec import structs
+from packaging.utils import canonicalize_name
 
 from leakbench.catalog import Library, StackSpec
+from leakbench.errors import UsageError
 from leakbench.stacks.cache import COMPLETE, cache_dir, hold_store, key_of, store
 from leakbench.stacks.exact import ExactSpec
 from leakbench.stacks.freshness import generation
+from leakbench.stacks.interpreter import installed_in
 from leakbench.stacks.jobs import ReleaseJob, StackJob, ToolsJob, run_job
 from leakbench.stacks.model import MachineError, Progress, Stack, StackError, silent
 from leakbench.stacks.names import check_library, check_pypi, check_spec
@@ -60,6 +63,11 @@ def with_tools(stack: Stack, tools: Sequence[str], progress: Progress = silent) 
 def with_release(stack: Stack, library: Library, progress: Progress = silent) -> Path:
     """An interpreter with a user's own packages, but this release from PyPI. Theirs is left untouched."""
     check_library(library)
+    on_top = installed_in(filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+    if canonicalize_name(library.package) in on_top:
+        raise UsageError(
+            f"PYTHONPATH has {library.package}, which would hide any other release. Take it off."
+        )
     title = _title(library)
     folder = store() / "stacks" / f"{title.replace(' ', '-')}-{key_of(stack, library)}"
     with _using_cache():

@@ -4,6 +4,9 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterable, Mapping
+from email.message import Message
+from email.parser import HeaderParser
+from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
 import msgspec
@@ -79,15 +82,10 @@ def describe(python: Path, env: Mapping[str, str]) -> Interpreter:
 
 def installed_in(path: Iterable[str | Path]) -> dict[str, Installed]:
     """By normalised name. As in an import, the first on the path wins."""
-    from importlib.metadata import distributions
-
     found: dict[str, Installed] = {}
     for distribution in distributions(path=[str(entry) for entry in path]):
-        try:
-            fields = distribution.metadata.json
-        except (OSError, TypeError, ValueError):  # what an interrupted pip leaves behind
-            continue
-        if "name" not in fields or "version" not in fields:
+        fields = _headers(distribution)
+        if not (fields["name"] and fields["version"]):  # what an interrupted pip leaves behind
             continue
         # conda's packages name the folder in which they were built, but are releases all the same.
         from_conda = (distribution.read_text("INSTALLER") or "").strip() == "conda"
@@ -95,9 +93,23 @@ def installed_in(path: Iterable[str | Path]) -> dict[str, Installed]:
         name = canonicalize_name(str(fields["name"]))
         installed = Installed(
             package=Package(name, str(fields["version"]), Index.PYPI, LOCAL_BUILD if local else None),
-            requirements=tuple(fields.get("requires_dist", ())),
+            requirements=tuple(fields.get_all("requires-dist", ())),
             summary=str(fields.get("summary", "")),
             compiled="-none-any" not in (distribution.read_text("WHEEL") or ""),
         )
         found.setdefault(name, installed)
     return dict(sorted(found.items()))
+
+
+def _headers(distribution: Distribution) -> Message:
+    """Without the README that follows them, which is most of the time that parsing takes."""
+    try:
+        # An old .egg-info may be a file, not a folder.
+        text = (
+            distribution.read_text("METADATA")
+            or distribution.read_text("PKG-INFO")
+            or distribution.read_text("")
+        )
+    except (OSError, ValueError):
+        text = None
+    return HeaderParser().parsestr((text or "").partition("\n\n")[0])

@@ -1,0 +1,55 @@
+from typing import Annotated
+
+import typer
+
+from leakbench.cli import options
+from leakbench.errors import Exit
+from leakbench.terms import Device
+
+
+def command(
+    target: Annotated[str, typer.Argument(metavar="TARGET", help="CASE[:VARIANT] or FILE.py:FUNCTION.")],
+    package: Annotated[str, typer.Option(metavar="NAME", help="The package whose releases are searched.")],
+    first: Annotated[str, typer.Option("--from", metavar="VERSION", help="One end of the search.")],
+    last: Annotated[str, typer.Option("--to", metavar="VERSION", help="The other end.")],
+    release: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="The release of the case whose stack is held still.")
+    ] = None,
+    requirements: options.WithOption = None,
+    python: options.PythonOption = None,
+    device: options.DeviceOption = Device.CPU,
+    steps: options.StepsOption = None,
+    timeout: options.TimeoutOption = options.DEFAULT_TIMEOUT_S,
+    max_memory: options.MaxMemoryOption = None,
+    json: options.JsonOption = None,
+) -> None:
+    """Find the release that introduced a leak, or fixed it."""
+    settings = options.make_settings(python, steps, timeout, max_memory)
+    from leakbench.bisection import Subject, bisect, parse_ends, summarise
+    from leakbench.cli import terminal
+    from leakbench.cli.session import check_writable
+    from leakbench.cli.targets import one_target
+    from leakbench.results import Result, describe, write_results
+
+    ends = parse_ends(first, last)
+    subject = Subject.of(one_target(target, release, device, requirements, python), package, settings)
+    if release is None:
+        subject = subject.on_stack_of(str(ends[1]))
+    check_writable(json)
+    results: list[Result] = []
+
+    def keep(version: str, result: Result) -> None:
+        results.append(result)
+        line = f"{package} {version}: {describe.verdict_text(result)}, {describe.rate_text(result)}"
+        terminal.out.print(line.removesuffix(", "))
+        if json and (json.is_file() or not json.exists()):  # so that a killed search keeps them
+            write_results(json, results)
+
+    with terminal.progress("bisect") as progress:
+        bisection = bisect(subject, ends, progress, keep)
+    if json:
+        write_results(json, results, bisection.boundary)
+    terminal.out.print("", *summarise(bisection, subject.library().package), sep="\n")
+    if bisection.boundary is None:
+        bad_usage = bool(results) and all(result.usage_error for result in results)
+        raise typer.Exit(Exit.USAGE if bad_usage else Exit.UNMEASURED)

@@ -1,0 +1,24 @@
+from typing import Annotated
+
+import typer
+
+from leakbench.cli import options
+from leakbench.units import format_bytes
+
+
+def command(
+    clear: Annotated[
+        bool, typer.Option("--clear", help="Remove the built stacks and their downloads. Results stay.")
+    ] = False,
+) -> None:
+    """Show where the built stacks are and their size, or remove them."""
+    options.require_linux()
+    from leakbench.stacks import cache_dir, cache_usage, clear_cache
+
+    usage = cache_usage()
+    contents = f"{usage.stacks} stack{'s' * (usage.stacks != 1)}, {format_bytes(usage.size_bytes)}"
+    if clear:
+        clear_cache()
+        print(f"Removed {contents} from {cache_dir()}")
+    else:
+        print(f"{cache_dir()}: {contents}")
