@@ -1,0 +1,127 @@
+"""Picks what grows with the steps out of the traced processes' records. No I/O."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from itertools import pairwise
+from pathlib import PurePosixPath
+
+from leakbench.attribution.model import Attribution, Frames, Handles, Site
+from leakbench.attribution.records import Mark, RawHandle, Record, is_our_own, native_frames
+
+# A leak's windows are alike, but for a container that grows in jumps. A cache's last window tails off.
+LAST_WINDOW_SHARE = 0.25
+MINOR_SITE_SHARE = 0.01
+
+
+def keeps_growing(counts: Sequence[int]) -> bool:
+    """True for 0 4 8 12 16 and 9 10 12 13 15. False for 0 4 8 8 8, 0 50 75 85 88 and 0 9 2 9 11."""
+    windows = [after - before for before, after in pairwise(counts)]
+    return min(windows) > 0 and windows[-1] >= LAST_WINDOW_SHARE * sum(windows) / len(windows)
+
+
+def find_growth(records: Sequence[Record], marks: Sequence[int]) -> Attribution:
+    """`marks` are the steps at which stock was taken. A worker that missed one did not last, so is left out."""
+    lasting = [record for record in records if len(record.marks) == len(marks)]
+    steps = marks[-1] - marks[0]
+    tools = sorted({record.tool for record in lasting if record.tool})
+    return Attribution(
+        tool=" and ".join(tools) or None,
+        steps=(marks[0], marks[-1]),
+        sites=_sites(lasting, steps),
+        threads=_handles(lasting, steps, lambda mark: mark.threads, _origin),
+        descriptors=_handles(lasting, steps, _descriptors, _kind_of_target),
+        processes=_handles(lasting, steps, lambda mark: mark.children, _origin),
+    )
+
+
+class _Tally:
+    """One origin's amount at each mark, summed over the processes in which it ended higher than it began."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[int] = Counter()
+        self.processes: set[str] = set()
+
+    def add(self, record: Record, counts: Sequence[int]) -> None:
+        self.counts.update(dict(enumerate(counts)))
+        if counts[-1] > counts[0]:
+            self.processes.add("main" if record.main else "workers")
+
+    def per_step(self, steps: int) -> float:
+        counts = list(self.counts.values())
+        return (counts[-1] - counts[0]) / steps if keeps_growing(counts) else 0
+
+    @property
+    def process(self) -> str:
+        return " and ".join(sorted(self.processes))
+
+
+def _sites(records: Sequence[Record], steps: int) -> tuple[Site, ...]:
+    tallies: dict[tuple[Frames, Frames], _Tally] = defaultdict(_Tally)
+    for record in records:
+        for site in record.sites:
+            if not is_our_own(site.python):
+                tallies[record.python_frames(site.python), native_frames(site.native)].add(record, site.sizes)
+    sites = [
+        Site(process=tally.process, bytes_per_step=tally.per_step(steps), python=python, native=native)
+        for (python, native), tally in tallies.items()
+    ]
+    least = MINOR_SITE_SHARE * sum(site.bytes_per_step for site in sites)
+    major = (site for site in sites if site.bytes_per_step > least)
+    return tuple(sorted(major, key=lambda site: -site.bytes_per_step))
+
+
+def _handles(
+    records: Sequence[Record],
+    steps: int,
+    listed: Callable[[Mark], Sequence[RawHandle]],
+    group_of: Callable[[RawHandle], Hashable],
+) -> tuple[Handles, ...]:
+    tallies: dict[Hashable, _Tally] = defaultdict(_Tally)
+    added: dict[Hashable, list[tuple[Record, RawHandle]]] = defaultdict(list)
+    for record in records:
+        counts = [Counter(map(group_of, listed(mark))) for mark in record.marks]
+        for group in set().union(*counts):
+            tallies[group].add(record, [count[group] for count in counts])
+        for handle in (Counter(listed(record.marks[-1])) - Counter(listed(record.marks[0]))).elements():
+            added[group_of(handle)].append((record, handle))
+    found = []
+    for group, tally in tallies.items():
+        if per_step := tally.per_step(steps):
+            # Threads that poll are caught at various lines: show the commonest.
+            blocked = Counter(record.python_frames(handle.blocked) for record, handle in added[group])
+            record, handle = added[group][0]
+            found.append(
+                Handles(
+                    process=tally.process,
+                    per_step=per_step,
+                    name=_pattern([handle.name for _, handle in added[group]]),
+                    started=record.python_frames(handle.started),
+                    blocked=blocked.most_common(1)[0][0],
+                )
+            )
+    return tuple(sorted(found, key=lambda handles: (-handles.per_step, handles.name)))
+
+
+def _origin(handle: RawHandle) -> Hashable:
+    return handle.started or re.sub(r"\d+", "", handle.name)
+
+
+def _descriptors(mark: Mark) -> list[RawHandle]:
+    return [RawHandle(re.sub(r"^(socket|pipe):\[\d+\]$", r"\1", target)) for target in mark.descriptors]
+
+
+def _kind_of_target(descriptor: RawHandle) -> Hashable:
+    """Temporary files have a new name each time, so files are grouped by top folder and extension."""
+    path = PurePosixPath(re.sub(r"\d+", "", descriptor.name))
+    return (path.parent.parts[:2], path.suffix) if path.is_absolute() else path
+
+
+def _pattern(names: list[str]) -> str:
+    """For example "/data/shard-*.bin", or the name itself where all agree."""
+    if len(set(names)) == 1:
+        return names[0]
+    head = os.path.commonprefix(names)
+    tail = os.path.commonprefix([name[len(head) :][::-1] for name in names])[::-1]
+    return f"{head.rstrip('0123456789')}*{tail.lstrip('0123456789')}"

@@ -1,0 +1,98 @@
+"""Surviving bytes by call stack at each mark, from memray or else from tracemalloc."""
+
+from __future__ import annotations
+
+import bisect
+import os
+import sys
+import time
+import tracemalloc
+from typing import Any
+
+DEPTH = 16
+SNAPSHOT_INTERVAL_MS = 20
+
+
+class Memray:
+    name = "memray"
+
+    def __init__(self, capture: str, tools: str | None, small_objects: bool) -> None:
+        path = sys.path[:]
+        sys.path[:0] = [tools] if tools else []
+        try:
+            import memray
+        finally:
+            sys.path[:] = path
+        self._memray = memray
+        self._capture = capture
+        self._marks_ms: list[float] = []
+        self._tracker = memray.Tracker(
+            destination=memray.FileDestination(capture, overwrite=True, compress_on_exit=False),
+            native_traces=True,
+            trace_python_allocators=small_objects,
+            memory_interval_ms=SNAPSHOT_INTERVAL_MS,
+        )
+        self._tracker.__enter__()
+        # A child needs a tracker of its own. This must follow memray's own fork hook, or it deadlocks.
+        os.register_at_fork(after_in_child=self.stop)
+
+    def mark(self) -> None:
+        # memray's snapshots follow the clock, so stand still until one has been taken.
+        self._marks_ms.append(time.time() * 1000)
+        time.sleep(5 * SNAPSHOT_INTERVAL_MS / 1000)
+
+    def stop(self) -> None:
+        tracker, self._tracker = self._tracker, None
+        if tracker:
+            tracker.__exit__(None, None, None)
+
+    def sites(self) -> list[dict[str, Any]]:
+        reader = self._memray.FileReader(self._capture, max_memory_records=10**7)
+        times_ms = [snapshot.time for snapshot in reader.get_memory_snapshots()]
+        marks = [bisect.bisect_left(times_ms, mark_ms) for mark_ms in self._marks_ms]
+        sites = []
+        for record in reader.get_temporal_allocation_records(merge_threads=True):
+            sizes = [0] * len(marks)
+            for interval in record.intervals:
+                born, freed = interval.allocated_before_snapshot, interval.deallocated_before_snapshot
+                for index, mark in enumerate(marks):
+                    if born <= mark and (freed is None or mark < freed):
+                        sizes[index] += interval.n_bytes
+            if len(set(sizes)) > 1:  # resolving symbols is slow, and most stacks never change
+                python, native = record.stack_trace(DEPTH), record.native_stack_trace(4 * DEPTH)
+                sites.append({"python": python, "native": native, "sizes": sizes})
+        return sites
+
+
+class Tracemalloc:
+    name = "tracemalloc"
+
+    def __init__(self) -> None:
+        self._marks: list[dict[tracemalloc.Traceback, int]] = []
+        tracemalloc.start(DEPTH)  # a forked child goes on with its parent's traces
+
+    def mark(self) -> None:
+        statistics = tracemalloc.take_snapshot().statistics("traceback")
+        self._marks.append({statistic.traceback: statistic.size for statistic in statistics})
+
+    def stop(self) -> None:
+        tracemalloc.stop()
+
+    def sites(self) -> list[dict[str, Any]]:
+        sites = []
+        for traceback in set().union(*self._marks):
+            sizes = [mark.get(traceback, 0) for mark in self._marks]
+            if len(set(sizes)) > 1:
+                python = [("", frame.filename, frame.lineno) for frame in reversed(traceback)]
+                sites.append({"python": python, "native": [], "sizes": sizes})
+        return sites
+
+
+def start(settings: dict[str, Any]) -> Memray | Tracemalloc:
+    if not settings["memray"]:
+        return Tracemalloc()
+    capture = os.path.join(settings["folder"], f"{os.getpid()}.capture")
+    try:
+        return Memray(capture, settings["tools"], settings["small_objects"])
+    except ImportError:
+        return Tracemalloc()

@@ -1,0 +1,95 @@
+"""This process's threads, descriptors and children, with the stacks that started them."""
+
+from __future__ import annotations
+
+import _posixsubprocess
+import contextlib
+import functools
+import os
+import sys
+import threading
+from types import FrameType
+from typing import Any, Callable
+
+DEPTH = 16
+_child_origins: dict[int, list[tuple[str, str, int]]] = {}
+
+
+def remember_origins() -> None:
+    """Must run before `subprocess` is imported, which keeps `fork_exec` under a name of its own."""
+    start = threading.Thread.start
+
+    @functools.wraps(start)
+    def start_thread(thread: Any) -> None:
+        thread._leakbench_origin = _stack(sys._getframe(1))
+        start(thread)
+
+    threading.Thread.start = start_thread  # type: ignore[method-assign,assignment]
+    for module, name in ((os, "fork"), (os, "posix_spawn"), (_posixsubprocess, "fork_exec")):
+        if hasattr(module, name):
+            setattr(module, name, _remembering(getattr(module, name)))
+
+
+def _remembering(launch: Callable[..., int]) -> Callable[..., int]:
+    @functools.wraps(launch)
+    def start_process(*args: Any, **kwargs: Any) -> int:
+        pid = launch(*args, **kwargs)
+        _child_origins[pid] = _stack(sys._getframe(1))
+        return pid
+
+    return start_process
+
+
+def _stack(frame: FrameType | None) -> list[tuple[str, str, int]]:
+    stack: list[tuple[str, str, int]] = []
+    while frame is not None and len(stack) < DEPTH:
+        stack.append((frame.f_code.co_name, frame.f_code.co_filename, frame.f_lineno or 0))
+        frame = frame.f_back
+    return stack
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, errors="replace") as file:
+            return file.read().strip()
+    except OSError:  # it has just ended
+        return ""
+
+
+def threads() -> list[dict[str, Any]]:
+    frames = sys._current_frames()
+    known = {thread.ident: thread for thread in threading.enumerate()}
+    found = [
+        {
+            "name": type(known[ident]).__name__ if ident in known else "_thread",
+            "started": getattr(known.get(ident), "_leakbench_origin", []),
+            "blocked": _stack(frame),
+        }
+        for ident, frame in frames.items()
+    ]
+    # Python 3.7 does not know its threads' kernel ids, so there the newest tasks count as the native ones.
+    python_tasks = {getattr(thread, "native_id", None) for thread in known.values()}
+    tasks = sorted(map(int, os.listdir("/proc/self/task")), reverse=True)
+    others = [task for task in tasks if task not in python_tasks]
+    for task in others[: max(0, len(tasks) - len(frames))]:
+        name, waiting = (_read(f"/proc/self/task/{task}/{file}") for file in ("comm", "wchan"))
+        found.append({"name": name, "blocked": [(waiting, "kernel", 0)] if waiting.strip("0") else []})
+    return found
+
+
+def descriptors() -> list[str]:
+    targets = []
+    for descriptor in sorted(os.listdir("/proc/self/fd"), key=int):
+        with contextlib.suppress(OSError):
+            targets.append(os.readlink(f"/proc/self/fd/{descriptor}"))
+    return targets
+
+
+def children() -> list[dict[str, Any]]:
+    found = []
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        name, _, fields = _read(f"/proc/{pid}/stat").partition("(")[2].rpartition(")")
+        if fields.split()[1:2] == [str(os.getpid())]:
+            name += " (ended, never waited for)" if fields.split()[0] == "Z" else ""
+            found.append({"name": name, "started": _child_origins.get(int(pid), [])})
+    return found

@@ -1,0 +1,52 @@
+"""Where a leak comes from. Stacks are innermost frame first."""
+
+from msgspec import Struct
+
+
+class Frame(Struct, frozen=True):
+    function: str  # empty from tracemalloc, which does not record it
+    file: str  # as it is imported: "ffcv/loader/epoch_iterator.py"
+    line: int  # 0 where a library has no debugging information
+    code: str = ""
+    standard: bool = False  # it belongs to Python's own library
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return f"{self.function} ({place})" if self.function and place else self.function or place
+
+
+Frames = tuple[Frame, ...]
+
+
+class Site(Struct, frozen=True, kw_only=True):
+    """A call stack whose surviving bytes grow with the steps."""
+
+    process: str  # "main", "workers", or "main and workers"
+    bytes_per_step: float
+    python: Frames
+    native: Frames  # between the innermost Python frame and the allocator
+
+
+class Handles(Struct, frozen=True, kw_only=True):
+    """Threads, descriptors or child processes of one origin, whose number grows with the steps."""
+
+    process: str
+    per_step: float
+    name: str  # a thread's class, what a descriptor points to, a child's command
+    started: Frames = ()
+    blocked: Frames = ()
+
+
+class Attribution(Struct, frozen=True, kw_only=True):
+    tool: str | None = None  # what traced the allocations
+    steps: tuple[int, int] | None = None  # the span in which growth was looked for
+    sites: tuple[Site, ...] = ()  # fastest first, as are the others
+    threads: tuple[Handles, ...] = ()
+    descriptors: tuple[Handles, ...] = ()
+    processes: tuple[Handles, ...] = ()
+    notes: tuple[str, ...] = ()  # what is missing, and why
+
+
+def culprit(frames: Frames) -> Frame | None:
+    """The innermost frame that is not Python's own: `queue.put` blocks, but its caller is at fault."""
+    return next((frame for frame in frames if not frame.standard), frames[0] if frames else None)

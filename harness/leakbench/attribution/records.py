@@ -1,0 +1,82 @@
+"""What each traced process writes down, and how its raw stacks become readable frames."""
+
+import re
+from itertools import takewhile
+from pathlib import PurePosixPath
+
+from msgspec import Struct
+
+from leakbench.attribution.model import Frame, Frames
+
+RawStack = tuple[tuple[str, str, int], ...]  # (function, file, line), innermost first
+
+_STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)|^<frozen ")
+_STEPPING_FILES = ("leakbench_trace.py", "leakbench_workload.py")
+_TRACING_FILES = ("leakbench_agent.py", "leakbench_allocations.py")
+_EVALUATION = re.compile(r"_?PyEval_|_TAIL_CALL_|(start_thread|clone3?|__clone3?)$")
+# The interpreter's way into a C function, and memray's way out of it, tell a maintainer nothing.
+_PLUMBING = re.compile(
+    r"memray::|<unknown>$|_?Py\w*(Call|call)|(cfunction|method|type|slot_tp|wrapperdescr)_\w*call"
+    r"|(do_)?call_function|do_call_core|trace_call_function|__Pyx_\w*(Call|call)"
+)
+
+
+class RawSite(Struct, frozen=True):
+    python: RawStack
+    native: RawStack
+    sizes: tuple[int, ...]  # surviving bytes at each mark
+
+
+class RawHandle(Struct, frozen=True):
+    name: str
+    started: RawStack = ()
+    blocked: RawStack = ()
+
+
+class Mark(Struct, frozen=True):
+    threads: tuple[RawHandle, ...] = ()
+    descriptors: tuple[str, ...] = ()
+    children: tuple[RawHandle, ...] = ()
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    main: bool
+    marks: tuple[Mark, ...]
+    tool: str | None = None
+    sites: tuple[RawSite, ...] = ()
+    search_path: tuple[str, ...] = ()
+    code: dict[str, str] = {}  # source lines by "file:line"
+
+    def python_frames(self, stack: RawStack) -> Frames:
+        return tuple(
+            Frame(
+                function,
+                self._as_imported(file),
+                line,
+                self.code.get(f"{file}:{line}", ""),
+                standard=bool(_STANDARD_LIBRARY.search(file)),
+            )
+            for function, file, line in takewhile(lambda frame: not frame[1].endswith(_STEPPING_FILES), stack)
+            if not file.endswith("leakbench_handles.py")
+        )
+
+    def _as_imported(self, file: str) -> str:
+        path = PurePosixPath(file)
+        roots = [root for root in self.search_path if root and path.is_relative_to(root)]
+        return str(path.relative_to(max(roots, key=len))) if roots else path.name
+
+
+def is_our_own(stack: RawStack) -> bool:
+    """The pass itself made this allocation."""
+    files = [file for _, file, _ in stack]
+    innermost_is_ours = bool(files) and files[0].endswith(("leakbench_handles.py", "leakbench_trace.py"))
+    # A forked worker's stack still holds the frames that stepped its parent, so only the innermost counts.
+    return innermost_is_ours or any(file.endswith(_TRACING_FILES) for file in files)
+
+
+def native_frames(stack: RawStack) -> Frames:
+    return tuple(
+        Frame(function, "" if file.startswith("<") else PurePosixPath(file).name, line)
+        for function, file, line in takewhile(lambda frame: not _EVALUATION.match(frame[0]), stack)
+        if not _PLUMBING.match(function)
+    )

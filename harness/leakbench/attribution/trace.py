@@ -1,0 +1,119 @@
+"""Runs the tracing pass in a stack: with memray if it can be had, and else with tracemalloc."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, structs
+
+from leakbench import measure
+from leakbench.attribution.growth import find_growth
+from leakbench.attribution.model import Attribution
+from leakbench.attribution.records import Record
+from leakbench.catalog import Target
+from leakbench.errors import LeakbenchError
+from leakbench.measure import run_contained, workload_environment
+from leakbench.measure.series import Ending
+from leakbench.results import Result
+from leakbench.stacks import Stack, with_tools
+from leakbench.terms import Cause, Verdict
+
+STEPPING_BUDGET_S = 40
+PATIENCE_S = 240  # beyond what the measurement took: a pass that hangs must not hold up the report
+FEWEST_STEPS = 8
+_INSIDE = Path(__file__).with_name("inside")
+_LOADER = Path(measure.__file__).with_name("inside")
+_ENVIRONMENT = {
+    "ARROW_DEFAULT_MEMORY_POOL": "system",  # Arrow's own pool would hide its buffers from memray
+    "DEBUGINFOD_URLS": "",  # memray would download symbols
+}
+_TRACEMALLOC_MISSES = (
+    "tracemalloc stood in for it, which gives no native frames and sees only memory taken through Python's "
+    "allocators, not what a C library takes from malloc."
+)
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    steps: int
+    allocations: bool = True
+    small_objects: bool = True  # tracing Python's own allocator as well is several times slower
+    timeout_s: float = 600
+    max_memory_bytes: int | None = None
+
+
+def plan_for(result: Result, timeout_s: float, max_memory_bytes: int | None) -> Plan:
+    """As many steps as the measurement took, so that a cache which filled in it fills here too."""
+    assert result.judgement and result.series
+    causes = {finding.cause for finding in result.judgement.findings if finding.verdict is Verdict.LEAK}
+    steps = result.series.steps // (2 if result.series.ending is Ending.MAX_MEMORY else 1)
+    return Plan(
+        steps=max(FEWEST_STEPS, steps),
+        allocations=Cause.PROCESSES not in causes,  # each leaked process would write a capture
+        small_objects=not causes <= {Cause.HEAP, Cause.THREADS},
+        timeout_s=min(timeout_s, PATIENCE_S + (result.duration_s or 0)),
+        max_memory_bytes=max_memory_bytes,
+    )
+
+
+def attribute(target: Target, stack: Stack, plan: Plan, progress: Callable[[str], None]) -> Attribution:
+    """A failure is a note in the answer, never an exception."""
+    tools, no_memray = None, "it cannot be imported in this stack."
+    if plan.allocations:
+        try:
+            tools = with_tools(stack, ["memray"], progress)
+        except LeakbenchError as error:
+            no_memray = str(error)  # the interpreter may still have one of its own
+    progress("tracing where it leaks")
+    try:
+        try:
+            found = _trace(target, stack, plan, tools, memray=True)
+        except LeakbenchError as error:
+            no_memray = f"the workload did not finish under it ({error})."
+            progress("tracing again without memray")
+            found = _trace(target, stack, plan, None, memray=False)
+    except (LeakbenchError, OSError, msgspec.DecodeError) as error:
+        return Attribution(notes=(f"The tracing pass failed ({error}), so no culprit is named.",))
+    if found.tool and "tracemalloc" in found.tool:
+        return structs.replace(
+            found, notes=(f"memray was not used: {no_memray} {_TRACEMALLOC_MISSES}", *found.notes)
+        )
+    return found
+
+
+def _trace(target: Target, stack: Stack, plan: Plan, tools: Path | None, memray: bool) -> Attribution:
+    with tempfile.TemporaryDirectory(prefix="leakbench-trace-") as name:
+        folder = Path(name)
+        (folder / "sitecustomize.py").write_text("import leakbench_agent\n\nleakbench_agent.join()\n")
+        (folder / "order").symlink_to("0 wait")
+        settings = {
+            "folder": name,
+            "loader": str(_LOADER),
+            "memray": memray,
+            "tools": tools and str(tools),
+            "allocations": plan.allocations,
+            "small_objects": plan.small_objects,
+        }
+        env = workload_environment(stack.env | target.env, target.device) | _ENVIRONMENT
+        env["LEAKBENCH_TRACE"] = msgspec.json.encode(settings).decode()
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [name, str(_INSIDE), env.get("PYTHONPATH")]))
+        seconds = min(STEPPING_BUDGET_S, plan.timeout_s / 3)
+        arguments = [target.file, target.function, target.device, plan.steps, seconds]
+        command = [stack.python, _INSIDE / "leakbench_trace.py", *arguments]
+        completed = run_contained(list(map(str, command)), env, plan.timeout_s, plan.max_memory_bytes)
+        if not (folder / "marks.json").exists():
+            last_words = "".join(f": {line[:300]}" for line in completed.output.strip().splitlines()[-1:])
+            raise LeakbenchError(f"exit status {completed.returncode}{last_words}")
+        return _read(folder)
+
+
+def _read(folder: Path) -> Attribution:
+    marks = msgspec.json.decode((folder / "marks.json").read_bytes(), type=list[int])
+    records = [
+        msgspec.json.decode(path.read_bytes(), type=Record) for path in sorted(folder.glob("*.record"))
+    ]
+    found = find_growth(records, marks)
+    if any(folder.glob("*.silent")):
+        return structs.replace(found, notes=("A worker did not answer in time, and was not traced.",))
+    return found

@@ -1,0 +1,120 @@
+"""From a target to the files of its report."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, structs
+
+from leakbench.catalog import Target
+from leakbench.errors import Exit
+from leakbench.report import culprits, wording
+from leakbench.report.evidence import Evidence, gather, is_unaffected
+from leakbench.report.folder import ISSUE, check_folder, write_files
+from leakbench.report.issue import issue_text
+from leakbench.report.picture import picture
+from leakbench.report.reproduction import SCRIPT
+from leakbench.report.scrub import Scrubber
+from leakbench.results import FORMAT, Result
+from leakbench.results.model import ResultFile
+from leakbench.runner import DEFAULTS, Progress, Settings, exit_code, quietly
+from leakbench.stacks import cache_dir
+from leakbench.terms import Status, Verdict
+
+# The keys of a result that can hold a path, a URL or a workload's own words.
+_FREE_TEXT = {"reason", "notes", "env", "pypi", "command"}
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    result: Result
+    exit_code: Exit
+    results: tuple[Result, ...] = ()  # this one, its control, and the other releases
+    files: tuple[Path, ...] = ()  # none if the target was skipped or failed
+    summary: tuple[tuple[str, str], ...] = ()  # labelled lines
+    warnings: tuple[str, ...] = ()
+
+
+def write_report(
+    target: Target,
+    out: Path,
+    settings: Settings = DEFAULTS,
+    progress: Progress = quietly,
+    known: Sequence[Result] = (),
+) -> Report:
+    """A result in `known` for the same variant, release, device and stack saves measuring it again."""
+    check_folder(out, target.file)
+    evidence = gather(target, settings, progress, known)
+    result = evidence.result
+    if result.status is not Status.MEASURED:
+        code = exit_code([result], finding=lambda _: False)
+        return Report(result=result, results=(result,), exit_code=code)
+    scrub = Scrubber({cache_dir(): "<cache>", target.file.parent: ".", Path(tempfile.gettempdir()): "/tmp"})
+    files = _files(evidence, scrub)
+    written = write_files(out, files)
+    warnings = []
+    if result.verdict is Verdict.LEAK:
+        warnings = [*wording.reasons_not_to_file(evidence), *wording.cautions(evidence)]
+        warnings += wording.attribution_notes(evidence)
+    if evidence.reproduction and scrub(evidence.reproduction.text) != evidence.reproduction.text:
+        warnings.append(
+            "repro.py holds your name, a path or a secret. Its copy in issue.md has a stand-in, and may not "
+            "run: clean the workload before you attach the file."
+        )
+    warnings += [
+        f"{out / name} is another file, so was not replaced." for name in files if out / name not in written
+    ]
+    answered = evidence.reproduced if result.verdict is Verdict.LEAK else is_unaffected(result)
+    return Report(
+        result=result,
+        results=_results(evidence),
+        exit_code=Exit.OK if answered else Exit.UNMEASURED,
+        files=written,
+        summary=_summary(evidence),
+        warnings=tuple(warnings),
+    )
+
+
+def _results(evidence: Evidence) -> tuple[Result, ...]:
+    others = (one for one in evidence.releases if one is not evidence.result)
+    return (evidence.result, *filter(None, [evidence.control]), *others)
+
+
+def _files(evidence: Evidence, scrub: Scrubber) -> dict[Path, bytes]:
+    files = {ISSUE: issue_text(evidence, scrub).encode(errors="replace")}
+    if script := evidence.reproduction:
+        files[SCRIPT] = script.text.encode()
+        if script.pins.conda_file:
+            files[Path("environment.yml")] = script.pins.conda_file.encode()
+        files |= script.neighbours
+    return files | {Path("memory.png"): picture(evidence, scrub), Path("result.json"): _json(evidence, scrub)}
+
+
+def _json(evidence: Evidence, scrub: Scrubber) -> bytes:
+    def scrubbed(value: object, free: bool = False) -> object:
+        if isinstance(value, dict):
+            return {key: scrubbed(inner, free or key in _FREE_TEXT) for key, inner in value.items()}
+        if isinstance(value, (list, tuple)):
+            return [scrubbed(inner, free) for inner in value]
+        return scrub(value) if free and isinstance(value, str) else value
+
+    # The script holds the whole workload, so `--replay` needs only this folder.
+    file = SCRIPT if evidence.reproduction else evidence.target.file.name
+    workload = evidence.result.workload and f"{file}:{evidence.target.function}"
+    results = [structs.replace(one, workload=workload) for one in _results(evidence)]
+    return msgspec.json.encode(scrubbed(msgspec.to_builtins(ResultFile(FORMAT, results)))) + b"\n"
+
+
+def _summary(evidence: Evidence) -> tuple[tuple[str, str], ...]:
+    if evidence.result.verdict is not Verdict.LEAK:
+        return (("report", f"A leak report would be wrong. {wording.why_not_a_leak(evidence.result)}"),)
+    rows = [("culprit", line) for line in culprits.headlines(evidence.attribution)]
+    leaking = [str(one.release) for one in evidence.releases if one.verdict is Verdict.LEAK]
+    clean = [str(one.release) for one in evidence.releases if is_unaffected(one)]
+    if leaking:
+        rows.append(
+            ("releases", f"affected: {', '.join(leaking)}; unaffected: {', '.join(clean) or 'none seen'}")
+        )
+    if evidence.reproduction:
+        rows.append(("repro.py", "\n".join(evidence.reproduction.trial.output.strip().splitlines()[-4:])))
+    return tuple(rows)

@@ -1,0 +1,152 @@
+"""Runs everything that a report rests on. Only the target's own measurement is indispensable."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct, structs
+from packaging.version import Version
+
+from leakbench.attribution import Attribution, attribute, plan_for
+from leakbench.catalog import Case, Target, read_case
+from leakbench.errors import LeakbenchError
+from leakbench.report.gauges import gauges_for
+from leakbench.report.reproduction import Reproduction, Trial, reproduce, run_script, staged
+from leakbench.results import Result
+from leakbench.runner import Progress, Settings, run_target, stack_for
+from leakbench.terms import Status, Verdict
+
+
+class Evidence(Struct, frozen=True, kw_only=True):
+    target: Target
+    result: Result
+    case: Case | None = None
+    control: Result | None = None
+    releases: tuple[Result, ...] = ()  # the same variant on each release, this one included, oldest first
+    reproduction: Reproduction | None = None
+    no_script: str | None = None  # why there is no reproduction of a leak
+    unaffected_trial: tuple[str, Trial] | None = None  # the script on a release that does not leak
+    attribution: Attribution = Attribution()
+
+    @property
+    def reproduced(self) -> bool:
+        return self.reproduction is not None and self.reproduction.trial.leaked
+
+
+def is_unaffected(result: Result) -> bool:
+    return result.verdict not in (None, Verdict.LEAK, Verdict.INCONCLUSIVE)
+
+
+def gather(target: Target, settings: Settings, progress: Progress, known: Sequence[Result]) -> Evidence:
+    def measured(one: Target, steps: int | None = settings.steps) -> Result:
+        title = " on ".join(filter(None, [one.variant, one.release]))
+        stored = None if settings.python else _stored(one, known)
+        return stored or run_target(
+            one, structs.replace(settings, steps=steps), lambda message: progress(f"{title}: {message}")
+        )
+
+    evidence = Evidence(target=target, result=measured(target))
+    if evidence.result.status is not Status.MEASURED:
+        return evidence
+    case = read_case(target.file.parent) if target.library else None
+    control = _control(case, target) if case else None
+    # As many steps as the target took, so that the two curves can be compared end to end.
+    evidence = structs.replace(
+        evidence, case=case, control=control and measured(control, evidence.result.steps)
+    )
+    if evidence.result.verdict is not Verdict.LEAK:
+        return evidence
+    others = [] if settings.python or not case else _other_releases(case, target)
+    releases = [evidence.result, *map(measured, others)] if evidence.result.release else []
+    releases.sort(key=lambda one: Version(one.release or "0"))
+    evidence = _with_script(structs.replace(evidence, releases=tuple(releases)), control, settings, progress)
+    evidence = _with_unaffected_trial(evidence, settings, progress)
+    return structs.replace(evidence, attribution=_attribution(evidence, settings, progress))
+
+
+def _stored(target: Target, known: Sequence[Result]) -> Result | None:
+    wanted = (target.name, target.release, target.device, target.stack)
+    usable = (one for one in reversed(known) if one.status is Status.MEASURED and one.series)
+    return next(
+        (
+            one
+            for one in usable
+            if one.environment and (one.name, one.release, one.device, one.environment.stack) == wanted
+        ),
+        None,
+    )
+
+
+def _control(case: Case, target: Target) -> Target | None:
+    name = case.control_of(target.variant)
+    if name is None:
+        return None
+    control = case.target(
+        name, target.release if case.library(name) == target.library else None, target.device
+    )
+    # The nightly job unfreezes the target's stack. A control that shares the stack must follow.
+    shared = control.stack == case.target(target.variant, target.release, target.device).stack
+    return structs.replace(control, stack=target.stack) if shared else control
+
+
+def _other_releases(case: Case, target: Target) -> list[Target]:
+    own = Version(target.release or "0")
+    releases = (release for release in case.releases(target.variant) if Version(release) != own)
+    return [case.target(target.variant, release, target.device) for release in releases]
+
+
+def _with_script(
+    evidence: Evidence, control: Target | None, settings: Settings, progress: Progress
+) -> Evidence:
+    loops = [evidence.target]
+    if control and evidence.control and _can_share_a_script(evidence.result, evidence.control):
+        loops.append(control)
+    gauges = list(gauges_for(evidence.result, evidence.control))
+    if not gauges:
+        return structs.replace(
+            evidence, no_script="no small script can read the signal that showed the leak."
+        )
+    try:
+        stack = stack_for(loops[-1], settings, progress)
+        return structs.replace(evidence, reproduction=reproduce(loops, gauges, stack, settings, progress))
+    except LeakbenchError as error:
+        return structs.replace(evidence, no_script=str(error))
+    except SyntaxError as error:
+        return structs.replace(
+            evidence, no_script=f"{error}. Run leakbench in a Python as new as the workload's."
+        )
+
+
+def _can_share_a_script(result: Result, control: Result) -> bool:
+    """The control's stack must hold all of the target's."""
+    if control.status is not Status.MEASURED or not (result.environment and control.environment):
+        return False
+    return set(result.environment.packages) <= set(control.environment.packages)
+
+
+def _with_unaffected_trial(evidence: Evidence, settings: Settings, progress: Progress) -> Evidence:
+    """`git bisect run` needs the script to pass on a good release, so try the nearest."""
+    unaffected = [index for index, one in enumerate(evidence.releases) if is_unaffected(one)]
+    if not (unaffected and evidence.case and evidence.reproduction and evidence.reproduced):
+        return evidence
+    own = evidence.releases.index(evidence.result)
+    release = evidence.releases[min(unaffected, key=lambda index: (abs(index - own), -index))].release or ""
+    progress(f"running repro.py on {release}")
+    try:
+        stack = stack_for(evidence.case.target(evidence.target.variant, release, evidence.target.device))
+        trial = run_script(evidence.reproduction, stack, settings)
+    except LeakbenchError as error:
+        trial = Trial(None, str(error))
+    return structs.replace(evidence, unaffected_trial=(release, trial))
+
+
+def _attribution(evidence: Evidence, settings: Settings, progress: Progress) -> Attribution:
+    plan = plan_for(evidence.result, settings.timeout_s, settings.max_memory_bytes)
+    try:
+        stack = stack_for(evidence.target, settings, progress)
+        if not (evidence.reproduction and evidence.reproduced):
+            return attribute(evidence.target, stack, plan, progress)
+        # The script is traced in the workload's place, so that line numbers are those that its reader has.
+        with staged(evidence.reproduction) as script:
+            stack = stack_for(evidence.reproduction.loops[-1], settings, progress)
+            return attribute(structs.replace(evidence.target, file=script), stack, plan, progress)
+    except LeakbenchError as error:
+        return Attribution(notes=(f"The tracing pass could not start: {error}",))

@@ -1,0 +1,118 @@
+"""Chooses what repro.py reads, in which processes, for how many steps, and how much growth is a leak."""
+
+import math
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from leakbench.measure.series import MAIN, Series
+from leakbench.results import Result
+from leakbench.terms import Verdict
+from leakbench.units import MIB
+from leakbench.verdict.model import Finding
+from leakbench.verdict.signals import SIGNALS
+from leakbench.verdict.tracks import Point, growth_of_tree, live_views
+from leakbench.verdict.trend import theil_sen
+
+STRETCHES = 6  # three to warm up, and three that are judged
+# Far above the noise of a fixed release, and low enough that half a fix still counts as a leak.
+LIMIT_SHARE = 0.25
+_LONGEST_LOOP_S = 30
+_MOST_BYTES = 512 * MIB
+_MOST_HANDLES = 600  # a maintainer's shell may allow only 1,024 descriptors
+
+
+class Reader(Struct, frozen=True):
+    function: str  # in the snippet
+    label: str
+    from_outside: bool = False  # it takes a process id, so a worker need not be asked
+    whole_tree: bool = False
+
+
+_OBJECTS = Reader("python_objects", "Python objects")
+_TRIMMED = Reader("trimmed_bytes", "B of anonymous memory after malloc_trim")
+_ANONYMOUS = Reader("anonymous_bytes", "B of anonymous resident memory", from_outside=True)
+# By the signal that showed the leak. A later reader is tried only if the earlier ones miss it.
+_READERS = {
+    "heap": [Reader("heap_bytes", "B of live malloc blocks"), _ANONYMOUS],
+    "python": [_OBJECTS, _ANONYMOUS],
+    "python_blocks": [_OBJECTS],
+    "arrow": [Reader("arrow_bytes", "B in Arrow's pool"), _ANONYMOUS],
+    "mapped": [Reader("mapped_bytes", "B of anonymous mappings", from_outside=True)],
+    "mapped_resident": [_TRIMMED, _ANONYMOUS],
+    "rss_anonymous": [_TRIMMED, _ANONYMOUS],
+    "shared_memory": [
+        Reader("shared_bytes", "B of shared mappings", from_outside=True),
+        Reader("open_file_bytes", "B in open files", from_outside=True),
+        Reader("dev_shm_bytes", "B in /dev/shm", whole_tree=True),
+    ],
+    "cuda_allocated": [Reader("cuda_bytes", "B of live GPU tensors")],
+    "cuda_driver": [Reader("cuda_device_bytes", "B of GPU memory")],
+    "pinned": [Reader("pinned_bytes", "B of pinned memory")],
+    "threads": [Reader("threads", "threads", from_outside=True)],
+    "descriptors": [Reader("descriptors", "descriptors", from_outside=True)],
+    "file_mappings": [Reader("file_mappings", "file mappings", from_outside=True)],
+    "processes": [Reader("processes", "processes", whole_tree=True)],
+}
+
+
+class Gauge(Struct, frozen=True, kw_only=True):
+    reader: Reader
+    in_main: bool
+    in_workers: bool
+    stretch_steps: int
+    limit_per_step: float
+
+
+def leak_findings(result: Result) -> list[Finding]:
+    findings = result.judgement.findings if result.judgement else ()
+    return [finding for finding in findings if finding.verdict is Verdict.LEAK and finding.rate]
+
+
+def signal_curve(series: Series, name: str) -> list[Point]:
+    """Growth of one live signal in the whole tree, from the first collection on."""
+    signal = next(signal for signal in SIGNALS if signal.name == name)
+    points = growth_of_tree(signal, live_views(series))
+    return [(step, value - points[0][1]) for step, value in points]
+
+
+def gauges_for(result: Result, control: Result | None = None) -> Iterator[Gauge]:
+    """The one for the signal that gave the verdict comes first."""
+    stretch_steps = _stretch_steps(result, control)
+    for finding in leak_findings(result):
+        processes = finding.process.split(", ")
+        for reader in _READERS.get(finding.signal, []):
+            rate = _rate(result, finding, "python_blocks" if reader is _OBJECTS else finding.signal)
+            if rate > 0:
+                yield Gauge(
+                    reader=reader,
+                    in_main=MAIN in processes or reader.whole_tree,
+                    in_workers=processes != [MAIN] and not reader.whole_tree,
+                    stretch_steps=stretch_steps,
+                    limit_per_step=_two_figures(LIMIT_SHARE * rate),
+                )
+
+
+def _rate(result: Result, finding: Finding, signal: str) -> float:
+    """Of this signal alone: a finding's own rate may add up several."""
+    assert result.series and finding.rate
+    if finding.unit not in ("bytes", "objects"):
+        return finding.rate.value
+    points = signal_curve(result.series, signal)
+    return theil_sen(points[(len(points) - 1) // 2 :]).value
+
+
+def _stretch_steps(result: Result, control: Result | None) -> int:
+    """No more steps in all than the measurement took, and fewer where they would be slow or costly."""
+    judgements = [one.judgement for one in (result, control) if one and one.judgement]
+    costs = [(judgement.seconds_per_step or 0) / _LONGEST_LOOP_S for judgement in judgements]
+    for finding in leak_findings(result):
+        most = {"bytes": _MOST_BYTES, "descriptors": _MOST_HANDLES, "threads": _MOST_HANDLES}
+        costs.append((finding.rate.value if finding.rate else 0) / most.get(finding.unit, math.inf))
+    steps = min([result.steps or 0, *(1 / cost for cost in costs if cost > 0)])
+    return int(_two_figures(max(1, steps / STRETCHES)))
+
+
+def _two_figures(value: float) -> float:
+    unit = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return float(f"{math.floor(value / unit + 1e-9) * unit:.2g}")

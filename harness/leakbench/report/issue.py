@@ -1,0 +1,174 @@
+"""issue.md. Whatever is not the template's own goes through a filter that scrubs it and keeps it text."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jinja2
+
+from leakbench.catalog import load_cases
+from leakbench.report import culprits, markdown, wording
+from leakbench.report.evidence import Evidence, is_unaffected
+from leakbench.report.gauges import leak_findings
+from leakbench.report.script import MARK
+from leakbench.results import Result, describe
+from leakbench.terms import Verdict
+from leakbench.units import format_bytes
+
+LIMIT_CHARACTERS = 65_536  # of an issue's body on GitHub
+_LONGEST_TEXT = 800
+_MOST_ROWS = 30
+_MOST_THREADS = 10
+_LIVE_BLOCKS = "This counts only blocks that have not been freed."
+_AFTER_TRIMMING = "Each reading followed malloc_trim(0), which gives that memory back."
+_COUNTED = {
+    **dict.fromkeys(("heap", "python", "python_blocks", "arrow", "cuda_allocated", "pinned"), _LIVE_BLOCKS),
+    "mapped": "This counts mappings that are neither malloc's nor Python's.",
+    "mapped_resident": f"{_AFTER_TRIMMING} A library's own allocator is not ruled out.",
+    "rss_anonymous": f"{_AFTER_TRIMMING} No counter of live blocks could be read, so fragmentation is not ruled out.",
+    "cuda_driver": "This leaves out what PyTorch's allocator has reserved.",
+}
+
+
+def issue_text(evidence: Evidence, scrub: Callable[[str], str]) -> str:
+    templates = _templates(scrub)
+    if evidence.result.verdict is not Verdict.LEAK:
+        return templates.get_template("no_leak.md").render(_common(evidence) | _no_leak(evidence))
+    template, values = templates.get_template("leak.md"), _common(evidence) | _leak(evidence)
+    text = template.render(values, inline=True)
+    return text if len(text.encode()) < LIMIT_CHARACTERS else template.render(values, inline=False)
+
+
+def _templates(scrub: Callable[[str], str]) -> jinja2.Environment:
+    def clean(text: object, limit: int) -> str:
+        return markdown.shortened(scrub(str(text)), limit)  # in this order, or half a secret would stay
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("leakbench.report"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters.update(
+        plain=lambda text, limit=_LONGEST_TEXT: markdown.plain(clean(text, limit)),
+        code=lambda text: markdown.code(clean(text, _LONGEST_TEXT)),
+        link=lambda text: markdown.link(clean(text, 300)),
+        block=lambda text, language="text", limit=LIMIT_CHARACTERS: markdown.block(
+            clean(text, limit), language
+        ),
+    )
+    return templates
+
+
+def _common(evidence: Evidence) -> dict[str, Any]:
+    result, control, case = evidence.result, evidence.control, evidence.case
+    return {
+        "mark": MARK,
+        "result": result,
+        "subject": wording.subject(result),
+        "steps": describe.counted(result.steps or 0, result.step.name),
+        "control": control if control and control.verdict else None,
+        "control_text": control and _measured(control),
+        "control_about": control and case and case.variant(str(control.variant)).about,
+        "environment": _environment(evidence),
+        "threads": _threads(evidence)[:_MOST_THREADS],
+    }
+
+
+def _no_leak(evidence: Evidence) -> dict[str, Any]:
+    result = evidence.result
+    assert result.judgement
+    floor = describe.per_step(result.judgement.floor_bytes_per_step or 0, "bytes", result.step)
+    return {
+        "verdict": describe.verdict_text(result),
+        "why": wording.why_not_a_leak(result),
+        "findings": [
+            f"{one.verdict}: {describe.finding_text(one, result.step)}" for one in result.judgement.findings
+        ],
+        "floor": f"a leak slower than {floor} would have been missed",
+        "remedy": wording.remedy(result),
+    }
+
+
+def _leak(evidence: Evidence) -> dict[str, Any]:
+    result, script = evidence.result, evidence.reproduction
+    assert result.judgement
+    leaks, rate = leak_findings(result), result.judgement.bytes_per_step
+    interval = (
+        rate
+        and any(finding.unit == "bytes" for finding in leaks)
+        and (
+            f"live memory grows by {describe.per_step(rate.value, 'bytes', result.step)} "
+            f"(95% interval: {format_bytes(rate.low)} to {format_bytes(rate.high)} {describe.each(result.step.name)})"
+        )
+    )
+    trials = [(f"on {wording.subject(result)}" if result.library else "here", script.trial)] if script else []
+    if evidence.unaffected_trial:
+        trials.append((f"on {result.library} {evidence.unaffected_trial[0]}", evidence.unaffected_trial[1]))
+    return {
+        "title": wording.title(evidence),
+        "reasons_not_to_file": wording.reasons_not_to_file(evidence),
+        "findings": [describe.finding_text(finding, result.step) for finding in leaks],
+        "interval": interval,
+        "long_run": wording.long_run(result),
+        "releases": _releases(evidence)[-_MOST_ROWS:],
+        "attribution": evidence.attribution,
+        "culprits": "\n\n".join(culprits.paragraphs(evidence.attribution, result.step)),
+        "attribution_notes": wording.attribution_notes(evidence),
+        "steadiness": wording.steadiness(result),
+        "counted": _COUNTED.get(
+            leaks[0].signal, "What grows here is not memory that an allocator hands out."
+        ),
+        "workaround": (evidence.case and evidence.case.spec.workaround)
+        or f"None is known. {leaks[0].remedy}",
+        "script": script,
+        "neighbours": script and ", ".join(map(str, script.neighbours)),
+        "trials": trials,
+    }
+
+
+def _measured(result: Result) -> str:
+    if result.verdict is None:
+        return f"{result.status}: {result.reason}"
+    assert result.judgement
+    if not is_unaffected(result):
+        return f"{describe.verdict_text(result)}, {describe.rate_text(result)}"
+    floor = format_bytes(result.judgement.floor_bytes_per_step or 0)
+    steps = describe.counted(result.steps or 0, result.step.name)
+    return f"no leak above {floor} {describe.each(result.step.name)} in {steps}"
+
+
+def _releases(evidence: Evidence) -> list[tuple[str, str, str]]:
+    def affected(one: Result) -> str:
+        return "**yes**" if one.verdict is Verdict.LEAK else "no" if is_unaffected(one) else "unknown"
+
+    rows = [(str(one.release), affected(one), _measured(one)) for one in evidence.releases]
+    if evidence.case and len(rows) > 1 and evidence.case.spec.library == evidence.result.library:
+        rows += [(release, "unknown", why) for release, why in evidence.case.spec.broken.items()]
+    return rows
+
+
+def _environment(evidence: Evidence) -> str:
+    where, script = evidence.result.environment, evidence.reproduction
+    assert where
+    machine = [
+        f"Linux {where.kernel} {where.architecture}",
+        where.libc,
+        f"{where.cpu_count} cores",
+        where.gpu,
+    ]
+    lines = [", ".join(filter(None, machine)), f"Python {where.python}"]
+    if script and script.pins.requirements:
+        lines.append(", ".join(script.pins.requirements))
+    elif evidence.result.library:
+        lines.append(wording.subject(evidence.result))
+    lines += [f"{name}={value}" for name, value in where.env.items()]
+    return "\n".join([*lines, f"Measured with leakbench {where.leakbench}; result.json lists every package"])
+
+
+def _threads(evidence: Evidence) -> list[str]:
+    """A user's own function gets those of the cases on libraries that its script uses."""
+    cases = [evidence.case] if evidence.case else []
+    if evidence.reproduction and not cases:
+        used = {pin.partition("==")[0] for pin in evidence.reproduction.pins.requirements}
+        cases = [case for case in load_cases()[0] if case.spec.library.lower() in used]
+    return list(dict.fromkeys(url for case in cases for url in (case.spec.source, *case.spec.related) if url))

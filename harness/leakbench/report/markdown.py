@@ -1,0 +1,47 @@
+"""Ways to put someone else's text into GitHub's Markdown so that it stays text."""
+
+import re
+
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^[-+=#]|(?<=^\d)[.)]")
+# A backslash does not stop GitHub from notifying a person or linking an issue. A code span does.
+_MENTION = re.compile(r"(?<![\w/])(@[\w-]+|#\d+)")
+
+
+def _one_line(text: str) -> str:
+    return " ".join(_CONTROL.sub("", text).split())
+
+
+def _ticks(text: str, fewest: int) -> str:
+    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def plain(text: str) -> str:
+    parts = _MENTION.split(_one_line(text))
+    return "".join(
+        code(part) if index % 2 else _MARKUP.sub(r"\\\g<0>", part) for index, part in enumerate(parts)
+    )
+
+
+def code(text: str) -> str:
+    text = _one_line(text) or "?"
+    padding = " " if "`" in (text[0], text[-1]) else ""
+    return f"{_ticks(text, 1)}{padding}{text}{padding}{_ticks(text, 1)}"
+
+
+def block(text: str, language: str = "text") -> str:
+    text = _CONTROL.sub("", text).strip("\n")
+    return f"{_ticks(text, 3)}{language}\n{text}\n{_ticks(text, 3)}"
+
+
+def link(url: str) -> str:
+    return f"<{url}>" if re.fullmatch(r"https?://[^\s<>`]+", url) else plain(url)
+
+
+def shortened(text: str, limit: int) -> str:
+    """Keeps both ends, since an error's cause comes last."""
+    if len(text) <= limit:
+        return text
+    gap = "\n[...]\n"
+    half = (limit - len(gap)) // 2
+    return text[:half] + gap + text[-half:]

@@ -1,0 +1,37 @@
+"""Finds the modules and packages that a workload imports from its own folder."""
+
+from importlib.util import decode_source
+from pathlib import Path
+
+from leakbench.files import read_limited
+from leakbench.report.excerpt import imported_modules
+from leakbench.units import MIB
+
+FILE_LIMIT_BYTES = 64 * MIB
+_CODE = (".py", ".so")
+
+
+def neighbours(source: str, folder: Path) -> tuple[dict[Path, bytes], set[str]]:
+    """Their files by relative path, and the other modules that the workload and they import."""
+    files: dict[Path, bytes] = {}
+    others: set[str] = set()
+    seen: set[str] = set()
+    waiting = imported_modules(source)
+    while waiting:
+        name = waiting.pop()
+        seen.add(name)
+        candidates = [folder / f"{name}.py", *folder.glob(f"{name}.*so"), *(folder / name).rglob("*")]
+        paths = [path for path in candidates if path.suffix in _CODE and path.is_file()]
+        if not paths:
+            others.add(name)
+        for path in paths:
+            content = files[path.relative_to(folder)] = read_limited(path, FILE_LIMIT_BYTES)
+            waiting |= _imports(content) - seen if path.suffix == ".py" else set()
+    return dict(sorted(files.items())), others
+
+
+def _imports(content: bytes) -> set[str]:
+    try:
+        return imported_modules(decode_source(content))
+    except (SyntaxError, ValueError):  # a package may hold files that are never imported
+        return set()

@@ -1,0 +1,57 @@
+"""Labelled memory curves as a PNG."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Sequence
+
+from matplotlib.figure import Figure
+from msgspec import Struct
+
+from leakbench.units import GIB, KIB, MIB
+
+_UNITS = (("GiB", GIB), ("MiB", MIB), ("KiB", KIB), ("B", 1))
+_COLOURS = ("#c4301c", "#1769aa", "#8a6d00", "#2e7d32", "#7b3fa0", "#555555")
+_MARKERS = "os^Dv"  # so that colour is not the only difference
+_MOST_MARKERS = 12
+
+
+class Curve(Struct, frozen=True):
+    label: str
+    points: Sequence[tuple[float, float]]
+    dashed: bool = False
+
+
+def draw_curves(
+    curves: Sequence[Curve], title: str, x_label: str, y_label: str, in_bytes: bool = True
+) -> bytes:
+    """Values in bytes are scaled, and their unit is added to `y_label`."""
+    largest = max((abs(y) for curve in curves for _, y in curve.points), default=0)
+    unit, size = next((pair for pair in _UNITS if in_bytes and largest >= 2 * pair[1]), _UNITS[-1])
+    figure = Figure(figsize=(8, 4.5), dpi=120, layout="constrained")
+    axes = figure.subplots()
+    lines = []
+    for index, curve in enumerate(curves):
+        lines += axes.plot(
+            [x for x, _ in curve.points],
+            [y / size for _, y in curve.points],
+            color=_COLOURS[index % len(_COLOURS)],
+            linestyle="--" if curve.dashed else "-",
+            marker=_MARKERS[index % len(_MARKERS)],
+            markersize=4,
+            markevery=max(1, len(curve.points) // _MOST_MARKERS),
+        )
+    # Names are the user's text, so a dollar sign must not start a formula.
+    axes.set_title(textwrap.fill(title, 80, max_lines=2), parse_math=False)
+    axes.set_xlabel(x_label, parse_math=False)
+    axes.set_ylabel(f"{y_label} ({unit})" if in_bytes else y_label, parse_math=False)
+    for text in axes.legend(lines, [curve.label[:80] for curve in curves]).get_texts():
+        text.set_parse_math(False)
+    axes.ticklabel_format(style="plain", useOffset=False)
+    axes.grid(alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    image = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(image, format="png", metadata={"Software": None})
+    return image.getvalue()

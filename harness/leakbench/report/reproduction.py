@@ -1,0 +1,93 @@
+"""Makes repro.py, and runs it in the stack to see that it shows the leak."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import decode_source
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from leakbench.catalog import Target
+from leakbench.errors import LeakbenchError
+from leakbench.files import read_limited, write_atomically
+from leakbench.measure import run_contained, workload_environment
+from leakbench.report.excerpt import excerpt
+from leakbench.report.gauges import Gauge
+from leakbench.report.neighbours import FILE_LIMIT_BYTES, neighbours
+from leakbench.report.pins import Pins, pins_for
+from leakbench.report.script import script_text
+from leakbench.runner import Progress, Settings
+from leakbench.stacks import Stack
+from leakbench.terms import Device
+
+SCRIPT = Path("repro.py")
+
+
+class Trial(Struct, frozen=True):
+    """One run of the script."""
+
+    status: int | None  # None if it had to be stopped
+    output: str
+
+    @property
+    def leaked(self) -> bool:
+        return self.status == 1 and ": LEAK" in self.output  # a syntax error exits 1 too
+
+
+class Reproduction(Struct, frozen=True, kw_only=True):
+    text: str
+    neighbours: dict[Path, bytes]
+    pins: Pins
+    loops: tuple[Target, ...]  # the one that leaks, then its control if the script has it
+    trial: Trial = Trial(None, "")
+
+
+def reproduce(
+    loops: Sequence[Target], gauges: Sequence[Gauge], stack: Stack, settings: Settings, progress: Progress
+) -> Reproduction:
+    """With the first gauge that shows the leak, or else with the first of all. The last loop's stack is used."""
+    target = loops[0]
+    source = decode_source(read_limited(target.file, FILE_LIMIT_BYTES))
+    # A user's file stays whole: nobody has promised that its other parts are without effect.
+    workload = excerpt(source, [loop.function for loop in loops] if target.library else None)
+    beside, modules = neighbours(workload.code, target.file.parent)
+    if SCRIPT in beside:
+        raise LeakbenchError(f"the workload imports a neighbour named {SCRIPT}. Rename that file.")
+    pins = pins_for(loops[-1].stack if stack.built else None, stack, modules)
+    if "torch" in modules and target.device is Device.CPU:  # as when it was measured
+        loops = [structs.replace(loop, env={"CUDA_VISIBLE_DEVICES": ""} | loop.env) for loop in loops]
+    tried = []
+    for gauge in gauges:
+        progress(f"running {SCRIPT}")
+        text = script_text(pins.header, workload, loops, gauge)
+        draft = Reproduction(text=text, neighbours=beside, pins=pins, loops=tuple(loops))
+        tried.append(structs.replace(draft, trial=run_script(draft, stack, settings)))
+        if tried[-1].trial.leaked:
+            return tried[-1]
+        if tried[-1].trial.status is None:
+            break
+    return tried[0]
+
+
+def run_script(reproduction: Reproduction, stack: Stack, settings: Settings) -> Trial:
+    """The case's variables are left to the script, as they will be on a maintainer's machine."""
+    env = workload_environment(stack.env, reproduction.loops[0].device)
+    env.pop("REPRO_LOOP", None)
+    with staged(reproduction) as script:
+        try:
+            completed = run_contained(
+                [str(stack.python), str(script)], env, settings.timeout_s, settings.max_memory_bytes
+            )
+        except LeakbenchError as error:
+            return Trial(None, str(error))
+        return Trial(completed.returncode, completed.output.replace(f"{script.parent}/", ""))
+
+
+@contextmanager
+def staged(reproduction: Reproduction) -> Iterator[Path]:
+    """The script in a folder that holds only what a maintainer will get."""
+    with tempfile.TemporaryDirectory(prefix="leakbench-repro-") as folder:
+        for path, content in {**reproduction.neighbours, SCRIPT: reproduction.text.encode()}.items():
+            write_atomically(folder / path, content)
+        yield folder / SCRIPT

@@ -1,0 +1,169 @@
+"""The sentences of a report that depend on what was measured. They are plain text, not Markdown."""
+
+from packaging.version import Version
+
+from leakbench.report.evidence import Evidence, is_unaffected
+from leakbench.report.gauges import leak_findings, signal_curve
+from leakbench.results import Result, describe
+from leakbench.terms import Cause, Verdict
+from leakbench.units import GIB, format_bytes
+from leakbench.verdict.remedies import RUN_LONGER
+
+_HANDLE_LIMITS = {"descriptors": 1024, "threads": 1000, "processes": 1000, "mappings": 65_530}
+_NOT_A_LEAK = {
+    Cause.CACHE: "Live memory grew and then levelled off. A leak would have gone on growing.",
+    Cause.COPY_ON_WRITE: (
+        "Nothing new is allocated. Workers copy the pages that they inherited as they touch them, "
+        "and that ends when each has its own copy."
+    ),
+    Cause.GARBAGE: "The memory is unreachable, and comes back when the garbage collector runs. Nothing is lost.",
+    Cause.ALLOCATOR: (
+        "The code frees this memory. The allocator keeps it for reuse, so a maintainer who looks "
+        "for what was never freed will find nothing."
+    ),
+    Cause.FILE_PAGES: (
+        "These are pages of mapped files. RSS counts them, but the kernel drops them when it needs room, "
+        "and they cannot exceed the size of the files."
+    ),
+}
+
+
+def subject(result: Result) -> str:
+    if result.library:
+        return " ".join(filter(None, [result.library, result.release]))
+    return f"{result.case}.py:{result.variant}"
+
+
+def title(evidence: Evidence) -> str:
+    result, step = evidence.result, evidence.result.step
+    first, rate = leak_findings(result)[0], describe.rate_text(result)
+    if first.unit == "bytes" and step.item and result.bytes_per_step:
+        rate = f"{format_bytes(result.bytes_per_step / step.items)} {describe.each(step.item)}"
+    about = evidence.case and (
+        evidence.case.variant(evidence.target.variant).about or evidence.case.spec.title
+    )
+    return f"{subject(result)} leaks {rate}" + (f". {about.rstrip('.')}" if about else "")
+
+
+def long_run(result: Result) -> str:
+    assert result.judgement
+    step, seconds = result.step, result.judgement.seconds_per_step
+    leaks = leak_findings(result)
+    rates = {one.unit: one.rate.value for one in leaks if one.rate and one.unit in _HANDLE_LIMITS}
+    limits = {unit: float(_HANDLE_LIMITS[unit]) for unit in rates}
+    if any(one.unit == "bytes" for one in leaks) and (result.bytes_per_step or 0) > 0:
+        rates["bytes"], limits["bytes"] = result.bytes_per_step or 0, 16 * GIB
+    if not rates:
+        rates, limits = {one.unit: one.rate.value for one in leaks[:1] if one.rate}, {leaks[0].unit: 10**8}
+    unit = min(rates, key=lambda unit: limits[unit] / rates[unit])
+    steps = int(float(f"{max(1, limits[unit] / rates[unit]):.3g}"))
+    text = f"{describe.quantity(limits[unit], unit)} after {describe.counted(steps, step.name)}"
+    return f"{text}, which would take {_duration(steps * seconds)} at this script's pace" if seconds else text
+
+
+def _duration(seconds: float) -> str:
+    units = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
+    name, size = next((pair for pair in units if seconds >= 2 * pair[1]), units[-1])
+    return describe.counted(max(1, round(seconds / size)), name)
+
+
+def steadiness(result: Result) -> str:
+    """The first finding's rate in each half of the collected samples, which a filling cache would show apart."""
+    assert result.series
+    finding = leak_findings(result)[0]
+    points = signal_curve(result.series, finding.signal)
+    halves = (points[0], points[len(points) // 2]), (points[len(points) // 2], points[-1])
+    return ", then ".join(
+        f"{describe.quantity((after - before) / (end - start), finding.unit)} {describe.each(result.step.name)} "
+        f"from {start:,.0f} to {end:,.0f}"
+        for (start, before), (end, after) in halves
+        if end > start
+    )
+
+
+def why_not_a_leak(result: Result) -> str:
+    assert result.judgement
+    if result.verdict is Verdict.INCONCLUSIVE:
+        return "The run ended before it could tell a leak from a cache that is still filling, so it proves neither."
+    if result.cause is None:
+        steps = describe.counted(result.steps or 0, result.step.name)
+        return f"Nothing grew: in {steps}, lasting growth was {describe.rate_text(result)}."
+    return _NOT_A_LEAK.get(result.cause, "The growth ended, or was given back.")
+
+
+def remedy(result: Result) -> str:
+    assert result.judgement
+    if result.verdict is Verdict.INCONCLUSIVE:
+        return RUN_LONGER
+    if result.judgement.findings:
+        return result.judgement.findings[0].remedy
+    return "Nothing. If your real job does grow, the cause is outside this loop: try leakbench watch on it."
+
+
+def fixed_in(evidence: Evidence) -> str | None:
+    """The first of the newer releases from which on none that was measured leaks."""
+    fixed = None
+    for one in evidence.releases:
+        if one.verdict is Verdict.LEAK:
+            fixed = None
+        elif is_unaffected(one) and Version(one.release or "0") > Version(evidence.result.release or "0"):
+            fixed = fixed or one.release
+    return fixed
+
+
+def reasons_not_to_file(evidence: Evidence) -> list[str]:
+    reasons, script = [], evidence.reproduction
+    if script is None:
+        reasons.append(f"There is no repro.py: {evidence.no_script}")
+    elif not evidence.reproduced:
+        ending = (
+            "it had to be stopped" if script.trial.status is None else f"exit status {script.trial.status}"
+        )
+        reasons.append(
+            f"repro.py did not show the leak when it was run on its own ({ending}). Its output is in issue.md. "
+            "It gets no files but the modules that the workload imports, so the workload must make its own data."
+        )
+    if evidence.control and evidence.control.verdict is Verdict.LEAK:
+        reasons.append(
+            f"The control, {evidence.control.variant}, leaks too, so it does not isolate the cause."
+        )
+    if fixed := fixed_in(evidence):
+        reasons.append(f"{evidence.result.library} {fixed} does not leak: upgrade rather than report.")
+    if evidence.case and evidence.case.spec.fault == "caller":
+        reasons.append("The calling code holds this memory, not the library: apply the workaround.")
+    return reasons
+
+
+def cautions(evidence: Evidence) -> list[str]:
+    """What the person who files should know, and the maintainer need not."""
+    found, script = [], evidence.reproduction
+    if script and script.neighbours:
+        names = ", ".join(sorted({path.parts[0] for path in script.neighbours}))
+        found.append(f"repro.py is not self-contained. Read and attach what was copied beside it: {names}.")
+    if script and script.pins.local:
+        found.append(f"No index has these, so repro.py does not pin them: {', '.join(script.pins.local)}.")
+    if script and evidence.control and len(script.loops) == 1:
+        why = evidence.control.reason or "It needs another stack."
+        found.append(f"The control, {evidence.control.variant}, is not in repro.py. {why}")
+    if evidence.unaffected_trial and evidence.unaffected_trial[1].status != 0:
+        found.append(f"repro.py does not exit 0 on {evidence.unaffected_trial[0]}, which is unaffected.")
+    return found
+
+
+def attribution_notes(evidence: Evidence) -> list[str]:
+    found, leaks = evidence.attribution, leak_findings(evidence.result)
+    notes = list(found.notes)
+    traced = sum(site.bytes_per_step for site in found.sites)
+    measured = evidence.result.bytes_per_step or 0
+    if found.steps and not (found.sites or found.threads or found.descriptors or found.processes):
+        notes.append("No call stack grew steadily in the traced steps.")
+    elif leaks[0].cause in (Cause.CUDA, Cause.PINNED):
+        notes.append("Memory taken from CUDA is not traced. These sites hold the host objects that own it.")
+    elif found.sites and leaks[0].cause in (Cause.HEAP, Cause.PYTHON_OBJECTS) and measured > 0:
+        if traced < measured / 2:
+            notes.append(f"These sites account for only {traced / measured:.0%} of the measured growth.")
+        elif traced > 2 * measured:
+            notes.append(
+                "These sites add up to more than was measured: some replace memory from before the trace."
+            )
+    return notes
