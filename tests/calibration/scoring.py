@@ -17,9 +17,8 @@ def rate_error(truth: Truth, result: dict):
 
 def mistakes(truth: Truth, result: dict):
     if (result["verdict"], result["cause"]) != (truth.verdict, truth.cause):
-        return [
-            f"{result['verdict']} ({result['cause'] or result['reason']}), not {truth.verdict} ({truth.cause})"
-        ]
+        why = result["cause"] or result["reason"]
+        return [f"{result['verdict']} ({why}), not {truth.verdict} ({truth.cause})"]
     if truth.cause is None:
         return []
     first = result["judgement"]["findings"][0]

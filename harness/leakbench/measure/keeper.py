@@ -87,7 +87,7 @@ def _keep(line: socket.socket, command: int) -> None:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == command:
                     line.sendall(b"%d\n" % os.waitstatus_to_exitcode(ended[1]))
-        if line in select.select([line, wake_up], [], [])[0]:
+        if line.fileno() in select.select([line.fileno(), wake_up], [], [])[0]:
             return
         os.read(wake_up, 4096)
 

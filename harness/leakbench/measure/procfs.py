@@ -9,7 +9,7 @@ from typing import NamedTuple
 from leakbench.units import KIB, MIB
 
 _FIELD = re.compile(rb"^(\w+):\s+(\d+)", re.MULTILINE)
-_MAPPING = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) (\S+) \S+ \S+ (\d+) *(.*)\n", re.MULTILINE)
+_MAPPING = re.compile(rb"([0-9a-f]+)-([0-9a-f]+) (\S+) \S+ \S+ (\d+) *(.*)")
 _RESIDENT = re.compile(rb"\n(Rss|Swap|LazyFree): +(\d+)")
 _SHARED_MEMORY = (b"/dev/shm/", b"/memfd:")
 # glibc reserves the heaps of threads' arenas at this size and alignment.
@@ -65,32 +65,45 @@ def rollup(pid: int) -> dict[str, int]:
 
 def mappings(pid: int, resident: bool = True) -> dict[str, int]:
     """Anonymous memory by who mapped it. Without `resident` only sizes are read, which walks no pages."""
-    text = _read(pid, "smaps") if resident else b""
-    counters = parse_mappings(text or _read(pid, "maps"))
-    return counters if text else {key: counters[key] for key in counters if not key.endswith("resident")}
+    return parse_mappings((resident and _read(pid, "smaps")) or _read(pid, "maps"))
+
+
+def _mappings_with(marker: bytes, text: bytes) -> Iterator[re.Match[bytes]]:
+    """A process with torch has thousands of mappings, so only the wanted lines are parsed."""
+    position = text.find(marker)
+    while position >= 0:
+        if match := _MAPPING.match(text, text.rfind(b"\n", 0, position) + 1):
+            yield match
+        position = text.find(marker, position + 1)
+
+
+def _resident_bytes(smaps: bytes, mapping: re.Match[bytes]) -> int:
+    end = smaps.find(b"\nLocked:", mapping.end())
+    sizes = {key: int(size) for key, size in _RESIDENT.findall(smaps, mapping.end(), end)}
+    return (sizes.get(b"Rss", 0) + sizes.get(b"Swap", 0) - sizes.get(b"LazyFree", 0)) * KIB
 
 
 def parse_mappings(text: bytes) -> dict[str, int]:
-    matches = list(_MAPPING.finditer(text))
-    if not matches:
+    """Takes the text of maps or of smaps."""
+    if not text:
         return {}
-    rows = [(int(match[1], 16), int(match[2], 16), match[3], match[5]) for match in matches]
-    reserved = {start: end for start, end, mode, path in rows if mode == b"---p" and not path}
+    shared = list(_mappings_with(b" /dev/zero", text))  # what Python's mmap.mmap(-1, size) makes
+    rows = [(int(m[1], 16), int(m[2], 16), m) for m in (*_mappings_with(b" 00:00 0", text), *shared)]
+    reserved = {start: end for start, end, match in rows if match[3] == b"---p"}
     stacks = {end for start, end in reserved.items() if end - start <= _GUARD_BYTES}
-    counters = dict.fromkeys(("mapped", "mapped_resident", "arenas_resident", "file_mappings"), 0)
-    for index, (start, end, mode, path) in enumerate(rows):
-        if path and not path.startswith((b"[heap]", b"[anon", b"/dev/zero")):
-            counters["file_mappings"] += path.startswith(b"/")
-        elif b"w" in mode and start not in stacks:
-            stop = matches[index + 1].start() if index + 1 < len(matches) else len(text)
-            sizes = {key: int(size) for key, size in _RESIDENT.findall(text, matches[index].end(), stop)}
-            touched = (sizes.get(b"Rss", 0) + sizes.get(b"Swap", 0) - sizes.get(b"LazyFree", 0)) * KIB
-            is_arena = start % _ARENA_BYTES == 0 and reserved.get(end, 1) % _ARENA_BYTES == 0
-            if is_arena or path == b"[heap]":
-                counters["arenas_resident"] += touched
-            else:
-                counters["mapped"] += end - start
-                counters["mapped_resident"] += touched
+    counters = {"mapped": 0, "file_mappings": text.count(b" /") - len(shared)}
+    detailed = b"\nRss:" in text[:4096]
+    counters |= {"mapped_resident": 0, "arenas_resident": 0} if detailed else {}
+    for start, end, match in rows:
+        if b"w" not in match[3] or start in stacks or match[5].startswith(b"[stack"):
+            continue
+        # An arena's heap is followed by the rest of its reservation, unless it is full.
+        aligned = start % _ARENA_BYTES == 0 and reserved.get(end, end) % _ARENA_BYTES == 0
+        is_arena = aligned or match[5] == b"[heap]"
+        if not is_arena:
+            counters["mapped"] += end - start
+        if detailed:
+            counters["arenas_resident" if is_arena else "mapped_resident"] += _resident_bytes(text, match)
     return counters
 
 
@@ -104,11 +117,10 @@ def descriptors(pid: int) -> dict[str, int]:
 def shared_segments(pid: int) -> Iterator[Segment]:
     """The shared memory that it has mapped or open."""
     maps = _read(pid, "maps")
-    if any(prefix in maps for prefix in _SHARED_MEMORY):
-        for start, end, mode, inode, path in _MAPPING.findall(maps):
-            if path.startswith(_SHARED_MEMORY):
-                key = path.startswith(b"/dev/shm/"), int(inode)
-                yield Segment(key, int(end, 16) - int(start, 16), mode[1::2] == b"ws", whole=False)
+    for prefix in _SHARED_MEMORY:
+        for match in _mappings_with(b" " + prefix, maps):
+            key = prefix == b"/dev/shm/", int(match[4])
+            yield Segment(key, int(match[2], 16) - int(match[1], 16), match[3][1::2] == b"ws", whole=False)
     with suppress(OSError):
         for entry in list(os.scandir(b"/proc/%d/fd" % pid)):
             with suppress(OSError):

@@ -46,8 +46,8 @@ class SharedMemory:
         self._read_claims()
         sizes: dict[Key, int] = {}
         owners: dict[Key, int] = {}
-        for path, pid in self._claimed.items():
-            for key, size in _files(path):
+        for claimed, pid in self._claimed.items():
+            for key, size in _files(claimed):
                 sizes[key], owners[key] = size, pid
         held = [(pid, segment) for pid in pids for segment in procfs.shared_segments(pid)]
         entries = _entries() if held else {}

@@ -15,7 +15,7 @@ from leakbench.verdict.trend import theil_sen
 
 # What each counter's absence means for the verdict.
 _COUNTERS = {
-    "heap": "The heap counter is unavailable (it needs Python on glibc 2.33's own malloc): the floor is higher.",
+    "heap": "The heap counter is unavailable (it needs Python on glibc 2.33's malloc): the floor is higher.",
     "python": "Python's allocator could not be read, so small objects count as resident memory.",
     "pss_anonymous": "smaps_rollup is unavailable, so copy-on-write cannot be seen.",
     "rss_file": "The kernel does not split RSS, so file pages cannot be named.",

@@ -67,7 +67,7 @@ def judge_watched(series: Series) -> Judgement:
 
 
 def _settled(one: Assessed, views: Sequence[View]) -> Assessed:
-    """A job cannot be asked to run longer. So a jump is a plateau, unless its last quarter is still rising."""
+    """A job cannot be asked to run longer, so a jump is a plateau unless the last quarter still rises."""
     if one.trend.shape is not Shape.JUMPED:
         return one
     last = classify(one.track.points, 0.75 * views[-1][0], lambda s: _least_growth(one.track.signal, s))

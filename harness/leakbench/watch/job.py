@@ -38,7 +38,7 @@ class Job:
         )
         try:
             defaults = (signal.SIGPIPE, signal.SIGXFSZ)  # which Python ignores
-            self.pid = os.posix_spawnp(argv[0], argv, env, setsigmask=self._mask, setsigdef=defaults)
+            self.pid = os.posix_spawnp(argv[0], list(argv), env, setsigmask=self._mask, setsigdef=defaults)
         except OSError as error:
             self.close()
             raise UsageError(

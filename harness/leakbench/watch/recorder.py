@@ -29,7 +29,9 @@ from leakbench.watch.outlook import Outlook, Room, outlook, room_now
 
 SHORTEST_INTERVAL_S = 0.1
 # Of one core, in a process of its own. The job itself gives up its GIL for under a millisecond a sample.
-CPU_SHARE = 0.025
+CPU_SHARE = 0.02
+# A short job needs its samples all the same, so the pace falls to that share only as the job ages.
+SAMPLES_OF_A_YOUNG_JOB = 60
 # At this many, every other sample goes and the interval doubles, so a run of days stays small.
 MOST_SAMPLES = 256
 ANSWER_PATIENCE_S = 1
@@ -81,6 +83,7 @@ class _Recording:
         self._began = time.monotonic()
         self._interval_s = SHORTEST_INTERVAL_S
         self._signalled_s = inf
+        self._next_walk_s = 0.0
         self._room: Room | None = None
         self._result = Result(
             case=None,
@@ -101,17 +104,23 @@ class _Recording:
         series, time_s = self._series, round(time.monotonic() - self._began, 3)
         if after_a_signal:
             self._signalled_s = min(self._signalled_s, time_s)
-        seen = self._sampler.glance(ANSWER_PATIENCE_S)
+        # Sharing between processes is known only by walking their pages, which takes 5 ms a GiB.
+        walk_pages = time_s >= self._next_walk_s
+        seen = self._sampler.glance(ANSWER_PATIENCE_S, walk_pages)
+        if walk_pages:
+            self._next_walk_s = time_s + 2 * (time.process_time() - cpu_before_s) / CPU_SHARE
+            series.peak_bytes = max(series.peak_bytes or 0, sum(r.pss or r.rss or 0 for r in seen.values()))
         step = series.steps + 1
         series.samples.append(Sample(step=step, time_s=time_s, stepping_s=time_s, seen=seen))
-        series.peak_bytes = max(series.peak_bytes or 0, sum(r.pss or r.rss or 0 for r in seen.values()))
         if not after_a_signal or self._room is None:
             self._room = room_now()
         if len(series.samples) >= MOST_SAMPLES:
             thin(series)
             self._interval_s = time_s / len(series.samples)
         self._write(self._result)
-        return max(self._interval_s, (time.process_time() - cpu_before_s) / CPU_SHARE)
+        affordable_s = (time.process_time() - cpu_before_s) / CPU_SHARE
+        longest_s = max(2 * SHORTEST_INTERVAL_S, time_s / SAMPLES_OF_A_YOUNG_JOB)
+        return max(self._interval_s, min(affordable_s, longest_s))
 
     def finish(self, ending: Ending, returncode: int | None) -> tuple[Result, Outlook | None]:
         series = self._series

@@ -42,7 +42,7 @@ def install() -> None:
         return
     sys.addaudithook(_audit)
     try:
-        import _posixshmem
+        import _posixshmem  # type: ignore[import-not-found]
     except ImportError:
         return
     shm_open = _posixshmem.shm_open
@@ -50,6 +50,6 @@ def install() -> None:
     def claiming_shm_open(path: str, flags: int, mode: int = 0o777) -> int:
         if flags & os.O_CREAT:
             _claim("/dev/shm/" + path.lstrip("/"))
-        return shm_open(path, flags, mode)
+        return int(shm_open(path, flags, mode))
 
     _posixshmem.shm_open = claiming_shm_open

@@ -72,8 +72,8 @@ def copy_on_write(evidence: Evidence) -> Iterator[Amount]:
     least = max(MATTERS_RESIDENT_BYTES, 2 * MATTERS_SHARE * evidence.footprint_bytes)
     size, workers = 0.0, []
     for names, group in groupby(evidence.undisturbed, lambda view: list(view[1])):
-        views = list(group)
-        if len(views) < 3 or any(r.pss_anonymous is None for _, view in views for r in view.values()):
+        views = [view for view in group if all(r.pss_anonymous is not None for r in view[1].values())]
+        if len(views) < 3:
             continue
         copied = [
             (step, sum(_copied(views[0][1][name], view[name]) for name in names)) for step, view in views

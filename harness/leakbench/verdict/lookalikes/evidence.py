@@ -26,12 +26,12 @@ class Evidence(Struct, frozen=True, kw_only=True):
 
     @property
     def footprint_bytes(self) -> float:
-        return max(
-            sum(r.pss_anonymous or r.rss_anonymous or 0 for r in view.values()) for _, view in self.seen
-        )
+        views = [view.values() for _, view in self.seen]
+        exact = max(sum(r.pss_anonymous or 0 for r in view) for view in views)
+        return exact or max(sum(r.rss_anonymous or 0 for r in view) for view in views)
 
     def jitter(self, points: Sequence[Point]) -> float:
-        """The largest fall from one step to the next. Start-up and caches only rise; random sizes also fall."""
+        """The largest fall between steps. Start-up and caches only rise; random sizes also fall."""
         return max([0, *(y1 - y2 for (x1, y1), (x2, y2) in pairwise(points) if x2 - x1 <= self.neighbours)])
 
 

@@ -8,6 +8,7 @@ from leakbench.terms import Cause
 from leakbench.verdict.assessment import MATTERS_BYTES
 from leakbench.verdict.lookalikes.evidence import (
     MATTERS_RESIDENT_BYTES,
+    MATTERS_SHARE,
     Amount,
     Evidence,
     allocated_bytes,
@@ -32,7 +33,7 @@ def garbage(evidence: Evidence) -> Iterator[Amount]:
             size = max(size, peak - max(allocated_bytes(reading) for _, reading in readings))
         elif size < MATTERS_RESIDENT_BYTES or size - freed[0] < MATTERS_BYTES:
             continue  # what start-up left behind
-        if size >= MATTERS_BYTES:
+        if size >= max(MATTERS_BYTES, MATTERS_SHARE * evidence.footprint_bytes):
             yield Amount(Cause.GARBAGE, "garbage", name, size)
 
 
@@ -84,9 +85,14 @@ def _kept(evidence: Evidence, counter: str, warm_up: Readings, later: Readings, 
 
 
 def _trimmed(warm_up: Readings, seen: Readings, live: Readings, swing: float) -> float:
-    """The most that one trim gave back. It finds retention that came late, or where no counter shows it."""
-    start = max(reading.rss_anonymous or 0 for _, reading in warm_up)
+    """The most that one trim gave back, over the least that the process has been seen to manage with.
+
+    It finds retention that came late or comes and goes, and retention where no counter shows it.
+    """
     before = dict(seen)
+    # Start-up can leave a process higher than its steps need. The least is then found after it.
+    undisturbed = [warm_up[-1][1], *(reading for step, reading in seen if step <= live[0][0])]
+    start = min(reading.rss_anonymous or 0 for reading in undisturbed)
     sizes = [0.0]
     for step, after in live:
         held = before.get(step, Reading()).rss_anonymous
