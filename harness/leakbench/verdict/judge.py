@@ -1,6 +1,5 @@
 """Maps a series to a verdict. It does no I/O, so a stored result can be judged again."""
 
-from collections.abc import Sequence
 from itertools import pairwise
 from statistics import median
 
@@ -12,7 +11,7 @@ from leakbench.verdict.budgets import FEWEST_SAMPLES_AT_BUDGET, steady_since
 from leakbench.verdict.conclusion import conclude, resident_rate
 from leakbench.verdict.lookalikes import Evidence
 from leakbench.verdict.model import Judgement
-from leakbench.verdict.tracks import View, live_views, undisturbed_views
+from leakbench.verdict.tracks import View, live_views
 
 WARM_UP_STEPS = 8
 _OUT_OF_ROOM = (Ending.GROWTH_BUDGET, Ending.HANDLE_BUDGET, Ending.MAX_MEMORY)
@@ -20,7 +19,7 @@ _OUT_OF_ROOM = (Ending.GROWTH_BUDGET, Ending.HANDLE_BUDGET, Ending.MAX_MEMORY)
 
 def judge(series: Series) -> Judgement:
     live = live_views(series)
-    warm_up, undisturbed = _split_warm_up(undisturbed_views(series))
+    warm_up, undisturbed, seen = _split_warm_up(series)
     out_of_room = series.ending in _OUT_OF_ROOM
     # A run that hit the hard stop has no way to get a fourth sample.
     fewest = FEWEST_SAMPLES_AT_BUDGET - (series.ending is Ending.MAX_MEMORY)
@@ -32,7 +31,7 @@ def judge(series: Series) -> Judgement:
         evidence = Evidence(
             warm_up=warm_up,
             undisturbed=undisturbed,
-            seen=[(sample.step, sample.seen) for sample in series.samples[len(warm_up) - 1 :]],
+            seen=seen,
             live=live,
             window=[view for view in live if view[0] >= since],
         )
@@ -40,15 +39,19 @@ def judge(series: Series) -> Judgement:
         doubts = ["It was stopped before a trend was clear."] if cut_short else []
         judgement = conclude(series, assess(live, since, lenient=steady is not None), evidence, doubts)
     return structs.replace(
-        judgement, resident_bytes_per_step=resident_rate(undisturbed), seconds_per_step=_step_time_s(series)
+        judgement,
+        resident_bytes_per_step=resident_rate(undisturbed if len(undisturbed) > 1 else seen),
+        seconds_per_step=_step_time_s(series),
     )
 
 
-def _split_warm_up(undisturbed: Sequence[View]) -> tuple[Sequence[View], Sequence[View]]:
-    """Start-up and what follows it. They share the sample at the border."""
-    steps = min(WARM_UP_STEPS, max(2, undisturbed[-1][0] // 4))
-    count = max(1, sum(step <= steps for step, _ in undisturbed))
-    return undisturbed[:count], undisturbed[count - 1 :]
+def _split_warm_up(series: Series) -> tuple[list[View], list[View], list[View]]:
+    """Start-up, what follows it undisturbed, and all that follows it. They share the sample at the border."""
+    seen: list[View] = [(sample.step, sample.seen) for sample in series.samples]
+    steps = min(WARM_UP_STEPS, max(2, series.steps // 12))
+    border = max(0, sum(step <= steps for step, _ in seen) - 1)
+    collected = next((index for index, sample in enumerate(series.samples) if sample.live), len(seen))
+    return seen[: border + 1], seen[border : max(border, collected) + 1], seen[border:]
 
 
 def _step_time_s(series: Series) -> float | None:

@@ -139,8 +139,10 @@ class Pacer:
         quiet_steps = max(2, horizon * UNDISTURBED_SHARE)
         samples = SAMPLES_A_RUN * (2 if self._noisy else 1)
         steps = max(horizon, done) / samples * self._uneven.uniform(0.7, 1.3)
-        if not live:
-            steps = 1 if done < WARM_UP_STEPS else min(steps, 2 * done, ceil(quiet_steps - done))
+        if done < WARM_UP_STEPS:
+            steps = 1
+        elif not live:
+            steps = min(steps, 2 * done, ceil(quiet_steps - done))
         steps = max(1, round(min(steps, self._affordable_steps(series), (self._steps or inf) - done)))
         spent = max(self._shares_used(series).values()) >= UNDISTURBED_SHARE
         late = _elapsed_s(series) >= UNDISTURBED_SHARE * (

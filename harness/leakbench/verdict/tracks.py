@@ -24,16 +24,6 @@ def live_views(series: Series) -> list[View]:
     return [(sample.step, sample.live) for sample in series.samples if sample.live]
 
 
-def undisturbed_views(series: Series) -> list[View]:
-    """Up to the moment before the first collection."""
-    views: list[View] = []
-    for sample in series.samples:
-        views.append((sample.step, sample.seen))
-        if sample.live is not None:
-            break
-    return views
-
-
 def by_process(views: Iterable[View]) -> dict[str, list[tuple[float, Reading]]]:
     readings = defaultdict(list)
     for step, processes in views:

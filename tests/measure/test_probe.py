@@ -1,0 +1,135 @@
+"""The probe in other interpreters, and with counters taken away."""
+
+import shutil
+import sys
+from datetime import date
+
+import pytest
+
+from calibration import planted
+from leakbench.catalog import StackSpec, function_target
+from leakbench.measure import procfs
+from leakbench.runner import run_target
+from leakbench.stacks import ensure_stack
+from support import measured
+
+PORTABLE = """
+import ctypes, multiprocessing
+libc = ctypes.CDLL(None)
+
+def serve(pipe):
+    while True:
+        pipe.recv()
+        libc.malloc(248)
+        pipe.send(None)
+
+def in_worker(method):
+    context = multiprocessing.get_context(method)
+    ours, theirs = context.Pipe()
+    context.Process(target=serve, args=(theirs,), daemon=True).start()
+    chain = None
+    while True:
+        chain = [chain]
+        ours.send(None)
+        ours.recv()
+        yield
+
+def fork(): yield from in_worker("fork")
+def spawn(): yield from in_worker("spawn")
+def forkserver(): yield from in_worker("forkserver")
+"""
+
+
+@pytest.mark.stack
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("version", ["3.7", "3.14"])
+def test_the_oldest_and_newest_python_show_both_allocators(version, method, tmp_path):
+    python = ensure_stack(StackSpec(python=version, frozen=date(2026, 12, 1))).python
+    (tmp_path / "portable.py").write_text(PORTABLE)
+    _, (result,) = measured(tmp_path, "check", f"{tmp_path}/portable.py:{method}", "--python", python)
+    assert result["environment"]["python"].startswith(version)
+    native, objects = result["judgement"]["findings"]
+    assert (native["cause"], native["rate"]["value"]) == ("heap", pytest.approx(256, rel=0.05))
+    assert native["process"].startswith("worker")
+    assert (objects["cause"], objects["process"]) == ("python-objects", "main")
+
+
+@pytest.mark.stack
+@pytest.mark.parametrize(
+    ("workload", "verdict"),
+    [("malloc_with_its_address_kept", "leak"), ("small_python_objects", "leak"), ("nothing", "flat")],
+)
+def test_under_jemalloc_the_heap_is_unavailable_and_the_floor_higher(workload, verdict, tmp_path):
+    stack = ensure_stack(StackSpec(python="3.11", frozen=date(2026, 12, 1), conda=("libjemalloc",)))
+    library = stack.python.resolve().parents[1] / "lib/libjemalloc.so.2"
+    target = f"{planted.__file__}:{workload}"
+    process, (result,) = measured(tmp_path, "check", target, env={"LD_PRELOAD": library})
+    assert result["judgement"]["unavailable"] == ["heap"]
+    assert all("heap" not in sample["seen"]["main"] for sample in result["series"]["samples"])
+    assert result["verdict"] == verdict
+    assert result["judgement"]["floor_bytes_per_step"] > 12
+    assert "unavailable" in process.stdout
+
+
+def test_without_mallinfo2_the_heap_is_unavailable(tmp_path):
+    """As on glibc before 2.33. The user's own sitecustomize still runs, and here hides the symbol."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\ncounters = sys.modules.get('leakbench_counters')\n"
+        "if counters:\n    real = counters._process\n    counters._process = object()\n"
+        "    counters._MALLOC_IS_COUNTED = counters._malloc_is_counted()\n    counters._process = real\n"
+    )
+    target = f"{planted.__file__}:malloc_with_its_address_kept"
+    _, (result,) = measured(tmp_path, "check", target, env={"PYTHONPATH": tmp_path})
+    assert result["judgement"]["unavailable"] == ["heap"]
+    assert (result["verdict"], result["cause"]) == ("leak", "heap")
+    assert result["bytes_per_step"] == pytest.approx(4096, rel=0.1)
+
+
+def test_without_smaps_the_rest_still_decides(monkeypatch):
+    read = procfs._read
+    monkeypatch.setattr(
+        procfs, "_read", lambda pid, name: b"" if name.startswith("smaps") else read(pid, name)
+    )
+    result = run_target(function_target(f"{planted.__file__}:private_mappings"))
+    assert (result.verdict, result.cause) == ("leak", "mapping")
+    assert result.judgement.unavailable == ("pss_anonymous",)
+    assert result.series.samples[-1].live["main"].pss is None
+
+
+@pytest.mark.skipif(not shutil.which("perl"), reason="needs a program that is not Python")
+def test_a_child_that_is_not_python_is_judged_by_its_pages(workshop):
+    target = workshop.write(
+        """
+        script = '$| = 1; while (<STDIN>) { push @kept, "x" x (8000 + $. % 2); print "\\\\n" }'
+        child = subprocess.Popen(["perl", "-e", script], stdin=-1, stdout=-1, bufsize=0)
+        while True:
+            child.stdin.write(b"\\n")
+            child.stdout.readline()
+            yield
+        """
+    )
+    _, (result,) = measured(workshop.folder, "check", target)
+    assert (result["verdict"], result["judgement"]["findings"][0]["process"]) == ("leak", "worker 1")
+
+
+def test_the_probe_does_not_grow(tmp_path):
+    _, (result,) = measured(tmp_path, "check", f"{planted.__file__}:nothing", "--steps", 100_000)
+    live = [sample["live"]["main"] for sample in result["series"]["samples"] if "live" in sample][4:]
+    assert live[-1]["heap"] + live[-1]["python"] - live[0]["heap"] - live[0]["python"] < 4096
+    assert result["steps"] == 100_000
+
+
+def test_a_workload_starts_clean_and_imports_its_neighbours(tmp_path):
+    folder = tmp_path / "données d'été"
+    folder.mkdir()
+    (folder / "helper.py").write_text("VALUE = 1\n")
+    source = (
+        "import os, sys, threading, helper\r\n"
+        "def step(device):\r\n"
+        "    assert device == 'cpu' and helper.VALUE and os.listdir() == []  # é\r\n"
+        "    assert os.environ['CUDA_VISIBLE_DEVICES'] == '' and threading.active_count() == 1\r\n"
+        "    assert 'leakbench' not in sys.modules\r\n"
+    )
+    (folder / "my job.py").write_bytes(source.encode("utf-8-sig"))
+    _, (result,) = measured(tmp_path, "check", "my job.py:step", "--python", sys.executable, cwd=folder)
+    assert (result["verdict"], result["reason"]) == ("flat", None)
