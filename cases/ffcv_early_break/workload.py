@@ -17,40 +17,34 @@ PATH = "images.beton"
 def write_dataset():
     # Raw images: decoding JPEGs has a small leak of its own, which would spoil the controls.
     fields = {"image": RGBImageField(write_mode="raw"), "label": IntField()}
-    samples = [(np.full((128, 128, 3), index % 256, np.uint8), index) for index in range(512)]
+    samples = [(np.full((128, 128, 3), index % 256, np.uint8), index) for index in range(256)]
     DatasetWriter(PATH, fields, num_workers=1).from_indexed_dataset(samples)
 
 
-def make_loader(*transforms):
+def make_loader(device):
     write_dataset()
-    pipeline = [SimpleRGBImageDecoder(), ToTensor(), *transforms]
+    pipeline = [SimpleRGBImageDecoder(), ToTensor(), ToDevice(torch.device(device))]
     return Loader(PATH, batch_size=32, num_workers=1, os_cache=True, pipelines={"image": pipeline})
 
 
-def break_early(loader):
+def reported(device="cpu"):
+    loader = make_loader(device)
     while True:
         for _batch in loader:
             break
         yield
 
 
-def finish_epochs(loader):
+def full_epoch(device="cpu"):
+    loader = make_loader(device)
     while True:
         for _batch in loader:
             pass
         yield
 
 
-def reported():
-    yield from break_early(make_loader())
-
-
-def full_epoch():
-    yield from finish_epochs(make_loader())
-
-
-def close():
-    loader = make_loader()
+def close(device="cpu"):
+    loader = make_loader(device)
     while True:
         batches = iter(loader)
         next(batches)
@@ -58,8 +52,8 @@ def close():
         yield
 
 
-def context_manager():
-    loader = make_loader()
+def context_manager(device="cpu"):
+    loader = make_loader(device)
     while True:
         with closing(iter(loader)) as batches:
             for _batch in batches:
@@ -67,35 +61,27 @@ def context_manager():
         yield
 
 
-def tqdm_break():
-    loader = make_loader()
+def tqdm_break(device="cpu"):
+    loader = make_loader(device)
     while True:
         for _batch in tqdm.tqdm(loader):
             break
         yield
 
 
-def tqdm_auto():
-    loader = make_loader()
+def tqdm_auto(device="cpu"):
+    loader = make_loader(device)
     while True:
         for _batch in tqdm.auto.tqdm(loader):
             pass
         yield
 
 
-def close_near_end():
-    loader = make_loader()
+def close_near_end(device="cpu"):
+    loader = make_loader(device)
     while True:
         batches = iter(loader)
         for _ in range(len(loader) - loader.batches_ahead):
             next(batches)
         batches.close()
         yield
-
-
-def to_device(device="cuda"):
-    yield from break_early(make_loader(ToDevice(torch.device(device))))
-
-
-def to_device_full_epoch(device="cuda"):
-    yield from finish_epochs(make_loader(ToDevice(torch.device(device))))

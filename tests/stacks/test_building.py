@@ -87,6 +87,12 @@ def test_the_date_holds_everything_but_a_pinned_library(index):
     assert from_pypi(ensure_stack(spec("dated", "2.0"))) == {"dated": "2.0", "helper": "1.0"}
 
 
+def test_a_cpu_build_does_not_pass_for_the_release(index):
+    index.wheel("torch", "2.0")
+    index.wheel("torch", "2.0+cpu", uploaded=None)
+    assert from_pypi(ensure_stack(spec("torch", "2.0"))) == {"torch": "2.0"}
+
+
 def test_a_mirror_without_dates_still_serves_and_says_so(index):
     index.wheel("undated", "1.0", uploaded=None)
     stack = ensure_stack(spec(pypi=("undated",)))

@@ -53,6 +53,8 @@ def bisect(
             stepped_round[release] = str(error)
             return None
         result = run_target(target, settings, report)
+        if result.usage_error:  # a fault in the user's file, which no release will mend
+            raise UsageError(result.reason)
         if subject.case is None:
             result = structs.replace(result, library=subject.package, release=release)
         measured.append((release, result))

@@ -51,5 +51,4 @@ def command(
         write_results(json, results, bisection.boundary)
     terminal.out.print("", *summarise(bisection, subject.library().package), sep="\n")
     if bisection.boundary is None:
-        bad_usage = bool(results) and all(result.usage_error for result in results)
-        raise typer.Exit(Exit.USAGE if bad_usage else Exit.UNMEASURED)
+        raise typer.Exit(Exit.UNMEASURED)

@@ -88,8 +88,11 @@ def _install_pypi(
         name = canonicalize_name(library.package)
         from_conda.pop(name, None)  # the library under test is the one thing that may hide conda's copy
         wanted = f"{name}=={library.version}" if library.version else name
-        if library.version:
+        if library.version and spec.frozen:
             options = _frozen(spec, but=[name])
+            # Lifting the date lets in PyTorch's undated CPU builds, which would pass for the CUDA release.
+            if name.startswith("torch") and "+" not in library.version:
+                wanted += f",!={library.version}+cpu"
         if library.dependencies:
             requirements.append(wanted)
         else:

@@ -22,7 +22,7 @@ _OF_THE_PACKAGES = {
     r"Failed to (?:download and )?build `([^`]+)`": (
         "{} does not build from source. Try another release, or another Python."
     ),
-    r"there is no version of (\S+)": "the index has no {}. Check the version.",
+    r"there (?:is no version|are no versions) of ([^\s,]+)": "the index has no {}. Check the version.",
     r"(\S+) was not found in the (?:package registry|provided)": "the index has no {}. Check the name.",
     r"No candidates were found for (.+?)\.(?: |$)": "conda-forge has no {}. Check the name and the version.",
 }
