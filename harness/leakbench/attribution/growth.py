@@ -1,10 +1,9 @@
 """Picks what grows with the steps out of the traced processes' records. No I/O."""
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import PurePosixPath
 
 from leakbench.attribution.model import Attribution, Frames, Handles, Site
@@ -13,6 +12,7 @@ from leakbench.attribution.records import Mark, RawHandle, Record, is_our_own, n
 # A leak's windows are alike, but for a container that grows in jumps. A cache's last window tails off.
 LAST_WINDOW_SHARE = 0.25
 MINOR_SITE_SHARE = 0.01
+SAME_RATE_SHARE = 0.05
 
 
 def keeps_growing(counts: Sequence[int]) -> bool:
@@ -22,7 +22,7 @@ def keeps_growing(counts: Sequence[int]) -> bool:
 
 
 def find_growth(records: Sequence[Record], marks: Sequence[int]) -> Attribution:
-    """`marks` are the steps at which stock was taken. A worker that missed one did not last, so is left out."""
+    """`marks` are the steps at which stock was taken. A worker that missed one did not last."""
     lasting = [record for record in records if len(record.marks) == len(marks)]
     steps = marks[-1] - marks[0]
     tools = sorted({record.tool for record in lasting if record.tool})
@@ -37,7 +37,7 @@ def find_growth(records: Sequence[Record], marks: Sequence[int]) -> Attribution:
 
 
 class _Tally:
-    """One origin's amount at each mark, summed over the processes in which it ended higher than it began."""
+    """One origin's amount at each mark, summed over the processes, and the processes in which it grew."""
 
     def __init__(self) -> None:
         self.counts: Counter[int] = Counter()
@@ -51,6 +51,10 @@ class _Tally:
     def per_step(self, steps: int) -> float:
         counts = list(self.counts.values())
         return (counts[-1] - counts[0]) / steps if keeps_growing(counts) else 0
+
+    def drain_per_step(self, steps: int) -> float:
+        losses = [-count for count in self.counts.values()]
+        return (losses[-1] - losses[0]) / steps if keeps_growing(losses) else 0
 
     @property
     def process(self) -> str:
@@ -67,6 +71,11 @@ def _sites(records: Sequence[Record], steps: int) -> tuple[Site, ...]:
         Site(process=tally.process, bytes_per_step=tally.per_step(steps), python=python, native=native)
         for (python, native), tally in tallies.items()
     ]
+    for drained in filter(None, (tally.drain_per_step(steps) for tally in tallies.values())):
+        # A cache that one line filled and another turns over: the second gains what the first loses.
+        heirs = [site for site in sites if abs(site.bytes_per_step - drained) <= SAME_RATE_SHARE * drained]
+        if heirs:
+            sites.remove(min(heirs, key=lambda site: abs(site.bytes_per_step - drained)))
     least = MINOR_SITE_SHARE * sum(site.bytes_per_step for site in sites)
     major = (site for site in sites if site.bytes_per_step > least)
     return tuple(sorted(major, key=lambda site: -site.bytes_per_step))
@@ -122,6 +131,11 @@ def _pattern(names: list[str]) -> str:
     """For example "/data/shard-*.bin", or the name itself where all agree."""
     if len(set(names)) == 1:
         return names[0]
-    head = os.path.commonprefix(names)
-    tail = os.path.commonprefix([name[len(head) :][::-1] for name in names])[::-1]
+    head = _common_start(names)
+    tail = _common_start([name[len(head) :][::-1] for name in names])[::-1]
     return f"{head.rstrip('0123456789')}*{tail.lstrip('0123456789')}"
+
+
+def _common_start(texts: list[str]) -> str:
+    agreed = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
+    return "".join(letters[0] for letters in agreed)

@@ -15,14 +15,17 @@ from leakbench.attribution.records import Record
 from leakbench.catalog import Target
 from leakbench.errors import LeakbenchError
 from leakbench.measure import run_contained, workload_environment
+from leakbench.measure.failures import describe_exit
 from leakbench.measure.series import Ending
 from leakbench.results import Result
 from leakbench.stacks import Stack, with_tools
-from leakbench.terms import Cause, Verdict
+from leakbench.terms import Verdict
 
 STEPPING_BUDGET_S = 40
 PATIENCE_S = 240  # beyond what the measurement took: a pass that hangs must not hold up the report
 FEWEST_STEPS = 8
+# Traced sizes lack the allocator's overhead, so honest ones add up to no more than was measured.
+EXCESS, EXCESS_BYTES = 1.1, 64
 _INSIDE = Path(__file__).with_name("inside")
 _LOADER = Path(measure.__file__).with_name("inside")
 _ENVIRONMENT = {
@@ -39,6 +42,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     steps: int
     allocations: bool = True
     small_objects: bool = True  # tracing Python's own allocator as well is several times slower
+    set_up: bool = False  # so is tracing imports and compilation
+    bytes_per_step: float | None = None  # as measured
     timeout_s: float = 600
     max_memory_bytes: int | None = None
 
@@ -46,12 +51,13 @@ class Plan(Struct, frozen=True, kw_only=True):
 def plan_for(result: Result, timeout_s: float, max_memory_bytes: int | None) -> Plan:
     """As many steps as the measurement took, so that a cache which filled in it fills here too."""
     assert result.judgement and result.series
-    causes = {finding.cause for finding in result.judgement.findings if finding.verdict is Verdict.LEAK}
+    signals = {finding.signal for finding in result.judgement.findings if finding.verdict is Verdict.LEAK}
     steps = result.series.steps // (2 if result.series.ending is Ending.MAX_MEMORY else 1)
     return Plan(
         steps=max(FEWEST_STEPS, steps),
-        allocations=Cause.PROCESSES not in causes,  # each leaked process would write a capture
-        small_objects=not causes <= {Cause.HEAP, Cause.THREADS},
+        allocations="processes" not in signals,  # each leaked process would write a capture
+        small_objects=not signals <= {"heap", "threads"},
+        bytes_per_step=result.bytes_per_step,
         timeout_s=min(timeout_s, PATIENCE_S + (result.duration_s or 0)),
         max_memory_bytes=max_memory_bytes,
     )
@@ -59,6 +65,16 @@ def plan_for(result: Result, timeout_s: float, max_memory_bytes: int | None) -> 
 
 def attribute(target: Target, stack: Stack, plan: Plan, progress: Callable[[str], None]) -> Attribution:
     """A failure is a note in the answer, never an exception."""
+    found = _with_best_tool(target, stack, plan, progress)
+    traced = sum(site.bytes_per_step for site in found.sites)
+    if plan.bytes_per_step is None or traced <= EXCESS * max(plan.bytes_per_step, 0) + EXCESS_BYTES:
+        return found
+    # A cache that filled during set-up seems to grow as it turns over, unless its filling was seen too.
+    again = _with_best_tool(target, stack, structs.replace(plan, set_up=True), progress)
+    return again if again.tool == found.tool else found
+
+
+def _with_best_tool(target: Target, stack: Stack, plan: Plan, progress: Callable[[str], None]) -> Attribution:
     tools, no_memray = None, "it cannot be imported in this stack."
     if plan.allocations:
         try:
@@ -91,6 +107,7 @@ def _trace(target: Target, stack: Stack, plan: Plan, tools: Path | None, memray:
             "folder": name,
             "loader": str(_LOADER),
             "memray": memray,
+            "set_up": plan.set_up,
             "tools": tools and str(tools),
             "allocations": plan.allocations,
             "small_objects": plan.small_objects,
@@ -104,7 +121,7 @@ def _trace(target: Target, stack: Stack, plan: Plan, tools: Path | None, memray:
         completed = run_contained(list(map(str, command)), env, plan.timeout_s, plan.max_memory_bytes)
         if not (folder / "marks.json").exists():
             last_words = "".join(f": {line[:300]}" for line in completed.output.strip().splitlines()[-1:])
-            raise LeakbenchError(f"exit status {completed.returncode}{last_words}")
+            raise LeakbenchError(f"it {describe_exit(completed.returncode)}{last_words}")
         return _read(folder)
 
 

@@ -26,7 +26,7 @@ def headlines(attribution: Attribution) -> list[str]:
     for site in attribution.sites[:1]:
         native = " < ".join(_short(frame.function) for frame in site.native[:4])
         python = culprit(site.python)
-        lines.append(", from ".join(filter(None, [native, python and _with_code(python)])))
+        lines.append(", from ".join(filter(None, [native, _with_code(python) if python else ""])))
     return [line for line in lines if line]
 
 

@@ -1,4 +1,4 @@
-"""Cuts a Python file down to what a script needs, keeping its comments and layout."""
+"""Cuts a Python file down to what a script needs, keeping its comments."""
 
 import ast
 import copy
@@ -43,7 +43,7 @@ def excerpt(source: str, roots: Collection[str] | None = None) -> Excerpt:
         elif index == 0 and (summary := _docstring(piece)):
             kept.append(piece.above + "".join(f"# {line}".rstrip() + "\n" for line in summary.split("\n")))
         elif text := _kept_text(piece, needed):
-            kept.append(piece.above + text)
+            kept.append(re.sub(r"\n{2,}", "\n", piece.above) + text)  # one blank line keeps a script short
     return Excerpt(tuple(futures), "".join(kept).strip("\n") + "\n")
 
 

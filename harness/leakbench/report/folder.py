@@ -37,11 +37,11 @@ def write_files(out: Path, files: Mapping[Path, bytes]) -> tuple[Path, ...]:
     written = []
     for name, content in files.items():
         path = out / name
-        if path.exists() and path.read_bytes() != content and name not in (*_MARKED, *_UNMARKED):
-            if not _was_a_neighbour(name, earlier):
-                continue
-        write_atomically(path, content)
-        written.append(path)
+        replaceable = name in (*_MARKED, *_UNMARKED) or _was_a_neighbour(name, earlier)
+        if replaceable or not path.exists():
+            write_atomically(path, content)
+        if path.is_file() and path.read_bytes() == content:
+            written.append(path)
     for name in _MARKED:  # a script left from an earlier leak would contradict this report
         if name not in files and _is_ours(out / name):
             (out / name).unlink()

@@ -33,7 +33,7 @@ _OBJECTS = Reader("python_objects", "Python objects")
 _TRIMMED = Reader("trimmed_bytes", "B of anonymous memory after malloc_trim")
 _ANONYMOUS = Reader("anonymous_bytes", "B of anonymous resident memory", from_outside=True)
 # By the signal that showed the leak. A later reader is tried only if the earlier ones miss it.
-_READERS = {
+READERS = {
     "heap": [Reader("heap_bytes", "B of live malloc blocks"), _ANONYMOUS],
     "python": [_OBJECTS, _ANONYMOUS],
     "python_blocks": [_OBJECTS],
@@ -81,7 +81,7 @@ def gauges_for(result: Result, control: Result | None = None) -> Iterator[Gauge]
     stretch_steps = _stretch_steps(result, control)
     for finding in leak_findings(result):
         processes = finding.process.split(", ")
-        for reader in _READERS.get(finding.signal, []):
+        for reader in READERS.get(finding.signal, []):
             rate = _rate(result, finding, "python_blocks" if reader is _OBJECTS else finding.signal)
             if rate > 0:
                 yield Gauge(

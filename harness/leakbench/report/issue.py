@@ -24,7 +24,7 @@ _COUNTED = {
     **dict.fromkeys(("heap", "python", "python_blocks", "arrow", "cuda_allocated", "pinned"), _LIVE_BLOCKS),
     "mapped": "This counts mappings that are neither malloc's nor Python's.",
     "mapped_resident": f"{_AFTER_TRIMMING} A library's own allocator is not ruled out.",
-    "rss_anonymous": f"{_AFTER_TRIMMING} No counter of live blocks could be read, so fragmentation is not ruled out.",
+    "rss_anonymous": f"{_AFTER_TRIMMING} With no heap counter, fragmentation is not ruled out.",
     "cuda_driver": "This leaves out what PyTorch's allocator has reserved.",
 }
 
@@ -91,16 +91,7 @@ def _no_leak(evidence: Evidence) -> dict[str, Any]:
 
 def _leak(evidence: Evidence) -> dict[str, Any]:
     result, script = evidence.result, evidence.reproduction
-    assert result.judgement
-    leaks, rate = leak_findings(result), result.judgement.bytes_per_step
-    interval = (
-        rate
-        and any(finding.unit == "bytes" for finding in leaks)
-        and (
-            f"live memory grows by {describe.per_step(rate.value, 'bytes', result.step)} "
-            f"(95% interval: {format_bytes(rate.low)} to {format_bytes(rate.high)} {describe.each(result.step.name)})"
-        )
-    )
+    leaks = leak_findings(result)
     trials = [(f"on {wording.subject(result)}" if result.library else "here", script.trial)] if script else []
     if evidence.unaffected_trial:
         trials.append((f"on {result.library} {evidence.unaffected_trial[0]}", evidence.unaffected_trial[1]))
@@ -108,7 +99,7 @@ def _leak(evidence: Evidence) -> dict[str, Any]:
         "title": wording.title(evidence),
         "reasons_not_to_file": wording.reasons_not_to_file(evidence),
         "findings": [describe.finding_text(finding, result.step) for finding in leaks],
-        "interval": interval,
+        "interval": wording.interval(result),
         "long_run": wording.long_run(result),
         "releases": _releases(evidence)[-_MOST_ROWS:],
         "attribution": evidence.attribution,
@@ -131,7 +122,7 @@ def _measured(result: Result) -> str:
         return f"{result.status}: {result.reason}"
     assert result.judgement
     if not is_unaffected(result):
-        return f"{describe.verdict_text(result)}, {describe.rate_text(result)}"
+        return f"{result.verdict}, {describe.rate_text(result)}"
     floor = format_bytes(result.judgement.floor_bytes_per_step or 0)
     steps = describe.counted(result.steps or 0, result.step.name)
     return f"no leak above {floor} {describe.each(result.step.name)} in {steps}"

@@ -3,9 +3,10 @@
 import re
 
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
-_MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^[-+=#]|(?<=^\d)[.)]")
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^[-+=#]")
+_LIST_NUMBER = re.compile(r"^\d+(?=[.)]( |$))")
 # A backslash does not stop GitHub from notifying a person or linking an issue. A code span does.
-_MENTION = re.compile(r"(?<![\w/])(@[\w-]+|#\d+)")
+_MENTION = re.compile(r"(?<![\w/])((?:@[\w-]+|#\d+)(?:[@#][\w-]+)*)")
 
 
 def _one_line(text: str) -> str:
@@ -17,10 +18,9 @@ def _ticks(text: str, fewest: int) -> str:
 
 
 def plain(text: str) -> str:
-    parts = _MENTION.split(_one_line(text))
-    return "".join(
-        code(part) if index % 2 else _MARKUP.sub(r"\\\g<0>", part) for index, part in enumerate(parts)
-    )
+    parts = enumerate(_MENTION.split(_one_line(text)))
+    escaped = "".join(code(part) if index % 2 else _MARKUP.sub(r"\\\g<0>", part) for index, part in parts)
+    return _LIST_NUMBER.sub(r"\g<0>\\", escaped)
 
 
 def code(text: str) -> str:

@@ -25,7 +25,7 @@ def picture(evidence: Evidence, scrub: Scrubber) -> bytes:
         y_label = "growth of all processes"
     elif in_bytes:
         curves = [Curve(name, live_curve(series), dashed) for name, series, dashed in runs]
-        y_label = "growth of live memory"
+        y_label = "live memory since the first collection"
     else:
         curves = [Curve(name, signal_curve(series, leaks[0].signal), dashed) for name, series, dashed in runs]
         y_label = f"growth in {leaks[0].unit}"

@@ -9,7 +9,7 @@ from importlib.metadata import Distribution, distributions
 
 from msgspec import Struct
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import NormalizedName, canonicalize_name
 
 from leakbench.catalog import StackSpec
 from leakbench.report.script import MARK
@@ -35,9 +35,9 @@ def pins_for(spec: StackSpec | None, stack: Stack, modules: Collection[str]) -> 
     named = {*asked, *(canonicalize_name(_conda_name(text)) for text in (spec.conda if spec else ()))}
     named |= {canonicalize_name(spec.library.package)} if spec and spec.library else set()
     from_elsewhere = {package.name for package in stack.packages if package.build == LOCAL_BUILD}
-    pinned: dict[str, str] = {}
+    pinned: dict[NormalizedName, str] = {}
     for distribution in distributions(path=describe(stack.python, os.environ | stack.env).path):
-        name = canonicalize_name(distribution.metadata.json.get("name") or "")  # type: ignore[arg-type]
+        name = canonicalize_name(str(distribution.metadata.json.get("name", "")))
         if name and name not in pinned and (name in named or not _modules(distribution).isdisjoint(modules)):
             pinned[name] = _pin(name, distribution, asked.get(name))
     local = [name for name in pinned if name in from_elsewhere and not (name in asked and asked[name].url)]

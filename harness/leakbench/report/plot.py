@@ -48,6 +48,7 @@ def draw_curves(
     for text in axes.legend(lines, [curve.label[:80] for curve in curves]).get_texts():
         text.set_parse_math(False)
     axes.ticklabel_format(style="plain", useOffset=False)
+    axes.set_xlim(left=0)
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
     image = io.BytesIO()

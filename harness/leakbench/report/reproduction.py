@@ -1,5 +1,6 @@
 """Makes repro.py, and runs it in the stack to see that it shows the leak."""
 
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -46,7 +47,7 @@ class Reproduction(Struct, frozen=True, kw_only=True):
 def reproduce(
     loops: Sequence[Target], gauges: Sequence[Gauge], stack: Stack, settings: Settings, progress: Progress
 ) -> Reproduction:
-    """With the first gauge that shows the leak, or else with the first of all. The last loop's stack is used."""
+    """With the first gauge that shows the leak, or else the first of all. `stack` is the last loop's."""
     target = loops[0]
     source = decode_source(read_limited(target.file, FILE_LIMIT_BYTES))
     # A user's file stays whole: nobody has promised that its other parts are without effect.
@@ -81,7 +82,8 @@ def run_script(reproduction: Reproduction, stack: Stack, settings: Settings) -> 
             )
         except LeakbenchError as error:
             return Trial(None, str(error))
-        return Trial(completed.returncode, completed.output.replace(f"{script.parent}/", ""))
+        shown = re.sub(r"(?m)^.*\r(?=.)", "", completed.output)  # of a progress bar, its last state
+        return Trial(completed.returncode, shown.replace(f"{script.parent}/", ""))
 
 
 @contextmanager

@@ -13,20 +13,16 @@ from leakbench.results.describe import each
 MARK = "Written by leakbench report."
 _SNIPPET = Path(__file__).with_name("inside") / "leakbench_snippet.py"
 _LOOPS = "LOOPS"  # stands for the workload's functions while the snippet's own names are changed
+_IMPORTS_A_LINE = 10
 _LAYOUT = '''{header}
 """Exits 1 if the first loop leaks, 0 if not, and 125 if it could not measure: fit for `git bisect run`.
-
-Each `yield` ends one step. To debug one loop in place, set REPRO_LOOP to its name. {mark}
-"""
+Each `yield` ends one step. To debug a loop in place, set REPRO_LOOP to its name.
+{mark}"""
 
 {futures}{guard}
-
 # ---- The workload ----
-
 {workload}
-
 # ---- The measurement ----
-
 {measurement}'''
 
 
@@ -34,22 +30,33 @@ def script_text(header: str, workload: Excerpt, loops: Sequence[Target], gauge: 
     """`loops` are the one that leaks, then its control if there is one."""
     snippet = _without_annotations(_SNIPPET.read_text())
     start, finish = _start(loops), _finish(gauge, each(loops[0].step.name))
+    plain = [loop for loop in loops if not _is_generator(_definition(loop, workload))]
+    roots = used_names(ast.parse(finish)) | ({"steps_of"} if plain else set())
     guard_imports, guard = _split_imports(excerpt(snippet, used_names(ast.parse(start))).code)
-    imports, measurement = _split_imports(excerpt(snippet, used_names(ast.parse(finish))).code)
-    modules = guard_imports | imports | ({"_thread"} & used_names(ast.parse(finish)))
+    imports, measurement = _split_imports(excerpt(snippet, roots).code)
+    modules = guard_imports | imports | ({"_thread"} & roots)
     # The workload shares one namespace with the snippet, and keeps its own names.
     taken = global_names(workload.code)
     aliases = {name: _free(name, taken) for name in (modules | global_names(measurement)) & taken}
-    listed = ", ".join(f"{name} as {aliases[name]}" if name in aliases else name for name in sorted(modules))
-    calls = ", ".join(f'"{loop.variant}": {_call(loop, workload)}' for loop in loops)
+    listed = [f"{name} as {aliases[name]}" if name in aliases else name for name in sorted(modules)]
+    calls = []
+    for loop in loops:
+        call = _with_device(loop, _definition(loop, workload))
+        call = f"lambda: {aliases.get('steps_of', 'steps_of')}({call})" if loop in plain else call
+        calls.append(f'"{loop.variant}": {call}')
     return _LAYOUT.format(
         header=header.strip(),
         mark=MARK,
-        futures="".join(f"{line}\n\n" for line in workload.futures),
-        guard=f"import {listed}\n\n\n{renamed(f'{guard}{start}', aliases)}",
+        futures="".join(f"{line}\n" for line in workload.futures),
+        guard=f"{_import_lines(listed)}\n{renamed(guard + start, aliases)}",
         workload=workload.code,
-        measurement=renamed(renamed(measurement + finish, aliases), {_LOOPS: f"{{{calls}}}"}),
+        measurement=renamed(renamed(measurement + finish, aliases), {_LOOPS: f"{{{', '.join(calls)}}}"}),
     )
+
+
+def _import_lines(modules: list[str]) -> str:
+    rows = (modules[index : index + _IMPORTS_A_LINE] for index in range(0, len(modules), _IMPORTS_A_LINE))
+    return "".join(f"import {', '.join(row)}\n" for row in rows)
 
 
 def _start(loops: Sequence[Target]) -> str:
@@ -79,18 +86,30 @@ def _finish(gauge: Gauge, each_step: str) -> str:
     limit = f"{gauge.limit_per_step:f}".rstrip("0").rstrip(".")
     return (
         f'{hooks}if __name__ == "__main__":\n'
-        f"    measure({_LOOPS}, lambda: {reading},\n"
+        f"    measure({_LOOPS},\n"
+        f"            lambda: {reading},\n"
         f"            steps={gauge.stretch_steps}, limit={limit}, unit={unit})\n"
     )
 
 
-def _call(loop: Target, workload: Excerpt) -> str:
-    for node in ast.parse(workload.code).body:
-        if isinstance(node, ast.FunctionDef) and node.name == loop.function:
-            takes_device = "device" in [argument.arg for argument in node.args.args + node.args.kwonlyargs]
-            if takes_device and ast.unparse(node.args).replace(": str", "") != f"device='{loop.device}'":
-                return f'lambda: {loop.function}(device="{loop.device}")'
-    return loop.function
+def _definition(loop: Target, workload: Excerpt) -> ast.FunctionDef | None:
+    functions = (node for node in ast.parse(workload.code).body if isinstance(node, ast.FunctionDef))
+    return {function.name: function for function in functions}.get(loop.function)
+
+
+def _is_generator(function: ast.FunctionDef | None) -> bool:
+    """False also where only calling it could tell."""
+    if function is None or function.decorator_list:
+        return False
+    kinds = {type(node) for statement in function.body for node in ast.walk(statement)}
+    return ast.FunctionDef not in kinds and not kinds.isdisjoint({ast.Yield, ast.YieldFrom})
+
+
+def _with_device(loop: Target, function: ast.FunctionDef | None) -> str:
+    if function is None or "device" not in [one.arg for one in function.args.args + function.args.kwonlyargs]:
+        return loop.function
+    is_default = ast.unparse(function.args).replace(": str", "") == f"device='{loop.device}'"
+    return loop.function if is_default else f'lambda: {loop.function}(device="{loop.device}")'
 
 
 def _split_imports(code: str) -> tuple[set[str], str]:
@@ -98,7 +117,7 @@ def _split_imports(code: str) -> tuple[set[str], str]:
     body = ast.parse(code).body
     modules = {alias.name for node in body if isinstance(node, ast.Import) for alias in node.names}
     first = next(node for node in body if isinstance(node, (ast.FunctionDef, ast.ClassDef)))
-    return modules, "\n".join(code.split("\n")[first.lineno - 1 :]) + "\n\n"
+    return modules, "\n".join(code.split("\n")[first.lineno - 1 :]) + "\n"
 
 
 def _without_annotations(source: str) -> str:

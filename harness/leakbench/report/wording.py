@@ -16,7 +16,7 @@ _NOT_A_LEAK = {
         "Nothing new is allocated. Workers copy the pages that they inherited as they touch them, "
         "and that ends when each has its own copy."
     ),
-    Cause.GARBAGE: "The memory is unreachable, and comes back when the garbage collector runs. Nothing is lost.",
+    Cause.GARBAGE: "The memory is unreachable, and comes back when the garbage collector runs.",
     Cause.ALLOCATOR: (
         "The code frees this memory. The allocator keeps it for reuse, so a maintainer who looks "
         "for what was never freed will find nothing."
@@ -45,6 +45,16 @@ def title(evidence: Evidence) -> str:
     return f"{subject(result)} leaks {rate}" + (f". {about.rstrip('.')}" if about else "")
 
 
+def interval(result: Result) -> str | None:
+    rate = result.judgement and result.judgement.bytes_per_step
+    if not rate or all(finding.unit != "bytes" for finding in leak_findings(result)):
+        return None
+    ends = f"{format_bytes(rate.low)} to {format_bytes(rate.high)} {describe.each(result.step.name)}"
+    return (
+        f"live memory grows by {describe.per_step(rate.value, 'bytes', result.step)} (95% interval: {ends})"
+    )
+
+
 def long_run(result: Result) -> str:
     assert result.judgement
     step, seconds = result.step, result.judgement.seconds_per_step
@@ -68,14 +78,14 @@ def _duration(seconds: float) -> str:
 
 
 def steadiness(result: Result) -> str:
-    """The first finding's rate in each half of the collected samples, which a filling cache would show apart."""
+    """The first finding's rate in each half of the collected samples. A filling cache slows down."""
     assert result.series
     finding = leak_findings(result)[0]
     points = signal_curve(result.series, finding.signal)
     halves = (points[0], points[len(points) // 2]), (points[len(points) // 2], points[-1])
     return ", then ".join(
-        f"{describe.quantity((after - before) / (end - start), finding.unit)} {describe.each(result.step.name)} "
-        f"from {start:,.0f} to {end:,.0f}"
+        f"{describe.quantity((after - before) / (end - start), finding.unit)} "
+        f"{describe.each(result.step.name)} from {start:,.0f} to {end:,.0f}"
         for (start, before), (end, after) in halves
         if end > start
     )
@@ -84,7 +94,7 @@ def steadiness(result: Result) -> str:
 def why_not_a_leak(result: Result) -> str:
     assert result.judgement
     if result.verdict is Verdict.INCONCLUSIVE:
-        return "The run ended before it could tell a leak from a cache that is still filling, so it proves neither."
+        return "The run ended before it could tell a leak from a cache that is still filling."
     if result.cause is None:
         steps = describe.counted(result.steps or 0, result.step.name)
         return f"Nothing grew: in {steps}, lasting growth was {describe.rate_text(result)}."
@@ -120,8 +130,8 @@ def reasons_not_to_file(evidence: Evidence) -> list[str]:
             "it had to be stopped" if script.trial.status is None else f"exit status {script.trial.status}"
         )
         reasons.append(
-            f"repro.py did not show the leak when it was run on its own ({ending}). Its output is in issue.md. "
-            "It gets no files but the modules that the workload imports, so the workload must make its own data."
+            f"repro.py did not show the leak when it was run on its own ({ending}). It gets no files "
+            "but the modules that the workload imports, so the workload must make its own data."
         )
     if evidence.control and evidence.control.verdict is Verdict.LEAK:
         reasons.append(

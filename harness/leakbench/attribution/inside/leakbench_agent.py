@@ -6,6 +6,7 @@ Orders and answers are files in one folder, so that an agent holds no descriptor
 from __future__ import annotations
 
 import _thread
+import contextlib
 import gc
 import importlib.machinery
 import importlib.util
@@ -104,6 +105,8 @@ def _after_fork() -> None:
 def join() -> None:
     """Called by the pass's `sitecustomize`, which is how spawned workers are reached."""
     leakbench_handles.remember_origins()
+    with contextlib.suppress(ImportError):  # a Python built without ctypes
+        leakbench_allocations.expose_ctypes_allocations()
     os.register_at_fork(after_in_child=_after_fork)
     if not is_main():
         _start_serving()

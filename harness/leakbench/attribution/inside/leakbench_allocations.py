@@ -11,6 +11,7 @@ from typing import Any
 
 DEPTH = 16
 SNAPSHOT_INTERVAL_MS = 20
+_MALLOC_FAMILY = ("malloc", "calloc", "realloc", "free")
 
 
 class Memray:
@@ -26,7 +27,7 @@ class Memray:
         self._memray = memray
         self._capture = capture
         self._marks_ms: list[float] = []
-        self._tracker = memray.Tracker(
+        self._tracker: Any = memray.Tracker(
             destination=memray.FileDestination(capture, overwrite=True, compress_on_exit=False),
             native_traces=True,
             trace_python_allocators=small_objects,
@@ -86,6 +87,27 @@ class Tracemalloc:
                 python = [("", frame.filename, frame.lineno) for frame in reversed(traceback)]
                 sites.append({"python": python, "native": [], "sizes": sizes})
         return sites
+
+
+def expose_ctypes_allocations() -> None:
+    """ctypes calls malloc and free by address, which no tracer sees. Python's raw allocator wraps the same."""
+    if sys.flags.dev_mode or "debug" in os.environ.get("PYTHONMALLOC", ""):
+        return  # there it adds a header, so its blocks and malloc's cannot be mixed
+    import ctypes
+
+    look_up, process = ctypes.CDLL.__getitem__, ctypes.CDLL(None)
+
+    def address(function: Any) -> int | None:
+        return ctypes.cast(function, ctypes.c_void_p).value
+
+    def look_up_traced(library: Any, name: str) -> Any:
+        function = look_up(library, name)
+        if name in _MALLOC_FAMILY and address(function) == address(look_up(process, name)):
+            function = library._FuncPtr((f"PyMem_Raw{name.capitalize()}", ctypes.pythonapi))
+            function.__name__ = name
+        return function
+
+    ctypes.CDLL.__getitem__ = look_up_traced  # type: ignore[method-assign,assignment]
 
 
 def start(settings: dict[str, Any]) -> Memray | Tracemalloc:

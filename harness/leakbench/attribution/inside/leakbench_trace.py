@@ -76,7 +76,8 @@ def main(file: str, function: str, device: str, steps: str, seconds: str) -> Non
     from leakbench_workload import steps as workload_steps
 
     workload = workload_steps(file, function, device)
-    order("begin")
+    if leakbench_agent.SETTINGS["set_up"]:
+        order("begin")
     next(workload)
     step = warm_up(workload, int(steps) // 2, float(seconds) / 2)
     window = max(1, step // WINDOWS)
@@ -97,7 +98,7 @@ if __name__ == "__main__":
     try:
         main(*sys.argv[1:])
     except BaseException:
-        sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+        sys.excepthook(*sys.exc_info())
         sys.stderr.flush()
         os._exit(1)
     os._exit(0)  # leaked threads would hold up an ordinary exit

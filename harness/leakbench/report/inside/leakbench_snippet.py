@@ -21,9 +21,9 @@ from typing import Any, List
 
 def run_alone(env: Any) -> int:
     """Runs one loop in a fresh process and an empty folder, so that no crash passes for an answer."""
-    env = {**os.environ, **env, "PYTHONPATH": os.pathsep.join(sys.path)}
+    env = {**os.environ, **env, "PYTHONPATH": ":".join([os.getenv("PYTHONPATH", ""), *sys.path])}
+    command = [sys.executable, os.path.abspath(__file__)]
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, os.path.abspath(__file__)]
         child = subprocess.Popen(command, cwd=folder, env=env, start_new_session=True)
         try:
             return {100: 0, 101: 1}[child.wait(timeout=900)]
@@ -152,12 +152,16 @@ def ask(pid: int) -> int:
         return 0 if worker.connect_ex(f"\0repro-{pid}") else int(worker.recv(32))
 
 
+def steps_of(function: Any) -> Any:
+    """One call is a step, unless it returns a generator."""
+    first = function()
+    return first if inspect.isgenerator(first) else (function() for _ in itertools.count())
+
+
 def measure(loops: Any, read: Any, steps: int, limit: float, unit: str) -> None:
     """Takes the median growth of three stretches of `steps`, after a warm-up as long as all three."""
     name, os.environ["REPRO_LOOP"] = os.environ["REPRO_LOOP"], ""  # no child may run it again
     loop, readings = loops[name](), []
-    if not inspect.isgenerator(loop):
-        loop = (loops[name]() for _ in itertools.count())
     for stretch in (3 * steps, steps, steps, steps):
         for _ in range(stretch):
             next(loop)

@@ -1,0 +1,104 @@
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+from leakbench.attribution import Plan, attribute, culprit
+from leakbench.catalog import StackSpec, function_target
+from leakbench.stacks import StackError, ensure_stack, own_stack
+
+pytestmark = pytest.mark.stack  # memray comes from the index
+
+
+@pytest.fixture(scope="module")
+def stack():
+    return own_stack(Path(sys.executable))
+
+
+def traced(function, stack, steps=400, **plan):
+    target = function_target(f"{Path(__file__).with_name('culprits.py')}:{function}")
+    return attribute(target, stack, Plan(steps=steps, timeout_s=120, **plan), lambda message: None)
+
+
+def test_only_the_leak_is_blamed_among_caches_garbage_and_one_off_allocations(stack):
+    found = traced("among_innocents", stack, bytes_per_step=3008)
+
+    [site] = found.sites
+    assert (site.python[0].function, site.python[0].code) == ("lose_heap", "libc.malloc(3000)  # guilty")
+    assert [frame.file for frame in site.python] == ["culprits.py"] * 2
+    assert (site.process, site.bytes_per_step) == ("main", 3000)
+    assert any("ffi_call" in frame.function for frame in site.native)
+    assert (found.tool, found.steps, found.notes) == ("memray", (200, 400), ())
+    assert found.threads == found.descriptors == found.processes == ()
+
+
+def test_small_python_objects(stack):
+    site = traced("keep_small_object", stack).sites[0]
+
+    assert site.python[0].code.endswith("# guilty")
+    assert site.bytes_per_step == pytest.approx(16, abs=1)
+
+
+@pytest.mark.parametrize("function", ["forked", "spawned"])
+def test_workers(stack, function):
+    found = traced(function, stack, small_objects=False)
+
+    [site] = found.sites
+    assert (site.process, site.python[0].function, site.bytes_per_step) == ("workers", "lose_heap", 3000)
+
+
+def test_threads_and_descriptors(stack):
+    found = traced("handles", stack, steps=40)
+
+    [threads], [descriptors] = found.threads, found.descriptors
+    assert threads.per_step == descriptors.per_step == 1
+    assert culprit(threads.started).code.endswith("# guilty")
+    assert culprit(threads.blocked).code.endswith("# blocked")
+    assert descriptors.name.endswith("*/rows.csv")
+
+
+def test_child_processes(stack):
+    [children] = traced("children", stack, steps=16, allocations=False).processes
+
+    assert (children.name, children.per_step) == ("sleep", 1)
+    assert culprit(children.started).code.endswith("# guilty")
+
+
+def test_tracemalloc_stands_in_where_memray_cannot_be_had(tmp_path, monkeypatch):
+    def no_index(*args):
+        raise StackError("The index cannot be reached.")
+
+    monkeypatch.setattr("leakbench.attribution.trace.with_tools", no_index)
+    venv.create(tmp_path / "bare env", symlinks=True)
+
+    found = traced("keep_small_object", own_stack(tmp_path / "bare env/bin/python"))
+
+    assert found.tool == "tracemalloc"
+    assert found.sites[0].python[0].code.endswith("# guilty")
+    assert "The index cannot be reached." in found.notes[0]
+    assert "no native frames" in found.notes[0]
+
+
+def test_tracemalloc_stands_in_where_memray_crashes(stack):
+    found = traced("dies_under_memray", stack)
+
+    assert found.tool == "tracemalloc"
+    assert found.sites[0].python[0].function == ""
+    assert "SIGABRT" in found.notes[0]
+
+
+def test_a_failure_is_a_note(stack):
+    found = traced("always_fails", stack)
+
+    assert found.sites == ()
+    assert "ValueError: no data" in found.notes[0]
+
+
+def test_python_3_7_with_nothing_installed_into_it():
+    stack = ensure_stack(StackSpec(python="3.7"))
+
+    found = traced("forked", stack)
+
+    assert (found.tool, found.sites[0].python[0].function) == ("memray", "lose_heap")
+    assert own_stack(stack.python).version_of("memray") is None
