@@ -15,6 +15,20 @@ from leakbench.files import write_atomically
 Step = tuple[int, int, float, float, float]
 Point = tuple[int, float | None, float | None]  # revision, value, weight
 
+_NAMING_SCRIPT = r"""
+((names) => new MutationObserver(() => {
+  for (const element of document.querySelectorAll("td a, .tooltip-inner")) {
+    for (const node of element.childNodes) {
+      const named = node.data?.replace(/\b[0-9a-f]{8}\b/g, (hash) => names[hash] ?? hash);
+      if (named !== node.data) node.data = named;
+    }
+  }
+}).observe(document, { childList: true, subtree: true }))(%s);
+"""
+# Otherwise the newest release's name runs off the edge.
+_LABEL_STYLE = """
+#main-graph > div[style*="top: -2ex"] { white-space: nowrap; transform: translateX(-75%); }
+"""
 _publish = Publish.run
 
 
@@ -22,7 +36,7 @@ def publish(conf: Any, **options: Any) -> None:
     _publish(conf, **options)
     site = Path(conf.html_dir)
     _hide_empty_benchmarks(site)
-    _name_revisions_in_feed(site, TimelineRepo(conf.repo, conf.project))
+    _name_revisions(site, TimelineRepo(conf.repo, conf.project))
 
 
 def detect_steps(graph: Any, pool: object = None) -> None:
@@ -55,8 +69,11 @@ def _hide_empty_benchmarks(site: Path) -> None:
     write_atomically(site / "index.json", json.dumps(index))
 
 
-def _name_revisions_in_feed(site: Path, repo: TimelineRepo) -> None:
+def _name_revisions(site: Path, repo: TimelineRepo) -> None:
+    """asv shows a commit by its hash, which here tells a reader nothing."""
     names = {commit[:8]: revision.name for commit, revision in repo.timeline.by_hash.items()}
     feed = (site / "regressions.xml").read_text(encoding="utf-8")
     link_text = re.compile(r"(?:(?<=&gt;)|(?<=\.\.\.))[0-9a-f]{8}\b")
     write_atomically(site / "regressions.xml", link_text.sub(lambda hit: names.get(hit[0], hit[0]), feed))
+    for file, addition in (("asv.js", _NAMING_SCRIPT % json.dumps(names)), ("asv.css", _LABEL_STYLE)):
+        write_atomically(site / file, (site / file).read_bytes() + addition.encode())

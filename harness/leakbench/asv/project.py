@@ -32,7 +32,7 @@ def project_files(history: str = HISTORY) -> dict[str, str]:
         "repo": history,
         "results_dir": str(Path(history, "results")),
         "html_dir": str(Path(history, "site", "asv")),
-        "show_commit_url": "../index.html#",
+        "show_commit_url": "../index.html?",
     }
     return {CONFIGURATION: json.dumps(configuration, indent=2) + "\n", "benchmarks/__init__.py": _BENCHMARKS}
 

@@ -44,7 +44,7 @@ def bench(names: list[str]) -> Exit:
             expected = f" (expected {expectation_text(cell.result)})" if cell.result.unexpected else ""
             print(f"{cell.track.name} on {cell.revision.name}: {outcome_text(cell.result)}{expected}")
     print(f"\nThe page, which works offline:  {page.resolve().as_uri()}")
-    print(f"asv's dashboard:                {_asv_command()} preview --browser")
+    print(f"With asv's dashboard beside it: {_asv_command()} preview --html-dir {page.parent} --browser")
     return exit_code(cell.result for cell in cells if cell.result)
 
 

@@ -13,10 +13,11 @@ from leakbench.asv.tracks import Track, tracks_of
 from leakbench.catalog import Case
 from leakbench.results import Result
 from leakbench.site.chart import Chart, chart_of
-from leakbench.terms import Device, Status
+from leakbench.terms import Device, Status, Verdict
 from leakbench.verdict.curves import live_curve, seen_curve
 
 RECENT_NIGHTS = 60  # the page lists these, and so stays one size; the dashboard has them all
+_GRAVITY = {str(verdict): place for place, verdict in enumerate(Verdict)}
 
 
 class Spell(Struct, frozen=True):
@@ -72,12 +73,14 @@ class Section(Struct, frozen=True):
         return [cell for table in self.tables for row in table.rows for cell in row.cells if cell]
 
     @property
-    def headline(self) -> Cell:
-        """The newest verdict of `reported`, or else of the first variant that has one."""
-        measured = [cell for cell in self.cells if cell.result and cell.result.verdict]
-        candidates = measured or [cell for cell in self.cells if cell.result]
-        reported = [cell for cell in candidates if cell.track.variant == "reported"] or candidates
-        return [cell for cell in reported if cell.track == reported[0].track][-1]
+    def headline(self) -> list[Cell]:
+        """The cells with the gravest verdict of `reported`, or else of the first variant that has one."""
+        cells = [cell for cell in self.cells if cell.state in _GRAVITY]
+        cells = cells or [cell for cell in self.cells if cell.result]
+        track = next((cell.track for cell in cells if cell.track.variant == "reported"), cells[0].track)
+        own = [cell for cell in cells if cell.track == track]
+        gravest = min((cell.state for cell in own), key=lambda state: _GRAVITY.get(state, 0))
+        return [cell for cell in own if cell.state == gravest]
 
 
 def sections_of(history: History, cases: Sequence[Case]) -> list[Section]:

@@ -1,5 +1,3 @@
-"""`leakbench init`."""
-
 import shlex
 from pathlib import Path
 from typing import Annotated

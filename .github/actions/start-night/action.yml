@@ -1,0 +1,17 @@
+name: Start a night
+description: Installs leakbench, and checks the results branch out in history/.
+runs:
+  using: composite
+  steps:
+    # Cases run tonight's code from the package indexes, so no token stays on disk.
+    - uses: actions/checkout@v4
+      with:
+        ref: results
+        path: history
+        persist-credentials: false
+    - uses: actions/setup-python@v5
+      with:
+        python-version: "3.11"
+        cache: pip
+    - run: python -m pip install --quiet .
+      shell: bash

@@ -1,0 +1,186 @@
+# docs/nightly.md says how to set this up. No job that runs a case can write to the repository.
+name: Nightly
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions: {}
+
+concurrency:
+  group: nightly
+
+env:
+  LEAKBENCH_MACHINE: github
+
+jobs:
+  start:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 5
+    permissions:
+      contents: write
+    outputs:
+      night: ${{ steps.date.outputs.night }}
+    steps:
+      - uses: actions/checkout@v4
+      - name: Fix the date, which the shards must share
+        id: date
+        run: echo "night=$(date --utc +%F)" >> "$GITHUB_OUTPUT"
+      - name: Make the results branch, on a first night
+        run: |
+          if ! git ls-remote --exit-code origin refs/heads/results; then
+            git switch --orphan results
+            git -c user.name=leakbench -c user.email=leakbench@users.noreply.github.com \
+              commit --allow-empty --message "Start the history"
+            git push origin results
+          fi
+
+  cpu:
+    needs: start
+    runs-on: ubuntu-24.04
+    timeout-minutes: 120
+    permissions:
+      contents: read
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: [1, 2, 3, 4]
+    env:
+      NIGHT: ${{ needs.start.outputs.night }}
+      SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/start-night
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/leakbench
+          key: stacks-shard-${{ matrix.shard }}-${{ hashFiles('cases/*/case.toml') }}
+      - run: leakbench nightly --out history --night "$NIGHT" --device cpu --shard "$SHARD"
+        timeout-minutes: 105
+        continue-on-error: true # the merge judges the night as a whole
+      - uses: ./.github/actions/upload-changes
+        with:
+          name: shard-${{ matrix.shard }}
+
+  cuda:
+    if: vars.LEAKBENCH_CUDA == 'true'
+    needs: start
+    runs-on: [self-hosted, linux] # it keeps its own cache of stacks
+    timeout-minutes: 180
+    permissions:
+      contents: read
+    env:
+      NIGHT: ${{ needs.start.outputs.night }}
+    steps:
+      - run: nvidia-smi
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/start-night
+      - run: leakbench nightly --out history --night "$NIGHT" --device cuda
+        timeout-minutes: 165
+        continue-on-error: true
+      - uses: ./.github/actions/upload-changes
+        with:
+          name: shard-cuda
+
+  merge:
+    needs: [start, cpu, cuda]
+    if: ${{ !cancelled() && needs.start.result == 'success' }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    permissions:
+      contents: read
+    outputs:
+      status: ${{ steps.merge.outputs.status }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/start-night
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: shard-*
+          path: shards
+      - id: merge
+        run: leakbench nightly --out history --merge shards/* || echo "status=$?" >> "$GITHUB_OUTPUT"
+      - run: cat history/summary.md >> "$GITHUB_STEP_SUMMARY"
+      - uses: ./.github/actions/upload-changes
+        with:
+          name: night
+      - uses: actions/upload-artifact@v4
+        with:
+          name: junit
+          path: history/junit.xml
+          overwrite: true
+      - uses: actions/upload-pages-artifact@v3
+        with:
+          path: history/site
+
+  store:
+    needs: [start, merge]
+    if: ${{ !cancelled() && needs.merge.result == 'success' }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    permissions:
+      contents: write
+    env:
+      NIGHT: ${{ needs.start.outputs.night }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          ref: results
+      - uses: actions/download-artifact@v4
+        with:
+          name: night
+          path: ${{ runner.temp }}/night
+      - name: Commit the night
+        run: |
+          # By name, so that nothing a case wrote can land in .git or .github.
+          for name in night.json measurements findings reports; do
+            if [ -e "$RUNNER_TEMP/night/$name" ]; then cp --recursive "$RUNNER_TEMP/night/$name" .; fi
+          done
+          git add --all
+          git -c user.name=leakbench -c user.email=leakbench@users.noreply.github.com \
+            commit --allow-empty --message "Add the night of $NIGHT"
+          git push
+
+  pages:
+    needs: merge
+    if: ${{ !cancelled() && needs.merge.result == 'success' }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    permissions:
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deploy.outputs.page_url }}
+    steps:
+      - id: deploy
+        uses: actions/deploy-pages@v4
+
+  tell:
+    needs: [merge, store]
+    if: ${{ !cancelled() && needs.store.result == 'success' }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    permissions:
+      contents: read
+      issues: write
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/start-night
+      - run: python -m leakbench.nightly.issues history
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+      - if: needs.merge.outputs.status == '3'
+        run: echo "::warning::Some variants could not be measured. The summary says which, and why."
+      - name: Fail on a new finding or a bad file
+        if: needs.merge.outputs.status == '1' || needs.merge.outputs.status == '2'
+        run: exit 1

@@ -1,0 +1,104 @@
+"""Keeps one tracking issue for each recent finding: `python -m leakbench.nightly.issues DIR`.
+
+It writes only to the repository that GitHub Actions names in the environment, never upstream.
+"""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Annotated, Any
+
+import requests
+import typer
+
+from leakbench.asv.history import History
+from leakbench.errors import LeakbenchError, UsageError
+from leakbench.nightly.ledger import RECENT, Finding, findings_since
+from leakbench.nightly.shards import read_receipt
+from leakbench.nightly.summary import finding_blocks, literal, within_limit
+
+BODY_LIMIT_BYTES = 65_000  # GitHub holds 65,536 characters
+FLOOD = 5  # more findings than this in a night have one cause, and get one issue
+_PAGE = 100
+_VARIABLES = ("GITHUB_API_URL", "GITHUB_REPOSITORY", "GITHUB_TOKEN")
+
+
+def issues_for(findings: Sequence[Finding]) -> dict[str, str]:
+    """Bodies by title. Where a title recurs, the latest finding gives the body."""
+    issues = {}
+    for night in sorted({finding.night for finding in findings}):
+        of_night = [finding for finding in findings if finding.night == night]
+        if len(of_night) > FLOOD:
+            titles = "\n".join(f"- {literal(finding.title)}" for finding in of_night)
+            details = [
+                block for each in of_night for block in (f"## {literal(each.title)}", *finding_blocks(each))
+            ]
+            issues[f"Many cases changed on {night}"] = [titles, *details]
+        else:
+            issues.update({finding.title: finding_blocks(finding) for finding in of_night})
+    return {title: within_limit(blocks, BODY_LIMIT_BYTES) for title, blocks in issues.items()}
+
+
+class Tracker:
+    def __init__(self, api_url: str, repository: str, token: str) -> None:
+        self._url = f"{api_url.rstrip('/')}/repos/{repository}/issues"
+        self._headers = {"Authorization": f"Bearer {token}", "Accept": "application/vnd.github+json"}
+
+    def keep(self, issues: dict[str, str]) -> Iterator[str]:
+        """Says what it did with each. An issue that is up to date is left alone, closed or not."""
+        existing = {issue["title"]: issue for issue in self._issues()} if issues else {}
+        for title, body in issues.items():
+            issue = existing.get(title)
+            if issue is None:
+                self._call("POST", "", json={"title": title, "body": body})
+                yield f"Opened: {title}"
+            elif (issue["body"] or "").split() != body.split():
+                self._call("PATCH", f"/{issue['number']}", json={"body": body, "state": "open"})
+                yield f"Updated: {title}"
+
+    def _issues(self) -> Iterator[dict[str, Any]]:
+        for page in count(1):
+            listed = self._call("GET", "", params={"state": "all", "per_page": _PAGE, "page": page})
+            yield from (issue for issue in listed if "pull_request" not in issue)
+            if len(listed) < _PAGE:
+                return
+
+    def _call(self, method: str, path: str, **options: Any) -> Any:
+        try:
+            response = requests.request(
+                method, self._url + path, headers=self._headers, timeout=60, **options
+            )
+            response.raise_for_status()
+            return response.json()
+        except requests.RequestException as error:
+            answer = type(error).__name__ if error.response is None else error.response.status_code
+            raise LeakbenchError(
+                f"{method} {self._url}{path} failed ({answer}). The job needs `issues: write`. "
+                "The next night tries again."
+            ) from None
+
+
+def main(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="What `leakbench nightly --out` wrote.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the issues, and send nothing.")] = False,
+) -> None:
+    """Open or update one issue for each finding of the last week."""
+    try:
+        receipt = read_receipt(folder)
+        issues = issues_for(findings_since(History(folder, receipt.machine), receipt.night - RECENT))
+        if dry_run:
+            print("\n".join(f"# {title}\n\n{body}" for title, body in issues.items()) or "No recent finding.")
+            return
+        if unset := [name for name in _VARIABLES if not os.environ.get(name)]:
+            raise UsageError(f"Set {', '.join(unset)}, as GitHub Actions does, or pass --dry-run.")
+        for action in Tracker(*(os.environ[name] for name in _VARIABLES)).keep(issues):
+            print(action)
+    except LeakbenchError as error:
+        print(error, file=sys.stderr)
+        raise typer.Exit(error.exit_code) from None
+
+
+if __name__ == "__main__":
+    typer.run(main)

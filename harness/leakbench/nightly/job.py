@@ -1,0 +1,201 @@
+"""The whole job: measure or merge, review, then write the summary and the site."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import date
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from msgspec import Struct, structs
+
+from leakbench.asv.history import History
+from leakbench.asv.outcomes import failed, outcome_text
+from leakbench.asv.project import CONFIGURATION, prepare
+from leakbench.asv.revisions import Revision
+from leakbench.asv.tracks import Track, tracks_of
+from leakbench.catalog import Case, load_case, load_cases
+from leakbench.errors import LeakbenchError, UsageError
+from leakbench.files import write_atomically
+from leakbench.nightly.junit import junit_xml
+from leakbench.nightly.ledger import RECENT, findings_since, write_ledger
+from leakbench.nightly.outcome import Outcome
+from leakbench.nightly.review import review_case
+from leakbench.nightly.shards import Receipt, Shard, absorb, missing_shards, read_receipt, write_receipt
+from leakbench.nightly.summary import summary_markdown
+from leakbench.nightly.tonight import Night, today
+from leakbench.results import Result
+from leakbench.runner import Settings
+from leakbench.site.publish import publish_site
+from leakbench.terms import Device
+
+NIGHTS_WITH_SERIES = 7  # older nights keep everything but their raw series, which is most of their size
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    out: Path
+    cases: Sequence[str] = ()
+    settings: Settings = Settings()
+    progress: Callable[[str], None] = lambda message: None
+    show: Callable[[Revision, Result], None] = lambda revision, result: None
+
+
+def run_night(
+    job: Job, day: date | None = None, shard: Shard | None = None, device: Device | None = None
+) -> Outcome:
+    day, shard = day or today(), shard or Shard()
+    if day > today():
+        raise UsageError(f"{day} has not come yet. Leave --night out for today, {today()} in UTC.")
+    cases, bad_files = _cases(job.cases)
+    history = History(job.out)
+    night = Night(history, day, job.settings, job.progress, job.show)
+    wanted = tracks_of(cases, [device] if device else Device)
+    tracks = shard.share_of([track for track in wanted if night.can_measure(track)])
+    with _own_folder(job.out):
+        _refuse_going_back(history, day, tracks)
+        receipt = Receipt(
+            night=day, machine=history.machine, shard=shard, tracks=tuple(t.name for t in tracks)
+        )
+        write_receipt(job.out, receipt)
+        measured = []
+        for track in tracks:
+            night.fill_in(track)
+            if night.measure(track):
+                measured.append(track)
+        write_receipt(job.out, structs.replace(receipt, problems=tuple(night.problems)))
+        without_gpu = [track for track in wanted if not night.can_measure(track)]
+        return _conclude(night, measured, bad_files, without_gpu)
+
+
+def merge_night(job: Job, folders: Sequence[Path]) -> Outcome:
+    cases, bad_files = _cases(job.cases)
+    receipts: dict[Path, Receipt] = {}
+    for folder in folders:
+        try:
+            receipts[folder] = read_receipt(folder)
+        except UsageError as error:
+            bad_files.append(str(error))
+    if not receipts:
+        raise UsageError("\n".join(bad_files))
+    runs = sorted({(receipt.night, receipt.machine) for receipt in receipts.values()})
+    if len(runs) > 1:
+        listed = ", ".join(f"{day} on {machine}" for day, machine in runs)
+        raise UsageError(f"These are shards of different nights: {listed}. Merge one night at a time.")
+    day, machine = runs[0]
+    history = History(job.out, machine)
+    night = Night(history, day, job.settings, job.progress, job.show)
+    planned = {name for receipt in receipts.values() for name in receipt.tracks}
+    tracks = [track for track in tracks_of(cases) if track.name in planned]
+    with _own_folder(job.out):
+        _refuse_going_back(history, day, tracks)
+        for folder, receipt in receipts.items():
+            absorb(history, folder)
+            night.problems += receipt.problems
+        night.problems += [f"Shard {each} is missing." for each in missing_shards(list(receipts.values()))]
+        if absent := [track.name for track in tracks if not night.measurements(track)]:
+            night.problems.append(f"No shard has a result for {', '.join(absent)}.")
+        if not job.cases and (strangers := sorted(planned - {track.name for track in tracks})):
+            night.problems.append(
+                f"No case here has {', '.join(strangers)}. Set LEAKBENCH_CASES as the shards did."
+            )
+        write_receipt(
+            job.out, Receipt(night=day, machine=machine, shard=Shard(), tracks=tuple(sorted(planned)))
+        )
+        followed = {track.case.name for track in tracks}
+        without_gpu = [
+            track
+            for track in tracks_of(cases, [Device.CUDA])
+            if track.case.name in followed and track.name not in planned
+        ]
+        return _conclude(night, tracks, bad_files, without_gpu)
+
+
+def _conclude(night: Night, tracks: list[Track], bad_files: list[str], without_gpu: list[Track]) -> Outcome:
+    history = night.history
+    by_case: dict[str, list[Track]] = {}
+    for track in tracks:
+        by_case.setdefault(track.case.name, []).append(track)
+    reviews = [review_case(night, its_tracks) for its_tracks in by_case.values()]
+    night.problems += _failed_pins(history, tracks)
+    _drop_old_series(history)
+    night.progress("publishing the site")
+    try:
+        publish_site(history)
+    except LeakbenchError as error:
+        night.problems.append(str(error))
+    rows = tuple(row for review in reviews for row in review.rows)
+    outcome = Outcome(
+        night=night.day,
+        findings=tuple(review.finding for review in reviews if review.finding),
+        earlier=tuple(findings_since(history, night.day - RECENT)),
+        rows=rows,
+        without_gpu=tuple(without_gpu),
+        problems=tuple(night.problems),
+        bad_files=(*bad_files, *history.unreadable.values()),
+        results=tuple(night.results or (row.result for row in rows)),
+    )
+    write_atomically(history.root / "summary.md", summary_markdown(outcome))
+    write_atomically(history.root / "junit.xml", junit_xml(outcome))
+    # Last, so that a run killed before this point tells its findings again, rather than never.
+    for review in reviews:
+        write_ledger(history, review.case, review.ledger)
+    return outcome
+
+
+def _cases(names: Sequence[str]) -> tuple[list[Case], list[str]]:
+    if names:
+        return [load_case(name) for name in dict.fromkeys(names)], []
+    cases, errors = load_cases()
+    return cases, [str(error) for error in errors]
+
+
+@contextmanager
+def _own_folder(out: Path) -> Iterator[None]:
+    if not (out / CONFIGURATION).exists() and not (out / "measurements").exists():
+        for name in ("summary.md", "junit.xml", "night.json", "site", "results"):
+            if (out / name).exists():
+                raise UsageError(f"{out / name} exists, and is not leakbench's. Choose another --out.")
+    prepare(out, history=".")
+    try:
+        lock = FileLock(out / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise LeakbenchError(
+            f"Another night is running in {out}. Wait for it, or use another --out."
+        ) from None
+    except OSError as error:
+        raise LeakbenchError(f"Cannot write in {out}: {error.strerror}. Choose another --out.") from None
+    with lock:
+        yield
+
+
+def _refuse_going_back(history: History, day: date, tracks: Sequence[Track]) -> None:
+    libraries = {track.library for track in tracks}
+    later = [each for each in history.revisions() if each.library in libraries and (each.night or day) > day]
+    if later:
+        raise UsageError(
+            f"{history.root} already holds {later[-1].name}. Run nights in order, or use another --out."
+        )
+
+
+def _failed_pins(history: History, tracks: Sequence[Track]) -> list[str]:
+    return [
+        f"{track.name} on {revision.name}: {outcome_text(result)}"
+        for track in tracks
+        for revision in track.pinned
+        if (result := history.latest(revision, track.name)) and failed(result)
+    ]
+
+
+def _drop_old_series(history: History) -> None:
+    nights: dict[str, list[Revision]] = {}
+    for revision in history.revisions():
+        if revision.night:
+            nights.setdefault(revision.library, []).append(revision)
+    for of_library in nights.values():
+        for revision in reversed(of_library[:-NIGHTS_WITH_SERIES]):
+            stored = {name: history.read(revision, name) for name in history.track_names(revision)}
+            measured = [each for results in stored.values() for each in results if each.judgement]
+            if measured and not any(each.series for each in measured):
+                break  # an earlier run has been here
+            for name, results in stored.items():
+                if any(each.series for each in results):
+                    history.write(revision, name, [structs.replace(each, series=None) for each in results])

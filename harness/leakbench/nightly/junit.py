@@ -1,0 +1,52 @@
+"""A night as JUnit XML: one test a track, and one failure a finding."""
+
+import re
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from leakbench.asv.outcomes import decided, outcome_text
+from leakbench.asv.tracks import Track
+from leakbench.nightly.outcome import Outcome
+from leakbench.terms import Status
+
+# Logs carry colour codes and other characters that XML cannot hold, even escaped.
+_NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+
+
+def junit_xml(outcome: Outcome) -> str:
+    suite = Element("testsuite", name=f"leakbench nightly {outcome.night}")
+    led_by = {id(finding.changes[0]): finding for finding in outcome.findings}
+    for row in outcome.rows:
+        test, text = _test(suite, row.track), outcome_text(row.result)
+        test.set("time", f"{row.result.duration_s or 0:.1f}")
+        if finding := led_by.get(id(row.change)):
+            lines = [
+                f"{each.variant} ({each.device}): {each.before} -> {each.after}" for each in finding.changes
+            ]
+            SubElement(test, "failure", message=finding.title).text = "\n".join(lines)
+        elif row.result.status is Status.SKIPPED:
+            SubElement(test, "skipped", message=text)
+        elif not decided(row.result):
+            SubElement(test, "error", message=text)
+        elif row.change:
+            SubElement(test, "skipped", message=f"Part of this case's finding: {row.change.kind.phrase}.")
+        SubElement(test, "system-out").text = f"{row.track.library} {row.result.release}: {text}"
+    for track in outcome.without_gpu:
+        SubElement(_test(suite, track), "skipped", message="There was no GPU.")
+    for number, problem in enumerate([*outcome.bad_files, *outcome.problems], start=1):
+        test = SubElement(suite, "testcase", classname="leakbench", name=f"problem {number}")
+        SubElement(test, "error", message=problem)
+    suite.set("tests", str(len(suite)))
+    for count, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(count, str(len(suite.findall(f"testcase/{tag}"))))
+    suites = Element("testsuites")
+    suites.append(suite)
+    indent(suites)
+    return (
+        '<?xml version="1.0" encoding="utf-8"?>\n'
+        + _NOT_XML.sub("\ufffd", tostring(suites, "unicode"))
+        + "\n"
+    )
+
+
+def _test(suite: Element, track: Track) -> Element:
+    return SubElement(suite, "testcase", classname=track.case.name, name=f"{track.variant}.{track.device}")

@@ -1,0 +1,81 @@
+"""What earlier nights have accepted and reported: `findings/MACHINE/CASE.json`."""
+
+from datetime import date, timedelta
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from leakbench.asv.history import History
+from leakbench.errors import UsageError
+from leakbench.files import read_limited, write_atomically
+from leakbench.nightly.changes import Kind, Known, PackageChange
+from leakbench.results.store import RESULT_FILE_LIMIT_BYTES
+from leakbench.terms import Device
+
+FORMAT = 1
+RECENT = timedelta(days=7)  # for this long a finding stays in the summary, and its issue is kept up to date
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    kind: Kind
+    variant: str
+    device: Device
+    library: str
+    release: str
+    before: str  # the outcome in words
+    after: str
+    since: str | None  # the last good revision
+    packages: tuple[PackageChange, ...] | None
+    report: str | None = None  # the bundle's folder, within the history's
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    """Everything that one run confirmed about one case, the gravest change first."""
+
+    case: str
+    night: date
+    changes: tuple[Change, ...]
+
+    @property
+    def title(self) -> str:
+        first = self.changes[0]
+        return f"{self.case}: {first.kind.phrase} with {first.library} {first.release}"
+
+
+class Ledger(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    known: dict[str, Known] = {}  # by track
+    findings: tuple[Finding, ...] = ()
+
+
+def read_ledger(history: History, case: str) -> Ledger:
+    """An unreadable one counts as empty: a finding may then be repeated, but none is missed."""
+    path = _path(history, case)
+    if not path.exists():
+        return Ledger()
+    try:
+        ledger = msgspec.json.decode(read_limited(path, RESULT_FILE_LIMIT_BYTES), type=Ledger)
+        if ledger.format <= FORMAT:
+            return ledger
+        history.unreadable[path] = f"{path} is in a newer format, {ledger.format}. Upgrade leakbench."
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, UsageError) as error:
+        history.unreadable[path] = f"{path} is damaged ({error}). A finding in it may be reported again."
+    return Ledger()
+
+
+def write_ledger(history: History, case: str, ledger: Ledger) -> None:
+    path = _path(history, case)
+    if path in history.unreadable:
+        history.set_aside(path)
+    write_atomically(path, msgspec.json.encode(ledger) + b"\n")
+
+
+def findings_since(history: History, first_night: date) -> list[Finding]:
+    cases = sorted(path.stem for path in _path(history, "*").parent.glob("*.json"))
+    findings = (finding for case in cases for finding in read_ledger(history, case).findings)
+    return sorted((each for each in findings if each.night >= first_night), key=lambda each: each.night)
+
+
+def _path(history: History, case: str) -> Path:
+    return history.root / "findings" / history.machine / f"{case}.json"

@@ -1,0 +1,42 @@
+"""What a night came to."""
+
+from datetime import date
+
+from msgspec import Struct
+
+from leakbench.asv.outcomes import failed
+from leakbench.asv.tracks import Track
+from leakbench.errors import Exit
+from leakbench.nightly.ledger import Finding
+from leakbench.nightly.review import Row
+from leakbench.results import Result
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    night: date
+    findings: tuple[Finding, ...] = ()  # new in this run
+    earlier: tuple[Finding, ...] = ()  # of the last few nights
+    rows: tuple[Row, ...] = ()
+    without_gpu: tuple[Track, ...] = ()
+    problems: tuple[str, ...] = ()  # what could not be done
+    bad_files: tuple[str, ...] = ()
+    results: tuple[Result, ...] = ()  # with the pinned releases that were filled in
+
+    @property
+    def unmeasured(self) -> list[Row]:
+        return [row for row in self.rows if failed(row.result)]
+
+    @property
+    def exit_code(self) -> Exit:
+        if self.bad_files:
+            return Exit.USAGE
+        if self.findings:
+            return Exit.FINDING
+        return Exit.UNMEASURED if self.problems or self.unmeasured else Exit.OK
+
+    @property
+    def headline(self) -> str:
+        count = len(self.findings)
+        news = f"{count} new finding{'s' * (count != 1)}" if count else "no new finding"
+        trouble = len(self.problems) + len(self.bad_files) + len(self.unmeasured)
+        return f"{news}, and {trouble} problem{'s' * (trouble != 1)}" if trouble else news

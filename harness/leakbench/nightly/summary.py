@@ -1,0 +1,95 @@
+"""A night in Markdown, for a step summary and for tracking issues."""
+
+from collections.abc import Iterable, Sequence
+
+from leakbench.asv.outcomes import outcome_text
+from leakbench.nightly.ledger import Change, Finding
+from leakbench.nightly.outcome import Outcome
+from leakbench.report.markdown import code, shortened
+
+SUMMARY_LIMIT_BYTES = 1_000_000  # GitHub drops a step summary of more than 1 MiB
+_LONGEST_TEXT = 600
+_MOST_PACKAGES = 60
+
+
+def summary_markdown(outcome: Outcome) -> str:
+    blocks = [f"# leakbench, {outcome.night}: {outcome.headline}"]
+    for finding in outcome.findings:
+        blocks += [f"## {literal(finding.title)}", *finding_blocks(finding)]
+    unmeasured = [f"{row.track.name}: {outcome_text(row.result)}" for row in outcome.unmeasured]
+    unconfirmed = [f"{row.track.name}: {row.unconfirmed.phrase}" for row in outcome.rows if row.unconfirmed]
+    blocks += _section("Files that could not be read", outcome.bad_files)
+    blocks += _section("Not measured", [*outcome.problems, *unmeasured])
+    blocks += _section("Seen once, and not confirmed by a second process", unconfirmed)
+    blocks += _section("Reported earlier", [f"{each.night} {each.title}" for each in outcome.earlier])
+    if outcome.without_gpu:
+        blocks.append(
+            f"The CUDA series of {len(outcome.without_gpu)} variants were skipped: there was no GPU."
+        )
+    if outcome.rows:
+        cells = [
+            (row.track.name, f"{row.track.library} {row.result.release}", outcome_text(row.result))
+            for row in outcome.rows
+        ]
+        table = _table(("Variant", "Release", "Result"), cells)
+        blocks.append(f"<details><summary>All {len(cells)} results</summary>\n\n{table}\n\n</details>")
+    return within_limit(blocks, SUMMARY_LIMIT_BYTES)
+
+
+def finding_blocks(finding: Finding) -> list[str]:
+    rows = [
+        (f"{change.variant} ({change.device})", change.kind.phrase, change.before, change.after)
+        for change in finding.changes
+    ]
+    first = finding.changes[0]
+    command = (
+        f"leakbench run {finding.case}:{first.variant} --release {first.release} --device {first.device}"
+    )
+    bundles = [f"Report bundle: {literal(change.report)}" for change in finding.changes if change.report]
+    return [
+        f"Confirmed in a fresh process on {finding.night}.",
+        _table(("Variant", "Change", "Before", "Now"), rows),
+        *_packages(first),
+        f"To see it: {literal(command)}",
+        *bundles,
+    ]
+
+
+def within_limit(blocks: Sequence[str], limit_bytes: int) -> str:
+    """Leaves whole blocks off the end, so that no table or code span is cut open."""
+    notice = "The rest is left out for length. junit.xml and the site have it all.\n"
+    text, room = "", limit_bytes - len(notice)
+    for block in blocks:
+        room -= len(block.encode()) + 2
+        if room < 0:
+            return text + notice
+        text += block + "\n\n"
+    return text[:-1]
+
+
+def literal(text: str) -> str:
+    """A code span, in which markup, links and @mentions stay text."""
+    return code(shortened(text, _LONGEST_TEXT))
+
+
+def _packages(change: Change) -> list[str]:
+    if change.since is None:
+        return []
+    since = literal(change.since)
+    if change.packages is None:
+        return [f"The last good revision is {since}. No stack was built, so no packages can be compared."]
+    if not change.packages:
+        return [f"No package differs from {since}: the case, the harness or the machine has changed."]
+    rows = [(each.name, each.before or "absent", each.after or "absent") for each in change.packages]
+    table = _table(("Package", "Before", "Now"), rows[:_MOST_PACKAGES])
+    more = [f"And {len(rows) - _MOST_PACKAGES} more."] if len(rows) > _MOST_PACKAGES else []
+    return [f"Packages that differ from {since}, the last good revision:", table, *more]
+
+
+def _section(title: str, items: Sequence[str]) -> list[str]:
+    return [f"## {title}", "\n".join(f"- {literal(item)}" for item in items)] if items else []
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    body = ([literal(cell).replace("|", "\\|") for cell in row] for row in rows)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *body])

@@ -1,0 +1,104 @@
+"""Measures tracks on the newest releases, and on the pinned releases that have no result yet."""
+
+from collections.abc import Callable
+from datetime import date, datetime, timezone
+
+from msgspec import structs
+from packaging.version import Version
+
+from leakbench.asv.history import History
+from leakbench.asv.outcomes import decided
+from leakbench.asv.revisions import Revision
+from leakbench.asv.tracks import Track
+from leakbench.catalog import Library, StackSpec, Target
+from leakbench.errors import LeakbenchError
+from leakbench.results import Result
+from leakbench.runner import Settings, available_devices, run_target
+from leakbench.stacks import ensure_stack, releases_of
+
+
+def today() -> date:
+    return datetime.now(timezone.utc).date()
+
+
+class Night:
+    """One night's measuring. Each result is stored as soon as it is known."""
+
+    def __init__(
+        self,
+        history: History,
+        day: date,
+        settings: Settings,
+        progress: Callable[[str], None],
+        show: Callable[[Revision, Result], None],
+    ) -> None:
+        self.history = history
+        self.day = day
+        self.settings = settings
+        self.progress = progress
+        self.results: list[Result] = []  # measured by this run
+        self.problems: list[str] = []  # what could not be done, and has no result to say so
+        self._show = show
+        self._devices = available_devices()
+        # A day gone by is resolved as it stood then; today is resolved afresh.
+        self._frozen = day if day < today() else None
+        self._newest: dict[Library, str | None] = {}
+
+    def revision(self, track: Track) -> Revision:
+        return Revision(track.library, self.day)
+
+    def can_measure(self, track: Track) -> bool:
+        return track.device in self._devices
+
+    def measurements(self, track: Track) -> list[Result]:
+        return self.history.read(self.revision(track), track.name)
+
+    def target(self, track: Track, release: str | None) -> Target:
+        target = track.target(release)
+        return structs.replace(target, stack=structs.replace(_stack(target), frozen=self._frozen))
+
+    def fill_in(self, track: Track) -> None:
+        for revision in track.pinned:
+            target, stored = track.target(revision.release), self.history.latest(revision, track.name)
+            if stored is None or not decided(stored) or stored.step != target.step:
+                self._measure(track, revision, target)
+
+    def measure(self, track: Track, release: str | None = None) -> bool:
+        """On the newest release unless told. False if the index could not say which that is."""
+        release = release or self._newest_release(track)
+        if release:
+            self._measure(track, self.revision(track), self.target(track, release))
+        return release is not None
+
+    def _measure(self, track: Track, revision: Revision, target: Target) -> None:
+        result = run_target(target, self.settings, self.progress)
+        self.history.add(revision, track.name, result)
+        self.results.append(result)
+        self._show(revision, result)
+
+    def _newest_release(self, track: Track) -> str | None:
+        stack = _stack(track.target())
+        assert stack.library
+        library = structs.replace(stack.library, version=None)
+        if library not in self._newest:
+            try:
+                self._newest[library] = self._resolve(stack, library)
+            except LeakbenchError as error:
+                # Not a finding: a dead network would otherwise report every case as broken.
+                self.problems.append(f"Could not find the newest release of {track.library}. {error}")
+                self._newest[library] = None
+        return self._newest[library]
+
+    def _resolve(self, stack: StackSpec, library: Library) -> str | None:
+        if self._frozen:
+            then = structs.replace(stack, frozen=self._frozen, library=library)
+            return ensure_stack(then, self.progress).version_of(library.package)
+        offered = [release.version for release in releases_of(library) if not release.yanked]
+        if not offered:
+            raise LeakbenchError("Every release has been yanked.")
+        return ([version for version in offered if not Version(version).is_prerelease] or offered)[-1]
+
+
+def _stack(target: Target) -> StackSpec:
+    assert target.stack, "a case always has a stack"
+    return target.stack

@@ -1,0 +1,27 @@
+import pytest
+
+from leakbench.asv.project import project_files
+from support import ROOT, leakbench
+
+
+def test_the_checkout_is_what_init_writes():
+    for name, text in project_files().items():
+        assert (ROOT / name).read_text() == text
+
+
+def test_a_second_init_changes_nothing(tmp_path):
+    assert "Wrote" in leakbench("init", tmp_path).stdout
+    again = leakbench("init", tmp_path)
+    assert (again.returncode, "Wrote" in again.stdout) == (0, False)
+
+
+@pytest.mark.parametrize("name", ["asv.conf.json", "benchmarks/__init__.py", "benchmarks"])
+def test_a_users_file_is_never_replaced(tmp_path, name):
+    own = tmp_path / name
+    own.parent.mkdir(exist_ok=True)
+    own.write_text("mine")
+    done = leakbench("init", tmp_path)
+    assert done.returncode == 2
+    assert str(own) in done.stderr
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == [own]
+    assert own.read_text() == "mine"

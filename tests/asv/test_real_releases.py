@@ -1,0 +1,111 @@
+"""The real asv command on real lmdb releases."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from fixtures.asv_history import CASES, CONTROL, LIVE, REPORTED, asv, copy_of_case, marks
+from leakbench.asv.history import History
+from leakbench.asv.revisions import Revision
+from leakbench.asv.suite import benchmarks
+from leakbench.stacks import cache_dir
+from support import leakbench
+
+pytestmark = pytest.mark.stack
+
+
+@pytest.fixture
+def project(tmp_path):
+    folder = tmp_path / "my é project"
+    assert leakbench("init", folder).returncode == 0
+    return folder
+
+
+def test_a_newcomer_sees_the_regression(project, tmp_path):
+    home = tmp_path / "home"
+    home.mkdir()
+    run = asv(
+        project, "run", "-b", "forked_lmdb", env={"HOME": str(home), "LEAKBENCH_CACHE": str(cache_dir())}
+    )
+    assert run.returncode == 0, run.stdout
+    assert not (home / ".asv-machine.json").exists()
+    assert [line.split()[-1] for line in run.stdout.splitlines() if " For " in line] == [
+        "lmdb-1.6.2:",
+        "lmdb-1.7.1:",
+    ]
+    assert run.stdout.count("forked_lmdb.") == 4
+    assert marks(asv(project, "compare", "lmdb-1.6.2", "lmdb-1.7.1").stdout) == {LIVE: "+"}
+    stored = History(project / ".asv").latest(Revision("lmdb", "1.7.1"), REPORTED)
+    assert stored.bytes_per_step == pytest.approx(32 * 256, rel=0.1)
+    assert stored.series.samples
+
+    # A release added in front is measured alone, and the others keep their results.
+    cases = copy_of_case(tmp_path, older=("[releases]", '[releases]\n"1.4.1" = {}'))
+    again = asv(project, "run", "--skip-existing", "-b", "forked_lmdb.reported", cases=cases)
+    assert again.stdout.count("forked_lmdb.") == 1
+    assert "For lmdb-1.4.1" in again.stdout
+    assert asv(project, "publish", cases=cases).returncode == 0
+    (graph,) = (project / ".asv/site/asv/graphs").glob(f"branch-*/**/{LIVE}.json")
+    assert [value > 1 for _, value in json.loads(graph.read_text())] == [False, False, True]
+
+
+def test_continuous_fails_on_the_leak(project):
+    done = asv(project, "continuous", "-b", "forked_lmdb.reported", "lmdb-1.6.2", "lmdb-1.7.1")
+    assert (done.returncode, marks(done.stdout)) == (1, {LIVE: "+"})
+
+
+@pytest.mark.full
+def test_continuous_passes_a_clean_variant_and_a_known_leak(project):
+    done = asv(project, "continuous", "-b", "forked_lmdb", "lmdb-1.7.1", "lmdb-1.7.5")
+    assert (done.returncode, marks(done.stdout)) == (0, {})
+
+
+def test_find_names_the_release(project, tmp_path):
+    cases = copy_of_case(tmp_path, older=("[releases]", '[releases]\n"1.4.1" = {}'))
+    done = asv(project, "find", "lmdb-1.4.1..lmdb-1.7.1", LIVE, cases=cases)
+    assert done.returncode == 0
+    assert "Greatest regression found: lmdb-1.7.1 (since lmdb-1.6.2)" in done.stdout
+
+
+def test_a_broken_stack_fails_alone(project, tmp_path):
+    cases = copy_of_case(tmp_path, missing=('"1.7.1"', '"1.6.99"'))
+    run = asv(project, "run", "-b", "forked_lmdb", "lmdb", cases=cases, env={"LEAKBENCH_MACHINE": "ci-1"})
+    assert run.returncode == 2
+    assert run.stdout.count("building lmdb 1.6.99") == 1
+    history = History(project / ".asv", "ci-1")
+    assert history.latest(Revision("lmdb", "1.6.2"), CONTROL).verdict == "flat"
+    reason = history.latest(Revision("lmdb", "1.6.99"), CONTROL).reason
+    assert reason in run.stdout
+    assert os.path.isfile(reason.rpartition("Log: ")[2])
+    assert marks(asv(project, "compare", "lmdb-1.6.2", "lmdb-1.6.99", cases=cases).stdout)[LIVE] == "!"
+
+
+def test_a_mistyped_release_stays_off_the_timeline(project):
+    assert asv(project, "run", "-b", REPORTED, "lmdb-1.6.99").returncode == 2
+    assert History(project / ".asv").revisions() == []
+
+
+def test_bench_ends_with_the_verdicts_and_the_page(project):
+    done = subprocess.run(
+        [sys.executable, "-m", "leakbench.site.bench", "forked_lmdb"],
+        cwd=project,
+        env={**os.environ, "LEAKBENCH_CASES": str(CASES)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    table = [" ".join(line.split()) for line in done.stdout.rpartition("Variant")[2].splitlines()]
+    assert table[1].startswith("reported lmdb 1.6.2 flat")
+    assert table[2].startswith("lmdb 1.7.1 leak (heap)")
+    assert table[3].startswith("open_in_worker lmdb 1.6.2 to 1.7.1 flat")
+    page = project / ".asv/site/index.html"
+    assert page.resolve().as_uri() in done.stdout
+    assert (page.parent / "asv/index.html").is_file()
+
+
+def test_a_benchmark_also_works_without_the_plugin(monkeypatch):
+    monkeypatch.setenv("LEAKBENCH_CASES", str(CASES))
+    assert benchmarks()[LIVE]() == pytest.approx(32 * 256, rel=0.1)

@@ -1,0 +1,173 @@
+"""The real asv command on stored and scripted results."""
+
+import json
+import random
+import re
+import socket
+import subprocess
+import sys
+from datetime import date, timedelta
+from http.client import HTTPConnection
+
+import pytest
+
+from fixtures.asv_history import (
+    BROKEN,
+    CASES,
+    CONTROL,
+    FLAT,
+    INCONCLUSIVE,
+    LIVE,
+    REPORTED,
+    SKIPPED,
+    asv,
+    copy_of_case,
+    copy_of_history,
+    judged,
+    leaking,
+    leaking_threads,
+    marks,
+)
+from leakbench.asv.export import export_revision
+from leakbench.asv.history import History
+from leakbench.asv.revisions import Revision
+from leakbench.runner import available_devices
+from leakbench.verdict.model import Rate
+
+
+@pytest.fixture
+def history(tmp_path):
+    return History(copy_of_history(tmp_path))
+
+
+def store(history, revision, track, result):
+    history.write(revision, track, [result])
+    export_revision(history, revision, history.root / "results")
+
+
+def regressions(history):
+    assert asv(history.root, "publish").returncode == 0
+    return [
+        entry[0]
+        for entry in json.loads((history.root / "site/asv/regressions.json").read_text())["regressions"]
+    ]
+
+
+def test_the_first_stored_history_still_opens(history):
+    assert marks(asv(history.root, "compare", "lmdb@2025-06-01", "lmdb@2026-12-25").stdout) == {LIVE: "+"}
+    assert re.findall(r"lmdb[-@]\S+", asv(history.root, "show").stdout) == [
+        "lmdb-1.6.2",
+        "lmdb-1.7.1",
+        "lmdb@2025-06-01",
+        "lmdb@2026-12-25",
+    ]
+    assert re.search(rf"{LIVE} .*\n  8.19", asv(history.root, "show", "lmdb-1.7.1").stdout)
+    # Today's benchmarks have the stored ones' names and versions, or the graphs would be empty.
+    assert asv(history.root, "run", "--bench", "just-discover").returncode == 0
+    assert regressions(history) == [LIVE]
+    index = json.loads((history.root / "site/asv/index.json").read_text())
+    assert index["tags"]["lmdb-1.6.2"] < index["tags"]["lmdb-1.7.1"] < index["tags"]["lmdb@2026-12-25"]
+    assert len(index["benchmarks"]) == 12
+    assert "&gt;lmdb-1.7.1&lt;" in (history.root / "site/asv/regressions.xml").read_text()
+
+
+def test_noise_never_regresses(history):
+    noise = random.Random(1)
+
+    def noisy(result, day):
+        drift = 1 if day < 20 else 5
+        return judged(
+            result,
+            resident_bytes_per_step=noise.uniform(-1e5, 1e6) * drift,
+            peak_bytes=int(noise.uniform(1e8, 2e8) * drift),
+            seconds_per_step=noise.uniform(0.001, 0.002) * drift,
+        )
+
+    nights = [Revision("lmdb", date(2027, 1, 1) + timedelta(day)) for day in range(40)]
+    for revision in history.revisions():
+        store(history, revision, REPORTED, leaking(8192))
+    for day, night in enumerate(nights):
+        clean = judged(FLAT, bytes_per_step=Rate(noise.uniform(-50, 50) + 100 * (day >= 20), -99, 199))
+        store(history, night, CONTROL, noisy(clean, day))
+        store(history, night, REPORTED, noisy(leaking(8192 * (1.25 if day >= 20 else 0.9)), day))
+    assert marks(asv(history.root, "compare", nights[0].name, nights[-1].name).stdout) == {}
+    assert regressions(history) == []
+    (listing,) = (history.root / "site/asv/graphs").glob("branch-*/**/summary.json")
+    assert not any(row["change_rev"] for row in json.loads(listing.read_text()))
+
+
+def test_a_worse_leak_and_leaked_threads_regress(history):
+    night = Revision("lmdb", date(2027, 1, 1))
+    store(history, night, REPORTED, leaking(2 * 8192))
+    store(history, night, CONTROL, leaking_threads(1))
+    threads = f"{CONTROL}.track_thread_growth"
+    assert marks(asv(history.root, "compare", "lmdb-1.7.1", night.name).stdout) == {LIVE: "+", threads: "+"}
+    assert sorted(regressions(history)) == [threads, LIVE]
+
+
+@pytest.mark.parametrize(
+    ("result", "shown"), [(BROKEN, "failed"), (INCONCLUSIVE, "failed"), (SKIPPED, "n/a")]
+)
+def test_no_verdict_is_never_clean(history, result, shown):
+    store(history, Revision("lmdb", "1.7.1"), REPORTED, result)
+    (row,) = (
+        line
+        for line in asv(history.root, "compare", "lmdb-1.6.2", "lmdb-1.7.1").stdout.splitlines()
+        if LIVE in line
+    )
+    assert row.split("|")[3].strip() == shown
+
+
+def test_check_names_a_bad_case(history, tmp_path):
+    assert "No problems found" in asv(history.root, "check").stdout
+    done = asv(history.root, "check", cases=copy_of_case(tmp_path, typo=("workaround", "workarond")))
+    assert done.returncode == 1
+    assert "workarond" in done.stdout
+
+
+def test_cases_may_be_named_by_a_relative_path(history, tmp_path):
+    copy_of_case(tmp_path, "mine")
+    assert asv(history.root, "run", "-b", "just-discover", cases="../cases").returncode == 0
+    assert "mine.reported.cpu.track_live_growth" in json.loads(
+        (history.root / "results/benchmarks.json").read_text()
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "lmbd"], "Did you mean 'lmdb'?"),
+        (["run", "lmdb@2026-12-25"], "is a night"),
+        (["run", "-b", "("], "not a regular expression"),
+        (["run", "-m", "../up"], "cannot name a machine"),
+        (["compare", "lmdb-1.6.2", "lmdb-1.4.1"], "`asv run lmdb-1.4.1` measures it"),
+        (["find", "lmdb", "forked_lmdb"], "matches 2 variants"),
+    ],
+)
+def test_a_mistake_gets_a_remedy(history, arguments, message):
+    done = asv(history.root, *arguments)
+    assert done.returncode == 1
+    assert message in done.stdout
+
+
+@pytest.mark.skipif(len(available_devices()) > 1, reason="this machine has a GPU")
+def test_cuda_stacks_are_not_built_without_a_gpu(history):
+    done = asv(history.root, "run", "-b", r"lmdb_workers\.reported\.cuda")
+    assert "no usable GPU" in done.stdout
+    assert "building" not in done.stdout
+
+
+def test_preview_serves_the_dashboard(history, monkeypatch):
+    monkeypatch.setenv("LEAKBENCH_CASES", str(CASES))
+    assert asv(history.root, "publish").returncode == 0
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    command = [sys.executable, "-m", "asv", "preview", "--port", str(port)]
+    with subprocess.Popen(command, cwd=history.root, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert "Serving at" in server.stdout.readline()
+            connection = HTTPConnection("127.0.0.1", port, timeout=30)
+            connection.request("GET", "/index.json")
+            assert LIVE in json.load(connection.getresponse())["benchmarks"]
+        finally:
+            server.terminate()

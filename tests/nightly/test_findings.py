@@ -1,0 +1,207 @@
+"""What a night reports, on scripted measurements."""
+
+from datetime import date
+from xml.etree import ElementTree
+
+import pytest
+from msgspec import structs
+
+from fixtures.asv_history import (
+    BROKEN,
+    FLAT,
+    INCONCLUSIVE,
+    LEAK,
+    REPORTED,
+    SKIPPED,
+    copy_of_case,
+    copy_of_history,
+    leaking,
+)
+from leakbench.asv.history import History
+from leakbench.errors import UsageError
+from leakbench.nightly import job
+from leakbench.nightly.changes import Kind, PackageChange
+from leakbench.nightly.summary import within_limit
+from leakbench.stacks import StackError
+
+
+def kinds(outcome):
+    return [change.kind for finding in outcome.findings for change in finding.changes]
+
+
+@pytest.mark.parametrize(
+    ("pinned", "tonight", "kind", "afterwards"),
+    [
+        (FLAT, {"reported": LEAK}, Kind.NEW_LEAK, 0),
+        (LEAK, {"reported": leaking(3 * 8192)}, Kind.WORSE, 0),
+        (LEAK, {"reported": FLAT}, Kind.FIXED, 0),
+        (FLAT, {"open_in_worker": LEAK}, Kind.CONTROL_GROWS, 0),
+        (FLAT, {"reported": BROKEN}, Kind.BROKEN, 3),
+    ],
+)
+def test_a_change_is_reported_once(script, pinned, tonight, kind, afterwards):
+    script.pinned["reported"] = pinned
+    first = script.night(**tonight)
+    assert (first.exit_code, kinds(first)) == (1, [kind])
+    assert first.findings[0].changes[0].since == "lmdb-1.7.1"
+    assert bool(list(script.out.glob("reports/*/*/issue.md"))) == (
+        kind in (Kind.NEW_LEAK, Kind.CONTROL_GROWS)
+    )
+    second = script.night()
+    assert (second.exit_code, second.findings, second.earlier) == (afterwards, (), first.findings)
+
+
+def test_a_known_leak_at_its_known_rate_is_not_news(script):
+    script.pinned["reported"] = LEAK
+    assert [script.night(reported=leaking(rate)).exit_code for rate in (8192, 7000, 9500, 8000)] == [0] * 4
+    assert len(script.measured) == 4 + 4 * 2  # the pinned releases once, and no confirmation
+
+
+def test_a_slow_drift_adds_up(script):
+    script.pinned["reported"] = leaking(1000)
+    assert [kinds(script.night(reported=leaking(rate))) for rate in (1200, 1400, 1600, 1800)] == [
+        [],
+        [],
+        [Kind.WORSE],
+        [],
+    ]
+
+
+def test_a_leak_that_slowed_can_get_worse_again(script):
+    script.pinned["reported"] = leaking(1000)
+    assert [kinds(script.night(reported=leaking(rate))) for rate in (100, 900)] == [[], [Kind.WORSE]]
+
+
+@pytest.mark.parametrize("fluke", [LEAK, BROKEN])
+def test_a_fluke_is_not_confirmed(script, fluke):
+    outcome = script.night(reported=[fluke, FLAT])
+    assert (outcome.exit_code, outcome.findings) == (0, ())
+    assert "not confirmed" in (script.out / "summary.md").read_text()
+    assert kinds(script.night(reported=LEAK)) == [Kind.NEW_LEAK]
+
+
+@pytest.mark.parametrize(("gap", "code"), [(INCONCLUSIVE, 3), (SKIPPED, 0), (BROKEN, 1)])
+def test_a_night_without_a_verdict_is_no_fix(script, gap, code):
+    script.pinned["reported"] = LEAK
+    outcome = script.night(reported=gap)
+    assert outcome.exit_code == code
+    assert Kind.FIXED not in kinds(outcome)
+    assert script.night(reported=LEAK).exit_code == 0
+
+
+def test_a_stack_that_breaks_twice_is_reported_twice(script):
+    assert [kinds(script.night(reported=each)) for each in (BROKEN, FLAT, BROKEN)] == [
+        [Kind.BROKEN],
+        [],
+        [Kind.BROKEN],
+    ]
+
+
+def test_a_case_has_one_finding_with_the_packages_that_differ(script):
+    script.night()
+    script.night(reported=INCONCLUSIVE)
+    script.newest = "4.0"
+    (finding,) = script.night(reported=LEAK, open_in_worker=LEAK).findings
+    assert finding.title == "forked_lmdb: a new leak with lmdb 4.0"
+    assert [change.kind for change in finding.changes] == [Kind.NEW_LEAK, Kind.CONTROL_GROWS]
+    assert finding.changes[0].since == "lmdb@2027-01-02"
+    assert finding.changes[0].packages == (PackageChange("lmdb", "1.7.1", "4.0"),)
+    assert "| `lmdb` | `1.7.1` | `4.0` |" in (script.out / "summary.md").read_text()
+    suite = ElementTree.parse(script.out / "junit.xml").find("testsuite")
+    assert (suite.get("tests"), suite.get("failures")) == ("2", "1")
+
+
+def test_a_second_run_on_the_same_day_keeps_the_first(script):
+    script.night()
+    again = job.Job(out=script.out, cases=["forked_lmdb"])
+    script.tonight["reported"] = LEAK
+    assert [job.run_night(again).exit_code for _ in range(2)] == [1, 0]
+    history = History(script.out)
+    verdicts = [result.verdict for result in history.read(history.revisions()[-1], REPORTED)]
+    assert verdicts == ["flat", "leak", "leak", "leak"]
+    assert "a new leak" in (script.out / "summary.md").read_text()
+
+
+def test_a_finding_that_a_kill_kept_untold_is_told_the_next_night(script):
+    with pytest.raises(KeyboardInterrupt):
+        script.night(reported=[LEAK, KeyboardInterrupt()])
+    assert kinds(script.night(reported=LEAK)) == [Kind.NEW_LEAK]
+
+
+def test_a_dead_network_is_no_finding(script):
+    def unreachable(library):
+        raise StackError("Check the network.")
+
+    script.night()
+    script.releases_of = unreachable
+    outcome = script.night()
+    assert (outcome.exit_code, outcome.findings) == (3, ())
+    assert "Check the network." in (script.out / "summary.md").read_text()
+
+
+def test_a_new_meaning_of_a_step_is_not_a_worse_leak(script, tmp_path, monkeypatch):
+    script.pinned["reported"] = LEAK
+    script.night()
+    monkeypatch.setenv("LEAKBENCH_CASES", str(copy_of_case(tmp_path, larger=("items = 32", "items = 128"))))
+    script.pinned["reported"] = leaking(4 * 8192)
+    assert script.night().exit_code == 0
+
+
+@pytest.mark.parametrize(
+    "name", [f"measurements/default/lmdb-1.7.1/{REPORTED}.json", "findings/default/forked_lmdb.json"]
+)
+def test_a_damaged_file_is_named_and_kept(script, name):
+    script.night()
+    (script.out / name).write_text('{"format": 1, "resu')
+    outcome = script.night(reported=LEAK)
+    assert (outcome.exit_code, kinds(outcome)) == (2, [Kind.NEW_LEAK])
+    assert name in (script.out / "summary.md").read_text()
+    assert (script.out / f"{name}.unreadable").read_text() == '{"format": 1, "resu'
+    assert script.night().exit_code == 0
+
+
+def test_the_first_stored_history_is_carried_on(script, tmp_path):
+    script.out = copy_of_history(tmp_path)
+    assert script.night(reported=LEAK).exit_code == 0
+    (finding,) = script.night(reported=FLAT).findings
+    assert finding.changes[0].kind is Kind.FIXED
+
+
+def test_old_nights_keep_all_but_their_series(script):
+    for _ in range(job.NIGHTS_WITH_SERIES + 2):
+        script.night()
+    history = History(script.out)
+    results = [history.latest(revision, REPORTED) for revision in history.revisions()]
+    assert [bool(each.series) for each in results] == [True] * 2 + [False] * 2 + [
+        True
+    ] * job.NIGHTS_WITH_SERIES
+    assert all(each.judgement and each.environment.packages for each in results)
+
+
+def test_a_log_stays_text(script):
+    reason = "\x1b[31m``` | <img src=x> @someone\n# Title\x00"
+    script.night(reported=structs.replace(BROKEN, reason=reason))
+    assert (
+        "| ````error: ``` \\| <img src=x> @someone # Title```` |" in (script.out / "summary.md").read_text()
+    )
+    assert "<img src=x>" in ElementTree.parse(script.out / "junit.xml").find(".//failure").text
+
+
+def test_a_long_summary_ends_between_blocks():
+    text = within_limit(["é" * 100] * 100, 1000)
+    assert len(text.encode()) <= 1000
+    assert text.split("\n\n")[:-1] == ["é" * 100] * 4
+
+
+def test_nights_run_in_order(script):
+    script.night()
+    for day, message in ((date(2026, 1, 1), "in order"), (date(2030, 1, 1), "has not come")):
+        with pytest.raises(UsageError, match=message):
+            job.run_night(job.Job(out=script.out, cases=["forked_lmdb"]), day)
+
+
+def test_someone_elses_folder_is_left_alone(script):
+    (script.out / "site").mkdir(parents=True)
+    with pytest.raises(UsageError, match="is not leakbench's"):
+        script.night()
+    assert [path.name for path in script.out.iterdir()] == ["site"]

@@ -1,0 +1,84 @@
+"""Real lmdb releases and real measurements. Only the date, and how far the index has got, are set."""
+
+import json
+import subprocess
+from datetime import date
+
+import pytest
+from packaging.version import Version
+
+from fixtures.asv_history import CASES, LIVE, REPORTED, copy_of_case, copy_of_history
+from leakbench.asv.history import History
+from leakbench.asv.revisions import Revision
+from leakbench.nightly import tonight
+from leakbench.nightly.changes import PackageChange
+from leakbench.nightly.job import Job, run_night
+from leakbench.stacks import releases_of
+from support import COMMAND, leakbench
+
+pytestmark = pytest.mark.stack
+
+
+def test_quiet_nights_then_one_finding(calendar, monkeypatch, tmp_path):
+    monkeypatch.setenv("LEAKBENCH_CASES", str(copy_of_case(tmp_path, unpinned=('"1.7.1" = {}', ""))))
+    out = tmp_path / "night é"
+
+    def night(newest):
+        def so_far(library):
+            return [each for each in releases_of(library) if Version(each.version) <= Version(newest)]
+
+        monkeypatch.setattr(tonight, "releases_of", so_far)
+        calendar.advance()
+        return run_night(Job(out=out, cases=["forked_lmdb"]))
+
+    assert [night("1.6.2").exit_code for _ in range(5)] == [0] * 5
+
+    outcome = night("1.7.1")
+    (finding,) = outcome.findings
+    (change,) = finding.changes
+    assert (outcome.exit_code, outcome.problems) == (1, ())
+    assert finding.title == "forked_lmdb: a new leak with lmdb 1.7.1"
+    assert change.packages[0] == PackageChange("lmdb", "1.6.2", "1.7.1")
+    assert {"issue.md", "repro.py", "memory.png", "result.json"} <= {
+        f.name for f in (out / change.report).iterdir()
+    }
+
+    assert night("1.7.1").exit_code == 0
+    assert [
+        each[0] for each in json.loads((out / "site/asv/regressions.json").read_text())["regressions"]
+    ] == [LIVE]
+    assert f"Night of {calendar.day}" in (out / "site/index.html").read_text()
+
+
+def test_a_night_killed_half_way_loses_nothing(monkeypatch, tmp_path):
+    monkeypatch.setenv("LEAKBENCH_CASES", str(CASES))
+    out = copy_of_history(tmp_path)
+    (out / "measurements/default/lmdb@2026-12-25").rename(out / "measurements/default/lmdb@2025-06-02")
+    before = {path: path.read_bytes() for path in out.glob("measurements/*/*/*")}
+    arguments = ["nightly", "forked_lmdb", "--out", str(out)]
+    with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True) as process:
+        first = next(line for line in process.stderr if line.startswith("lmdb@"))
+        process.kill()
+    history = History(out)
+    killed = Revision.parse(first.split()[0])
+    (finished,) = history.read(killed, REPORTED)
+
+    (out / "results/default/7780d8a3-leakbench.json").write_text(
+        "{"
+    )  # as a kill in asv's own writer leaves it
+    done = leakbench(*arguments)
+    assert done.returncode in (0, 1), done.stderr  # 1 once lmdb has fixed the leak
+    assert {path: path.read_bytes() for path in before} == before
+    assert history.read(killed, REPORTED)[0] == finished
+    assert json.loads((out / "results/default/7780d8a3-leakbench.json").read_text())["results"][LIVE][0] == [
+        8192
+    ]
+
+
+@pytest.mark.full
+def test_a_day_gone_by_is_resolved_as_it_stood(tmp_path):
+    done = leakbench(
+        "nightly", "forked_lmdb", "--out", tmp_path, "--night", "2025-06-01", env={"LEAKBENCH_CASES": CASES}
+    )
+    assert "a leak is fixed with lmdb 1.6.2" in done.stdout
+    assert History(tmp_path).latest(Revision("lmdb", date(2025, 6, 1)), REPORTED).release == "1.6.2"

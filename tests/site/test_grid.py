@@ -1,0 +1,61 @@
+from datetime import date, timedelta
+
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec import structs
+
+from fixtures.asv_history import CASES, FLAT, LEAK, REPORTED, copy_of_case
+from leakbench.asv.history import History
+from leakbench.asv.revisions import Revision
+from leakbench.catalog import read_case
+from leakbench.site.chart import SIDE, chart_of
+from leakbench.site.grid import RECENT_NIGHTS, sections_of
+from leakbench.site.page import render
+
+curves = st.lists(st.integers(-(10**13), 10**13), min_size=2, max_size=200).map(
+    lambda ys: list(enumerate(ys))
+)
+
+
+@given(curves, curves)
+def test_curves_stay_inside_their_chart(curve, control):
+    chart = chart_of("", curve, control)
+    places = [
+        int(number) for point in f"{chart.line} {chart.control_line}".split() for number in point.split(",")
+    ]
+    assert 0 <= min(places) <= max(places) <= SIDE * 1.05
+    assert "0" in chart.y_ticks
+    assert chart.growth_bytes == curve[-1][1] - curve[0][1]
+
+
+def test_a_wobble_is_drawn_flat():
+    heights = [
+        int(point.split(",")[1]) for point in chart_of("", [(0, 0), (1, 300), (2, -200)], []).line.split()
+    ]
+    assert max(heights) - min(heights) < SIDE / 50
+
+
+def test_the_page_stops_growing_with_the_history(tmp_path):
+    history, case = History(tmp_path), read_case(CASES / "forked_lmdb")
+    sizes = []
+    for day in range(2 * RECENT_NIGHTS + 2):
+        result = structs.replace((FLAT, LEAK)[day % 2], series=None)
+        history.add(Revision("lmdb", date(2027, 1, 1) + timedelta(day)), REPORTED, result)
+        if day % RECENT_NIGHTS == 1:
+            sizes.append(len(render(sections_of(history, [case]), "default")))
+    assert sizes[0] < sizes[1] == sizes[2]
+
+
+def test_a_variant_of_another_library_has_its_own_table(tmp_path):
+    other = (
+        '[variants.other]\ncontrol = true\nlibrary = "apex"\nreleases = { "1" = {} }\ndevices = ["cuda"]\n'
+    )
+    cases = copy_of_case(tmp_path, other=("[variants.open_in_worker]", other + "[variants.open_in_worker]"))
+    history = History(tmp_path)
+    history.add(Revision("lmdb", "1.6.2"), REPORTED, FLAT)
+    history.add(Revision("lmdb", "1.7.1"), REPORTED, LEAK)
+    (section,) = sections_of(history, [read_case(cases / "forked_lmdb")])
+    assert [table.library for table in section.tables] == ["lmdb", "apex"]
+    assert section.cells[-1].reason == "It needs an NVIDIA GPU."
+    assert section.cells[-1].command == "leakbench run forked_lmdb:other --release 1 --device cuda"
+    assert [cell.revision.name for cell in section.headline] == ["lmdb-1.7.1"]
