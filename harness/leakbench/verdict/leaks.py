@@ -10,10 +10,11 @@ from leakbench.verdict.model import Finding, Rate
 from leakbench.verdict.remedies import remedy
 from leakbench.verdict.signals import HEAP, LARGE_OBJECTS, OBJECTS, PYTHON, RESIDENT, SHARED, Signal
 from leakbench.verdict.tracks import View, by_process, points_of
-from leakbench.verdict.trend import theil_sen
+from leakbench.verdict.trend import Shape, classify
 
 # An int takes 32 B. Code that leaks a malloc block often keeps its address in one, and is not to blame.
 _INT_BYTES = 32
+_FEWEST_OBJECTS = 3
 # Under this, a segment is only the excuse for holding its descriptor.
 _SEGMENT_BYTES = 1024
 
@@ -69,18 +70,17 @@ def _cause(one: Assessed, rising: Sequence[Assessed], window: Sequence[View]) ->
         return one.track.signal.cause
     readings = by_process(window).get(one.track.process, [])
 
-    def rate(signal: Signal) -> float:
-        points = points_of(signal, readings)
-        return theil_sen(points).value if len(points) > 1 else 0
+    def steady_rate(signal: Signal) -> float:
+        """Zero for the objects of batches in flight, which come and go."""
+        trend = classify(points_of(signal, readings), window[0][0], lambda _: _FEWEST_OBJECTS)
+        return trend.rate.value if trend and trend.shape >= Shape.SLOWING else 0
 
-    steps = window[-1][0] - window[0][0]
     own = [other for other in rising if other.track.process == one.track.process]
     native = sum(other.trend.rate.value for other in own if other.track.signal in (HEAP, RESIDENT))
-    small, objects = rate(PYTHON), rate(OBJECTS)
-    if rate(LARGE_OBJECTS) * steps >= 2 or small >= native:
+    small, objects = steady_rate(PYTHON), steady_rate(OBJECTS)
+    if small >= native or steady_rate(LARGE_OBJECTS) or small > 1.25 * _INT_BYTES * objects > 0:
         return Cause.PYTHON_OBJECTS
-    holds_objects = objects * steps >= 3 and small > 1.25 * _INT_BYTES * objects
-    return Cause.PYTHON_OBJECTS if holds_objects else Cause.HEAP
+    return Cause.HEAP
 
 
 def _busiest_parent(window: Sequence[View], processes: Sequence[Process]) -> str:

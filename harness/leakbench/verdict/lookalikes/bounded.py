@@ -39,7 +39,7 @@ def plateaus(evidence: Evidence, rising: Rising) -> Iterator[Amount]:
     start = by_process([*evidence.warm_up, *evidence.undisturbed[1:]])
     for signal in _LEVELS:
         least = max(least_bytes, signal.least) if signal.unit == "bytes" else MATTERS_HANDLES
-        for name in window:
+        for name in evidence.window[-1][1]:
             if name in warm_up and not _is_part_of_a_leak(signal, name, rising):
                 early, late = points_of(signal, warm_up[name]), points_of(signal, window[name])
                 if size := _rise(early, late, evidence.jitter(points_of(signal, start[name])), least):
@@ -69,7 +69,8 @@ def copy_on_write(evidence: Evidence) -> Iterator[Amount]:
 
     Only undisturbed samples count, because a collection writes to every object that it visits.
     """
-    least = max(MATTERS_RESIDENT_BYTES, 2 * MATTERS_SHARE * evidence.footprint_bytes)
+    share = MATTERS_SHARE * evidence.footprint_bytes
+    least = max(MATTERS_RESIDENT_BYTES, 2.5 * share), max(MATTERS_BYTES, 1.5 * share)
     size, workers = 0.0, []
     for names, group in groupby(evidence.undisturbed, lambda view: list(view[1])):
         views = [view for view in group if all(r.pss_anonymous is not None for r in view[1].values())]
@@ -78,7 +79,7 @@ def copy_on_write(evidence: Evidence) -> Iterator[Amount]:
         copied = [
             (step, sum(_copied(views[0][1][name], view[name]) for name in names)) for step, view in views
         ]
-        if grew(copied, least) and copied[-1][1] > size:
+        if grew(copied, *least) and copied[-1][1] > size:
             size, workers = copied[-1][1], names[1:]
     for name in workers:
         yield Amount(Cause.COPY_ON_WRITE, "pss_anonymous", name, size / len(workers))

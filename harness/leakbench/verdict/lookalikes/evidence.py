@@ -47,10 +47,8 @@ def allocated_bytes(reading: Reading) -> int:
     return sum(size or 0 for size in (reading.heap, reading.python, reading.arrow, reading.cuda_allocated))
 
 
-def grew(points: Sequence[Point], least: float) -> bool:
-    """By that much, or by a quarter of it if it was still growing in the last third of the steps."""
+def grew(points: Sequence[Point], least: float, least_if_steady: float) -> bool:
+    """Steady means that the last third of the steps had about its share of the growth."""
     (start, first), (end, last) = points[0], points[-1]
-    before = [y for x, y in points if x <= start + (end - start) * 2 / 3][-1]
-    return last - first >= least or (
-        last - first >= least / 4 and (last - first) / 5 <= last - before <= (last - first) * 0.7
-    )
+    growth, recent = last - first, last - [y for x, y in points if x <= start + (end - start) * 2 / 3][-1]
+    return growth >= least or (growth >= least_if_steady and 0.2 <= recent / growth <= 0.7)

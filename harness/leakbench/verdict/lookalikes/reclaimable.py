@@ -5,6 +5,7 @@ from statistics import median
 
 from leakbench.measure.series import Reading
 from leakbench.terms import Cause
+from leakbench.units import MIB
 from leakbench.verdict.assessment import MATTERS_BYTES
 from leakbench.verdict.lookalikes.evidence import (
     MATTERS_RESIDENT_BYTES,
@@ -20,6 +21,8 @@ from leakbench.verdict.tracks import by_process, points_of
 Readings = Sequence[tuple[float, Reading]]
 # An allocator's own overhead grows with what is live, and is no retention.
 OVERHEAD_SHARE = 0.5
+# One temporary of up to this size stays in glibc's heap for the next step, and that is no retention either.
+LARGEST_HEAP_BLOCK_BYTES = 32 * MIB
 
 
 def garbage(evidence: Evidence) -> Iterator[Amount]:
@@ -81,26 +84,28 @@ def _kept(evidence: Evidence, counter: str, warm_up: Readings, later: Readings, 
     level = median(size for _, size in points[len(points) * 2 // 3 :])
     if level - start >= least:
         return max(level, points[-1][1]) - start
-    return points[-1][1] - start if grew([(points[0][0], start), *points[1:]], 4 * least) else 0
+    return points[-1][1] - start if grew([(points[0][0], start), *points[1:]], 4 * least, least) else 0
 
 
 def _trimmed(warm_up: Readings, seen: Readings, live: Readings, swing: float) -> float:
-    """The most that one trim gave back, over the least that the process has been seen to manage with.
-
-    It finds retention that came late or comes and goes, and retention where no counter shows it.
-    """
+    """What trimming gave back. It finds retention that came late or at once, or that no counter shows."""
     before = dict(seen)
     # Start-up can leave a process higher than its steps need. The least is then found after it.
     undisturbed = [warm_up[-1][1], *(reading for step, reading in seen if step <= live[0][0])]
     start = min(reading.rss_anonymous or 0 for reading in undisturbed)
-    sizes = [0.0]
+    returned, over_start = [], [0.0]
     for step, after in live:
         held = before.get(step, Reading()).rss_anonymous
         if held is not None and after.rss_anonymous is not None:
             freed = max(0, allocated_bytes(before[step]) - allocated_bytes(after))
-            sizes.append(held - max(after.rss_anonymous, start) - freed)
-    least = (1 if live[0][1].heap is None else 8) * MATTERS_RESIDENT_BYTES + 4 * swing
-    return max(sizes) if max(sizes) >= least else 0
+            returned.append(held - freed - after.rss_anonymous)
+            over_start.append(held - freed - max(after.rss_anonymous, start))
+    least = MATTERS_RESIDENT_BYTES if live[0][1].heap is None else LARGEST_HEAP_BLOCK_BYTES
+    if max(over_start) >= least + 4 * swing:
+        return max(over_start)
+    # Taken back after every trim, and a large part of what `top` shows: the first step got there already.
+    usual = median(returned[1:] or [0])
+    return usual if usual >= max(1.5 * LARGEST_HEAP_BLOCK_BYTES + 4 * swing, start / 4) else 0
 
 
 def file_pages(evidence: Evidence) -> Iterator[Amount]:
@@ -108,5 +113,9 @@ def file_pages(evidence: Evidence) -> Iterator[Amount]:
     for name, readings in by_process(evidence.seen).items():
         points = points_of(signal, readings)
         # A worker that started later is still touching its libraries.
-        if name in evidence.seen[0][1] and len(points) > 2 and grew(points, MATTERS_RESIDENT_BYTES):
+        if (
+            name in evidence.seen[0][1]
+            and len(points) > 2
+            and grew(points, MATTERS_RESIDENT_BYTES, MATTERS_BYTES)
+        ):
             yield Amount(Cause.FILE_PAGES, signal.name, name, points[-1][1] - points[0][1])

@@ -1,0 +1,92 @@
+import json
+import os
+
+import msgspec
+import pytest
+
+from leakbench.errors import LeakbenchError, UsageError
+from leakbench.results import read_results, write_results
+from leakbench.results.store import RESULT_FILE_LIMIT_BYTES
+from leakbench.verdict.judge import judge
+from support import ROOT
+
+# Written by the first release. Never regenerate it: every later release must open it whole.
+FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1.json"
+CONTRACT = {
+    "case",
+    "variant",
+    "release",
+    "device",
+    "status",
+    "reason",
+    "verdict",
+    "cause",
+    "steps",
+    "bytes_per_step",
+}
+
+
+def contains(whole, part):
+    if isinstance(part, dict):
+        return all(key in whole and contains(whole[key], value) for key, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(contains, whole, part))
+    return whole == part
+
+
+def test_format_1_opens_whole(tmp_path):
+    write_results(tmp_path / "again.json", read_results(FORMAT_1))
+    again = json.loads((tmp_path / "again.json").read_text())
+    assert contains(again, json.loads(FORMAT_1.read_text()))
+    assert all(result.keys() >= CONTRACT for result in again["results"])
+
+
+def test_a_stored_series_can_be_judged_again():
+    leak = read_results(FORMAT_1)[0]
+    judgement = judge(leak.series)
+    assert (leak.name, judgement.verdict, judgement.cause) == ("lmdb_workers:reported", "leak", "heap")
+    assert judgement.bytes_per_step.value / leak.step.items == pytest.approx(256, rel=0.02)
+
+
+def test_a_file_that_went_through_a_windows_editor_opens(tmp_path):
+    text = msgspec.json.format(FORMAT_1.read_text()).replace("\n", "\r\n")
+    (tmp_path / "edited.json").write_bytes(text.encode("utf-8-sig"))
+    assert read_results(tmp_path / "edited.json") == read_results(FORMAT_1)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b'{"format": 2, "results": {"of": "another shape"}}', "format 2, and this leakbench reads up to 1"),
+        (b'{"format": 1, "results": [{"case": "a', "damaged"),
+        (b'{"format": 1, "results": [{"case": 3}]}', "damaged"),
+        (b"\xff\xfe", "damaged"),
+        (b"", "damaged"),
+    ],
+)
+def test_what_cannot_be_read_is_named(tmp_path, content, words):
+    (tmp_path / "bad.json").write_bytes(content)
+    with pytest.raises(UsageError, match=f"bad.json.*{words}"):
+        read_results(tmp_path / "bad.json")
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.json").open("wb") as file:
+        file.truncate(RESULT_FILE_LIMIT_BYTES + 1)
+    with pytest.raises(UsageError, match="over the limit"):
+        read_results(tmp_path / "huge.json")
+
+
+@pytest.mark.parametrize(
+    ("failure", "raised"),
+    [(OSError(28, "No space left"), LeakbenchError), (KeyboardInterrupt(), KeyboardInterrupt)],
+)
+def test_a_write_that_fails_keeps_the_earlier_file(tmp_path, monkeypatch, failure, raised):
+    def fail(descriptor):
+        raise failure
+
+    (tmp_path / "results.json").write_text("earlier")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(raised):
+        write_results(tmp_path / "results.json", [])
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("results.json", "earlier")]

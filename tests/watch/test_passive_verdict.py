@@ -1,0 +1,68 @@
+"""Generated jobs, judged as `watch` judges them."""
+
+import random
+
+import pytest
+
+from leakbench.measure.series import Ending, Process, Reading, Sample, Series
+from leakbench.units import MIB
+from leakbench.verdict.passive import judge_watched
+from leakbench.watch.recorder import MOST_SAMPLES, thin
+
+
+def reading(heap=0, files=0, loaded=500):
+    return Reading(
+        heap=int(50 * MIB + heap), rss_file=int(files), file_mappings=loaded, threads=2, descriptors=9
+    )
+
+
+def job(processes, ending=Ending.EXITED):
+    """`processes` maps the share of the run that has passed to its readings."""
+    samples = [Sample(step=n, time_s=36 * n, stepping_s=0, seen=processes(n / 100)) for n in range(1, 101)]
+    return judge_watched(Series(samples=samples, ending=ending))
+
+
+def test_start_up_and_shutdown_are_not_growth():
+    def processes(done):
+        heap = min(done, 0.2) * 5000 * MIB + max(0, done - 0.92) * 9000 * MIB
+        return {"main": reading(heap, min(done, 0.1) * 2000 * MIB, int(min(done, 0.1) * 5000))}
+
+    assert job(processes).verdict == "flat"
+
+
+@pytest.mark.parametrize("epochs", [2, 2.5, 3, 7, 40])
+@pytest.mark.parametrize("ending", [Ending.EXITED, Ending.TIMEOUT])
+def test_workers_that_restart_each_epoch_are_not_growth(epochs, ending):
+    def processes(done):
+        epoch, share = divmod((done - 0.005) * epochs, 1)
+        return {"main": reading(), f"worker {epoch}": reading(share * 500 * MIB)}
+
+    assert job(processes, ending).verdict == "flat"
+
+
+def test_a_leak_shows_through_batches_in_flight():
+    for seed in range(20):
+        noise = random.Random(seed).random
+        judgement = job(lambda done, noise=noise: {"main": reading((3600 * done + 300 * noise()) * MIB)})
+        assert judgement.verdict == "leak", seed
+        assert judgement.bytes_per_step.value == pytest.approx(MIB, rel=0.15)
+
+
+def test_file_pages_are_explained():
+    judgement = job(lambda done: {"main": reading(files=done * 900 * MIB)})
+    assert (judgement.verdict, judgement.cause) == ("reclaimable", "file-pages")
+
+
+def test_one_allocation_half_way_is_a_plateau():
+    assert job(lambda done: {"main": reading(200 * MIB * (done > 0.65))}).verdict == "bounded"
+
+
+def test_thinning_keeps_the_newest_sample_and_forgets_processes_with_none():
+    series = Series(
+        samples=[
+            Sample(step=n, time_s=n, stepping_s=n, seen={str(n): reading()}) for n in range(MOST_SAMPLES)
+        ],
+        processes=[Process(str(n), None, "python") for n in range(MOST_SAMPLES)],
+    )
+    thin(series)
+    assert (len(series.samples), len(series.processes), series.steps) == (128, 128, MOST_SAMPLES - 1)

@@ -1,0 +1,161 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+
+import pytest
+
+from leakbench.catalog import load_case
+from leakbench.results import read_results
+from leakbench.stacks import ensure_stack
+from support import COMMAND, measured
+
+LEAKY_WORKER = """
+import ctypes, multiprocessing, time
+
+def work():
+    libc, began, lost = ctypes.CDLL(None), time.monotonic(), 0
+    while True:
+        while lost < 4_000_000 * (time.monotonic() - began):
+            libc.malloc(40_000)
+            lost += 40_000
+        time.sleep(0.01)
+
+if __name__ == "__main__":
+    multiprocessing.get_context("spawn").Process(target=work, daemon=True).start()
+    time.sleep(600)
+"""
+COUNTS_SIGNALS = """
+import signal, sys, time
+received = []
+for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+    signal.signal(number, lambda number, frame: received.append(number))
+print("ready", flush=True)
+while not received:
+    time.sleep(0.01)
+time.sleep(0.5)
+print(*received)
+"""
+
+
+def watch(tmp_path, script, *options, **keywords):
+    (tmp_path / "train.py").write_text(textwrap.dedent(script))
+    process, (result,) = measured(
+        tmp_path, "watch", *options, "--", sys.executable, tmp_path / "train.py", **keywords
+    )
+    return process, result
+
+
+def start(tmp_path, script):
+    process = subprocess.Popen(
+        [*COMMAND, "watch", "--json", tmp_path / "out.json", "--", sys.executable, "-c", script],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert process.stdout.readline() == "ready\n"
+    return process
+
+
+def test_a_leak_in_a_worker_gets_its_rate_the_time_left_and_a_picture(tmp_path):
+    process, result = watch(tmp_path, LEAKY_WORKER, "--timeout", 10, "--plot", tmp_path / "run.png")
+    assert (process.returncode, result["verdict"], result["cause"]) == (1, "leak", "heap")
+    assert result["judgement"]["findings"][0]["process"].startswith("worker")
+    assert result["bytes_per_second"] == pytest.approx(4_000_000, rel=0.1)
+    assert result["seconds_left"] > 0
+    assert all(words in process.stderr for words in ("an hour", "memory is full", "leakbench check"))
+    assert (tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_streams_and_arguments_pass_through_and_nothing_is_collected(tmp_path):
+    script = """
+    import gc, sys, time
+    gc.disable()
+    collections = []
+    gc.callbacks.append(lambda *_: collections.append(1))
+    time.sleep(1)
+    print(sys.stdin.read().upper(), sys.argv[1:], collections)
+    print("complaint", file=sys.stderr)
+    """
+    (tmp_path / "train.py").write_text(textwrap.dedent(script))
+    arguments = "--", sys.executable, tmp_path / "train.py", "--timeout", "a b"
+    process, (result,) = measured(tmp_path, "watch", *arguments, input="typed")
+    assert process.stdout == "TYPED ['--timeout', 'a b'] []\n"
+    assert process.stderr.startswith("complaint\n")
+    assert (process.returncode, result["verdict"]) == (3, "inconclusive")
+
+
+def test_a_command_that_fails_is_never_clean(tmp_path):
+    process, result = watch(tmp_path, "raise SystemExit(7)")
+    assert (process.returncode, result["status"], result["verdict"], result["exit_status"]) == (
+        3,
+        "error",
+        None,
+        7,
+    )
+    assert "exited with status 7" in process.stderr
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+def test_a_signal_reaches_the_job_exactly_once(tmp_path, send, number):
+    process = start(tmp_path, COUNTS_SIGNALS)
+    send(process.pid, number)
+    output, errors = process.communicate()
+    assert output == f"{int(number)}\n"
+    assert "leakbench watch:" in errors
+
+
+def test_samples_are_on_disk_and_the_job_lives_when_leakbench_is_killed(tmp_path):
+    process = start(tmp_path, COUNTS_SIGNALS)
+    file = tmp_path / "out.json"
+    while (
+        not file.exists() or json.loads(file.read_text())["results"][0]["series"]["samples"][-1]["step"] < 3
+    ):
+        time.sleep(0.05)
+    process.kill()
+    process.wait()
+    os.killpg(process.pid, signal.SIGTERM)
+    assert process.communicate()[0] == f"{int(signal.SIGTERM)}\n"
+    assert len(read_results(file)[0].series.samples) >= 3
+
+
+TRAINING = """
+import sys, time
+sys.path.insert(0, {folder!r})
+import workload
+began = None
+for _ in workload.reported():
+    began = began or time.monotonic()
+    time.sleep({pause})
+    if time.monotonic() - began > 15:
+        break
+import multiprocessing, os
+for worker in multiprocessing.active_children():
+    worker.terminate()
+os._exit(0)  # a leaked thread must not hold up the exit
+"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("case", "release", "pause", "verdict", "cause", "process"),
+    [
+        ("jpegio_decode", "0.2.8", 0, "leak", "heap", "worker"),
+        ("ffcv_early_break", "1.0.2", 0.2, "leak", "threads", "main"),
+        ("lmdb_workers", "1.6.2", 0.02, "reclaimable", "file-pages", "worker"),
+    ],
+)
+def test_real_training_scripts(tmp_path, case, release, pause, verdict, cause, process):
+    target = load_case(case).target("reported", release)
+    stack = ensure_stack(target.stack)
+    (tmp_path / "train.py").write_text(TRAINING.format(folder=str(target.file.parent), pause=pause))
+    run, (result,) = measured(tmp_path, "watch", "--", stack.python, "train.py", env=stack.env, cwd=tmp_path)
+    print(run.stderr)
+    assert (result["verdict"], result["cause"]) == (verdict, cause)
+    assert process in result["judgement"]["findings"][0]["process"]
