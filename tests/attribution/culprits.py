@@ -68,6 +68,16 @@ def spawned():
     yield from in_worker("spawn")
 
 
+def forks_each_step():
+    os.register_at_fork(after_in_child=lambda: threading.Thread(target=cached, args=(0,)).start())
+    while True:
+        worker = multiprocessing.get_context("fork").Process(target=lose_heap)
+        worker.start()
+        worker.join()
+        lose_heap()
+        yield
+
+
 def wait_for_ever():
     queue.Queue().get()  # blocked
 

@@ -48,6 +48,13 @@ def test_workers(stack, function):
     assert (site.process, site.python[0].function, site.bytes_per_step) == ("workers", "lose_heap", 3000)
 
 
+def test_workers_that_come_and_go_neither_spoil_the_capture_nor_are_blamed(stack):
+    found = traced("forks_each_step", stack, steps=80)
+
+    assert (found.tool, found.notes) == ("memray", ())
+    assert [(site.process, site.python[0].function) for site in found.sites] == [("main", "lose_heap")]
+
+
 def test_threads_and_descriptors(stack):
     found = traced("handles", stack, steps=40)
 

@@ -5,12 +5,13 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 
 import pytest
 from markdown_it import MarkdownIt
-from support import leakbench
 
 from leakbench.stacks import cache_dir
+from support import leakbench
 
 SECRET = "hf_0123456789abcdef"
 WORKLOAD = '''
@@ -67,11 +68,7 @@ def test_the_files_and_the_neighbours(leak):
 def test_the_issue_has_every_part_and_the_real_script(leak):
     tokens = MarkdownIt().parse((leak[1] / "issue.md").read_text())
 
-    headings = [
-        after.content
-        for token, after in zip(tokens, tokens[1:], strict=False)
-        if token.type == "heading_open"
-    ]
+    headings = [after.content for token, after in pairwise(tokens) if token.type == "heading_open"]
     assert re.fullmatch(r"job\.py:step leaks 5,0\d\d B a step", headings[0])
     assert headings[1:] == [
         *("Observed", "Expected", "Releases", "Culprit", "Why it is not a cache, garbage or the allocator"),

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -26,6 +27,7 @@ PATIENCE_S = 240  # beyond what the measurement took: a pass that hangs must not
 FEWEST_STEPS = 8
 # Traced sizes lack the allocator's overhead, so honest ones add up to no more than was measured.
 EXCESS, EXCESS_BYTES = 1.1, 64
+_FAILURES = (LeakbenchError, OSError, msgspec.DecodeError)
 _INSIDE = Path(__file__).with_name("inside")
 _LOADER = Path(measure.__file__).with_name("inside")
 _ENVIRONMENT = {
@@ -65,17 +67,7 @@ def plan_for(result: Result, timeout_s: float, max_memory_bytes: int | None) -> 
 
 def attribute(target: Target, stack: Stack, plan: Plan, progress: Callable[[str], None]) -> Attribution:
     """A failure is a note in the answer, never an exception."""
-    found = _with_best_tool(target, stack, plan, progress)
-    traced = sum(site.bytes_per_step for site in found.sites)
-    if plan.bytes_per_step is None or traced <= EXCESS * max(plan.bytes_per_step, 0) + EXCESS_BYTES:
-        return found
-    # A cache that filled during set-up seems to grow as it turns over, unless its filling was seen too.
-    again = _with_best_tool(target, stack, structs.replace(plan, set_up=True), progress)
-    return again if again.tool == found.tool else found
-
-
-def _with_best_tool(target: Target, stack: Stack, plan: Plan, progress: Callable[[str], None]) -> Attribution:
-    tools, no_memray = None, "it cannot be imported in this stack."
+    tools, memray, no_memray = None, True, "it cannot be imported in this stack."
     if plan.allocations:
         try:
             tools = with_tools(stack, ["memray"], progress)
@@ -84,18 +76,27 @@ def _with_best_tool(target: Target, stack: Stack, plan: Plan, progress: Callable
     progress("tracing where it leaks")
     try:
         try:
-            found = _trace(target, stack, plan, tools, memray=True)
-        except LeakbenchError as error:
-            no_memray = f"the workload did not finish under it ({error})."
+            found = _trace(target, stack, plan, tools, memray)
+        except _FAILURES as error:
+            memray, no_memray = False, f"the workload did not finish under it ({error})."
             progress("tracing again without memray")
-            found = _trace(target, stack, plan, None, memray=False)
-    except (LeakbenchError, OSError, msgspec.DecodeError) as error:
+            found = _trace(target, stack, plan, tools, memray)
+    except _FAILURES as error:
         return Attribution(notes=(f"The tracing pass failed ({error}), so no culprit is named.",))
+    if _exceeds_measurement(found, plan):
+        # A cache that filled during set-up seems to grow as it turns over, unless its filling is seen too.
+        progress("tracing again, set-up included")
+        with suppress(*_FAILURES):
+            found = _trace(target, stack, structs.replace(plan, set_up=True), tools, memray)
     if found.tool and "tracemalloc" in found.tool:
-        return structs.replace(
-            found, notes=(f"memray was not used: {no_memray} {_TRACEMALLOC_MISSES}", *found.notes)
-        )
+        note = f"memray was not used: {no_memray} {_TRACEMALLOC_MISSES}"
+        return structs.replace(found, notes=(note, *found.notes))
     return found
+
+
+def _exceeds_measurement(found: Attribution, plan: Plan) -> bool:
+    traced = sum(site.bytes_per_step for site in found.sites)
+    return plan.bytes_per_step is not None and traced > EXCESS * max(plan.bytes_per_step, 0) + EXCESS_BYTES
 
 
 def _trace(target: Target, stack: Stack, plan: Plan, tools: Path | None, memray: bool) -> Attribution:
@@ -106,7 +107,7 @@ def _trace(target: Target, stack: Stack, plan: Plan, tools: Path | None, memray:
         settings = {
             "folder": name,
             "loader": str(_LOADER),
-            "memray": memray,
+            "memray": memray and plan.allocations,
             "set_up": plan.set_up,
             "tools": tools and str(tools),
             "allocations": plan.allocations,
@@ -132,5 +133,5 @@ def _read(folder: Path) -> Attribution:
     ]
     found = find_growth(records, marks)
     if any(folder.glob("*.silent")):
-        return structs.replace(found, notes=("A worker did not answer in time, and was not traced.",))
+        return structs.replace(found, notes=("A worker could not be traced, so its sites are missing.",))
     return found

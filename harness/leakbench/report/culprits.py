@@ -1,6 +1,9 @@
 """An attribution in words: one paragraph of frames for each site, thread, descriptor or process."""
 
+import re
 from itertools import takewhile
+
+from msgspec import structs
 
 from leakbench.attribution import Attribution, Frame, Frames, Handles, Site, culprit
 from leakbench.catalog import Step
@@ -24,7 +27,7 @@ def headlines(attribution: Attribution) -> list[str]:
         lines.append(", ".join([f"{processes.name} processes", *places]))
     lines += [f"descriptors of {descriptors.name}" for descriptors in attribution.descriptors[:1]]
     for site in attribution.sites[:1]:
-        native = " < ".join(_short(frame.function) for frame in site.native[:4])
+        native = " < ".join(_short(_without_parameters(frame).function) for frame in site.native[:4])
         python = culprit(site.python)
         lines.append(", from ".join(filter(None, [native, _with_code(python) if python else ""])))
     return [line for line in lines if line]
@@ -61,7 +64,7 @@ def _handles(handles: Handles, unit: str, step: Step) -> str:
 
 
 def _site(site: Site, step: Step, repeats: bool) -> str:
-    native = [_short(str(frame)) for frame in site.native]
+    native = [_short(str(_without_parameters(frame))) for frame in site.native]
     if len(native) > _MOST_FRAMES:  # the allocator's caller and the library's entry point say most
         native[_MOST_FRAMES - 2 : -2] = ["..."]
     python = _python_lines(site.python)
@@ -85,6 +88,11 @@ def _with_code(frame: Frame) -> str:
     return f"{frame}: {frame.code}" if frame.code else str(frame)
 
 
+def _without_parameters(frame: Frame) -> Frame:
+    """C++ names come with their whole signature."""
+    name = re.sub(r"(?<=[\w>])\((?!anonymous).*", "", frame.function)
+    return structs.replace(frame, function=name)
+
+
 def _short(text: str) -> str:
-    """C++ names run to pages."""
     return text if len(text) <= _LONGEST_LINE else f"{text[: _LONGEST_LINE - 43]}...{text[-40:]}"

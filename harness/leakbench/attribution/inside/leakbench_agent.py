@@ -17,15 +17,18 @@ import sys
 import time
 from typing import Any
 
-import leakbench_allocations
 import leakbench_handles
+from leakbench_allocations import Memray, Tracemalloc, expose_ctypes_allocations, import_memray
 
 POLL_S = 0.02
 SETTINGS: dict[str, Any] = json.loads(os.environ["LEAKBENCH_TRACE"])
 FOLDER: str = SETTINGS["folder"]
 ORDER = os.path.join(FOLDER, "order")  # a link to "NUMBER WORD"
 
-_tracer: leakbench_allocations.Memray | leakbench_allocations.Tracemalloc | None = None
+# At once, so that its fork hook is the first. Until that has run, a child still has its parent's tracker:
+# stopping it there deadlocks, and a thread that another hook starts would write into the parent's capture.
+_memray = import_memray(SETTINGS["tools"]) if SETTINGS["memray"] else None
+_tracer: Memray | Tracemalloc | None = None
 _marks: list[dict[str, Any]] = []
 
 
@@ -33,7 +36,8 @@ def obey(word: str) -> None:
     """`begin` starts tracing, `mark` takes stock, and `finish` writes down what the marks showed."""
     global _tracer
     if word == "begin" and _tracer is None and SETTINGS["allocations"]:
-        _tracer = leakbench_allocations.start(SETTINGS)
+        capture = os.path.join(FOLDER, f"{os.getpid()}.capture")
+        _tracer = Memray(_memray, capture, SETTINGS["small_objects"]) if _memray else Tracemalloc()
     elif word == "mark":
         _take_stock()
     elif word == "finish":
@@ -86,8 +90,9 @@ def _serve(last: str) -> None:
                 number, word = order.split()
                 obey(word)
                 open(os.path.join(FOLDER, f"{os.getpid()}.done-{number}"), "w").close()
-    finally:
-        os.unlink(presence)
+    except Exception:
+        with contextlib.suppress(OSError):
+            os.rename(presence, os.path.join(FOLDER, f"{os.getpid()}.silent"))
 
 
 def _start_serving() -> None:
@@ -97,6 +102,8 @@ def _start_serving() -> None:
 
 def _after_fork() -> None:
     global _tracer
+    if _tracer:
+        _tracer.stop()
     _tracer = None
     _marks.clear()
     _start_serving()
@@ -106,7 +113,7 @@ def join() -> None:
     """Called by the pass's `sitecustomize`, which is how spawned workers are reached."""
     leakbench_handles.remember_origins()
     with contextlib.suppress(ImportError):  # a Python built without ctypes
-        leakbench_allocations.expose_ctypes_allocations()
+        expose_ctypes_allocations()
     os.register_at_fork(after_in_child=_after_fork)
     if not is_main():
         _start_serving()

@@ -17,25 +17,17 @@ _MALLOC_FAMILY = ("malloc", "calloc", "realloc", "free")
 class Memray:
     name = "memray"
 
-    def __init__(self, capture: str, tools: str | None, small_objects: bool) -> None:
-        path = sys.path[:]
-        sys.path[:0] = [tools] if tools else []
-        try:
-            import memray
-        finally:
-            sys.path[:] = path
+    def __init__(self, memray: Any, capture: str, small_objects: bool) -> None:
         self._memray = memray
         self._capture = capture
         self._marks_ms: list[float] = []
-        self._tracker: Any = memray.Tracker(
+        self._tracker = memray.Tracker(
             destination=memray.FileDestination(capture, overwrite=True, compress_on_exit=False),
             native_traces=True,
             trace_python_allocators=small_objects,
             memory_interval_ms=SNAPSHOT_INTERVAL_MS,
         )
         self._tracker.__enter__()
-        # A child needs a tracker of its own. This must follow memray's own fork hook, or it deadlocks.
-        os.register_at_fork(after_in_child=self.stop)
 
     def mark(self) -> None:
         # memray's snapshots follow the clock, so stand still until one has been taken.
@@ -43,9 +35,7 @@ class Memray:
         time.sleep(5 * SNAPSHOT_INTERVAL_MS / 1000)
 
     def stop(self) -> None:
-        tracker, self._tracker = self._tracker, None
-        if tracker:
-            tracker.__exit__(None, None, None)
+        self._tracker.__exit__(None, None, None)
 
     def sites(self) -> list[dict[str, Any]]:
         reader = self._memray.FileReader(self._capture, max_memory_records=10**7)
@@ -70,7 +60,7 @@ class Tracemalloc:
 
     def __init__(self) -> None:
         self._marks: list[dict[tracemalloc.Traceback, int]] = []
-        tracemalloc.start(DEPTH)  # a forked child goes on with its parent's traces
+        tracemalloc.start(DEPTH)
 
     def mark(self) -> None:
         statistics = tracemalloc.take_snapshot().statistics("traceback")
@@ -90,7 +80,7 @@ class Tracemalloc:
 
 
 def expose_ctypes_allocations() -> None:
-    """ctypes calls malloc and free by address, which no tracer sees. Python's raw allocator wraps the same."""
+    """ctypes calls malloc and free by address, unseen by tracers. Python's raw allocator wraps them."""
     if sys.flags.dev_mode or "debug" in os.environ.get("PYTHONMALLOC", ""):
         return  # there it adds a header, so its blocks and malloc's cannot be mixed
     import ctypes
@@ -110,11 +100,14 @@ def expose_ctypes_allocations() -> None:
     ctypes.CDLL.__getitem__ = look_up_traced  # type: ignore[method-assign,assignment]
 
 
-def start(settings: dict[str, Any]) -> Memray | Tracemalloc:
-    if not settings["memray"]:
-        return Tracemalloc()
-    capture = os.path.join(settings["folder"], f"{os.getpid()}.capture")
+def import_memray(tools: str | None) -> Any:
+    """None where it cannot be had. The workload never gets the tools on its path."""
+    path = sys.path[:]
+    sys.path[:0] = [tools] if tools else []
     try:
-        return Memray(capture, settings["tools"], settings["small_objects"])
+        import memray
     except ImportError:
-        return Tracemalloc()
+        return None
+    finally:
+        sys.path[:] = path
+    return memray

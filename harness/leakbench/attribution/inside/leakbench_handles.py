@@ -5,6 +5,7 @@ from __future__ import annotations
 import _posixsubprocess
 import contextlib
 import functools
+import marshal
 import os
 import sys
 import threading
@@ -12,7 +13,9 @@ from types import FrameType
 from typing import Any, Callable
 
 DEPTH = 16
-_child_origins: dict[int, list[tuple[str, str, int]]] = {}
+# Origins are kept as bytes. Lists and tuples are recycled, and would be traced to whoever had them first.
+_UNKNOWN = marshal.dumps([])
+_child_origins: dict[int, bytes] = {}
 
 
 def remember_origins() -> None:
@@ -21,7 +24,7 @@ def remember_origins() -> None:
 
     @functools.wraps(start)
     def start_thread(thread: Any) -> None:
-        thread._leakbench_origin = _stack(sys._getframe(1))
+        thread._leakbench_origin = marshal.dumps(_stack(sys._getframe(1)))
         start(thread)
 
     threading.Thread.start = start_thread  # type: ignore[method-assign,assignment]
@@ -34,7 +37,7 @@ def _remembering(launch: Callable[..., int]) -> Callable[..., int]:
     @functools.wraps(launch)
     def start_process(*args: Any, **kwargs: Any) -> int:
         pid = launch(*args, **kwargs)
-        _child_origins[pid] = _stack(sys._getframe(1))
+        _child_origins[pid] = marshal.dumps(_stack(sys._getframe(1)))
         return pid
 
     return start_process
@@ -62,7 +65,7 @@ def threads() -> list[dict[str, Any]]:
     found = [
         {
             "name": type(known[ident]).__name__ if ident in known else "_thread",
-            "started": getattr(known.get(ident), "_leakbench_origin", []),
+            "started": marshal.loads(getattr(known.get(ident), "_leakbench_origin", _UNKNOWN)),
             "blocked": _stack(frame),
         }
         for ident, frame in frames.items()
@@ -91,5 +94,5 @@ def children() -> list[dict[str, Any]]:
         name, _, fields = _read(f"/proc/{pid}/stat").partition("(")[2].rpartition(")")
         if fields.split()[1:2] == [str(os.getpid())]:
             name += " (ended, never waited for)" if fields.split()[0] == "Z" else ""
-            found.append({"name": name, "started": _child_origins.get(int(pid), [])})
+            found.append({"name": name, "started": marshal.loads(_child_origins.get(int(pid), _UNKNOWN))})
     return found

@@ -6,6 +6,7 @@ The second half is cut into equal windows, with a mark at each end.
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import itertools
 import json
@@ -50,7 +51,8 @@ def order(word: str) -> None:
             if _running(pid) and time.monotonic() < deadline:
                 time.sleep(POLL_S)
             else:
-                os.rename(presence, _in_folder(f"{pid}.silent" if _running(pid) else f"{pid}.ended"))
+                with contextlib.suppress(FileNotFoundError):
+                    os.rename(presence, _in_folder(f"{pid}.silent" if _running(pid) else f"{pid}.ended"))
 
 
 def _captured_bytes() -> int:

@@ -1,0 +1,144 @@
+"""issue.md from evidence that is awkward on purpose."""
+
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+from msgspec import structs
+
+from leakbench.attribution import Attribution, Frame, Site
+from leakbench.catalog import Step, Target
+from leakbench.measure.series import Reading, Sample, Series
+from leakbench.report.evidence import Evidence
+from leakbench.report.gauges import gauges_for
+from leakbench.report.issue import LIMIT_CHARACTERS, issue_text
+from leakbench.report.picture import picture
+from leakbench.report.pins import Pins
+from leakbench.report.reproduction import Reproduction, Trial
+from leakbench.report.scrub import Scrubber
+from leakbench.results import Result
+from leakbench.results.environment import describe_machine
+from leakbench.terms import Cause, Device, Status, Verdict
+from leakbench.verdict.model import Finding, Judgement, Rate
+from leakbench.verdict.remedies import remedy
+
+TARGET = Target(case="job", variant="step", file=Path("job.py"), function="step")
+HOSTILE = "</details> ``` <script>$x_{$ [a](b) | @octo"
+
+
+def result(verdict=Verdict.LEAK, cause=Cause.HEAP, process="main", seconds=0.001, **fields):
+    rate = Rate(1000, 990, 1010)
+    readings = {step: {"main": Reading(heap=1000 * step, rss=2000 * step)} for step in range(100, 1300, 100)}
+    samples = [
+        Sample(step=step, time_s=0, stepping_s=0, seen=one, live=one) for step, one in readings.items()
+    ]
+    finding = Finding(verdict=verdict, cause=cause, signal="heap", process=process, rate=rate)
+    judgement = Judgement(
+        verdict=verdict,
+        findings=(structs.replace(finding, remedy=remedy(verdict, cause, "heap")),) if cause else (),
+        bytes_per_step=rate,
+        floor_bytes_per_step=20,
+        resident_bytes_per_step=None,
+        threads_per_step=None,
+        descriptors_per_step=None,
+        peak_bytes=None,
+        seconds_per_step=seconds,
+    )
+    known = {"case": "job", "variant": "step", "release": None, "device": Device.CPU, "steps": 1200}
+    return Result(
+        status=Status.MEASURED,
+        verdict=verdict,
+        cause=cause,
+        bytes_per_step=1000,
+        judgement=judgement,
+        series=Series(samples=samples),
+        environment=describe_machine(gpu=False),
+        **known | fields,
+    )
+
+
+def evidence(text="pass\n", output="step: LEAK", **fields):
+    pins = Pins(requirements=(), header="", conda_file=None, create_command=None, local=())
+    script = Reproduction(text=text, neighbours={}, pins=pins, loops=(TARGET,), trial=Trial(1, output))
+    return Evidence(**{"target": TARGET, "result": result(), "reproduction": script} | fields)
+
+
+def test_the_rate_is_carried_on_to_a_long_run():
+    text = issue_text(evidence(), str)
+
+    assert "16.0 GiB after 17,200,000 steps, which would take 5 hours" in text
+    assert "1,000 B a step from 100 to 700, then 1,000 B a step from 700 to 1,200" in text
+
+
+def test_everything_huge_still_fits():
+    frames = (Frame("f" * 10**5, "a.py", 1, "`" * 10**5),) * 50
+    sites = (Site(process="main", bytes_per_step=1, python=frames, native=frames),) * 100
+    attribution = Attribution(tool="memray", steps=(1, 2), sites=sites, notes=("*" * 10**5,))
+
+    text = issue_text(evidence("x = 1\n" * 10**5, "`" * 10**6 + ": LEAK", attribution=attribution), str)
+
+    assert len(text) < LIMIT_CHARACTERS
+    assert "too long for an issue" in text
+    assert text.rstrip().endswith("</sub>")
+
+
+def test_markup_in_names_code_and_output_stays_text():
+    frames = (Frame(HOSTILE, HOSTILE, 1, HOSTILE),)
+    sites = (Site(process="main", bytes_per_step=1000, python=frames, native=frames),)
+    awkward = evidence(
+        f"# {HOSTILE}\n'''\n```\n'''\n",
+        f"{HOSTILE}\n````\n: LEAK",
+        result=result(case=HOSTILE, step=Step(name=HOSTILE)),
+        attribution=Attribution(tool="memray", steps=(1, 2), sites=sites, notes=(HOSTILE,)),
+    )
+
+    html = MarkdownIt().render(issue_text(awkward, str))
+
+    assert ("<script>" in html, "<a " in html, html.count("</details>")) == (False, False, 1)
+    assert picture(awkward, Scrubber()).startswith(b"\x89PNG")
+
+
+def test_a_release_that_could_not_be_measured_is_neither_affected_nor_unaffected():
+    own = result(library="lib", release="2.0")
+    failed = Result(case="job", variant="step", release="1.5", device=None, status=Status.ERROR, reason="a|b")
+    releases = (result(Verdict.FLAT, None, release="1.0"), failed, own)
+
+    text = issue_text(evidence(result=own, releases=releases), str)
+
+    assert "| 1.0 | no | no leak above 20 B a step in 1,200 steps |\n| 1.5 | unknown | error: a\\|b |" in text
+    assert "Do not file" not in text
+
+
+@pytest.mark.parametrize(
+    ("verdict", "cause", "why", "advice"),
+    [
+        (Verdict.RECLAIMABLE, Cause.ALLOCATOR, "allocator keeps it for reuse", "131072"),
+        (Verdict.RECLAIMABLE, Cause.GARBAGE, "unreachable", "gc.collect()"),
+        (Verdict.RECLAIMABLE, Cause.FILE_PAGES, "pages of mapped files", "RssAnon"),
+        (Verdict.BOUNDED, Cause.COPY_ON_WRITE, "Workers copy the pages", "NumPy"),
+        (Verdict.FLAT, None, "Nothing grew", "leakbench watch"),
+        (Verdict.INCONCLUSIVE, Cause.HEAP, "still filling", "--steps"),
+    ],
+)
+def test_other_verdicts_get_a_reason_and_a_remedy(verdict, cause, why, advice):
+    text = issue_text(Evidence(target=TARGET, result=result(verdict, cause)), str)
+
+    reason, _, rest = text.partition("## Remedy")
+    assert text.startswith("# Do not file a leak report")
+    assert why in reason
+    assert advice in rest
+
+
+@pytest.mark.parametrize(
+    ("process", "places"),
+    [("main", (True, False)), ("worker 1, worker 2", (False, True)), ("main, worker 1", (True, True))],
+)
+def test_the_script_reads_the_signal_where_it_grew(process, places):
+    gauge = next(gauges_for(result(process=process)))
+
+    assert (gauge.reader.function, (gauge.in_main, gauge.in_workers)) == ("heap_bytes", places)
+    assert (gauge.stretch_steps, gauge.limit_per_step) == (200, 250)
+
+
+def test_a_slow_control_shortens_the_script():
+    assert next(gauges_for(result(), result(seconds=0.5))).stretch_steps == 10
