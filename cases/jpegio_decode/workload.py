@@ -3,6 +3,7 @@
 import jpegio
 import jpeglib
 import numpy as np
+import torch
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 
@@ -36,7 +37,9 @@ class Photos(Dataset):
 
 def train(read, device, batch_size=4):
     write_photo()
-    loader = DataLoader(Photos(read), batch_size, num_workers=2, persistent_workers=True)
+    loader = DataLoader(
+        Photos(read), batch_size, num_workers=2, persistent_workers=True, multiprocessing_context="fork"
+    )
     while True:
         for batch in loader:
             batch.to(device)
@@ -49,6 +52,16 @@ def reported(device="cpu"):
 
 def jpeglib_workers(device="cpu"):
     yield from train(with_jpeglib, device)
+
+
+def as_large_tensor():
+    # Without jpegio, so that what the allocator does is seen apart from the leak.
+    coefficients = with_jpeglib()
+    return torch.full((1024, 1024), float(coefficients.flat[0]))  # 4 MiB
+
+
+def large_tensors(device="cpu"):
+    yield from train(as_large_tensor, device, batch_size=1)
 
 
 def plain_loop():
