@@ -11,8 +11,12 @@ def test_the_checkout_is_what_init_writes():
 
 def test_a_second_init_changes_nothing(tmp_path):
     assert "Wrote" in leakbench("init", tmp_path).stdout
+    configuration = tmp_path / "asv.conf.json"
+    edited = configuration.read_text().replace('"project": "leakbench"', '"project": "mine"')
+    configuration.write_text(edited)
     again = leakbench("init", tmp_path)
     assert (again.returncode, "Wrote" in again.stdout) == (0, False)
+    assert configuration.read_text() == edited
 
 
 @pytest.mark.parametrize("name", ["asv.conf.json", "benchmarks/__init__.py", "benchmarks"])

@@ -118,6 +118,15 @@ def test_no_verdict_is_never_clean(history, result, shown):
     assert row.split("|")[3].strip() == shown
 
 
+@pytest.mark.parametrize("content", [b"\xff\x00", b"7"])
+def test_a_damaged_file_does_not_stop_the_rest(history, content):
+    (history.root / "results/default/2914dd2a-leakbench.json").write_bytes(content)
+    done = asv(history.root, "publish")
+    assert done.returncode == 0
+    assert "2914dd2a-leakbench.json is damaged" in done.stdout
+    assert LIVE in (history.root / "site/asv/regressions.json").read_text()
+
+
 def test_check_names_a_bad_case(history, tmp_path):
     assert "No problems found" in asv(history.root, "check").stdout
     done = asv(history.root, "check", cases=copy_of_case(tmp_path, typo=("workaround", "workarond")))

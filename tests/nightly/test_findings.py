@@ -18,6 +18,7 @@ from fixtures.asv_history import (
     leaking,
 )
 from leakbench.asv.history import History
+from leakbench.asv.project import prepare
 from leakbench.errors import UsageError
 from leakbench.nightly import job
 from leakbench.nightly.changes import Kind, PackageChange
@@ -205,3 +206,11 @@ def test_someone_elses_folder_is_left_alone(script):
     with pytest.raises(UsageError, match="is not leakbench's"):
         script.night()
     assert [path.name for path in script.out.iterdir()] == ["site"]
+
+
+def test_a_project_is_not_taken_for_its_history(script):
+    prepare(script.out)
+    with pytest.raises(UsageError, match="Pass that as --out"):
+        script.night()
+    script.out /= ".asv"
+    assert script.night().exit_code == 0

@@ -14,6 +14,7 @@ from asv.commands.publish import Publish
 from asv.commands.run import Run
 from asv.commands.show import Show
 from asv.graph import Graph
+from asv.results import Results
 
 from asv import util
 from leakbench.asv.dashboard import detect_steps, publish
@@ -26,6 +27,7 @@ from leakbench.errors import LeakbenchError, UsageError
 
 _check = Check.run
 _compare = Compare.run
+_load = Results.load
 
 
 def setup() -> None:
@@ -36,6 +38,7 @@ def setup() -> None:
     Check.run = staticmethod(_check_cases_too)
     Compare.run = staticmethod(_compare_measured)
     Show._print_commits = staticmethod(_print_revisions)
+    Results.load = staticmethod(_load_or_name)
     Graph.detect_steps = detect_steps
     for command in util.iter_subclasses(Command):
         command.run_from_conf_args = staticmethod(_without_traceback(command.run_from_conf_args))
@@ -52,6 +55,14 @@ def _without_traceback(command: Callable[[Any, Any], int | None]) -> Callable[[A
             raise util.UserError("Interrupted. `asv run --skip-existing` carries on from here.") from None
 
     return run_command
+
+
+def _load_or_name(path: str, machine_name: str | None = None) -> Any:
+    """asv passes over a file that is not JSON, but stops at one that is damaged in any other way."""
+    try:
+        return _load(path, machine_name)
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise util.UserError(f"{path} is damaged ({error}). Measure that revision again.") from None
 
 
 def _check_cases_too(conf: Any, **options: Any) -> int:

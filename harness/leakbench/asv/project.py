@@ -6,9 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+from asv.config import Config
+from asv.util import UserError
+
 from leakbench.asv.repository import absolute_case_folders
 from leakbench.errors import UsageError
-from leakbench.files import write_atomically
+from leakbench.files import read_limited, write_atomically
+from leakbench.units import MIB
 
 CONFIGURATION = "asv.conf.json"
 HISTORY = ".asv"
@@ -25,7 +29,7 @@ def project_files(history: str = HISTORY) -> dict[str, str]:
     configuration = {
         "version": 1,
         "project": "leakbench",
-        "plugins": [".leakbench.asv.plugin"],
+        "plugins": [".leakbench.asv.plugin", ".leakbench.site.plugin"],
         "dvcs": "timeline",
         "branches": ["timeline"],
         "environment_type": "leakbench",
@@ -38,10 +42,10 @@ def project_files(history: str = HISTORY) -> dict[str, str]:
 
 
 def prepare(folder: Path, history: str = HISTORY) -> list[Path]:
-    """Returns the files that it wrote. It writes none if one of them is there with other content."""
+    """Returns the files that it wrote. It writes none if one of them is there and is someone else's."""
     files = {folder / name: text for name, text in project_files(history).items()}
-    for path, text in files.items():
-        if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == text.encode()):
+    for path in files:
+        if os.path.lexists(path) and not _is_ours(path):
             raise UsageError(f"{path} exists, and is not leakbench's. Move it, or choose another folder.")
         if blocker := next((up for up in path.parents if up.exists() and not up.is_dir()), None):
             raise UsageError(f"{blocker} is not a folder. Move it, or choose another folder.")
@@ -49,6 +53,19 @@ def prepare(folder: Path, history: str = HISTORY) -> list[Path]:
     for path in missing:
         write_atomically(path, files[path])
     return missing
+
+
+def _is_ours(path: Path) -> bool:
+    """As written by any version, and however the user has edited it since."""
+    return path.is_file() and b"leakbench.asv." in read_limited(path, MIB)
+
+
+def history_of(folder: Path) -> Path:
+    """The folder of the history that a prepared folder's configuration names."""
+    try:
+        return folder / str(Config.load(str(folder / CONFIGURATION)).repo)
+    except (UserError, ValueError) as error:
+        raise UsageError(f"{folder / CONFIGURATION}: {error} `leakbench init` writes a new one.") from None
 
 
 def run_asv(folder: Path, *arguments: str, quiet: bool = False) -> subprocess.CompletedProcess[str]:

@@ -155,7 +155,7 @@ def _without_existing(plan: Plan, session: Session, options: dict[str, Any], onl
 def _stored_values(session: Session, revision: Revision) -> dict[str, float | None]:
     try:
         stored = Results.load(str(results_file(session.results_dir, session.history.machine, revision)))
-    except (OSError, ValueError, util.UserError):
+    except (OSError, util.UserError):
         return {}
     return {name: stored.get_result_value(name, [])[0] for name in stored.get_all_result_keys()}
 

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 
 from leakbench.asv.history import History
 from leakbench.asv.outcomes import failed, outcome_text
-from leakbench.asv.project import CONFIGURATION, prepare
+from leakbench.asv.project import CONFIGURATION, history_of, prepare
 from leakbench.asv.revisions import Revision
 from leakbench.asv.tracks import Track, tracks_of
 from leakbench.catalog import Case, load_case, load_cases
@@ -131,7 +131,7 @@ def _conclude(night: Night, tracks: list[Track], bad_files: list[str], without_g
         without_gpu=tuple(without_gpu),
         problems=tuple(night.problems),
         bad_files=(*bad_files, *history.unreadable.values()),
-        results=tuple(night.results or (row.result for row in rows)),
+        results=(*night.results, *(row.result for row in rows if row.result not in night.results)),
     )
     write_atomically(history.root / "summary.md", summary_markdown(outcome))
     write_atomically(history.root / "junit.xml", junit_xml(outcome))
@@ -150,11 +150,13 @@ def _cases(names: Sequence[str]) -> tuple[list[Case], list[str]]:
 
 @contextmanager
 def _own_folder(out: Path) -> Iterator[None]:
-    if not (out / CONFIGURATION).exists() and not (out / "measurements").exists():
+    if not any((out / name).exists() for name in (CONFIGURATION, "measurements")):
         for name in ("summary.md", "junit.xml", "night.json", "site", "results"):
             if (out / name).exists():
                 raise UsageError(f"{out / name} exists, and is not leakbench's. Choose another --out.")
     prepare(out, history=".")
+    if (kept_in := history_of(out)) != out:
+        raise UsageError(f"{out} keeps its history in {kept_in}. Pass that as --out, or another folder.")
     try:
         lock = FileLock(out / ".lock").acquire(blocking=False)
     except Timeout:

@@ -71,7 +71,7 @@ class Night:
         return release is not None
 
     def _measure(self, track: Track, revision: Revision, target: Target) -> None:
-        result = run_target(target, self.settings, self.progress)
+        result = run_target(target, self.settings, lambda message: self.progress(f"{track.name}: {message}"))
         self.history.add(revision, track.name, result)
         self.results.append(result)
         self._show(revision, result)

@@ -13,27 +13,25 @@ from rich.text import Text
 
 from leakbench.asv.history import History
 from leakbench.asv.outcomes import failed, outcome_text
-from leakbench.asv.project import CONFIGURATION, HISTORY, run_asv
+from leakbench.asv.project import history_of, run_asv
 from leakbench.asv.run import FAILED
 from leakbench.catalog import load_case, load_cases
-from leakbench.errors import Exit, LeakbenchError, UsageError
+from leakbench.errors import Exit, LeakbenchError
 from leakbench.results.describe import expectation_text, rate_text, verdict_text
 from leakbench.runner import exit_code
 from leakbench.site.grid import Cell, Row, Section, sections_of
-from leakbench.site.page import write_page
+from leakbench.site.page import page_path
 
 _STYLES = {"leak": "bold red", "failed": "red", "inconclusive": "yellow", "flat": "green"}
 
 
 def bench(names: list[str]) -> Exit:
     cases = [load_case(name) for name in names] or load_cases()[0]
-    if not Path(CONFIGURATION).is_file():
-        raise UsageError(f"There is no {CONFIGURATION} here. `leakbench init .` writes one.")
+    history = History(history_of(Path()))
     status = run_asv(Path(), "run", *(f"--bench=^{case.name}\\." for case in cases)).returncode
     if status not in (0, FAILED) or run_asv(Path(), "publish").returncode:
         raise LeakbenchError("asv stopped, for the reason above.")
-    history = History(Path(HISTORY))
-    page = write_page(history)
+    page = page_path(history)
     sections = sections_of(history, cases)
     console = Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else 140)
     for section in sections:

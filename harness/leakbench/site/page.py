@@ -28,8 +28,12 @@ STATES = {
 }
 
 
+def page_path(history: History) -> Path:
+    return history.root / "site" / "index.html"
+
+
 def write_page(history: History) -> Path:
-    path = history.root / "site" / "index.html"
+    path = page_path(history)
     write_atomically(path, render(sections_of(history, load_cases()[0]), history.machine))
     return path
 

@@ -12,9 +12,15 @@ def publish_site(history: History) -> None:
     for machine in history.of_every_machine():
         for revision in machine.revisions():
             export_revision(machine, revision, history.root / "results")
-    write_page(history)
-    for arguments in (("run", "--bench", "just-discover"), ("publish",)):
-        finished = run_asv(history.root, *arguments, quiet=True)
-        if finished.returncode:
-            ending = "\n".join(finished.stdout.splitlines()[-5:])
-            raise LeakbenchError(f"`asv {' '.join(arguments)}` failed in {history.root}:\n{ending}")
+    try:
+        _asv(history, "run", "--bench", "just-discover")
+        _asv(history, "publish")
+    finally:
+        write_page(history)
+
+
+def _asv(history: History, *arguments: str) -> None:
+    finished = run_asv(history.root, *arguments, quiet=True)
+    if finished.returncode:
+        ending = "\n".join(finished.stdout.splitlines()[-5:])
+        raise LeakbenchError(f"`asv {' '.join(arguments)}` failed in {history.root}:\n{ending}")
