@@ -36,6 +36,16 @@ def test_code_and_blocks_cannot_be_closed_from_inside(text):
     assert (fence.type, fence.content) == ("fence", text.strip("\n") + "\n")
 
 
+@repeatable
+@given(MARKUP)
+def test_prose_holds_only_text_and_code(text):
+    tokens = PARSER.parse(markdown.prose(text))
+
+    assert [token.type for token in tokens] in ([], ["paragraph_open", "inline", "paragraph_close"])
+    assert {part.type for token in tokens for part in token.children or []} <= {"text", "code_inline"}
+    assert markdown.prose("Call `close()` on *it*.") == "Call `close()` on \\*it\\*."
+
+
 def test_nobody_is_notified_and_no_issue_is_linked():
     assert markdown.plain("ask @octo about #12") == "ask `@octo` about `#12`"
 

@@ -116,5 +116,7 @@ def _summary(evidence: Evidence) -> tuple[tuple[str, str], ...]:
             ("releases", f"affected: {', '.join(leaking)}; unaffected: {', '.join(clean) or 'none seen'}")
         )
     if evidence.reproduction:
-        rows.append(("repro.py", "\n".join(evidence.reproduction.trial.output.strip().splitlines()[-4:])))
+        names = tuple(f"{loop.variant}: " for loop in evidence.reproduction.loops)
+        lines = evidence.reproduction.trial.output.splitlines()
+        rows.append(("repro.py", "\n".join([line for line in lines if line.startswith(names)] or lines[-1:])))
     return tuple(rows)

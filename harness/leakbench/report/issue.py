@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jinja2
+from packaging.version import Version
 
 from leakbench.catalog import load_cases
 from leakbench.report import culprits, markdown, wording
@@ -18,10 +19,11 @@ LIMIT_CHARACTERS = 65_536  # of an issue's body on GitHub
 _LONGEST_TEXT = 800
 _MOST_ROWS = 30
 _MOST_THREADS = 10
-_LIVE_BLOCKS = "This counts only blocks that have not been freed."
+_LIVE_BLOCKS = "The memory counted here is in blocks that were never freed."
 _AFTER_TRIMMING = "Each reading followed malloc_trim(0), which gives that memory back."
 _COUNTED = {
     **dict.fromkeys(("heap", "python", "python_blocks", "arrow", "cuda_allocated", "pinned"), _LIVE_BLOCKS),
+    "shared_memory": "Shared memory does not pass through it.",
     "mapped": "This counts mappings that are neither malloc's nor Python's.",
     "mapped_resident": f"{_AFTER_TRIMMING} A library's own allocator is not ruled out.",
     "rss_anonymous": f"{_AFTER_TRIMMING} With no heap counter, fragmentation is not ruled out.",
@@ -50,6 +52,7 @@ def _templates(scrub: Callable[[str], str]) -> jinja2.Environment:
     )
     templates.filters.update(
         plain=lambda text, limit=_LONGEST_TEXT: markdown.plain(clean(text, limit)),
+        prose=lambda text: markdown.prose(clean(text, _LONGEST_TEXT)),
         code=lambda text: markdown.code(clean(text, _LONGEST_TEXT)),
         link=lambda text: markdown.link(clean(text, 300)),
         block=lambda text, language="text", limit=LIMIT_CHARACTERS: markdown.block(
@@ -106,8 +109,8 @@ def _leak(evidence: Evidence) -> dict[str, Any]:
         "culprits": "\n\n".join(culprits.paragraphs(evidence.attribution, result.step)),
         "attribution_notes": wording.attribution_notes(evidence),
         "steadiness": wording.steadiness(result),
-        "counted": _COUNTED.get(
-            leaks[0].signal, "What grows here is not memory that an allocator hands out."
+        "counted": " ".join(
+            dict.fromkeys(_COUNTED.get(one.signal, f"It keeps no {one.unit}.") for one in leaks)
         ),
         "workaround": (evidence.case and evidence.case.spec.workaround)
         or f"None is known. {leaks[0].remedy}",
@@ -135,6 +138,7 @@ def _releases(evidence: Evidence) -> list[tuple[str, str, str]]:
     rows = [(str(one.release), affected(one), _measured(one)) for one in evidence.releases]
     if evidence.case and len(rows) > 1 and evidence.case.spec.library == evidence.result.library:
         rows += [(release, "unknown", why) for release, why in evidence.case.spec.broken.items()]
+        rows.sort(key=lambda row: Version(row[0]))
     return rows
 
 

@@ -23,6 +23,17 @@ def plain(text: str) -> str:
     return _LIST_NUMBER.sub(r"\g<0>\\", escaped)
 
 
+def prose(text: str) -> str:
+    """As `plain`, but what a case's author set between backticks is shown as code."""
+    parts = enumerate(re.split(r"(?<!`)`([^`]+)`(?!`)", text))
+    return "".join(code(part) if index % 2 else _spaced(part) for index, part in parts).strip()
+
+
+def _spaced(text: str) -> str:
+    inner = plain(text)
+    return f"{' ' * text[:1].isspace()}{inner}{' ' * (bool(inner) and text[-1].isspace())}"
+
+
 def code(text: str) -> str:
     text = _one_line(text) or "?"
     padding = " " if "`" in (text[0], text[-1]) else ""

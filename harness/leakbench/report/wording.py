@@ -67,7 +67,8 @@ def long_run(result: Result) -> str:
         rates, limits = {one.unit: one.rate.value for one in leaks[:1] if one.rate}, {leaks[0].unit: 10**8}
     unit = min(rates, key=lambda unit: limits[unit] / rates[unit])
     steps = int(float(f"{max(1, limits[unit] / rates[unit]):.3g}"))
-    text = f"{describe.quantity(limits[unit], unit)} after {describe.counted(steps, step.name)}"
+    totals = (describe.quantity(limits[unit] / rates[unit] * rate, one) for one, rate in rates.items())
+    text = f"{' and '.join(totals)} after {describe.counted(steps, step.name)}"
     return f"{text}, which would take {_duration(steps * seconds)} at this script's pace" if seconds else text
 
 

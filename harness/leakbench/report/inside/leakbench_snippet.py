@@ -166,7 +166,7 @@ def measure(loops: Any, read: Any, steps: int, limit: float, unit: str) -> None:
         for _ in range(stretch):
             next(loop)
         gc.collect()
-        time.sleep(0.5)  # lets workers and threads come to rest
+        time.sleep(0.6)  # lets workers and threads come to rest
         readings.append(read())
     growth = statistics.median(b - a for a, b in zip(readings, readings[1:])) / steps
     print(f"{name}: {growth:,.2f} {unit}: {'LEAK' if growth > limit else 'no leak'}", flush=True)
