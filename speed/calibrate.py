@@ -159,7 +159,8 @@ def page(first: dict[str, dict[str, Outcome]], repeats: dict[str, list[dict[str,
             steps=f"{rivals.STEPS:,}",
             psleak=version("psleak"),
             memray=version("pytest-memray"),
-            machine=f"{os.cpu_count()} {platform.machine()} cores, {' '.join(platform.libc_ver())}, Python {platform.python_version()}",
+            machine=f"{os.cpu_count()} {platform.machine()} cores with {' '.join(platform.libc_ver())}",
+            python=platform.python_version(),
         )
     )
 

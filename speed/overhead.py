@@ -84,7 +84,8 @@ def figures(folder: Path) -> Iterator[str]:
 
     base = scaled(50_000, 2)
     for name, more in (("steps", scaled(500_000, 2)), ("workers", scaled(50_000, 20))):
-        yield f"ten times the {name}: {more[0] / base[0]:.1f} times the time, {more[1] / base[1]:.2f} times the memory"
+        seconds, memory = (ours / theirs for ours, theirs in zip(more, base, strict=True))
+        yield f"ten times the {name}: {seconds:.1f} times the time, {memory:.2f} times the harness's memory"
 
 
 if __name__ == "__main__":

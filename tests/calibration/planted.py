@@ -313,6 +313,17 @@ def filling_holes():
     yield from native(1024)
 
 
+@truth("leak", "heap", 200)
+def vector_that_doubles():
+    capacity, block = 256, lose(256)
+    for step in itertools.count(1):
+        if step * 200 > capacity:
+            libc.free(block)
+            capacity *= 2
+            block = lose(capacity, touch=False)
+        yield
+
+
 # Look-alikes
 
 

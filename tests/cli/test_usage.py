@@ -61,7 +61,8 @@ def test_run_exits_1_on_a_verdict_that_was_not_expected(folder, expect, code):
     (folder / "own").mkdir()
     (folder / "job.py").rename(folder / "own" / "workload.py")
     (folder / "own" / "case.toml").write_text(
-        f'library = "pytest"\nreleases."1" = {{}}\nvariants.step.expect = {{ "<2" = "bounded", ">2" = "{expect}" }}\n'
+        'library = "pytest"\nreleases."1" = {}\n'
+        f'variants.step.expect = {{ "<2" = "bounded", ">2" = "{expect}" }}\n'
         'variants.needs.requires = ["no_such.module"]\n'
     )
     process, results = measured(
@@ -81,7 +82,8 @@ def test_elsewhere_one_sentence_says_that_measuring_needs_linux(arguments, tmp_p
     """With the modules that Windows lacks taken away, too."""
     program = (
         "import sys, types; sys.modules.update(fcntl=None, resource=None); "
-        "from leakbench.cli import main, options; options.sys = types.SimpleNamespace(platform='win32'); main()"
+        "from leakbench.cli import main, options; "
+        "options.sys = types.SimpleNamespace(platform='win32'); main()"
     )
     process = subprocess.run(
         [sys.executable, "-c", program, *arguments], capture_output=True, text=True, cwd=tmp_path

@@ -20,9 +20,8 @@ class Workshop:
     def write(self, body, before=""):
         file = self.folder / "job.py"
         head = "import ctypes, itertools, multiprocessing, os, signal, subprocess, sys, threading, time\n"
-        file.write_text(
-            f"{head}{textwrap.dedent(before)}\ndef steps():\n{textwrap.indent(textwrap.dedent(body), '    ')}\n"
-        )
+        steps = textwrap.indent(textwrap.dedent(body), "    ")
+        file.write_text(f"{head}{textwrap.dedent(before)}\ndef steps():\n{steps}\n")
         return f"{file}:steps"
 
     def left_behind(self):

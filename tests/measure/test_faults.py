@@ -128,7 +128,8 @@ def test_a_fast_leak_is_judged_under_the_cap(workshop, length):
     ids=["heap", "unmapped shared memory"],
 )
 def test_a_step_that_eats_everything_is_stopped_and_not_called_clean(workshop, hoard):
-    body = f"kept = [os.memfd_create('x')]\nfor _ in range(150): yield\nfor _ in range(4000): {hoard}\nos._exit(9)"
+    body = "kept = [os.memfd_create('x')]\nfor _ in range(150): yield\n"
+    body += f"for _ in range(4000): {hoard}\nos._exit(9)"
     process, result = check(workshop, body, "--max-memory", "200MiB", "--steps", 200)
     assert (process.returncode, result["verdict"]) == (3, "inconclusive")
     assert "--max-memory" in process.stdout
@@ -211,3 +212,23 @@ def test_a_full_disk_is_named_and_the_verdict_still_shown(workshop):
     assert process.returncode == 3
     assert "No space left on device" in process.stderr
     assert "flat" in process.stdout
+
+
+def test_closed_files_that_native_code_left_in_dev_shm_are_a_leak(workshop):
+    body = """
+    libc = ctypes.CDLL(None)
+    for step in itertools.count():
+        descriptor = libc.creat(f"/dev/shm/{os.environ['MARK']}-{step}".encode(), 0o600)
+        os.posix_fallocate(descriptor, 0, 8192)
+        os.close(descriptor)
+        yield
+    """
+    try:
+        _, (result,) = measured(
+            workshop.folder, "check", workshop.write(body), "--steps", 600, env=workshop.env
+        )
+    finally:
+        for name in [name for name in os.listdir("/dev/shm") if workshop.mark in name]:
+            os.unlink(f"/dev/shm/{name}")
+    assert (result["verdict"], result["cause"]) == ("leak", "shared-memory")
+    assert result["bytes_per_step"] == pytest.approx(8192, rel=0.1)

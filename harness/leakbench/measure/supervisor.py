@@ -4,6 +4,7 @@ import mmap
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from math import inf
 from pathlib import Path
 
 from msgspec import Struct
@@ -15,7 +16,8 @@ from leakbench.measure.containment import INSIDE, Contained, contain, workload_e
 from leakbench.measure.probes import Probes
 from leakbench.measure.sampler import Sampler
 from leakbench.measure.series import Ending, Reading, Sample, Series
-from leakbench.measure.watchdog import POLL_S, OverMemoryLimit, Watchdog
+from leakbench.measure.strays import Strays
+from leakbench.measure.watchdog import POLL_S, OverLimit, Watchdog
 from leakbench.terms import Device
 
 CLEAN_UP_PATIENCE_S = 20
@@ -88,6 +90,7 @@ class _Run:
         self._started = self._polled = time.monotonic()
         self._paused = False
         self._stepping_s = 0.0
+        self._strays = Strays()
 
     @property
     def _steps(self) -> int:
@@ -95,13 +98,14 @@ class _Run:
 
     def sample_until_done(self, series: Series, sampler: Sampler, pacer: Pacer) -> None:
         try:
-            self._await_pause(float("inf"))
+            self._await_pause(inf)
             order: Burst | Ending = Burst(steps=1, seconds=0, growth_bytes=0, live=False)
             while isinstance(order, Burst):
                 if order.steps:
                     seen = sampler.seen(detailed=not order.live)
                     sample = Sample(step=self._steps, time_s=0, stepping_s=self._stepping_s, seen=seen)
                     series.samples.append(sample)
+                    self._strays.observe()
                 if order.live:
                     series.samples[-1].live = _with_garbage_of(
                         series.samples[-1], sampler.live(order.thorough)
@@ -112,7 +116,9 @@ class _Run:
                 if isinstance(order, Burst) and order.steps:
                     self._run_burst(order)
             series.ending = order
-        except OverMemoryLimit as error:
+            if order is not Ending.TIMEOUT:
+                self._strays.adopt(series, self._hold, self._step)
+        except OverLimit as error:
             self._paused = False
             series.ending = Ending.MAX_MEMORY
             series.notes.append(str(error))
@@ -152,6 +158,15 @@ class _Run:
             self._watchdog.poll()
         if now - self._started > self._timeout_s:
             raise _OutOfTime
+
+    def _hold(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while time.monotonic() < until:
+            self.guard()
+            time.sleep(POLL_S)
+
+    def _step(self, steps: int) -> None:
+        self._run_burst(Burst(steps=steps, seconds=self._timeout_s, growth_bytes=inf, live=False))
 
     def _run_burst(self, burst: Burst) -> None:
         self._control[_PAUSE_NOW] = 0

@@ -9,10 +9,13 @@ from leakbench.units import MIB, format_bytes
 
 # A process can touch a few GiB a second, so this bounds the overshoot to some tens of MiB.
 POLL_S = 0.02
+# Linux allows 32,768 of both together by default, for all users.
+MOST_PROCESSES = 2000
+MOST_THREADS = 10_000
 _SHARED_MEMORY_JUMP_BYTES = 16 * MIB
 
 
-class OverMemoryLimit(LeakbenchError):
+class OverLimit(LeakbenchError):
     pass
 
 
@@ -27,8 +30,14 @@ class Watchdog:
         self._machine_shared_bytes = psutil.virtual_memory().shared
 
     def poll(self) -> None:
-        """Raises OverMemoryLimit. File pages do not count towards the limit: the kernel can drop them."""
+        """Raises OverLimit. File pages do not count towards the limit: the kernel can drop them."""
         statuses = {pid: procfs.status(pid) for pid in self._tree.pids()}
+        tasks = sum(status.get("threads", 1) for status in statuses.values())
+        if len(statuses) > MOST_PROCESSES or tasks > MOST_THREADS:
+            raise OverLimit(
+                f"It was stopped at {len(statuses):,} processes with {tasks:,} threads, before the machine ran "
+                "out of them. Yield more often, so that it can be judged sooner."
+            )
         self._follow_shared_memory()
         self.held_bytes = self._shared_bytes + sum(map(_anonymous, statuses.values()))
         rss = sum(status.get("rss", 0) for status in statuses.values())
@@ -40,7 +49,7 @@ class Watchdog:
         self.peak_bytes = max(self.peak_bytes, sum(r.get("pss", r.get("rss", 0)) for r in readings))
         held = self._shared_bytes + sum(r.get("pss_anonymous", _anonymous(r)) for r in readings)
         if held > self._limit_bytes:
-            raise OverMemoryLimit(
+            raise OverLimit(
                 f"It was stopped at {format_bytes(held)}, over the limit of "
                 f"{format_bytes(self._limit_bytes)}. Raise --max-memory if it needs that much."
             )

@@ -42,7 +42,7 @@ def each(name: str) -> str:
 
 
 def counted(count: int, name: str) -> str:
-    plural = f"{name}es" if name.endswith(("ch", "sh", "s", "x")) else f"{name}s"
+    plural = f"{name}es" if name.endswith(("tch", "nch", "rch", "sh", "s", "x")) else f"{name}s"
     plural = f"{name[:-1]}ies" if name.endswith("y") and name[-2:-1] not in "aeiou" else plural
     return f"{count:,} {name if count == 1 else plural}"
 
@@ -58,6 +58,8 @@ def per_step(value: float, unit: str, step: Step) -> str:
 def finding_text(finding: Finding, step: Step, scale: float = 1) -> str:
     """`scale` turns a rate a second into one an hour."""
     what = _WHAT[finding.cause] + (f" ({_POOLS[finding.signal]})" if finding.signal in _POOLS else "")
+    if finding.cause is Cause.PYTHON_OBJECTS and finding.signal in ("heap", "rss_anonymous"):
+        what += " and the buffers that they hold"
     if finding.rate is not None:
         return f"{what} in {finding.process}: {per_step(scale * finding.rate.value, finding.unit, step)}"
     how = "levelled off at" if finding.cause is Cause.CACHE else "grew by"

@@ -18,7 +18,7 @@ from leakbench.verdict.trend import Shape
 # Growth must outlast a cache that takes a thousand steps to fill, and its absence a leak that starts late.
 STEPS_TO_ACCUSE = 2048
 STEPS_TO_CLEAR = 800
-# Steps too slow to reach that within half the time budget get this much, unless they show something.
+# Steps too slow to get half-way there in half the time budget get this much, unless they show something.
 SLOW_STEPS = 24
 SLOW_SECONDS = 8
 # Steps that cost next to nothing are taken anyway: (steps, if they fit in this many seconds).
@@ -26,7 +26,7 @@ SPARE = ((STEPS_TO_ACCUSE, 3), (16_384, 0.1))
 # Noise and hints of a rise earn a run more steps, up to these limits.
 NOISE_PATIENCE = (32_768, 8)
 HINT_PATIENCE = (131_072, 20)
-NOISY_FLOOR_BYTES_PER_STEP = 256
+NOISY_FLOOR_BYTES_PER_STEP = 100
 # Of the steps and of each budget, this much passes before anything is collected or trimmed.
 UNDISTURBED_SHARE = 1 / 3
 SAMPLES_A_RUN = 32
@@ -129,8 +129,9 @@ class Pacer:
         if self._steps is not None:
             return self._steps
         step_s = _recent_step_s(series)
-        if STEPS_TO_CLEAR * step_s <= self._budgets.seconds / 2:
-            return max(STEPS_TO_CLEAR, *(min(steps, seconds / step_s) for steps, seconds in SPARE))
+        affordable = min(STEPS_TO_CLEAR, self._budgets.seconds / 2 / step_s)
+        if affordable >= STEPS_TO_CLEAR / 2:
+            return max(affordable, *(min(steps, seconds / step_s) for steps, seconds in SPARE))
         return min(max(SLOW_STEPS, SLOW_SECONDS / step_s), self._budgets.seconds / step_s)
 
     def _burst(self, series: Series) -> Burst:

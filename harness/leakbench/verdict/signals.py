@@ -57,11 +57,12 @@ def _touched_elsewhere(reading: Reading) -> int | None:
 
 
 def _resident(reading: Reading) -> int | None:
-    """Stands in for the heap counter where that is unavailable."""
+    """Stands in where malloc or Python's allocator cannot be read."""
     anonymous = reading.rss if reading.rss_anonymous is None else reading.rss_anonymous
-    if anonymous is None or reading.heap is not None:
+    if anonymous is None or (reading.heap is not None and reading.python is not None):
         return None
-    return anonymous - (reading.python_arenas or 0) - (reading.arrow or 0) - _pinned(reading)
+    counted = (reading.heap, reading.python_arenas, reading.arrow, reading.pinned_reserved)
+    return anonymous - sum(size or 0 for size in counted)
 
 
 def _driver(reading: Reading) -> int | None:

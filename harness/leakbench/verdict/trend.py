@@ -1,6 +1,7 @@
 """The shape of one track: is it still rising at the end of the run?
 
-Must be RISING: a line; a staircase with several treads in view; a line under noise that it has outgrown.
+Must be RISING: a line; a staircase with several treads in view, or whose treads double;
+ a line under noise that it has outgrown.
 Must not be: a plateau; one jump; a sawtooth; a curve that is levelling off; noise, however correlated.
 """
 
@@ -22,6 +23,8 @@ MOST_POINTS = 96
 LEAST_SHARE = 0.3
 # A cache that fills with a time constant of up to the run's length slows down by more than this.
 STEADY_RATIO = 0.8
+# Twice, and some room for the gap between two samples.
+OVERDUE = 2.3
 
 
 class Shape(IntEnum):
@@ -105,13 +108,16 @@ def classify(
 
     rises = _slopes_of_lows(window, rate.value)
     outgrown = min(y for _, y in last) > high([y for _, y in earlier]) + noise
+    jumps = _recent_jumps(points, least + 8 * noise)
     if lenient and enough and is_steady(window):
         shape = Shape.RISING
     elif rate.low > 0 and outgrown and min(rises) >= LEAST_SHARE * rate.value:
         shape = _climbing(rate.value, rises, earlier) if enough else Shape.CREEPING
+    elif doubled := _doubling(jumps):
+        return Trend(Shape.RISING, doubled, floor, height)
     elif height > least + 2 * noise:
         shape = Shape.JUMPED
-    elif rate.low * span > least or window[-1][1] - ceiling > least + 4 * noise:
+    elif jumps or rate.low * span > least or window[-1][1] - ceiling > least + 4 * noise:
         shape = Shape.RESTLESS
     else:
         shape = Shape.LEVEL
@@ -123,3 +129,21 @@ def _climbing(slope: float, rises: Sequence[float], earlier: Sequence[Point]) ->
     if rises[-1] < STEADY_RATIO * rises[0]:
         return Shape.SLOWING
     return Shape.STEADYING if was_faster else Shape.RISING
+
+
+def _recent_jumps(points: Sequence[Point], least: float) -> list[Point]:
+    """The steps and sizes of a track that only ever jumps up, unless the next doubling is overdue."""
+    changes = [(x2, y2 - y1) for (_, y1), (x2, y2) in pairwise(points) if abs(y2 - y1) > least]
+    is_sparse = 0 < len(changes) <= len(points) / 4 and all(size > 0 for _, size in changes)
+    return changes if is_sparse and points[-1][0] < OVERDUE * changes[-1][0] else []
+
+
+def _doubling(jumps: Sequence[Point]) -> Rate | None:
+    """A vector that is appended to for ever doubles: each jump is twice as large, and twice as late."""
+    pairs = list(pairwise(jumps[-4:]))
+    if len(pairs) < 3 or not all(
+        1.3 < x2 / x1 < OVERDUE and 1.3 < y2 / y1 < OVERDUE for (x1, y1), (x2, y2) in pairs
+    ):
+        return None
+    rates = sorted(y1 / (x2 - x1) for (x1, y1), (x2, _) in pairs)
+    return Rate(rates[1], rates[0], rates[2])

@@ -1,0 +1,94 @@
+"""leakbench as a user gets it: installed into a clean environment, far from the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from datetime import date
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+from leakbench.catalog import StackSpec, case_folders
+from leakbench.stacks import ensure_stack
+from support import ROOT
+
+pytestmark = pytest.mark.stack
+NOBODY = 65534
+
+
+def run(*argv, **options):
+    process = subprocess.run(
+        list(map(str, argv)), capture_output=True, text=True, stdin=subprocess.DEVNULL, **options
+    )
+    assert process.returncode == 0, process.stdout + process.stderr
+    return process.stdout
+
+
+def python(version):
+    return ensure_stack(StackSpec(python=version, frozen=date(2026, 12, 1))).python
+
+
+def build_wheel(folder):
+    run(find_uv_bin(), "build", "--native-tls", "--out-dir", folder, ROOT)  # by way of the sdist
+    return next(folder.glob("*.whl"))
+
+
+def use(environment, folder, variants, revision, **options):
+    """Runs lmdb_workers, then asv in a folder that `init` prepares. The environment is not activated."""
+    leakbench, asv = environment / "bin/leakbench", environment / "bin/asv"
+    listed = run(leakbench, "list", cwd=folder, **options)
+    assert all(name in listed for name in case_folders())
+    run(leakbench, "run", variants, "--json", "out.json", cwd=folder, **options)
+    assert json.loads((folder / "out.json").read_text())["results"][0]["verdict"] == "leak"
+    run(leakbench, "init", "my suite", cwd=folder, **options)
+    run(asv, "run", *revision, cwd=folder / "my suite", **options)
+    run(asv, "publish", cwd=folder / "my suite", **options)
+    measured = [json.loads(file.read_text()) for file in (folder / "my suite").rglob("*.reported.cpu.json")]
+    assert "leak" in {file["results"][0]["verdict"] for file in measured}
+
+
+def test_the_wheel_works_on_the_oldest_python(tmp_path):
+    wheel, environment = build_wheel(tmp_path), tmp_path / "environment"
+    run(find_uv_bin(), "venv", "--python", python("3.10"), environment)
+    run(find_uv_bin(), "pip", "install", "--native-tls", "--python", environment, wheel)
+    use(environment, tmp_path, "lmdb_workers:reported", ["lmdb-1.8.1^!", "--bench", "lmdb_getmulti"])
+
+
+@pytest.fixture(scope="module")
+def home():
+    """Outside pytest's own folder, which no other user may enter."""
+    folder = Path(tempfile.mkdtemp(prefix="leakbench-é-"))
+    folder.chmod(0o755)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("version", "source"), [("3.10", "git"), ("3.13", "wheel"), ("3.13", "git"), ("3.10", "wheel")]
+)
+def test_pip_installs_it_for_a_user_who_is_not_root(home, version, source, monkeypatch):
+    folder = home / f"{version}-{source}"
+    folder.mkdir()
+    monkeypatch.setenv("LEAKBENCH_CACHE", str(home / "pythons"))
+    interpreter = python(version).resolve()
+    if source == "git":
+        run("git", "clone", "--quiet", "--no-hardlinks", ROOT, folder / "clone")
+    package = f"git+{(folder / 'clone').as_uri()}" if source == "git" else build_wheel(folder)
+    env = {key: value for key, value in os.environ.items() if not key.startswith(("LEAKBENCH_", "XDG_"))}
+    options = {"env": env | {"HOME": str(home), "PATH": "/usr/bin:/bin"}}
+    if os.geteuid() == 0:
+        run("chown", "-R", f"{NOBODY}:{NOBODY}", home)
+        options |= {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+    run(interpreter, "-m", "venv", folder / "environment", cwd=folder, **options)
+    run(folder / "environment/bin/python", "-m", "pip", "install", package, cwd=folder, **options)
+    use(
+        folder / "environment",
+        folder,
+        "lmdb_workers",
+        ["lmdb-1.8.1^!", "--bench", "lmdb_getmulti"],
+        **options,
+    )
