@@ -1,0 +1,149 @@
+"""Writes docs/corpus.md from the catalog and result files, and prints the README's short table.
+
+leakbench run CASE --release VERSION --json results/CASE-VERSION.json    # or `make test-full`
+python scripts/case_table.py results/
+"""
+
+import argparse
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+from leakbench.catalog import Case, Target, read_case
+from leakbench.catalog.find import BUILT_IN
+from leakbench.errors import LeakbenchError, UsageError
+from leakbench.files import write_atomically
+from leakbench.results import Result, read_results
+from leakbench.results.describe import rate_text, verdict_text
+from leakbench.terms import Device, Status
+
+FIRST_CASES = ("jpegio_decode", "ffcv_early_break", "lmdb_workers", "petastorm_transform", "amp_o1_cpu_copy")
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "corpus.md"
+UNMEASURED = "not measured"
+
+Measured = dict[tuple[str | None, str | None], Result]  # by CASE:VARIANT and release
+
+
+def newest_results(paths: Iterable[Path]) -> Measured:
+    files = [file for path in paths for file in (sorted(path.rglob("*.json")) if path.is_dir() else [path])]
+    results = [result for file in files for result in read_results(file) if is_on_own_cpu_stack(result)]
+    if not results:
+        raise UsageError("These files hold no measurement of a case's CPU stack. Run `make test-full`.")
+    results.sort(key=lambda result: result.started.timestamp() if result.started else 0)
+    return {(result.name, result.release): result for result in results}
+
+
+def is_on_own_cpu_stack(result: Result) -> bool:
+    built = result.environment is not None and result.environment.stack is not None
+    return built and result.status is Status.MEASURED and result.device is Device.CPU
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    def line(cells: Sequence[str]) -> str:
+        texts = (" ".join(cell.split()).replace("|", r"\|").replace("<", "&lt;") for cell in cells)
+        return f"| {' | '.join(texts)} |"
+
+    return "\n".join([line(header), "|---" * len(header) + "|", *map(line, rows)])
+
+
+def headline(case: Case, measured: Measured) -> Iterator[tuple[str, str, str]]:
+    """Releases, verdict and growth of the first variant that runs on the CPU, a row for each verdict."""
+    targets = case.targets()
+    targets = [target for target in targets if target.variant == targets[0].variant]
+
+    def verdict(target: Target) -> str:
+        result = measured.get((target.name, target.release))
+        text = verdict_text(result) if result else UNMEASURED
+        return text if target.variant == "reported" else f"`{target.variant}`: {text}"
+
+    for text, group in groupby(targets, verdict):
+        same = list(group)
+        newest = measured.get((same[-1].name, same[-1].release))
+        releases = ", ".join(str(target.release) for target in same)
+        yield f"{same[0].library} {releases}", text, rate_text(newest) if newest else ""
+
+
+def short_table(cases: Sequence[Case], measured: Measured) -> str:
+    by_name = {case.name: case for case in cases}
+    rows = [
+        ("" if index else f"[{name}](cases/{name}/README.md)", *row)
+        for name in FIRST_CASES
+        for index, row in enumerate(headline(by_name[name], measured))
+    ]
+    return table(("Case", "Releases", "Verdict", "Growth"), rows)
+
+
+def overview(cases: Sequence[Case], measured: Measured) -> str:
+    rows = [
+        (
+            f"[{case.name}](#{case.name})",
+            case.spec.title,
+            case.spec.fault,
+            "; ".join(f"{verdict} on {releases}" for releases, verdict, _ in headline(case, measured)),
+        )
+        for case in cases
+    ]
+    return table(("Case", "Symptom", "Fault", "The reported loop"), rows)
+
+
+def variant_rows(case: Case, measured: Measured) -> Iterator[tuple[str, ...]]:
+    for name, variant in case.spec.variants.items():
+        role = " (control)" if variant.control else " (analogue)" if variant.analogue else ""
+        label = (f"`{name}`{role}", variant.about)
+        if Device.CPU not in case.devices(name):
+            yield *label, "", "[CUDA only](cuda.md)", "", ""
+            continue
+        for release in case.releases(name):
+            if result := measured.get((f"{case.name}:{name}", release)):
+                verdict = verdict_text(result) + (", **not as expected**" if result.unexpected else "")
+                yield *label, release, verdict, rate_text(result), f"{result.steps:,}"
+            else:
+                yield *label, release, UNMEASURED, "", ""
+            label = ("", "")
+
+
+def section(case: Case, measured: Measured) -> str:
+    links = f"[README](../cases/{case.name}/README.md), [source report]({case.spec.source})"
+    header = ("Variant", "What it does", case.spec.library, "Verdict", "Growth", "Steps")
+    return f"## {case.name}\n\n{case.spec.title}. {links}.\n\n{table(header, variant_rows(case, measured))}"
+
+
+def provenance(measured: Measured) -> str:
+    days = sorted({str(result.started.date()) for result in measured.values() if result.started})
+    environments = (result.environment for result in measured.values() if result.environment)
+    machines = sorted({f"{one.architecture}, {one.cpu_count} cores, {one.libc}" for one in environments})
+    when = " to ".join(dict.fromkeys(days[:1] + days[-1:]))
+    return f"Measured on {when}, on the CPU ({'; '.join(machines)}), one run for each row."
+
+
+def page(cases: Sequence[Case], measured: Measured) -> str:
+    introduction = (
+        f"{len(cases)} cases from public reports. {provenance(measured)}\n"
+        "Repeat a row with `leakbench run CASE:VARIANT --release VERSION`, or all of them with\n"
+        "`make test-full`. `scripts/case_table.py` generates this page from the catalog and the results.\n\n"
+        "Growth is the rate for `leak`, the amount for `bounded` and `reclaimable`, and the detection floor\n"
+        "for `flat`. [The method](method.md) explains the verdicts."
+    )
+    sections = (section(case, measured) for case in cases)
+    return "\n\n".join(["# The corpus", introduction, overview(cases, measured), *sections]) + "\n"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("results", nargs="+", type=Path, help="result files, or folders of them")
+    parser.add_argument("--out", type=Path, default=PAGE, help="where to write the page")
+    arguments = parser.parse_args()
+    try:
+        cases = [read_case(file.parent) for file in sorted(BUILT_IN.glob("*/case.toml"))]
+        measured = newest_results(arguments.results)
+        write_atomically(arguments.out, page(cases, measured))
+    except LeakbenchError as error:
+        print(error, file=sys.stderr)
+        return error.exit_code
+    print(short_table(cases, measured))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
