@@ -35,8 +35,8 @@ class Watchdog:
         tasks = sum(status.get("threads", 1) for status in statuses.values())
         if len(statuses) > MOST_PROCESSES or tasks > MOST_THREADS:
             raise OverLimit(
-                f"It was stopped at {len(statuses):,} processes with {tasks:,} threads, before the machine ran "
-                "out of them. Yield more often, so that it can be judged sooner."
+                f"It was stopped at {len(statuses):,} processes with {tasks:,} threads, before the "
+                "machine ran out of them. Yield more often, so that it can be judged sooner."
             )
         self._follow_shared_memory()
         self.held_bytes = self._shared_bytes + sum(map(_anonymous, statuses.values()))
