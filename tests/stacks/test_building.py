@@ -203,6 +203,12 @@ def test_conda_out_of_reach_is_the_machines_fault(dead_url, monkeypatch, tmp_pat
         ensure_stack(spec())
 
 
+def test_compiling_in_a_path_with_a_space_is_refused_with_the_remedy(index):
+    index.sdist("native", "1.0", "import os, subprocess; subprocess.run(os.environ['CC'])")
+    with pytest.raises(StackError, match="LEAKBENCH_CACHE to a folder without one"):
+        ensure_stack(spec("native", "1.0"))
+
+
 def test_a_full_disk_is_named(index):
     index.sdist("large", "1.0", "open('/dev/full', 'wb', 0).write(b'x')")
     with pytest.raises(MachineError, match="the disk is full"):

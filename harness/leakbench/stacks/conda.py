@@ -1,6 +1,10 @@
-"""conda-forge, through rattler. Importing this module imports rattler, so only builds and listings do."""
+"""conda-forge, through rattler.
+
+Only child processes import this: rattler's threads can crash an interpreter that is shutting down.
+"""
 
 import asyncio
+import os
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -8,11 +12,18 @@ import rattler
 from rattler import Gateway, MatchSpec, RepoDataRecord, Subdir, VirtualPackage, VirtualPackageOverrides
 
 from leakbench.catalog import Library, StackSpec
-from leakbench.stacks.cache import store
+from leakbench.stacks.cache import hold_store, store
 from leakbench.stacks.freshness import cutoff
 from leakbench.terms import Index
 
 _CHANNELS = ["conda-forge"]
+
+
+def main() -> None:
+    """Prints the versions of the package that standard input names."""
+    hold_store()
+    print(*(record.version for record in builds_of(Library(package=input(), version=None))), flush=True)
+    os._exit(0)
 
 
 def builds_of(library: Library) -> list[RepoDataRecord]:

@@ -29,8 +29,8 @@ def ensure_stack(spec: StackSpec, progress: Progress = silent) -> Stack:
     spec = structs.replace(
         spec, conda=_ordered(spec.conda), pypi=_ordered(spec.pypi), excludes=_ordered(spec.excludes)
     )
-    title = _title(spec.library) if spec.library else f"python {spec.python}"
-    family = f"{title.replace(' ', '-')}-{key_of(spec)}"
+    title = _title(spec.library) if spec.library else f"a stack on Python {spec.python}"
+    family = f"{title.replace(' ', '-') if spec.library else 'python'}-{key_of(spec)}"
     folder = store() / "stacks" / (family + ("" if exact else generation(spec.frozen)))
     with _using_cache():
         if not (folder / COMPLETE).exists():

@@ -16,9 +16,6 @@ from leakbench.catalog import Library, StackSpec
 from leakbench.stacks.cache import COMPLETE, locked, store
 from leakbench.stacks.model import MachineError, Progress, StackError
 
-# The builder imports what this process would, and nothing from the current folder.
-_START = "import sys; sys.path[:] = sys.argv[1:]; from leakbench.stacks.builder import main; main()"
-
 
 class StackJob(Struct, frozen=True, kw_only=True, tag=True):
     folder: str
@@ -46,6 +43,16 @@ MessageKind = Literal["progress", "machine", "packages"]  # the last two say wha
 class Message(Struct, frozen=True):
     text: str
     kind: MessageKind
+
+
+def child_command(module: str) -> list[str]:
+    """Runs the module's `main` with this process's imports, and nothing from the current folder."""
+    return [
+        sys.executable,
+        "-c",
+        f"import sys; sys.path[:] = sys.argv[1:]; from {module} import main; main()",
+        *sys.path,
+    ]
 
 
 def run_job(job: Job, title: str, progress: Progress) -> None:
@@ -77,7 +84,7 @@ def _run_builder(job: Job, log: Path, scratch: Path, lock: int, progress: Progre
     with (
         log.open("wb") as log_file,
         subprocess.Popen(
-            [sys.executable, "-c", _START, *sys.path],
+            child_command("leakbench.stacks.builder"),
             env=os.environ | {"TMPDIR": str(scratch)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -1,5 +1,6 @@
 """Lists a library's releases on its index."""
 
+import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -7,7 +8,7 @@ from packaging.version import InvalidVersion, Version
 
 from leakbench.catalog import Library
 from leakbench.errors import UsageError
-from leakbench.stacks.cache import hold_store
+from leakbench.stacks.jobs import child_command
 from leakbench.stacks.model import MachineError, Release
 from leakbench.stacks.names import check_library
 from leakbench.terms import Index
@@ -35,12 +36,9 @@ def _pypi_files(package: str) -> Iterable[Release]:
 
 
 def _conda_files(package: str) -> Iterable[Release]:
-    from rattler.exceptions import GatewayError
-
-    from leakbench.stacks.conda import builds_of
-
-    try:
-        hold_store()
-        return [Release(str(record.version)) for record in builds_of(Library(package=package, version=None))]
-    except (GatewayError, OSError) as error:
-        raise MachineError(f"Cannot list {package} on conda-forge ({error}). Check the network.") from error
+    argv = child_command("leakbench.stacks.conda")
+    listing = subprocess.run(argv, input=package, capture_output=True, text=True)
+    if listing.returncode:
+        why = listing.stderr.strip().rpartition("\n")[2][:300]
+        raise MachineError(f"Cannot list {package} on conda-forge ({why}). Check the network and the cache.")
+    return [Release(version) for version in listing.stdout.split()]

@@ -21,7 +21,7 @@ from leakbench.stacks.freshness import cutoff
 from leakbench.stacks.indexes import user_indexes
 from leakbench.stacks.interpreter import Installed, describe, installed_in
 from leakbench.stacks.jobs import StackJob
-from leakbench.stacks.model import Progress, Stack
+from leakbench.stacks.model import Progress, Stack, StackError
 from leakbench.terms import Index
 
 _COMPILERS = "cxx-compiler"  # C as well
@@ -43,6 +43,11 @@ def build_stack(job: StackJob, progress: Progress) -> None:
 
 
 def _assemble(folder: Path, spec: StackSpec, exact: bool, progress: Progress) -> Stack:
+    if " " in str(folder) and any(text.startswith(_COMPILERS) for text in spec.conda):
+        raise StackError(
+            "a package has to be compiled, and conda-forge's compilers cannot work in a path with a space. "
+            "Set LEAKBENCH_CACHE to a folder without one."
+        )
     base = ensure_base(structs.replace(spec, frozen=None, library=None) if exact else spec, progress)
     base_bin, python = Path(base.prefix) / "bin", folder / "bin" / "python"
     env = base.env | {"PATH": f"{python.parent}{os.pathsep}{base_bin}", "PYTHONNOUSERSITE": "1"}
