@@ -106,3 +106,8 @@ def test_cuda_is_never_initialised_on_a_workloads_behalf(read_cuda):
 def test_pinned_memory_under_both_sets_of_names(read_cuda, statistics):
     reading = read_cuda(two_cards([], host_memory_stats=lambda: statistics))
     assert (reading["pinned"], reading["pinned_reserved"]) == (1, 4)
+
+
+def test_a_live_count_that_pytorch_never_lowers_is_no_leak(read_cuda):
+    statistics = {"active_bytes.current": 1000, "allocated_bytes.current": 4}
+    assert read_cuda(two_cards([], host_memory_stats=lambda: statistics))["pinned"] == 4

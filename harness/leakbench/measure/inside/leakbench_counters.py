@@ -99,10 +99,11 @@ def read_cuda(synchronise: bool) -> dict[str, int]:
 
 def _pinned(statistics: dict[str, int]) -> dict[str, int]:
     # Later releases of PyTorch call "allocated" what 2.7 called "reserved".
-    for live, cached in (("active", "allocated"), ("allocated", "reserved")):
-        keys = {"pinned": live + "_bytes.current", "pinned_reserved": cached + "_bytes.current"}
-        if all(key in statistics for key in keys.values()):
-            return {name: statistics[key] for name, key in keys.items()}
+    for names in (("active", "allocated"), ("allocated", "reserved")):
+        live, held = (statistics.get(name + "_bytes.current") for name in names)
+        if live is not None and held is not None:
+            # Some releases, 2.10 among them, forget to lower the live count when a block is freed.
+            return {"pinned": min(live, held), "pinned_reserved": held}
     return {}
 
 
