@@ -63,6 +63,8 @@ def test_descriptors_are_grouped_by_what_they_point_to(target, shown):
 
 def test_native_frames_end_at_the_interpreter():
     stack = (
+        ("operator new(unsigned long)", "new_op.cc", 50),
+        ("void std::vector<int>::resize(unsigned long)", "stl_vector.h", 170),
         ("mdb_txn_begin", "/build/lib/mdb.c", 30),
         ("env_begin", "<unknown>", 0),
         ("cfunction_call", "methodobject.c", 5),

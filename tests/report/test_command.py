@@ -6,10 +6,12 @@ import shutil
 import subprocess
 import sys
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 
+from leakbench.report.folder import write_files
 from leakbench.stacks import cache_dir
 from support import leakbench
 
@@ -100,6 +102,13 @@ def test_the_script_runs_from_the_files_alone_and_passes_once_fixed(leak, tmp_pa
     (copy / "storage/rows.py").write_text("def remember(): bytes(5000)\n")
     assert status() == 0
     assert json.loads((copy / "result.json").read_text())["results"][0]["workload"] == "repro.py:step"
+
+
+@pytest.mark.stack
+def test_a_later_report_refreshes_the_neighbours(leak, tmp_path):
+    copy = shutil.copytree(leak[1], tmp_path / "copy")
+
+    assert write_files(copy, {Path("limits.py"): b"SIZE = 1"}) == (copy / "limits.py",)
 
 
 @pytest.mark.stack

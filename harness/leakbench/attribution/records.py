@@ -14,10 +14,11 @@ _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/(?!(site|dist)-package
 _STEPPING_FILES = ("leakbench_trace.py", "leakbench_workload.py")
 _TRACING_FILES = ("leakbench_agent.py", "leakbench_allocations.py")
 _EVALUATION = re.compile(r"_?PyEval_|_TAIL_CALL_|(start_thread|clone3?|__clone3?)$")
-# The interpreter's way into a C function, and memray's way out of it, tell a maintainer nothing.
+# The interpreter's way into a C function, and C++'s and memray's way out of it, tell a maintainer nothing.
 _PLUMBING = re.compile(
     r"memray::|<unknown>$|_?PyMem_Raw|_?Py\w*(Call|call)|(cfunction|method|type|slot_tp|wrapperdescr)_\w*call"
-    r"|(do_)?call_function|do_call_core|trace_call_function|__Pyx_\w*(Call|call)"
+    r"|(do_)?call_function|do_call_core|trace_call_function|__Pyx_\w*(Call|call)|__pyx_pw_"
+    r"|operator new|(\w+\*? )?(std|__gnu_cxx)::"
 )
 
 

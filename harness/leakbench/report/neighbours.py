@@ -1,5 +1,7 @@
 """Finds the modules and packages that a workload imports from its own folder."""
 
+import sys
+from collections.abc import Collection
 from importlib.util import decode_source
 from pathlib import Path
 
@@ -11,7 +13,7 @@ FILE_LIMIT_BYTES = 64 * MIB
 _CODE = (".py", ".so")
 
 
-def neighbours(source: str, folder: Path) -> tuple[dict[Path, bytes], set[str]]:
+def neighbours(source: str, folder: Path, installed: Collection[str]) -> tuple[dict[Path, bytes], set[str]]:
     """Their files by relative path, and the other modules that the workload and they import."""
     files: dict[Path, bytes] = {}
     others: set[str] = set()
@@ -20,7 +22,10 @@ def neighbours(source: str, folder: Path) -> tuple[dict[Path, bytes], set[str]]:
     while waiting:
         name = waiting.pop()
         seen.add(name)
-        candidates = [folder / f"{name}.py", *folder.glob(f"{name}.*so"), *(folder / name).rglob("*")]
+        candidates = [folder / f"{name}.py", *folder.glob(f"{name}.*so")]
+        # A folder without __init__.py, such as a checkout of the library, loses to an installed package.
+        if (folder / name / "__init__.py").exists() or name not in {*installed, *sys.stdlib_module_names}:
+            candidates += (folder / name).rglob("*")
         paths = [path for path in candidates if path.suffix in _CODE and path.is_file()]
         if not paths:
             others.add(name)

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import timedelta
 from importlib.metadata import Distribution, distributions
 
@@ -36,7 +36,7 @@ def pins_for(spec: StackSpec | None, stack: Stack, modules: Collection[str]) -> 
     named |= {canonicalize_name(spec.library.package)} if spec and spec.library else set()
     from_elsewhere = {package.name for package in stack.packages if package.build == LOCAL_BUILD}
     pinned: dict[NormalizedName, str] = {}
-    for distribution in distributions(path=describe(stack.python, os.environ | stack.env).path):
+    for distribution in _distributions(stack):
         name = canonicalize_name(str(distribution.metadata.json.get("name", "")))
         if name and name not in pinned and (name in named or not _modules(distribution).isdisjoint(modules)):
             pinned[name] = _pin(name, distribution, asked.get(name))
@@ -52,8 +52,16 @@ def pins_for(spec: StackSpec | None, stack: Stack, modules: Collection[str]) -> 
     )
 
 
+def installed_modules(stack: Stack) -> set[str]:
+    return {module for distribution in _distributions(stack) for module in _modules(distribution)}
+
+
+def _distributions(stack: Stack) -> Iterable[Distribution]:
+    return distributions(path=describe(stack.python, os.environ | stack.env).path)
+
+
 def _modules(distribution: Distribution) -> set[str]:
-    listed = distribution.read_text("RECORD") or distribution.read_text("top_level.txt") or ""
+    listed = "\n".join(distribution.read_text(name) or "" for name in ("RECORD", "top_level.txt"))
     return set(re.findall(r"(?m)^(\w+)(?:/|\.py,|\.[\w.-]*so,|$)", listed))
 
 

@@ -16,7 +16,7 @@ from leakbench.measure import run_contained, workload_environment
 from leakbench.report.excerpt import excerpt
 from leakbench.report.gauges import Gauge
 from leakbench.report.neighbours import FILE_LIMIT_BYTES, neighbours
-from leakbench.report.pins import Pins, pins_for
+from leakbench.report.pins import Pins, installed_modules, pins_for
 from leakbench.report.script import script_text
 from leakbench.runner import Progress, Settings
 from leakbench.stacks import Stack
@@ -52,7 +52,7 @@ def reproduce(
     source = decode_source(read_limited(target.file, FILE_LIMIT_BYTES))
     # A user's file stays whole: nobody has promised that its other parts are without effect.
     workload = excerpt(source, [loop.function for loop in loops] if target.library else None)
-    beside, modules = neighbours(workload.code, target.file.parent)
+    beside, modules = neighbours(workload.code, target.file.parent, installed_modules(stack))
     if SCRIPT in beside:
         raise LeakbenchError(f"the workload imports a neighbour named {SCRIPT}. Rename that file.")
     pins = pins_for(loops[-1].stack if stack.built else None, stack, modules)
