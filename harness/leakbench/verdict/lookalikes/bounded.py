@@ -53,7 +53,9 @@ def _rise(early: Sequence[Point], late: Sequence[Point], jitter: float, least: f
     values, start = [y for _, y in late], max(y for _, y in early)
     if 2 * jitter > least:
         return median(values) - start if median(values) - start > least + jitter else 0
-    return max(values) - start if high(values) - start > least else 0
+    # Read-ahead comes and goes, and is mostly back where it started. A buffer that is flushed is half full.
+    usual = max(median(values), min(values[-3:]))
+    return max(values) - start if high(values) - start > least and usual - start > least / 2 else 0
 
 
 def _is_part_of_a_leak(signal: Signal, process: str, rising: Rising) -> bool:

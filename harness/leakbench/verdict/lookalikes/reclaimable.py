@@ -68,7 +68,10 @@ def retention(evidence: Evidence) -> Iterator[Amount]:
             for counter in _SPARE
         }
         if not any(sizes.values()) and name in live:
-            sizes["arenas_resident"] = _trimmed(warm_up[name], seen[name], live[name], swing)
+            size = _trimmed(warm_up[name], seen[name], live[name], swing)
+            # Both allocators are trimmed at once. Arrow's can keep that much only if it once held it.
+            pool = max(reading.arrow or 0 for _, reading in seen[name])
+            sizes["arrow" if pool >= size / 2 else "arenas_resident"] = size
         yield from (Amount(Cause.ALLOCATOR, counter, name, size) for counter, size in sizes.items() if size)
 
 
