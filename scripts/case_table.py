@@ -1,7 +1,6 @@
 """Writes docs/corpus.md from the catalog and result files, and prints the README's short table.
 
-leakbench run CASE --release VERSION --json results/CASE-VERSION.json    # or `make test-full`
-python scripts/case_table.py results/
+After `make test-full`: python scripts/case_table.py .pytest_cache/d/corpus
 """
 
 import argparse
@@ -121,7 +120,8 @@ def page(cases: Sequence[Case], measured: Measured) -> str:
     introduction = (
         f"{len(cases)} cases from public reports. {provenance(measured)}\n"
         "Repeat a row with `leakbench run CASE:VARIANT --release VERSION`, or all of them with\n"
-        "`make test-full`. `scripts/case_table.py` generates this page from the catalog and the results.\n\n"
+        "`make test-full`. `python scripts/case_table.py .pytest_cache/d/corpus` then generates this page\n"
+        "from the catalog and those results.\n\n"
         "Growth is the rate for `leak`, the amount for `bounded` and `reclaimable`, and the detection floor\n"
         "for `flat`. [The method](method.md) explains the verdicts."
     )

@@ -26,7 +26,7 @@ def test_lmdb_leaks_a_transaction_in_forked_workers(tmp_path):
     result = leak_beside_control(tmp_path, "lmdb_workers", "open_in_worker", "3.0.0")
 
     assert result["cause"] == "heap"
-    assert result["judgement"]["findings"][0]["process"].startswith("workers")
+    assert result["judgement"]["findings"][0]["process"] == "worker 1, worker 2"
     assert result["bytes_per_step"] / items_per_step(result) == pytest.approx(256, rel=0.1)
 
 
@@ -34,7 +34,7 @@ def test_jpegio_leaks_with_each_decode_in_workers(tmp_path):
     result = leak_beside_control(tmp_path, "jpegio_decode", "jpeglib_workers", "0.2.8")
 
     assert result["cause"] == "heap"
-    assert result["judgement"]["findings"][0]["process"].startswith("workers")
+    assert result["judgement"]["findings"][0]["process"] == "worker 1, worker 2"
     assert result["bytes_per_step"] / items_per_step(result) == pytest.approx(3330, rel=0.1)
 
 
