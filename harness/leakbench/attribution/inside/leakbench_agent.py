@@ -18,7 +18,7 @@ import time
 from typing import Any
 
 import leakbench_handles
-from leakbench_allocations import Memray, Tracemalloc, expose_ctypes_allocations, import_memray
+from leakbench_allocations import Memray, Tracemalloc, expose_ctypes_allocations, import_memray, on_path
 
 POLL_S = 0.02
 SETTINGS: dict[str, Any] = json.loads(os.environ["LEAKBENCH_TRACE"])
@@ -37,7 +37,8 @@ def obey(word: str) -> None:
     global _tracer
     if word == "begin" and _tracer is None and SETTINGS["allocations"]:
         capture = os.path.join(FOLDER, f"{os.getpid()}.capture")
-        _tracer = Memray(_memray, capture, SETTINGS["small_objects"]) if _memray else Tracemalloc()
+        with on_path(SETTINGS["tools"]):  # a tracker imports more of memray
+            _tracer = Memray(_memray, capture, SETTINGS["small_objects"]) if _memray else Tracemalloc()
     elif word == "mark":
         _take_stock()
     elif word == "finish":

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import os
 import sys
 import time
 import tracemalloc
-from typing import Any
+from typing import Any, Iterator
 
 DEPTH = 16
 SNAPSHOT_INTERVAL_MS = 20
@@ -97,17 +98,25 @@ def expose_ctypes_allocations() -> None:
             function.__name__ = name
         return function
 
-    ctypes.CDLL.__getitem__ = look_up_traced  # type: ignore[method-assign,assignment]
+    ctypes.CDLL.__getitem__ = look_up_traced  # type: ignore[method-assign]
+
+
+@contextlib.contextmanager
+def on_path(tools: str | None) -> Iterator[None]:
+    """Only while memray imports its dependencies, so that the workload cannot come to rely on them."""
+    if tools:
+        sys.path.insert(0, tools)
+    try:
+        yield
+    finally:
+        if tools:
+            sys.path.remove(tools)
 
 
 def import_memray(tools: str | None) -> Any:
-    """None where it cannot be had. The workload never gets the tools on its path."""
-    path = sys.path[:]
-    sys.path[:0] = [tools] if tools else []
-    try:
+    """None where it cannot be had."""
+    with contextlib.suppress(ImportError), on_path(tools):
         import memray
-    except ImportError:
-        return None
-    finally:
-        sys.path[:] = path
-    return memray
+
+        return memray
+    return None
