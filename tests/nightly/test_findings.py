@@ -15,6 +15,7 @@ from fixtures.asv_history import (
     SKIPPED,
     copy_of_case,
     copy_of_history,
+    judged,
     leaking,
 )
 from leakbench.asv.history import History
@@ -88,6 +89,21 @@ def test_a_night_without_a_verdict_is_no_fix(script, gap, code):
     assert outcome.exit_code == code
     assert Kind.FIXED not in kinds(outcome)
     assert script.night(reported=LEAK).exit_code == 0
+
+
+def test_a_leak_under_tonights_floor_is_not_fixed(script):
+    script.pinned["reported"] = leaking(100)
+    assert script.night(reported=judged(FLAT, floor_bytes_per_step=4000)).findings == ()
+    assert script.night(reported=leaking(100)).findings == ()
+
+
+@pytest.mark.parametrize(
+    "reason", ["pytorch 2.14.1 would require python >=3.13,<3.14.0a0", "lmdb==9 depends on Python>=3.13"]
+)
+def test_a_release_that_needs_a_newer_python_gets_it(script, reason):
+    outcome = script.night(reported=[structs.replace(BROKEN, reason=reason), FLAT])
+    assert outcome.exit_code == 0
+    assert [each.stack.python for each in script.measured[2:4]] == ["3.11", "3.13"]
 
 
 def test_a_stack_that_breaks_twice_is_reported_twice(script):

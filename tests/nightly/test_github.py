@@ -1,9 +1,9 @@
 """Tracking issues, against a stand-in for GitHub's API on this machine, and the workflows."""
 
 import json
-import shutil
 import subprocess
 import threading
+from datetime import date
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qs, urlsplit
 
@@ -12,7 +12,9 @@ import typer
 from msgspec import structs
 
 from fixtures.asv_history import FIXTURE, FLAT, LEAK
+from leakbench.catalog import StackSpec
 from leakbench.nightly import issues
+from leakbench.stacks import ensure_stack
 from support import ROOT
 
 
@@ -113,9 +115,12 @@ def test_a_refusal_is_a_message(github, monkeypatch, capsys, token, code, messag
     assert message in capsys.readouterr().err
 
 
-@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint on PATH; conda-forge has it")
+@pytest.mark.stack
 def test_the_workflows_pass_actionlint():
     workflows = sorted((ROOT / ".github" / "workflows").glob("*.yml"))
     assert len(workflows) == 2
-    done = subprocess.run(["actionlint", *workflows], cwd=ROOT, capture_output=True, text=True)
+    tools = ensure_stack(
+        StackSpec(python="3.11", frozen=date(2026, 12, 1), conda=("actionlint", "shellcheck"))
+    )
+    done = subprocess.run(["actionlint", *workflows], cwd=ROOT, env=tools.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

@@ -79,6 +79,9 @@ def test_a_cell_opens_to_the_whole_story(visit):
 def test_an_address_opens_its_cell(visit):
     dialog = visit(f"#{REPORTED}-lmdb@2026-12-25").get_by_role("dialog")
     expect(dialog).to_contain_text("2025-06-01: flat on 1.6.2")
+    expect(dialog).to_contain_text(
+        f"leakbench run --replay measurements/default/lmdb@2026-12-25/{REPORTED}.json"
+    )
 
 
 @pytest.mark.parametrize("width", [320, 390, 800])

@@ -1,6 +1,7 @@
 """The folder in which full results accumulate. asv's own files and the site are derived from it."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -41,6 +42,11 @@ class History:
 
     def path(self, revision: Revision, track_name: str) -> Path:
         return self.folder / revision.name / f"{track_name}.json"
+
+    def replay_command(self, revision: Revision, track_name: str) -> str:
+        """Run in the history's folder, it measures again on exactly the packages that were recorded."""
+        file = self.path(revision, track_name).relative_to(self.root)
+        return shlex.join(["leakbench", "run", "--replay", str(file)])
 
     def read(self, revision: Revision, track_name: str) -> list[Result]:
         """Oldest first. A release holds one result, and a night every one measured that day."""

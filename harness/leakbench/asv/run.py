@@ -70,7 +70,9 @@ def run(conf: Any, range_spec: str | list[str] | None = None, **options: Any) ->
             environments=environments,
             machine_params={"machine": session.history.machine},
         )
-    _measure(session, _without_existing(plan, session, options, only_new=range_spec == "NEW"), save)
+    _measure(
+        session, _without_existing(plan, session, options, only_new=range_spec == "NEW"), own_interpreter
+    )
 
     if options.get("durations"):
         durations = {
@@ -160,12 +162,12 @@ def _stored_values(session: Session, revision: Revision) -> dict[str, float | No
     return {name: stored.get_result_value(name, [])[0] for name in stored.get_all_result_keys()}
 
 
-def _measure(session: Session, plan: Plan, save: bool) -> None:
+def _measure(session: Session, plan: Plan, own_interpreter: bool) -> None:
     count = sum(map(len, plan.values()))
     log.info(f"Measurements to take: {count}. Each gives {len(FIGURES)} benchmarks.")
     log.set_nitems(count)
     for revision, tracks in plan.items():
-        log.info(f"For {revision.name}:" if save else f"For {revision.name}, without saving:")
+        log.info(f"For the installed {revision.library}:" if own_interpreter else f"For {revision.name}:")
         with log.indent():
             for track in tracks:
                 session.measure(track, revision)

@@ -53,10 +53,18 @@ def change_in(result: Result, known: Known) -> Kind | None:
     if reference.verdict is not Verdict.LEAK:
         return new_leak if leaks else None
     if not leaks:
-        return Kind.FIXED
+        return Kind.FIXED if _would_have_shown(reference, result) else None
     if clearly_above(result, reference):
         return Kind.WORSE
     return Kind.SLOWER if clearly_above(reference, result) else None
+
+
+def _would_have_shown(leak: Result, clean: Result) -> bool:
+    """A noisy night cannot see a slow leak, which is no fix."""
+    assert leak.judgement and clean.judgement
+    if leak.judgement.findings[0].unit != "bytes":
+        return True
+    return (clean.judgement.floor_bytes_per_step or 0) < (leak.bytes_per_step or 0)
 
 
 def confirmed_change(results: list[Result], known: Known) -> Kind | None:

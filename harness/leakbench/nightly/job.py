@@ -151,7 +151,7 @@ def _cases(names: Sequence[str]) -> tuple[list[Case], list[str]]:
 @contextmanager
 def _own_folder(out: Path) -> Iterator[None]:
     if not any((out / name).exists() for name in (CONFIGURATION, "measurements")):
-        for name in ("summary.md", "junit.xml", "night.json", "site", "results"):
+        for name in ("summary.md", "junit.xml", "site", "results"):
             if (out / name).exists():
                 raise UsageError(f"{out / name} exists, and is not leakbench's. Choose another --out.")
     prepare(out, history=".")

@@ -27,6 +27,7 @@ class Change(Struct, frozen=True, kw_only=True):
     after: str
     since: str | None  # the last good revision
     packages: tuple[PackageChange, ...] | None
+    replay: str | None = None  # the command, where a stack was built
     report: str | None = None  # the bundle's folder, within the history's
 
 

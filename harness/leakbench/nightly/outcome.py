@@ -24,7 +24,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
 
     @property
     def unmeasured(self) -> list[Row]:
-        return [row for row in self.rows if failed(row.result)]
+        return [row for row in self.rows if failed(row.result) and not row.change]
 
     @property
     def exit_code(self) -> Exit:

@@ -86,6 +86,7 @@ def _review_track(night: Night, track: Track, known: Known, siblings: Sequence[T
         unconfirmed = suspected if kind is None and suspected is not Kind.SLOWER else None
         return Row(track, result, None, unconfirmed), updated
     leaks = kind in (Kind.NEW_LEAK, Kind.CONTROL_GROWS)
+    replay = night.history.replay_command(night.revision(track), track.name)
     change = Change(
         kind=kind,
         variant=track.variant,
@@ -96,6 +97,7 @@ def _review_track(night: Night, track: Track, known: Known, siblings: Sequence[T
         after=outcome_text(result),
         since=known.last_good_revision,
         packages=package_changes(known.last_good, result),
+        replay=replay if result.environment else None,
         report=_bundle(night, track, result, siblings) if leaks else None,
     )
     return Row(track, result, change, None), updated
@@ -119,7 +121,8 @@ def _bundle(night: Night, track: Track, result: Result, siblings: Sequence[Track
         partial = folder.with_name(f".{folder.name}.partial")
         shutil.rmtree(partial, ignore_errors=True)
         try:
-            target = night.target(track, result.release)
+            stack = result.environment.stack if result.environment else None
+            target = structs.replace(track.target(result.release), stack=stack)
             report = write_report(target, partial, night.settings, night.progress, known=stored)
             if report.files:
                 partial.rename(folder)

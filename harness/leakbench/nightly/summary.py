@@ -51,6 +51,11 @@ def finding_blocks(finding: Finding) -> list[str]:
         _table(("Variant", "Change", "Before", "Now"), rows),
         *_packages(first),
         f"To see it: {literal(command)}",
+        *(
+            [f"With that night's packages, in the history's folder: {literal(first.replay)}"]
+            if first.replay
+            else []
+        ),
         *bundles,
     ]
 

@@ -1,5 +1,6 @@
 """Measures tracks on the newest releases, and on the pinned releases that have no result yet."""
 
+import re
 from collections.abc import Callable
 from datetime import date, datetime, timezone
 
@@ -15,6 +16,9 @@ from leakbench.errors import LeakbenchError
 from leakbench.results import Result
 from leakbench.runner import Settings, available_devices, run_target
 from leakbench.stacks import ensure_stack, releases_of
+
+# As conda's solver and uv both put it.
+_NEEDS_PYTHON = re.compile(r"\bpython ?>= ?(3\.\d+)", re.IGNORECASE)
 
 
 def today() -> date:
@@ -53,25 +57,31 @@ class Night:
     def measurements(self, track: Track) -> list[Result]:
         return self.history.read(self.revision(track), track.name)
 
-    def target(self, track: Track, release: str | None) -> Target:
-        target = track.target(release)
-        return structs.replace(target, stack=structs.replace(_stack(target), frozen=self._frozen))
-
     def fill_in(self, track: Track) -> None:
         for revision in track.pinned:
             target, stored = track.target(revision.release), self.history.latest(revision, track.name)
             if stored is None or not decided(stored) or stored.step != target.step:
-                self._measure(track, revision, target)
+                self._store(track, revision, self._run(track, target))
 
     def measure(self, track: Track, release: str | None = None) -> bool:
         """On the newest release unless told. False if the index could not say which that is."""
         release = release or self._newest_release(track)
-        if release:
-            self._measure(track, self.revision(track), self.target(track, release))
-        return release is not None
+        if release is None:
+            return False
+        target = track.target(release)
+        stack = structs.replace(_stack(target), frozen=self._frozen)
+        result = self._run(track, structs.replace(target, stack=stack))
+        # A release that drops the case's Python is still worth measuring, on the Python that it asks for.
+        wanted = result.environment is None and _NEEDS_PYTHON.search(result.reason or "")
+        if wanted and Version(wanted[1]) > Version(stack.python):
+            result = self._run(track, structs.replace(target, stack=structs.replace(stack, python=wanted[1])))
+        self._store(track, self.revision(track), result)
+        return True
 
-    def _measure(self, track: Track, revision: Revision, target: Target) -> None:
-        result = run_target(target, self.settings, lambda message: self.progress(f"{track.name}: {message}"))
+    def _run(self, track: Track, target: Target) -> Result:
+        return run_target(target, self.settings, lambda message: self.progress(f"{track.name}: {message}"))
+
+    def _store(self, track: Track, revision: Revision, result: Result) -> None:
         self.history.add(revision, track.name, result)
         self.results.append(result)
         self._show(revision, result)

@@ -38,6 +38,7 @@ class Cell(Struct, frozen=True, kw_only=True):
     control: Result | None = None
     charts: tuple[Chart, ...] = ()
     spells: tuple[Spell, ...] = ()
+    replay: str | None = None  # for a night, whose packages are not those of `command`
 
     @property
     def id(self) -> str:
@@ -144,6 +145,9 @@ def _cell(history: History, track: Track, revision: Revision, nights: list[Revis
         control=control,
         charts=_charts(result, control),
         spells=_spells(history, track, nights) if revision.night else (),
+        replay=history.replay_command(revision, track.name)
+        if revision.night and result.environment
+        else None,
     )
 
 
