@@ -73,3 +73,14 @@ def test_native_frames_end_at_the_interpreter():
     )
 
     assert list(map(str, native_frames(stack))) == ["mdb_txn_begin (mdb.c:30)", "env_begin"]
+
+
+def test_of_the_interpreters_frames_only_the_entry_stays():
+    stack = (
+        ("PyObject_Malloc", "Objects/obmalloc.c", 7),
+        ("PyLong_FromSsize_t", "Objects/longobject.c", 11),
+        ("object_id_dealloc", "h5py/_objects.c", 90),
+        ("subtype_dealloc", "/src/Objects/typeobject.c", 14),
+    )
+
+    assert [frame.function for frame in native_frames(stack)] == ["PyLong_FromSsize_t", "object_id_dealloc"]

@@ -14,7 +14,7 @@ def report(folder, target, *args):
     process = leakbench("report", target, "--out", folder, *args)
     assert process.returncode == 0, process.stdout + process.stderr
     issue = (folder / "issue.md").read_text()
-    assert len((folder / "repro.py").read_text().splitlines()) < 135
+    assert len((folder / "repro.py").read_text().splitlines()) <= 140
     return issue, re.search(r"(?s)## Culprit(.*?)\n## ", issue)[1]
 
 

@@ -1,7 +1,7 @@
 """What each traced process writes down, and how its raw stacks become readable frames."""
 
 import re
-from itertools import takewhile
+from itertools import filterfalse, takewhile
 from pathlib import PurePosixPath
 
 from msgspec import Struct
@@ -13,11 +13,12 @@ RawStack = tuple[tuple[str, str, int], ...]  # (function, file, line), innermost
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)|^<frozen ")
 _STEPPING_FILES = ("leakbench_trace.py", "leakbench_workload.py")
 _TRACING_FILES = ("leakbench_agent.py", "leakbench_allocations.py")
+_INTERPRETER_SOURCE = re.compile(r"(^|/)(Objects|Python|Include(/\w+)?)/\w+\.[ch]$|Modules/gcmodule\.c$")
 _EVALUATION = re.compile(r"_?PyEval_|_TAIL_CALL_|(start_thread|clone3?|__clone3?)$")
 # The interpreter's way into a C function, and C++'s and memray's way out of it, tell a maintainer nothing.
 _PLUMBING = re.compile(
     r"memray::|<unknown>$|_?PyMem_Raw|_?Py\w*(Call|call)|(cfunction|method|type|slot_tp|wrapperdescr)_\w*call"
-    r"|(do_)?call_function|do_call_core|trace_call_function|__Pyx_\w*(Call|call)|__pyx_pw_"
+    r"|(do_)?call_function|do_call_core|trace_call_function|__Pyx_|__pyx_pw_"
     r"|operator new|(\w+\*? )?(std|__gnu_cxx)::"
 )
 
@@ -76,8 +77,16 @@ def is_our_own(stack: RawStack) -> bool:
 
 
 def native_frames(stack: RawStack) -> Frames:
+    """The library's own frames, after the one function of Python's that it called, which names the type."""
+    called = takewhile(lambda frame: not _EVALUATION.match(frame[0]), stack)
+    frames = [frame for frame in called if not _PLUMBING.match(frame[0])]
+    entry = list(takewhile(_is_interpreter, frames))[-1:]
     return tuple(
         Frame(function, "" if file.startswith("<") else PurePosixPath(file).name, line)
-        for function, file, line in takewhile(lambda frame: not _EVALUATION.match(frame[0]), stack)
-        if not _PLUMBING.match(function)
+        for function, file, line in [*entry, *filterfalse(_is_interpreter, frames)]
     )
+
+
+def _is_interpreter(frame: tuple[str, str, int]) -> bool:
+    function, file, _ = frame
+    return bool(re.match(r"_?Py[A-Z_]", function) or _INTERPRETER_SOURCE.search(file))
