@@ -135,6 +135,14 @@ def test_pypi_uses_condas_compiled_packages_and_never_replaces_them(index):
         ensure_stack(spec("content", "2.0", conda=("psutil",)))
 
 
+def test_a_wheel_cannot_bring_in_the_systems_cxx_runtime(index):
+    index.wheel("early", "1.0")
+    stack = ensure_stack(spec("early", "1.0", conda=("libstdcxx",)))
+    loaded = evaluate(stack, "print(*(line for line in open('/proc/self/maps') if 'libstdc++' in line))")
+    assert "libstdc++" in loaded
+    assert "/usr/" not in loaded
+
+
 def test_dependencies_can_be_left_out_and_apex_always_is(index):
     for name in ("apex", "spark", "wanted"):
         index.wheel(name, "1.0")

@@ -66,6 +66,7 @@ def _assemble(folder: Path, spec: StackSpec, exact: bool, progress: Progress) ->
             progress(warnings[0])
             _install_pypi(python, site, structs.replace(spec, frozen=None), exact, env, from_conda)
         compile_bytecode(python, site)
+        _load_first(Path(base.prefix, "lib", "libstdc++.so.6"), site)
     return Stack(
         python=python,
         python_version=".".join(map(str, interpreter.version)),
@@ -73,6 +74,12 @@ def _assemble(folder: Path, spec: StackSpec, exact: bool, progress: Progress) ->
         env=env,
         warnings=warnings,
     )
+
+
+def _load_first(library: Path, site: Path) -> None:
+    """A wheel that is imported first brings in the system's copy, which is too old for conda's packages."""
+    if library.exists():
+        (site / "leakbench.pth").write_text(f"import ctypes; ctypes.CDLL({str(library)!a})\n")
 
 
 def _install_pypi(
