@@ -68,7 +68,7 @@ def script(source, functions, reader="heap_bytes", limit=1000, in_workers=False,
 
 def run(folder, text, **env):
     folder.mkdir(exist_ok=True)
-    (folder / "my repro.py").write_text(text)
+    (folder / "my repro.py").write_text(text.replace("sleep(0.6)", "sleep(0)"))  # no step here lags
     command = [sys.executable, "my repro.py"]
     return subprocess.run(
         command, cwd=folder, env=os.environ | env, capture_output=True, text=True, timeout=120
@@ -109,7 +109,7 @@ def test_each_reader_sees_its_leak_and_passes_a_fix(tmp_path, function, reader, 
         for source, name in ((WORKLOAD, function), (fixed, after))
     ]
 
-    with ThreadPoolExecutor() as pool:  # they mostly sleep
+    with ThreadPoolExecutor() as pool:
         leaking, mended = pool.map(run, [tmp_path / "leaking", tmp_path / "fixed"], texts)
 
     assert (leaking.returncode, mended.returncode) == (1, 0), leaking.stderr + mended.stderr

@@ -16,7 +16,19 @@ _SHORTEST_SECRET = 6  # "1" or "true" is a switch, and would match everywhere
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+(?=@)")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 # These say nothing about a person, and are ordinary words in code: `root=`, `user_id`, "Ubuntu 22.04".
-_ANONYMOUS = {"root", "user", "runner", "ubuntu", "admin", "test", "app", "worker", "nobody", "localhost"}
+_ANONYMOUS = {
+    "root",
+    "user",
+    "runner",
+    "ubuntu",
+    "admin",
+    "test",
+    "app",
+    "worker",
+    "nobody",
+    "localhost",
+    "vm",
+}
 
 
 class Scrubber:
