@@ -176,12 +176,6 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=ROOT / "docs" / "calibration.md")
     arguments = parser.parse_args()
     names = list(planted.TRUTHS)
-    first: dict[str, dict[str, Outcome]] = {detector: {} for detector in ("leakbench", *RIVALS)}
-    for name in names:
-        first["leakbench"][name] = with_leakbench(name)
-        for rival in RIVALS:
-            first[rival][name] = with_rival(rival, name)
-        print(name, *(f"{detector}: {_cell(own[name])};" for detector, own in first.items()), flush=True)
 
     def rounds(count: int, at_once: int) -> Iterator[dict[str, Outcome]]:
         with ThreadPoolExecutor(at_once) as pool:
@@ -189,9 +183,19 @@ def main() -> None:
                 print(f"round {number + 1} of {count}", flush=True)
                 yield dict(zip(names, pool.map(with_leakbench, names), strict=True))
 
-    repeats = {"One run at a time": [first["leakbench"], *rounds(arguments.rounds - 1, 1)]}
     with busy_cores():
-        repeats["A busy loop on every core, and four runs at a time"] = list(rounds(arguments.rounds, 4))
+        busy = list(rounds(arguments.rounds, 8))
+    alone = list(rounds(arguments.rounds - 1, 1))
+    first: dict[str, dict[str, Outcome]] = {detector: {} for detector in ("leakbench", *RIVALS)}
+    for name in names:
+        first["leakbench"][name] = with_leakbench(name)
+        for rival in RIVALS:
+            first[rival][name] = with_rival(rival, name)
+        print(name, *(f"{detector}: {_cell(own[name])};" for detector, own in first.items()), flush=True)
+    repeats = {
+        "One run at a time": [first["leakbench"], *alone],
+        "A busy loop on every core, and eight runs at a time": busy,
+    }
     arguments.out.write_text(page(first, repeats))
     print(f"Wrote {arguments.out}")
     sys.exit(not all(one.right for own in repeats.values() for outcomes in own for one in outcomes.values()))

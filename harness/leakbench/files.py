@@ -19,11 +19,16 @@ def read_limited(path: Path, limit_bytes: int) -> bytes:
     return content
 
 
+def is_stream(path: Path) -> bool:
+    """A pipe, a device or a link such as /dev/stdout, which must be written through and not replaced."""
+    return path.is_symlink() or (path.exists() and not path.is_file())
+
+
 def write_atomically(path: Path, content: bytes | str) -> None:
     data = content.encode() if isinstance(content, str) else content
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        if path.exists() and not path.is_file():  # /dev/stdout or a pipe must not be replaced
+        if is_stream(path):
             path.write_bytes(data)
             return
         path.parent.mkdir(parents=True, exist_ok=True)

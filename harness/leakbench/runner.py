@@ -12,6 +12,7 @@ from leakbench import stacks
 from leakbench.catalog import Target, read_case
 from leakbench.errors import Exit, LeakbenchError, UsageError
 from leakbench.measure import run_contained, workload_environment
+from leakbench.measure.failures import Returned
 from leakbench.measure.limits import default_max_memory_bytes, descriptor_limit
 from leakbench.measure.nvml import gpu_name
 from leakbench.measure.series import Ending, Series
@@ -22,7 +23,7 @@ from leakbench.stacks import Stack
 from leakbench.terms import DEFAULT_TIMEOUT_S, Device, Status, Verdict
 from leakbench.verdict.budgets import Budgets
 from leakbench.verdict.judge import judge
-from leakbench.verdict.pacing import Pacer
+from leakbench.verdict.pacing import SLOW_STEPS, Pacer
 
 Progress = Callable[[str], None]
 
@@ -122,6 +123,10 @@ def _run(result: Result, target: Target, settings: Settings, progress: Progress)
     measurement = measure(
         target, stack.python, stack.env | target.env, pace, settings.timeout_s, max_memory_bytes
     )
+    ended = measurement.failure
+    if isinstance(ended, Returned) and ended.steps >= SLOW_STEPS and settings.steps is None:
+        # Now that its length is known, the samples can be spread over it.
+        return _run(result, target, structs.replace(settings, steps=ended.steps), progress)
     series = measurement.series
     result = structs.replace(result, series=series, steps=series.steps)
     if measurement.failure:

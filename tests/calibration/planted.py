@@ -372,6 +372,23 @@ def replay_buffer_being_filled():
         yield
 
 
+@truth("bounded", "cache", plateau=32 * MIB)
+def shared_buffer_being_filled():
+    buffer = mmap.mmap(-1, 32 * MIB)
+    for step in itertools.count():
+        start = step * 64 * KIB % len(buffer)
+        buffer[start : start + 64 * KIB] = bytes(64 * KIB)
+        yield
+
+
+@truth("bounded", "cache", process="worker")
+def workers_that_leak_until_they_restart():
+    while True:
+        epoch = in_worker("fork", native, 64 * KIB)
+        yield from itertools.islice(epoch, 450)
+        epoch.close()
+
+
 @truth("bounded", "copy-on-write", process="worker")
 def copy_on_write():
     names = [f"{index:0120d}" for index in range(300_000)]

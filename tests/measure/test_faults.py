@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +34,15 @@ FAILURES = {
     "ends after three steps": (AFTER_THREE, "After 3 steps, the workload ended"),
     "reads standard input": (AFTER_THREE + "input()", "standard input"),
     "raises in clean-up": ("try:\n    while True: yield\nfinally:\n    1 / 0", "clean-up"),
+    "loses a worker at once": (
+        "worker = subprocess.Popen([sys.executable, '-c', 'import no_such_library'])\n"
+        "os.waitid(os.P_PID, worker.pid, os.WEXITED | os.WNOWAIT)\nwhile True: yield",
+        "worker 1 exited with status 1",
+    ),
+    "loses a worker, then starts a tool": (
+        DOOMED_WORKER + "    if step == 300: tool = subprocess.Popen(['sleep', '600'])",
+        "worker 1 was killed by SIGKILL",
+    ),
     "loses a worker": (DOOMED_WORKER, "worker 1 was killed by SIGKILL"),
 }
 HANGS = {
@@ -84,6 +95,10 @@ SURVIVED = {
     "prints gigabytes": "line = bytes(2**23)\nwhile True:\n    os.write(1, line)\n    yield",
     "child calls setsid": "subprocess.run(['setsid', '--fork', 'sleep', '600'])\nwhile True: yield",
     "child ignores SIGTERM": "subprocess.Popen(['sh', '-c', 'trap \"\" TERM; sleep 600'])\nwhile True: yield",
+    "kills its tool": (
+        "tool = subprocess.Popen(['sleep', '600'])\nfor _ in range(20): yield\n"
+        "tool.kill(); tool.wait()\nwhile True: yield"
+    ),
     "leaves a thread": "threading.Thread(target=time.sleep, args=(600,)).start()\nwhile True: yield",
     "leaves a locked folder": "os.makedirs('a/b'); os.chmod('a', 0)\nwhile True: yield",
     "leaves shared memory": "open('/dev/shm/' + os.environ['MARK'], 'w').close()\nwhile True: yield",
@@ -224,11 +239,57 @@ def test_closed_files_that_native_code_left_in_dev_shm_are_a_leak(workshop):
         yield
     """
     try:
-        _, (result,) = measured(
-            workshop.folder, "check", workshop.write(body), "--steps", 600, env=workshop.env
-        )
+        _, (result,) = measured(workshop.folder, "check", workshop.write(body), env=workshop.env)
     finally:
         for name in [name for name in os.listdir("/dev/shm") if workshop.mark in name]:
             os.unlink(f"/dev/shm/{name}")
     assert (result["verdict"], result["cause"]) == ("leak", "shared-memory")
     assert result["bytes_per_step"] == pytest.approx(8192, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "use",
+    ["file = open(path, 'r+b')", "os.rename(path, path + '.done')"],
+    ids=["opens it", "renames it"],
+)
+@pytest.mark.parametrize("inside", ["", "/shard"], ids=["alone", "in a folder that the workload made"])
+def test_a_file_that_a_neighbour_makes_during_the_run_is_kept(workshop, use, inside):
+    top, ready = f"/dev/shm/{workshop.mark}", workshop.folder / "ready"
+    body = f"path = {top + inside!r}\n" + f"os.mkdir({top!r})\n" * bool(inside)
+    body += f"open({str(ready)!r}, 'w').close()\nwhile not os.path.exists(path): time.sleep(0.01)\n"
+    command = [*COMMAND, "check", workshop.write(f"{body}{use}\nwhile True: yield"), "--steps", "50"]
+    with subprocess.Popen(command):
+        workshop.until(ready.exists)
+        Path(top + inside).write_text("theirs")
+    (kept,) = [file for file in map(Path, (top + inside, top + inside + ".done")) if file.exists()]
+    text = kept.read_text()
+    shutil.rmtree(top) if inside else kept.unlink()
+    assert text == "theirs"
+
+
+def test_openmps_files_of_ended_workers_are_removed_and_no_leak(workshop):
+    log = workshop.folder / "pids"
+    before = f"""
+    def work():
+        name = f"/dev/shm/__KMP_REGISTERED_LIB_{{os.getpid()}}_{{os.getuid()}}"
+        os.write(ctypes.CDLL(None).creat(name.encode(), 0o600), bytes(1024))
+        print(name, file=open({str(log)!r}, "a"), flush=True)
+    """
+    body = "while True:\n    worker = multiprocessing.get_context('fork').Process(target=work)\n"
+    _, result = check(
+        workshop, body + "    worker.start(); worker.join()\n    yield", "--steps", 300, before=before
+    )
+    assert result["verdict"] == "flat"
+    assert [os.path.exists(name) for name in log.read_text().split()] == [False] * 300
+
+
+def test_a_generator_that_ends_is_judged_over_its_length(workshop):
+    _, result = check(workshop, "for _ in range(1500):\n    ctypes.CDLL(None).malloc(10_000)\n    yield")
+    assert (result["verdict"], result["steps"]) == ("leak", 1500)
+    assert "A cache of more than 1,500 entries" in result["judgement"]["notes"][0]
+
+
+def test_a_link_is_written_through(workshop):
+    (workshop.folder / "results.json").symlink_to("real.json")
+    check(workshop, "pass", "--steps", 30)
+    assert (workshop.folder / "results.json").is_symlink()

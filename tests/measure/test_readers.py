@@ -31,7 +31,7 @@ def test_arenas_stacks_and_files_are_not_anonymous_mappings():
 def test_smaps_adds_what_is_resident():
     details = b"\nRss:     100 kB\nLazyFree:   8 kB\nSwap:    4 kB\nSwapPss:  4 kB\nLocked:   0 kB\n"
     counters = parse_mappings(MAPS.replace(b"\n", details))
-    assert (counters["mapped_resident"], counters["arenas_resident"]) == (2 * 96 * 1024, 2 * 96 * 1024)
+    assert (counters["mapped_resident"], counters["arenas_resident"]) == (96 * 1024, 2 * 96 * 1024)
 
 
 @pytest.mark.parametrize(

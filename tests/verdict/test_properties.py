@@ -190,3 +190,8 @@ def test_reserved_gpu_memory_alone_is_reclaimable():
     assert "empty_cache" in judgement.findings[0].remedy
     judgement = simulate(cuda_allocated=grow, cuda_reserved=grow, cuda_driver=grow)[1]
     assert (judgement.cause, judgement.bytes_per_step.value) == ("cuda", 20 * KIB)
+
+
+@pytest.mark.parametrize("epoch", range(300, 800, 50))
+def test_a_leak_once_an_epoch_is_never_called_bounded(epoch):
+    assert simulate(0.02, heap=lambda step: step // epoch * 20 * MIB)[1].verdict in ("leak", "inconclusive")

@@ -66,3 +66,12 @@ def test_thinning_keeps_the_newest_sample_and_forgets_processes_with_none():
     )
     thin(series)
     assert (len(series.samples), len(series.processes), series.steps) == (128, 128, MOST_SAMPLES - 1)
+
+
+@pytest.mark.parametrize(
+    "growth",
+    [lambda done: int(done * 4.2) * 40, lambda done: min(done, 0.7) * 400],
+    ids=["each epoch", "until the end"],
+)
+def test_a_rise_that_took_longer_than_it_has_been_over_is_not_a_plateau(growth):
+    assert job(lambda done: {"main": reading(growth(done) * MIB)}).verdict in ("leak", "inconclusive")

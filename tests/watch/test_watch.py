@@ -111,6 +111,13 @@ def test_a_signal_reaches_the_job_exactly_once(tmp_path, send, number):
     assert "leakbench watch:" in errors
 
 
+def test_an_earlier_signal_does_not_excuse_a_crash(tmp_path):
+    process = start(tmp_path, COUNTS_SIGNALS + "import ctypes; ctypes.string_at(0)")
+    process.terminate()
+    assert "killed by SIGSEGV" in process.communicate()[1]
+    assert (process.returncode, read_results(tmp_path / "out.json")[0].status) == (3, "error")
+
+
 def test_samples_are_on_disk_and_the_job_lives_when_leakbench_is_killed(tmp_path):
     process = start(tmp_path, COUNTS_SIGNALS)
     file = tmp_path / "out.json"

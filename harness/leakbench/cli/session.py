@@ -6,14 +6,14 @@ from pathlib import Path
 from leakbench.catalog import Target
 from leakbench.cli import terminal
 from leakbench.errors import LeakbenchError, UsageError
-from leakbench.files import write_atomically
+from leakbench.files import is_stream, write_atomically
 from leakbench.results import Result, write_results
 from leakbench.runner import Settings, run_target
 
 
 def check_writable(path: Path | None) -> None:
     """Before the work, not after it. A file that is already there stays until there is a new result."""
-    if path is None or (path.exists() and not path.is_file()):
+    if path is None or is_stream(path):
         return
     trial = path.with_name(f".{path.name}.trial")
     try:
@@ -27,17 +27,17 @@ def measure_all(targets: Sequence[Target], settings: Settings, json: Path | None
     check_writable(json)
     results: list[Result] = []
     # A file is rewritten after each result, so that a killed run keeps them. A pipe is written once.
-    is_stream = json is not None and json.exists() and not json.is_file()
+    once = json is not None and is_stream(json)
     try:
         for number, target in enumerate(targets, 1):
             count = f"[{number}/{len(targets)}] " if len(targets) > 1 else ""
             with terminal.progress(count + target.name) as progress:
                 results.append(run_target(target, settings, progress))
             terminal.show_result(results[-1])
-            if json and not is_stream:
+            if json and not once:
                 write_results(json, results)
     finally:
-        if json and (is_stream or not targets):
+        if json and (once or not targets):
             write_results(json, results)
     if len(results) > 1:
         terminal.out.print()

@@ -46,10 +46,12 @@ def failed(steps: int, how: str) -> WorkloadError:
     return WorkloadError(f"{_when(steps)}, the workload {_tail(how)}{remedy}")
 
 
-def returned(steps: int) -> WorkloadError:
-    return WorkloadError(
-        f"{_when(steps)}, the workload ended, too soon for a verdict. Put its steps in `while True:`."
-    )
+class Returned(WorkloadError):
+    def __init__(self, steps: int) -> None:
+        super().__init__(
+            f"{_when(steps)}, the workload ended, too soon for a verdict. Put its steps in `while True:`."
+        )
+        self.steps = steps
 
 
 def died(steps: int, returncode: int, output: str) -> WorkloadError:

@@ -67,11 +67,32 @@ def _remove(path: str) -> None:
             os.unlink(path)
 
 
+def add_claims(records: bytes, claimed: dict[str, int]) -> None:
+    """Each record of the claims file is a pid, a path, and what the path was renamed from."""
+    for record in records.split(b"\0")[:-1]:
+        pid, _, paths = os.fsdecode(record).partition("\1")
+        path, _, source = paths.rpartition("\1")
+        if not source or source in claimed:
+            claimed[path] = int(pid)
+
+
+def is_private_folder(path: str) -> bool:
+    """As mkdtemp makes them. Anyone may have put files in a folder such as /dev/shm/cache."""
+    with suppress(OSError):
+        return os.lstat(path).st_mode == 0o40700
+    return False
+
+
 def _remove_shared_memory(claims_file: str, pids: set[int], older_segments: set[int]) -> None:
+    claimed: dict[str, int] = {}
     with suppress(OSError), open(claims_file, "rb") as claims:
-        for claim in set(claims.read().split(b"\0")[:-1]):
-            path = os.fsdecode(claim.partition(b" ")[2])
-            if os.path.realpath(os.path.dirname(path) + "/x").startswith(os.path.realpath(SHM) + "/"):
+        add_claims(claims.read(), claimed)
+    for path in sorted(claimed, reverse=True):  # a folder comes after its files
+        if os.path.realpath(os.path.dirname(path) + "/x").startswith(os.path.realpath(SHM) + "/"):
+            if os.path.isdir(path) and not os.path.islink(path) and not is_private_folder(path):
+                with suppress(OSError):
+                    os.rmdir(path)
+            else:
                 _remove(path)
     for identifier, (creator, _) in system_v_segments().items():
         if creator in pids and identifier not in older_segments:

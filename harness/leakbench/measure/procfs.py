@@ -102,7 +102,7 @@ def parse_mappings(text: bytes) -> dict[str, int]:
         is_arena = aligned or match[5] == b"[heap]"
         if not is_arena:
             counters["mapped"] += end - start
-        if detailed:
+        if detailed and not match[3].endswith(b"s"):  # the pages of shared ones are in RssShmem
             counters["arenas_resident" if is_arena else "mapped_resident"] += _resident_bytes(text, match)
     return counters
 

@@ -28,12 +28,15 @@ class Sampler:
         self._meanwhile = meanwhile
         self._settler = Settler(tree, self._pause)
         self.deaths = Deaths()
+        self.probe_cost_s = 0.0  # the longest that a process was held up for the last reading
 
     def seen(self, detailed: bool) -> dict[str, Reading]:
         """Collects and trims nothing."""
         readings = self._read("seen", ANSWER_PATIENCE_S, _FULL if detailed else _BRIEF)
-        tree = self._tree
-        self.deaths.observe({pid: tree.name(pid) for pid in tree.pids() if pid != tree.main})
+        workers = {pid: self._tree.process(pid) for pid in self._tree.pids() if pid != self._tree.main}
+        self.deaths.observe(
+            workers, {name for name, reading in readings.items() if reading.python is not None}
+        )
         self._settler.observe(sum((r.threads or 0) + (r.descriptors or 0) for r in readings.values()))
         return readings
 
@@ -49,6 +52,7 @@ class Sampler:
 
     def _read(self, question: str, patience_s: float, readers: Sequence[Reader]) -> dict[str, Reading]:
         inside = self._probes.ask(question, self._tree.pids(), patience_s, self._meanwhile)
+        self.probe_cost_s = max([0, *(answer.pop("cost_us", 0) for answer in inside.values())]) / 1e6
         shared = self._tree.shared_memory()
         driver = nvml.used_bytes() if self._gpu else {}
         readings = {}
@@ -57,7 +61,7 @@ class Sampler:
                 counters = status | procfs.descriptors(pid) | inside.get(pid, {})
                 for reader in readers:
                     counters |= reader(pid)
-                readings[self._tree.name(pid)] = Reading(
+                readings[self._tree.process(pid).name] = Reading(
                     shared_memory=shared[pid], cuda_driver=driver.get(pid), **counters
                 )
         return readings

@@ -62,14 +62,16 @@ def measure(
             control = memoryview(mmap.mmap(page.fileno(), 0)).cast("q")
         argv = [python, INSIDE / "leakbench_driver.py", target.file, target.function, target.device]
         env = workload_environment(env, target.device) | probes.environment()
-        tree = contained.start([*map(str, argv), str(control_file)], env | {"LEAKBENCH_DRIVER": "1"})
+        tree = contained.start(
+            [*map(str, argv), str(control_file)], env | {"LEAKBENCH_DRIVER": "1", "LEAKBENCH_COLLECTS": "1"}
+        )
         run = _Run(contained, probes, control, Watchdog(tree, max_memory_bytes), timeout_s)
         sampler = Sampler(tree, probes, target.device is Device.CUDA, run.guard)
         series = Series(processes=tree.processes)
         try:
             run.sample_until_done(series, sampler, pacer)
-            for name, returncode in sampler.deaths.unreplaced.items():
-                raise failures.lost_worker(series.steps, name, returncode)
+            for worker, returncode in sampler.deaths.unreplaced.items():
+                raise failures.lost_worker(series.steps, worker.name, returncode)
             run.clean_up()
         except LeakbenchError as error:
             return Measurement(series, error)
@@ -116,7 +118,7 @@ class _Run:
                 if isinstance(order, Burst) and order.steps:
                     self._run_burst(order)
             series.ending = order
-            if order is not Ending.TIMEOUT:
+            if order not in (Ending.TIMEOUT, Ending.STEPS):  # the trial takes further steps
                 self._strays.adopt(series, self._hold, self._step)
         except OverLimit as error:
             self._paused = False
@@ -186,7 +188,7 @@ class _Run:
         if kind == "unusable":
             raise UsageError(text)
         if kind != "paused":
-            raise failures.returned(self._steps) if kind == "returned" else failures.failed(self._steps, text)
+            raise failures.Returned(self._steps) if kind == "returned" else failures.failed(self._steps, text)
         self._paused = True
         self._stepping_s = float(text)
 

@@ -21,7 +21,7 @@ class Tree:
         self._parents: dict[int, int] = {}
         self._numbers = count(1)
         self._strangers: set[int] = set()
-        self._names: dict[int, str] = {}
+        self._named: dict[int, Process] = {}
 
     def pids(self) -> list[int]:
         """Oldest first. Only processes that are new since the last call are looked up."""
@@ -29,7 +29,7 @@ class Tree:
         self._strangers &= alive
         for pid in self._parents.keys() - alive:
             del self._parents[pid]
-            self._names.pop(pid, None)
+            self._named.pop(pid, None)
         new = {}
         for pid in sorted(alive - self._strangers - self._parents.keys()):
             with suppress(psutil.Error):
@@ -46,15 +46,16 @@ class Tree:
         """For a child of the root that is no part of the command."""
         self._strangers.add(pid)
 
-    def name(self, pid: int) -> str:
-        if pid not in self._names:
+    def process(self, pid: int) -> Process:
+        if pid not in self._named:
             command = "?"
             with suppress(psutil.Error):
                 command = psutil.Process(pid).name()
-            self._names[pid] = MAIN if pid == self.main else f"worker {next(self._numbers)}"
-            parent = self._names.get(self._parents.get(pid, 0))
-            self.processes.append(Process(self._names[pid], parent, command))
-        return self._names[pid]
+            name = MAIN if pid == self.main else f"worker {next(self._numbers)}"
+            parent = self._named.get(self._parents.get(pid, 0))
+            self._named[pid] = Process(name, parent.name if parent else None, command)
+            self.processes.append(self._named[pid])
+        return self._named[pid]
 
     def shared_memory(self) -> Counter[int]:
         """What a process made and left behind counts for the main one."""

@@ -26,13 +26,18 @@ class Assessed(Struct, frozen=True):
         return self.trend.shape >= Shape.STEADYING
 
     @property
-    def undecided(self) -> bool:
-        """It is on its way up, and whether it will stop is not known."""
+    def matters(self) -> bool:
         unit = self.track.signal.unit
-        matters = unit != "objects" and self.trend.height >= (
+        if self.track.signal is MAPPED:
+            return False  # address space: if it is touched, another signal has it
+        return unit != "objects" and self.trend.height >= (
             MATTERS_BYTES if unit == "bytes" else MATTERS_HANDLES
         )
-        return self.trend.shape is Shape.SLOWING or (self.trend.shape is Shape.JUMPED and matters)
+
+    @property
+    def undecided(self) -> bool:
+        """It is on its way up, and whether it will stop is not known."""
+        return self.trend.shape is Shape.SLOWING or (self.trend.shape is Shape.JUMPED and self.matters)
 
 
 def later_half(views: Sequence[View]) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from leakbench.measure.series import MAIN, Reading, Series
+from leakbench.measure.series import Reading, Series
 from leakbench.terms import Cause, Verdict
 from leakbench.verdict.assessment import Assessed
 from leakbench.verdict.curves import resident_bytes
@@ -71,7 +71,7 @@ def _live_rate(
     if not assessed:
         return None
     if findings and findings[0].verdict is Verdict.LEAK and findings[0].cause is Cause.PROCESSES:
-        return theil_sen([(step, sum(map(_own_bytes, view.values()))) for step, view in window])
+        return theil_sen([(step, sum(map(own_bytes, view.values()))) for step, view in window])
     in_bytes = [one for one in assessed if one.track.signal.unit == "bytes"]
     leaking = [one for one in in_bytes if one.leaks]
     # Beside a leak, another track counts only if it surely rises too: noise would blur the rate.
@@ -82,7 +82,7 @@ def _live_rate(
     return add_rates(one.trend.rate for one in (rising if leaking else counted))
 
 
-def _own_bytes(reading: Reading) -> int:
+def own_bytes(reading: Reading) -> int:
     return reading.pss_anonymous or reading.rss_anonymous or 0
 
 
@@ -97,7 +97,7 @@ def _handle_rate(signal: Signal, assessed: Sequence[Assessed]) -> float | None:
 
 
 def _unavailable(series: Series) -> tuple[str, ...]:
-    readings = [sample.seen[MAIN] for sample in series.samples if MAIN in sample.seen]
+    readings = [reading for sample in series.samples for reading in sample.seen.values()]
     on_gpu = any(reading.cuda_reserved is not None for reading in readings)
     names = [*_COUNTERS, *(("pinned", "cuda_driver") if on_gpu else ())]
-    return tuple(name for name in names if all(getattr(reading, name) is None for reading in readings))
+    return tuple(name for name in names if readings and all(getattr(r, name) is None for r in readings))

@@ -6,6 +6,7 @@ from statistics import median
 from msgspec import structs
 
 from leakbench.measure.series import Ending, Series
+from leakbench.terms import Verdict
 from leakbench.verdict.assessment import FEWEST_SAMPLES, assess, later_half
 from leakbench.verdict.budgets import FEWEST_SAMPLES_AT_BUDGET, steady_since
 from leakbench.verdict.conclusion import conclude, resident_rate
@@ -14,6 +15,9 @@ from leakbench.verdict.model import Judgement
 from leakbench.verdict.tracks import View, live_views
 
 WARM_UP_STEPS = 8
+# Growth must outlast a cache that takes a thousand steps to fill.
+STEPS_TO_ACCUSE = 2048
+_CUT_OFF = (Ending.TIME_BUDGET, Ending.STEPS, Ending.TIMEOUT)
 _OUT_OF_ROOM = (Ending.GROWTH_BUDGET, Ending.HANDLE_BUDGET, Ending.MAX_MEMORY)
 
 
@@ -38,6 +42,9 @@ def judge(series: Series) -> Judgement:
         cut_short = out_of_room or series.ending is Ending.TIMEOUT
         doubts = ["It was stopped before a trend was clear."] if cut_short else []
         judgement = conclude(series, assess(live, since, lenient=steady is not None), evidence, doubts)
+    if judgement.verdict is Verdict.LEAK and series.ending in _CUT_OFF and series.steps < STEPS_TO_ACCUSE:
+        caution = f"A cache of more than {series.steps:,} entries would look the same. More --steps can tell."
+        judgement = structs.replace(judgement, notes=(*judgement.notes, caution))
     return structs.replace(
         judgement,
         resident_bytes_per_step=resident_rate(undisturbed if len(undisturbed) > 1 else seen),

@@ -15,6 +15,7 @@ from leakbench.verdict.trend import Shape, classify
 # An int takes 32 B. Code that leaks a malloc block often keeps its address in one, and is not to blame.
 _INT_BYTES = 32
 _FEWEST_OBJECTS = 3
+_BUFFER_RATIO = 10
 # Under this, a segment is only the excuse for holding its descriptor.
 _SEGMENT_BYTES = 1024
 
@@ -66,7 +67,7 @@ def growth_findings(
 
 def _cause(one: Assessed, rising: Sequence[Assessed], window: Sequence[View]) -> Cause:
     """Python's large objects and their buffers live in malloc's heap, so the two are weighed together."""
-    if one.track.signal not in (HEAP, RESIDENT, PYTHON):
+    if one.track.signal not in (HEAP, RESIDENT):
         return one.track.signal.cause
     readings = by_process(window).get(one.track.process, [])
 
@@ -78,9 +79,9 @@ def _cause(one: Assessed, rising: Sequence[Assessed], window: Sequence[View]) ->
     own = [other for other in rising if other.track.process == one.track.process]
     native = sum(other.trend.rate.value for other in own if other.track.signal in (HEAP, RESIDENT))
     small, objects = steady_rate(PYTHON), steady_rate(OBJECTS)
-    if small >= native or steady_rate(LARGE_OBJECTS) or small > 1.25 * _INT_BYTES * objects > 0:
-        return Cause.PYTHON_OBJECTS
-    return Cause.HEAP
+    # Arrays that are kept look the same as a native leak beside a log of losses. Then both are named.
+    own_it = small > 1.25 * _INT_BYTES * objects > 0 and native <= _BUFFER_RATIO * small
+    return Cause.PYTHON_OBJECTS if small >= native or own_it or steady_rate(LARGE_OBJECTS) else Cause.HEAP
 
 
 def _busiest_parent(window: Sequence[View], processes: Sequence[Process]) -> str:

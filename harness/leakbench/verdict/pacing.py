@@ -9,14 +9,13 @@ from leakbench.measure.series import Ending, Series
 from leakbench.measure.supervisor import Burst
 from leakbench.verdict.assessment import FEWEST_SAMPLES, Assessed, assess, later_half
 from leakbench.verdict.budgets import Budgets, shares_used, steady_since
-from leakbench.verdict.conclusion import floor
-from leakbench.verdict.judge import WARM_UP_STEPS
+from leakbench.verdict.conclusion import floor, own_bytes
+from leakbench.verdict.judge import STEPS_TO_ACCUSE, WARM_UP_STEPS
 from leakbench.verdict.signals import SLOWEST_LEAK_BYTES_PER_STEP
 from leakbench.verdict.tracks import live_views
 from leakbench.verdict.trend import Shape
 
-# Growth must outlast a cache that takes a thousand steps to fill, and its absence a leak that starts late.
-STEPS_TO_ACCUSE = 2048
+# A clean run must outlast a leak that starts after a few hundred steps.
 STEPS_TO_CLEAR = 800
 # Steps too slow to get half-way there in half the time budget get this much, unless they show something.
 SLOW_STEPS = 24
@@ -57,7 +56,7 @@ class Pacer:
         return ending
 
     def _fit_budgets_under_hard_stops(self, series: Series) -> None:
-        start = sum(r.pss_anonymous or r.rss_anonymous or 0 for r in series.samples[0].seen.values())
+        start = sum(map(own_bytes, series.samples[0].seen.values()))
         room = max(1, 0.6 * (self._max_memory_bytes - start))
         time_s = max(1e-3, 0.7 * (self._timeout_s - series.samples[0].time_s))
         self._budgets = structs.replace(
@@ -110,8 +109,9 @@ class Pacer:
             return series.steps >= STEPS_TO_ACCUSE and not curious
         if any(one.leaks or one.undecided or self._may_grow_into_a_leak(one, series) for one in assessed):
             return False
-        if any(one.trend.shape in (Shape.RESTLESS, Shape.JUMPED) for one in assessed):
-            return not _within(HINT_PATIENCE, series)
+        if hints := [one for one in assessed if one.trend.shape in (Shape.RESTLESS, Shape.JUMPED)]:
+            # One large jump may be the first of one an epoch.
+            return not any(one.matters for one in hints) and not _within(HINT_PATIENCE, series)
         self._noisy = (floor(assessed) or 0) > NOISY_FLOOR_BYTES_PER_STEP
         return not (self._noisy and _within(NOISE_PATIENCE, series))
 

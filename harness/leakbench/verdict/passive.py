@@ -13,7 +13,7 @@ from leakbench.verdict.lookalikes import Evidence
 from leakbench.verdict.model import Judgement
 from leakbench.verdict.signals import OBJECTS, Signal
 from leakbench.verdict.tracks import View
-from leakbench.verdict.trend import Shape, classify
+from leakbench.verdict.trend import Shape
 
 FEWEST_SAMPLES = 16
 # A job that ends by itself saves, evaluates and tears down in its last stretch.
@@ -67,10 +67,16 @@ def judge_watched(series: Series) -> Judgement:
 
 
 def _settled(one: Assessed, views: Sequence[View]) -> Assessed:
-    """A job cannot be asked to run longer, so a jump is a plateau unless the last quarter still rises."""
-    if one.trend.shape is not Shape.JUMPED:
+    """A job cannot be made to run longer, so a rise is a plateau once it has been over for as long."""
+    end_s = views[-1][0]
+    points = [point for point in one.track.points if point[0] >= START_UP_SHARE * end_s]
+    if one.trend.shape is not Shape.JUMPED or not points:
         return one
-    last = classify(one.track.points, 0.75 * views[-1][0], lambda s: _least_growth(one.track.signal, s))
-    if last and last.shape >= Shape.SLOWING:
+    start, top = points[0][1], median(size for _, size in points[-3:])
+    began_s, over_s = (
+        next(time_s for time_s, size in points if size >= min(top, start + share * (top - start)))
+        for share in (0.1, 0.9)
+    )
+    if end_s - over_s < over_s - began_s:
         return one
     return structs.replace(one, trend=structs.replace(one.trend, shape=Shape.LEVEL))

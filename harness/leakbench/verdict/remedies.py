@@ -3,10 +3,11 @@
 from leakbench.terms import Cause, Verdict
 
 RUN_LONGER = "Run longer, with --steps. If --timeout or --max-memory ended it, raise that too."
+RESTARTS = "Only their restart gives it back. Measure persistent workers to see whether it is a leak."
 
 _LEAK = {
     Cause.PYTHON_OBJECTS: "Find what keeps these objects: a list, a closure, or a reference lost in C code.",
-    Cause.HEAP: "Native code allocates and never frees. Report it to the library that does.",
+    Cause.HEAP: "Unless your code keeps arrays or tensors, a library never frees this. Report it.",
     Cause.MAPPING: "Something maps memory and never unmaps it. Close each mapping, or report the library.",
     Cause.SHARED_MEMORY: "Close and unlink each segment, and copy tensors from workers before keeping them.",
     Cause.THREADS: "Stop and join each thread: close the iterator, pool or client that owns it.",

@@ -8,7 +8,7 @@ from leakbench.measure.series import Reading
 from leakbench.terms import Cause
 from leakbench.units import MIB
 
-# Half of the smallest block that malloc hands out is 16 B. A list's own array adds 8 B an item.
+# The smallest block that either allocator hands out is 16 B. A list's own array adds 8 B an item.
 SLOWEST_LEAK_BYTES_PER_STEP = 12
 # What warms up in any process: malloc's per-thread caches, free lists, specialised bytecode. It settles
 # with the number of steps, so a short run must show more: 340 KiB over 12 steps, 10 KiB over 400.
@@ -33,15 +33,12 @@ def _outside_allocators(total: int | None, reading: Reading) -> int | None:
     """What is left of anonymous mappings without those that a counted allocator made."""
     if total is None or reading.heap_mapped is None or reading.python_arenas is None:
         return None
-    return total - reading.heap_mapped - reading.python_arenas - (reading.arrow or 0) - _pinned(reading)
-
-
-def _pinned(reading: Reading) -> int:
-    return reading.pinned_reserved or 0
+    return total - reading.heap_mapped - reading.python_arenas - (reading.arrow or 0)
 
 
 def _mapped(reading: Reading) -> int | None:
-    return _outside_allocators(reading.mapped, reading)
+    size = _outside_allocators(reading.mapped, reading)
+    return None if size is None else size - (reading.pinned_reserved or 0)  # a shared anonymous mapping
 
 
 def touched(reading: Reading) -> int | None:
@@ -61,7 +58,7 @@ def _resident(reading: Reading) -> int | None:
     anonymous = reading.rss if reading.rss_anonymous is None else reading.rss_anonymous
     if anonymous is None or (reading.heap is not None and reading.python is not None):
         return None
-    counted = (reading.heap, reading.python_arenas, reading.arrow, reading.pinned_reserved)
+    counted = (reading.heap, reading.python_arenas, reading.arrow)
     return anonymous - sum(size or 0 for size in counted)
 
 

@@ -41,7 +41,7 @@ class Trend(Struct, frozen=True):
     shape: Shape
     rate: Rate
     floor: float  # a steady rise of less than this a step would not have been RISING
-    height: float = 0  # by how much it is above its earlier high
+    height: float = 0  # by how much it is above its earlier high, or last jumped
 
 
 def theil_sen(points: Sequence[Point]) -> Rate:
@@ -115,13 +115,13 @@ def classify(
         shape = _climbing(rate.value, rises, earlier) if enough else Shape.CREEPING
     elif doubled := _doubling(jumps):
         return Trend(Shape.RISING, doubled, floor, height)
-    elif height > least + 2 * noise:
+    elif height > least + 2 * noise or len(jumps) > 1:
         shape = Shape.JUMPED
     elif jumps or rate.low * span > least or window[-1][1] - ceiling > least + 4 * noise:
         shape = Shape.RESTLESS
     else:
         shape = Shape.LEVEL
-    return Trend(shape, rate, floor, height)
+    return Trend(shape, rate, floor, max(height, jumps[-1][1]) if jumps else height)
 
 
 def _climbing(slope: float, rises: Sequence[float], earlier: Sequence[Point]) -> Shape:

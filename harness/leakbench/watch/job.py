@@ -27,7 +27,7 @@ while asked := os.read(0, 1):
 class Job:
     def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
         self.returncode: int | None = None
-        self.interrupted = False
+        self.signalled_at: float | None = None  # when it was last asked to end
         adopt_orphans()
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         self.witness = subprocess.Popen(
@@ -60,7 +60,8 @@ class Job:
                 return
             if received.si_signo in _PASSED_ON:
                 self._pass_on(received.si_signo)
-        self.interrupted |= bool(signal.sigpending() & ENDING_SIGNALS)
+        if signal.sigpending() & ENDING_SIGNALS:
+            self.signalled_at = time.monotonic()
 
     def end(self, pids: Callable[[], Iterable[int]], grace_s: float) -> None:
         """SIGTERM to the job and all that it started, then SIGKILL to what is left."""
@@ -76,7 +77,8 @@ class Job:
 
     def _pass_on(self, number: int) -> None:
         assert self.witness.stdin and self.witness.stdout
-        self.interrupted |= number in ENDING_SIGNALS and signal.getsignal(number) is not signal.SIG_IGN
+        if number in ENDING_SIGNALS and signal.getsignal(number) is not signal.SIG_IGN:
+            self.signalled_at = time.monotonic()
         with suppress(BrokenPipeError):
             self.witness.stdin.write(bytes([number]))
         if self.witness.stdout.read(1) != b"1":

@@ -1,6 +1,7 @@
 """Samples a job at a pace that it cannot feel, and keeps the result on disk as it goes."""
 
 import os
+import signal
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -12,6 +13,7 @@ from msgspec import structs
 
 from leakbench.catalog import Step
 from leakbench.errors import LeakbenchError
+from leakbench.files import is_stream
 from leakbench.measure import nvml
 from leakbench.measure.containment import with_hooks
 from leakbench.measure.failures import describe_exit
@@ -28,7 +30,9 @@ from leakbench.watch.job import Job
 from leakbench.watch.outlook import Outlook, Room, outlook, room_now
 
 SHORTEST_INTERVAL_S = 0.1
-# Of one core, in a process of its own. The job itself gives up its GIL for under a millisecond a sample.
+# Of the job's own time. Reading the heap takes well under a millisecond, unless it is badly fragmented.
+JOB_SHARE = 0.01
+# Of one core, in leakbench's own process.
 CPU_SHARE = 0.02
 # A short job needs its samples all the same, so the pace falls to that share only as the job ages.
 SAMPLES_OF_A_YOUNG_JOB = 60
@@ -36,6 +40,9 @@ SAMPLES_OF_A_YOUNG_JOB = 60
 MOST_SAMPLES = 256
 ANSWER_PATIENCE_S = 1
 GRACE_S = 20
+# A job that ends this soon after a signal was ended by it: as long as it had run and 3 s, but at most 5 min.
+SHUTDOWN_S = (3, 300)
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGKILL)
 
 
 def watch(
@@ -51,16 +58,17 @@ def watch(
         tree.disown(job.witness.pid)
         recording = _Recording(tree, probes, started, store, warn)
         deadline = time.monotonic() + (timeout_s or inf)
-        wait_s = SHORTEST_INTERVAL_S
+        due = time.monotonic() + SHORTEST_INTERVAL_S
         while job.returncode is None and time.monotonic() < deadline:
-            job.wait(min(wait_s, max(0, deadline - time.monotonic())))
-            if job.returncode is None:
-                # After a signal the job may be saving and shutting down, or may carry on for days.
-                wait_s = recording.sample(after_a_signal=job.interrupted)
+            job.wait(min(1, max(0, min(due, deadline) - time.monotonic())))
+            tree.pids()  # every second, or a pid could be reused unseen between two samples
+            recording.note_signals(job.signalled_at)
+            if job.returncode is None and time.monotonic() >= due:
+                due = recording.sample() + time.monotonic()
         if job.returncode is None:
             job.end(tree.pids, GRACE_S)
             return recording.finish(Ending.TIMEOUT, job.returncode)
-        return recording.finish(Ending.INTERRUPTED if job.interrupted else Ending.EXITED, job.returncode)
+        return recording.finish(Ending.INTERRUPTED if job.signalled_at else Ending.EXITED, job.returncode)
 
 
 def thin(series: Series) -> None:
@@ -98,12 +106,13 @@ class _Recording:
             series=self._series,
         )
 
-    def sample(self, after_a_signal: bool) -> float:
+    def note_signals(self, latest: float | None) -> None:
+        self._signalled_s = inf if latest is None else latest - self._began
+
+    def sample(self) -> float:
         """Returns how long to wait before the next."""
         cpu_before_s = time.process_time()
         series, time_s = self._series, round(time.monotonic() - self._began, 3)
-        if after_a_signal:
-            self._signalled_s = min(self._signalled_s, time_s)
         # Sharing between processes is known only by walking their pages, which takes 5 ms a GiB.
         walk_pages = time_s >= self._next_walk_s
         seen = self._sampler.glance(ANSWER_PATIENCE_S, walk_pages)
@@ -112,7 +121,7 @@ class _Recording:
             series.peak_bytes = max(series.peak_bytes or 0, sum(r.pss or r.rss or 0 for r in seen.values()))
         step = series.steps + 1
         series.samples.append(Sample(step=step, time_s=time_s, stepping_s=time_s, seen=seen))
-        if not after_a_signal or self._room is None:
+        if self._room is None or not 0 < time_s - self._signalled_s < SHUTDOWN_S[0]:
             self._room = room_now()
         if len(series.samples) >= MOST_SAMPLES:
             thin(series)
@@ -120,16 +129,19 @@ class _Recording:
         self._write(self._result)
         affordable_s = (time.process_time() - cpu_before_s) / CPU_SHARE
         longest_s = max(2 * SHORTEST_INTERVAL_S, time_s / SAMPLES_OF_A_YOUNG_JOB)
-        return max(self._interval_s, min(affordable_s, longest_s))
+        return max(self._interval_s, min(affordable_s, longest_s), self._sampler.probe_cost_s / JOB_SHARE)
 
     def finish(self, ending: Ending, returncode: int | None) -> tuple[Result, Outlook | None]:
         series = self._series
-        series.ending = ending
         duration_s = time.monotonic() - self._began
-        if duration_s < 2 * self._signalled_s:  # it did not carry on, so what followed was its shutdown
+        if duration_s < self._signalled_s + min(self._signalled_s + SHUTDOWN_S[0], SHUTDOWN_S[1]):
             series.samples[:] = [sample for sample in series.samples if sample.time_s < self._signalled_s]
+        elif ending is Ending.INTERRUPTED:
+            ending = Ending.EXITED
+        series.ending = ending
         judgement = judge_watched(series)
-        failed = ending is Ending.EXITED and returncode != 0
+        crashed = -(returncode or 0) in _CRASHES and ending is Ending.INTERRUPTED
+        failed = crashed or (ending is Ending.EXITED and returncode != 0)
         # A crash is never a clean result, but a leak may well be its cause.
         judged = not failed or judgement.verdict is Verdict.LEAK
         future = outlook(judgement, series, self._room) if self._room else None
@@ -151,7 +163,7 @@ class _Recording:
     def _write(self, result: Result, last: bool = False) -> None:
         """A full disk must not cost the job, nor the verdict."""
         try:
-            if last or self._store.is_file() or not self._store.exists():  # a pipe takes the last one only
+            if last or not is_stream(self._store):
                 write_results(self._store, [result])
         except LeakbenchError as error:
             if not self._warned or last:

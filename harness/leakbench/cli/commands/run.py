@@ -35,8 +35,10 @@ def command(
     from leakbench.runner import exit_code
 
     parse.refuse_version_for_case(python)
-    if replay and (release or python):
-        raise UsageError("--replay takes the release and the packages from its file. Drop the other option.")
+    if replay and (release or python or device is Device.CUDA):
+        raise UsageError(
+            "--replay takes the release, device and packages from its file. Drop the other option."
+        )
     if replay:
         targets, errors = replay_targets(replay, cases or [])
     else:

@@ -1,7 +1,7 @@
 """Notes what the workload creates in /dev/shm.
 
 Once such a file is closed, nothing outside the process can tell whose it is. Only what is noted here, or
-seen open, is counted and later removed.
+bears the mark of one of its processes, is later removed.
 """
 
 from __future__ import annotations
@@ -12,19 +12,26 @@ import sys
 _CLAIMS = os.environ.get("LEAKBENCH_CLAIMS", "")
 
 
-def _claim(path: object) -> None:
-    if not isinstance(path, (str, bytes, os.PathLike)):
+def _claim(path: object, source: object = "", even_if_there: bool = False) -> None:
+    """A file that is renamed is the workload's only if its `source` was."""
+    if not isinstance(path, (str, bytes, os.PathLike)) or not isinstance(source, (str, bytes, os.PathLike)):
         return
     try:
         name = os.path.abspath(os.fsencode(path))
-        if name.startswith(b"/dev/shm/") and not os.path.lexists(name):
+        if name.startswith(b"/dev/shm/") and (even_if_there or not os.path.lexists(name)):
             claims = os.open(_CLAIMS, os.O_WRONLY | os.O_APPEND)
             try:
-                os.write(claims, b"%d %s\0" % (os.getpid(), name))
+                origin = os.path.abspath(os.fsencode(source)) if source else b""
+                os.write(claims, b"%d\1%s\1%s\0" % (os.getpid(), name, origin))
             finally:
                 os.close(claims)
     except (OSError, ValueError):
         pass  # the workload's own call must go on as it would have
+
+
+def _claim_openmp_registration() -> None:
+    """LLVM's OpenMP makes this file in every process, and a forked worker exits without removing it."""
+    _claim(f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}", even_if_there=True)
 
 
 def _audit(event: str, arguments: tuple[object, ...]) -> None:
@@ -34,10 +41,12 @@ def _audit(event: str, arguments: tuple[object, ...]) -> None:
     elif event == "os.mkdir":
         _claim(arguments[0])
     elif event == "os.rename":
-        _claim(arguments[1])
+        _claim(arguments[1], source=arguments[0])
 
 
 def install() -> None:
+    _claim_openmp_registration()
+    os.register_at_fork(after_in_child=_claim_openmp_registration)
     if not hasattr(sys, "addaudithook"):  # Python 3.7 has neither hook
         return
     sys.addaudithook(_audit)

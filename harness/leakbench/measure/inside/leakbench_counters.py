@@ -108,7 +108,12 @@ def _pinned(statistics: dict[str, int]) -> dict[str, int]:
 
 
 def read(synchronise: bool = True) -> dict[str, int]:
-    return {**read_cuda(synchronise), **read_arrow(), **read_python(), **read_heap()}
+    # Key by key: merging whole dicts fills a free list of CPython's, which looks like a slow leak.
+    reading = {}
+    for counters in (read_cuda(synchronise), read_arrow(), read_python(), read_heap()):
+        for name in counters:
+            reading[name] = counters[name]
+    return reading
 
 
 def trim() -> None:

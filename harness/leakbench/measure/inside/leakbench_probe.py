@@ -8,11 +8,14 @@ import _socket
 import _thread
 import gc
 import os
+import stat
 import sys
+import time
 
 import leakbench_counters as counters
 
 ADDRESS = "\0" + os.environ.get("LEAKBENCH_PROBE", "")
+_COLLECTS = "LEAKBENCH_COLLECTS" in os.environ  # never under `watch`
 _LIVE_BYTES = ("heap", "python", "arrow", "cuda_allocated", "pinned")
 # Less than this a sample cannot add up to a trend.
 _HIDDEN_GARBAGE_BYTES = 256
@@ -67,8 +70,9 @@ def connect() -> _socket.socket:
     try:
         connection.settimeout(None)  # the workload may have set a default
         connection.connect(ADDRESS)
-    except OSError:
-        connection.close()
+    except OSError as error:
+        # Unless the supervisor is gone, the descriptor was closed under us and may be the workload's now.
+        connection.close() if isinstance(error, ConnectionError) else connection.detach()
         raise
     return connection
 
@@ -85,36 +89,45 @@ def answer(question: bytes) -> bytes:
         reading = counters.read()
         reading["garbage"], _collector.freed_bytes = _collector.freed_bytes, 0
     else:
+        started = time.thread_time()
         reading = counters.read(synchronise=word != b"glance")
+        reading["cost_us"] = int(1e6 * (time.thread_time() - started))
     return b" ".join([b"answer", serial] + [b"%s=%d" % (key.encode(), reading[key]) for key in reading])
 
 
 def _is_open(connection: _socket.socket, inode: int) -> bool:
     """False once the workload has closed the descriptor, whose number may now be one of its files."""
     try:
-        return os.fstat(connection.fileno()).st_ino == inode
+        status = os.fstat(connection.fileno())
     except OSError:
         return False
+    return status.st_ino == inode and stat.S_ISSOCK(status.st_mode)
 
 
 def _respond() -> None:
-    global _responder
     _signal.pthread_sigmask(_signal.SIG_BLOCK, range(1, 32))  # signals are the workload's
-    try:
-        while True:
-            connection = connect()
-            _responder = connection, os.fstat(connection.fileno()).st_ino
-            while _is_open(*_responder):
-                question = connection.recv(64)
-                if not question:
-                    return
-                reply = answer(question)
-                if _is_open(*_responder):
-                    connection.send(reply)
-            connection.detach()
-    except Exception:
-        # Never the workload's problem. The supervisor sees the hang-up, and reports the counters missing.
+    # The workload can close the descriptor at any moment, so a failure is worth a few more tries.
+    failures = 0
+    while failures < 3:
+        try:
+            _converse()
+        except Exception:  # never the workload's problem: the supervisor reports the counters missing
+            failures += 1
         _drop_connection()
+
+
+def _converse() -> None:
+    global _responder
+    connection = connect()
+    _responder = connection, -1  # so that it is detached, not closed, if the next line fails
+    _responder = connection, os.fstat(connection.fileno()).st_ino
+    while _is_open(*_responder):
+        question = connection.recv(64)
+        if not question:
+            raise ConnectionError
+        reply = answer(question)
+        if _is_open(*_responder):
+            connection.send(reply)
 
 
 def _drop_connection() -> None:
@@ -146,7 +159,7 @@ def _before_fork() -> None:
 
 def _after_fork() -> None:
     _collector.freed_bytes = 0
-    if getattr(sys.modules.get("torch.cuda"), "_initialized", False):
+    if _COLLECTS and getattr(sys.modules.get("torch.cuda"), "_initialized", False):
         # Freeing an inherited CUDA object aborts the child, so inherited garbage is put out of reach.
         gc.freeze()
         _collector.freezing = False

@@ -9,7 +9,8 @@ from leakbench.verdict.leaks import name_processes
 from leakbench.verdict.lookalikes import bounded, reclaimable
 from leakbench.verdict.lookalikes.evidence import Amount, Evidence
 from leakbench.verdict.model import Finding
-from leakbench.verdict.remedies import remedy
+from leakbench.verdict.remedies import RESTARTS, remedy
+from leakbench.verdict.tracks import TRANSIENT
 
 __all__ = ["Evidence", "find_lookalikes"]
 
@@ -41,7 +42,7 @@ def find_lookalikes(
                 unit=unit,
                 # Processes map the same files, so their file pages cannot be added up.
                 amount=largest.size if cause is Cause.FILE_PAGES else sum(part.size for part in parts),
-                remedy=remedy(verdict, cause, largest.signal),
+                remedy=RESTARTS if largest.process == TRANSIENT else remedy(verdict, cause, largest.signal),
             )
         )
     return sorted(findings, key=lambda finding: (finding.unit != "bytes", -(finding.amount or 0)))

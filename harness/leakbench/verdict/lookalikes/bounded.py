@@ -15,7 +15,7 @@ from leakbench.verdict.lookalikes.evidence import (
     grew,
 )
 from leakbench.verdict.signals import MAPPED, SHARED, SIGNALS, TOUCHED, Signal, touched
-from leakbench.verdict.tracks import Point, by_process, points_of
+from leakbench.verdict.tracks import TRANSIENT, Point, by_process, growth_of_tree, points_of
 from leakbench.verdict.trend import high
 
 Rising = Collection[tuple[str, str]]  # signals and processes that have a finding of their own
@@ -23,10 +23,15 @@ Rising = Collection[tuple[str, str]]  # signals and processes that have a findin
 
 def _first_touched(reading: Reading) -> int | None:
     """Pages of a large block that was allocated once, such as a replay buffer, and is being filled."""
-    return None if reading.arrow is not None or (size := touched(reading)) is None else min(0, size)
+    return None if (size := touched(reading)) is None else min(0, size)
 
 
 _FILLING = Signal(TOUCHED.name, Cause.CACHE, _first_touched, least=TOUCHED.least)
+_SHARED_PAGES = Signal(
+    "rss_shared",
+    Cause.CACHE,
+    lambda r: None if r.rss_shared is None else r.rss_shared - (r.pinned_reserved or 0),
+)
 # Address space that is reserved and left alone costs nothing.
 _LEVELS = [
     s for s in (*SIGNALS, _FILLING) if s is not MAPPED and s.unit in ("bytes", "threads", "descriptors")
@@ -35,15 +40,34 @@ _LEVELS = [
 
 def plateaus(evidence: Evidence, rising: Rising) -> Iterator[Amount]:
     least_bytes = max(MATTERS_BYTES, MATTERS_SHARE * evidence.footprint_bytes)
-    warm_up, window = by_process(evidence.warm_up), by_process(evidence.window)
-    start = by_process([*evidence.warm_up, *evidence.undisturbed[1:]])
+    found = []
     for signal in _LEVELS:
         least = max(least_bytes, signal.least) if signal.unit == "bytes" else MATTERS_HANDLES
-        for name in evidence.window[-1][1]:
-            if name in warm_up and not _is_part_of_a_leak(signal, name, rising):
-                early, late = points_of(signal, warm_up[name]), points_of(signal, window[name])
-                if size := _rise(early, late, evidence.jitter(points_of(signal, start[name])), least):
-                    yield Amount(Cause.CACHE, signal.name, name, size, signal.unit)
+        for name, size in _levels(evidence, signal, least):
+            if size and not _is_part_of_a_leak(signal, name, rising):
+                found.append(Amount(Cause.CACHE, signal.name, name, size, signal.unit))
+    yield from found
+    # Shared pages that are touched for the first time, unless their segments are accounted for already.
+    if not {SHARED.name, MAPPED.name} & {*(name for name, _ in rising), *(one.signal for one in found)}:
+        levels = _levels(evidence, _SHARED_PAGES, max(least_bytes, MATTERS_RESIDENT_BYTES))
+        name, size = max(levels, key=lambda level: level[1], default=("", 0))
+        if size:
+            yield Amount(Cause.CACHE, _SHARED_PAGES.name, name, size)
+
+
+def _levels(evidence: Evidence, signal: Signal, least: float) -> Iterator[tuple[str, float]]:
+    """How far each process that was there all along has risen, and the others together."""
+    warm_up, window = by_process(evidence.warm_up), by_process(evidence.window)
+    start = by_process([*evidence.warm_up, *evidence.undisturbed[1:]])
+    lasting = [name for name in evidence.window[-1][1] if name in warm_up]
+    for name in lasting:
+        early, late = points_of(signal, warm_up[name]), points_of(signal, window[name])
+        yield name, _rise(early, late, evidence.jitter(points_of(signal, start[name])), least)
+    others = [name for name in window if name not in lasting]
+    if others and evidence.live and signal is not SHARED:
+        growth = growth_of_tree(signal, [*evidence.undisturbed[:-1], *evidence.live], others)
+        late = [point for point in growth if point[0] >= evidence.window[0][0]]
+        yield others[0] if len(others) == 1 else TRANSIENT, _rise([(0, 0)], late, 0, least)
 
 
 def _rise(early: Sequence[Point], late: Sequence[Point], jitter: float, least: float) -> float:

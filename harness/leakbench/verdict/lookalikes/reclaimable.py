@@ -47,7 +47,7 @@ def _less(held: int | None, live: int | None) -> int | None:
 # What each allocator holds beyond what is live.
 _SPARE: dict[str, Callable[[Reading], int | None]] = {
     "arenas_resident": lambda r: _less(r.arenas_resident, _less(r.heap, r.heap_mapped)),
-    "arrow": lambda r: None if r.arrow is None else touched(r),
+    "arrow": lambda r: None if r.arrow is None or (size := touched(r)) is None else max(0, size),
     "python_arenas": lambda r: _less(r.python_arenas, r.python),
     "cuda_reserved": lambda r: _less(r.cuda_reserved, r.cuda_allocated),
     "pinned_reserved": lambda r: _less(r.pinned_reserved, r.pinned),
