@@ -58,7 +58,7 @@ def _interruptible(command: Callable[..., None]) -> Callable[..., None]:
             command(**arguments)
         except KeyboardInterrupt:
             raise LeakbenchError(
-                "Interrupted. What had finished is kept; run it again for the rest."
+                "Interrupted. Files that were already written are whole. Run it again."
             ) from None
 
     return run

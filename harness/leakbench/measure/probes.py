@@ -63,11 +63,13 @@ class Probes:
         self.listen(0)
         self._serial += 1
         self._answers = {}
+        message = f"{question} {self._serial}"
         asked = {
-            pid for pid in pids if pid not in self._late and self.tell(pid, f"{question} {self._serial}")
+            pid: self._connections[pid] for pid in pids if pid not in self._late and self.tell(pid, message)
         }
         deadline = time.monotonic() + patience_s
-        while waiting := (asked & self._connections.keys()) - self._answers.keys():
+        # A probe that has hung up will not answer, even if it has connected again.
+        while waiting := {pid for pid in asked.keys() - self._answers.keys() if asked[pid].fileno() >= 0}:
             if time.monotonic() > deadline:
                 self._late |= waiting
                 break
