@@ -57,8 +57,7 @@ def test_continuous_fails_on_the_leak(project):
     assert (done.returncode, marks(done.stdout)) == (1, {LIVE: "+"})
 
 
-@pytest.mark.full
-def test_continuous_passes_a_clean_variant_and_a_known_leak(project):
+def test_continuous_passes_a_known_leak_on_a_release_that_is_not_pinned(project):
     done = asv(project, "continuous", "-b", "forked_lmdb", "lmdb-1.7.1", "lmdb-1.7.5")
     assert (done.returncode, marks(done.stdout)) == (0, {})
 

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from asv.environment import Environment
 from asv.repo import Repo
@@ -24,11 +24,15 @@ class TimelineRepo(Repo):  # type: ignore[misc]
 
     dvcs = BRANCH
     _default_branch = BRANCH
+    # `asv continuous` hashes names in one instance and measures in another, and a hash cannot be undone.
+    _names_hashed: ClassVar[set[str]] = set()
 
     def __init__(self, url: str, mirror_path: str) -> None:
         self.history = History(Path(url))
         cases, self.unreadable_cases = load_cases()
         self.timeline = Timeline(cases, self.history)
+        for name in self._names_hashed:
+            self.timeline.find(name)
 
     @classmethod
     def url_match(cls, url: str) -> bool:
@@ -44,7 +48,9 @@ class TimelineRepo(Repo):  # type: ignore[misc]
         return [revision.hash for revision in reversed(self.timeline.select(range_spec))]
 
     def get_hash_from_name(self, name: str | None) -> str:
-        return self.timeline.find(name or BRANCH).hash
+        revision = self.timeline.find(name or BRANCH)
+        self._names_hashed.add(revision.name)
+        return revision.hash
 
     def get_hash_from_parent(self, name: str) -> str:
         return self.timeline.parent(self.timeline.find(name)).hash
