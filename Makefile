@@ -26,6 +26,8 @@ calibrate: $(VENV)/.installed-dev $(VENV)/.installed-calibrate
 
 speed: $(VENV)/.installed
 	$(BIN)/python -m speed.overhead
+	$(BIN)/python -m speed.stacks
+	$(BIN)/python -m speed.publish_nights
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }

@@ -33,9 +33,11 @@ def measure_all(targets: Sequence[Target], settings: Settings, json: Path | None
             count = f"[{number}/{len(targets)}] " if len(targets) > 1 else ""
             with terminal.progress(count + target.name) as progress:
                 results.append(run_target(target, settings, progress))
-            terminal.show_result(results[-1])
-            if json and not once:
-                write_results(json, results)
+            try:  # neither a full disk nor a closed pipe costs both copies of the result
+                if json and not once:
+                    write_results(json, results)
+            finally:
+                terminal.show_result(results[-1])
     finally:
         if json and (once or not targets):
             write_results(json, results)
