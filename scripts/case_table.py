@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
+from msgspec import structs
+
 from leakbench.catalog import Case, Target, read_case
 from leakbench.catalog.find import BUILT_IN
 from leakbench.errors import LeakbenchError, UsageError
@@ -95,7 +97,8 @@ def variant_rows(case: Case, measured: Measured) -> Iterator[tuple[str, ...]]:
             continue
         for release in case.releases(name):
             if result := measured.get((f"{case.name}:{name}", release)):
-                verdict = verdict_text(result) + (", **not as expected**" if result.unexpected else "")
+                today = structs.replace(result, expectation=case.target(name, release).expectation)
+                verdict = verdict_text(result) + (", **not as expected**" if today.unexpected else "")
                 yield *label, release, verdict, rate_text(result), f"{result.steps:,}"
             else:
                 yield *label, release, UNMEASURED, "", ""

@@ -1,4 +1,4 @@
-"""scripts/case_table.py, on results made here. The committed page is not checked: a new case needs no edit."""
+"""scripts/case_table.py. The committed page is not checked, so that a new case needs no other edit."""
 
 import subprocess
 import sys
