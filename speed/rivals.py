@@ -1,5 +1,6 @@
 """The other detectors, each set up as its manual advises. `calibrate` runs this file once for each."""
 
+import ctypes
 import os
 from collections.abc import Generator
 from importlib import import_module
@@ -47,6 +48,12 @@ elif os.environ.get("DETECTOR") == "psleak":
 
 elif os.environ.get("DETECTOR") == "pytest-memray":
     import pytest
+
+    # memray hooks malloc where a library calls it, and would miss ctypes calling it directly.
+    _libc = import_module("calibration.planted").libc
+    _libc.malloc, _libc.free = ctypes.pythonapi.PyMem_RawMalloc, ctypes.pythonapi.PyMem_RawFree
+    _libc.malloc.restype = ctypes.c_void_p
+    _libc.free.argtypes = [ctypes.c_void_p]
 
     _steps = started()  # outside the test, so that set-up is not held against it
 
