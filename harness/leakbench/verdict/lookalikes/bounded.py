@@ -63,11 +63,14 @@ def _levels(evidence: Evidence, signal: Signal, least: float) -> Iterator[tuple[
     for name in lasting:
         early, late = points_of(signal, warm_up[name]), points_of(signal, window[name])
         yield name, _rise(early, late, evidence.jitter(points_of(signal, start[name])), least)
-    others = [name for name in window if name not in lasting]
+    views = [*evidence.undisturbed[:-1], *evidence.live]
+    others = [name for name in by_process(views) if name not in lasting]
     if others and evidence.live and signal is not SHARED:
-        growth = growth_of_tree(signal, [*evidence.undisturbed[:-1], *evidence.live], others)
-        late = [point for point in growth if point[0] >= evidence.window[0][0]]
-        yield others[0] if len(others) == 1 else TRANSIENT, _rise([(0, 0)], late, 0, least)
+        growth = growth_of_tree(signal, views, others)
+        # Late in a long run, samples are too far apart to see one worker twice. Hence both halves.
+        halves = growth[: len(growth) // 2], growth[len(growth) // 2 :]
+        size = max(_rise([(0, 0)], half, 0, least) for half in halves)
+        yield others[0] if len(others) == 1 else TRANSIENT, size
 
 
 def _rise(early: Sequence[Point], late: Sequence[Point], jitter: float, least: float) -> float:
