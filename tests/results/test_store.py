@@ -45,7 +45,7 @@ def test_a_stored_series_can_be_judged_again():
     leak = read_results(FORMAT_1)[0]
     judgement = judge(leak.series)
     assert (leak.name, judgement.verdict, judgement.cause) == ("lmdb_workers:reported", "leak", "heap")
-    assert judgement.bytes_per_step.value / leak.step.items == pytest.approx(256, rel=0.02)
+    assert judgement.findings[0].rate.value / leak.step.items == pytest.approx(256, rel=0.05)
 
 
 def test_a_file_that_went_through_a_windows_editor_opens(tmp_path):

@@ -195,3 +195,11 @@ def test_reserved_gpu_memory_alone_is_reclaimable():
 @pytest.mark.parametrize("epoch", range(300, 800, 50))
 def test_a_leak_once_an_epoch_is_never_called_bounded(epoch):
     assert simulate(0.02, heap=lambda step: step // epoch * 20 * MIB)[1].verdict in ("leak", "inconclusive")
+
+
+@pytest.mark.parametrize(("gap", "cause"), [(1, "python-objects"), (40, "python-objects"), (250, "heap")])
+def test_a_handful_of_objects_is_not_blamed_for_a_steady_heap(gap, cause):
+    judgement = simulate(0.002, heap=lambda step: 5000 * step, python_large_blocks=lambda step: step // gap)[
+        1
+    ]
+    assert judgement.cause == cause

@@ -14,7 +14,8 @@ from leakbench.verdict.trend import Shape, classify
 
 # An int takes 32 B. Code that leaks a malloc block often keeps its address in one, and is not to blame.
 _INT_BYTES = 32
-_FEWEST_OBJECTS = 3
+# A worker's queues and dicts gain a handful of blocks as it warms up.
+_FEWEST_OBJECTS = 10
 _BUFFER_RATIO = 10
 # Under this, a segment is only the excuse for holding its descriptor.
 _SEGMENT_BYTES = 1024
@@ -73,7 +74,9 @@ def _cause(one: Assessed, rising: Sequence[Assessed], window: Sequence[View]) ->
 
     def steady_rate(signal: Signal) -> float:
         """Zero for the objects of batches in flight, which come and go."""
-        trend = classify(points_of(signal, readings), window[0][0], lambda _: _FEWEST_OBJECTS)
+        trend = classify(
+            points_of(signal, readings), window[0][0], lambda steps: min(_FEWEST_OBJECTS, steps / 2)
+        )
         return trend.rate.value if trend and trend.shape >= Shape.SLOWING else 0
 
     own = [other for other in rising if other.track.process == one.track.process]
