@@ -13,7 +13,8 @@ from package_index import PackageIndex
 pytestmark = pytest.mark.stack
 
 BUILD = """
-import datetime, sys
+import datetime, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for a background job
 from leakbench.catalog import Library, StackSpec
 from leakbench.stacks import ensure_stack
 library = Library(package=sys.argv[1], version="1.0")
