@@ -166,3 +166,27 @@ def test_real_training_scripts(tmp_path, case, release, pause, verdict, cause, p
     print(run.stderr)
     assert (result["verdict"], result["cause"]) == (verdict, cause)
     assert process in result["judgement"]["findings"][0]["process"]
+
+
+WRITE_DATABASE = """
+import lmdb
+with lmdb.open("db", map_size=2**30) as env, env.begin(write=True) as txn:
+    txn.cursor().putmulti((b"%08d" % key, bytes(8000)) for key in range(5000))
+"""
+SCAN = """
+import time, lmdb
+with lmdb.open("db", readonly=True, lock=False, readahead=False).begin() as txn:
+    for _ in txn.cursor():
+        time.sleep(0.002)
+"""
+
+
+@pytest.mark.full
+def test_an_lmdb_scan_whose_rss_triples_is_file_pages(tmp_path):
+    python = ensure_stack(load_case("lmdb_getmulti").target("reported").stack).python
+    subprocess.run([python, "-c", WRITE_DATABASE], cwd=tmp_path, check=True)
+    run, (result,) = measured(tmp_path, "watch", "--", python, "-c", SCAN, cwd=tmp_path)
+    print(run.stderr)
+    rss = [sample["seen"]["main"].get("rss", 0) for sample in result["series"]["samples"]]
+    assert max(rss) > 3 * rss[0] > 0
+    assert (result["verdict"], result["cause"]) == ("reclaimable", "file-pages")

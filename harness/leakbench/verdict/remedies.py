@@ -7,7 +7,7 @@ RESTARTS = "Only their restart gives it back. Measure persistent workers to see 
 
 _LEAK = {
     Cause.PYTHON_OBJECTS: "Find what keeps these objects: a list, a closure, or a reference lost in C code.",
-    Cause.HEAP: "Unless your code keeps arrays or tensors, a library never frees this. Report it.",
+    Cause.HEAP: "Check that your code keeps no arrays or tensors, then report it to the library.",
     Cause.MAPPING: "Something maps memory and never unmaps it. Close each mapping, or report the library.",
     Cause.SHARED_MEMORY: "Close and unlink each segment, and copy tensors from workers before keeping them.",
     Cause.THREADS: "Stop and join each thread: close the iterator, pool or client that owns it.",
