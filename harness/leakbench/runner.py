@@ -20,12 +20,11 @@ from leakbench.measure.supervisor import Burst, measure
 from leakbench.results import Result
 from leakbench.results.environment import describe_environment
 from leakbench.stacks import Stack
+from leakbench.stacks.model import Progress, silent
 from leakbench.terms import DEFAULT_TIMEOUT_S, Device, Status, Verdict
 from leakbench.verdict.budgets import Budgets
 from leakbench.verdict.judge import judge
 from leakbench.verdict.pacing import SLOW_STEPS, Pacer
-
-Progress = Callable[[str], None]
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -38,21 +37,17 @@ class Settings(Struct, frozen=True, kw_only=True):
 DEFAULTS = Settings()
 
 
-def quietly(message: str) -> None:
-    """Progress for callers that show none."""
-
-
 def available_devices() -> tuple[Device, ...]:
     return (Device.CPU, Device.CUDA) if gpu_name() else (Device.CPU,)
 
 
-def stack_for(target: Target, settings: Settings = DEFAULTS, progress: Progress = quietly) -> Stack:
+def stack_for(target: Target, settings: Settings = DEFAULTS, progress: Progress = silent) -> Stack:
     if settings.python or target.stack is None:
         return stacks.own_stack(settings.python or Path(executable))
     return stacks.ensure_stack(target.stack, progress)
 
 
-def run_target(target: Target, settings: Settings = DEFAULTS, progress: Progress = quietly) -> Result:
+def run_target(target: Target, settings: Settings = DEFAULTS, progress: Progress = silent) -> Result:
     """A skip or a failure is a result too, so that one target never stops the others."""
     started = time.monotonic()
     result = Result(

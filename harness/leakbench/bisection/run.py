@@ -9,8 +9,9 @@ from leakbench.bisection.search import Answer, Outcome, search
 from leakbench.bisection.subject import Subject
 from leakbench.errors import LeakbenchError, UsageError
 from leakbench.results import Boundary, Result
-from leakbench.runner import Progress, available_devices, quietly, run_target
+from leakbench.runner import available_devices, run_target
 from leakbench.stacks import MachineError, Release, StackError, releases_of
+from leakbench.stacks.model import Progress, silent
 from leakbench.terms import Verdict
 
 
@@ -32,7 +33,7 @@ class Bisection(Struct, frozen=True):
 def bisect(
     subject: Subject,
     ends: tuple[Version, Version],
-    progress: Progress = quietly,
+    progress: Progress = silent,
     on_result: Callable[[str, Result], None] = lambda release, result: None,
 ) -> Bisection:
     if subject.target.device not in available_devices():

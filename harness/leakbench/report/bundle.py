@@ -18,8 +18,9 @@ from leakbench.report.reproduction import SCRIPT
 from leakbench.report.scrub import Scrubber
 from leakbench.results import FORMAT, Result
 from leakbench.results.model import ResultFile
-from leakbench.runner import DEFAULTS, Progress, Settings, exit_code, quietly
+from leakbench.runner import DEFAULTS, Settings, exit_code
 from leakbench.stacks import cache_dir
+from leakbench.stacks.model import Progress, silent
 from leakbench.terms import Status, Verdict
 
 # The keys of a result that can hold a path, a URL or a workload's own words.
@@ -39,7 +40,7 @@ def write_report(
     target: Target,
     out: Path,
     settings: Settings = DEFAULTS,
-    progress: Progress = quietly,
+    progress: Progress = silent,
     known: Sequence[Result] = (),
 ) -> Report:
     """A result in `known` for the same variant, release, device and stack saves measuring it again."""

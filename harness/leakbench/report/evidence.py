@@ -11,7 +11,8 @@ from leakbench.errors import LeakbenchError
 from leakbench.report.gauges import gauges_for
 from leakbench.report.reproduction import Reproduction, Trial, reproduce, run_script, staged
 from leakbench.results import Result
-from leakbench.runner import Progress, Settings, run_target, stack_for
+from leakbench.runner import Settings, run_target, stack_for
+from leakbench.stacks.model import Progress
 from leakbench.terms import Status, Verdict
 
 

@@ -18,8 +18,9 @@ from leakbench.report.gauges import Gauge
 from leakbench.report.neighbours import FILE_LIMIT_BYTES, neighbours
 from leakbench.report.pins import Pins, installed_modules, pins_for
 from leakbench.report.script import script_text
-from leakbench.runner import Progress, Settings
+from leakbench.runner import Settings
 from leakbench.stacks import Stack
+from leakbench.stacks.model import Progress
 from leakbench.terms import Device
 
 SCRIPT = Path("repro.py")
