@@ -17,10 +17,10 @@ from leakbench.measure.limits import default_max_memory_bytes, descriptor_limit
 from leakbench.measure.nvml import gpu_name
 from leakbench.measure.series import Ending, Series
 from leakbench.measure.supervisor import Burst, measure
+from leakbench.progress import Progress, silent
 from leakbench.results import Result
 from leakbench.results.environment import describe_environment
 from leakbench.stacks import Stack
-from leakbench.stacks.model import Progress, silent
 from leakbench.terms import DEFAULT_TIMEOUT_S, Device, Status, Verdict
 from leakbench.verdict.budgets import Budgets
 from leakbench.verdict.judge import judge

@@ -6,8 +6,8 @@ from leakbench.asv.history import History
 from leakbench.asv.revisions import Revision
 from leakbench.asv.tracks import Track, tracks_of
 from leakbench.catalog import Case
-from leakbench.catalog.wording import unknown
 from leakbench.errors import UsageError
+from leakbench.wording import unknown
 
 BRANCH = "timeline"
 _SHORTEST_HASH = 6

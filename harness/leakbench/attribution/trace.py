@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from leakbench.errors import LeakbenchError
 from leakbench.measure import run_contained, workload_environment
 from leakbench.measure.failures import describe_exit
 from leakbench.measure.series import Ending
+from leakbench.progress import Progress
 from leakbench.results import Result
 from leakbench.stacks import Stack, with_tools
 from leakbench.terms import Verdict
@@ -65,7 +65,7 @@ def plan_for(result: Result, timeout_s: float, max_memory_bytes: int | None) -> 
     )
 
 
-def attribute(target: Target, stack: Stack, plan: Plan, progress: Callable[[str], None]) -> Attribution:
+def attribute(target: Target, stack: Stack, plan: Plan, progress: Progress) -> Attribution:
     """A failure is a note in the answer, never an exception."""
     tools, memray, no_memray = None, True, "it cannot be imported in this stack."
     if plan.allocations:

@@ -8,10 +8,10 @@ from packaging.version import InvalidVersion, Version
 from leakbench.bisection.search import Answer, Outcome, search
 from leakbench.bisection.subject import Subject
 from leakbench.errors import LeakbenchError, UsageError
+from leakbench.progress import Progress, silent, titled
 from leakbench.results import Boundary, Result
 from leakbench.runner import available_devices, run_target
 from leakbench.stacks import MachineError, Release, StackError, releases_of
-from leakbench.stacks.model import Progress, silent
 from leakbench.terms import Verdict
 
 
@@ -43,9 +43,7 @@ def bisect(
     measured = []
 
     def judge(release: str) -> Verdict | None:
-        def report(message: str) -> None:
-            progress(f"{subject.package} {release}: {message}")
-
+        report = titled(progress, f"{subject.package} {release}")
         try:
             target, settings = subject.prepare(release, report)
         except MachineError:  # it says nothing about this release, and the next would fail too

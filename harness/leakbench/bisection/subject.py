@@ -10,9 +10,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from leakbench.catalog import Case, Library, StackSpec, Target, read_case
+from leakbench.progress import Progress
 from leakbench.runner import DEFAULTS, Settings
 from leakbench.stacks import ensure_stack, own_stack, with_release
-from leakbench.stacks.model import Progress
 from leakbench.terms import Index
 
 _ON_CONDA = {"torch": ("pytorch-cpu", "pytorch")}

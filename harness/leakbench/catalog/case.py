@@ -8,9 +8,9 @@ from packaging.version import InvalidVersion, Version
 
 from leakbench.catalog.schema import CaseFile, Expect, Install, Layer, Variant
 from leakbench.catalog.target import Expectation, Library, StackSpec, Target
-from leakbench.catalog.wording import unknown
 from leakbench.errors import UsageError
 from leakbench.terms import Device, Verdict
+from leakbench.wording import unknown
 
 DEFAULT_PYTHON = "3.11"
 NOT_LEAK = (Verdict.BOUNDED, Verdict.RECLAIMABLE, Verdict.FLAT)

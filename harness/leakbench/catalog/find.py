@@ -8,11 +8,11 @@ from pathlib import Path
 from leakbench.catalog.case import Case
 from leakbench.catalog.target import StackSpec, Target
 from leakbench.catalog.validate import IDENTIFIER, check_requirement, parse_case
-from leakbench.catalog.wording import unknown
 from leakbench.errors import UsageError
 from leakbench.files import read_limited
 from leakbench.terms import Device
 from leakbench.units import MIB
+from leakbench.wording import unknown
 
 CASE_FILE_LIMIT_BYTES = 1 * MIB
 _PACKAGE = Path(__file__).resolve().parents[1]

@@ -13,8 +13,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from leakbench.catalog.schema import CaseFile, Expect, Layer, Variant
-from leakbench.catalog.wording import unknown
 from leakbench.errors import UsageError
+from leakbench.wording import unknown
 
 # These names become paths, benchmark names and installers' arguments, so none may start with "-" or ".".
 IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]*")

@@ -9,12 +9,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from leakbench.progress import Progress
 from leakbench.results import Result, describe
 from leakbench.terms import Device, Verdict
 from leakbench.units import format_bytes
 from leakbench.verdict.curves import live_curve, seen_curve
 from leakbench.verdict.model import Finding, Judgement
 from leakbench.verdict.remedies import RUN_LONGER
+from leakbench.wording import counted
 
 # Names and messages are users' text: nothing in them is markup.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -26,7 +28,7 @@ _CURVE_WIDTH = 32
 
 
 @contextmanager
-def progress(title: str) -> Iterator[Callable[[str], None]]:
+def progress(title: str) -> Iterator[Progress]:
     """A spinner on a terminal, and a line now and then in a log."""
     if err.is_terminal:
         with err.status(Text(title), refresh_per_second=4) as status:
@@ -102,7 +104,7 @@ def finding_rows(
 def _measured_rows(result: Result, judgement: Judgement) -> list[tuple[str, str]]:
     assert result.series is not None
     step, rate, floor = result.step, judgement.bytes_per_step, judgement.floor_bytes_per_step or 0
-    steps = describe.counted(result.series.steps, step.name)
+    steps = counted(result.series.steps, step.name)
     rows = []
     if rate and judgement.verdict in (Verdict.LEAK, Verdict.INCONCLUSIVE):
         interval = f"95%: {format_bytes(rate.low)} to {format_bytes(rate.high)}"

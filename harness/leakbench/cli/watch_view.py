@@ -11,7 +11,7 @@ from leakbench.files import write_atomically
 from leakbench.measure.series import Ending, Reading, Series
 from leakbench.results import Result, describe
 from leakbench.terms import Verdict
-from leakbench.units import format_bytes
+from leakbench.units import HOUR_S, format_bytes, format_duration, time_unit
 from leakbench.verdict.curves import resident_bytes
 from leakbench.verdict.model import Judgement
 from leakbench.verdict.passive import steady_views
@@ -20,7 +20,6 @@ from leakbench.watch.kinds import KINDS, tree_curves
 from leakbench.watch.outlook import Outlook
 
 _HOUR = Step(name="hour")
-_HOUR_S = 3600
 _MOST_ROWS = 12
 _ENDINGS: dict[Ending | None, str] = {
     Ending.TIMEOUT: "until --timeout",
@@ -33,24 +32,19 @@ _CAVEAT = (
 )
 
 
-def duration(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("hours", _HOUR_S), ("minutes", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.0f} {unit}"
-    return f"{seconds:.1f} s"
-
-
 def show(result: Result, future: Outlook | None, store: Path) -> None:
     judgement, series = result.judgement, result.series
     assert judgement is not None and series is not None
     rows = [("failed", result.reason)] if result.reason else []
-    rows.append(("ran", f"{duration(result.duration_s or 0)} {_ENDINGS.get(series.ending, '')}".rstrip()))
+    rows.append(
+        ("ran", f"{format_duration(result.duration_s or 0)} {_ENDINGS.get(series.ending, '')}".rstrip())
+    )
     rows += _rate_rows(judgement, future)
     if len(curve := [(s.time_s, resident_bytes(s.seen)) for s in series.samples]) > 1:
         peak = max(size for _, size in curve)
         rows.append(("resident", f"{terminal.sparkline(curve, peak / 10)}  up to {format_bytes(peak)}"))
     rows += terminal.finding_rows(
-        judgement, lambda finding: describe.finding_text(finding, _HOUR, _HOUR_S), "Watch it for longer."
+        judgement, lambda finding: describe.finding_text(finding, _HOUR, HOUR_S), "Watch it for longer."
     )
     if judgement.verdict in (Verdict.LEAK, Verdict.INCONCLUSIVE) and judgement.findings:
         blind = ", as does memory that the allocator keeps" if "heap" in judgement.unavailable else ""
@@ -66,12 +60,12 @@ def _rate_rows(judgement: Judgement, future: Outlook | None) -> list[tuple[str, 
     rate, floor = judgement.bytes_per_step, judgement.floor_bytes_per_step
     rows = []
     if rate and judgement.verdict is Verdict.LEAK:
-        low, value, high = (format_bytes(_HOUR_S * one) for one in (rate.low, rate.value, rate.high))
+        low, value, high = (format_bytes(HOUR_S * one) for one in (rate.low, rate.value, rate.high))
         rows.append(("rate", f"{value} an hour (95%: {low} to {high})"))
     elif floor is not None and judgement.verdict is not Verdict.INCONCLUSIVE:
-        rows.append(("rate", f"no lasting growth above {format_bytes(_HOUR_S * floor)} an hour"))
+        rows.append(("rate", f"no lasting growth above {format_bytes(HOUR_S * floor)} an hour"))
     if future:
-        rows.append(("left", f"about {duration(future.seconds)} until {future.limit}"))
+        rows.append(("left", f"about {format_duration(future.seconds)} until {future.limit}"))
     return rows
 
 
@@ -94,13 +88,10 @@ def plot(result: Result, file: Path) -> None:
     from leakbench.report.plot import Curve, draw_curves
 
     assert result.series is not None
-    seconds = result.duration_s or 0
-    unit, size = (
-        ("hours", _HOUR_S) if seconds > 2 * _HOUR_S else ("minutes", 60) if seconds > 300 else ("s", 1)
-    )
+    unit, size = time_unit(result.duration_s or 0)
     curves = [
         Curve(label, [(time_s / size, value) for time_s, value in points], dashed=label == "RSS")
         for label, points in tree_curves(result.series).items()
     ]
     title = f"leakbench watch: {describe.verdict_text(result)}"
-    write_atomically(file, draw_curves(curves, title, f"time ({unit})", "summed over the processes"))
+    write_atomically(file, draw_curves(curves, title, f"time ({unit}s)", "summed over the processes"))

@@ -3,6 +3,7 @@
 import signal
 
 from leakbench.errors import LeakbenchError
+from leakbench.wording import counted
 
 _LAST_LINES = 5
 _LONGEST_LINE = 300
@@ -13,7 +14,7 @@ class WorkloadError(LeakbenchError):
 
 
 def _when(steps: int) -> str:
-    return f"After {steps:,} step{'s' * (steps != 1)}" if steps else "Before its first step ended"
+    return f"After {counted(steps, 'step')}" if steps else "Before its first step ended"
 
 
 def _tail(text: str) -> str:

@@ -23,6 +23,7 @@ from leakbench.nightly.review import review_case
 from leakbench.nightly.shards import Receipt, Shard, absorb, missing_shards, read_receipt, write_receipt
 from leakbench.nightly.summary import summary_markdown
 from leakbench.nightly.tonight import Night, today
+from leakbench.progress import Progress, silent
 from leakbench.results import Result
 from leakbench.runner import Settings
 from leakbench.site.publish import publish_site
@@ -35,7 +36,7 @@ class Job(Struct, frozen=True, kw_only=True):
     out: Path
     cases: Sequence[str] = ()
     settings: Settings = Settings()
-    progress: Callable[[str], None] = lambda message: None
+    progress: Progress = silent
     show: Callable[[Revision, Result], None] = lambda revision, result: None
 
 

@@ -10,6 +10,7 @@ from leakbench.errors import Exit
 from leakbench.nightly.ledger import Finding
 from leakbench.nightly.review import Row
 from leakbench.results import Result
+from leakbench.wording import counted
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
@@ -36,7 +37,6 @@ class Outcome(Struct, frozen=True, kw_only=True):
 
     @property
     def headline(self) -> str:
-        count = len(self.findings)
-        news = f"{count} new finding{'s' * (count != 1)}" if count else "no new finding"
+        news = counted(len(self.findings), "new finding") if self.findings else "no new finding"
         trouble = len(self.problems) + len(self.bad_files) + len(self.unmeasured)
-        return f"{news}, and {trouble} problem{'s' * (trouble != 1)}" if trouble else news
+        return f"{news}, and {counted(trouble, 'problem')}" if trouble else news

@@ -13,6 +13,7 @@ from leakbench.asv.revisions import Revision
 from leakbench.asv.tracks import Track
 from leakbench.catalog import Library, StackSpec, Target
 from leakbench.errors import LeakbenchError
+from leakbench.progress import Progress, titled
 from leakbench.results import Result
 from leakbench.runner import Settings, available_devices, run_target
 from leakbench.stacks import ensure_stack, releases_of
@@ -33,7 +34,7 @@ class Night:
         history: History,
         day: date,
         settings: Settings,
-        progress: Callable[[str], None],
+        progress: Progress,
         show: Callable[[Revision, Result], None],
     ) -> None:
         self.history = history
@@ -79,7 +80,7 @@ class Night:
         return True
 
     def _run(self, track: Track, target: Target) -> Result:
-        return run_target(target, self.settings, lambda message: self.progress(f"{track.name}: {message}"))
+        return run_target(target, self.settings, titled(self.progress, track.name))
 
     def _store(self, track: Track, revision: Revision, result: Result) -> None:
         self.history.add(revision, track.name, result)

@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 
 from leakbench.catalog import Target
 from leakbench.errors import Exit
+from leakbench.progress import Progress, silent
 from leakbench.report import culprits, wording
 from leakbench.report.evidence import Evidence, gather, is_unaffected
 from leakbench.report.folder import ISSUE, check_folder, write_files
@@ -20,7 +21,6 @@ from leakbench.results import FORMAT, Result
 from leakbench.results.model import ResultFile
 from leakbench.runner import DEFAULTS, Settings, exit_code
 from leakbench.stacks import cache_dir
-from leakbench.stacks.model import Progress, silent
 from leakbench.terms import Status, Verdict
 
 # The keys of a result that can hold a path, a URL or a workload's own words.

@@ -8,11 +8,11 @@ from packaging.version import Version
 from leakbench.attribution import Attribution, attribute, plan_for
 from leakbench.catalog import Case, Target, read_case
 from leakbench.errors import LeakbenchError
+from leakbench.progress import Progress, titled
 from leakbench.report.gauges import gauges_for
 from leakbench.report.reproduction import Reproduction, Trial, reproduce, run_script, staged
 from leakbench.results import Result
 from leakbench.runner import Settings, run_target, stack_for
-from leakbench.stacks.model import Progress
 from leakbench.terms import Status, Verdict
 
 
@@ -40,9 +40,7 @@ def gather(target: Target, settings: Settings, progress: Progress, known: Sequen
     def measured(one: Target, steps: int | None = settings.steps) -> Result:
         title = " on ".join(filter(None, [one.variant, one.release]))
         stored = None if settings.python else _stored(one, known)
-        return stored or run_target(
-            one, structs.replace(settings, steps=steps), lambda message: progress(f"{title}: {message}")
-        )
+        return stored or run_target(one, structs.replace(settings, steps=steps), titled(progress, title))
 
     evidence = Evidence(target=target, result=measured(target))
     if evidence.result.status is not Status.MEASURED:

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from leakbench.measure.series import MAIN, Series
+from leakbench.measure.series import MAIN
 from leakbench.results import Result
 from leakbench.terms import Verdict
 from leakbench.units import MIB
+from leakbench.verdict.curves import signal_curve
 from leakbench.verdict.model import Finding
-from leakbench.verdict.signals import SIGNALS
-from leakbench.verdict.tracks import Point, growth_of_tree, live_views
 from leakbench.verdict.trend import theil_sen
 
 STRETCHES = 6  # three to warm up, and three that are judged
@@ -67,13 +66,6 @@ class Gauge(Struct, frozen=True, kw_only=True):
 def leak_findings(result: Result) -> list[Finding]:
     findings = result.judgement.findings if result.judgement else ()
     return [finding for finding in findings if finding.verdict is Verdict.LEAK and finding.rate]
-
-
-def signal_curve(series: Series, name: str) -> list[Point]:
-    """Growth of one live signal in the whole tree, from the first collection on."""
-    signal = next(signal for signal in SIGNALS if signal.name == name)
-    points = growth_of_tree(signal, live_views(series))
-    return [(step, value - points[0][1]) for step, value in points]
 
 
 def gauges_for(result: Result, control: Result | None = None) -> Iterator[Gauge]:

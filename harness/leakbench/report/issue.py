@@ -14,6 +14,7 @@ from leakbench.report.script import MARK
 from leakbench.results import Result, describe
 from leakbench.terms import Verdict
 from leakbench.units import format_bytes
+from leakbench.wording import counted, each
 
 LIMIT_CHARACTERS = 65_536  # of an issue's body on GitHub
 _LONGEST_TEXT = 800
@@ -68,7 +69,7 @@ def _common(evidence: Evidence) -> dict[str, Any]:
         "mark": MARK,
         "result": result,
         "subject": wording.subject(result),
-        "steps": describe.counted(result.steps or 0, result.step.name),
+        "steps": counted(result.steps or 0, result.step.name),
         "control": control if control and control.verdict else None,
         "control_text": control and _measured(control),
         "control_about": control and case and case.variant(str(control.variant)).about,
@@ -127,8 +128,8 @@ def _measured(result: Result) -> str:
     if not is_unaffected(result):
         return f"{result.verdict}, {describe.rate_text(result)}"
     floor = format_bytes(result.judgement.floor_bytes_per_step or 0)
-    steps = describe.counted(result.steps or 0, result.step.name)
-    return f"no leak above {floor} {describe.each(result.step.name)} in {steps}"
+    steps = counted(result.steps or 0, result.step.name)
+    return f"no leak above {floor} {each(result.step.name)} in {steps}"
 
 
 def _releases(evidence: Evidence) -> list[tuple[str, str, str]]:

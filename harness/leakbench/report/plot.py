@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 from msgspec import Struct
 
-from leakbench.units import GIB, KIB, MIB
+from leakbench.units import byte_unit
 
-_UNITS = (("GiB", GIB), ("MiB", MIB), ("KiB", KIB), ("B", 1))
 _COLOURS = ("#c4301c", "#1769aa", "#8a6d00", "#2e7d32", "#7b3fa0", "#555555")
 _MARKERS = "os^Dv"  # so that colour is not the only difference
 _MOST_MARKERS = 12
@@ -27,7 +26,7 @@ def draw_curves(
 ) -> bytes:
     """Values in bytes are scaled, and their unit is added to `y_label`."""
     largest = max((abs(y) for curve in curves for _, y in curve.points), default=0)
-    unit, size = next((pair for pair in _UNITS if in_bytes and largest >= 2 * pair[1]), _UNITS[-1])
+    unit, size = byte_unit(largest if in_bytes else 0)
     figure = Figure(figsize=(8, 4.5), dpi=120, layout="constrained")
     axes = figure.subplots()
     lines = []

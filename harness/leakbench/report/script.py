@@ -8,7 +8,7 @@ from pathlib import Path
 from leakbench.catalog import Target
 from leakbench.report.excerpt import Excerpt, excerpt, global_names, renamed, used_names
 from leakbench.report.gauges import Gauge
-from leakbench.results.describe import each
+from leakbench.wording import each
 
 MARK = "Written by leakbench report."
 _SNIPPET = Path(__file__).with_name("inside") / "leakbench_snippet.py"

@@ -3,11 +3,13 @@
 from packaging.version import Version
 
 from leakbench.report.evidence import Evidence, is_unaffected
-from leakbench.report.gauges import leak_findings, signal_curve
+from leakbench.report.gauges import leak_findings
 from leakbench.results import Result, describe
 from leakbench.terms import Cause, Verdict
-from leakbench.units import GIB, format_bytes
+from leakbench.units import GIB, format_bytes, format_duration
+from leakbench.verdict.curves import signal_curve
 from leakbench.verdict.remedies import RUN_LONGER
+from leakbench.wording import counted, each
 
 _HANDLE_LIMITS = {"descriptors": 1024, "threads": 1000, "processes": 1000, "mappings": 65_530}
 _NOT_A_LEAK = {
@@ -38,7 +40,7 @@ def title(evidence: Evidence) -> str:
     result, step = evidence.result, evidence.result.step
     first, rate = leak_findings(result)[0], describe.rate_text(result)
     if first.unit == "bytes" and step.item and result.bytes_per_step:
-        rate = f"{format_bytes(result.bytes_per_step / step.items)} {describe.each(step.item)}"
+        rate = f"{format_bytes(result.bytes_per_step / step.items)} {each(step.item)}"
     about = evidence.case and (
         evidence.case.variant(evidence.target.variant).about or evidence.case.spec.title
     )
@@ -49,7 +51,7 @@ def interval(result: Result) -> str | None:
     rate = result.judgement and result.judgement.bytes_per_step
     if not rate or all(finding.unit != "bytes" for finding in leak_findings(result)):
         return None
-    ends = f"{format_bytes(rate.low)} to {format_bytes(rate.high)} {describe.each(result.step.name)}"
+    ends = f"{format_bytes(rate.low)} to {format_bytes(rate.high)} {each(result.step.name)}"
     return (
         f"live memory grows by {describe.per_step(rate.value, 'bytes', result.step)} (95% interval: {ends})"
     )
@@ -68,14 +70,12 @@ def long_run(result: Result) -> str:
     unit = min(rates, key=lambda unit: limits[unit] / rates[unit])
     steps = int(float(f"{max(1, limits[unit] / rates[unit]):.3g}"))
     totals = (describe.quantity(limits[unit] / rates[unit] * rate, one) for one, rate in rates.items())
-    text = f"{' and '.join(totals)} after {describe.counted(steps, step.name)}"
-    return f"{text}, which would take {_duration(steps * seconds)} at this script's pace" if seconds else text
-
-
-def _duration(seconds: float) -> str:
-    units = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
-    name, size = next((pair for pair in units if seconds >= 2 * pair[1]), units[-1])
-    return describe.counted(max(1, round(seconds / size)), name)
+    text = f"{' and '.join(totals)} after {counted(steps, step.name)}"
+    return (
+        f"{text}, which would take {format_duration(steps * seconds)} at this script's pace"
+        if seconds
+        else text
+    )
 
 
 def steadiness(result: Result) -> str:
@@ -86,7 +86,7 @@ def steadiness(result: Result) -> str:
     halves = (points[0], points[len(points) // 2]), (points[len(points) // 2], points[-1])
     return ", then ".join(
         f"{describe.quantity((after - before) / (end - start), finding.unit)} "
-        f"{describe.each(result.step.name)} from {start:,.0f} to {end:,.0f}"
+        f"{each(result.step.name)} from {start:,.0f} to {end:,.0f}"
         for (start, before), (end, after) in halves
         if end > start
     )
@@ -97,7 +97,7 @@ def why_not_a_leak(result: Result) -> str:
     if result.verdict is Verdict.INCONCLUSIVE:
         return "The run ended before it could tell a leak from a cache that is still filling."
     if result.cause is None:
-        steps = describe.counted(result.steps or 0, result.step.name)
+        steps = counted(result.steps or 0, result.step.name)
         return f"Nothing grew: in {steps}, lasting growth was {describe.rate_text(result)}."
     return _NOT_A_LEAK.get(result.cause, "The growth ended, or was given back.")
 

@@ -5,6 +5,7 @@ from leakbench.results.model import Result
 from leakbench.terms import Cause, Status, Verdict
 from leakbench.units import format_bytes
 from leakbench.verdict.model import Finding
+from leakbench.wording import each
 
 _WHAT = {
     Cause.PYTHON_OBJECTS: "Python objects",
@@ -35,16 +36,6 @@ def quantity(value: float, unit: str) -> str:
     number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
     singular = {"processes": "process"}.get(unit, unit.removesuffix("s"))
     return f"{number} {singular if number == '1' else unit}"
-
-
-def each(name: str) -> str:
-    return f"an {name}" if name[:1].lower() in "aeiou" or name == "hour" else f"a {name}"
-
-
-def counted(count: int, name: str) -> str:
-    plural = f"{name}es" if name.endswith(("tch", "nch", "rch", "sh", "s", "x")) else f"{name}s"
-    plural = f"{name[:-1]}ies" if name.endswith("y") and name[-2:-1] not in "aeiou" else plural
-    return f"{count:,} {name if count == 1 else plural}"
 
 
 def per_step(value: float, unit: str, step: Step) -> str:

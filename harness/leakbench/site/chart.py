@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from matplotlib.ticker import MaxNLocator
 from msgspec import Struct
 
-from leakbench.units import GIB, KIB, MIB
+from leakbench.units import KIB, byte_unit
+from leakbench.verdict.curves import from_zero
 
 SIDE = 500  # of the square in which lines are placed; the page stretches it
 _MOST_POINTS = 50
@@ -30,12 +32,10 @@ def chart_of(title: str, curve: Curve, control: Curve) -> Chart | None:
     """Both curves start from zero: processes differ in size, and only growth is compared."""
     if len(curve) < 2:
         return None
-    curve, control = _growth(curve), _growth(control) if len(control) > 1 else []
+    curve, control = from_zero(curve), from_zero(control) if len(control) > 1 else []
     sizes = [size for _, size in [*curve, *control]]
     least, most = min(sizes), max(*sizes, min(sizes) + _LEAST_SPAN_BYTES, _LEAST_SPAN_BYTES / 4)
-    unit, unit_bytes = next(
-        (name, size) for name, size in (("GiB", GIB), ("MiB", MIB), ("KiB", KIB)) if most - least >= 2 * size
-    )
+    unit, unit_bytes = byte_unit(most - least)
     y_ticks = _ticks(least / unit_bytes, most / unit_bytes)
     x_ticks = _ticks(0, max(4, *(step for step, _ in [*curve, *control])))
 
@@ -59,16 +59,7 @@ def chart_of(title: str, curve: Curve, control: Curve) -> Chart | None:
     )
 
 
-def _growth(curve: Curve) -> Curve:
-    return [(step, size - curve[0][1]) for step, size in curve]
-
-
 def _ticks(low: float, high: float) -> list[float]:
-    """About five round numbers, evenly spaced, that span the range."""
-    rough = (high - low) / 5
-    magnitude = 10.0 ** math.floor(math.log10(rough))
-    spacing = next(magnitude * each for each in (1, 2, 5, 10) if magnitude * each >= rough)
-    # A dip of under a twentieth of a division does not earn a division of its own.
-    return [
-        index * spacing for index in range(math.floor(low / spacing + 0.05), math.ceil(high / spacing) + 1)
-    ]
+    """Round numbers that span the range. A slight dip below zero does not earn a division of its own."""
+    start = low if low < (low - high) / 100 else 0
+    return [float(tick) + 0.0 for tick in MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(start, high)]

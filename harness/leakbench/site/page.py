@@ -14,6 +14,7 @@ from leakbench.results import describe
 from leakbench.site.chart import SIDE
 from leakbench.site.grid import Section, sections_of
 from leakbench.units import format_bytes
+from leakbench.wording import counted, each
 
 # A sign and a word for each, so that none is told by colour alone.
 STATES = {
@@ -50,6 +51,8 @@ def render(sections: list[Section], machine: str) -> str:
     templates.tests["web_address"] = lambda text: text.startswith(("https://", "http://"))
     templates.globals.update(
         describe=describe,
+        counted=counted,
+        each=each,
         side=SIDE,
         states=STATES,
         live_benchmark=lambda track: benchmark_name(track.name, LIVE_GROWTH),

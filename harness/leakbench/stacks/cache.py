@@ -11,7 +11,8 @@ import msgspec
 from msgspec import Struct
 from platformdirs import user_cache_path
 
-from leakbench.stacks.model import Progress, StackError
+from leakbench.progress import Progress
+from leakbench.stacks.model import StackError
 
 # Written last. A folder without it is half built, and the next build replaces it.
 COMPLETE = "leakbench.json"

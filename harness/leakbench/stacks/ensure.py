@@ -12,12 +12,13 @@ from packaging.utils import canonicalize_name
 
 from leakbench.catalog import Library, StackSpec
 from leakbench.errors import UsageError
+from leakbench.progress import Progress, silent
 from leakbench.stacks.cache import COMPLETE, cache_dir, hold_store, key_of, store
 from leakbench.stacks.exact import ExactSpec
 from leakbench.stacks.freshness import generation
 from leakbench.stacks.interpreter import installed_in
 from leakbench.stacks.jobs import ReleaseJob, StackJob, ToolsJob, run_job
-from leakbench.stacks.model import MachineError, Progress, Stack, StackError, silent
+from leakbench.stacks.model import MachineError, Stack, StackError
 from leakbench.stacks.names import check_library, check_pypi, check_spec
 
 

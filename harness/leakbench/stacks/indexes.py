@@ -139,7 +139,6 @@ def _uv_settings() -> dict[str, Any]:
 
 
 def local_path(url: str) -> Path:
-
     return Path(unquote(urlsplit(url).path))
 
 

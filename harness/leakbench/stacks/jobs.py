@@ -13,8 +13,9 @@ import msgspec
 from msgspec import Struct
 
 from leakbench.catalog import Library, StackSpec
+from leakbench.progress import Progress
 from leakbench.stacks.cache import COMPLETE, locked, store
-from leakbench.stacks.model import MachineError, Progress, StackError
+from leakbench.stacks.model import MachineError, StackError
 
 
 class StackJob(Struct, frozen=True, kw_only=True, tag=True):

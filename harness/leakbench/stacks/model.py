@@ -1,6 +1,5 @@
 """What a stack is, once it exists."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import Struct
@@ -8,8 +7,6 @@ from packaging.utils import canonicalize_name
 
 from leakbench.errors import LeakbenchError
 from leakbench.terms import Index
-
-Progress = Callable[[str], None]
 
 LOCAL_BUILD = "local"  # installed from a folder or a URL, so no index has it
 WRONG_APEX = (
@@ -50,7 +47,3 @@ class StackError(LeakbenchError):
 
 class MachineError(StackError):
     """The network, the disk or the machine failed, so nothing is known against the packages themselves."""
-
-
-def silent(message: str) -> None:
-    pass

@@ -1,8 +1,11 @@
 """The whole tree as one curve, for plots."""
 
+from collections.abc import Sequence
+
 from leakbench.measure.series import Reading, Series
 from leakbench.verdict.budgets import host_and_device_growth
-from leakbench.verdict.tracks import Point, live_views
+from leakbench.verdict.signals import SIGNALS
+from leakbench.verdict.tracks import Point, growth_of_tree, live_views
 
 
 def resident_bytes(processes: dict[str, Reading]) -> int:
@@ -17,5 +20,14 @@ def seen_curve(series: Series) -> list[Point]:
 def live_curve(series: Series) -> list[Point]:
     """Growth of live memory since the first collection."""
     views = live_views(series)
-    growth = host_and_device_growth(views) if views else []
-    return [(step, size - growth[0][1]) for step, size in growth]
+    return from_zero(host_and_device_growth(views) if views else [])
+
+
+def signal_curve(series: Series, name: str) -> list[Point]:
+    """Growth of one live signal since the first collection."""
+    signal = next(signal for signal in SIGNALS if signal.name == name)
+    return from_zero(growth_of_tree(signal, live_views(series)))
+
+
+def from_zero(points: Sequence[Point]) -> list[Point]:
+    return [(step, value - points[0][1]) for step, value in points]

@@ -4,6 +4,7 @@ import typer
 
 from leakbench.cli import options
 from leakbench.units import format_bytes
+from leakbench.wording import counted
 
 
 def command(
@@ -16,7 +17,7 @@ def command(
     from leakbench.stacks import cache_dir, cache_usage, clear_cache
 
     usage = cache_usage()
-    contents = f"{usage.stacks} stack{'s' * (usage.stacks != 1)}, {format_bytes(usage.size_bytes)}"
+    contents = f"{counted(usage.stacks, 'stack')}, {format_bytes(usage.size_bytes)}"
     if clear:
         clear_cache()
         print(f"Removed {contents} from {cache_dir()}")

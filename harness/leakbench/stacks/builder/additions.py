@@ -6,12 +6,12 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from leakbench.files import write_atomically
+from leakbench.progress import Progress
 from leakbench.stacks.builder import pypi
 from leakbench.stacks.builder.commands import compile_bytecode, make_venv
 from leakbench.stacks.cache import COMPLETE
 from leakbench.stacks.interpreter import describe, installed_in
 from leakbench.stacks.jobs import ReleaseJob, ToolsJob
-from leakbench.stacks.model import Progress
 
 
 def build_tools(job: ToolsJob, progress: Progress) -> None:

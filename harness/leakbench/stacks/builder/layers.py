@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from leakbench.catalog import StackSpec
 from leakbench.files import write_atomically
+from leakbench.progress import Progress
 from leakbench.stacks.builder import pypi
 from leakbench.stacks.builder.base import ensure_base
 from leakbench.stacks.builder.commands import CommandError, compile_bytecode, environment, make_venv
@@ -21,7 +22,7 @@ from leakbench.stacks.freshness import cutoff
 from leakbench.stacks.indexes import user_indexes
 from leakbench.stacks.interpreter import Installed, describe, installed_in
 from leakbench.stacks.jobs import StackJob
-from leakbench.stacks.model import Progress, Stack, StackError
+from leakbench.stacks.model import Stack, StackError
 from leakbench.terms import Index
 
 _COMPILERS = "cxx-compiler"  # C as well

@@ -1,0 +1,22 @@
+"""Small pieces of English that every stage needs."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def unknown(kind: str, word: str, valid: Iterable[str]) -> str:
+    """For example: "no key 'pyhton'. Did you mean 'python'?" """
+    words = [str(word) for word in valid]
+    nearest = get_close_matches(word.lower(), words, n=1, cutoff=0.5)
+    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(words)}."
+    return f"no {kind} {word!r}. {hint}"
+
+
+def each(name: str) -> str:
+    return f"an {name}" if name[:1].lower() in "aeiou" or name == "hour" else f"a {name}"
+
+
+def counted(count: int, name: str) -> str:
+    plural = f"{name}es" if name.endswith(("tch", "nch", "rch", "sh", "s", "x")) else f"{name}s"
+    plural = f"{name[:-1]}ies" if name.endswith("y") and name[-2:-1] not in "aeiou" else plural
+    return f"{count:,} {name if count == 1 else plural}"
