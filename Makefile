@@ -2,12 +2,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-FIRST_CASES := jpegio_decode ffcv_early_break lmdb_workers petastorm_transform amp_o1_cpu_copy
 
 .PHONY: bench test test-full lint calibrate speed gpu-wheels test-gpu
 
 bench: $(VENV)/.installed
-	$(BIN)/python -m leakbench.site.bench $(FIRST_CASES)
+	$(BIN)/python scripts/bench.py
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest $(PYTEST_ARGS)

@@ -3,23 +3,23 @@
 After `make test-full`: python scripts/case_table.py .pytest_cache/d/corpus
 """
 
-import argparse
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
+from typing import Annotated
 
+import typer
 from msgspec import structs
 
+from bench import FIRST_CASES
 from leakbench.catalog import Case, Target, read_case
 from leakbench.catalog.find import BUILT_IN
-from leakbench.errors import LeakbenchError, UsageError
+from leakbench.errors import UsageError, exit_on_error
 from leakbench.files import write_atomically
 from leakbench.results import Result, read_results
 from leakbench.results.describe import rate_text, verdict_text
 from leakbench.terms import Device, Status
 
-FIRST_CASES = ("jpegio_decode", "ffcv_early_break", "lmdb_workers", "petastorm_transform", "amp_o1_cpu_copy")
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "corpus.md"
 UNMEASURED = "not measured"
 
@@ -132,21 +132,16 @@ def page(cases: Sequence[Case], measured: Measured) -> str:
     return "\n\n".join(["# The corpus", introduction, overview(cases, measured), *sections]) + "\n"
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("results", nargs="+", type=Path, help="result files, or folders of them")
-    parser.add_argument("--out", type=Path, default=PAGE, help="where to write the page")
-    arguments = parser.parse_args()
-    try:
-        cases = [read_case(file.parent) for file in sorted(BUILT_IN.glob("*/case.toml"))]
-        measured = newest_results(arguments.results)
-        write_atomically(arguments.out, page(cases, measured))
-    except LeakbenchError as error:
-        print(error, file=sys.stderr)
-        return error.exit_code
+@exit_on_error()
+def main(
+    results: Annotated[list[Path], typer.Argument(help="Result files, or folders of them.")],
+    out: Annotated[Path, typer.Option(help="Where to write the page.")] = PAGE,
+) -> None:
+    cases = [read_case(file.parent) for file in sorted(BUILT_IN.glob("*/case.toml"))]
+    measured = newest_results(results)
+    write_atomically(out, page(cases, measured))
     print(short_table(cases, measured))
-    return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    typer.run(main)

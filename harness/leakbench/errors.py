@@ -1,5 +1,8 @@
 """The failures that reach the user as a message, and the exit codes of the contract."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 
@@ -20,3 +23,35 @@ class UsageError(LeakbenchError):
     """A bad argument or a bad file."""
 
     exit_code = Exit.USAGE
+
+
+class MachineError(LeakbenchError):
+    """The network, the disk or the machine failed, so nothing is known against the code or its packages."""
+
+
+def require_linux() -> None:
+    if not sys.platform.startswith("linux"):
+        raise MachineError("Measuring needs Linux: run leakbench there, or in WSL 2 or a container.")
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turns an OSError that no stage foresaw into an error with a remedy."""
+    try:
+        yield
+    except OSError as error:
+        raise MachineError(f"{error}. Check the path, its permissions and the free space.") from error
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    """For a program's entry point: a failure ends it with a message and its exit code."""
+    try:
+        with explained():
+            yield
+    except LeakbenchError as error:
+        print(f"leakbench: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        print("leakbench: Interrupted. What was already written is whole. Run it again.", file=sys.stderr)
+        sys.exit(Exit.UNMEASURED)

@@ -1,10 +1,26 @@
 """Reading with a size limit, and writing so that a crash never leaves half a file."""
 
 import os
+import time
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
-from leakbench.errors import LeakbenchError, UsageError
-from leakbench.units import format_bytes
+import msgspec
+
+from leakbench.errors import MachineError, UsageError
+from leakbench.units import MIB, format_bytes
+
+JSON_LIMIT_BYTES = 512 * MIB
+_PARTIAL = ".leakbench-partial"
+_ABANDONED_AFTER_S = 60  # by age, since the writer may be on another machine
+
+Stored = TypeVar("Stored")
+
+
+class _Header(msgspec.Struct):
+    format: int = 1
 
 
 def read_limited(path: Path, limit_bytes: int) -> bytes:
@@ -19,19 +35,46 @@ def read_limited(path: Path, limit_bytes: int) -> bytes:
     return content
 
 
+def read_json(path: Path, kind: type[Stored], newest_format: int, remedy: str) -> Stored:
+    """A file that leakbench stored. Its format is read first, since a newer one may have any shape."""
+    try:
+        text = read_limited(path, JSON_LIMIT_BYTES).decode("utf-8-sig")
+        if (version := msgspec.json.decode(text, type=_Header).format) > newest_format:
+            raise UsageError(
+                f"{path} is in format {version}, and this leakbench reads up to {newest_format}. "
+                "Upgrade leakbench."
+            )
+        return msgspec.json.decode(text, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise UsageError(f"{path} is damaged, or is another kind of file ({error}). {remedy}") from None
+
+
+def write_json(path: Path, value: object) -> None:
+    write_atomically(path, msgspec.json.encode(value) + b"\n")
+
+
 def is_stream(path: Path) -> bool:
     """A pipe, a device or a link such as /dev/stdout, which must be written through and not replaced."""
     return path.is_symlink() or (path.exists() and not path.is_file())
 
 
+def check_writable(path: Path | None) -> None:
+    """Before the work, not after it. A file that is already there stays as it is."""
+    try:
+        if path is not None and not is_stream(path):
+            _partial_of(path).touch()
+            _partial_of(path).unlink()
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+
+
 def write_atomically(path: Path, content: bytes | str) -> None:
     data = content.encode() if isinstance(content, str) else content
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         if is_stream(path):
             path.write_bytes(data)
             return
-        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = _partial_of(path)
         try:
             with partial.open("wb") as file:
                 file.write(data)
@@ -41,6 +84,21 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise LeakbenchError(
+        raise MachineError(
             f"Cannot write {path}: {error.strerror}. Free some space, or choose another place."
         ) from error
+
+
+def _partial_of(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(path.parent)
+    return path.with_name(f".{path.name}.{os.getpid()}{_PARTIAL}")
+
+
+@cache
+def _remove_abandoned(folder: Path) -> None:
+    """What a writer that was killed left behind. Once is enough, and a folder may be large."""
+    for partial in folder.glob(f".*{_PARTIAL}"):
+        with suppress(OSError):
+            if partial.stat().st_mtime < time.time() - _ABANDONED_AFTER_S:
+                partial.unlink()

@@ -12,7 +12,7 @@ from leakbench.asv.history import History
 from leakbench.asv.revisions import Revision
 from leakbench.asv.suite import benchmarks
 from leakbench.stacks import cache_dir
-from support import leakbench
+from support import ROOT, leakbench
 
 pytestmark = pytest.mark.stack
 
@@ -89,7 +89,7 @@ def test_a_mistyped_release_stays_off_the_timeline(project):
 
 def test_bench_ends_with_the_verdicts_and_the_page(project):
     done = subprocess.run(
-        [sys.executable, "-m", "leakbench.site.bench", "forked_lmdb"],
+        [sys.executable, ROOT / "scripts/bench.py", "forked_lmdb"],
         cwd=project,
         env={**os.environ, "LEAKBENCH_CASES": str(CASES)},
         capture_output=True,

@@ -25,7 +25,7 @@ def folder(tmp_path):
         ("run ffcv_early_break --release 1.0.1", "fails at import"),
         ("run job.py:step", "leakbench check"),
         ("run lmdb_workers --python 3.11", "path of an interpreter"),
-        ("run --replay job.py", "damaged or is not a result file"),
+        ("run --replay job.py", "damaged, or is another kind of file"),
         ("check job.py", "FILE.py:FUNCTION"),
         ("check missing.py:step", "There is no file missing.py"),
         ("check job.py:stpe", "Choose from: step"),
@@ -82,8 +82,8 @@ def test_elsewhere_one_sentence_says_that_measuring_needs_linux(arguments, tmp_p
     """With the modules that Windows lacks taken away, too."""
     program = (
         "import sys, types; sys.modules.update(fcntl=None, resource=None); "
-        "from leakbench.cli import main, options; "
-        "options.sys = types.SimpleNamespace(platform='win32'); main()"
+        "from leakbench import cli, errors; "
+        "errors.sys = types.SimpleNamespace(platform='win32', stderr=sys.stderr, exit=sys.exit); cli.main()"
     )
     process = subprocess.run(
         [sys.executable, "-c", program, *arguments], capture_output=True, text=True, cwd=tmp_path

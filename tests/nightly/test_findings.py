@@ -22,8 +22,9 @@ from leakbench.asv.history import History
 from leakbench.asv.project import prepare
 from leakbench.errors import UsageError
 from leakbench.nightly import job
-from leakbench.nightly.changes import Kind, PackageChange
+from leakbench.nightly.changes import Kind
 from leakbench.nightly.summary import within_limit
+from leakbench.results.packages import PackageChange
 from leakbench.stacks import StackError
 
 

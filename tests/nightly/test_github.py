@@ -8,7 +8,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
-import typer
 from msgspec import structs
 
 from fixtures.asv_history import FIXTURE, FLAT, LEAK
@@ -109,9 +108,9 @@ def test_a_dry_run_sends_nothing(github, capsys):
 @pytest.mark.parametrize(("token", "code", "message"), [("wrong", 3, "403"), ("", 2, "Set GITHUB_TOKEN")])
 def test_a_refusal_is_a_message(github, monkeypatch, capsys, token, code, message):
     monkeypatch.setenv("GITHUB_TOKEN", token)
-    with pytest.raises(typer.Exit) as ending:
+    with pytest.raises(SystemExit) as ending:
         issues.main(FIXTURE / "history")
-    assert ending.value.exit_code == code
+    assert ending.value.code == code
     assert message in capsys.readouterr().err
 
 

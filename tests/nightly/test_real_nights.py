@@ -11,8 +11,8 @@ from fixtures.asv_history import CASES, LIVE, REPORTED, copy_of_case, copy_of_hi
 from leakbench.asv.history import History
 from leakbench.asv.revisions import Revision
 from leakbench.nightly import tonight
-from leakbench.nightly.changes import PackageChange
 from leakbench.nightly.job import Job, run_night
+from leakbench.results.packages import PackageChange
 from leakbench.stacks import releases_of
 from support import COMMAND, leakbench
 

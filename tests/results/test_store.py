@@ -1,12 +1,14 @@
 import json
 import os
+import subprocess
+import sys
 
 import msgspec
 import pytest
 
 from leakbench.errors import LeakbenchError, UsageError
+from leakbench.files import JSON_LIMIT_BYTES
 from leakbench.results import read_results, write_results
-from leakbench.results.store import RESULT_FILE_LIMIT_BYTES
 from leakbench.verdict.judge import judge
 from support import ROOT
 
@@ -72,7 +74,7 @@ def test_what_cannot_be_read_is_named(tmp_path, content, words):
 
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "huge.json").open("wb") as file:
-        file.truncate(RESULT_FILE_LIMIT_BYTES + 1)
+        file.truncate(JSON_LIMIT_BYTES + 1)
     with pytest.raises(UsageError, match="over the limit"):
         read_results(tmp_path / "huge.json")
 
@@ -90,3 +92,18 @@ def test_a_write_that_fails_keeps_the_earlier_file(tmp_path, monkeypatch, failur
     with pytest.raises(raised):
         write_results(tmp_path / "results.json", [])
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("results.json", "earlier")]
+
+
+def test_a_kill_during_a_write_keeps_the_earlier_file_and_a_later_write_tidies_up(tmp_path):
+    file = tmp_path / "results.json"
+    file.write_text("earlier")
+    program = (
+        "import os, pathlib, sys; from leakbench.results import write_results; "
+        "os.fsync = lambda _: os.kill(os.getpid(), 9); write_results(pathlib.Path(sys.argv[1]), [])"
+    )
+    assert subprocess.run([sys.executable, "-c", program, file]).returncode == -9
+    assert (file.read_text(), len(os.listdir(tmp_path))) == ("earlier", 2)
+    for left in tmp_path.iterdir():
+        os.utime(left, (0, 0))
+    write_results(file, [])
+    assert (read_results(file), os.listdir(tmp_path)) == ([], [file.name])

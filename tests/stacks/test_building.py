@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from leakbench.catalog import Library, StackSpec
+from leakbench.errors import MachineError
 from leakbench.stacks import (
-    MachineError,
     StackError,
     ensure_stack,
     exact_spec,
@@ -200,7 +200,6 @@ def test_a_failure_gives_a_short_reason_and_a_log(index, bad, reason):
     message, _, log = str(failure.value).partition(" Log: ")
     assert len(message) < 250
     assert Path(log).stat().st_size > 0
-    assert not isinstance(failure.value, MachineError)
 
 
 def test_conda_out_of_reach_is_the_machines_fault(dead_url, monkeypatch, tmp_path):
@@ -213,7 +212,7 @@ def test_conda_out_of_reach_is_the_machines_fault(dead_url, monkeypatch, tmp_pat
 
 def test_compiling_in_a_path_with_a_space_is_refused_with_the_remedy(index):
     index.sdist("native", "1.0", "import os, subprocess; subprocess.run(os.environ['CC'])")
-    with pytest.raises(StackError, match="LEAKBENCH_CACHE to a folder without one"):
+    with pytest.raises(MachineError, match="LEAKBENCH_CACHE to a folder without one"):
         ensure_stack(spec("native", "1.0"))
 
 

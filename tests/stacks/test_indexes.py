@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from leakbench.catalog import Library
-from leakbench.errors import UsageError
-from leakbench.stacks import MachineError, Release, StackError, own_stack, releases_of, with_release
+from leakbench.errors import MachineError, UsageError
+from leakbench.stacks import Release, StackError, own_stack, releases_of, with_release
 from leakbench.terms import Index
 from package_index import serving
 

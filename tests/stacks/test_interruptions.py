@@ -7,7 +7,8 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from leakbench.stacks import StackError, clear_cache
+from leakbench.errors import MachineError
+from leakbench.stacks import clear_cache
 from package_index import PackageIndex
 
 pytestmark = pytest.mark.stack
@@ -82,7 +83,7 @@ def test_two_runs_build_once_and_the_cache_is_not_cleared_under_them(index, tmp_
         wait_until(builds.exists)
         with building("contended") as second:
             assert "waiting for another run" in second.stdout.readline()
-            with pytest.raises(StackError, match="Another run is using"):
+            with pytest.raises(MachineError, match="Another run is using"):
                 clear_cache()
             go.touch()
             assert second.stdout.read() == "has 1.0\n"

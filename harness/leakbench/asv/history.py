@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from leakbench.asv.revisions import Revision
-from leakbench.catalog.validate import PACKAGE
+from leakbench.catalog.names import PACKAGE
 from leakbench.errors import UsageError
 from leakbench.results import Result, read_results, write_results
 
@@ -20,7 +20,7 @@ class History:
     def __init__(self, root: Path, machine: str | None = None) -> None:
         self.root = root
         self.machine = machine or os.environ.get(MACHINE_VARIABLE) or DEFAULT_MACHINE
-        if not PACKAGE.fullmatch(self.machine):
+        if not PACKAGE.fits(self.machine):
             raise UsageError(
                 f"{self.machine!r} cannot name a machine. Use letters, digits, dots, dashes and underscores."
             )
@@ -29,7 +29,7 @@ class History:
 
     def of_every_machine(self) -> list["History"]:
         names = sorted(folder.name for folder in self.folder.parent.glob("*") if folder.is_dir())
-        others = [History(self.root, name) for name in names if PACKAGE.fullmatch(name)]
+        others = [History(self.root, name) for name in names if PACKAGE.fits(name)]
         for other in others:
             other.unreadable = self.unreadable
         return others

@@ -14,6 +14,7 @@ from leakbench.asv.export import ENVIRONMENT, PYTHON, timestamp_ms
 from leakbench.asv.history import History
 from leakbench.asv.timeline import BRANCH, Timeline
 from leakbench.catalog import load_cases
+from leakbench.catalog.find import own_roots
 from leakbench.errors import UsageError
 
 _NAMED_NIGHTS = 4  # of each library on the x axis, where more would overlap
@@ -114,5 +115,4 @@ class HarnessEnvironment(Environment):  # type: ignore[misc]
 
 def absolute_case_folders() -> dict[str, str]:
     """LEAKBENCH_CASES for a process that starts in another folder."""
-    folders = filter(None, os.environ.get("LEAKBENCH_CASES", "").split(os.pathsep))
-    return {"LEAKBENCH_CASES": os.pathsep.join(str(Path(each).expanduser().resolve()) for each in folders)}
+    return {"LEAKBENCH_CASES": os.pathsep.join(map(str, own_roots()))}

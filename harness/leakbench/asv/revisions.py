@@ -7,7 +7,7 @@ from datetime import date
 from msgspec import Struct
 from packaging.version import Version
 
-from leakbench.catalog.validate import PACKAGE
+from leakbench.catalog.names import PACKAGE
 
 _NIGHT = re.compile(rf"({PACKAGE.pattern})@(\d{{4}}-\d\d-\d\d)")
 _RELEASE = re.compile(rf"({PACKAGE.pattern})-(\d[A-Za-z0-9.+!]*)")

@@ -14,7 +14,6 @@ from asv.results import Results
 from asv import util
 from leakbench.asv.export import results_file
 from leakbench.asv.figures import FIGURES, LIVE_GROWTH, benchmark_name
-from leakbench.asv.outcomes import failed
 from leakbench.asv.revisions import Revision
 from leakbench.asv.session import Session
 from leakbench.asv.tracks import Track
@@ -79,7 +78,7 @@ def run(conf: Any, range_spec: str | list[str] | None = None, **options: Any) ->
             f"{rev.name} {name}": each.duration_s or 0 for (rev, name), each in session.results.items()
         }
         log.info(Run.format_durations(durations, options["durations"]))
-    failures = [f"{rev.name} {name}" for (rev, name), result in session.results.items() if failed(result)]
+    failures = [f"{rev.name} {name}" for (rev, name), result in session.results.items() if result.failed]
     if failures:
         log.error("\n".join([f"{len(failures)} failed or inconclusive, for the reasons above:", *failures]))
     return FAILED if failures or session.repo.unreadable_cases else 0

@@ -13,7 +13,6 @@ from msgspec import structs
 from leakbench.asv.export import export_revision
 from leakbench.asv.figures import FIGURES, benchmark_name
 from leakbench.asv.history import History
-from leakbench.asv.outcomes import failed, outcome_text
 from leakbench.asv.repository import TimelineRepo
 from leakbench.asv.revisions import Revision
 from leakbench.asv.tracks import Track
@@ -21,7 +20,7 @@ from leakbench.catalog import StackSpec, Target
 from leakbench.errors import LeakbenchError, UsageError
 from leakbench.files import write_atomically
 from leakbench.results import Result
-from leakbench.results.describe import expectation_text
+from leakbench.results.describe import expectation_text, outcome_text
 from leakbench.runner import Settings, available_devices, run_target, stack_for
 from leakbench.terms import Status
 
@@ -89,7 +88,7 @@ class Session:
 
 def _report(track: Track, result: Result) -> None:
     line = f"{track.name}: {outcome_text(result)}"
-    if failed(result):
+    if result.failed:
         log.error(line)
     elif result.unexpected:
         log.warning(f"{line}; the case expects {expectation_text(result)}")

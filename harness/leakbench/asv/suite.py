@@ -5,6 +5,7 @@ from collections.abc import Callable
 from leakbench.asv.figures import FIGURES, Figure, benchmark_name, benchmark_version
 from leakbench.asv.tracks import Track, tracks_of
 from leakbench.catalog import load_cases
+from leakbench.results.describe import run_command
 
 
 def benchmarks() -> dict[str, Callable[[], float | None]]:
@@ -25,7 +26,7 @@ def _benchmark(track: Track, figure: Figure) -> Callable[[], float | None]:
         return level.value if level else None
 
     no_leak = f" {figure.floor:g} means none." if figure.can_regress else " It raises no alarm."
-    command = f"leakbench run {track.case.name}:{track.variant} --device {track.device}"
+    command = run_command(track.case.name, track.variant, None, track.device)
     vars(measure_alone).update(
         benchmark_name=benchmark_name(track.name, figure),
         pretty_source=f"# {figure.about}{no_leak}\n{command}",

@@ -30,6 +30,7 @@ class Timeline:
 
     def find(self, name: str) -> Revision:
         """By name or hash. A library alone means its newest release."""
+        name = name.lower()
         if name == BRANCH:
             return self.revisions[-1]
         if name in self.by_hash:
@@ -44,7 +45,7 @@ class Timeline:
         hashed = [revision for hash, revision in self.by_hash.items() if hash.startswith(name)]
         if len(hashed) == 1 and len(name) >= _SHORTEST_HASH:
             return hashed[0]
-        if any(track.case.name == name for track in self.tracks):
+        if any(track.case.name.lower() == name for track in self.tracks):
             raise UsageError(f"{name} is a case, not a revision. Select it with --bench {name}.")
         libraries = sorted({revision.library for revision in self.revisions})
         valid = [revision.name for revision in sorted(self.pinned)] if named else libraries
@@ -59,7 +60,7 @@ class Timeline:
     def select(self, text: str, with_start: bool = False) -> list[Revision]:
         """Libraries, revisions and ranges, separated by spaces. As in git, `A..B` leaves A out."""
         selected: set[Revision] = set()
-        for term in text.split():
+        for term in text.lower().split():
             start, is_range, end = term.removesuffix("^!").partition("..")
             if is_range:
                 selected.update(self._between(start, end)[0 if with_start or not start else 1 :])

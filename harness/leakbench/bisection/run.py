@@ -7,11 +7,11 @@ from packaging.version import InvalidVersion, Version
 
 from leakbench.bisection.search import Answer, Outcome, search
 from leakbench.bisection.subject import Subject
-from leakbench.errors import LeakbenchError, UsageError
+from leakbench.errors import LeakbenchError, MachineError, UsageError
 from leakbench.progress import Progress, silent, titled
 from leakbench.results import Boundary, Result
 from leakbench.runner import available_devices, run_target
-from leakbench.stacks import MachineError, Release, StackError, releases_of
+from leakbench.stacks import Release, StackError, releases_of
 from leakbench.terms import Verdict
 
 
@@ -46,19 +46,19 @@ def bisect(
         report = titled(progress, f"{subject.package} {release}")
         try:
             target, settings = subject.prepare(release, report)
-        except MachineError:  # it says nothing about this release, and the next would fail too
-            raise
         except StackError as error:
             stepped_round[release] = str(error)
             return None
         result = run_target(target, settings, report)
         if result.usage_error:  # a fault in the user's file, which no release will mend
             raise UsageError(result.reason)
+        if result.machine_error:  # it says nothing about this release, and the next would fail too
+            raise MachineError(result.reason)
         if subject.case is None:
             result = structs.replace(result, library=subject.package, release=release)
         measured.append((release, result))
         on_result(release, result)
-        if result.verdict in (None, Verdict.INCONCLUSIVE):
+        if not result.decided:
             stepped_round[release] = result.reason or "The run was inconclusive. Raise --steps."
             return None
         return result.verdict

@@ -1,6 +1,5 @@
 """What is bisected: one target, in which one package changes and the rest stays still."""
 
-import re
 import sys
 from pathlib import Path
 
@@ -9,7 +8,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from leakbench.catalog import Case, Library, StackSpec, Target, read_case
+from leakbench.catalog import Case, Library, StackSpec, Target, case_of
+from leakbench.catalog.names import conda_name, same_package
 from leakbench.progress import Progress
 from leakbench.runner import DEFAULTS, Settings
 from leakbench.stacks import ensure_stack, own_stack, with_release
@@ -26,7 +26,7 @@ class Subject(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, target: Target, package: str, settings: Settings = DEFAULTS) -> "Subject":
-        case = read_case(target.file.parent) if target.library else None
+        case = case_of(target)
         return cls(target=target, package=package, settings=settings, case=case)
 
     def on_stack_of(self, version: str) -> "Subject":
@@ -42,7 +42,7 @@ class Subject(Struct, frozen=True, kw_only=True):
         """The package is the case's own library, and not something else in its stack."""
         library = self.target.stack.library if self.target.stack else None
         names = [self.target.library, library.package if library else None]
-        return any(name and _same(name, self.package) for name in names)
+        return any(name and same_package(name, self.package) for name in names)
 
     def library(self, version: str | None = None) -> Library:
         """How the package gets into the stack: from the index that supplies it now."""
@@ -52,12 +52,12 @@ class Subject(Struct, frozen=True, kw_only=True):
         if spec.library and self.is_under_test:
             return structs.replace(spec.library, version=version)
         for name in (self.package, *_ON_CONDA.get(canonicalize_name(self.package), ())):
-            if any(_same(_conda_name(text), name) for text in spec.conda):
+            if any(same_package(conda_name(text), name) for text in spec.conda):
                 return Library(package=name.lower(), version=version, index=Index.CONDA)
         return Library(package=self.package, version=version)
 
     def broken(self) -> dict[str, str]:
-        is_own = self.case is not None and _same(self.case.spec.library, self.package)
+        is_own = self.case is not None and same_package(self.case.spec.library, self.package)
         return self.case.spec.broken if self.case and is_own else {}
 
     def prepare(self, version: str, progress: Progress) -> tuple[Target, Settings]:
@@ -81,9 +81,9 @@ class Subject(Struct, frozen=True, kw_only=True):
 
 
 def _with_library(spec: StackSpec, library: Library) -> StackSpec:
-    conda = [text for text in spec.conda if not _same(_conda_name(text), library.package)]
+    conda = [text for text in spec.conda if not same_package(conda_name(text), library.package)]
     pypi = [_unpinned(text, library.package) for text in spec.pypi]
-    if (held := spec.library) and not _same(held.package, library.package):
+    if (held := spec.library) and not same_package(held.package, library.package):
         # A stack has one library. One that goes without its dependencies has to stay the one.
         if not held.dependencies:
             held, library = library, held
@@ -94,15 +94,7 @@ def _with_library(spec: StackSpec, library: Library) -> StackSpec:
 def _unpinned(text: str, package: str) -> str:
     """The package's own requirement loses its version, and keeps its extras."""
     requirement = Requirement(text)
-    if not _same(requirement.name, package):
+    if not same_package(requirement.name, package):
         return text
     requirement.specifier, requirement.url = SpecifierSet(), None
     return str(requirement)
-
-
-def _conda_name(text: str) -> str:
-    return re.split(r"[ =<>!~]", text)[0]
-
-
-def _same(one: str, other: str) -> bool:
-    return canonicalize_name(one) == canonicalize_name(other)

@@ -1,12 +1,12 @@
 """A bisection's answer in plain words."""
 
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from leakbench.bisection.run import Bisection
 from leakbench.bisection.search import Outcome, Side
-from leakbench.results import Result
-from leakbench.results.describe import rate_text, verdict_text
+from leakbench.catalog.names import same_package
+from leakbench.results.describe import outcome_text
+from leakbench.results.packages import package_changes
 from leakbench.terms import Verdict
 
 _MOST_NAMED = 8
@@ -40,8 +40,7 @@ def summarise(bisection: Bisection, package: str) -> list[str]:
 
 
 def _side(bisection: Bisection, side: Side) -> str:
-    result = bisection.result_of(side.release)
-    return f"{side.release} is {verdict_text(result)}, {rate_text(result)}".removesuffix(", ")
+    return f"{side.release} is {outcome_text(bisection.result_of(side.release))}"
 
 
 def _conclusion(before: Side, after: Side, package: str) -> str:
@@ -57,18 +56,13 @@ def _caveats(bisection: Bisection, before: Side, after: Side, package: str) -> l
     span = Version(before.release), Version(after.release)
     if between := [release for release in bisection.stepped_round if span[0] < Version(release) < span[1]]:
         caveats.append(f"The change may lie in a release that was stepped round: {', '.join(between)}.")
-    old, new = (_versions(bisection.result_of(side.release)) for side in (before, after))
+    changes = package_changes(bisection.result_of(before.release), bisection.result_of(after.release))
     moved = [
-        f"{name} {old.get(name, 'absent')} to {new.get(name, 'absent')}"
-        for name in sorted((old | new).keys() - {canonicalize_name(package)})
-        if old.get(name) != new.get(name)
+        f"{one.name} {one.before or 'absent'} to {one.after or 'absent'}"
+        for one in changes or ()
+        if not same_package(one.name, package)
     ]
     if moved:
         more = f" and {len(moved) - _MOST_NAMED} more" if len(moved) > _MOST_NAMED else ""
         caveats.append(f"Other packages had to change with it: {', '.join(moved[:_MOST_NAMED])}{more}.")
     return caveats
-
-
-def _versions(result: Result) -> dict[str, str]:
-    packages = result.environment.packages if result.environment else ()
-    return {canonicalize_name(package.name): package.version for package in packages}

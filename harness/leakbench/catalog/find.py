@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from leakbench.catalog.case import Case
+from leakbench.catalog.names import IDENTIFIER, check_requirement
 from leakbench.catalog.target import StackSpec, Target
-from leakbench.catalog.validate import IDENTIFIER, check_requirement, parse_case
+from leakbench.catalog.validate import parse_case
 from leakbench.errors import UsageError
 from leakbench.files import read_limited
 from leakbench.terms import Device
@@ -20,13 +21,15 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 BUILT_IN = _PACKAGE / "cases" if (_PACKAGE / "cases").is_dir() else _PACKAGE.parents[1] / "cases"
 
 
+def own_roots() -> list[Path]:
+    roots = filter(None, os.environ.get("LEAKBENCH_CASES", "").split(os.pathsep))
+    return [Path(root).expanduser().resolve() for root in roots]
+
+
 def case_folders() -> dict[str, Path]:
     """Every case's folder by name, without reading any: one bad file must not stop the others."""
-    roots = [
-        Path(root).expanduser() for root in os.environ.get("LEAKBENCH_CASES", "").split(os.pathsep) if root
-    ]
     folders: dict[str, Path] = {}
-    for root in dict.fromkeys(root.resolve() for root in [BUILT_IN, *roots]):
+    for root in dict.fromkeys([BUILT_IN.resolve(), *own_roots()]):
         if not root.is_dir():
             raise UsageError(f"LEAKBENCH_CASES names {root}, which is not a folder. Correct it or unset it.")
         files = [root / "case.toml"] if (root / "case.toml").exists() else sorted(root.glob("*/case.toml"))
@@ -56,7 +59,7 @@ def load_cases() -> tuple[list[Case], list[UsageError]]:
 
 def read_case(folder: Path) -> Case:
     file = folder / "case.toml"
-    if not IDENTIFIER.fullmatch(folder.name):
+    if not IDENTIFIER.fits(folder.name):
         raise UsageError(f"{folder}: a case's name is letters, digits and underscores. Rename the folder.")
     content = read_limited(file, CASE_FILE_LIMIT_BYTES)
     try:
@@ -66,6 +69,11 @@ def read_case(folder: Path) -> Case:
     if not case.workload.is_file():
         raise UsageError(f"{case.workload} is missing. It holds one function for each variant.")
     return case
+
+
+def case_of(target: Target) -> Case | None:
+    """None for a user's own function."""
+    return read_case(target.file.parent) if target.library else None
 
 
 def function_target(

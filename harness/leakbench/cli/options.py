@@ -1,13 +1,12 @@
 """The options that several commands share."""
 
 import math
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from leakbench.errors import LeakbenchError, UsageError
+from leakbench.errors import UsageError, require_linux
 from leakbench.terms import DEFAULT_TIMEOUT_S as DEFAULT_TIMEOUT_S
 from leakbench.terms import Device
 from leakbench.units import parse_size
@@ -50,11 +49,6 @@ JsonOption = Annotated[
     Path | None,
     typer.Option("--json", metavar="FILE", dir_okay=False, help="Write the results, with their raw series."),
 ]
-
-
-def require_linux() -> None:
-    if not sys.platform.startswith("linux"):
-        raise LeakbenchError("Measuring needs Linux: run leakbench there, or in WSL 2 or a container.")
 
 
 def check_timeout(timeout_s: float) -> None:

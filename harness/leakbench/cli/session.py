@@ -5,22 +5,9 @@ from pathlib import Path
 
 from leakbench.catalog import Target
 from leakbench.cli import terminal
-from leakbench.errors import LeakbenchError, UsageError
-from leakbench.files import is_stream, write_atomically
+from leakbench.files import check_writable, is_stream
 from leakbench.results import Result, write_results
 from leakbench.runner import Settings, run_target
-
-
-def check_writable(path: Path | None) -> None:
-    """Before the work, not after it. A file that is already there stays until there is a new result."""
-    if path is None or is_stream(path):
-        return
-    trial = path.with_name(f".{path.name}.trial")
-    try:
-        write_atomically(trial, b"")
-    except LeakbenchError as error:
-        raise UsageError(str(error).replace(str(trial), str(path))) from None
-    trial.unlink()
 
 
 def measure_all(targets: Sequence[Target], settings: Settings, json: Path | None) -> list[Result]:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from leakbench.catalog import Case, Target, function_target, load_case, load_cases
-from leakbench.catalog.validate import PYTHON
+from leakbench.catalog.names import PYTHON
 from leakbench.errors import UsageError
 from leakbench.terms import Device
 
 
 def python_version(python: str | None) -> str | None:
-    return python if python and PYTHON.fullmatch(python) else None
+    return python if python and PYTHON.fits(python) else None
 
 
 def interpreter_path(python: str | None) -> Path | None:

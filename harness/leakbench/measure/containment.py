@@ -16,7 +16,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from leakbench.errors import LeakbenchError
+from leakbench.errors import LeakbenchError, MachineError
 from leakbench.measure import keeper
 from leakbench.measure.limits import default_max_memory_bytes
 from leakbench.measure.shared_memory import SharedMemory
@@ -89,7 +89,7 @@ class Contained:
         if select.select([self._line], [], [], wait_s)[0]:
             news = self._line.recv(64)
             if not news:
-                raise LeakbenchError("The process that keeps the workload was killed. Run it again.")
+                raise MachineError("The process that keeps the workload was killed. Run it again.")
             self._told += news
 
     def _keep_tail(self) -> None:
@@ -123,7 +123,7 @@ def contain() -> Iterator[Contained]:
         ours.close()
         if scratch:
             shutil.rmtree(scratch, ignore_errors=True)
-        raise LeakbenchError(f"Cannot start: {error}. Free some space, or set TMPDIR.") from error
+        raise MachineError(f"Cannot start: {error}. Free some space, or set TMPDIR.") from error
     contained = Contained(process, ours, scratch)
     try:
         yield contained

@@ -1,8 +1,10 @@
 """Says in one message how a workload failed, and what to do about it."""
 
+import errno
+import os
 import signal
 
-from leakbench.errors import LeakbenchError
+from leakbench.errors import LeakbenchError, MachineError
 from leakbench.wording import counted
 
 _LAST_LINES = 5
@@ -38,7 +40,9 @@ def describe_exit(returncode: int) -> str:
     )
 
 
-def failed(steps: int, how: str) -> WorkloadError:
+def failed(steps: int, how: str) -> LeakbenchError:
+    if os.strerror(errno.ENOSPC) in how or os.strerror(errno.EDQUOT) in how:
+        return MachineError(f"{_when(steps)}, the workload {_tail(how)}\nFree some space, or set TMPDIR.")
     remedy = ""
     if "ModuleNotFoundError" in how.partition(":")[0]:
         remedy = "\nAdd the package with --with or to the case's stack, or name another --python."

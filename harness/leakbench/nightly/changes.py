@@ -3,7 +3,6 @@
 from msgspec import Struct
 
 from leakbench.asv.figures import clearly_above
-from leakbench.asv.outcomes import decided
 from leakbench.results import Result
 from leakbench.terms import Status, Term, Verdict
 
@@ -44,7 +43,7 @@ def change_in(result: Result, known: Known) -> Kind | None:
     reference = known.reference
     if result.status is Status.ERROR:
         return Kind.BROKEN if reference and not known.broken else None
-    if not decided(result):
+    if not result.decided:
         return None
     leaks = result.verdict is Verdict.LEAK
     new_leak = Kind.CONTROL_GROWS if result.control else Kind.NEW_LEAK
@@ -71,30 +70,3 @@ def confirmed_change(results: list[Result], known: Known) -> Kind | None:
     """The change that the last two measurements, each in a process of its own, agree on."""
     kinds = [change_in(result, known) for result in results[-2:]]
     return kinds[0] if len(kinds) == 2 and kinds[0] is kinds[1] else None
-
-
-class PackageChange(Struct, frozen=True):
-    name: str
-    before: str | None
-    after: str | None
-
-
-def package_changes(before: Result | None, after: Result) -> tuple[PackageChange, ...] | None:
-    """None where either stack was never built."""
-    old, new = (_versions(result) for result in (before, after))
-    if not old or not new:
-        return None
-    names = [name for name in old | new if old.get(name) != new.get(name)]
-    names.sort(key=lambda name: ((after.library or "") not in name, name))  # the library first
-    return tuple(PackageChange(name, old.get(name), new.get(name)) for name in names)
-
-
-def _versions(result: Result | None) -> dict[str, str]:
-    versions: dict[str, str] = {}
-    for package in result.environment.packages if result and result.environment else ():
-        version = f"{package.version} ({package.build})" if package.build else package.version
-        # Both indexes can supply one name.
-        versions[package.name] = (
-            f"{versions[package.name]}, {version}" if package.name in versions else version
-        )
-    return versions

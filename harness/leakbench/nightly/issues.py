@@ -4,7 +4,6 @@ It writes only to the repository that GitHub Actions names in the environment, n
 """
 
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
@@ -14,7 +13,7 @@ import requests
 import typer
 
 from leakbench.asv.history import History
-from leakbench.errors import LeakbenchError, UsageError
+from leakbench.errors import LeakbenchError, UsageError, exit_on_error
 from leakbench.nightly.ledger import RECENT, Finding, findings_since
 from leakbench.nightly.shards import read_receipt
 from leakbench.nightly.summary import finding_blocks, literal, within_limit
@@ -80,24 +79,21 @@ class Tracker:
             ) from None
 
 
+@exit_on_error()
 def main(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="What `leakbench nightly --out` wrote.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the issues, and send nothing.")] = False,
 ) -> None:
     """Open or update one issue for each finding of the last week."""
-    try:
-        receipt = read_receipt(folder)
-        issues = issues_for(findings_since(History(folder, receipt.machine), receipt.night - RECENT))
-        if dry_run:
-            print("\n".join(f"# {title}\n\n{body}" for title, body in issues.items()) or "No recent finding.")
-            return
-        if unset := [name for name in _VARIABLES if not os.environ.get(name)]:
-            raise UsageError(f"Set {', '.join(unset)}, as GitHub Actions does, or pass --dry-run.")
-        for action in Tracker(*(os.environ[name] for name in _VARIABLES)).keep(issues):
-            print(action)
-    except LeakbenchError as error:
-        print(error, file=sys.stderr)
-        raise typer.Exit(error.exit_code) from None
+    receipt = read_receipt(folder)
+    issues = issues_for(findings_since(History(folder, receipt.machine), receipt.night - RECENT))
+    if dry_run:
+        print("\n".join(f"# {title}\n\n{body}" for title, body in issues.items()) or "No recent finding.")
+        return
+    if unset := [name for name in _VARIABLES if not os.environ.get(name)]:
+        raise UsageError(f"Set {', '.join(unset)}, as GitHub Actions does, or pass --dry-run.")
+    for action in Tracker(*(os.environ[name] for name in _VARIABLES)).keep(issues):
+        print(action)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ from filelock import FileLock, Timeout
 from msgspec import Struct, structs
 
 from leakbench.asv.history import History
-from leakbench.asv.outcomes import failed, outcome_text
 from leakbench.asv.project import CONFIGURATION, history_of, prepare
 from leakbench.asv.revisions import Revision
 from leakbench.asv.tracks import Track, tracks_of
@@ -25,6 +24,7 @@ from leakbench.nightly.summary import summary_markdown
 from leakbench.nightly.tonight import Night, today
 from leakbench.progress import Progress, silent
 from leakbench.results import Result
+from leakbench.results.describe import outcome_text
 from leakbench.runner import Settings
 from leakbench.site.publish import publish_site
 from leakbench.terms import Device
@@ -184,7 +184,7 @@ def _failed_pins(history: History, tracks: Sequence[Track]) -> list[str]:
         f"{track.name} on {revision.name}: {outcome_text(result)}"
         for track in tracks
         for revision in track.pinned
-        if (result := history.latest(revision, track.name)) and failed(result)
+        if (result := history.latest(revision, track.name)) and result.failed
     ]
 
 

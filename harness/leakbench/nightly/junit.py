@@ -3,9 +3,9 @@
 import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from leakbench.asv.outcomes import decided, outcome_text
 from leakbench.asv.tracks import Track
 from leakbench.nightly.outcome import Outcome
+from leakbench.results.describe import outcome_text
 from leakbench.terms import Status
 
 # Logs carry colour codes and other characters that XML cannot hold, even escaped.
@@ -25,7 +25,7 @@ def junit_xml(outcome: Outcome) -> str:
             SubElement(test, "failure", message=finding.title).text = "\n".join(lines)
         elif row.result.status is Status.SKIPPED:
             SubElement(test, "skipped", message=text)
-        elif not decided(row.result):
+        elif not row.result.decided:
             SubElement(test, "error", message=text)
         elif row.change:
             SubElement(test, "skipped", message=f"Part of this case's finding: {row.change.kind.phrase}.")

@@ -3,14 +3,13 @@
 from datetime import date, timedelta
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
 from leakbench.asv.history import History
 from leakbench.errors import UsageError
-from leakbench.files import read_limited, write_atomically
-from leakbench.nightly.changes import Kind, Known, PackageChange
-from leakbench.results.store import RESULT_FILE_LIMIT_BYTES
+from leakbench.files import read_json, write_json
+from leakbench.nightly.changes import Kind, Known
+from leakbench.results.packages import PackageChange
 from leakbench.terms import Device
 
 FORMAT = 1
@@ -53,15 +52,11 @@ class Ledger(Struct, frozen=True, kw_only=True):
 def read_ledger(history: History, case: str) -> Ledger:
     """An unreadable one counts as empty: a finding may then be repeated, but none is missed."""
     path = _path(history, case)
-    if not path.exists():
-        return Ledger()
     try:
-        ledger = msgspec.json.decode(read_limited(path, RESULT_FILE_LIMIT_BYTES), type=Ledger)
-        if ledger.format <= FORMAT:
-            return ledger
-        history.unreadable[path] = f"{path} is in a newer format, {ledger.format}. Upgrade leakbench."
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, UsageError) as error:
-        history.unreadable[path] = f"{path} is damaged ({error}). A finding in it may be reported again."
+        if path.exists():
+            return read_json(path, Ledger, FORMAT, "A finding in it may be reported again.")
+    except UsageError as error:
+        history.unreadable[path] = str(error)
     return Ledger()
 
 
@@ -69,7 +64,7 @@ def write_ledger(history: History, case: str, ledger: Ledger) -> None:
     path = _path(history, case)
     if path in history.unreadable:
         history.set_aside(path)
-    write_atomically(path, msgspec.json.encode(ledger) + b"\n")
+    write_json(path, ledger)
 
 
 def findings_since(history: History, first_night: date) -> list[Finding]:

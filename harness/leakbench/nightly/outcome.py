@@ -4,7 +4,6 @@ from datetime import date
 
 from msgspec import Struct
 
-from leakbench.asv.outcomes import failed
 from leakbench.asv.tracks import Track
 from leakbench.errors import Exit
 from leakbench.nightly.ledger import Finding
@@ -25,7 +24,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
 
     @property
     def unmeasured(self) -> list[Row]:
-        return [row for row in self.rows if failed(row.result) and not row.change]
+        return [row for row in self.rows if row.result.failed and not row.change]
 
     @property
     def exit_code(self) -> Exit:

@@ -6,14 +6,15 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from leakbench.asv.outcomes import decided, outcome_text
 from leakbench.asv.tracks import Track
 from leakbench.errors import LeakbenchError
-from leakbench.nightly.changes import Kind, Known, change_in, confirmed_change, package_changes
+from leakbench.nightly.changes import Kind, Known, change_in, confirmed_change
 from leakbench.nightly.ledger import Change, Finding, Ledger, read_ledger
 from leakbench.nightly.tonight import Night
 from leakbench.report import write_report
 from leakbench.results import Result
+from leakbench.results.describe import outcome_text
+from leakbench.results.packages import package_changes
 from leakbench.terms import Status
 
 
@@ -54,7 +55,7 @@ def _known(night: Night, track: Track, ledger: Ledger) -> Known:
     if known and known.reference and known.reference.step == step:
         return known
     pinned = night.history.latest(track.pinned[-1], track.name)
-    if pinned and decided(pinned) and pinned.step == step:
+    if pinned and pinned.decided and pinned.step == step:
         return _accept(pinned, track.pinned[-1].name, reference=None)
     return Known()
 
@@ -78,7 +79,7 @@ def _review_track(night: Night, track: Track, known: Known, siblings: Sequence[T
 
     if kind is Kind.BROKEN:
         updated = structs.replace(known, broken=True)
-    elif kind or (decided(result) and not change_in(result, known)):
+    elif kind or (result.decided and not change_in(result, known)):
         updated = _accept(result, revision, reference=None if kind else known.reference)
     else:
         updated = known

@@ -8,16 +8,15 @@ from collections.abc import Sequence
 from datetime import date, datetime, timezone
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
 from leakbench.asv.history import History
 from leakbench.asv.tracks import Track
-from leakbench.errors import LeakbenchError, UsageError
-from leakbench.files import read_limited, write_atomically
+from leakbench.errors import MachineError, UsageError
+from leakbench.files import read_json, write_json
 from leakbench.results import Result
-from leakbench.units import MIB
 
+FORMAT = 1
 _RECEIPT = "night.json"
 
 
@@ -47,6 +46,7 @@ class Shard(Struct, frozen=True):
 class Receipt(Struct, frozen=True, kw_only=True):
     """What the last run in a folder set out to do, which tells a merge what to expect."""
 
+    format: int = FORMAT
     night: date
     machine: str
     shard: Shard
@@ -55,17 +55,14 @@ class Receipt(Struct, frozen=True, kw_only=True):
 
 
 def write_receipt(folder: Path, receipt: Receipt) -> None:
-    write_atomically(folder / _RECEIPT, msgspec.json.encode(receipt) + b"\n")
+    write_json(folder / _RECEIPT, receipt)
 
 
 def read_receipt(folder: Path) -> Receipt:
     path = folder / _RECEIPT
     if not path.is_file():
         raise UsageError(f"{folder} has no {_RECEIPT}. Name a folder that `leakbench nightly --out` wrote.")
-    try:
-        return msgspec.json.decode(read_limited(path, 16 * MIB), type=Receipt)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise UsageError(f"{path} is damaged ({error}). Run that shard again.") from None
+    return read_json(path, Receipt, FORMAT, "Run that shard again.")
 
 
 def missing_shards(receipts: Sequence[Receipt]) -> list[str]:
@@ -105,4 +102,4 @@ def _copy_whole(source: Path, destination: Path) -> None:
         shutil.copytree(source, partial, dirs_exist_ok=True)
         partial.rename(destination)
     except OSError as error:
-        raise LeakbenchError(f"Cannot copy {source} ({error}). Free some space, and merge again.") from None
+        raise MachineError(f"Cannot copy {source} ({error}). Free some space, and merge again.") from None

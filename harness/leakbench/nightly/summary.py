@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from leakbench.asv.outcomes import outcome_text
 from leakbench.nightly.ledger import Change, Finding
 from leakbench.nightly.outcome import Outcome
 from leakbench.report.markdown import code, shortened
+from leakbench.results.describe import outcome_text, run_command
 
 SUMMARY_LIMIT_BYTES = 1_000_000  # GitHub drops a step summary of more than 1 MiB
 _LONGEST_TEXT = 600
@@ -42,9 +42,7 @@ def finding_blocks(finding: Finding) -> list[str]:
         for change in finding.changes
     ]
     first = finding.changes[0]
-    command = (
-        f"leakbench run {finding.case}:{first.variant} --release {first.release} --device {first.device}"
-    )
+    command = run_command(finding.case, first.variant, first.release, first.device)
     bundles = [f"Report bundle: {literal(change.report)}" for change in finding.changes if change.report]
     return [
         f"Confirmed in a fresh process on {finding.night}.",

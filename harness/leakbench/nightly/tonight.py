@@ -8,7 +8,6 @@ from msgspec import structs
 from packaging.version import Version
 
 from leakbench.asv.history import History
-from leakbench.asv.outcomes import decided
 from leakbench.asv.revisions import Revision
 from leakbench.asv.tracks import Track
 from leakbench.catalog import Library, StackSpec, Target
@@ -61,7 +60,7 @@ class Night:
     def fill_in(self, track: Track) -> None:
         for revision in track.pinned:
             target, stored = track.target(revision.release), self.history.latest(revision, track.name)
-            if stored is None or not decided(stored) or stored.step != target.step:
+            if stored is None or not stored.decided or stored.step != target.step:
                 self._store(track, revision, self._run(track, target))
 
     def measure(self, track: Track, release: str | None = None) -> bool:

@@ -11,7 +11,7 @@ from leakbench.catalog import Target
 from leakbench.errors import Exit
 from leakbench.progress import Progress, silent
 from leakbench.report import culprits, wording
-from leakbench.report.evidence import Evidence, gather, is_unaffected
+from leakbench.report.evidence import Evidence, gather
 from leakbench.report.folder import ISSUE, check_folder, write_files
 from leakbench.report.issue import issue_text
 from leakbench.report.picture import picture
@@ -65,7 +65,7 @@ def write_report(
     warnings += [
         f"{out / name} is another file, so was not replaced." for name in files if out / name not in written
     ]
-    answered = evidence.reproduced if result.verdict is Verdict.LEAK else is_unaffected(result)
+    answered = evidence.reproduced if result.verdict is Verdict.LEAK else result.clean
     return Report(
         result=result,
         results=_results(evidence),
@@ -111,7 +111,7 @@ def _summary(evidence: Evidence) -> tuple[tuple[str, str], ...]:
         return (("report", f"A leak report would be wrong. {wording.why_not_a_leak(evidence.result)}"),)
     rows = [("culprit", line) for line in culprits.headlines(evidence.attribution)]
     leaking = [str(one.release) for one in evidence.releases if one.verdict is Verdict.LEAK]
-    clean = [str(one.release) for one in evidence.releases if is_unaffected(one)]
+    clean = [str(one.release) for one in evidence.releases if one.clean]
     if leaking:
         rows.append(
             ("releases", f"affected: {', '.join(leaking)}; unaffected: {', '.join(clean) or 'none seen'}")

@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 from packaging.version import Version
 
 from leakbench.attribution import Attribution, attribute, plan_for
-from leakbench.catalog import Case, Target, read_case
+from leakbench.catalog import Case, Target, case_of
 from leakbench.errors import LeakbenchError
 from leakbench.progress import Progress, titled
 from leakbench.report.gauges import gauges_for
@@ -32,10 +32,6 @@ class Evidence(Struct, frozen=True, kw_only=True):
         return self.reproduction is not None and self.reproduction.trial.leaked
 
 
-def is_unaffected(result: Result) -> bool:
-    return result.verdict not in (None, Verdict.LEAK, Verdict.INCONCLUSIVE)
-
-
 def gather(target: Target, settings: Settings, progress: Progress, known: Sequence[Result]) -> Evidence:
     def measured(one: Target, steps: int | None = settings.steps) -> Result:
         title = " on ".join(filter(None, [one.variant, one.release]))
@@ -45,7 +41,7 @@ def gather(target: Target, settings: Settings, progress: Progress, known: Sequen
     evidence = Evidence(target=target, result=measured(target))
     if evidence.result.status is not Status.MEASURED:
         return evidence
-    case = read_case(target.file.parent) if target.library else None
+    case = case_of(target)
     control = _control(case, target) if case else None
     # As many steps as the target took, so that the two curves can be compared end to end.
     evidence = structs.replace(
@@ -123,7 +119,7 @@ def _can_share_a_script(result: Result, control: Result) -> bool:
 
 def _with_unaffected_trial(evidence: Evidence, settings: Settings, progress: Progress) -> Evidence:
     """`git bisect run` needs the script to pass on a good release, so try the nearest."""
-    unaffected = [index for index, one in enumerate(evidence.releases) if is_unaffected(one)]
+    unaffected = [index for index, one in enumerate(evidence.releases) if one.clean]
     if not (unaffected and evidence.case and evidence.reproduction and evidence.reproduced):
         return evidence
     own = evidence.releases.index(evidence.result)

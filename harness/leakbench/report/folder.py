@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from leakbench.errors import LeakbenchError, UsageError
-from leakbench.files import write_atomically
+from leakbench.errors import UsageError
+from leakbench.files import check_writable, write_atomically
 from leakbench.report.script import MARK
 
 ISSUE = Path("issue.md")
@@ -24,11 +24,7 @@ def check_folder(out: Path, workload: Path) -> None:
         raise UsageError(
             f"{out} holds {', '.join(in_the_way)}, not from an earlier report. Choose another --out."
         )
-    try:
-        write_atomically(out / ".trial", b"")
-    except LeakbenchError as error:
-        raise UsageError(str(error).replace(str(out / ".trial"), f"to {out}")) from None
-    (out / ".trial").unlink()
+    check_writable(out / ISSUE)
 
 
 def write_files(out: Path, files: Mapping[Path, bytes]) -> tuple[Path, ...]:

@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from leakbench.catalog import load_cases
 from leakbench.report import culprits, markdown, wording
-from leakbench.report.evidence import Evidence, is_unaffected
+from leakbench.report.evidence import Evidence
 from leakbench.report.gauges import leak_findings
 from leakbench.report.script import MARK
 from leakbench.results import Result, describe
@@ -125,7 +125,7 @@ def _measured(result: Result) -> str:
     if result.verdict is None:
         return f"{result.status}: {result.reason}"
     assert result.judgement
-    if not is_unaffected(result):
+    if not result.clean:
         return f"{result.verdict}, {describe.rate_text(result)}"
     floor = format_bytes(result.judgement.floor_bytes_per_step or 0)
     steps = counted(result.steps or 0, result.step.name)
@@ -134,7 +134,7 @@ def _measured(result: Result) -> str:
 
 def _releases(evidence: Evidence) -> list[tuple[str, str, str]]:
     def affected(one: Result) -> str:
-        return "**yes**" if one.verdict is Verdict.LEAK else "no" if is_unaffected(one) else "unknown"
+        return "**yes**" if one.verdict is Verdict.LEAK else "no" if one.clean else "unknown"
 
     rows = [(str(one.release), affected(one), _measured(one)) for one in evidence.releases]
     if evidence.case and len(rows) > 1 and evidence.case.spec.library == evidence.result.library:
@@ -166,5 +166,5 @@ def _threads(evidence: Evidence) -> list[str]:
     cases = [evidence.case] if evidence.case else []
     if evidence.reproduction and not cases:
         used = {pin.partition("==")[0] for pin in evidence.reproduction.pins.requirements}
-        cases = [case for case in load_cases()[0] if case.spec.library.lower() in used]
+        cases = [case for case in load_cases()[0] if case.spec.library in used]
     return list(dict.fromkeys(url for case in cases for url in (case.spec.source, *case.spec.related) if url))

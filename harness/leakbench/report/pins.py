@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import NormalizedName, canonicalize_name
 
 from leakbench.catalog import StackSpec
+from leakbench.catalog.names import conda_name
 from leakbench.report.script import MARK
 from leakbench.stacks import Stack
 from leakbench.stacks.interpreter import describe
@@ -32,7 +33,7 @@ class Pins(Struct, frozen=True, kw_only=True):
 def pins_for(spec: StackSpec | None, stack: Stack, modules: Collection[str]) -> Pins:
     """`modules` are what the script imports. `spec` is None for a user's own interpreter."""
     asked = {canonicalize_name(one.name): one for one in map(Requirement, spec.pypi if spec else ())}
-    named = {*asked, *(canonicalize_name(_conda_name(text)) for text in (spec.conda if spec else ()))}
+    named = {*asked, *(canonicalize_name(conda_name(text)) for text in (spec.conda if spec else ()))}
     named |= {canonicalize_name(spec.library.package)} if spec and spec.library else set()
     from_elsewhere = {package.name for package in stack.packages if package.build == LOCAL_BUILD}
     pinned: dict[NormalizedName, str] = {}
@@ -86,7 +87,7 @@ def _header(requirements: tuple[str, ...], stack: Stack, spec: StackSpec | None)
 
 def _conda(spec: StackSpec, stack: Stack) -> tuple[str, str]:
     versions = {package.name: package.version for package in stack.packages if package.index is Index.CONDA}
-    wanted = {_conda_name(text): text for text in _conda_specs(spec)}
+    wanted = {conda_name(text): text for text in _conda_specs(spec)}
     wanted |= {name: name for name in _COMPILERS if name in versions}  # added for a package with no wheel
     conda = [f"python={_minor(stack)}"]
     for name, text in wanted.items():
@@ -120,10 +121,6 @@ def _conda(spec: StackSpec, stack: Stack) -> tuple[str, str]:
 def _conda_specs(spec: StackSpec) -> list[str]:
     library = [spec.library.package] if spec.library and spec.library.index is Index.CONDA else []
     return [*spec.conda, *library]
-
-
-def _conda_name(text: str) -> str:
-    return re.split(r"[ =<>!~]", text)[0]
 
 
 def _minor(stack: Stack) -> str:

@@ -2,7 +2,7 @@
 
 from packaging.version import Version
 
-from leakbench.report.evidence import Evidence, is_unaffected
+from leakbench.report.evidence import Evidence
 from leakbench.report.gauges import leak_findings
 from leakbench.results import Result, describe
 from leakbench.terms import Cause, Verdict
@@ -117,7 +117,7 @@ def fixed_in(evidence: Evidence) -> str | None:
     for one in evidence.releases:
         if one.verdict is Verdict.LEAK:
             fixed = None
-        elif is_unaffected(one) and Version(one.release or "0") > Version(evidence.result.release or "0"):
+        elif one.clean and Version(one.release or "0") > Version(evidence.result.release or "0"):
             fixed = fixed or one.release
     return fixed
 

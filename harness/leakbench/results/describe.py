@@ -1,11 +1,13 @@
 """Results in plain words, for the terminal, pages and reports alike."""
 
+import shlex
+
 from leakbench.catalog import Step
 from leakbench.results.model import Result
-from leakbench.terms import Cause, Status, Verdict
+from leakbench.terms import Cause, Device, Status, Verdict
 from leakbench.units import format_bytes
 from leakbench.verdict.model import Finding
-from leakbench.wording import each
+from leakbench.wording import counted, each
 
 _WHAT = {
     Cause.PYTHON_OBJECTS: "Python objects",
@@ -83,6 +85,21 @@ def verdict_text(result: Result) -> str:
     if result.verdict is None:
         return str(result.status)
     return f"{result.verdict} ({result.cause})" if result.cause else str(result.verdict)
+
+
+def outcome_text(result: Result) -> str:
+    """For example "leak (heap), 8,192 B a batch", or "error" and the reason."""
+    if result.verdict is Verdict.INCONCLUSIVE:
+        return f"inconclusive after {counted(result.steps or 0, 'step')}"
+    if result.verdict is None:
+        return f"{verdict_text(result)}: {result.reason}"
+    return ", ".join(filter(None, [verdict_text(result), rate_text(result)]))
+
+
+def run_command(case: str, variant: str, release: str | None, device: Device) -> str:
+    """What a user types to take this measurement."""
+    words = ["leakbench", "run", f"{case}:{variant}", *(["--release", release] if release else [])]
+    return shlex.join(words if device is Device.CPU else [*words, "--device", device])
 
 
 def expectation_text(result: Result) -> str:

@@ -37,6 +37,7 @@ class Result(Struct, frozen=True, kw_only=True):
     status: Status
     reason: str | None = None  # why it was skipped or failed
     usage_error: bool = False  # the failure is a mistake in the command or in a file
+    machine_error: bool = False  # the network or the disk failed, which says nothing about the library
     verdict: Verdict | None = None
     cause: Cause | None = None
     steps: int | None = None
@@ -60,9 +61,23 @@ class Result(Struct, frozen=True, kw_only=True):
         return f"{self.case}:{self.variant}"
 
     @property
+    def decided(self) -> bool:
+        return self.verdict not in (None, Verdict.INCONCLUSIVE)
+
+    @property
+    def clean(self) -> bool:
+        """It was decided, and is no leak."""
+        return self.decided and self.verdict is not Verdict.LEAK
+
+    @property
+    def failed(self) -> bool:
+        """It should have been decided, and was not."""
+        return not self.decided and self.status is not Status.SKIPPED
+
+    @property
     def unexpected(self) -> bool:
         """It was decided, and differs from an expectation that someone has observed."""
-        if self.verdict in (None, Verdict.INCONCLUSIVE) or self.expectation is None:
+        if not self.decided or self.expectation is None:
             return False
         return self.expectation.verified and self.verdict not in self.expectation.verdicts
 

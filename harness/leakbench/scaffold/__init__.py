@@ -5,7 +5,7 @@ from pathlib import Path
 from string import Template
 
 from leakbench.catalog import case_folders
-from leakbench.catalog.validate import IDENTIFIER
+from leakbench.catalog.names import IDENTIFIER
 from leakbench.errors import LeakbenchError, UsageError
 
 TEMPLATE = Path(__file__).parent / "template"
@@ -14,7 +14,7 @@ FILES = ("workload.py", "README.md", "case.toml")  # case.toml makes the folder 
 
 def write_case(name: str, parent: Path) -> Path:
     """Creates the folder `name` in `parent`, whole or not at all."""
-    if not IDENTIFIER.fullmatch(name):
+    if not IDENTIFIER.fits(name):
         raise UsageError(
             f"{name!r} is not a case's name. Use a letter, then letters, digits and underscores. "
             "The case is written in the current folder."

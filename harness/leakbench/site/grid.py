@@ -1,6 +1,5 @@
 """What the page shows: for each case, its variants against releases."""
 
-import shlex
 from collections.abc import Sequence
 from datetime import date
 from itertools import groupby
@@ -12,6 +11,7 @@ from leakbench.asv.revisions import Revision
 from leakbench.asv.tracks import Track, tracks_of
 from leakbench.catalog import Case
 from leakbench.results import Result
+from leakbench.results.describe import run_command
 from leakbench.site.chart import Chart, chart_of
 from leakbench.terms import Device, Status, Verdict
 from leakbench.verdict.curves import live_curve, seen_curve
@@ -47,9 +47,7 @@ class Cell(Struct, frozen=True, kw_only=True):
     @property
     def command(self) -> str:
         track, release = self.track, self.result.release if self.result else self.revision.release
-        words = ["leakbench", "run", f"{track.case.name}:{track.variant}"]
-        words += ["--release", release] if release else []
-        return shlex.join(words if track.device is Device.CPU else [*words, "--device", track.device])
+        return run_command(track.case.name, track.variant, release, track.device)
 
 
 class Row(Struct, frozen=True):

@@ -4,12 +4,11 @@ from leakbench.stacks.cache import CacheUsage, cache_dir, cache_usage, clear_cac
 from leakbench.stacks.ensure import ensure_stack, with_release, with_tools
 from leakbench.stacks.exact import exact_spec
 from leakbench.stacks.interpreter import own_stack
-from leakbench.stacks.model import MachineError, Package, Release, Stack, StackError
+from leakbench.stacks.model import Package, Release, Stack, StackError
 from leakbench.stacks.releases import releases_of
 
 __all__ = [
     "CacheUsage",
-    "MachineError",
     "Package",
     "Release",
     "Stack",

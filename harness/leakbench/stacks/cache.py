@@ -11,8 +11,8 @@ import msgspec
 from msgspec import Struct
 from platformdirs import user_cache_path
 
+from leakbench.errors import MachineError
 from leakbench.progress import Progress
-from leakbench.stacks.model import StackError
 
 # Written last. A folder without it is half built, and the next build replaces it.
 COMPLETE = "leakbench.json"
@@ -94,9 +94,9 @@ def clear_cache() -> None:
         for folder in root.iterdir():  # the root stays, because it is what runs lock
             shutil.rmtree(folder) if folder.is_dir() and not folder.is_symlink() else folder.unlink()
     except BlockingIOError:
-        raise StackError(f"Another run is using {cache_dir()}. Clear it when that run has ended.") from None
+        raise MachineError(f"Another run is using {cache_dir()}. Clear it when that run has ended.") from None
     except OSError as error:
-        raise StackError(f"Cannot remove {error.filename}: {error.strerror}. Remove it by hand.") from error
+        raise MachineError(f"Cannot remove {error.filename}: {error.strerror}. Remove it by hand.") from error
     finally:
         if root in _held:
             os.close(_held.pop(root))

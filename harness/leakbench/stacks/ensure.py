@@ -11,14 +11,14 @@ from msgspec import structs
 from packaging.utils import canonicalize_name
 
 from leakbench.catalog import Library, StackSpec
-from leakbench.errors import UsageError
+from leakbench.errors import MachineError, UsageError
 from leakbench.progress import Progress, silent
 from leakbench.stacks.cache import COMPLETE, cache_dir, hold_store, key_of, store
 from leakbench.stacks.exact import ExactSpec
 from leakbench.stacks.freshness import generation
 from leakbench.stacks.interpreter import installed_in
 from leakbench.stacks.jobs import ReleaseJob, StackJob, ToolsJob, run_job
-from leakbench.stacks.model import MachineError, Stack, StackError
+from leakbench.stacks.model import Stack
 from leakbench.stacks.names import check_library, check_pypi, check_spec
 
 
@@ -95,7 +95,7 @@ def _read(folder: Path) -> Stack:
     except msgspec.DecodeError:
         stack = None
     if stack is None or not stack.python.exists():
-        raise StackError(f"The stack in {folder} is damaged. Run `leakbench cache --clear`.")
+        raise MachineError(f"The stack in {folder} is damaged. Run `leakbench cache --clear`.")
     path = os.pathsep.join([stack.env["PATH"], os.environ.get("PATH", os.defpath)])
     return structs.replace(stack, env=stack.env | {"PATH": path})
 

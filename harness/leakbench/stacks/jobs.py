@@ -13,9 +13,10 @@ import msgspec
 from msgspec import Struct
 
 from leakbench.catalog import Library, StackSpec
+from leakbench.errors import MachineError
 from leakbench.progress import Progress
 from leakbench.stacks.cache import COMPLETE, locked, store
-from leakbench.stacks.model import MachineError, StackError
+from leakbench.stacks.model import StackError
 
 
 class StackJob(Struct, frozen=True, kw_only=True, tag=True):

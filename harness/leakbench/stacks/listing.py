@@ -13,8 +13,8 @@ from pypi_simple import (
     UnsupportedContentTypeError,
 )
 
+from leakbench.errors import MachineError
 from leakbench.stacks.indexes import certificate_bundle, local_path, user_indexes
-from leakbench.stacks.model import MachineError
 
 _TIMEOUT_S = 60
 

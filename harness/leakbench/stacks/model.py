@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from msgspec import Struct
-from packaging.utils import canonicalize_name
 
+from leakbench.catalog.names import same_package
 from leakbench.errors import LeakbenchError
 from leakbench.terms import Index
 
@@ -32,7 +32,7 @@ class Stack(Struct, frozen=True, kw_only=True):
 
     def version_of(self, name: str) -> str | None:
         """Where both indexes supplied it, PyPI's is the one that Python imports."""
-        same = [one for one in self.packages if canonicalize_name(one.name) == canonicalize_name(name)]
+        same = [one for one in self.packages if same_package(one.name, name)]
         return min(same, key=lambda one: one.index is Index.CONDA).version if same else None
 
 
@@ -42,8 +42,4 @@ class Release(Struct, frozen=True):
 
 
 class StackError(LeakbenchError):
-    """The message gives the reason, and the path of the log where there is one."""
-
-
-class MachineError(StackError):
-    """The network, the disk or the machine failed, so nothing is known against the packages themselves."""
+    """These packages cannot be installed. The message gives the reason, and the path of any log."""

@@ -7,9 +7,9 @@ from contextlib import suppress
 from packaging.version import InvalidVersion, Version
 
 from leakbench.catalog import Library
-from leakbench.errors import UsageError
+from leakbench.errors import MachineError, UsageError
 from leakbench.stacks.jobs import child_command
-from leakbench.stacks.model import MachineError, Release
+from leakbench.stacks.model import Release
 from leakbench.stacks.names import check_library
 from leakbench.terms import Index
 

@@ -27,8 +27,8 @@ def command(
     settings = options.make_settings(python, steps, timeout, max_memory)
     from leakbench.bisection import Subject, bisect, parse_ends, summarise
     from leakbench.cli import terminal
-    from leakbench.cli.session import check_writable
     from leakbench.cli.targets import one_target
+    from leakbench.files import check_writable
     from leakbench.results import Result, describe, write_results
 
     ends = parse_ends(first, last)

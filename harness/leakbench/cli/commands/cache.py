@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from leakbench.cli import options
+from leakbench.errors import require_linux
 from leakbench.units import format_bytes
 from leakbench.wording import counted
 
@@ -13,7 +13,7 @@ def command(
     ] = False,
 ) -> None:
     """Show where the built stacks are and their size, or remove them."""
-    options.require_linux()
+    require_linux()
     from leakbench.stacks import cache_dir, cache_usage, clear_cache
 
     usage = cache_usage()

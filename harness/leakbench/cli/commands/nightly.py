@@ -31,13 +31,13 @@ def command(
 ) -> None:
     """Measure the newest releases, and report what has changed since the last night."""
     settings = options.make_settings(None, steps, timeout, max_memory)
-    from leakbench.asv.outcomes import outcome_text
     from leakbench.catalog import case_folders
     from leakbench.cli import terminal
-    from leakbench.cli.session import check_writable
+    from leakbench.files import check_writable
     from leakbench.nightly.job import Job, merge_night, run_night
     from leakbench.nightly.shards import Shard
     from leakbench.results import write_results
+    from leakbench.results.describe import outcome_text
 
     names, folders = cases or [], merge or []
     if merge:

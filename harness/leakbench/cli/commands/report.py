@@ -24,8 +24,8 @@ def command(
     """Draft a bug report: the culprit, the releases, and a script that shows the leak."""
     settings = options.make_settings(python, steps, timeout, max_memory)
     from leakbench.cli import terminal
-    from leakbench.cli.session import check_writable
     from leakbench.cli.targets import one_target
+    from leakbench.files import check_writable
     from leakbench.report import write_report
     from leakbench.results import write_results
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from leakbench.cli import options
-from leakbench.errors import Exit, UsageError
+from leakbench.errors import Exit, UsageError, require_linux
 from leakbench.terms import Verdict
 
 # Whatever follows the command's first word is the command's, with or without "--".
@@ -25,9 +25,9 @@ def command(
     json: options.JsonOption = None,
 ) -> None:
     """Run a command unchanged, and say whether its memory kept growing."""
-    options.require_linux()
+    require_linux()
     from leakbench.cli import terminal, watch_view
-    from leakbench.cli.session import check_writable
+    from leakbench.files import check_writable
     from leakbench.runner import exit_code
     from leakbench.stacks import cache_dir
     from leakbench.watch import watch

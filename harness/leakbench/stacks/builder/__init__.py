@@ -9,12 +9,13 @@ from contextlib import suppress
 
 import msgspec
 
+from leakbench.errors import MachineError
 from leakbench.stacks.builder.additions import build_release, build_tools
 from leakbench.stacks.builder.layers import build_stack
 from leakbench.stacks.builder.reasons import explain
 from leakbench.stacks.cache import hold_store
 from leakbench.stacks.jobs import Job, Message, MessageKind, ReleaseJob, StackJob, ToolsJob
-from leakbench.stacks.model import MachineError, StackError
+from leakbench.stacks.model import StackError
 
 
 def main() -> None:
@@ -38,7 +39,7 @@ def main() -> None:
     except Exception as error:
         with suppress(OSError):  # the disk may be full
             traceback.print_exc()
-        reason = error if isinstance(error, StackError) else explain(str(error))
+        reason = error if isinstance(error, StackError | MachineError) else explain(str(error))
         tell(str(reason), "machine" if isinstance(reason, MachineError) else "packages")
     os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
 

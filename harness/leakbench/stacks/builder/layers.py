@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from leakbench.catalog import StackSpec
+from leakbench.errors import MachineError
 from leakbench.files import write_atomically
 from leakbench.progress import Progress
 from leakbench.stacks.builder import pypi
@@ -22,7 +23,7 @@ from leakbench.stacks.freshness import cutoff
 from leakbench.stacks.indexes import user_indexes
 from leakbench.stacks.interpreter import Installed, describe, installed_in
 from leakbench.stacks.jobs import StackJob
-from leakbench.stacks.model import Stack, StackError
+from leakbench.stacks.model import Stack
 from leakbench.terms import Index
 
 _COMPILERS = "cxx-compiler"  # C as well
@@ -45,7 +46,7 @@ def build_stack(job: StackJob, progress: Progress) -> None:
 
 def _assemble(folder: Path, spec: StackSpec, exact: bool, progress: Progress) -> Stack:
     if " " in str(folder) and any(text.startswith(_COMPILERS) for text in spec.conda):
-        raise StackError(
+        raise MachineError(
             "a package has to be compiled, and conda-forge's compilers cannot work in a path with a space. "
             "Set LEAKBENCH_CACHE to a folder without one."
         )

@@ -3,7 +3,8 @@
 import re
 import textwrap
 
-from leakbench.stacks.model import MachineError, StackError
+from leakbench.errors import MachineError
+from leakbench.stacks.model import StackError
 
 _OF_THE_MACHINE = {
     r"No space left on device|Disk quota exceeded": (
@@ -28,7 +29,7 @@ _OF_THE_PACKAGES = {
 }
 
 
-def explain(output: str) -> StackError:
+def explain(output: str) -> StackError | MachineError:
     text = " ".join(re.sub(r"[\u2500-\u25ff\u00d7]", " ", output).split())  # without the drawn trees
     for pattern, reason in _OF_THE_MACHINE.items():
         if re.search(pattern, text):

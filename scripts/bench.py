@@ -1,7 +1,8 @@
-"""What `make bench` runs: `python -m leakbench.site.bench [CASE...]`, in a folder that is ready for asv."""
+"""What `make bench` runs: `python scripts/bench.py [CASE...]`, in a folder that is ready for asv."""
 
 import shlex
 import sys
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated
@@ -12,21 +13,21 @@ from rich.table import Table
 from rich.text import Text
 
 from leakbench.asv.history import History
-from leakbench.asv.outcomes import failed, outcome_text
 from leakbench.asv.project import history_of, run_asv
 from leakbench.asv.run import FAILED
-from leakbench.catalog import load_case, load_cases
-from leakbench.errors import Exit, LeakbenchError
-from leakbench.results.describe import expectation_text, rate_text, verdict_text
+from leakbench.catalog import load_case
+from leakbench.errors import Exit, LeakbenchError, exit_on_error
+from leakbench.results.describe import expectation_text, outcome_text, rate_text, verdict_text
 from leakbench.runner import exit_code
 from leakbench.site.grid import Cell, Row, Section, sections_of
 from leakbench.site.page import page_path
 
+FIRST_CASES = ("jpegio_decode", "ffcv_early_break", "lmdb_workers", "petastorm_transform", "amp_o1_cpu_copy")
 _STYLES = {"leak": "bold red", "failed": "red", "inconclusive": "yellow", "flat": "green"}
 
 
-def bench(names: list[str]) -> Exit:
-    cases = [load_case(name) for name in names] or load_cases()[0]
+def bench(names: Sequence[str]) -> Exit:
+    cases = [load_case(name) for name in names]
     history = History(history_of(Path()))
     status = run_asv(Path(), "run", *(f"--bench=^{case.name}\\." for case in cases)).returncode
     if status not in (0, FAILED) or run_asv(Path(), "publish").returncode:
@@ -38,7 +39,7 @@ def bench(names: list[str]) -> Exit:
         console.print(_table(section))
     cells = [cell for section in sections for cell in section.cells if _pinned(cell)]
     for cell in cells:
-        if cell.result and (failed(cell.result) or cell.result.unexpected):
+        if cell.result and (cell.result.failed or cell.result.unexpected):
             expected = f" (expected {expectation_text(cell.result)})" if cell.result.unexpected else ""
             print(f"{cell.track.name} on {cell.revision.name}: {outcome_text(cell.result)}{expected}")
     print(f"\nThe page, which works offline:  {page.resolve().as_uri()}")
@@ -84,13 +85,12 @@ def _asv_command() -> str:
     return shlex.quote(str(beside.relative_to(Path.cwd()) if beside.is_relative_to(Path.cwd()) else beside))
 
 
-def main(cases: Annotated[list[str] | None, typer.Argument(help="By default, all.")] = None) -> None:
-    """Run `asv run` and `asv publish` on the cases, then write the page and show the verdicts."""
-    try:
-        raise typer.Exit(bench(cases or []))
-    except LeakbenchError as error:
-        print(error, file=sys.stderr)
-        raise typer.Exit(error.exit_code) from None
+@exit_on_error()
+def main(
+    cases: Annotated[list[str] | None, typer.Argument(help="By default, the first five.")] = None,
+) -> None:
+    """Run `asv run` and `asv publish` on the cases, then show the verdicts."""
+    raise typer.Exit(bench(cases or FIRST_CASES))
 
 
 if __name__ == "__main__":
