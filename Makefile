@@ -41,7 +41,7 @@ $(VENV)/.installed-%: $(VENV)/.installed
 
 # A GPU host is often offline. Run `make gpu-wheels GPU_PYTHON=3.12` elsewhere, and carry .gpu/wheels over.
 GPU_PYTHON ?= 3.12
-GPU_NEEDS := filelock msgspec packaging platformdirs psutil pytest rich tomli typer exceptiongroup
+GPU_NEEDS := msgspec nvidia-ml-py packaging platformdirs psutil pytest rich tomli typer exceptiongroup
 
 gpu-wheels: | $(BIN)/python
 	$(BIN)/python -m pip download --quiet --only-binary :all: --python-version $(GPU_PYTHON) \

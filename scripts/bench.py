@@ -17,8 +17,8 @@ from leakbench.asv.project import history_of, run_asv
 from leakbench.asv.run import FAILED
 from leakbench.catalog import load_case
 from leakbench.errors import Exit, LeakbenchError, exit_on_error
+from leakbench.results import exit_code
 from leakbench.results.describe import expectation_text, outcome_text, rate_text, verdict_text
-from leakbench.runner import exit_code
 from leakbench.site.grid import Cell, Row, Section, sections_of
 from leakbench.site.page import page_path
 

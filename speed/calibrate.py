@@ -22,7 +22,7 @@ from speed import rivals
 from calibration import planted
 from calibration.scoring import mistakes, rate_error
 from leakbench.errors import LeakbenchError
-from leakbench.measure import run_contained
+from leakbench.measure.containment import run_contained
 from leakbench.units import GIB, parse_size
 
 ROOT = Path(__file__).parents[1]

@@ -16,7 +16,7 @@ from leakbench.asv.project import prepare
 from leakbench.asv.revisions import Revision
 from leakbench.asv.tracks import Track, tracks_of
 from leakbench.catalog import load_case, load_cases
-from leakbench.nightly.job import NIGHTS_WITH_SERIES
+from leakbench.nightly.folder import NIGHTS_WITH_SERIES
 from leakbench.results import Result, read_results
 from leakbench.site.publish import publish_site
 from leakbench.terms import Device

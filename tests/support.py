@@ -8,6 +8,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "leakbench"]
+# Begins a program that finds itself on Windows, without the modules that Windows lacks.
+NOT_LINUX = (
+    "import sys, types; sys.modules.update(fcntl=None, resource=None); from leakbench import errors; "
+    "errors.sys = types.SimpleNamespace(platform='win32', stderr=sys.stderr, exit=sys.exit)"
+)
 
 
 def leakbench(*args, env=None, **options):

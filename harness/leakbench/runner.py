@@ -1,7 +1,6 @@
 """Takes a target through every stage: its stack, the measurement, the verdict, the result."""
 
 import time
-from collections.abc import Callable, Iterable
 from datetime import datetime, timezone
 from pathlib import Path
 from sys import executable
@@ -10,18 +9,18 @@ from msgspec import Struct, structs
 
 from leakbench import stacks
 from leakbench.catalog import Target, read_case
-from leakbench.errors import Exit, LeakbenchError, UsageError
-from leakbench.measure import run_contained, workload_environment
+from leakbench.errors import LeakbenchError, explained
+from leakbench.measure.containment import run_contained, workload_environment
 from leakbench.measure.failures import Returned
 from leakbench.measure.limits import default_max_memory_bytes, descriptor_limit
 from leakbench.measure.nvml import gpu_name
-from leakbench.measure.series import Ending, Series
-from leakbench.measure.supervisor import Burst, measure
+from leakbench.measure.series import Burst, Ending, Series
+from leakbench.measure.supervisor import measure
 from leakbench.progress import Progress, silent
 from leakbench.results import Result
 from leakbench.results.environment import describe_environment
 from leakbench.stacks import Stack
-from leakbench.terms import DEFAULT_TIMEOUT_S, Device, Status, Verdict
+from leakbench.terms import DEFAULT_TIMEOUT_S, Device, Status
 from leakbench.verdict.budgets import Budgets
 from leakbench.verdict.judge import judge
 from leakbench.verdict.pacing import SLOW_STEPS, Pacer
@@ -35,6 +34,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 DEFAULTS = Settings()
+_NO_GPU = "No NVIDIA GPU is visible. Run it on a machine that has one, with its driver installed."
 
 
 def available_devices() -> tuple[Device, ...]:
@@ -50,13 +50,25 @@ def stack_for(target: Target, settings: Settings = DEFAULTS, progress: Progress 
 def run_target(target: Target, settings: Settings = DEFAULTS, progress: Progress = silent) -> Result:
     """A skip or a failure is a result too, so that one target never stops the others."""
     started = time.monotonic()
-    result = Result(
+    result = unmeasured(target)
+    if result.reason is None:
+        try:
+            with explained():
+                result = _run(result, target, settings, progress)
+        except LeakbenchError as error:
+            result = result.failed_with(error)
+    return structs.replace(result, duration_s=round(time.monotonic() - started, 3))
+
+
+def unmeasured(target: Target) -> Result:
+    """It has a reason if the target has to be skipped."""
+    return Result(
         case=target.case,
         variant=target.variant,
         release=target.release,
         device=target.device,
         status=Status.SKIPPED,
-        reason=_reason_to_skip(target),
+        reason=target.skip if target.device in available_devices() else _NO_GPU,
         library=target.library,
         workload=None if target.library else f"{target.file}:{target.function}",
         step=target.step,
@@ -64,43 +76,12 @@ def run_target(target: Target, settings: Settings = DEFAULTS, progress: Progress
         expectation=target.expectation,
         started=datetime.now(timezone.utc).replace(microsecond=0),
     )
-    if result.reason is None:
-        try:
-            result = _run(result, target, settings, progress)
-        except LeakbenchError as error:
-            result = _failed(result, error)
-    return structs.replace(result, duration_s=round(time.monotonic() - started, 3))
-
-
-def exit_code(results: Iterable[Result], finding: Callable[[Result], bool] = lambda r: r.unexpected) -> Exit:
-    codes = {_exit_code(result, finding) for result in results}
-    return next((code for code in (Exit.USAGE, Exit.FINDING, Exit.UNMEASURED) if code in codes), Exit.OK)
-
-
-def _exit_code(result: Result, finding: Callable[[Result], bool]) -> Exit:
-    if result.status is Status.ERROR:
-        return Exit.USAGE if result.usage_error else Exit.UNMEASURED
-    if finding(result):
-        return Exit.FINDING
-    unverified = result.expectation is not None and not result.expectation.verified
-    return Exit.UNMEASURED if result.verdict is Verdict.INCONCLUSIVE and not unverified else Exit.OK
-
-
-def _reason_to_skip(target: Target) -> str | None:
-    if target.device not in available_devices():
-        return "No NVIDIA GPU is visible. Run it on a machine that has one, with its driver installed."
-    return target.skip
-
-
-def _failed(result: Result, error: LeakbenchError) -> Result:
-    usage = isinstance(error, UsageError)
-    return structs.replace(result, status=Status.ERROR, reason=str(error), usage_error=usage)
 
 
 def _run(result: Result, target: Target, settings: Settings, progress: Progress) -> Result:
     stack = stack_for(target, settings, progress)
     if not stack.built and target.library:
-        target = with_installed_release(target, stack)
+        target = _with_installed_release(target, stack)
         result = structs.replace(result, release=target.release, expectation=target.expectation)
     result = structs.replace(result, environment=describe_environment(target, stack))
     if reason := target.skip or _missing_requirement(target, stack, settings):
@@ -125,7 +106,7 @@ def _run(result: Result, target: Target, settings: Settings, progress: Progress)
     series = measurement.series
     result = structs.replace(result, series=series, steps=series.steps)
     if measurement.failure:
-        return _failed(result, measurement.failure)
+        return result.failed_with(measurement.failure)
     judgement = judge(series)
     return structs.replace(
         result,
@@ -137,7 +118,7 @@ def _run(result: Result, target: Target, settings: Settings, progress: Progress)
     )
 
 
-def with_installed_release(target: Target, stack: Stack) -> Target:
+def _with_installed_release(target: Target, stack: Stack) -> Target:
     """In the user's own interpreter, the installed release decides what is expected."""
     assert target.library is not None
     package = target.stack.library.package if target.stack and target.stack.library else target.library

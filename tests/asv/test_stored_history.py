@@ -1,6 +1,7 @@
 """The real asv command on stored and scripted results."""
 
 import json
+import os
 import random
 import re
 import socket
@@ -33,6 +34,7 @@ from leakbench.asv.history import History
 from leakbench.asv.revisions import Revision
 from leakbench.runner import available_devices
 from leakbench.verdict.model import Rate
+from support import NOT_LINUX
 
 
 @pytest.fixture
@@ -125,6 +127,38 @@ def test_a_damaged_file_does_not_stop_the_rest(history, content):
     assert done.returncode == 0
     assert "2914dd2a-leakbench.json is damaged" in done.stdout
     assert LIVE in (history.root / "site/asv/regressions.json").read_text()
+
+
+def test_a_run_that_the_machine_fails_keeps_the_stored_results(history, tmp_path):
+    (tmp_path / "no cache").touch()
+    done = asv(history.root, "run", "-b", "forked_lmdb", env={"LEAKBENCH_CACHE": str(tmp_path / "no cache")})
+    assert (done.returncode, done.stdout.count("Cannot use the cache")) == (2, 4)
+    assert history.latest(Revision("lmdb", "1.7.1"), REPORTED).verdict == "leak"
+    assert marks(asv(history.root, "compare", "lmdb-1.6.2", "LMDB-1.7.1").stdout) == {LIVE: "+"}
+
+
+def test_a_folder_that_asv_cannot_write_is_named(history):
+    (history.root / "site").touch()
+    done = asv(history.root, "publish")
+    assert (done.returncode, "Check the path" in done.stdout) == (1, True)
+
+
+def test_elsewhere_asv_reads_results_and_says_that_measuring_needs_linux(history):
+    def elsewhere(*arguments):
+        program = f"{NOT_LINUX}; from asv.main import main; main()"
+        env = os.environ | {"LEAKBENCH_CASES": str(CASES)}
+        return subprocess.run(
+            [sys.executable, "-c", program, *arguments],
+            cwd=history.root,
+            env=env,
+            capture_output=True,
+            text=True,
+        )
+
+    assert marks(elsewhere("compare", "lmdb-1.6.2", "lmdb-1.7.1").stdout) == {LIVE: "+"}
+    for done in (elsewhere("run"), elsewhere("find", "lmdb", LIVE)):
+        assert (done.returncode, done.stderr) == (1, "")
+        assert "Measuring needs Linux" in done.stdout
 
 
 def test_check_names_a_bad_case(history, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 from leakbench.errors import UsageError
 from leakbench.units import parse_size
-from support import leakbench, measured
+from support import NOT_LINUX, leakbench, measured
 
 
 @pytest.fixture
@@ -75,22 +75,35 @@ def test_run_exits_1_on_a_verdict_that_was_not_expected(folder, expect, code):
     assert "It needs no_such.module" in results[1]["reason"]
 
 
+def elsewhere(folder, arguments):
+    program = f"{NOT_LINUX}; from leakbench.cli import main; main()"
+    return subprocess.run(
+        [sys.executable, "-c", program, *arguments.split()], capture_output=True, text=True, cwd=folder
+    )
+
+
 @pytest.mark.parametrize(
-    "arguments", [["run"], ["check", "a.py:b"], ["watch", "true"], ["nightly", "--out", "x"]]
+    "arguments",
+    [
+        "run",
+        "check a.py:b",
+        "watch true",
+        "nightly --out x",
+        "report a.py:b --out x",
+        "bisect a.py:b --package p --from 1 --to 2",
+    ],
 )
 def test_elsewhere_one_sentence_says_that_measuring_needs_linux(arguments, tmp_path):
-    """With the modules that Windows lacks taken away, too."""
-    program = (
-        "import sys, types; sys.modules.update(fcntl=None, resource=None); "
-        "from leakbench import cli, errors; "
-        "errors.sys = types.SimpleNamespace(platform='win32', stderr=sys.stderr, exit=sys.exit); cli.main()"
-    )
-    process = subprocess.run(
-        [sys.executable, "-c", program, *arguments], capture_output=True, text=True, cwd=tmp_path
-    )
+    process = elsewhere(tmp_path, arguments)
     assert process.returncode == 3
     assert process.stderr.startswith("leakbench: Measuring needs Linux")
     assert process.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize("arguments", ["list", "new mine", "init suite"])
+def test_what_measures_nothing_works_elsewhere(arguments, tmp_path):
+    process = elsewhere(tmp_path, arguments)
+    assert (process.returncode, process.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("word", ["--help", "list"])

@@ -11,6 +11,7 @@ from fixtures.asv_history import (
     FLAT,
     INCONCLUSIVE,
     LEAK,
+    OFFLINE,
     REPORTED,
     SKIPPED,
     copy_of_case,
@@ -20,12 +21,12 @@ from fixtures.asv_history import (
 )
 from leakbench.asv.history import History
 from leakbench.asv.project import prepare
-from leakbench.errors import UsageError
+from leakbench.errors import MachineError, UsageError
 from leakbench.nightly import job
 from leakbench.nightly.changes import Kind
+from leakbench.nightly.folder import NIGHTS_WITH_SERIES
 from leakbench.nightly.summary import within_limit
 from leakbench.results.packages import PackageChange
-from leakbench.stacks import StackError
 
 
 def kinds(outcome):
@@ -148,13 +149,21 @@ def test_a_finding_that_a_kill_kept_untold_is_told_the_next_night(script):
 
 def test_a_dead_network_is_no_finding(script):
     def unreachable(library):
-        raise StackError("Check the network.")
+        raise MachineError("Check the network.")
 
     script.night()
     script.releases_of = unreachable
     outcome = script.night()
     assert (outcome.exit_code, outcome.findings) == (3, ())
     assert "Check the network." in (script.out / "summary.md").read_text()
+
+
+def test_nor_is_a_network_or_a_disk_that_fails_during_a_build(script):
+    script.night()
+    outcome = script.night(reported=OFFLINE)
+    assert (outcome.exit_code, outcome.findings) == (3, ())
+    assert OFFLINE.reason in (script.out / "summary.md").read_text()
+    assert kinds(script.night(reported=BROKEN)) == [Kind.BROKEN]
 
 
 def test_a_new_meaning_of_a_step_is_not_a_worse_leak(script, tmp_path, monkeypatch):
@@ -176,6 +185,10 @@ def test_a_damaged_file_is_named_and_kept(script, name):
     assert name in (script.out / "summary.md").read_text()
     assert (script.out / f"{name}.unreadable").read_text() == '{"format": 1, "resu'
     assert script.night().exit_code == 0
+    (script.out / name).write_text("again")
+    script.night()
+    kept = {file.read_text() for file in script.out.glob(f"{name}.unreadable*")}
+    assert kept == {'{"format": 1, "resu', "again"}
 
 
 def test_the_first_stored_history_is_carried_on(script, tmp_path):
@@ -186,13 +199,11 @@ def test_the_first_stored_history_is_carried_on(script, tmp_path):
 
 
 def test_old_nights_keep_all_but_their_series(script):
-    for _ in range(job.NIGHTS_WITH_SERIES + 2):
+    for _ in range(NIGHTS_WITH_SERIES + 2):
         script.night()
     history = History(script.out)
     results = [history.latest(revision, REPORTED) for revision in history.revisions()]
-    assert [bool(each.series) for each in results] == [True] * 2 + [False] * 2 + [
-        True
-    ] * job.NIGHTS_WITH_SERIES
+    assert [bool(each.series) for each in results] == [True] * 2 + [False] * 2 + [True] * NIGHTS_WITH_SERIES
     assert all(each.judgement and each.environment.packages for each in results)
 
 

@@ -26,6 +26,7 @@ class History:
             )
         self.folder = root / "measurements" / self.machine
         self.unreadable: dict[Path, str] = {}  # what `read` has passed over, and why
+        self._set_aside: set[Path] = set()
 
     def of_every_machine(self) -> list["History"]:
         names = sorted(folder.name for folder in self.folder.parent.glob("*") if folder.is_dir())
@@ -63,16 +64,25 @@ class History:
 
     def add(self, revision: Revision, track_name: str, result: Result) -> None:
         earlier = self.read(revision, track_name)
-        self.write(revision, track_name, [*earlier, result] if revision.night else [result])
+        self.write(revision, track_name, to_keep(revision, [*earlier, result]))
 
     def write(self, revision: Revision, track_name: str, results: Sequence[Result]) -> None:
         path = self.path(revision, track_name)
-        if path in self.unreadable:
-            self.set_aside(path)
+        self.make_way(path)
         write_results(path, results)
 
-    def set_aside(self, path: Path) -> None:
+    def make_way(self, path: Path) -> None:
         """Keeps an unreadable file that is about to be replaced: a newer leakbench may have written it."""
-        kept = path.with_name(f"{path.name}.unreadable")
-        if path.exists() and not kept.exists():
+        if path in self.unreadable.keys() - self._set_aside and path.exists():
+            kept = path
+            while kept.exists():
+                kept = kept.with_name(f"{kept.name}.unreadable")
             path.rename(kept)
+            self._set_aside.add(path)
+
+
+def to_keep(revision: Revision, results: Sequence[Result]) -> list[Result]:
+    """A release keeps its last result, but a dead network or a full disk does not cost it an earlier one."""
+    if revision.night:
+        return list(results)
+    return ([result for result in results if not result.machine_error] or list(results))[-1:]

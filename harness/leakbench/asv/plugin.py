@@ -19,11 +19,9 @@ from asv.results import Results
 from asv import util
 from leakbench.asv.dashboard import detect_steps, publish
 from leakbench.asv.export import results_file
-from leakbench.asv.find import find
 from leakbench.asv.history import MACHINE_VARIABLE
 from leakbench.asv.repository import TimelineRepo
-from leakbench.asv.run import run
-from leakbench.errors import LeakbenchError, UsageError
+from leakbench.errors import LeakbenchError, UsageError, explained, require_linux
 
 _check = Check.run
 _compare = Compare.run
@@ -32,8 +30,8 @@ _load = Results.load
 
 def setup() -> None:
     """asv calls this before any command. It has no hook for these, hence the pin on its version."""
-    Run.run = staticmethod(run)
-    Find.run = staticmethod(find)
+    Run.run = staticmethod(_run)
+    Find.run = staticmethod(_find)
     Publish.run = staticmethod(publish)
     Check.run = staticmethod(_check_cases_too)
     Compare.run = staticmethod(_compare_measured)
@@ -48,13 +46,28 @@ def _without_traceback(command: Callable[[Any, Any], int | None]) -> Callable[[A
     def run_command(conf: Any, arguments: Any) -> int | None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a measurement cleans up
         try:
-            return command(conf, arguments)
+            with explained():
+                return command(conf, arguments)
         except LeakbenchError as error:
             raise util.UserError(str(error)) from None
         except KeyboardInterrupt:
             raise util.UserError("Interrupted. `asv run --skip-existing` carries on from here.") from None
 
     return run_command
+
+
+def _run(conf: Any, *arguments: Any, **options: Any) -> int:
+    require_linux()  # before the import, which needs it. The commands that only read work anywhere
+    from leakbench.asv.run import run
+
+    return run(conf, *arguments, **options)
+
+
+def _find(conf: Any, *arguments: Any, **options: Any) -> int:
+    require_linux()
+    from leakbench.asv.find import find
+
+    return find(conf, *arguments, **options)
 
 
 def _load_or_name(path: str, machine_name: str | None = None) -> Any:

@@ -8,7 +8,6 @@ from typing import Any
 
 from asv.benchmarks import Benchmarks
 from asv.console import log
-from msgspec import structs
 
 from leakbench.asv.export import export_revision
 from leakbench.asv.figures import FIGURES, benchmark_name
@@ -21,8 +20,7 @@ from leakbench.errors import LeakbenchError, UsageError
 from leakbench.files import write_atomically
 from leakbench.results import Result
 from leakbench.results.describe import expectation_text, outcome_text
-from leakbench.runner import Settings, available_devices, run_target, stack_for
-from leakbench.terms import Status
+from leakbench.runner import Settings, run_target, stack_for, unmeasured
 
 
 class Session:
@@ -35,7 +33,7 @@ class Session:
         self._conf = conf
         self._settings = settings
         self._save = save
-        self._broken: dict[StackSpec | None, str] = {}
+        self._broken: dict[StackSpec | None, LeakbenchError] = {}
 
     def discover(self, environments: list[Any]) -> Any:
         """Has asv import `benchmarks/`, and stores the list that its other commands read."""
@@ -76,14 +74,14 @@ class Session:
 
     def _run(self, target: Target) -> Result:
         """The stack is built first, to show its progress and to try a broken one only once."""
-        if target.stack not in self._broken and not target.skip and target.device in available_devices():
+        result = unmeasured(target)
+        if result.reason is None and target.stack not in self._broken:
             try:
                 stack_for(target, self._settings, log.info)
             except LeakbenchError as error:
-                self._broken[target.stack] = str(error)
-        if reason := self._broken.get(target.stack):
-            return structs.replace(run_target(structs.replace(target, skip=reason)), status=Status.ERROR)
-        return run_target(target, self._settings)
+                self._broken[target.stack] = error
+        broken = self._broken.get(target.stack)
+        return result.failed_with(broken) if broken else run_target(target, self._settings)
 
 
 def _report(track: Track, result: Result) -> None:

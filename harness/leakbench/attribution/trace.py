@@ -1,20 +1,18 @@
 """Runs the tracing pass in a stack: with memray if it can be had, and else with tracemalloc."""
 
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct, structs
 
-from leakbench import measure
 from leakbench.attribution.growth import find_growth
 from leakbench.attribution.model import Attribution
 from leakbench.attribution.records import Record
 from leakbench.catalog import Target
 from leakbench.errors import LeakbenchError
-from leakbench.measure import run_contained, workload_environment
+from leakbench.measure import containment
 from leakbench.measure.failures import describe_exit
 from leakbench.measure.series import Ending
 from leakbench.progress import Progress
@@ -29,7 +27,6 @@ FEWEST_STEPS = 8
 EXCESS, EXCESS_BYTES = 1.1, 64
 _FAILURES = (LeakbenchError, OSError, msgspec.DecodeError)
 _INSIDE = Path(__file__).with_name("inside")
-_LOADER = Path(measure.__file__).with_name("inside")
 _ENVIRONMENT = {
     "ARROW_DEFAULT_MEMORY_POOL": "system",  # Arrow's own pool would hide its buffers from memray
     "DEBUGINFOD_URLS": "",  # memray would download symbols
@@ -100,29 +97,30 @@ def _exceeds_measurement(found: Attribution, plan: Plan) -> bool:
 
 
 def _trace(target: Target, stack: Stack, plan: Plan, tools: Path | None, memray: bool) -> Attribution:
-    with tempfile.TemporaryDirectory(prefix="leakbench-trace-") as name:
-        folder = Path(name)
+    with containment.contain() as contained:
+        folder = contained.scratch / "trace"
+        folder.mkdir()
         (folder / "sitecustomize.py").write_text("import leakbench_agent\n\nleakbench_agent.join()\n")
         (folder / "order").symlink_to("0 wait")
         settings = {
-            "folder": name,
-            "loader": str(_LOADER),
+            "folder": str(folder),
+            "loader": str(containment.INSIDE),
             "memray": memray and plan.allocations,
             "set_up": plan.set_up,
             "tools": tools and str(tools),
             "allocations": plan.allocations,
             "small_objects": plan.small_objects,
         }
-        env = workload_environment(stack.env | target.env, target.device) | _ENVIRONMENT
+        env = containment.workload_environment(stack.env | target.env, target.device) | _ENVIRONMENT
         env["LEAKBENCH_TRACE"] = msgspec.json.encode(settings).decode()
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [name, str(_INSIDE), env.get("PYTHONPATH")]))
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), str(_INSIDE), env.get("PYTHONPATH")]))
         seconds = min(STEPPING_BUDGET_S, plan.timeout_s / 3)
         arguments = [target.file, target.function, target.device, plan.steps, seconds]
         command = [stack.python, _INSIDE / "leakbench_trace.py", *arguments]
-        completed = run_contained(list(map(str, command)), env, plan.timeout_s, plan.max_memory_bytes)
+        returncode = contained.run(list(map(str, command)), env, plan.timeout_s, plan.max_memory_bytes)
         if not (folder / "marks.json").exists():
-            last_words = "".join(f": {line[:300]}" for line in completed.output.strip().splitlines()[-1:])
-            raise LeakbenchError(f"it {describe_exit(completed.returncode)}{last_words}")
+            last_words = "".join(f": {line[:300]}" for line in contained.stop().strip().splitlines()[-1:])
+            raise LeakbenchError(f"it {describe_exit(returncode)}{last_words}")
         return _read(folder)
 
 

@@ -4,31 +4,46 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from leakbench.catalog import Target
-from leakbench.cli import terminal
+from leakbench.cli import result_view, terminal
 from leakbench.files import check_writable, is_stream
-from leakbench.results import Result, write_results
+from leakbench.results import Boundary, Result, write_results
 from leakbench.runner import Settings, run_target
 
 
+class Recording:
+    """What --json gets. A file is rewritten after each result, so that a killed run keeps them."""
+
+    def __init__(self, json: Path | None) -> None:
+        check_writable(json)
+        self.results: list[Result] = []
+        self.boundary: Boundary | None = None
+        self._json = json
+
+    def add(self, *results: Result) -> None:
+        self.results += results
+        if self._json and not is_stream(self._json):
+            write_results(self._json, self.results)
+
+    def __enter__(self) -> "Recording":
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        """A pipe is written only here. A failure before the first result leaves an earlier file alone."""
+        if self._json and (failure is None or (self.results and is_stream(self._json))):
+            write_results(self._json, self.results, self.boundary)
+
+
 def measure_all(targets: Sequence[Target], settings: Settings, json: Path | None) -> list[Result]:
-    check_writable(json)
-    results: list[Result] = []
-    # A file is rewritten after each result, so that a killed run keeps them. A pipe is written once.
-    once = json is not None and is_stream(json)
-    try:
+    with Recording(json) as recording:
         for number, target in enumerate(targets, 1):
             count = f"[{number}/{len(targets)}] " if len(targets) > 1 else ""
             with terminal.progress(count + target.name) as progress:
-                results.append(run_target(target, settings, progress))
+                result = run_target(target, settings, progress)
             try:  # neither a full disk nor a closed pipe costs both copies of the result
-                if json and not once:
-                    write_results(json, results)
+                recording.add(result)
             finally:
-                terminal.show_result(results[-1])
-    finally:
-        if json and (once or not targets):
-            write_results(json, results)
-    if len(results) > 1:
+                result_view.show_result(result)
+    if len(targets) > 1:
         terminal.out.print()
-        terminal.show_table(results)
-    return results
+        result_view.show_table(recording.results)
+    return recording.results

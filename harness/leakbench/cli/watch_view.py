@@ -6,7 +6,7 @@ from pathlib import Path
 from rich.table import Table
 
 from leakbench.catalog import Step
-from leakbench.cli import terminal
+from leakbench.cli import result_view, terminal
 from leakbench.files import write_atomically
 from leakbench.measure.series import Ending, Reading, Series
 from leakbench.results import Result, describe
@@ -43,14 +43,15 @@ def show(result: Result, future: Outlook | None, store: Path) -> None:
     if len(curve := [(s.time_s, resident_bytes(s.seen)) for s in series.samples]) > 1:
         peak = max(size for _, size in curve)
         rows.append(("resident", f"{terminal.sparkline(curve, peak / 10)}  up to {format_bytes(peak)}"))
-    rows += terminal.finding_rows(
+    rows += result_view.finding_rows(
         judgement, lambda finding: describe.finding_text(finding, _HOUR, HOUR_S), "Watch it for longer."
     )
     if judgement.verdict in (Verdict.LEAK, Verdict.INCONCLUSIVE) and judgement.findings:
         blind = ", as does memory that the allocator keeps" if "heap" in judgement.unavailable else ""
         rows.append(("caveat", _CAVEAT.format(blind)))
     terminal.err.print()
-    terminal.show_lines("leakbench watch", result, [*rows, ("samples", str(store))], terminal.err)
+    result_view.show_verdict("leakbench watch", result, terminal.err)
+    terminal.show_rows([*rows, ("samples", str(store))], terminal.err)
     if views := steady_views(series):
         terminal.err.print("\nChange from the end of start-up to the last steady sample:")
         terminal.print_table(_table(series, by_process(views), views[-1][1].keys()), terminal.err)

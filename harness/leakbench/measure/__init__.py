@@ -1,5 +1,4 @@
-"""Runs a workload in a fresh process, and records raw series for its whole tree."""
+"""Runs a workload in a fresh process, and records raw series for its whole tree.
 
-from leakbench.measure.containment import Completed, run_contained, workload_environment
-
-__all__ = ["Completed", "run_contained", "workload_environment"]
+Nothing is imported here: `series` is read on any system, and the rest needs Linux.
+"""

@@ -64,6 +64,18 @@ class Contained:
         self._tree = Tree(self._process.pid, self.main, shared)
         return self._tree
 
+    def run(
+        self, argv: Sequence[str], env: Mapping[str, str], timeout_s: float, max_memory_bytes: int | None
+    ) -> int:
+        """Starts a command and waits for its return code. Raises LeakbenchError if it has to be stopped."""
+        deadline = time.monotonic() + timeout_s
+        watchdog = Watchdog(self.start(argv, env), max_memory_bytes or default_max_memory_bytes())
+        while (returncode := self.returncode(POLL_S)) is None:
+            if time.monotonic() > deadline:
+                raise LeakbenchError(f"It did not finish in {timeout_s:g} s. Raise --timeout.")
+            watchdog.poll()
+        return returncode
+
     @property
     def main(self) -> int:
         return int(self._told.split()[0])
@@ -101,6 +113,7 @@ class Contained:
 
 @contextmanager
 def contain() -> Iterator[Contained]:
+    """Its `scratch` folder is removed however leakbench ends, even if no command is started."""
     ours, theirs = socket.socketpair()
     scratch = None
     try:
@@ -139,13 +152,6 @@ class Completed(Struct, frozen=True):
 def run_contained(
     argv: Sequence[str], env: Mapping[str, str], timeout_s: float, max_memory_bytes: int | None = None
 ) -> Completed:
-    """Runs a command to its end. Raises LeakbenchError if it has to be stopped."""
-    deadline = time.monotonic() + timeout_s
-    limit_bytes = max_memory_bytes or default_max_memory_bytes()
     with contain() as contained:
-        watchdog = Watchdog(contained.start(argv, env), limit_bytes)
-        while (returncode := contained.returncode(POLL_S)) is None:
-            if time.monotonic() > deadline:
-                raise LeakbenchError(f"It did not finish in {timeout_s:g} s. Raise --timeout.")
-            watchdog.poll()
+        returncode = contained.run(argv, env, timeout_s, max_memory_bytes)
         return Completed(returncode, contained.stop())

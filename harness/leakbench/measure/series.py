@@ -69,6 +69,16 @@ class Ending(Term):
     INTERRUPTED = "interrupted"
 
 
+class Burst(Struct, frozen=True, kw_only=True):
+    """Steps to run before the next sample. It ends at the first of its limits, after at least one step."""
+
+    steps: int  # 0 reads the last sample again
+    seconds: float
+    growth_bytes: float
+    live: bool  # settle, collect and trim for the sample
+    thorough: bool = False  # and spare no time doing so
+
+
 class Series(Struct, kw_only=True, omit_defaults=True):
     samples: list[Sample] = []
     processes: list[Process] = []

@@ -15,7 +15,7 @@ from leakbench.measure import failures
 from leakbench.measure.containment import INSIDE, Contained, contain, workload_environment
 from leakbench.measure.probes import Probes
 from leakbench.measure.sampler import Sampler
-from leakbench.measure.series import Ending, Reading, Sample, Series
+from leakbench.measure.series import Burst, Ending, Reading, Sample, Series
 from leakbench.measure.strays import Strays
 from leakbench.measure.watchdog import POLL_S, OverLimit, Watchdog
 from leakbench.terms import Device
@@ -23,16 +23,6 @@ from leakbench.terms import Device
 CLEAN_UP_PATIENCE_S = 20
 # The two words of the page shared with the driver.
 _STEPS_DONE, _PAUSE_NOW = 0, 1
-
-
-class Burst(Struct, frozen=True, kw_only=True):
-    """Steps to run before the next sample. It ends at the first of its limits, after at least one step."""
-
-    steps: int  # 0 reads the last sample again
-    seconds: float
-    growth_bytes: float
-    live: bool  # settle, collect and trim for the sample
-    thorough: bool = False  # and spare no time doing so
 
 
 Pacer = Callable[[Series], Burst | Ending]

@@ -41,7 +41,7 @@ class Known(Struct, frozen=True, kw_only=True):
 
 def change_in(result: Result, known: Known) -> Kind | None:
     reference = known.reference
-    if result.status is Status.ERROR:
+    if result.status is Status.ERROR and not result.machine_error:
         return Kind.BROKEN if reference and not known.broken else None
     if not result.decided:
         return None

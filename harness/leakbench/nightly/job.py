@@ -1,20 +1,18 @@
 """The whole job: measure or merge, review, then write the summary and the site."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from datetime import date
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from msgspec import Struct, structs
 
 from leakbench.asv.history import History
-from leakbench.asv.project import CONFIGURATION, history_of, prepare
 from leakbench.asv.revisions import Revision
 from leakbench.asv.tracks import Track, tracks_of
 from leakbench.catalog import Case, load_case, load_cases
 from leakbench.errors import LeakbenchError, UsageError
 from leakbench.files import write_atomically
+from leakbench.nightly.folder import drop_old_series, own_folder, refuse_going_back
 from leakbench.nightly.junit import junit_xml
 from leakbench.nightly.ledger import RECENT, findings_since, write_ledger
 from leakbench.nightly.outcome import Outcome
@@ -28,8 +26,6 @@ from leakbench.results.describe import outcome_text
 from leakbench.runner import Settings
 from leakbench.site.publish import publish_site
 from leakbench.terms import Device
-
-NIGHTS_WITH_SERIES = 7  # older nights keep everything but their raw series, which is most of their size
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -51,8 +47,8 @@ def run_night(
     night = Night(history, day, job.settings, job.progress, job.show)
     wanted = tracks_of(cases, [device] if device else Device)
     tracks = shard.share_of([track for track in wanted if night.can_measure(track)])
-    with _own_folder(job.out):
-        _refuse_going_back(history, day, tracks)
+    with own_folder(job.out):
+        refuse_going_back(history, day, tracks)
         receipt = Receipt(
             night=day, machine=history.machine, shard=shard, tracks=tuple(t.name for t in tracks)
         )
@@ -86,8 +82,8 @@ def merge_night(job: Job, folders: Sequence[Path]) -> Outcome:
     night = Night(history, day, job.settings, job.progress, job.show)
     planned = {name for receipt in receipts.values() for name in receipt.tracks}
     tracks = [track for track in tracks_of(cases) if track.name in planned]
-    with _own_folder(job.out):
-        _refuse_going_back(history, day, tracks)
+    with own_folder(job.out):
+        refuse_going_back(history, day, tracks)
         for folder, receipt in receipts.items():
             absorb(history, folder)
             night.problems += receipt.problems
@@ -117,7 +113,7 @@ def _conclude(night: Night, tracks: list[Track], bad_files: list[str], without_g
         by_case.setdefault(track.case.name, []).append(track)
     reviews = [review_case(night, its_tracks) for its_tracks in by_case.values()]
     night.problems += _failed_pins(history, tracks)
-    _drop_old_series(history)
+    drop_old_series(history)
     night.progress("publishing the site")
     try:
         publish_site(history)
@@ -149,36 +145,6 @@ def _cases(names: Sequence[str]) -> tuple[list[Case], list[str]]:
     return cases, [str(error) for error in errors]
 
 
-@contextmanager
-def _own_folder(out: Path) -> Iterator[None]:
-    if not any((out / name).exists() for name in (CONFIGURATION, "measurements")):
-        for name in ("summary.md", "junit.xml", "site", "results"):
-            if (out / name).exists():
-                raise UsageError(f"{out / name} exists, and is not leakbench's. Choose another --out.")
-    prepare(out, history=".")
-    if (kept_in := history_of(out)) != out:
-        raise UsageError(f"{out} keeps its history in {kept_in}. Pass that as --out, or another folder.")
-    try:
-        lock = FileLock(out / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise LeakbenchError(
-            f"Another night is running in {out}. Wait for it, or use another --out."
-        ) from None
-    except OSError as error:
-        raise LeakbenchError(f"Cannot write in {out}: {error.strerror}. Choose another --out.") from None
-    with lock:
-        yield
-
-
-def _refuse_going_back(history: History, day: date, tracks: Sequence[Track]) -> None:
-    libraries = {track.library for track in tracks}
-    later = [each for each in history.revisions() if each.library in libraries and (each.night or day) > day]
-    if later:
-        raise UsageError(
-            f"{history.root} already holds {later[-1].name}. Run nights in order, or use another --out."
-        )
-
-
 def _failed_pins(history: History, tracks: Sequence[Track]) -> list[str]:
     return [
         f"{track.name} on {revision.name}: {outcome_text(result)}"
@@ -186,19 +152,3 @@ def _failed_pins(history: History, tracks: Sequence[Track]) -> list[str]:
         for revision in track.pinned
         if (result := history.latest(revision, track.name)) and result.failed
     ]
-
-
-def _drop_old_series(history: History) -> None:
-    nights: dict[str, list[Revision]] = {}
-    for revision in history.revisions():
-        if revision.night:
-            nights.setdefault(revision.library, []).append(revision)
-    for of_library in nights.values():
-        for revision in reversed(of_library[:-NIGHTS_WITH_SERIES]):
-            stored = {name: history.read(revision, name) for name in history.track_names(revision)}
-            measured = [each for results in stored.values() for each in results if each.judgement]
-            if measured and not any(each.series for each in measured):
-                break  # an earlier run has been here
-            for name, results in stored.items():
-                if any(each.series for each in results):
-                    history.write(revision, name, [structs.replace(each, series=None) for each in results])

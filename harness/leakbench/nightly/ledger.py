@@ -62,8 +62,7 @@ def read_ledger(history: History, case: str) -> Ledger:
 
 def write_ledger(history: History, case: str, ledger: Ledger) -> None:
     path = _path(history, case)
-    if path in history.unreadable:
-        history.set_aside(path)
+    history.make_way(path)
     write_json(path, ledger)
 
 

@@ -110,6 +110,8 @@ def _confirmation_taken(results: list[Result], known: Known) -> bool:
 
 
 def _bundle(night: Night, track: Track, result: Result, siblings: Sequence[Track]) -> str | None:
+    stack = result.environment.stack if result.environment else None
+    target = structs.replace(track.target(result.release), stack=stack)
     within = Path("reports", str(night.day), f"{track.name}-{result.release}")
     folder = night.history.root / within
     if not folder.exists() and night.can_measure(track):
@@ -122,8 +124,6 @@ def _bundle(night: Night, track: Track, result: Result, siblings: Sequence[Track
         partial = folder.with_name(f".{folder.name}.partial")
         shutil.rmtree(partial, ignore_errors=True)
         try:
-            stack = result.environment.stack if result.environment else None
-            target = structs.replace(track.target(result.release), stack=stack)
             report = write_report(target, partial, night.settings, night.progress, known=stored)
             if report.files:
                 partial.rename(folder)
@@ -131,4 +131,6 @@ def _bundle(night: Night, track: Track, result: Result, siblings: Sequence[Track
                 night.problems.append(" ".join([f"The report on {track.name} fell short.", *report.warnings]))
         except LeakbenchError as error:
             night.problems.append(f"Could not write the report on {track.name}. {error}")
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
     return str(within) if folder.exists() else None

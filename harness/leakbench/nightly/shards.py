@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from leakbench.asv.history import History
+from leakbench.asv.history import History, to_keep
 from leakbench.asv.tracks import Track
 from leakbench.errors import MachineError, UsageError
 from leakbench.files import read_json, write_json
@@ -84,7 +84,7 @@ def absorb(history: History, folder: Path) -> None:
             seen = {_when(result) for result in ours}
             if new := [result for result in shard.read(revision, name) if _when(result) not in seen]:
                 both = sorted([*ours, *new], key=_when)
-                history.write(revision, name, both if revision.night else both[-1:])
+                history.write(revision, name, to_keep(revision, both))
     history.unreadable.update(shard.unreadable)
     for bundle in folder.glob("reports/*/[!.]*"):
         _copy_whole(bundle, history.root / bundle.relative_to(folder))

@@ -17,9 +17,9 @@ from leakbench.report.issue import issue_text
 from leakbench.report.picture import picture
 from leakbench.report.reproduction import SCRIPT
 from leakbench.report.scrub import Scrubber
-from leakbench.results import FORMAT, Result
+from leakbench.results import FORMAT, Result, exit_code
 from leakbench.results.model import ResultFile
-from leakbench.runner import DEFAULTS, Settings, exit_code
+from leakbench.runner import DEFAULTS, Settings
 from leakbench.stacks import cache_dir
 from leakbench.terms import Status, Verdict
 

@@ -1,7 +1,6 @@
 """Makes repro.py, and runs it in the stack to see that it shows the leak."""
 
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import decode_source
@@ -12,7 +11,7 @@ from msgspec import Struct, structs
 from leakbench.catalog import Target
 from leakbench.errors import LeakbenchError
 from leakbench.files import read_limited, write_atomically
-from leakbench.measure import run_contained, workload_environment
+from leakbench.measure.containment import contain, run_contained, workload_environment
 from leakbench.progress import Progress
 from leakbench.report.excerpt import excerpt
 from leakbench.report.gauges import Gauge
@@ -90,7 +89,8 @@ def run_script(reproduction: Reproduction, stack: Stack, settings: Settings) -> 
 @contextmanager
 def staged(reproduction: Reproduction) -> Iterator[Path]:
     """The script in a folder that holds only what a maintainer will get."""
-    with tempfile.TemporaryDirectory(prefix="leakbench-repro-") as folder:
+    with contain() as idle:
+        folder = idle.scratch / "work"
         for path, content in {**reproduction.neighbours, SCRIPT: reproduction.text.encode()}.items():
             write_atomically(folder / path, content)
         yield folder / SCRIPT

@@ -2,9 +2,10 @@
 
 from datetime import datetime
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from leakbench.catalog import Expectation, StackSpec, Step
+from leakbench.errors import LeakbenchError, MachineError, UsageError
 from leakbench.measure.series import Series
 from leakbench.stacks.model import Package
 from leakbench.terms import Cause, Device, Status, Verdict
@@ -59,6 +60,15 @@ class Result(Struct, frozen=True, kw_only=True):
     @property
     def name(self) -> str:
         return f"{self.case}:{self.variant}"
+
+    def failed_with(self, error: LeakbenchError) -> "Result":
+        return structs.replace(
+            self,
+            status=Status.ERROR,
+            reason=str(error),
+            usage_error=isinstance(error, UsageError),
+            machine_error=isinstance(error, MachineError),
+        )
 
     @property
     def decided(self) -> bool:

@@ -5,8 +5,7 @@ from math import ceil, inf
 
 from msgspec import structs
 
-from leakbench.measure.series import Ending, Series
-from leakbench.measure.supervisor import Burst
+from leakbench.measure.series import Burst, Ending, Series
 from leakbench.verdict.assessment import FEWEST_SAMPLES, Assessed, assess, later_half
 from leakbench.verdict.budgets import Budgets, shares_used, steady_since
 from leakbench.verdict.conclusion import floor, own_bytes

@@ -45,7 +45,10 @@ class Trend(Struct, frozen=True):
 
 
 def theil_sen(points: Sequence[Point]) -> Rate:
-    """The median of the slopes between all pairs, with Sen's 95% interval."""
+    """The median of the slopes between all pairs, with Sen's 95% interval.
+
+    Not SciPy's: this runs for every track between two bursts, and on GPU hosts where nothing is installed.
+    """
     points = points[:: -(-len(points) // MOST_POINTS)]
     if len({y for _, y in points}) == 1:
         return Rate(0, 0, 0)

@@ -27,28 +27,24 @@ def command(
     settings = options.make_settings(python, steps, timeout, max_memory)
     from leakbench.bisection import Subject, bisect, parse_ends, summarise
     from leakbench.cli import terminal
+    from leakbench.cli.session import Recording
     from leakbench.cli.targets import one_target
-    from leakbench.files import check_writable
-    from leakbench.results import Result, describe, write_results
+    from leakbench.results import Result, describe
 
     ends = parse_ends(first, last)
     subject = Subject.of(one_target(target, release, device, requirements, python), package, settings)
     if release is None:
         subject = subject.on_stack_of(str(ends[1]))
-    check_writable(json)
-    results: list[Result] = []
 
     def keep(version: str, result: Result) -> None:
-        results.append(result)
-        line = f"{package} {version}: {describe.verdict_text(result)}, {describe.rate_text(result)}"
-        terminal.out.print(line.removesuffix(", "))
-        if json and (json.is_file() or not json.exists()):  # so that a killed search keeps them
-            write_results(json, results)
+        figures = filter(None, [describe.verdict_text(result), describe.rate_text(result)])
+        terminal.out.print(f"{package} {version}: {', '.join(figures)}")
+        recording.add(result)
 
-    with terminal.progress("bisect") as progress:
-        bisection = bisect(subject, ends, progress, keep)
-    if json:
-        write_results(json, results, bisection.boundary)
-    terminal.out.print("", *summarise(bisection, subject.library().package), sep="\n")
+    with Recording(json) as recording:
+        with terminal.progress("bisect") as progress:
+            bisection = bisect(subject, ends, progress, keep)
+        recording.boundary = bisection.boundary
+        terminal.out.print("", *summarise(bisection, subject.library().package), sep="\n")
     if bisection.boundary is None:
         raise typer.Exit(Exit.UNMEASURED)

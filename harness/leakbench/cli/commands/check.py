@@ -25,7 +25,7 @@ def command(
     settings = options.make_settings(python, steps, timeout, max_memory)
     from leakbench.cli.session import measure_all
     from leakbench.cli.targets import own_target
-    from leakbench.runner import exit_code
+    from leakbench.results import exit_code
 
     results = measure_all([own_target(workload, device, requirements, python)], settings, json)
     raise typer.Exit(exit_code(results, finding=lambda result: result.verdict is Verdict.LEAK))

@@ -33,10 +33,9 @@ def command(
     settings = options.make_settings(None, steps, timeout, max_memory)
     from leakbench.catalog import case_folders
     from leakbench.cli import terminal
-    from leakbench.files import check_writable
+    from leakbench.cli.session import Recording
     from leakbench.nightly.job import Job, merge_night, run_night
     from leakbench.nightly.shards import Shard
-    from leakbench.results import write_results
     from leakbench.results.describe import outcome_text
 
     names, folders = cases or [], merge or []
@@ -49,8 +48,7 @@ def command(
         folders += [Path(name) for name in names if name not in case_folders()]
         names = [name for name in names if name in case_folders()]
     share = Shard() if shard is None else Shard.parse(shard)
-    check_writable(json)
-    with terminal.progress("nightly") as progress:
+    with Recording(json) as recording, terminal.progress("nightly") as progress:
         job = Job(
             out=out,
             cases=names,
@@ -63,8 +61,7 @@ def command(
         )
         day = night.date() if night else None
         outcome = merge_night(job, folders) if merge else run_night(job, day, share, device)
-    if json:
-        write_results(json, outcome.results)
+        recording.add(*outcome.results)
     for problem in (*outcome.bad_files, *outcome.problems):
         terminal.err.print(f"leakbench: {problem}")
     terminal.out.print(f"{outcome.night}: {outcome.headline}")

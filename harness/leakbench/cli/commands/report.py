@@ -23,22 +23,19 @@ def command(
 ) -> None:
     """Draft a bug report: the culprit, the releases, and a script that shows the leak."""
     settings = options.make_settings(python, steps, timeout, max_memory)
-    from leakbench.cli import terminal
+    from leakbench.cli import result_view, terminal
+    from leakbench.cli.session import Recording
     from leakbench.cli.targets import one_target
-    from leakbench.files import check_writable
     from leakbench.report import write_report
-    from leakbench.results import write_results
 
     chosen = one_target(target, release, device, requirements, python)
-    check_writable(json)
-    with terminal.progress(chosen.name) as progress:
-        report = write_report(chosen, out, settings, progress)
-    terminal.show_result(report.result)
+    with Recording(json) as recording:
+        with terminal.progress(chosen.name) as progress:
+            report = write_report(chosen, out, settings, progress)
+        result_view.show_result(report.result)
+        recording.add(*report.results)
     files = [("wrote", "\n".join(map(str, report.files)))] if report.files else []
-    for label, text in [*report.summary, *files]:
-        terminal.out.print(f"  {label:<9}{text}".replace("\n", "\n" + " " * 11))
+    terminal.show_rows([*report.summary, *files])
     for warning in report.warnings:
         terminal.err.print(f"warning: {warning}")
-    if json:
-        write_results(json, report.results)
     raise typer.Exit(report.exit_code)

@@ -32,7 +32,7 @@ def command(
     from leakbench.cli import terminal
     from leakbench.cli.session import measure_all
     from leakbench.replay import replay_targets
-    from leakbench.runner import exit_code
+    from leakbench.results import exit_code
 
     parse.refuse_version_for_case(python)
     if replay and (release or python or device is Device.CUDA):

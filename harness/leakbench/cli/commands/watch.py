@@ -28,7 +28,7 @@ def command(
     require_linux()
     from leakbench.cli import terminal, watch_view
     from leakbench.files import check_writable
-    from leakbench.runner import exit_code
+    from leakbench.results import exit_code
     from leakbench.stacks import cache_dir
     from leakbench.watch import watch
 

@@ -1,0 +1,63 @@
+"""The folder in which nights accumulate: who may write in it, and what it keeps."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import date
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from msgspec import structs
+
+from leakbench.asv.history import History
+from leakbench.asv.project import CONFIGURATION, history_of, prepare
+from leakbench.asv.revisions import Revision
+from leakbench.asv.tracks import Track
+from leakbench.errors import LeakbenchError, UsageError
+
+NIGHTS_WITH_SERIES = 7  # older nights keep everything but their raw series, which is most of their size
+
+
+@contextmanager
+def own_folder(out: Path) -> Iterator[None]:
+    if not any((out / name).exists() for name in (CONFIGURATION, "measurements")):
+        for name in ("summary.md", "junit.xml", "site", "results"):
+            if (out / name).exists():
+                raise UsageError(f"{out / name} exists, and is not leakbench's. Choose another --out.")
+    prepare(out, history=".")
+    if (kept_in := history_of(out)) != out:
+        raise UsageError(f"{out} keeps its history in {kept_in}. Pass that as --out, or another folder.")
+    try:
+        lock = FileLock(out / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise LeakbenchError(
+            f"Another night is running in {out}. Wait for it, or use another --out."
+        ) from None
+    except OSError as error:
+        raise LeakbenchError(f"Cannot write in {out}: {error.strerror}. Choose another --out.") from None
+    with lock:
+        yield
+
+
+def refuse_going_back(history: History, day: date, tracks: Sequence[Track]) -> None:
+    libraries = {track.library for track in tracks}
+    later = [each for each in history.revisions() if each.library in libraries and (each.night or day) > day]
+    if later:
+        raise UsageError(
+            f"{history.root} already holds {later[-1].name}. Run nights in order, or use another --out."
+        )
+
+
+def drop_old_series(history: History) -> None:
+    nights: dict[str, list[Revision]] = {}
+    for revision in history.revisions():
+        if revision.night:
+            nights.setdefault(revision.library, []).append(revision)
+    for of_library in nights.values():
+        for revision in reversed(of_library[:-NIGHTS_WITH_SERIES]):
+            stored = {name: history.read(revision, name) for name in history.track_names(revision)}
+            measured = [each for results in stored.values() for each in results if each.judgement]
+            if measured and not any(each.series for each in measured):
+                break  # an earlier run has been here
+            for name, results in stored.items():
+                if any(each.series for each in results):
+                    history.write(revision, name, [structs.replace(each, series=None) for each in results])
