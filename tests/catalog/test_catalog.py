@@ -83,6 +83,10 @@ def test_expectations_follow_the_release_and_are_unverified_where_no_gpu_saw_the
     assert not case.target("control", device=Device.CUDA).expectation.verified
 
 
+def test_a_librarys_name_is_folded_to_lower_case(write):
+    assert read_case(write(CASE.replace('"lmdb"', '"LMDB"'))).target("reported").library == "lmdb"
+
+
 def test_a_file_saved_on_windows_reads_like_a_clean_one(write):
     clean = read_case(write(CASE))
     assert read_case(write(CASE.replace("\n", "\r\n").encode("utf-8-sig"))) == clean
@@ -108,6 +112,9 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(write):
         ('conda = ["numpy"]', 'conda = ["other::numpy"]', "devices.cuda.conda"),
         ('"torch==2.11.0"', '"--index-url=x"', "devices.cuda.pypi"),
         ('"lmdb"', '"-e ."', "library: '-e .'"),
+        ('"lmdb"', '"lmdb."', "library: 'lmdb.'"),
+        ('"1.10.0"', '"1.10.0-rc1"', "write '1.10.0-rc1' as \"1.10.0rc1\""),
+        ("control = true", 'function = "step()"', "variants.control.function"),
         ("variants.control", 'variants."../x"', "'../x' is not a name"),
         ("control = true", 'against = "reportd"', "Did you mean 'reported'?"),
         ('only = ">=1"', 'only = ">=5"', "leaves no pinned release"),

@@ -229,6 +229,31 @@ def test_a_full_disk_is_named_and_the_verdict_still_shown(workshop):
     assert "flat" in process.stdout
 
 
+def test_a_disk_that_is_full_for_the_workload_is_the_machines_failure(workshop):
+    process, result = check(workshop, "open('/dev/full', 'wb', 0).write(b'x')\nyield")
+    assert_failed(process, result, "Free some space")
+    assert result["machine_error"]
+
+
+def test_a_report_that_is_killed_while_it_traces_leaves_nothing(workshop):
+    tracing = workshop.folder / "tracing"
+    body = f"""
+    if "LEAKBENCH_TRACE" in os.environ:
+        open({str(tracing)!r}, "w").close()
+        time.sleep(600)
+    while True:
+        if not os.fork(): os._exit(0)
+        yield
+    """
+    command = [*COMMAND, "report", workshop.write(body), "--out", workshop.folder / "report"]
+    with subprocess.Popen(command, env=os.environ | workshop.env) as process:
+        try:
+            workshop.until(tracing.exists)
+        finally:
+            process.kill()
+    workshop.until(lambda: not workshop.left_behind())
+
+
 def test_closed_files_that_native_code_left_in_dev_shm_are_a_leak(workshop):
     body = """
     libc = ctypes.CDLL(None)

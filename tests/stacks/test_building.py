@@ -14,9 +14,11 @@ from leakbench.stacks import (
     exact_spec,
     freshness,
     own_stack,
+    upkeep,
     with_release,
     with_tools,
 )
+from leakbench.stacks.cache import store
 from leakbench.terms import Index
 
 pytestmark = pytest.mark.stack
@@ -122,6 +124,30 @@ def test_newest_lasts_a_day_and_outlasts_the_network(index, dead_url, monkeypatc
     index.sdist("floating", "3.0", "raise SystemExit(1)")
     with pytest.raises(StackError, match="does not build"):  # a broken release is news, not an outage
         on_day(3)
+
+
+def test_nights_do_not_fill_the_disk(index, monkeypatch, tmp_path):
+    def on_day(days, *conda):
+        for module in (freshness, upkeep):
+            monkeypatch.setattr(module, "today", lambda: date(2027, 1, 1) + timedelta(days))
+        return ensure_stack(spec(frozen=None, conda=conda))
+
+    def held(pattern):
+        return len(list(store().glob(pattern)))
+
+    monkeypatch.setenv("LEAKBENCH_CACHE", str(tmp_path / "cache"))
+    pinned = ensure_stack(spec())
+    first = on_day(0, "six")
+    (store() / "stacks" / "killed-0123-2027-01-01").mkdir()
+    second = on_day(1, "six")
+    assert (first.python.exists(), held("stacks/*"), held("conda/six-*")) == (False, 2, 2)
+    assert evaluate(second, "import six; print(six.PY3)") == "True"
+    on_day(1 + 7, "iniconfig")
+    assert second.python.exists()
+    on_day(1 + 8, "iniconfig")
+    assert (held("stacks/*"), held("bases/*"), held("conda/six-*")) == (2, 2, 0)
+    assert evaluate(pinned, "import json; print(json.dumps(1))") == "1"
+    assert evaluate(on_day(10, "six"), "import six; print(six.PY3)") == "True"
 
 
 def test_pypi_uses_condas_compiled_packages_and_never_replaces_them(index):

@@ -1,8 +1,10 @@
+import fcntl
 import os
 
 import pytest
 
 from leakbench.stacks.cache import COMPLETE, store
+from leakbench.stacks.upkeep import remove_outdated
 from support import leakbench
 
 
@@ -50,3 +52,15 @@ def test_a_cache_that_cannot_be_written_is_named(cache, tmp_path):
     process = leakbench("check", tmp_path / "work.py:step", "--python", "3.11")
     assert process.returncode == 3
     assert f"Cannot use the cache in {cache}" in process.stdout
+
+
+def test_nothing_outdated_is_removed_while_another_run_may_be_using_it(cache):
+    old = pretend_built("python-0123-2020-01-01")
+    other_run = os.open(store(), os.O_RDONLY)
+    fcntl.flock(other_run, fcntl.LOCK_SH)
+    remove_outdated()
+    assert old.exists()
+    os.close(other_run)
+    assert "Another run is using" in leakbench("cache", "--clear").stderr  # the refusal kept our own hold
+    remove_outdated()
+    assert not old.exists()

@@ -5,7 +5,7 @@ import pytest
 
 from leakbench.catalog import Library
 from leakbench.errors import MachineError, UsageError
-from leakbench.stacks import Release, StackError, own_stack, releases_of, with_release
+from leakbench.stacks import Release, own_stack, releases_of, with_release
 from leakbench.terms import Index
 from package_index import serving
 
@@ -71,7 +71,7 @@ def test_an_index_out_of_reach_is_named_without_its_password(index, dead_url, mo
     monkeypatch.setenv("PIP_INDEX_URL", dead_url.replace("//", "//me:hunter2@"))
     with pytest.raises(MachineError, match=r"Cannot list lmdb on 127\.0\.0\.1") as listing:
         versions("lmdb")
-    with pytest.raises(StackError, match="cannot be reached") as installing:
+    with pytest.raises(MachineError, match="cannot be reached") as installing:
         with_release(own_stack(Path(sys.executable)), Library(package="lmdb", version="1.0"))
     log = Path(str(installing.value).partition(" Log: ")[2]).read_text()
     assert "hunter2" not in f"{listing.value} {installing.value} {log}"

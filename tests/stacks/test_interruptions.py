@@ -3,12 +3,15 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from datetime import date
 
 import psutil
 import pytest
 
+from leakbench.catalog import Library, StackSpec
 from leakbench.errors import MachineError
-from leakbench.stacks import clear_cache
+from leakbench.stacks import clear_cache, ensure_stack, jobs
+from leakbench.stacks.cache import store
 from package_index import PackageIndex
 
 pytestmark = pytest.mark.stack
@@ -88,3 +91,12 @@ def test_two_runs_build_once_and_the_cache_is_not_cleared_under_them(index, tmp_
             go.touch()
             assert second.stdout.read() == "has 1.0\n"
         assert first.stdout.read().endswith("has 1.0\n")
+
+
+def test_a_build_that_never_ends_is_stopped(index, tmp_path, monkeypatch):
+    publish_slow(index, "endless", tmp_path)
+    monkeypatch.setattr(jobs, "BUILD_LIMIT_S", 3)
+    library = Library(package="endless", version="1.0")
+    with pytest.raises(MachineError, match="had not finished in 3 seconds"):
+        ensure_stack(StackSpec(python="3.11", frozen=date(2026, 12, 1), library=library))
+    assert not [*store().glob("stacks/endless-*"), *store().glob("scratch/endless-*")]

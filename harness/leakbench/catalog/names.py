@@ -25,7 +25,7 @@ class Form(Struct, frozen=True):
 
 
 IDENTIFIER = Form(r"[A-Za-z][A-Za-z0-9_]*", "a name of letters, digits and underscores")
-PACKAGE = Form(r"[A-Za-z0-9][A-Za-z0-9._-]*", "a package's name")
+PACKAGE = Form(r"[A-Za-z0-9][A-Za-z0-9._-]*(?<![.-])", "a package's name")
 VERSION = Form(r"\d[A-Za-z0-9_.+!-]*", "a version such as 1.6.2")
 PYTHON = Form(r"3\.\d+(\.\d+)?", "a Python version such as 3.11")
 # No "::", brackets or slashes, which would name another channel or a URL.

@@ -19,12 +19,13 @@ from leakbench.nightly.outcome import Outcome
 from leakbench.nightly.review import review_case
 from leakbench.nightly.shards import Receipt, Shard, absorb, missing_shards, read_receipt, write_receipt
 from leakbench.nightly.summary import summary_markdown
-from leakbench.nightly.tonight import Night, today
+from leakbench.nightly.tonight import Night
 from leakbench.progress import Progress, silent
 from leakbench.results import Result
 from leakbench.results.describe import outcome_text
 from leakbench.runner import Settings
 from leakbench.site.publish import publish_site
+from leakbench.stacks.freshness import today
 from leakbench.terms import Device
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from datetime import date, datetime, timezone
+from datetime import date
 
 from msgspec import structs
 from packaging.version import Version
@@ -16,13 +16,10 @@ from leakbench.progress import Progress, titled
 from leakbench.results import Result
 from leakbench.runner import Settings, available_devices, run_target
 from leakbench.stacks import ensure_stack, releases_of
+from leakbench.stacks.freshness import today
 
 # As conda's solver and uv both put it.
 _NEEDS_PYTHON = re.compile(r"\bpython ?>= ?(3\.\d+)", re.IGNORECASE)
-
-
-def today() -> date:
-    return datetime.now(timezone.utc).date()
 
 
 class Night:

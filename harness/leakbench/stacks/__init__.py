@@ -1,14 +1,14 @@
 """Turns a specification into a cached interpreter: a conda-forge base, with PyPI packages on top."""
 
-from leakbench.stacks.cache import CacheUsage, cache_dir, cache_usage, clear_cache
+from leakbench.stacks.cache import cache_dir
 from leakbench.stacks.ensure import ensure_stack, with_release, with_tools
 from leakbench.stacks.exact import exact_spec
 from leakbench.stacks.interpreter import own_stack
 from leakbench.stacks.model import Package, Release, Stack, StackError
 from leakbench.stacks.releases import releases_of
+from leakbench.stacks.upkeep import cache_usage, clear_cache
 
 __all__ = [
-    "CacheUsage",
     "Package",
     "Release",
     "Stack",

@@ -1,28 +1,23 @@
-"""Where built stacks live, how runs share them, and how they are removed."""
+"""Where built stacks live, and how runs share them.
+
+The locks are flock's own: one is shared, and the other passes to a child. Windows has no fcntl to import.
+"""
 
 import hashlib
 import os
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
 from platformdirs import user_cache_path
 
-from leakbench.errors import MachineError
 from leakbench.progress import Progress
 
 # Written last. A folder without it is half built, and the next build replaces it.
 COMPLETE = "leakbench.json"
 
 _held: dict[Path, int] = {}
-
-
-class CacheUsage(Struct, frozen=True):
-    stacks: int
-    size_bytes: int
 
 
 def cache_dir() -> Path:
@@ -42,7 +37,7 @@ def key_of(*parts: object) -> str:
 
 
 def hold_store() -> None:
-    """Keeps `clear_cache` away until this process ends, since a stack is in use long after it is built."""
+    """Stops other runs from removing anything until this one ends: a stack is used long after its build."""
     import fcntl
 
     root = store()
@@ -50,6 +45,19 @@ def hold_store() -> None:
     if root not in _held:
         _held[root] = os.open(root, os.O_RDONLY)
         fcntl.flock(_held[root], fcntl.LOCK_SH)
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Raises BlockingIOError while another run holds the store."""
+    import fcntl
+
+    hold_store()
+    try:
+        fcntl.flock(_held[store()], fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        fcntl.flock(_held[store()], fcntl.LOCK_SH)  # even a refusal drops the shared lock
 
 
 @contextmanager
@@ -66,37 +74,3 @@ def locked(folder: Path, progress: Progress) -> Iterator[int]:
             progress("waiting for another run that is building the same packages")
             fcntl.flock(file, fcntl.LOCK_EX)
         yield file.fileno()
-
-
-def cache_usage() -> CacheUsage:
-    sizes = {}  # by inode: stacks share most of their files through hard links
-    for folder, folders, files in os.walk(store()):
-        for name in folders + files:
-            with suppress(FileNotFoundError):  # a build may be running
-                status = os.lstat(os.path.join(folder, name))
-                sizes[status.st_ino] = status.st_blocks * 512
-    return CacheUsage(len(list(store().glob(f"stacks/*/{COMPLETE}"))), sum(sizes.values()))
-
-
-def clear_cache() -> None:
-    import fcntl
-
-    root = store()
-    if not root.is_dir():
-        return
-    try:
-        hold_store()
-        fcntl.flock(_held[root], fcntl.LOCK_EX | fcntl.LOCK_NB)
-        # The marks go first, so that an interruption leaves nothing that passes for complete.
-        for kind in ("stacks", "tools", "bases"):
-            for mark in root.glob(f"{kind}/*/{COMPLETE}"):
-                mark.unlink()
-        for folder in root.iterdir():  # the root stays, because it is what runs lock
-            shutil.rmtree(folder) if folder.is_dir() and not folder.is_symlink() else folder.unlink()
-    except BlockingIOError:
-        raise MachineError(f"Another run is using {cache_dir()}. Clear it when that run has ended.") from None
-    except OSError as error:
-        raise MachineError(f"Cannot remove {error.filename}: {error.strerror}. Remove it by hand.") from error
-    finally:
-        if root in _held:
-            os.close(_held.pop(root))

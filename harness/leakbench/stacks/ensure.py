@@ -1,7 +1,6 @@
 """Finds a stack in the cache, or has it built."""
 
 import os
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,11 +14,12 @@ from leakbench.errors import MachineError, UsageError
 from leakbench.progress import Progress, silent
 from leakbench.stacks.cache import COMPLETE, cache_dir, hold_store, key_of, store
 from leakbench.stacks.exact import ExactSpec
-from leakbench.stacks.freshness import generation
+from leakbench.stacks.freshness import DATED, generation, split_generation
 from leakbench.stacks.interpreter import installed_in
 from leakbench.stacks.jobs import ReleaseJob, StackJob, ToolsJob, run_job
 from leakbench.stacks.model import Stack
 from leakbench.stacks.names import check_library, check_pypi, check_spec
+from leakbench.stacks.upkeep import remove_outdated
 
 
 def ensure_stack(spec: StackSpec, progress: Progress = silent) -> Stack:
@@ -35,17 +35,17 @@ def ensure_stack(spec: StackSpec, progress: Progress = silent) -> Stack:
     folder = store() / "stacks" / (family + ("" if exact else generation(spec.frozen)))
     with _using_cache():
         if not (folder / COMPLETE).exists():
-            earlier = sorted(mark.parent for mark in folder.parent.glob(f"{family}-*/{COMPLETE}"))
             try:
                 run_job(StackJob(folder=str(folder), spec=spec, exact=exact), title, progress)
             except MachineError:
+                earlier = sorted(mark.parent for mark in folder.parent.glob(f"{family}-*/{COMPLETE}"))
                 if not earlier:
                     raise
-                folder = earlier[-1]
-                progress(f"could not look for newer packages, so using those of {folder.name[-10:]}")
-            for superseded in earlier[:-1]:  # the last may still be in use
-                (superseded / COMPLETE).unlink(missing_ok=True)
-                shutil.rmtree(superseded, ignore_errors=True)
+                day = split_generation(earlier[-1].name)[1]
+                progress(f"could not look for newer packages, so using those of {day}")
+                return _read(earlier[-1])
+            if folder.match(DATED):
+                remove_outdated()
         return _read(folder)
 
 

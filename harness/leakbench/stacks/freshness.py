@@ -2,6 +2,12 @@
 
 from datetime import date, datetime, time, timezone
 
+DATED = "*-????-??-??"  # the names that end in a generation
+
+
+def today() -> date:
+    return datetime.now(timezone.utc).date()
+
 
 def cutoff(frozen: date) -> datetime:
     """The end of that day in UTC, so that it is the same moment for every user."""
@@ -10,5 +16,9 @@ def cutoff(frozen: date) -> datetime:
 
 def generation(frozen: date | None) -> str:
     """A suffix for a cached name. "Newest" lasts a day; a date that has come lasts for ever."""
-    today = datetime.now(timezone.utc).date()
-    return "" if frozen is not None and frozen <= today else f"-{today}"
+    return "" if frozen is not None and frozen <= today() else f"-{today()}"
+
+
+def split_generation(name: str) -> tuple[str, str]:
+    """A dated name's family, and its day."""
+    return name[:-11], name[-10:]

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -17,6 +18,10 @@ from leakbench.errors import MachineError
 from leakbench.progress import Progress
 from leakbench.stacks.cache import COMPLETE, locked, store
 from leakbench.stacks.model import StackError
+from leakbench.units import HOUR_S, format_duration
+
+# Enough for PyPI's CUDA torch on a slow line. A build script that never ends must not hang a night.
+BUILD_LIMIT_S = 2 * HOUR_S
 
 
 class StackJob(Struct, frozen=True, kw_only=True, tag=True):
@@ -96,6 +101,22 @@ def _run_builder(job: Job, log: Path, scratch: Path, lock: int, progress: Progre
         ) as builder,
     ):
         assert builder.stdin and builder.stdout
+
+        def kill() -> None:
+            with suppress(ProcessLookupError):
+                os.killpg(builder.pid, signal.SIGKILL)  # not yet reaped, so the group is still ours
+
+        def give_up() -> None:
+            nonlocal failure
+            waited = format_duration(BUILD_LIMIT_S)
+            failure = Message(
+                f"it had not finished in {waited}. Run it again: downloads are kept.", "machine"
+            )
+            kill()
+
+        limit = threading.Timer(BUILD_LIMIT_S, give_up)
+        limit.daemon = True
+        limit.start()
         try:
             builder.stdin.write(msgspec.json.encode(job) + b"\n")
             builder.stdin.flush()
@@ -106,6 +127,7 @@ def _run_builder(job: Job, log: Path, scratch: Path, lock: int, progress: Progre
                 else:
                     failure = message
         finally:
-            with suppress(ProcessLookupError):
-                os.killpg(builder.pid, signal.SIGKILL)  # not yet reaped, so the group is still ours
+            limit.cancel()
+            limit.join()
+            kill()
     return failure

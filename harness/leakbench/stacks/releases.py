@@ -13,6 +13,8 @@ from leakbench.stacks.model import Release
 from leakbench.stacks.names import check_library
 from leakbench.terms import Index
 
+_CONDA_TIMEOUT_S = 600
+
 
 def releases_of(library: Library) -> list[Release]:
     """Oldest first, pre-releases included. A release is yanked when all of its files are."""
@@ -37,8 +39,13 @@ def _pypi_files(package: str) -> Iterable[Release]:
 
 def _conda_files(package: str) -> Iterable[Release]:
     argv = child_command("leakbench.stacks.conda")
-    listing = subprocess.run(argv, input=package, capture_output=True, text=True)
-    if listing.returncode:
+    try:
+        listing = subprocess.run(
+            argv, input=package, capture_output=True, text=True, timeout=_CONDA_TIMEOUT_S
+        )
+        if not listing.returncode:
+            return [Release(version) for version in listing.stdout.split()]
         why = listing.stderr.strip().rpartition("\n")[2][:300]
-        raise MachineError(f"Cannot list {package} on conda-forge ({why}). Check the network and the cache.")
-    return [Release(version) for version in listing.stdout.split()]
+    except subprocess.TimeoutExpired:
+        why = f"no answer in {_CONDA_TIMEOUT_S} s"
+    raise MachineError(f"Cannot list {package} on conda-forge ({why}). Check the network and the cache.")

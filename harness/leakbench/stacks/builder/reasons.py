@@ -14,7 +14,7 @@ _OF_THE_MACHINE = {
         "the package index's certificate is not trusted. Set SSL_CERT_FILE to your network's bundle."
     ),
     r"error sending request|Request failed after|connect error|connectivity is disabled|network was disabled"
-    r"|network timeout|operation timed out|HTTP status server error": (
+    r"|network timeout|operation timed out|HTTP status server error|Too Many Requests": (
         "the package index cannot be reached. Check the network, or use --python PATH."
     ),
 }

@@ -1,0 +1,103 @@
+"""How large the cache is, and removing all of it or what is out of date."""
+
+import os
+import shutil
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from leakbench.errors import MachineError
+from leakbench.stacks.cache import COMPLETE, alone, cache_dir, store
+from leakbench.stacks.freshness import DATED, split_generation, today
+from leakbench.stacks.model import Package
+
+KEPT_FOR = timedelta(days=7)  # the last stack of the newest packages, in case the network fails
+
+
+class _Mark(Struct):
+    """What stacks and bases both record."""
+
+    packages: tuple[Package, ...] = ()
+    env: dict[str, str] = {}
+
+
+class CacheUsage(Struct, frozen=True):
+    stacks: int
+    size_bytes: int
+
+
+def cache_usage() -> CacheUsage:
+    sizes = {}  # by inode: stacks share most of their files through hard links
+    for folder, folders, files in os.walk(store()):
+        for name in folders + files:
+            with suppress(FileNotFoundError):  # a build may be running
+                status = os.lstat(os.path.join(folder, name))
+                sizes[status.st_ino] = status.st_blocks * 512
+    return CacheUsage(len(list(store().glob(f"stacks/*/{COMPLETE}"))), sum(sizes.values()))
+
+
+def clear_cache() -> None:
+    if not store().is_dir():
+        return
+    try:
+        with alone():
+            # The marks go first, so that an interruption leaves nothing that passes for complete.
+            for kind in ("stacks", "tools", "bases"):
+                for mark in store().glob(f"{kind}/*/{COMPLETE}"):
+                    mark.unlink()
+            for entry in store().iterdir():  # the store itself stays, because it is what runs lock
+                _remove(entry)
+    except BlockingIOError:
+        raise MachineError(f"Another run is using {cache_dir()}. Clear it when that run has ended.") from None
+    except OSError as error:
+        raise MachineError(f"Cannot remove {error.filename}: {error.strerror}. Remove it by hand.") from error
+
+
+def remove_outdated() -> None:
+    """Every night builds its stacks anew, which would fill any disk in the end. A later build tries again."""
+    with suppress(OSError), alone():
+        dated = sorted(store().glob(f"stacks/{DATED}"))
+        latest = dict(split_generation(folder.name) for folder in dated if (folder / COMPLETE).exists())
+        for folder in dated:
+            family, day = split_generation(folder.name)
+            if day != latest.get(family) or day < str(today() - KEPT_FOR):
+                _remove(folder)
+        for note in (*store().glob(f"solved/{DATED}"), *store().glob(f"locks/{DATED}")):
+            if split_generation(note.name)[1] < str(today()):
+                _remove(note)
+        for leftover in store().glob("scratch/*"):
+            _remove(leftover)
+        _remove_unused_bases()
+
+
+def _remove_unused_bases() -> None:
+    in_use = {_mark_of(stack).env.get("CONDA_PREFIX") for stack in store().glob("stacks/*")}
+    packages = {base: set(_mark_of(base).packages) for base in store().glob("bases/*")}
+    unused = [base for base in packages if str(base) not in in_use]
+    needed = {package for base in packages if base not in unused for package in packages[base]}
+    for base in unused:
+        _remove(base)
+        for package in packages[base] - needed:
+            for suffix in ("", ".lock"):
+                _remove(store() / "conda" / f"{package.name}-{package.version}-{package.build}{suffix}")
+    for compiled in store().glob("bytecode/*") if unused else ():
+        if compiled.stat().st_nlink == 1:
+            compiled.unlink()
+
+
+def _mark_of(folder: Path) -> _Mark:
+    try:
+        return msgspec.json.decode((folder / COMPLETE).read_bytes(), type=_Mark)
+    except (FileNotFoundError, msgspec.DecodeError):  # half built
+        return _Mark()
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        (path / COMPLETE).unlink(missing_ok=True)
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
