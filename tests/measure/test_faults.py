@@ -235,7 +235,7 @@ def test_a_disk_that_is_full_for_the_workload_is_the_machines_failure(workshop):
     assert result["machine_error"]
 
 
-def test_a_report_that_is_killed_while_it_traces_leaves_nothing(workshop):
+def test_a_report_that_is_killed_while_it_traces_keeps_its_verdict_and_leaves_nothing(workshop):
     tracing = workshop.folder / "tracing"
     body = f"""
     if "LEAKBENCH_TRACE" in os.environ:
@@ -246,12 +246,14 @@ def test_a_report_that_is_killed_while_it_traces_leaves_nothing(workshop):
         yield
     """
     command = [*COMMAND, "report", workshop.write(body), "--out", workshop.folder / "report"]
-    with subprocess.Popen(command, env=os.environ | workshop.env) as process:
+    file = workshop.folder / "out.json"
+    with subprocess.Popen([*command, "--json", file], env=os.environ | workshop.env) as process:
         try:
             workshop.until(tracing.exists)
         finally:
             process.kill()
     workshop.until(lambda: not workshop.left_behind())
+    assert json.loads(file.read_text())["results"][0]["verdict"] == "leak"
 
 
 def test_closed_files_that_native_code_left_in_dev_shm_are_a_leak(workshop):

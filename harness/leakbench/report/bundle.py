@@ -1,7 +1,7 @@
 """From a target to the files of its report."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -28,9 +28,7 @@ _FREE_TEXT = {"reason", "notes", "env", "pypi", "command"}
 
 
 class Report(Struct, frozen=True, kw_only=True):
-    result: Result
     exit_code: Exit
-    results: tuple[Result, ...] = ()  # this one, its control, and the other releases
     files: tuple[Path, ...] = ()  # none if the target was skipped or failed
     summary: tuple[tuple[str, str], ...] = ()  # labelled lines
     warnings: tuple[str, ...] = ()
@@ -42,14 +40,18 @@ def write_report(
     settings: Settings = DEFAULTS,
     progress: Progress = silent,
     known: Sequence[Result] = (),
+    on_result: Callable[[Result], None] = lambda result: None,
 ) -> Report:
-    """A result in `known` for the same variant, release, device and stack saves measuring it again."""
+    """A result in `known` for the same variant, release, device and stack saves measuring it again.
+
+    `on_result` gets the target's result, then those of its control and of the other releases.
+    """
     check_folder(out, target.file)
-    evidence = gather(target, settings, progress, known)
+    evidence = gather(target, settings, progress, known, on_result)
     result = evidence.result
     if result.status is not Status.MEASURED:
         code = exit_code([result], finding=lambda _: False)
-        return Report(result=result, results=(result,), exit_code=code)
+        return Report(exit_code=code)
     scrub = Scrubber({cache_dir(): "<cache>", target.file.parent: ".", Path(tempfile.gettempdir()): "/tmp"})
     files = _files(evidence, scrub)
     written = write_files(out, files)
@@ -67,8 +69,6 @@ def write_report(
     ]
     answered = evidence.reproduced if result.verdict is Verdict.LEAK else result.clean
     return Report(
-        result=result,
-        results=_results(evidence),
         exit_code=Exit.OK if answered else Exit.UNMEASURED,
         files=written,
         summary=_summary(evidence),

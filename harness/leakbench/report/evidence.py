@@ -1,6 +1,6 @@
 """Runs everything that a report rests on. Only the target's own measurement is indispensable."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct, structs
 from packaging.version import Version
@@ -32,11 +32,19 @@ class Evidence(Struct, frozen=True, kw_only=True):
         return self.reproduction is not None and self.reproduction.trial.leaked
 
 
-def gather(target: Target, settings: Settings, progress: Progress, known: Sequence[Result]) -> Evidence:
+def gather(
+    target: Target,
+    settings: Settings,
+    progress: Progress,
+    known: Sequence[Result],
+    on_result: Callable[[Result], None],
+) -> Evidence:
     def measured(one: Target, steps: int | None = settings.steps) -> Result:
         title = " on ".join(filter(None, [one.variant, one.release]))
         stored = None if settings.python else _stored(one, known)
-        return stored or run_target(one, structs.replace(settings, steps=steps), titled(progress, title))
+        result = stored or run_target(one, structs.replace(settings, steps=steps), titled(progress, title))
+        on_result(result)
+        return result
 
     evidence = Evidence(target=target, result=measured(target))
     if evidence.result.status is not Status.MEASURED:

@@ -6,7 +6,7 @@ from string import Template
 
 from leakbench.catalog import case_folders
 from leakbench.catalog.names import IDENTIFIER
-from leakbench.errors import LeakbenchError, UsageError
+from leakbench.errors import MachineError, UsageError
 
 TEMPLATE = Path(__file__).parent / "template"
 FILES = ("workload.py", "README.md", "case.toml")  # case.toml makes the folder a case, so it comes last
@@ -38,5 +38,5 @@ def write_case(name: str, parent: Path) -> Path:
     return folder
 
 
-def _unwritable(folder: Path, error: OSError) -> LeakbenchError:
-    return LeakbenchError(f"Cannot write {folder}: {error.strerror}. Choose another name or folder.")
+def _unwritable(folder: Path, error: OSError) -> MachineError:
+    return MachineError(f"Cannot write {folder}: {error.strerror}. Free some space, or choose another place.")
