@@ -6,6 +6,7 @@ from leakbench.nightly.ledger import Change, Finding
 from leakbench.nightly.outcome import Outcome
 from leakbench.report.markdown import code, shortened
 from leakbench.results.describe import outcome_text, run_command
+from leakbench.wording import counted
 
 SUMMARY_LIMIT_BYTES = 1_000_000  # GitHub drops a step summary of more than 1 MiB
 _LONGEST_TEXT = 600
@@ -24,7 +25,7 @@ def summary_markdown(outcome: Outcome) -> str:
     blocks += _section("Reported earlier", [f"{each.night} {each.title}" for each in outcome.earlier])
     if outcome.without_gpu:
         blocks.append(
-            f"The CUDA series of {len(outcome.without_gpu)} variants were skipped: there was no GPU."
+            f"The CUDA series of {counted(len(outcome.without_gpu), 'variant')} were skipped: there was no GPU."
         )
     if outcome.rows:
         cells = [

@@ -78,10 +78,11 @@ def _python_lines(frames: Frames) -> list[str]:
     if blamed is None:
         return []
     index = frames.index(blamed)
-    callers = takewhile(lambda frame: not frame.file.endswith(_WORKER_START), frames[index + 1 :])
+    outer = list(takewhile(lambda frame: not frame.file.endswith(_WORKER_START), frames[index + 1 :]))
     inner = [str(frame) for frame in frames[:index]]
     inner[2:-1] = ["..."] if len(inner) > 4 else inner[2:-1]
-    return [*inner, _with_code(blamed), *map(str, list(callers)[:3])]
+    # The culprit may be the library's own wrapper, and then its caller has the line that a user wrote.
+    return [*inner, *map(_with_code, [blamed, *outer[:1]]), *map(str, outer[1:3])]
 
 
 def _with_code(frame: Frame) -> str:
