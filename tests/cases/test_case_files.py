@@ -38,6 +38,13 @@ def test_its_readme_has_symptom_cause_workaround_and_source(case):
     assert case.spec.source in readme
 
 
+def test_its_readme_runs_a_release_that_shows_the_symptom(case):
+    """`run` takes the newest pinned release by default, which is often the one with the fix."""
+    readme = (case.folder / "README.md").read_text()
+    for release in re.findall(rf"`leakbench run {case.name}(?: --release (\S+))?`", readme):
+        assert Verdict.FLAT not in case.target("reported", release or None).expectation.verdicts
+
+
 def test_each_variant_has_its_function(case):
     functions = {node.name for node in syntax_of(case).body if isinstance(node, ast.FunctionDef)}
     assert {variant.function or name for name, variant in case.spec.variants.items()} <= functions
