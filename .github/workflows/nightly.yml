@@ -57,7 +57,7 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/leakbench
-          key: stacks-shard-${{ matrix.shard }}-${{ hashFiles('cases/*/case.toml') }}
+          key: stacks-shard-${{ matrix.shard }}-${{ hashFiles('cases/*/case.toml', 'harness/leakbench/stacks/**/*.py') }}
       - run: leakbench nightly --out history --night "$NIGHT" --device cpu --shard "$SHARD"
         timeout-minutes: 105
         continue-on-error: true # the merge judges the night as a whole
