@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
@@ -12,10 +12,8 @@ from leakbench.report.scrub import Scrubber
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 MARKUP = st.lists(st.sampled_from([*"`*_[]()<>|~&\\!#-+=.1a \n", "```", "<img>", "&amp;"])).map("".join)
-repeatable = settings(deadline=None, derandomize=True, database=None)
 
 
-@repeatable
 @given(MARKUP)
 def test_plain_text_renders_as_itself(text):
     tokens = PARSER.parse(markdown.plain(text))
@@ -26,7 +24,6 @@ def test_plain_text_renders_as_itself(text):
     assert "".join(part.content for part in parts).replace(" ", "") == "".join(text.split())
 
 
-@repeatable
 @given(MARKUP.filter(str.strip))
 def test_code_and_blocks_cannot_be_closed_from_inside(text):
     [span] = PARSER.parseInline(markdown.code(text))[0].children
@@ -36,13 +33,15 @@ def test_code_and_blocks_cannot_be_closed_from_inside(text):
     assert (fence.type, fence.content) == ("fence", text.strip("\n") + "\n")
 
 
-@repeatable
 @given(MARKUP)
 def test_prose_holds_only_text_and_code(text):
     tokens = PARSER.parse(markdown.prose(text))
 
     assert [token.type for token in tokens] in ([], ["paragraph_open", "inline", "paragraph_close"])
     assert {part.type for token in tokens for part in token.children or []} <= {"text", "code_inline"}
+
+
+def test_prose_keeps_its_code():
     assert markdown.prose("Call `close()` on *it*.") == "Call `close()` on \\*it\\*."
 
 
