@@ -85,9 +85,14 @@ def serving(folder):
         server.shutdown()
 
 
-def forget_index_settings(monkeypatch):
+@contextmanager
+def only_index(folder, monkeypatch):
+    """Serves an index in place of whichever pip and uv are set to use."""
     for name in list(os.environ):
         if name.startswith(("PIP_", "UV_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("UV_NO_CONFIG", "1")
+    with serving(folder) as index:
+        monkeypatch.setenv("PIP_INDEX_URL", index.url)
+        yield index

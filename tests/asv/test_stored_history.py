@@ -1,7 +1,6 @@
 """The real asv command on stored and scripted results."""
 
 import json
-import os
 import random
 import re
 import socket
@@ -34,7 +33,7 @@ from leakbench.asv.history import History
 from leakbench.asv.revisions import Revision
 from leakbench.runner import available_devices
 from leakbench.verdict.model import Rate
-from support import NOT_LINUX
+from support import elsewhere, running
 
 
 @pytest.fixture
@@ -144,19 +143,11 @@ def test_a_folder_that_asv_cannot_write_is_named(history):
 
 
 def test_elsewhere_asv_reads_results_and_says_that_measuring_needs_linux(history):
-    def elsewhere(*arguments):
-        program = f"{NOT_LINUX}; from asv.main import main; main()"
-        env = os.environ | {"LEAKBENCH_CASES": str(CASES)}
-        return subprocess.run(
-            [sys.executable, "-c", program, *arguments],
-            cwd=history.root,
-            env=env,
-            capture_output=True,
-            text=True,
-        )
+    def asv_elsewhere(*arguments):
+        return elsewhere("asv.main", *arguments, cwd=history.root, env={"LEAKBENCH_CASES": CASES})
 
-    assert marks(elsewhere("compare", "lmdb-1.6.2", "lmdb-1.7.1").stdout) == {LIVE: "+"}
-    for done in (elsewhere("run"), elsewhere("find", "lmdb", LIVE)):
+    assert marks(asv_elsewhere("compare", "lmdb-1.6.2", "lmdb-1.7.1").stdout) == {LIVE: "+"}
+    for done in (asv_elsewhere("run"), asv_elsewhere("find", "lmdb", LIVE)):
         assert (done.returncode, done.stderr) == (1, "")
         assert "Measuring needs Linux" in done.stdout
 
@@ -206,11 +197,8 @@ def test_preview_serves_the_dashboard(history, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
     command = [sys.executable, "-m", "asv", "preview", "--port", str(port)]
-    with subprocess.Popen(command, cwd=history.root, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            assert "Serving at" in server.stdout.readline()
-            connection = HTTPConnection("127.0.0.1", port, timeout=30)
-            connection.request("GET", "/index.json")
-            assert LIVE in json.load(connection.getresponse())["benchmarks"]
-        finally:
-            server.terminate()
+    with running(*command, cwd=history.root, stdout=subprocess.PIPE) as server:
+        assert "Serving at" in server.stdout.readline()
+        connection = HTTPConnection("127.0.0.1", port, timeout=30)
+        connection.request("GET", "/index.json")
+        assert LIVE in json.load(connection.getresponse())["benchmarks"]

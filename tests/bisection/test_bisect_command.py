@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from package_index import forget_index_settings, serving
+from package_index import only_index
 from support import leakbench, measured
 
 CLEAN = "def step(): return bytes(100_000)"
@@ -13,13 +13,11 @@ LEAKING = "kept = []\ndef step(): kept.append(b'x' * len(range(20_000)))"
 
 @pytest.fixture
 def index(tmp_path, monkeypatch):
-    forget_index_settings(monkeypatch)
     monkeypatch.setenv("LEAKBENCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
     # psutil is on no index here: it has to come from the interpreter that runs the test.
     (tmp_path / "work.py").write_text("import psutil\nfrom loader import step\n")
-    with serving(tmp_path / "index") as index:
-        monkeypatch.setenv("PIP_INDEX_URL", index.url)
+    with only_index(tmp_path / "index", monkeypatch) as index:
         yield index
 
 

@@ -1,13 +1,12 @@
 """scripts/case_table.py. The committed page is not checked, so that a new case needs no other edit."""
 
-import subprocess
 import sys
 from datetime import datetime, timezone
 
 from leakbench.catalog import load_case
 from leakbench.results import Environment, Result, write_results
 from leakbench.terms import Cause, Device, Status, Verdict
-from support import ROOT
+from support import ROOT, run
 
 
 def lmdb_result(release, verdict, cause, day=1, device=Device.CPU, own_interpreter=False):
@@ -30,8 +29,7 @@ def lmdb_result(release, verdict, cause, day=1, device=Device.CPU, own_interpret
 
 
 def generate(folder):
-    command = [sys.executable, ROOT / "scripts" / "case_table.py", folder, "--out", folder / "corpus.md"]
-    return subprocess.run(command, capture_output=True, text=True)
+    return run(sys.executable, ROOT / "scripts" / "case_table.py", folder, "--out", folder / "corpus.md")
 
 
 def test_the_tables_show_the_newest_cpu_result_and_never_an_expectation(tmp_path):

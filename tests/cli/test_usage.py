@@ -1,11 +1,10 @@
-import subprocess
 import sys
 
 import pytest
 
 from leakbench.errors import UsageError
 from leakbench.units import parse_size
-from support import NOT_LINUX, leakbench, measured
+from support import elsewhere, leakbench, measured
 
 
 @pytest.fixture
@@ -75,13 +74,6 @@ def test_run_exits_1_on_a_verdict_that_was_not_expected(folder, expect, code):
     assert "It needs no_such.module" in results[1]["reason"]
 
 
-def elsewhere(folder, arguments):
-    program = f"{NOT_LINUX}; from leakbench.cli import main; main()"
-    return subprocess.run(
-        [sys.executable, "-c", program, *arguments.split()], capture_output=True, text=True, cwd=folder
-    )
-
-
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -94,7 +86,7 @@ def elsewhere(folder, arguments):
     ],
 )
 def test_elsewhere_one_sentence_says_that_measuring_needs_linux(arguments, tmp_path):
-    process = elsewhere(tmp_path, arguments)
+    process = elsewhere("leakbench.cli", *arguments.split(), cwd=tmp_path)
     assert process.returncode == 3
     assert process.stderr.startswith("leakbench: Measuring needs Linux")
     assert process.stderr.count("\n") == 1
@@ -102,7 +94,7 @@ def test_elsewhere_one_sentence_says_that_measuring_needs_linux(arguments, tmp_p
 
 @pytest.mark.parametrize("arguments", ["list", "new mine", "init suite"])
 def test_what_measures_nothing_works_elsewhere(arguments, tmp_path):
-    process = elsewhere(tmp_path, arguments)
+    process = elsewhere("leakbench.cli", *arguments.split(), cwd=tmp_path)
     assert (process.returncode, process.stderr) == (0, "")
 
 

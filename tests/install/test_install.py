@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import tempfile
-from datetime import date
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,7 @@ from uv import find_uv_bin
 
 from leakbench.catalog import StackSpec, case_folders
 from leakbench.stacks import ensure_stack
-from support import ROOT
+from support import FROZEN, ROOT
 
 pytestmark = pytest.mark.stack
 NOBODY = 65534
@@ -28,7 +27,7 @@ def run(*argv, **options):
 
 
 def python(version):
-    return ensure_stack(StackSpec(python=version, frozen=date(2026, 12, 1))).python
+    return ensure_stack(StackSpec(python=version, frozen=FROZEN)).python
 
 
 def build_wheel(folder):

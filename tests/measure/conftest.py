@@ -1,10 +1,13 @@
 import os
+import shutil
 import textwrap
-import time
 import uuid
+from pathlib import Path
 
 import psutil
 import pytest
+
+from support import measured, wait_until
 
 
 class Workshop:
@@ -24,22 +27,33 @@ class Workshop:
         file.write_text(f"{head}{textwrap.dedent(before)}\ndef steps():\n{steps}\n")
         return f"{file}:steps"
 
+    def check(self, body, *options, before=""):
+        """Measures a workload, which must leave nothing behind."""
+        process, (result,) = measured(self.folder, "check", self.write(body, before), *options, env=self.env)
+        assert self.left_behind() == []
+        return process, result
+
+    def shared_memory(self):
+        return list(Path("/dev/shm").glob(f"{self.mark}*"))
+
     def left_behind(self):
         processes = [
             process.info["cmdline"]
             for process in psutil.process_iter(["environ", "cmdline"])
             if (process.info["environ"] or {}).get("MARK") == self.mark
         ]
-        shared = [name for name in os.listdir("/dev/shm") if self.mark in name]
-        return processes + shared + os.listdir(self.temporary)
+        return processes + self.shared_memory() + os.listdir(self.temporary)
 
-    def until(self, condition):
-        deadline = time.monotonic() + 60
-        while not condition():
-            assert time.monotonic() < deadline, self.left_behind()
-            time.sleep(0.02)
+    def wait_until_tidy(self):
+        wait_until(lambda: not self.left_behind(), self.left_behind)
 
 
 @pytest.fixture
 def workshop(tmp_path):
-    return Workshop(tmp_path)
+    workshop = Workshop(tmp_path)
+    yield workshop
+    for path in workshop.shared_memory():
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()

@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from datetime import date
 
 import pytest
 
@@ -11,7 +10,7 @@ from leakbench.catalog import StackSpec, function_target
 from leakbench.measure import procfs
 from leakbench.runner import run_target
 from leakbench.stacks import ensure_stack
-from support import measured
+from support import FROZEN, measured
 
 PORTABLE = """
 import ctypes, multiprocessing
@@ -44,7 +43,7 @@ def forkserver(): yield from in_worker("forkserver")
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 @pytest.mark.parametrize("version", ["3.7", "3.14"])
 def test_the_oldest_and_newest_python_show_both_allocators(version, method, tmp_path):
-    python = ensure_stack(StackSpec(python=version, frozen=date(2026, 12, 1))).python
+    python = ensure_stack(StackSpec(python=version, frozen=FROZEN)).python
     (tmp_path / "portable.py").write_text(PORTABLE)
     _, (result,) = measured(tmp_path, "check", f"{tmp_path}/portable.py:{method}", "--python", python)
     assert result["environment"]["python"].startswith(version)
@@ -60,7 +59,7 @@ def test_the_oldest_and_newest_python_show_both_allocators(version, method, tmp_
     [("malloc_with_its_address_kept", "leak"), ("small_python_objects", "leak"), ("nothing", "flat")],
 )
 def test_under_jemalloc_the_heap_is_unavailable_and_the_floor_higher(workload, verdict, tmp_path):
-    stack = ensure_stack(StackSpec(python="3.11", frozen=date(2026, 12, 1), conda=("libjemalloc",)))
+    stack = ensure_stack(StackSpec(python="3.11", frozen=FROZEN, conda=("libjemalloc",)))
     library = stack.python.resolve().parents[1] / "lib/libjemalloc.so.2"
     target = f"{planted.__file__}:{workload}"
     process, (result,) = measured(tmp_path, "check", target, env={"LD_PRELOAD": library})

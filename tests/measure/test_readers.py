@@ -9,8 +9,8 @@ import pytest
 from leakbench.measure.containment import INSIDE
 from leakbench.measure.limits import headroom
 from leakbench.measure.procfs import parse_mappings
+from leakbench.units import MIB
 
-MIB = 1024**2
 MAPS = b"""\
 55d0c0000000-55d0c0100000 rw-p 00000000 00:00 0                          [heap]
 7f0000000000-7f0000200000 rw-p 00000000 00:00 0

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import threading
-from datetime import date
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qs, urlsplit
 
@@ -14,7 +13,7 @@ from fixtures.asv_history import FIXTURE, FLAT, LEAK
 from leakbench.catalog import StackSpec
 from leakbench.nightly import issues
 from leakbench.stacks import ensure_stack
-from support import ROOT
+from support import FROZEN, ROOT
 
 
 class Api(BaseHTTPRequestHandler):
@@ -118,8 +117,6 @@ def test_a_refusal_is_a_message(github, monkeypatch, capsys, token, code, messag
 def test_the_workflows_pass_actionlint():
     workflows = sorted((ROOT / ".github" / "workflows").glob("*.yml"))
     assert len(workflows) == 2
-    tools = ensure_stack(
-        StackSpec(python="3.11", frozen=date(2026, 12, 1), conda=("actionlint", "shellcheck"))
-    )
+    tools = ensure_stack(StackSpec(python="3.11", frozen=FROZEN, conda=("actionlint", "shellcheck")))
     done = subprocess.run(["actionlint", *workflows], cwd=ROOT, env=tools.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

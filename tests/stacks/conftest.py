@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from package_index import forget_index_settings, serving
+from package_index import only_index
 
 
 @pytest.fixture(scope="session")
@@ -13,10 +13,8 @@ def shared_cache(tmp_path_factory):
 
 @pytest.fixture
 def index(tmp_path, monkeypatch, shared_cache):
-    forget_index_settings(monkeypatch)
     monkeypatch.setenv("LEAKBENCH_CACHE", str(shared_cache))
-    with serving(tmp_path / "index") as index:
-        monkeypatch.setenv("PIP_INDEX_URL", index.url)
+    with only_index(tmp_path / "index", monkeypatch) as index:
         yield index
 
 

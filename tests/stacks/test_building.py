@@ -20,9 +20,9 @@ from leakbench.stacks import (
 )
 from leakbench.stacks.cache import store
 from leakbench.terms import Index
+from support import FROZEN
 
 pytestmark = pytest.mark.stack
-FROZEN = date(2026, 12, 1)
 
 
 def spec(package=None, version=None, frozen=FROZEN, dependencies=True, **more):

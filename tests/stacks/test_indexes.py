@@ -35,7 +35,6 @@ SETTINGS = {
 
 @pytest.mark.parametrize("name", SETTINGS)
 def test_listing_and_installing_honour_the_same_settings(index, tmp_path, monkeypatch, name):
-
     with serving(tmp_path / "private") as private:
         links = private.wheel(name.replace("_", ""), "1.0").parent
         for variable, template in SETTINGS[name].items():

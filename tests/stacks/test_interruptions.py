@@ -1,9 +1,6 @@
 import signal
 import subprocess
 import sys
-import time
-from contextlib import contextmanager
-from datetime import date
 
 import psutil
 import pytest
@@ -13,25 +10,18 @@ from leakbench.errors import MachineError
 from leakbench.stacks import clear_cache, ensure_stack, jobs
 from leakbench.stacks.cache import store
 from package_index import PackageIndex
+from support import FROZEN, running, wait_until
 
 pytestmark = pytest.mark.stack
 
-BUILD = """
-import datetime, signal, sys
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for a background job
+BUILD = f"""
+import datetime, sys
 from leakbench.catalog import Library, StackSpec
 from leakbench.stacks import ensure_stack
 library = Library(package=sys.argv[1], version="1.0")
-stack = ensure_stack(StackSpec(python="3.11", frozen=datetime.date(2026, 12, 1), library=library), print)
+stack = ensure_stack(StackSpec(python="3.11", frozen={FROZEN!r}, library=library), print)
 print("has", stack.version_of(sys.argv[1]))
 """
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def has_ended(process):
@@ -41,14 +31,8 @@ def has_ended(process):
         return True
 
 
-@contextmanager
 def building(name):
-    argv = [sys.executable, "-u", "-c", BUILD, name]
-    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as run:
-        try:
-            yield run
-        finally:
-            run.kill()
+    return running(sys.executable, "-u", "-c", BUILD, name, stdout=subprocess.PIPE)
 
 
 def publish_slow(index, name, folder):
@@ -98,5 +82,5 @@ def test_a_build_that_never_ends_is_stopped(index, tmp_path, monkeypatch):
     monkeypatch.setattr(jobs, "BUILD_LIMIT_S", 3)
     library = Library(package="endless", version="1.0")
     with pytest.raises(MachineError, match="had not finished in 3 seconds"):
-        ensure_stack(StackSpec(python="3.11", frozen=date(2026, 12, 1), library=library))
+        ensure_stack(StackSpec(python="3.11", frozen=FROZEN, library=library))
     assert not [*store().glob("stacks/endless-*"), *store().glob("scratch/endless-*")]

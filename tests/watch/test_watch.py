@@ -1,17 +1,16 @@
-import json
 import os
 import signal
 import subprocess
 import sys
 import textwrap
-import time
+from contextlib import contextmanager
 
 import pytest
 
 from leakbench.catalog import load_case
 from leakbench.results import read_results
 from leakbench.stacks import ensure_stack
-from support import COMMAND, measured
+from support import COMMAND, measured, running, wait_until
 
 LEAKY_WORKER = """
 import ctypes, multiprocessing, time
@@ -49,17 +48,12 @@ def watch(tmp_path, script, *options, **keywords):
     return process, result
 
 
-def start(tmp_path, script):
-    process = subprocess.Popen(
-        [*COMMAND, "watch", "--json", tmp_path / "out.json", "--", sys.executable, "-c", script],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    assert process.stdout.readline() == "ready\n"
-    return process
+@contextmanager
+def watching(tmp_path, script):
+    arguments = "watch", "--json", tmp_path / "out.json", "--", sys.executable, "-c", script
+    with running(*COMMAND, *arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline() == "ready\n"
+        yield process
 
 
 def test_a_leak_in_a_worker_gets_its_rate_the_time_left_and_a_picture(tmp_path):
@@ -104,31 +98,28 @@ def test_a_command_that_fails_is_never_clean(tmp_path):
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
 def test_a_signal_reaches_the_job_exactly_once(tmp_path, send, number):
-    process = start(tmp_path, COUNTS_SIGNALS)
-    send(process.pid, number)
-    output, errors = process.communicate()
+    with watching(tmp_path, COUNTS_SIGNALS) as process:
+        send(process.pid, number)
+        output, errors = process.communicate()
     assert output == f"{int(number)}\n"
     assert "leakbench watch:" in errors
 
 
 def test_an_earlier_signal_does_not_excuse_a_crash(tmp_path):
-    process = start(tmp_path, COUNTS_SIGNALS + "import ctypes; ctypes.string_at(0)")
-    process.terminate()
-    assert "killed by SIGSEGV" in process.communicate()[1]
+    with watching(tmp_path, COUNTS_SIGNALS + "import ctypes; ctypes.string_at(0)") as process:
+        process.terminate()
+        assert "killed by SIGSEGV" in process.communicate()[1]
     assert (process.returncode, read_results(tmp_path / "out.json")[0].status) == (3, "error")
 
 
 def test_samples_are_on_disk_and_the_job_lives_when_leakbench_is_killed(tmp_path):
-    process = start(tmp_path, COUNTS_SIGNALS)
     file = tmp_path / "out.json"
-    while (
-        not file.exists() or json.loads(file.read_text())["results"][0]["series"]["samples"][-1]["step"] < 3
-    ):
-        time.sleep(0.05)
-    process.kill()
-    process.wait()
-    os.killpg(process.pid, signal.SIGTERM)
-    assert process.communicate()[0] == f"{int(signal.SIGTERM)}\n"
+    with watching(tmp_path, COUNTS_SIGNALS) as process:
+        wait_until(lambda: file.exists() and read_results(file)[0].series.steps >= 3)
+        process.kill()
+        process.wait()
+        os.killpg(process.pid, signal.SIGTERM)
+        assert process.communicate()[0] == f"{int(signal.SIGTERM)}\n"
     assert len(read_results(file)[0].series.samples) >= 3
 
 

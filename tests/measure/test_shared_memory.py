@@ -1,0 +1,72 @@
+"""Files in /dev/shm: which are counted, and which are removed."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from leakbench.results import read_results
+from support import COMMAND, measured, running, wait_until
+
+
+def test_closed_files_that_native_code_left_in_dev_shm_are_a_leak(workshop):
+    body = """
+    libc = ctypes.CDLL(None)
+    for step in itertools.count():
+        descriptor = libc.creat(f"/dev/shm/{os.environ['MARK']}-{step}".encode(), 0o600)
+        os.posix_fallocate(descriptor, 0, 8192)
+        os.close(descriptor)
+        yield
+    """
+    _, (result,) = measured(workshop.folder, "check", workshop.write(body), env=workshop.env)
+    assert (result["verdict"], result["cause"]) == ("leak", "shared-memory")
+    assert result["bytes_per_step"] == pytest.approx(8192, rel=0.1)
+
+
+def test_a_strangers_shared_memory_is_neither_counted_nor_removed(workshop):
+    path = f"/dev/shm/{workshop.mark}"
+    filler = "import itertools, time\nfor n in itertools.count():\n"
+    filler += f"    open('{path}-%d' % n, 'wb').write(bytes(9999)); time.sleep(0.002)"
+    with running(sys.executable, "-c", filler):
+        wait_until(Path(f"{path}-0").exists)
+        target = workshop.write(f"file = open('{path}-0', 'ab')\nwhile True: yield")
+        _, (result,) = measured(workshop.folder, "check", target, env=workshop.env)
+    assert result["verdict"] == "flat"
+    assert Path(f"{path}-0").exists()
+
+
+@pytest.mark.parametrize(
+    "use",
+    ["file = open(path, 'r+b')", "os.rename(path, path + '.done')"],
+    ids=["opens it", "renames it"],
+)
+@pytest.mark.parametrize("inside", ["", "/shard"], ids=["alone", "in a folder that the workload made"])
+def test_a_file_that_a_neighbour_makes_during_the_run_is_kept(workshop, use, inside):
+    top, ready = f"/dev/shm/{workshop.mark}", workshop.folder / "ready"
+    body = f"path = {top + inside!r}\n" + f"os.mkdir({top!r})\n" * bool(inside)
+    body += f"open({str(ready)!r}, 'w').close()\nwhile not os.path.exists(path): time.sleep(0.01)\n"
+    command = [*COMMAND, "check", workshop.write(f"{body}{use}\nwhile True: yield"), "--steps", "50"]
+    with running(*command, "--json", workshop.folder / "out.json") as process:
+        wait_until(ready.exists)
+        Path(top + inside).write_text("theirs")
+        process.wait()
+    assert read_results(workshop.folder / "out.json")[0].steps == 50  # so the workload did use the file
+    (kept,) = [file for file in map(Path, (top + inside, top + inside + ".done")) if file.exists()]
+    assert kept.read_text() == "theirs"
+
+
+def test_openmps_files_of_ended_workers_are_removed_and_no_leak(workshop):
+    log = workshop.folder / "pids"
+    before = f"""
+    def work():
+        name = f"/dev/shm/__KMP_REGISTERED_LIB_{{os.getpid()}}_{{os.getuid()}}"
+        os.write(ctypes.CDLL(None).creat(name.encode(), 0o600), bytes(1024))
+        print(name, file=open({str(log)!r}, "a"), flush=True)
+    """
+    body = "while True:\n    worker = multiprocessing.get_context('fork').Process(target=work)\n"
+    _, result = workshop.check(
+        body + "    worker.start(); worker.join()\n    yield", "--steps", 300, before=before
+    )
+    assert result["verdict"] == "flat"
+    assert [os.path.exists(name) for name in log.read_text().split()] == [False] * 300
