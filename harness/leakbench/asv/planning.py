@@ -18,7 +18,6 @@ from leakbench.errors import UsageError
 from leakbench.files import read_limited
 from leakbench.runner import available_devices
 from leakbench.units import MIB
-from leakbench.wording import counted
 
 Plan = dict[Revision, list[Track]]
 
@@ -65,9 +64,7 @@ def on_this_machine(plan: Plan) -> Plan:
     devices = available_devices()
     absent = {track.name for tracks in plan.values() for track in tracks if track.device not in devices}
     if absent:
-        log.warning(
-            f"Skipping the CUDA series of {counted(len(absent), 'variant')}: this machine has no usable GPU."
-        )
+        log.warning(f"Skipping {len(absent)} CUDA series: this machine has no usable GPU.")
     plan = {rev: [track for track in tracks if track.device in devices] for rev, tracks in plan.items()}
     return {revision: tracks for revision, tracks in plan.items() if tracks}
 

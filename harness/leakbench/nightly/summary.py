@@ -6,7 +6,6 @@ from leakbench.nightly.ledger import Change, Finding
 from leakbench.nightly.outcome import Outcome
 from leakbench.report.markdown import code, shortened
 from leakbench.results.describe import outcome_text, run_command
-from leakbench.wording import counted
 
 SUMMARY_LIMIT_BYTES = 1_000_000  # GitHub drops a step summary of more than 1 MiB
 _LONGEST_TEXT = 600
@@ -24,9 +23,7 @@ def summary_markdown(outcome: Outcome) -> str:
     blocks += _section("Seen once, and not confirmed by a second process", unconfirmed)
     blocks += _section("Reported earlier", [f"{each.night} {each.title}" for each in outcome.earlier])
     if outcome.without_gpu:
-        blocks.append(
-            f"The CUDA series of {counted(len(outcome.without_gpu), 'variant')} were skipped: there was no GPU."
-        )
+        blocks.append(f"There was no GPU for {len(outcome.without_gpu)} CUDA series.")
     if outcome.rows:
         cells = [
             (row.track.name, f"{row.track.library} {row.result.release}", outcome_text(row.result))
