@@ -1,8 +1,11 @@
 import fcntl
+import json
 import os
+import sys
 
 import pytest
 
+from leakbench.files import write_json
 from leakbench.stacks.cache import COMPLETE, store
 from leakbench.stacks.upkeep import remove_outdated
 from support import leakbench
@@ -64,3 +67,16 @@ def test_nothing_outdated_is_removed_while_another_run_may_be_using_it(cache):
     assert "Another run is using" in leakbench("cache", "--clear").stderr  # the refusal kept our own hold
     remove_outdated()
     assert not old.exists()
+
+
+def test_upkeep_keeps_what_a_kept_stack_needs_by_whichever_path_it_was_built(cache):
+    stack = pretend_built("lmdb-1.0-0123")
+    (stack / COMPLETE).write_text(json.dumps({"env": {"CONDA_PREFIX": "/in/a/container/bases/used"}}))
+    marks = {"bases/used": {}, "bases/unused": {}, "tools/used": {"python": sys.executable}}
+    for name, mark in (marks | {"tools/unused": {"python": str(cache / "gone")}}).items():
+        write_json(store() / name / COMPLETE, mark)
+    for name in ("lmdb-1.0-0123.log", "lmdb-2.0-0123-2020-01-01.log"):
+        write_json(store() / "logs" / name, "")
+    remove_outdated()
+    kept = sorted(str(path.relative_to(store())) for path in store().glob("*/*"))
+    assert kept == ["bases/used", "logs/lmdb-1.0-0123.log", "stacks/lmdb-1.0-0123", "tools/used"]

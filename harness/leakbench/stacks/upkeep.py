@@ -15,11 +15,13 @@ from leakbench.stacks.freshness import DATED, split_generation, today
 from leakbench.stacks.model import Package
 
 KEPT_FOR = timedelta(days=7)  # the last stack of the newest packages, in case the network fails
+_DATED_NOTES = (f"solved/{DATED}", f"locks/{DATED}", f"logs/{DATED}.log")
 
 
 class _Mark(Struct):
-    """What stacks and bases both record."""
+    """What upkeep needs of the mark of a stack, a base or a folder of tools."""
 
+    python: str = ""
     packages: tuple[Package, ...] = ()
     env: dict[str, str] = {}
 
@@ -65,24 +67,35 @@ def remove_outdated() -> None:
             family, day = split_generation(folder.name)
             if day != latest.get(family) or day < str(today() - KEPT_FOR):
                 _remove(folder)
-        for note in (*store().glob(f"solved/{DATED}"), *store().glob(f"locks/{DATED}")):
-            if split_generation(note.name)[1] < str(today()):
+        for note in (path for notes in _DATED_NOTES for path in store().glob(notes)):
+            if split_generation(note.name.removesuffix(".log"))[1] < str(today() - KEPT_FOR):
                 _remove(note)
-        for leftover in store().glob("scratch/*"):
-            _remove(leftover)
+        for tools in store().glob("tools/*"):
+            if not os.path.exists(_mark_of(tools).python):
+                _remove(tools)
+        _empty_scratch()
         _remove_unused_bases()
+        _empty_scratch()
+
+
+def _empty_scratch() -> None:
+    for leftover in store().glob("scratch/*"):
+        _remove(leftover)
 
 
 def _remove_unused_bases() -> None:
-    in_use = {_mark_of(stack).env.get("CONDA_PREFIX") for stack in store().glob("stacks/*")}
+    # By name: a container and its host reach one cache by two paths.
+    in_use = {Path(_mark_of(stack).env.get("CONDA_PREFIX", "")).name for stack in store().glob("stacks/*")}
     packages = {base: set(_mark_of(base).packages) for base in store().glob("bases/*")}
-    unused = [base for base in packages if str(base) not in in_use]
+    unused = [base for base in packages if base.name not in in_use]
     needed = {package for base in packages if base not in unused for package in packages[base]}
     for base in unused:
-        _remove(base)
         for package in packages[base] - needed:
-            for suffix in ("", ".lock"):
-                _remove(store() / "conda" / f"{package.name}-{package.version}-{package.build}{suffix}")
+            name = f"{package.name}-{package.version}-{package.build}"
+            with suppress(FileNotFoundError):  # moved at once, so that rattler never finds half of it
+                (store() / "conda" / name).rename(store() / "scratch" / name)
+            _remove(store() / "conda" / f"{name}.lock")
+        _remove(base)
     for compiled in store().glob("bytecode/*") if unused else ():
         if compiled.stat().st_nlink == 1:
             compiled.unlink()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from leakbench.files import write_atomically
+from leakbench.files import write_json
 from leakbench.progress import Progress
 from leakbench.stacks.builder import pypi
 from leakbench.stacks.builder.commands import compile_bytecode, make_venv
@@ -21,7 +21,7 @@ def build_tools(job: ToolsJob, progress: Progress) -> None:
     with pypi.standing_in(folder, present):
         pypi.install(python, job.tools, ["--target", folder, "--only-binary", ":all:"], job.env, pins=present)
     compile_bytecode(python, folder)
-    write_atomically(folder / COMPLETE, "{}")
+    write_json(folder / COMPLETE, {"python": job.python})  # they go when it does
 
 
 def build_release(job: ReleaseJob, progress: Progress) -> None:
@@ -38,4 +38,4 @@ def build_release(job: ReleaseJob, progress: Progress) -> None:
     # addsitedir also follows their own .pth files, on which editable installs rely.
     lines = [f"import site; site.addsitedir({entry!a})\n" for entry in theirs]
     (site / "leakbench.pth").write_text("".join(lines))
-    write_atomically(folder / COMPLETE, "{}")
+    write_json(folder / COMPLETE, {})
