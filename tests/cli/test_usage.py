@@ -118,3 +118,11 @@ def test_sizes(text, size):
 def test_what_is_not_a_size(text):
     with pytest.raises(UsageError):
         parse_size(text)
+
+
+@pytest.mark.stack
+def test_run_names_the_release_that_leaks_when_the_newest_is_fixed():
+    process = leakbench("run", "lmdb_getmulti")
+    assert process.returncode == 0
+    hints = [line.partition("To see it: ")[2] for line in process.stderr.splitlines() if "To see it" in line]
+    assert hints == ["leakbench run lmdb_getmulti:reported --release 1.8.1"]

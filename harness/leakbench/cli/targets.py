@@ -4,10 +4,10 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from leakbench.catalog import Case, Target, function_target, load_case, load_cases
+from leakbench.catalog import Case, Target, case_of, function_target, load_case, load_cases
 from leakbench.catalog.names import PYTHON
 from leakbench.errors import UsageError
-from leakbench.terms import Device
+from leakbench.terms import Device, Verdict
 
 
 def python_version(python: str | None) -> str | None:
@@ -66,6 +66,16 @@ def run_targets(
         name, _, variant = text.partition(":")
         targets += case_targets(load_case(name), variant, release, device)
     return targets, []
+
+
+def leaking_release(target: Target) -> str | None:
+    """The newest pinned release that is expected to leak, where the target's own is not."""
+    case = case_of(target)
+    if case is None or target.skip:
+        return None
+    pins = [case.target(target.variant, release, target.device) for release in case.releases(target.variant)]
+    leaking = [pin.release for pin in pins if pin.expectation and pin.expectation.verdicts == (Verdict.LEAK,)]
+    return leaking[-1] if leaking and target.release not in leaking else None
 
 
 def refuse_version_for_case(python: str | None) -> None:

@@ -33,6 +33,7 @@ def command(
     from leakbench.cli.session import measure_all
     from leakbench.replay import replay_targets
     from leakbench.results import exit_code
+    from leakbench.results.describe import run_command
 
     parse.refuse_version_for_case(python)
     if replay and (release or python or device is Device.CUDA):
@@ -48,4 +49,8 @@ def command(
     results = measure_all(targets, settings, json)
     for installed in {result.release for result in results if release and result.release} - {release}:
         terminal.err.print(f"leakbench: {python} has release {installed}, not {release}; that was measured.")
+    for target in targets if cases and not (release or python or replay) else ():
+        if affected := parse.leaking_release(target):
+            command = run_command(target.case, target.variant, affected, device)
+            terminal.err.print(f"The case expects its leak on an older release. To see it: {command}")
     raise typer.Exit(Exit.USAGE if errors else exit_code(results))
