@@ -44,7 +44,12 @@ def bench(names: Sequence[str]) -> Exit:
             print(f"{cell.track.name} on {cell.revision.name}: {outcome_text(cell.result)}{expected}")
     print(f"\nThe page, which works offline:  {page.resolve().as_uri()}")
     print(f"With asv's dashboard beside it: {_asv_command()} preview --html-dir {page.parent} --browser")
-    return exit_code(cell.result for cell in cells if cell.result)
+    code = exit_code(cell.result for cell in cells if cell.result)
+    if status == FAILED and not code:
+        raise LeakbenchError(
+            "Not all was measured, for asv's reasons above. Those rows are an earlier run's."
+        )
+    return code
 
 
 def _pinned(cell: Cell) -> bool:

@@ -54,8 +54,9 @@ def write_json(path: Path, value: object) -> None:
 
 
 def is_stream(path: Path) -> bool:
-    """A pipe, a device or a link such as /dev/stdout, which must be written through and not replaced."""
-    return path.is_symlink() or (path.exists() and not path.is_file())
+    """A pipe, a device or a descriptor such as /dev/stdout, which must be written and not replaced."""
+    is_descriptor = path.is_symlink() and str(path.absolute()).startswith(("/dev/", "/proc/"))
+    return is_descriptor or (path.exists() and not path.is_file())
 
 
 def check_writable(path: Path | None) -> None:
@@ -80,7 +81,7 @@ def write_atomically(path: Path, content: bytes | str) -> None:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            partial.replace(os.path.realpath(path))
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
@@ -90,6 +91,7 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 
 
 def _partial_of(path: Path) -> Path:
+    path = Path(os.path.realpath(path))  # a link stays a link
     path.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned(path.parent)
     return path.with_name(f".{path.name}.{os.getpid()}{_PARTIAL}")

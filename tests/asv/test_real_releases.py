@@ -2,11 +2,11 @@
 
 import json
 import os
-import subprocess
 import sys
 
 import pytest
 
+import support
 from fixtures.asv_history import CASES, CONTROL, LIVE, REPORTED, asv, copy_of_case, marks
 from leakbench.asv.history import History
 from leakbench.asv.revisions import Revision
@@ -88,13 +88,11 @@ def test_a_mistyped_release_stays_off_the_timeline(project):
 
 
 def test_bench_ends_with_the_verdicts_and_the_page(project):
-    done = subprocess.run(
-        [sys.executable, ROOT / "scripts/bench.py", "forked_lmdb"],
-        cwd=project,
-        env={**os.environ, "LEAKBENCH_CASES": str(CASES)},
-        capture_output=True,
-        text=True,
-    )
+    def bench(**env):
+        command = sys.executable, ROOT / "scripts/bench.py", "forked_lmdb"
+        return support.run(*command, cwd=project, env={"LEAKBENCH_CASES": CASES, **env})
+
+    done = bench()
     assert done.returncode == 0, done.stdout + done.stderr
     table = [" ".join(line.split()) for line in done.stdout.rpartition("Variant")[2].splitlines()]
     assert table[1].startswith("reported lmdb 1.6.2 flat")
@@ -104,6 +102,9 @@ def test_bench_ends_with_the_verdicts_and_the_page(project):
     assert page.resolve().as_uri() in done.stdout
     assert "256 B a transaction" in page.read_text()
     assert (page.parent / "asv/index.html").is_file()
+
+    again = bench(LEAKBENCH_CACHE=page)  # no folder, so nothing can be measured
+    assert (again.returncode, "an earlier run's" in again.stderr) == (3, True)
 
 
 def test_a_benchmark_also_works_without_the_plugin(monkeypatch):

@@ -166,6 +166,14 @@ def test_nor_is_a_network_or_a_disk_that_fails_during_a_build(script):
     assert kinds(script.night(reported=BROKEN)) == [Kind.BROKEN]
 
 
+def test_a_pin_that_the_machine_failed_to_measure_again_is_a_problem(script, tmp_path, monkeypatch):
+    script.night()
+    monkeypatch.setenv("LEAKBENCH_CASES", str(copy_of_case(tmp_path, larger=("items = 32", "items = 128"))))
+    script.pinned["reported"] = OFFLINE
+    outcome = script.night(reported=FLAT)
+    assert (outcome.exit_code, len(outcome.problems)) == (3, 2)
+
+
 def test_a_new_meaning_of_a_step_is_not_a_worse_leak(script, tmp_path, monkeypatch):
     script.pinned["reported"] = LEAK
     script.night()

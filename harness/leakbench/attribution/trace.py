@@ -121,15 +121,13 @@ def _trace(target: Target, stack: Stack, plan: Plan, tools: Path | None, memray:
         if not (folder / "marks.json").exists():
             last_words = "".join(f": {line[:300]}" for line in contained.stop().strip().splitlines()[-1:])
             raise LeakbenchError(f"it {describe_exit(returncode)}{last_words}")
-        return _read(folder)
-
-
-def _read(folder: Path) -> Attribution:
-    marks = msgspec.json.decode((folder / "marks.json").read_bytes(), type=list[int])
-    records = [
-        msgspec.json.decode(path.read_bytes(), type=Record) for path in sorted(folder.glob("*.record"))
-    ]
-    found = find_growth(records, marks)
-    if any(folder.glob("*.silent")):
-        return structs.replace(found, notes=("A worker could not be traced, so its sites are missing.",))
-    return found
+        marks = (folder / "marks.json").read_bytes()
+        records = [path.read_bytes() for path in sorted(folder.glob("*.record"))]
+        silent = any(folder.glob("*.silent"))
+    # Only now, when no worker is left to go on leaking meanwhile.
+    found = find_growth(
+        [msgspec.json.decode(record, type=Record) for record in records],
+        msgspec.json.decode(marks, type=list[int]),
+    )
+    notes = ("A worker could not be traced, so its sites are missing.",) if silent else ()
+    return structs.replace(found, notes=notes)

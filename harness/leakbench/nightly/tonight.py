@@ -58,7 +58,10 @@ class Night:
         for revision in track.pinned:
             target, stored = track.target(revision.release), self.history.latest(revision, track.name)
             if stored is None or not stored.decided or stored.step != target.step:
-                self._store(track, revision, self._run(track, target))
+                result = self._run(track, target)
+                self._store(track, revision, result)
+                if result.machine_error and stored and stored.decided:  # which the history still shows
+                    self.problems.append(f"{track.name} on {revision.name}: {result.reason}")
 
     def measure(self, track: Track, release: str | None = None) -> bool:
         """On the newest release unless told. False if the index could not say which that is."""

@@ -37,14 +37,14 @@ def command(
         subject = subject.on_stack_of(str(ends[1]))
 
     def keep(version: str, result: Result) -> None:
+        recording.add(result)
         figures = filter(None, [describe.verdict_text(result), describe.rate_text(result)])
         terminal.out.print(f"{package} {version}: {', '.join(figures)}")
-        recording.add(result)
 
     with Recording(json) as recording:
         with terminal.progress("bisect") as progress:
             bisection = bisect(subject, ends, progress, keep)
         recording.boundary = bisection.boundary
-        terminal.out.print("", *summarise(bisection, subject.library().package), sep="\n")
+    terminal.out.print("", *summarise(bisection, subject.library().package), sep="\n")
     if bisection.boundary is None:
         raise typer.Exit(Exit.UNMEASURED)

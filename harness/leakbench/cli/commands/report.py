@@ -27,17 +27,11 @@ def command(
     from leakbench.cli.session import Recording
     from leakbench.cli.targets import one_target
     from leakbench.report import write_report
-    from leakbench.results import Result
 
     chosen = one_target(target, release, device, requirements, python)
-
-    def keep(result: Result) -> None:
-        if not recording.results:
-            result_view.show_result(result)
-        recording.add(result)
-
     with Recording(json) as recording, terminal.progress(chosen.name) as progress:
-        report = write_report(chosen, out, settings, progress, on_result=keep)
+        report = write_report(chosen, out, settings, progress, on_result=recording.add)
+    result_view.show_result(recording.results[0])
     files = [("wrote", "\n".join(map(str, report.files)))] if report.files else []
     terminal.show_rows([*report.summary, *files])
     for warning in report.warnings:
