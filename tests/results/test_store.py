@@ -72,6 +72,23 @@ def test_what_cannot_be_read_is_named(tmp_path, content, words):
         read_results(tmp_path / "bad.json")
 
 
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda leak: leak.pop("judgement"), "lmdb_workers:reported has a verdict and no judgement"),
+        (lambda leak: leak["judgement"]["findings"].clear(), "a leak with no findings"),
+        (lambda leak: leak["series"]["samples"][-1].update(step=10**30), "step"),
+        (lambda leak: leak["series"]["samples"][-1].update(step=-1), "step"),
+    ],
+)
+def test_a_result_that_cannot_have_been_measured_is_named(tmp_path, damage, words):
+    stored = json.loads(FORMAT_1.read_text())
+    damage(stored["results"][0])
+    (tmp_path / "bad.json").write_text(json.dumps(stored))
+    with pytest.raises(UsageError, match=f"bad.json is damaged.*{words}"):
+        read_results(tmp_path / "bad.json")
+
+
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "huge.json").open("wb") as file:
         file.truncate(JSON_LIMIT_BYTES + 1)

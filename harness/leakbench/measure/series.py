@@ -1,6 +1,8 @@
 """The raw record of a run. `None` always means that a counter could not be read, never zero."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from leakbench.terms import Term
 
@@ -48,7 +50,7 @@ class Process(Struct, frozen=True):
 
 
 class Sample(Struct, kw_only=True, omit_defaults=True):
-    step: int
+    step: Annotated[int, Meta(ge=0, le=2**53)]  # curves hold it as a float
     time_s: float  # since the workload started
     stepping_s: float  # the part of that spent in steps
     seen: dict[str, Reading]  # by process, as the user would see it
