@@ -132,4 +132,4 @@ if __name__ == "__mp_main__":  # a spawned worker
 if __name__ == "__main__":
     measure({"reported": reported, "open_in_worker": open_in_worker},
             lambda: sum(map(ask, workers(os.getpid()))),
-            steps=300, limit=2000, unit="B of live malloc blocks in the workers, a batch")
+            steps=420, limit=2000, unit="B of live malloc blocks in the workers, a batch")
