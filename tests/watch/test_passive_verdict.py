@@ -10,9 +10,9 @@ from leakbench.verdict.passive import judge_watched
 from leakbench.watch.recorder import MOST_SAMPLES, thin
 
 
-def reading(heap=0, files=0, loaded=500):
+def reading(heap=0, files=0, loaded=500, **more):
     return Reading(
-        heap=int(50 * MIB + heap), rss_file=int(files), file_mappings=loaded, threads=2, descriptors=9
+        heap=int(50 * MIB + heap), rss_file=int(files), file_mappings=loaded, threads=2, descriptors=9, **more
     )
 
 
@@ -46,6 +46,26 @@ def test_a_leak_shows_through_batches_in_flight():
         judgement = job(lambda done, noise=noise: {"main": reading((3600 * done + 300 * noise()) * MIB)})
         assert judgement.verdict == "leak", seed
         assert judgement.bytes_per_step.value == pytest.approx(MIB, rel=0.15)
+
+
+@pytest.mark.parametrize("objects", [24, 40, 60])
+def test_large_objects_are_blamed_only_for_a_heap_that_rises_with_them(objects):
+    def cause(heap):
+        return job(lambda done: {"main": reading(heap(done), python_large_blocks=int(done * objects))}).cause
+
+    assert cause(lambda done: int(done * objects) * 10 * MIB) == "python-objects"
+    assert cause(lambda done: done * objects * 10 * MIB) == "heap"
+
+
+def test_kept_objects_are_blamed_through_batches_in_flight():
+    for seed in range(20):
+        noise = random.Random(seed).random
+
+        def processes(done, noise=noise):
+            kept = int(done * 40)
+            return {"main": reading((90 * kept + 300 * noise()) * MIB, python_large_blocks=kept)}
+
+        assert job(processes).cause == "python-objects", seed
 
 
 def test_file_pages_are_explained():

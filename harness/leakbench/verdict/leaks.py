@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from leakbench.measure.series import MAIN, Process
 from leakbench.terms import Cause, Verdict
@@ -9,7 +10,7 @@ from leakbench.verdict.assessment import Assessed
 from leakbench.verdict.model import Finding, Rate
 from leakbench.verdict.remedies import remedy
 from leakbench.verdict.signals import HEAP, LARGE_OBJECTS, OBJECTS, PYTHON, RESIDENT, SHARED, Signal
-from leakbench.verdict.tracks import View, by_process, points_of
+from leakbench.verdict.tracks import Point, View, by_process, points_of
 from leakbench.verdict.trend import Shape, classify
 
 # An int takes 32 B. Code that leaks a malloc block often keeps its address in one, and is not to blame.
@@ -17,6 +18,7 @@ _INT_BYTES = 32
 # A worker's queues and dicts gain a handful of blocks as it warms up.
 _FEWEST_OBJECTS = 10
 _BUFFER_RATIO = 10
+_FEWEST_PAUSES = 4
 # Under this, a segment is only the excuse for holding its descriptor.
 _SEGMENT_BYTES = 1024
 
@@ -84,7 +86,20 @@ def _cause(one: Assessed, rising: Sequence[Assessed], window: Sequence[View]) ->
     small, objects = steady_rate(PYTHON), steady_rate(OBJECTS)
     # Arrays that are kept look the same as a native leak beside a log of losses. Then both are named.
     own_it = small > 1.25 * _INT_BYTES * objects > 0 and native <= _BUFFER_RATIO * small
-    return Cause.PYTHON_OBJECTS if small >= native or own_it or steady_rate(LARGE_OBJECTS) else Cause.HEAP
+    large = steady_rate(LARGE_OBJECTS) and not _rises_without(points_of(LARGE_OBJECTS, readings), one)
+    return Cause.PYTHON_OBJECTS if small >= native or own_it or large else Cause.HEAP
+
+
+def _rises_without(objects: Sequence[Point], heap: Assessed) -> bool:
+    """A heap that keeps its pace between samples with no new object is not made of those objects."""
+    sizes = dict(heap.track.points)
+    slopes = sorted(
+        (sizes[end] - sizes[start]) / (end - start)
+        for (start, before), (end, after) in pairwise(objects)
+        if after == before and start in sizes and end in sizes
+    )
+    # The lower quartile, which batches in flight cannot lift.
+    return len(slopes) >= _FEWEST_PAUSES and slopes[len(slopes) // 4] >= heap.trend.rate.value / 2
 
 
 def _busiest_parent(window: Sequence[View], processes: Sequence[Process]) -> str:
