@@ -3,6 +3,7 @@
 import sys
 from datetime import datetime, timezone
 
+from fixtures.asv_history import FLAT, LEAK
 from leakbench.catalog import load_case
 from leakbench.results import Environment, Result, write_results
 from leakbench.terms import Cause, Device, Status, Verdict
@@ -21,6 +22,7 @@ def lmdb_result(release, verdict, cause, day=1, device=Device.CPU, own_interpret
         status=Status.MEASURED,
         verdict=verdict,
         cause=cause,
+        judgement=(LEAK if verdict is Verdict.LEAK else FLAT).judgement,
         steps=2048,
         expectation=target.expectation,
         started=datetime(2026, 1, day, tzinfo=timezone.utc),
