@@ -16,6 +16,7 @@ BLOCK = re.compile(r"(?:^Replace `(?P<file>\S+)`:\n\n)?^```(?P<kind>\w+)\n(?P<te
 
 
 @pytest.mark.stack
+@pytest.mark.full
 def test_the_page_leads_from_a_report_to_a_tracked_case(tmp_path):
     blocks = list(BLOCK.finditer((ROOT / "docs" / "own-cases.md").read_text()))
     script = [

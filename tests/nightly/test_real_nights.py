@@ -19,6 +19,7 @@ from support import COMMAND, leakbench
 pytestmark = pytest.mark.stack
 
 
+@pytest.mark.full
 def test_quiet_nights_then_one_finding(calendar, monkeypatch, tmp_path):
     monkeypatch.setenv("LEAKBENCH_CASES", str(copy_of_case(tmp_path, unpinned=('"1.7.1" = {}', ""))))
     out = tmp_path / "night é"
