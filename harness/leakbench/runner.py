@@ -9,21 +9,22 @@ from msgspec import Struct, structs
 
 from leakbench import stacks
 from leakbench.catalog import Target, read_case
-from leakbench.errors import LeakbenchError, explained
+from leakbench.errors import LeakbenchError, UsageError, explained
 from leakbench.measure.containment import run_contained, workload_environment
-from leakbench.measure.failures import Returned
+from leakbench.measure.failures import Hung, Returned
 from leakbench.measure.limits import default_max_memory_bytes, descriptor_limit
 from leakbench.measure.nvml import gpu_name
-from leakbench.measure.series import Burst, Ending, Series
-from leakbench.measure.supervisor import measure
+from leakbench.measure.series import Budgets, Burst, Ending, Series
+from leakbench.measure.supervisor import Measurement, measure
 from leakbench.progress import Progress, silent
 from leakbench.results import Result
 from leakbench.results.environment import describe_environment
 from leakbench.stacks import Stack
-from leakbench.terms import DEFAULT_TIMEOUT_S, Device, Status
-from leakbench.verdict.budgets import Budgets
+from leakbench.terms import DEFAULT_TIMEOUT_S, Device, Status, Verdict
+from leakbench.verdict.assessment import FEWEST_SAMPLES
 from leakbench.verdict.judge import judge
 from leakbench.verdict.pacing import SLOW_STEPS, Pacer
+from leakbench.verdict.tracks import live_views
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -31,6 +32,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     steps: int | None = None
     timeout_s: float = DEFAULT_TIMEOUT_S
     max_memory_bytes: int | None = None
+    cwd: Path | None = None  # where the workload runs, in place of an empty folder
 
 
 DEFAULTS = Settings()
@@ -86,9 +88,33 @@ def _run(result: Result, target: Target, settings: Settings, progress: Progress)
     result = structs.replace(result, environment=describe_environment(target, stack))
     if reason := target.skip or _missing_requirement(target, stack, settings):
         return structs.replace(result, reason=" ".join([reason, *stack.warnings]))
+    measurement = _measure(target, stack, settings, progress)
+    series, failure = measurement.series, measurement.failure
+    if _deserves_a_second_run(measurement, settings):
+        # Now that its length is known, the samples can be spread over it.
+        again = _measure(target, stack, structs.replace(settings, steps=measurement.steps_done), progress)
+        failure = again.failure if isinstance(failure, Returned) else failure
+        series = max(again.series, series, key=lambda one: len(live_views(one)))
+    judgement = judge(series)
+    result = structs.replace(result, series=series, steps=series.steps)
+    # A failure is never a clean result, but it does not undo a leak, which may well be its cause.
+    if failure and (judgement.verdict is not Verdict.LEAK or isinstance(failure, UsageError)):
+        so_far = structs.replace(judgement, verdict=Verdict.INCONCLUSIVE) if judgement.findings else None
+        return structs.replace(result, judgement=so_far).failed_with(failure)
+    return structs.replace(
+        result,
+        status=Status.MEASURED,
+        reason=str(failure) if failure else None,
+        verdict=judgement.verdict,
+        cause=judgement.cause,
+        bytes_per_step=judgement.bytes_per_step.value if judgement.bytes_per_step else None,
+        judgement=judgement,
+    )
+
+
+def _measure(target: Target, stack: Stack, settings: Settings, progress: Progress) -> Measurement:
     max_memory_bytes = settings.max_memory_bytes or default_max_memory_bytes()
-    budgets = Budgets()
-    budgets = structs.replace(budgets, descriptors=min(budgets.descriptors, descriptor_limit() / 3))
+    budgets = Budgets(descriptors=min(Budgets().descriptors, descriptor_limit() / 3))
     pacer = Pacer(budgets, max_memory_bytes, settings.timeout_s, settings.steps)
 
     def pace(series: Series) -> Burst | Ending:
@@ -96,26 +122,18 @@ def _run(result: Result, target: Target, settings: Settings, progress: Progress)
         return pacer(series)
 
     progress("starting")
-    measurement = measure(
-        target, stack.python, stack.env | target.env, pace, settings.timeout_s, max_memory_bytes
-    )
-    ended = measurement.failure
-    if isinstance(ended, Returned) and ended.steps >= SLOW_STEPS and settings.steps is None:
-        # Now that its length is known, the samples can be spread over it.
-        return _run(result, target, structs.replace(settings, steps=ended.steps), progress)
-    series = measurement.series
-    result = structs.replace(result, series=series, steps=series.steps)
-    if measurement.failure:
-        return result.failed_with(measurement.failure)
-    judgement = judge(series)
-    return structs.replace(
-        result,
-        status=Status.MEASURED,
-        verdict=judgement.verdict,
-        cause=judgement.cause,
-        bytes_per_step=judgement.bytes_per_step.value if judgement.bytes_per_step else None,
-        judgement=judgement,
-    )
+    env = stack.env | target.env
+    return measure(target, stack.python, env, pace, settings.timeout_s, max_memory_bytes, settings.cwd)
+
+
+def _deserves_a_second_run(measurement: Measurement, settings: Settings) -> bool:
+    """It ran long enough for a verdict, but ended or failed before the samples for one were taken."""
+    failure = measurement.failure
+    if failure is None or measurement.steps_done < SLOW_STEPS or isinstance(failure, Hung | UsageError):
+        return False
+    if isinstance(failure, Returned) and settings.steps is None:
+        return True
+    return measurement.series.ending is None and len(live_views(measurement.series)) < FEWEST_SAMPLES
 
 
 def _with_installed_release(target: Target, stack: Stack) -> Target:

@@ -114,3 +114,45 @@ def test_a_disk_that_is_full_for_the_workload_is_the_machines_failure(workshop):
     process, result = workshop.check("open('/dev/full', 'wb', 0).write(b'x')\nyield")
     assert_failed(process, result, "Free some space")
     assert result["machine_error"]
+
+
+LEAKING = "for step in range(1500):\n    ctypes.CDLL(None).malloc(10_000)\n    yield\n"
+
+
+@pytest.mark.parametrize(
+    ("end", "words"),
+    [("open('/dev/full', 'wb', 0).write(b'x')", "No space left"), ("ctypes.string_at(0)", "SIGSEGV")],
+)
+def test_a_failure_does_not_undo_the_leak_before_it(workshop, end, words):
+    process, result = workshop.check(LEAKING + end)
+    assert (process.returncode, result["verdict"], result["cause"]) == (1, "leak", "heap")
+    assert result["bytes_per_step"] == pytest.approx(10_000, rel=0.05)
+    assert words in result["reason"]
+    assert words in process.stdout
+
+
+def test_garbage_before_a_failure_is_shown_and_is_no_leak(workshop):
+    body = "for _ in range(1500):\n    node = [os.urandom(20_000)]; node.append(node); yield\n1 / 0"
+    process, result = workshop.check(body, before="import gc; gc.disable()")
+    assert_failed(process, result, "ZeroDivisionError")
+    assert "garbage awaiting collection" in process.stdout
+
+
+def test_a_workload_that_uses_up_its_descriptors_leaks_them(workshop):
+    body = """
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    for step in itertools.count():
+        if step % 10 == 0:
+            os.open(os.devnull, os.O_RDONLY)
+        yield
+    """
+    process, result = workshop.check(body, before="import resource")
+    assert (process.returncode, result["verdict"], result["cause"]) == (1, "leak", "descriptors")
+    assert "OSError (at job.py:8)" in result["reason"]
+
+
+def test_a_failure_of_the_probe_is_not_blamed_on_the_workload(workshop):
+    process, result = workshop.check(
+        "gc.collect = None\nwhile True: yield", "--steps", 20, before="import gc"
+    )
+    assert_failed(process, result, "leakbench's own probe failed")

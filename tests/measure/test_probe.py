@@ -1,14 +1,16 @@
 """The probe in other interpreters, and with counters taken away."""
 
+import os
 import shutil
 import sys
 
 import pytest
+from msgspec import structs
 
 from calibration import planted
 from leakbench.catalog import StackSpec, function_target
-from leakbench.measure import procfs
-from leakbench.runner import run_target
+from leakbench.measure import probes, procfs
+from leakbench.runner import Settings, run_target
 from leakbench.stacks import ensure_stack
 from support import FROZEN, measured
 
@@ -132,3 +134,44 @@ def test_a_workload_starts_clean_and_imports_its_neighbours(tmp_path):
     (folder / "my job.py").write_bytes(source.encode("utf-8-sig"))
     _, (result,) = measured(tmp_path, "check", "my job.py:step", "--python", sys.executable, cwd=folder)
     assert (result["verdict"], result["reason"]) == ("flat", None)
+
+
+@pytest.mark.parametrize(
+    ("before", "counter"),
+    [
+        ("sys.modules['torch.cuda'] = mock.MagicMock()", "cuda_allocated"),
+        ("import pyarrow; pyarrow.lib.default_memory_pool = mock.MagicMock()", "arrow"),
+    ],
+)
+def test_a_mocked_library_costs_its_counter_and_nothing_else(workshop, before, counter):
+    process, result = workshop.check("while True: yield", before=f"from unittest import mock; {before}")
+    assert (result["verdict"], result["judgement"]["unavailable"]) == ("flat", [counter])
+    assert "replaced by a mock" in process.stdout
+
+
+def test_a_counter_that_is_lost_while_in_use_leaves_the_verdict_open(workshop):
+    body = """
+    kept = pyarrow.allocate_buffer(4096)
+    for _ in range(20): yield
+    pyarrow.lib.default_memory_pool = lambda: 1 / 0
+    while True: yield
+    """
+    process, result = workshop.check(body, "--steps", 100, before="import pyarrow")
+    assert result["verdict"] == "inconclusive"
+    assert "ZeroDivisionError" in process.stdout
+
+
+def test_a_sandbox_that_gives_our_own_pid_as_the_peers_still_gets_a_verdict(monkeypatch):
+    monkeypatch.setattr(probes, "_peer", lambda connection: (os.getpid(), os.geteuid()))
+    result = run_target(function_target(f"{planted.__file__}:forked_worker"), Settings(timeout_s=60))
+    assert (result.verdict, result.judgement.findings[0].signal) == ("leak", "heap")
+
+
+@pytest.mark.stack
+@pytest.mark.parametrize("conda", [(), ("python-freethreading",)], ids=["mimalloc", "free-threaded"])
+def test_under_mimalloc_each_kind_of_leak_keeps_its_cause(conda):
+    spec = StackSpec(python="3.14", frozen=FROZEN, conda=conda)
+    for name in ("large_python_objects", "small_python_objects", "private_mappings", "spawned_worker"):
+        target = function_target(f"{planted.__file__}:{name}")
+        result = run_target(structs.replace(target, stack=spec, env={"PYTHONMALLOC": "mimalloc"}))
+        assert (result.verdict, result.cause) == ("leak", planted.TRUTHS[name].cause), name

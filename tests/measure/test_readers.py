@@ -1,6 +1,8 @@
 """Readers at their seams: the text of /proc, cgroup files, and PyTorch's documented counters."""
 
 import importlib.util
+import mmap
+import os
 import sys
 from types import SimpleNamespace
 
@@ -8,7 +10,7 @@ import pytest
 
 from leakbench.measure.containment import INSIDE
 from leakbench.measure.limits import headroom
-from leakbench.measure.procfs import parse_mappings
+from leakbench.measure.procfs import mappings, parse_mappings
 from leakbench.units import MIB
 
 MAPS = b"""\
@@ -111,3 +113,16 @@ def test_pinned_memory_under_both_sets_of_names(read_cuda, statistics):
 def test_a_live_count_that_pytorch_never_lowers_is_no_leak(read_cuda):
     statistics = {"active_bytes.current": 1000, "allocated_bytes.current": 4}
     assert read_cuda(two_cards([], host_memory_stats=lambda: statistics))["pinned"] == 4
+
+
+def test_a_stack_whose_guard_is_its_own_first_page_is_no_mapping():
+    """As glibc 2.42 makes them."""
+    stack = mmap.mmap(-1, 512 * MIB + mmap.PAGESIZE, flags=mmap.MAP_PRIVATE)
+    stack.madvise(mmap.MADV_DONTDUMP)  # keeps it apart from its neighbours
+    before = mappings(os.getpid(), resident=False)["mapped"]
+    try:
+        stack.madvise(102, 0, mmap.PAGESIZE)  # MADV_GUARD_INSTALL
+    except OSError:
+        pytest.skip("guard pages need Linux 6.13")
+    for resident in (False, True):
+        assert before - mappings(os.getpid(), resident)["mapped"] == pytest.approx(len(stack), rel=0.02)

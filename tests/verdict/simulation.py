@@ -1,8 +1,7 @@
 """Drives the real pacer and judge over a generated series, on a fake clock."""
 
-from leakbench.measure.series import Ending, Reading, Sample, Series
+from leakbench.measure.series import Budgets, Ending, Reading, Sample, Series
 from leakbench.units import GIB, MIB
-from leakbench.verdict.budgets import Budgets
 from leakbench.verdict.judge import judge
 from leakbench.verdict.pacing import Pacer
 
@@ -17,9 +16,9 @@ BASE = {
 SAMPLE_S = 0.005
 
 
-def simulate(step_s=0.001, steps=None, **growth):
+def simulate(step_s=0.001, steps=None, budgets=None, **growth):
     """Each keyword is a counter of the main process, and its growth as a function of the step."""
-    pacer = Pacer(Budgets(), max_memory_bytes=16 * GIB, timeout_s=600, steps=steps)
+    pacer = Pacer(budgets or Budgets(), max_memory_bytes=16 * GIB, timeout_s=600, steps=steps)
     series, step, count, live = Series(), 0, 1, False
     while True:
         if count:

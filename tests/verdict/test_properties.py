@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from leakbench.measure.series import Budgets
 from leakbench.units import GIB, KIB, MIB
 from verdict.simulation import simulate
 
@@ -203,3 +204,24 @@ def test_a_handful_of_objects_is_not_blamed_for_a_steady_heap(gap, cause):
         1
     ]
     assert judgement.cause == cause
+
+
+@pytest.mark.parametrize(("objects", "cause"), [(0, "heap"), (3000, "python-objects")])
+def test_one_late_jump_is_blamed_on_what_jumped_with_it(objects, cause):
+    def late(size):
+        return lambda step: size * (step > 930)
+
+    judgement = simulate(steps=1000, heap=late(30 * MIB), python_large_blocks=late(objects))[1]
+    assert (judgement.verdict, judgement.cause) == ("inconclusive", cause)
+    assert judgement.findings[0].amount == 30 * MIB
+
+
+def test_the_judge_looks_at_the_resource_whose_shrunken_budget_ended_the_run():
+    """By the default budgets, the cache that has filled would look the larger of the two."""
+    series, judgement = simulate(
+        budgets=Budgets(descriptors=40),
+        descriptors=lambda step: step,
+        heap=lambda step: (step > 30) * 200 * MIB,
+    )
+    assert (series.ending, judgement.verdict, judgement.cause) == ("handle-budget", "leak", "descriptors")
+    assert series.steps < 60

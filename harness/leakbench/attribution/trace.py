@@ -45,6 +45,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     bytes_per_step: float | None = None  # as measured
     timeout_s: float = 600
     max_memory_bytes: int | None = None
+    cwd: Path | None = None
 
 
 def plan_for(result: Result, timeout_s: float, max_memory_bytes: int | None) -> Plan:
@@ -97,7 +98,7 @@ def _exceeds_measurement(found: Attribution, plan: Plan) -> bool:
 
 
 def _trace(target: Target, stack: Stack, plan: Plan, tools: Path | None, memray: bool) -> Attribution:
-    with containment.contain() as contained:
+    with containment.contain(plan.cwd) as contained:
         folder = contained.scratch / "trace"
         folder.mkdir()
         (folder / "sitecustomize.py").write_text("import leakbench_agent\n\nleakbench_agent.join()\n")

@@ -45,6 +45,17 @@ MaxMemoryOption = Annotated[
         help="Hard stop, such as 500MiB or 2G. By default 70% of what is free.",
     ),
 ]
+CwdOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--cwd",
+        metavar="DIR",
+        exists=True,
+        file_okay=False,
+        resolve_path=True,
+        help="Run the workload in this folder. By default it runs in an empty temporary one.",
+    ),
+]
 JsonOption = Annotated[
     Path | None,
     typer.Option("--json", metavar="FILE", dir_okay=False, help="Write the results, with their raw series."),
@@ -57,7 +68,7 @@ def check_timeout(timeout_s: float) -> None:
 
 
 def make_settings(
-    python: str | None, steps: int | None, timeout_s: float, max_memory: str | None
+    python: str | None, steps: int | None, timeout_s: float, max_memory: str | None, cwd: Path | None = None
 ) -> "Settings":
     """A `--python` that is a version belongs to the target, and is left out here."""
     require_linux()
@@ -70,4 +81,5 @@ def make_settings(
         steps=steps,
         timeout_s=timeout_s,
         max_memory_bytes=None if max_memory is None else parse_size(max_memory),
+        cwd=cwd,
     )

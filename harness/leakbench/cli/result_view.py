@@ -24,7 +24,11 @@ def show_verdict(title: str, result: Result, console: Console = terminal.out) ->
 
 
 def show_result(result: Result) -> None:
-    rows = _measured_rows(result, result.judgement) if result.judgement else [("reason", result.reason or "")]
+    rows = [("failed" if result.verdict else "reason", result.reason)] if result.reason else []
+    if result.judgement and result.verdict:
+        rows += _measured_rows(result, result.judgement)
+    elif result.judgement:
+        rows += [("before", describe.finding_text(one, result.step)) for one in result.judgement.findings]
     if result.expectation and result.verdict and result.verdict not in result.expectation.verdicts:
         rows.append(("expected", describe.expectation_text(result)))
     release = f" on {result.library} {result.release}" if result.release else ""
@@ -55,7 +59,7 @@ def _measured_rows(result: Result, judgement: Judgement) -> list[tuple[str, str]
     rows = []
     if rate and judgement.verdict in (Verdict.LEAK, Verdict.INCONCLUSIVE):
         interval = f"95%: {format_bytes(rate.low)} to {format_bytes(rate.high)}"
-        if any(finding.rate and finding.unit == "bytes" for finding in judgement.findings):
+        if any(one.rate and one.amount is None and one.unit == "bytes" for one in judgement.findings):
             rows.append(("rate", f"{describe.per_step(rate.value, 'bytes', step)} ({interval})"))
         rows.append(("run", f"still growing after {steps}; floor {describe.per_step(floor, 'bytes', step)}"))
     elif rate:

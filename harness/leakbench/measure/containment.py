@@ -27,6 +27,7 @@ from leakbench.units import KIB
 
 INSIDE = Path(__file__).parent / "inside"
 OUTPUT_TAIL_BYTES = 64 * KIB
+_SEARCH_PATHS = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PATH", "LD_LIBRARY_PATH")
 
 
 def with_hooks(env: Mapping[str, str]) -> dict[str, str]:
@@ -38,14 +39,24 @@ def workload_environment(env: Mapping[str, str], device: Device) -> dict[str, st
     """The caller's environment with the stack's and the case's on top."""
     # Libraries pin their host buffers whenever they see a GPU, and asking for one must not poison a fork.
     hidden = {"CUDA_VISIBLE_DEVICES": ""} if device is Device.CPU else {}
-    return {"PYTORCH_NVML_BASED_CUDA_CHECK": "1", **os.environ, **env, **hidden}
+    merged = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1", **os.environ, **env, **hidden}
+    # The workload starts in another folder, where a relative path would mean something else.
+    for name in filter(merged.get, _SEARCH_PATHS):
+        entries = merged[name].split(os.pathsep)
+        merged[name] = os.pathsep.join(
+            one if one.startswith("$") else os.path.abspath(one) for one in entries
+        )
+    return merged
 
 
 class Contained:
     """A running command. Its output is drained as it comes, and only the end is kept."""
 
-    def __init__(self, process: subprocess.Popen[bytes], line: socket.socket, scratch: Path) -> None:
+    def __init__(
+        self, process: subprocess.Popen[bytes], line: socket.socket, scratch: Path, cwd: Path
+    ) -> None:
         self._process = process
+        self._cwd = cwd
         self._line = line
         self._tree: Tree | None = None
         self._told = b""
@@ -55,8 +66,12 @@ class Contained:
         self.scratch = scratch
 
     def start(self, argv: Sequence[str], env: Mapping[str, str]) -> Tree:
-        places = {"TMPDIR": "tmp", "PWD": "work", "LEAKBENCH_CLAIMS": "claims"}
-        env = with_hooks(env) | {name: str(self.scratch / place) for name, place in places.items()}
+        places = {
+            "TMPDIR": self.scratch / "tmp",
+            "PWD": self._cwd,
+            "LEAKBENCH_CLAIMS": self.scratch / "claims",
+        }
+        env = with_hooks(env) | {name: str(place) for name, place in places.items()}
         shared = SharedMemory(self.scratch / "claims")
         self._line.sendall(marshal.dumps((list(map(str, argv)), env)))
         while b"\n" not in self._told:
@@ -112,8 +127,8 @@ class Contained:
 
 
 @contextmanager
-def contain() -> Iterator[Contained]:
-    """Its `scratch` folder is removed however leakbench ends, even if no command is started."""
+def contain(cwd: Path | None = None) -> Iterator[Contained]:
+    """Its `scratch` folder is removed however leakbench ends. Without `cwd`, it starts in an empty one."""
     ours, theirs = socket.socketpair()
     scratch = None
     try:
@@ -125,7 +140,7 @@ def contain() -> Iterator[Contained]:
             (scratch / "claims").touch()
             process = subprocess.Popen(
                 [sys.executable, "-I", "-S", keeper.__file__, str(theirs.fileno()), str(scratch)],
-                cwd=scratch / "work",
+                cwd=cwd or scratch / "work",
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -137,7 +152,7 @@ def contain() -> Iterator[Contained]:
         if scratch:
             shutil.rmtree(scratch, ignore_errors=True)
         raise MachineError(f"Cannot start: {error}. Free some space, or set TMPDIR.") from error
-    contained = Contained(process, ours, scratch)
+    contained = Contained(process, ours, scratch, cwd or scratch / "work")
     try:
         yield contained
     finally:

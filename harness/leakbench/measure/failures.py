@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import signal
 
 from leakbench.errors import LeakbenchError, MachineError
@@ -40,7 +41,15 @@ def describe_exit(returncode: int) -> str:
     )
 
 
-def failed(steps: int, how: str) -> LeakbenchError:
+def _misses_a_file(how: str) -> bool:
+    """Whether the error may come of a relative path. Libraries word that in many ways."""
+    quoted = re.findall(r"""['"]([^'"\0]+)['"]""", how)
+    if "FileNotFoundError" in how or os.strerror(errno.ENOENT) in how:
+        return not quoted or any(not os.path.isabs(path) or "/lb-" in path for path in quoted)
+    return "Module" not in how and any(not os.path.isabs(path) and os.path.exists(path) for path in quoted)
+
+
+def failed(steps: int, how: str, in_empty_folder: bool = False) -> LeakbenchError:
     if os.strerror(errno.ENOSPC) in how or os.strerror(errno.EDQUOT) in how:
         return MachineError(f"{_when(steps)}, the workload {_tail(how)}\nFree some space, or set TMPDIR.")
     remedy = ""
@@ -48,7 +57,16 @@ def failed(steps: int, how: str) -> LeakbenchError:
         remedy = "\nAdd the package with --with or to the case's stack, or name another --python."
     elif "EOFError" in how.partition(":")[0]:
         remedy = "\nIf it reads standard input: a workload has none, so give it its data in the file."
+    elif in_empty_folder and _misses_a_file(how):
+        remedy = "\nA workload runs in an empty folder. To run it in the current one, add `--cwd .`"
     return WorkloadError(f"{_when(steps)}, the workload {_tail(how)}{remedy}")
+
+
+def probe_failed(steps: int, output: str) -> LeakbenchError:
+    return LeakbenchError(
+        f"{_when(steps)}, leakbench's own probe failed inside the process. That is no fault of the "
+        f"workload's: please report it to leakbench.{_last_output(output)}"
+    )
 
 
 class Returned(WorkloadError):
@@ -56,7 +74,6 @@ class Returned(WorkloadError):
         super().__init__(
             f"{_when(steps)}, the workload ended, too soon for a verdict. Put its steps in `while True:`."
         )
-        self.steps = steps
 
 
 def died(steps: int, returncode: int, output: str) -> WorkloadError:
@@ -66,8 +83,12 @@ def died(steps: int, returncode: int, output: str) -> WorkloadError:
     )
 
 
-def hung(steps: int, timeout_s: float, output: str) -> WorkloadError:
-    return WorkloadError(
+class Hung(WorkloadError):
+    pass
+
+
+def hung(steps: int, timeout_s: float, output: str) -> Hung:
+    return Hung(
         f"{_when(steps)}, the workload did not reach its next `yield` before the timeout of {timeout_s:g} s. "
         f"Check that it yields once a step, or raise --timeout.{_last_output(output)}"
     )

@@ -14,6 +14,13 @@ from leakbench.measure.watchdog import POLL_S
 _CREDENTIALS = struct.Struct("iII")
 
 
+def _peer(connection: socket.socket) -> tuple[int, int]:
+    pid, uid, _ = _CREDENTIALS.unpack(
+        connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    )
+    return pid, uid
+
+
 class Probes:
     def __init__(self) -> None:
         # An abstract address leaves no file behind. Only this user's processes are listened to.
@@ -28,6 +35,8 @@ class Probes:
         self._answers: dict[int, dict[str, int]] = {}
         self._late: set[int] = set()
         self.news: list[str] = []  # what the driver has said unasked
+        self.notes: list[str] = []
+        self.unreadable: dict[str, str] = {}  # why a probe gave up a counter
 
     def environment(self) -> dict[str, str]:
         """What starts a probe in every Python process that `with_hooks` reaches."""
@@ -79,14 +88,11 @@ class Probes:
 
     def _accept(self) -> None:
         connection, _ = self._listener.accept()
-        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        pid, uid, _ = _CREDENTIALS.unpack(peer)
+        pid, uid = _peer(connection)
         if uid != os.geteuid():
             connection.close()
             return
         connection.setblocking(False)
-        self._connections[pid] = connection
-        self._late.discard(pid)
         self._selector.register(connection, selectors.EVENT_READ, pid)
 
     def _receive(self, pid: int, connection: socket.socket) -> None:
@@ -98,8 +104,18 @@ class Probes:
             connection.close()
             if self._connections.get(pid) is connection:
                 del self._connections[pid]
+        elif message.startswith("hello "):
+            # The kernel's pid is right across namespaces too, but older gVisor gives our own.
+            pid = int(message.split()[1]) if pid in (0, os.getpid()) else pid
+            self._selector.modify(connection, selectors.EVENT_READ, pid)
+            self._connections[pid] = connection
+            self._late.discard(pid)
+        elif message.startswith("note "):
+            self.notes.append(message.removeprefix("note "))
         elif message.startswith("answer "):
-            _, serial, *pairs = message.split()
+            figures, *failures = message.split("\0")
+            self.unreadable.update(failure.partition(" ")[::2] for failure in failures)
+            _, serial, *pairs = figures.split()
             self._late.discard(pid)
             if int(serial) == self._serial:
                 self._answers[pid] = {key: int(value) for key, value in (pair.split("=") for pair in pairs)}

@@ -1,8 +1,10 @@
 """What /proc says of one process. A file that cannot be read gives no counters."""
 
+import mmap
 import os
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -15,6 +17,8 @@ _SHARED_MEMORY = (b"/dev/shm/", b"/memfd:")
 # glibc reserves the heaps of threads' arenas at this size and alignment.
 _ARENA_BYTES = 64 * MIB
 _GUARD_BYTES = 64 * KIB
+# Of a page's entry in pagemap. The first two kernels that had guard pages showed them as swapped out.
+_GUARD_BIT = 62 if os.uname().release.startswith(("6.13.", "6.14.")) else 58
 
 
 class Segment(NamedTuple):
@@ -65,7 +69,15 @@ def rollup(pid: int) -> dict[str, int]:
 
 def mappings(pid: int, resident: bool = True) -> dict[str, int]:
     """Anonymous memory by who mapped it. Without `resident` only sizes are read, which walks no pages."""
-    return parse_mappings((resident and _read(pid, "smaps")) or _read(pid, "maps"))
+    text = (resident and _read(pid, "smaps")) or _read(pid, "maps")
+    with suppress(OSError), open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pages:
+
+        def is_guard(address: int) -> bool:
+            entry = os.pread(pages.fileno(), 8, address // mmap.PAGESIZE * 8)
+            return bool(int.from_bytes(entry, sys.byteorder) >> _GUARD_BIT & 1)
+
+        return parse_mappings(text, is_guard)
+    return parse_mappings(text)
 
 
 def _mappings_with(marker: bytes, text: bytes) -> Iterator[re.Match[bytes]]:
@@ -83,8 +95,12 @@ def _resident_bytes(smaps: bytes, mapping: re.Match[bytes]) -> int:
     return (sizes.get(b"Rss", 0) + sizes.get(b"Swap", 0) - sizes.get(b"LazyFree", 0)) * KIB
 
 
-def parse_mappings(text: bytes) -> dict[str, int]:
-    """Takes the text of maps or of smaps."""
+def parse_mappings(text: bytes, is_guard: Callable[[int], bool] = lambda address: False) -> dict[str, int]:
+    """Takes the text of maps or of smaps.
+
+    A thread's stack is known by the guard beneath it. That is a small mapping of its own, or, from
+    glibc 2.42 on Linux 6.13, the stack's own first page.
+    """
     if not text:
         return {}
     shared = list(_mappings_with(b" /dev/zero", text))  # what Python's mmap.mmap(-1, size) makes
@@ -95,7 +111,7 @@ def parse_mappings(text: bytes) -> dict[str, int]:
     detailed = b"\nRss:" in text[:4096]
     counters |= {"mapped_resident": 0, "arenas_resident": 0} if detailed else {}
     for start, end, match in rows:
-        if b"w" not in match[3] or start in stacks or match[5].startswith(b"[stack"):
+        if b"w" not in match[3] or start in stacks or match[5].startswith(b"[stack") or is_guard(start):
             continue
         # An arena's heap is followed by the rest of its reservation, unless it is full.
         aligned = start % _ARENA_BYTES == 0 and reserved.get(end, end) % _ARENA_BYTES == 0

@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from leakbench.terms import Term
+from leakbench.units import GIB
 
 MAIN = "main"
 
@@ -81,12 +82,26 @@ class Burst(Struct, frozen=True, kw_only=True):
     thorough: bool = False  # and spare no time doing so
 
 
+class Budgets(Struct, frozen=True, kw_only=True):
+    """How long a run may take, and how much it may grow, before it is ended."""
+
+    seconds: float = 60
+    bytes: float = GIB
+    # Above what pools and caches of handles hold, and well under the usual limits.
+    threads: float = 400
+    descriptors: float = 1200
+    processes: float = 80
+
+
 class Series(Struct, kw_only=True, omit_defaults=True):
     samples: list[Sample] = []
     processes: list[Process] = []
     peak_bytes: int | None = None  # of the whole tree, shared pages counted once
     ending: Ending | None = None  # None while it runs
     notes: list[str] = []
+    asynchronous: bool = False  # the steps ran on an event loop
+    budgets: Budgets = Budgets()  # as the pacer fitted them under the hard stops
+    unreadable: dict[str, str] = {}  # by counter: why leakbench's own reader gave it up
 
     @property
     def steps(self) -> int:

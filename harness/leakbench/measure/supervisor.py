@@ -21,8 +21,8 @@ from leakbench.measure.watchdog import POLL_S, OverLimit, Watchdog
 from leakbench.terms import Device
 
 CLEAN_UP_PATIENCE_S = 20
-# The two words of the page shared with the driver.
-_STEPS_DONE, _PAUSE_NOW = 0, 1
+# The words of the page shared with the driver.
+_STEPS_DONE, _PAUSE_NOW, _PROBE_FAILED = 0, 1, 2
 
 
 Pacer = Callable[[Series], Burst | Ending]
@@ -31,6 +31,7 @@ Pacer = Callable[[Series], Burst | Ending]
 class Measurement(Struct, frozen=True):
     series: Series
     failure: LeakbenchError | None = None
+    steps_done: int = 0  # before the failure, which may be more than were sampled
 
 
 class _OutOfTime(Exception):
@@ -44,10 +45,11 @@ def measure(
     pacer: Pacer,
     timeout_s: float,
     max_memory_bytes: int,
+    cwd: Path | None,
 ) -> Measurement:
-    with closing(Probes()) as probes, contain() as contained:
+    with closing(Probes()) as probes, contain(cwd) as contained:
         control_file = contained.scratch / "control"
-        control_file.write_bytes(bytes(16))
+        control_file.write_bytes(bytes(24))
         with control_file.open("r+b") as page:
             control = memoryview(mmap.mmap(page.fileno(), 0)).cast("q")
         argv = [python, INSIDE / "leakbench_driver.py", target.file, target.function, target.device]
@@ -55,16 +57,16 @@ def measure(
         tree = contained.start(
             [*map(str, argv), str(control_file)], env | {"LEAKBENCH_DRIVER": "1", "LEAKBENCH_COLLECTS": "1"}
         )
-        run = _Run(contained, probes, control, Watchdog(tree, max_memory_bytes), timeout_s)
+        run = _Run(contained, probes, control, Watchdog(tree, max_memory_bytes), timeout_s, cwd is None)
         sampler = Sampler(tree, probes, target.device is Device.CUDA, run.guard)
-        series = Series(processes=tree.processes)
+        series = Series(processes=tree.processes, notes=probes.notes, unreadable=probes.unreadable)
         try:
             run.sample_until_done(series, sampler, pacer)
             for worker, returncode in sampler.deaths.unreplaced.items():
                 raise failures.lost_worker(series.steps, worker.name, returncode)
             run.clean_up()
         except LeakbenchError as error:
-            return Measurement(series, error)
+            return Measurement(series, error, control[_STEPS_DONE])
         finally:
             sampler.deaths.close()
         return Measurement(series)
@@ -72,8 +74,15 @@ def measure(
 
 class _Run:
     def __init__(
-        self, contained: Contained, probes: Probes, control: memoryview, watchdog: Watchdog, timeout_s: float
+        self,
+        contained: Contained,
+        probes: Probes,
+        control: memoryview,
+        watchdog: Watchdog,
+        timeout_s: float,
+        in_empty_folder: bool,
     ) -> None:
+        self._in_empty_folder = in_empty_folder
         self._contained = contained
         self._probes = probes
         self._control = control
@@ -82,6 +91,7 @@ class _Run:
         self._started = self._polled = time.monotonic()
         self._paused = False
         self._stepping_s = 0.0
+        self._asynchronous = False
         self._strays = Strays()
 
     @property
@@ -91,6 +101,7 @@ class _Run:
     def sample_until_done(self, series: Series, sampler: Sampler, pacer: Pacer) -> None:
         try:
             self._await_pause(inf)
+            series.asynchronous = self._asynchronous
             order: Burst | Ending = Burst(steps=1, seconds=0, growth_bytes=0, live=False)
             while isinstance(order, Burst):
                 if order.steps:
@@ -178,12 +189,16 @@ class _Run:
         if kind == "unusable":
             raise UsageError(text)
         if kind != "paused":
-            raise failures.Returned(self._steps) if kind == "returned" else failures.failed(self._steps, text)
+            if kind == "returned":
+                raise failures.Returned(self._steps)
+            raise failures.failed(self._steps, text, self._in_empty_folder)
         self._paused = True
-        self._stepping_s = float(text)
+        self._stepping_s, self._asynchronous = float(text.split()[0]), text.endswith(" 1")
 
     def _check_alive(self) -> None:
         if (returncode := self._contained.returncode()) is not None:
+            if self._control[_PROBE_FAILED]:
+                raise failures.probe_failed(self._steps, self._contained.stop())
             raise failures.died(self._steps, returncode, self._contained.stop())
 
 

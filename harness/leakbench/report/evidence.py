@@ -143,6 +143,7 @@ def _with_unaffected_trial(evidence: Evidence, settings: Settings, progress: Pro
 
 def _attribution(evidence: Evidence, settings: Settings, progress: Progress) -> Attribution:
     plan = plan_for(evidence.result, settings.timeout_s, settings.max_memory_bytes)
+    plan = structs.replace(plan, cwd=settings.cwd)
     try:
         stack = stack_for(evidence.target, settings, progress)
         if not (evidence.reproduction and evidence.reproduced):

@@ -61,6 +61,7 @@ class Gauge(Struct, frozen=True, kw_only=True):
     in_workers: bool
     stretch_steps: int
     limit_per_step: float
+    asynchronous: bool = False
 
 
 def leak_findings(result: Result) -> list[Finding]:
@@ -81,6 +82,7 @@ def gauges_for(result: Result, control: Result | None = None) -> Iterator[Gauge]
                     in_main=MAIN in processes or reader.whole_tree,
                     in_workers=processes != [MAIN] and not reader.whole_tree,
                     stretch_steps=stretch_steps,
+                    asynchronous=bool(result.series and result.series.asynchronous),
                     limit_per_step=_two_figures(LIMIT_SHARE * rate),
                 )
 

@@ -2,10 +2,12 @@
 
 import ast
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from leakbench.catalog import Target
+from leakbench.measure.containment import INSIDE
 from leakbench.report.excerpt import Excerpt, excerpt, global_names, renamed, used_names
 from leakbench.report.gauges import Gauge
 from leakbench.wording import each
@@ -14,6 +16,7 @@ MARK = "Written by leakbench report."
 _SNIPPET = Path(__file__).with_name("inside") / "leakbench_snippet.py"
 _LOOPS = "LOOPS"  # stands for the workload's functions while the snippet's own names are changed
 _IMPORTS_A_LINE = 10
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
 _LAYOUT = '''{header}
 """Exits 1 if the first loop leaks, 0 if not, and 125 if it could not measure: fit for `git bisect run`.
 Each `yield` ends one step. To debug a loop in place, set REPRO_LOOP to its name.
@@ -28,10 +31,14 @@ Each `yield` ends one step. To debug a loop in place, set REPRO_LOOP to its name
 
 def script_text(header: str, workload: Excerpt, loops: Sequence[Target], gauge: Gauge) -> str:
     """`loops` are the one that leaks, then its control if there is one."""
-    snippet = _without_annotations(_SNIPPET.read_text())
+    stepper = "async_steps_of" if gauge.asynchronous else "steps_of"
+    loader = (INSIDE / "leakbench_workload.py").read_text()
+    copied = re.search(rf"(?ms)^def {stepper}\(.*?\n\n\n", loader)
+    assert copied
+    snippet = _without_annotations(f"import inspect\n{_SNIPPET.read_text()}\n\n{copied[0]}")
     start, finish = _start(loops), _finish(gauge, each(loops[0].step.name))
     plain = [loop for loop in loops if not _is_generator(_definition(loop, workload))]
-    roots = used_names(ast.parse(finish)) | ({"steps_of"} if plain else set())
+    roots = used_names(ast.parse(finish)) | ({stepper} if plain else set())
     guard_imports, guard = _split_imports(excerpt(snippet, used_names(ast.parse(start))).code)
     imports, measurement = _split_imports(excerpt(snippet, roots).code)
     modules = guard_imports | imports | ({"_thread"} & roots)
@@ -42,7 +49,7 @@ def script_text(header: str, workload: Excerpt, loops: Sequence[Target], gauge: 
     calls = []
     for loop in loops:
         call = _with_device(loop, _definition(loop, workload))
-        call = f"lambda: {aliases.get('steps_of', 'steps_of')}({call})" if loop in plain else call
+        call = f"lambda: {aliases.get(stepper, stepper)}({call})" if loop in plain else call
         calls.append(f'"{loop.variant}": {call}')
     return _LAYOUT.format(
         header=header.strip(),
@@ -92,20 +99,22 @@ def _finish(gauge: Gauge, each_step: str) -> str:
     )
 
 
-def _definition(loop: Target, workload: Excerpt) -> ast.FunctionDef | None:
-    functions = (node for node in ast.parse(workload.code).body if isinstance(node, ast.FunctionDef))
+def _definition(loop: Target, workload: Excerpt) -> _Function | None:
+    functions = (node for node in ast.parse(workload.code).body if isinstance(node, _Function))
     return {function.name: function for function in functions}.get(loop.function)
 
 
-def _is_generator(function: ast.FunctionDef | None) -> bool:
+def _is_generator(function: _Function | None) -> bool:
     """False also where only calling it could tell."""
-    if function is None or function.decorator_list:
+    if not isinstance(function, ast.FunctionDef) or function.decorator_list:
         return False
     kinds = {type(node) for statement in function.body for node in ast.walk(statement)}
-    return ast.FunctionDef not in kinds and not kinds.isdisjoint({ast.Yield, ast.YieldFrom})
+    return kinds.isdisjoint({ast.FunctionDef, ast.AsyncFunctionDef}) and not kinds.isdisjoint(
+        {ast.Yield, ast.YieldFrom}
+    )
 
 
-def _with_device(loop: Target, function: ast.FunctionDef | None) -> str:
+def _with_device(loop: Target, function: _Function | None) -> str:
     if function is None or "device" not in [one.arg for one in function.args.args + function.args.kwonlyargs]:
         return loop.function
     is_default = ast.unparse(function.args).replace(": str", "") == f"device='{loop.device}'"
@@ -123,9 +132,10 @@ def _split_imports(code: str) -> tuple[set[str], str]:
 def _without_annotations(source: str) -> str:
     """They are there for this project's type checks, and would only lengthen a script."""
     lines = source.split("\n")
-    for node in ast.parse(source).body:
-        if isinstance(node, ast.FunctionDef):
-            lines[node.lineno - 1] = f"def {node.name}({', '.join(one.arg for one in node.args.args)}):"
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            start = lines[node.lineno - 1].partition("(")[0]
+            lines[node.lineno - 1] = f"{start}({', '.join(one.arg for one in node.args.args)}):"
     return "\n".join(lines)
 
 

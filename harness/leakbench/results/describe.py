@@ -53,7 +53,7 @@ def finding_text(finding: Finding, step: Step, scale: float = 1) -> str:
     what = _WHAT[finding.cause] + (f" ({_POOLS[finding.signal]})" if finding.signal in _POOLS else "")
     if finding.cause is Cause.PYTHON_OBJECTS and finding.signal in ("heap", "rss_anonymous"):
         what += " and the buffers that they hold"
-    if finding.rate is not None:
+    if finding.rate is not None and finding.amount is None:
         return f"{what} in {finding.process}: {per_step(scale * finding.rate.value, finding.unit, step)}"
     how = "levelled off at" if finding.cause is Cause.CACHE else "grew by"
     return f"{what} in {finding.process}: {how} {quantity(finding.amount or 0, finding.unit)}"
@@ -69,7 +69,7 @@ def rate_text(result: Result) -> str:
     if not judgement.findings:
         return ""
     first = judgement.findings[0]
-    if first.rate is None:
+    if first.rate is None or first.amount is not None:
         return f"+{quantity(first.amount or 0, first.unit)}"
     in_bytes = per_step(result.bytes_per_step or 0, "bytes", result.step)
     if first.unit == "bytes":
@@ -93,7 +93,8 @@ def outcome_text(result: Result) -> str:
         return f"inconclusive after {counted(result.steps or 0, 'step')}"
     if result.verdict is None:
         return f"{verdict_text(result)}: {result.reason}"
-    return ", ".join(filter(None, [verdict_text(result), rate_text(result)]))
+    text = ", ".join(filter(None, [verdict_text(result), rate_text(result)]))
+    return f"{text}. {result.reason}" if result.reason else text
 
 
 def run_command(case: str, variant: str, release: str | None, device: Device) -> str:

@@ -17,5 +17,7 @@ def _exit_code(result: Result, finding: Callable[[Result], bool]) -> Exit:
         return Exit.USAGE if result.usage_error else Exit.UNMEASURED
     if finding(result):
         return Exit.FINDING
+    if result.status is Status.MEASURED and result.reason:  # it leaked as expected, and then failed
+        return Exit.UNMEASURED
     unverified = result.expectation is not None and not result.expectation.verified
     return Exit.UNMEASURED if result.verdict is Verdict.INCONCLUSIVE and not unverified else Exit.OK

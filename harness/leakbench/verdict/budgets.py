@@ -2,23 +2,12 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct
-
-from leakbench.units import GIB
+from leakbench.measure.series import Budgets
 from leakbench.verdict.signals import DESCRIPTORS, MAPPED, PROCESSES, SIGNALS, THREADS, TOUCHED
 from leakbench.verdict.tracks import Point, View, growth_of_tree
 from leakbench.verdict.trend import is_steady
 
 FEWEST_SAMPLES_AT_BUDGET = 4
-
-
-class Budgets(Struct, frozen=True, kw_only=True):
-    seconds: float = 60
-    bytes: float = GIB
-    # Above what pools and caches of handles hold, and well under the usual limits.
-    threads: float = 400
-    descriptors: float = 1200
-    processes: float = 80
 
 
 def host_and_device_growth(views: Sequence[View]) -> list[Point]:
@@ -41,11 +30,13 @@ def shares_used(views: Sequence[View], budgets: Budgets) -> dict[str, list[Point
     }
 
 
-def steady_since(views: Sequence[View], fewest: int = FEWEST_SAMPLES_AT_BUDGET) -> float | None:
+def steady_since(
+    views: Sequence[View], budgets: Budgets, fewest: int = FEWEST_SAMPLES_AT_BUDGET
+) -> float | None:
     """The step from which the later half of the growth came, if it came steadily."""
     if len(views) < fewest:
         return None
-    used = max(shares_used(views, Budgets()).values(), key=lambda points: points[-1][1])
+    used = max(shares_used(views, budgets).values(), key=lambda points: points[-1][1])
     under_half = [index for index, (_, share) in enumerate(used) if share <= used[-1][1] / 2]
     later = used[min(under_half[-1] if under_half else 0, len(used) - fewest) :]
     return later[0][0] if is_steady(later) else None

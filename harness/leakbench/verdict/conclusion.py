@@ -16,7 +16,7 @@ from leakbench.verdict.trend import theil_sen
 # What each counter's absence means for the verdict.
 _COUNTERS = {
     "heap": "The heap counter is unavailable (it needs Python on glibc 2.33's malloc): the floor is higher.",
-    "python": "Python's allocator could not be read, so small objects count as resident memory.",
+    "python": "Python's allocator gives no sizes (as with mimalloc), so objects are weighed by their pages.",
     "pss_anonymous": "smaps_rollup is unavailable, so copy-on-write cannot be seen.",
     "rss_file": "The kernel does not split RSS, so file pages cannot be named.",
 }
@@ -28,8 +28,17 @@ def conclude(
     """`doubts` are reasons why the run cannot be called clean. They do not weaken a leak."""
     findings = _findings(series, assessed, evidence) if evidence else []
     verdict = findings[0].verdict if findings else Verdict.FLAT
+    readings = [reading for sample in series.samples for reading in sample.seen.values()]
+    lost = [name for name in series.unreadable if any(getattr(r, name, None) for r in readings)]
+    doubts = [*doubts, *(f"The counter {name} was in use when it stopped being readable." for name in lost)]
     doubts = [] if verdict is Verdict.LEAK else doubts
-    missing = _unavailable(series)
+    missing = _unavailable(readings)
+    notes = [*series.notes, *doubts, *(_COUNTERS[name] for name in missing if name in _COUNTERS)]
+    notes += [
+        f"leakbench could not read its counter {name} ({why})." for name, why in series.unreadable.items()
+    ]
+    if any(reading.python_arenas == 0 for reading in readings):
+        notes.append("With PYTHONMALLOC=malloc, Python's objects cannot be told from the native heap.")
     return Judgement(
         verdict=Verdict.INCONCLUSIVE if doubts else verdict,
         findings=tuple(findings),
@@ -40,8 +49,8 @@ def conclude(
         descriptors_per_step=_handle_rate(DESCRIPTORS, assessed),
         peak_bytes=series.peak_bytes,
         seconds_per_step=None,
-        unavailable=missing,
-        notes=(*series.notes, *doubts, *(_COUNTERS[name] for name in missing if name in _COUNTERS)),
+        unavailable=tuple(dict.fromkeys([*missing, *series.unreadable])),
+        notes=tuple(notes),
     )
 
 
@@ -96,8 +105,7 @@ def _handle_rate(signal: Signal, assessed: Sequence[Assessed]) -> float | None:
     return sum(one.trend.rate.value for one in own if one.leaks) if own else None
 
 
-def _unavailable(series: Series) -> tuple[str, ...]:
-    readings = [reading for sample in series.samples for reading in sample.seen.values()]
+def _unavailable(readings: Sequence[Reading]) -> tuple[str, ...]:
     on_gpu = any(reading.cuda_reserved is not None for reading in readings)
     names = [*_COUNTERS, *(("pinned", "cuda_driver") if on_gpu else ())]
     return tuple(name for name in names if readings and all(getattr(r, name) is None for r in readings))

@@ -17,7 +17,7 @@ from leakbench.verdict.tracks import View, live_views
 WARM_UP_STEPS = 8
 # Growth must outlast a cache that takes a thousand steps to fill.
 STEPS_TO_ACCUSE = 2048
-_CUT_OFF = (Ending.TIME_BUDGET, Ending.STEPS, Ending.TIMEOUT)
+_CUT_OFF = (Ending.TIME_BUDGET, Ending.STEPS, Ending.TIMEOUT, None)  # None if the workload failed
 _OUT_OF_ROOM = (Ending.GROWTH_BUDGET, Ending.HANDLE_BUDGET, Ending.MAX_MEMORY)
 
 
@@ -27,7 +27,7 @@ def judge(series: Series) -> Judgement:
     out_of_room = series.ending in _OUT_OF_ROOM
     # A run that hit the hard stop has no way to get a fourth sample.
     fewest = FEWEST_SAMPLES_AT_BUDGET - (series.ending is Ending.MAX_MEMORY)
-    steady = steady_since(live, fewest) if out_of_room else None
+    steady = steady_since(live, series.budgets, fewest) if out_of_room else None
     if steady is None and len(live) < FEWEST_SAMPLES:
         judgement = conclude(series, [], None, [f"{series.steps:,} steps are too few for a verdict."])
     else:

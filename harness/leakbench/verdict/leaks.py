@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from leakbench.measure.series import MAIN, Process
+from leakbench.measure.series import MAIN, Process, Reading
 from leakbench.terms import Cause, Verdict
 from leakbench.verdict.assessment import Assessed
 from leakbench.verdict.model import Finding, Rate
@@ -21,6 +21,9 @@ _BUFFER_RATIO = 10
 _FEWEST_PAUSES = 4
 # Under this, a segment is only the excuse for holding its descriptor.
 _SEGMENT_BYTES = 1024
+_UNCOUNTED_SPACE = Signal(
+    "mapped", Cause.MAPPING, lambda r: None if r.mapped is None else r.mapped - (r.heap_mapped or 0)
+)
 
 
 def add_rates(rates: Iterable[Rate]) -> Rate:
@@ -52,6 +55,7 @@ def growth_findings(
         group.sort(key=lambda one: -one.trend.rate.value)
         signal = group[0].track.signal.name
         names = [one.track.process for one in group]
+        jumped = all(one.trend.shape is Shape.JUMPED for one in group)
         if cause is Cause.PROCESSES:
             names = [_busiest_parent(window, processes)]
         findings.append(
@@ -62,6 +66,7 @@ def growth_findings(
                 process=name_processes(sorted(names, key=lambda name: (len(name), name)), processes),
                 unit=unit,
                 rate=add_rates(one.trend.rate for one in group),
+                amount=sum(one.trend.height for one in group) if jumped else None,
                 remedy=remedy(verdict, cause, signal),
             )
         )
@@ -81,6 +86,17 @@ def _cause(one: Assessed, rising: Sequence[Assessed], window: Sequence[View]) ->
         )
         return trend.rate.value if trend and trend.shape >= Shape.SLOWING else 0
 
+    if one.track.signal is RESIDENT and any(reading.heap is not None for _, reading in readings):
+        # malloc is counted and Python's allocator is not. mimalloc, the one in question, reserves its
+        # address space a GiB at a time, so growth that takes new address space as it goes is someone else's.
+        return (
+            Cause.MAPPING
+            if steady_rate(_UNCOUNTED_SPACE) > one.trend.rate.value / 2 > 0
+            else Cause.PYTHON_OBJECTS
+        )
+    if one.trend.shape is Shape.JUMPED:  # it has no rate to compare
+        small, large = (_change(signal, readings) for signal in (PYTHON, LARGE_OBJECTS))
+        return Cause.PYTHON_OBJECTS if small >= one.trend.height or large >= _FEWEST_OBJECTS else Cause.HEAP
     own = [other for other in rising if other.track.process == one.track.process]
     native = sum(other.trend.rate.value for other in own if other.track.signal in (HEAP, RESIDENT))
     small, objects = steady_rate(PYTHON), steady_rate(OBJECTS)
@@ -88,6 +104,11 @@ def _cause(one: Assessed, rising: Sequence[Assessed], window: Sequence[View]) ->
     own_it = small > 1.25 * _INT_BYTES * objects > 0 and native <= _BUFFER_RATIO * small
     large = steady_rate(LARGE_OBJECTS) and not _rises_without(points_of(LARGE_OBJECTS, readings), one)
     return Cause.PYTHON_OBJECTS if small >= native or own_it or large else Cause.HEAP
+
+
+def _change(signal: Signal, readings: Sequence[tuple[float, Reading]]) -> float:
+    points = points_of(signal, readings)
+    return points[-1][1] - points[0][1] if points else 0
 
 
 def _rises_without(objects: Sequence[Point], heap: Assessed) -> bool:

@@ -20,7 +20,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     process: str  # "main", "worker 1", "workers 1, 2"
     unit: str = "bytes"  # or "threads", "descriptors", "processes", "mappings", "objects"
     rate: Rate | None = None  # of growth that goes on
-    amount: float | None = None  # of growth that ended or is given back: the plateau
+    amount: float | None = None  # of a plateau, of what is given back, or of a rise that came in jumps
     remedy: str = ""
 
 

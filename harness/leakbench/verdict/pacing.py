@@ -5,9 +5,9 @@ from math import ceil, inf
 
 from msgspec import structs
 
-from leakbench.measure.series import Burst, Ending, Series
+from leakbench.measure.series import Budgets, Burst, Ending, Series
 from leakbench.verdict.assessment import FEWEST_SAMPLES, Assessed, assess, later_half
-from leakbench.verdict.budgets import Budgets, shares_used, steady_since
+from leakbench.verdict.budgets import shares_used, steady_since
 from leakbench.verdict.conclusion import floor, own_bytes
 from leakbench.verdict.judge import STEPS_TO_ACCUSE, WARM_UP_STEPS
 from leakbench.verdict.signals import SLOWEST_LEAK_BYTES_PER_STEP
@@ -58,7 +58,7 @@ class Pacer:
         start = sum(map(own_bytes, series.samples[0].seen.values()))
         room = max(1, 0.6 * (self._max_memory_bytes - start))
         time_s = max(1e-3, 0.7 * (self._timeout_s - series.samples[0].time_s))
-        self._budgets = structs.replace(
+        self._budgets = series.budgets = structs.replace(
             self._budgets, bytes=min(self._budgets.bytes, room), seconds=min(self._budgets.seconds, time_s)
         )
 
@@ -72,7 +72,7 @@ class Pacer:
             return Ending.TIMEOUT if self._out_of_time(series) else None
         used = self._shares_used(series)
         unit = max(used, key=used.__getitem__)
-        if used[unit] >= 1 and steady_since(live) is not None:
+        if used[unit] >= 1 and steady_since(live, self._budgets) is not None:
             return Ending.GROWTH_BUDGET if unit == "bytes" else Ending.HANDLE_BUDGET
         if max(share for name, share in used.items() if name != "bytes") >= 2.5:
             return Ending.HANDLE_BUDGET

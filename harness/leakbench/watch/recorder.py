@@ -84,7 +84,7 @@ class _Recording:
     ) -> None:
         gpu = nvml.gpu_name() is not None
         self._sampler = Sampler(tree, probes, gpu, meanwhile=lambda: None)
-        self._series = Series(processes=tree.processes, peak_bytes=0)
+        self._series = Series(processes=tree.processes, peak_bytes=0, unreadable=probes.unreadable)
         self._store = store
         self._warned = False
         self._warn = warn

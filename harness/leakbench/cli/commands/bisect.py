@@ -21,10 +21,11 @@ def command(
     steps: options.StepsOption = None,
     timeout: options.TimeoutOption = options.DEFAULT_TIMEOUT_S,
     max_memory: options.MaxMemoryOption = None,
+    cwd: options.CwdOption = None,
     json: options.JsonOption = None,
 ) -> None:
     """Find the release that introduced a leak, or fixed it."""
-    settings = options.make_settings(python, steps, timeout, max_memory)
+    settings = options.make_settings(python, steps, timeout, max_memory, cwd)
     from leakbench.bisection import Subject, bisect, parse_ends, summarise
     from leakbench.cli import terminal
     from leakbench.cli.session import Recording

@@ -19,10 +19,11 @@ def command(
     steps: options.StepsOption = None,
     timeout: options.TimeoutOption = options.DEFAULT_TIMEOUT_S,
     max_memory: options.MaxMemoryOption = None,
+    cwd: options.CwdOption = None,
     json: options.JsonOption = None,
 ) -> None:
     """Say whether your own function leaks."""
-    settings = options.make_settings(python, steps, timeout, max_memory)
+    settings = options.make_settings(python, steps, timeout, max_memory, cwd)
     from leakbench.cli.session import measure_all
     from leakbench.cli.targets import own_target
     from leakbench.results import exit_code

@@ -19,10 +19,11 @@ def command(
     steps: options.StepsOption = None,
     timeout: options.TimeoutOption = options.DEFAULT_TIMEOUT_S,
     max_memory: options.MaxMemoryOption = None,
+    cwd: options.CwdOption = None,
     json: options.JsonOption = None,
 ) -> None:
     """Draft a bug report: the culprit, the releases, and a script that shows the leak."""
-    settings = options.make_settings(python, steps, timeout, max_memory)
+    settings = options.make_settings(python, steps, timeout, max_memory, cwd)
     from leakbench.cli import result_view, terminal
     from leakbench.cli.session import Recording
     from leakbench.cli.targets import one_target

@@ -24,10 +24,11 @@ def command(
     steps: options.StepsOption = None,
     timeout: options.TimeoutOption = options.DEFAULT_TIMEOUT_S,
     max_memory: options.MaxMemoryOption = None,
+    cwd: options.CwdOption = None,
     json: options.JsonOption = None,
 ) -> None:
     """Measure cases, and hold their verdicts against what is expected."""
-    settings = options.make_settings(python, steps, timeout, max_memory)
+    settings = options.make_settings(python, steps, timeout, max_memory, cwd)
     from leakbench.cli import targets as parse
     from leakbench.cli import terminal
     from leakbench.cli.session import measure_all

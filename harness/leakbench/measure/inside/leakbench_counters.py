@@ -5,6 +5,10 @@ from __future__ import annotations
 import ctypes
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 # PyDLL keeps the GIL, so no other Python thread allocates between two counters of one reading.
 _process = ctypes.PyDLL(None)
 _process.malloc.restype = _process.fmemopen.restype = ctypes.c_void_p
@@ -67,12 +71,22 @@ def read_python() -> dict[str, int]:
             counters["python"] = int(words[-1])
         elif b"bytes/arena" in words:
             counters["python_arenas"] = int(words[-1])
-    return counters if "python_arenas" in counters else {}
+    # With mimalloc, as in every free-threaded build, the sizes are those of one thread's heap at best.
+    return counters if "python_arenas" in counters else {"python_blocks": blocks}
+
+
+def _imported(name: str, *functions: str) -> Any:
+    """The module, if the workload has imported it. A mock is refused: it would record our calls, and grow."""
+    module = sys.modules.get(name)
+    own = getattr(module, "__dict__", {})
+    if any(hasattr(one, "assert_called") for one in (type(module), *map(own.get, functions))):
+        raise TypeError(f"{name} is replaced by a mock")
+    return module if all(function in own for function in functions) else None
 
 
 def read_arrow() -> dict[str, int]:
-    arrow = sys.modules.get("pyarrow.lib")
-    if not hasattr(arrow, "total_allocated_bytes") or arrow is None:
+    arrow = _imported("pyarrow.lib", "default_memory_pool", "total_allocated_bytes")
+    if arrow is None:
         return {}
     pool = arrow.default_memory_pool()
     if _MALLOC_IS_COUNTED and getattr(pool, "backend_name", None) == "system":
@@ -82,8 +96,8 @@ def read_arrow() -> dict[str, int]:
 
 def read_cuda(synchronise: bool) -> dict[str, int]:
     """PyTorch's counters, only where the workload has initialised CUDA itself."""
-    cuda = sys.modules.get("torch.cuda")
-    if not hasattr(cuda, "memory_reserved") or cuda is None or not cuda.is_initialized():
+    cuda = _imported("torch.cuda", "is_initialized", "device_count", "memory_reserved", "memory_allocated")
+    if cuda is None or not cuda.is_initialized():
         return {}
     # Synchronising a card that the workload does not use would create a context on it.
     used = [index for index in range(cuda.device_count()) if cuda.memory_reserved(index)]
@@ -107,12 +121,26 @@ def _pinned(statistics: dict[str, int]) -> dict[str, int]:
     return {}
 
 
+_READERS: dict[str, Any] = {
+    "cuda_allocated": read_cuda,
+    "arrow": lambda _: read_arrow(),
+    "python": lambda _: read_python(),
+    "heap": lambda _: read_heap(),
+}
+failed: dict[str, str] = {}  # why a reader was given up, by its first counter
+
+
 def read(synchronise: bool = True) -> dict[str, int]:
+    """A reader that fails is our fault and not the workload's. Its counters are left out from then on."""
     # Key by key: merging whole dicts fills a free list of CPython's, which looks like a slow leak.
     reading = {}
-    for counters in (read_cuda(synchronise), read_arrow(), read_python(), read_heap()):
-        for name in counters:
-            reading[name] = counters[name]
+    for first in _READERS:
+        try:
+            counters = {} if first in failed else _READERS[first](synchronise)
+            for name in counters:
+                reading[name] = int(counters[name])
+        except Exception as error:
+            failed[first] = f"{type(error).__name__}: {error}"[:200]
     return reading
 
 
@@ -120,7 +148,7 @@ def trim() -> None:
     """Gives back what allocators keep of freed memory."""
     if hasattr(_process, "malloc_trim"):
         _process.malloc_trim(0)
-    if read_arrow():
+    if "arrow" in read(synchronise=False):
         pool = sys.modules["pyarrow.lib"].default_memory_pool()
         if hasattr(pool, "release_unused"):
             pool.release_unused()

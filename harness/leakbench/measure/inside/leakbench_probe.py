@@ -57,6 +57,7 @@ class Collector:
 
 
 _collector = Collector()
+_has_thread = False
 _responder: tuple[_socket.socket, int] | None = None
 
 
@@ -70,6 +71,7 @@ def connect() -> _socket.socket:
     try:
         connection.settimeout(None)  # the workload may have set a default
         connection.connect(ADDRESS)
+        connection.send(b"hello %d" % os.getpid())
     except OSError as error:
         # Unless the supervisor is gone, the descriptor was closed under us and may be the workload's now.
         connection.close() if isinstance(error, ConnectionError) else connection.detach()
@@ -92,7 +94,9 @@ def answer(question: bytes) -> bytes:
         started = time.thread_time()
         reading = counters.read(synchronise=word != b"glance")
         reading["cost_us"] = int(1e6 * (time.thread_time() - started))
-    return b" ".join([b"answer", serial] + [b"%s=%d" % (key.encode(), reading[key]) for key in reading])
+    figures = [b"%s=%d" % (key.encode(), reading[key]) for key in reading]
+    failures = [f"{name} {why}".encode(errors="replace") for name, why in counters.failed.items()]
+    return b"\0".join([b" ".join([b"answer", serial, *figures]), *failures])
 
 
 def _is_open(connection: _socket.socket, inode: int) -> bool:
@@ -116,17 +120,25 @@ def _respond() -> None:
         _drop_connection()
 
 
-def _converse() -> None:
+def line() -> _socket.socket:
+    """The connection. It is kept, because the workload may use up its descriptors, or made anew if closed."""
     global _responder
-    connection = connect()
-    _responder = connection, -1  # so that it is detached, not closed, if the next line fails
-    _responder = connection, os.fstat(connection.fileno()).st_ino
-    while _is_open(*_responder):
+    if _responder is None or not _is_open(*_responder):
+        _drop_connection()
+        connection = connect()
+        _responder = connection, -1  # so that it is detached, not closed, if the next line fails
+        _responder = connection, os.fstat(connection.fileno()).st_ino
+    return _responder[0]
+
+
+def _converse() -> None:
+    connection = line()
+    while line() is connection:
         question = connection.recv(64)
         if not question:
             raise ConnectionError
         reply = answer(question)
-        if _is_open(*_responder):
+        if line() is connection:
             connection.send(reply)
 
 
@@ -142,6 +154,8 @@ def _drop_connection() -> None:
 
 
 def start_responder() -> None:
+    global _has_thread
+    _has_thread = True
     _drop_connection()  # a fork inherits its parent's
     try:  # noqa: SIM105 - contextlib would slow down the start of every process
         _thread.start_new_thread(_respond, ())
@@ -151,7 +165,7 @@ def start_responder() -> None:
 
 def _before_fork() -> None:
     # From 3.12 a fork warns about other threads, and the only one may be the probe's.
-    if _responder is not None and sys.hexversion >= 0x030C0000 and _thread._count() == 1:
+    if _has_thread and sys.hexversion >= 0x030C0000 and _thread._count() == 1:
         import warnings
 
         warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)

@@ -1,19 +1,86 @@
-"""Loads a workload, and turns either kind of function into one generator of steps."""
+"""Loads a workload, and turns any kind of function into one generator of steps.
+
+repro.py gets a copy of `steps_of` or `async_steps_of`.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import os
 import sys
-from types import ModuleType
+import warnings
+from types import CoroutineType, ModuleType
 
 TYPE_CHECKING = False  # importing typing would add to every run
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator
+    from typing import Any
+
+notes: list[str] = []  # what the reader of the verdict should know about the workload
+asynchronous = False
 
 
 class Unusable(Exception):
     """The function cannot serve as a workload."""
+
+
+def steps_of(call: Any) -> Any:
+    """One call is a step, unless it returns a generator."""
+    first = call()
+    if inspect.isgenerator(first):
+        yield from first
+        return
+    del first
+    while True:
+        yield
+        call()
+
+
+def async_steps_of(call: Any) -> Any:
+    """Runs all steps in one task, so that `async with` can span them. The event loop stops after each."""
+    import asyncio
+
+    async def end_step() -> None:
+        loop.stop()
+        await asyncio.sleep(0)
+
+    async def run(value: Any) -> None:
+        while True:
+            while inspect.isawaitable(value):
+                value = await value
+            if inspect.isasyncgen(value) or inspect.isgenerator(value):
+                break
+            await end_step()
+            value = call()
+        if inspect.isgenerator(value):
+            with contextlib.closing(value):
+                for _ in value:
+                    await end_step()
+            return
+        try:
+            async for _ in value:
+                await end_step()
+        finally:
+            await value.aclose()
+
+    first = call()
+    loop = first.get_loop() if asyncio.isfuture(first) else asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    task = loop.create_task(run(first))
+    del first
+    task.add_done_callback(lambda _: loop.stop())
+    loop.run_forever()
+    try:
+        while not task.done():
+            yield
+            loop.run_forever()
+    except GeneratorExit:
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            loop.run_until_complete(task)
+    else:
+        task.result()
 
 
 def _load(file: str) -> ModuleType:
@@ -40,12 +107,40 @@ def _find(module: ModuleType, name: str) -> Callable[..., object]:
         ]
         hint = "Choose from: {}.".format(", ".join(own)) if own else "Define one."
         raise Unusable(f"{module.__file__} has no function {name!r}. {hint}")
-    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-        raise Unusable(f"{name} is asynchronous. Call it with asyncio.run from a plain function.")
     return function
 
 
-def steps(file: str, function: str, device: str) -> Generator[object, None, None]:
+def _check_returned(function: str, value: object) -> object:
+    """A value that would do its work only later is dropped, and a clean verdict must not hide that."""
+    kind = type(value)
+    if kind.__name__.endswith("GeneratorContextManager"):
+        raise Unusable(f"{function} is a context manager, so its body would never run. Remove the decorator.")
+    is_lazy = hasattr(kind, "__next__") or hasattr(kind, "__anext__") or inspect.isfunction(value)
+    if is_lazy and not (inspect.isgenerator(value) or inspect.isasyncgen(value)):
+        notes.append(
+            f"{function} returns an object of type {kind.__name__}, which was dropped without being run. "
+            "If that object does the work, call it or loop over it in the function."
+        )
+    return value
+
+
+def _watch_for_unawaited(file: str) -> list[str]:
+    """The returned list gains the first coroutine of the workload's own that is dropped unstarted."""
+    dropped: list[str] = []
+    warn = warnings._warn_unawaited_coroutine  # type: ignore[attr-defined]
+
+    def record(coroutine: CoroutineType[Any, Any, Any]) -> None:
+        if coroutine.cr_code.co_filename == file and not dropped:
+            dropped.append(coroutine.__name__)
+        warn(coroutine)
+
+    warnings._warn_unawaited_coroutine = record  # type: ignore[attr-defined]
+    return dropped
+
+
+def steps(file: str, function: str, device: str) -> Generator[None, None, None]:
+    global asynchronous
+    dropped = _watch_for_unawaited(file)
     workload = _find(_load(file), function)
     signature = inspect.signature(workload)
     arguments = {"device": device} if "device" in signature.parameters else {}
@@ -53,11 +148,18 @@ def steps(file: str, function: str, device: str) -> Generator[object, None, None
         signature.bind(**arguments)
     except TypeError as error:
         raise Unusable(f"{function} cannot be called: {error}. Give its arguments defaults.") from None
-    first = workload(**arguments)
-    if inspect.isgenerator(first):
-        yield from first
-        return
-    del first
-    while True:
-        yield None
-        workload(**arguments)
+    first = [_check_returned(function, workload(**arguments))]
+    asynchronous = inspect.isawaitable(first[0]) or inspect.isasyncgen(first[0])
+    source = (async_steps_of if asynchronous else steps_of)(
+        lambda: first.pop() if first else workload(**arguments)
+    )
+    try:
+        for _ in source:
+            if dropped:
+                raise Unusable(
+                    f"{dropped[0]}() is never awaited, so its body would never run. "
+                    f"Make {function} an `async def`, and await it there."
+                )
+            yield
+    finally:
+        source.close()

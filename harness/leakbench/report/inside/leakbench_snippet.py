@@ -4,8 +4,6 @@ import contextlib
 import ctypes
 import gc
 import glob
-import inspect
-import itertools
 import os
 import pathlib
 import shutil
@@ -21,8 +19,9 @@ from typing import Any, List
 
 def run_alone(env: Any) -> int:
     """Runs one loop in a fresh process and an empty folder, so that no crash passes for an answer."""
-    env = {**os.environ, **env, "PYTHONPATH": ":".join([os.getenv("PYTHONPATH", ""), *sys.path])}
     command = [sys.executable, os.path.abspath(__file__)]
+    path = [os.path.dirname(command[1]), os.getenv("PYTHONPATH", ""), *sys.path]
+    env = {**os.environ, **env, "PYTHONPATH": ":".join(path)}
     with tempfile.TemporaryDirectory() as folder:
         child = subprocess.Popen(command, cwd=folder, env=env, start_new_session=True)
         try:
@@ -150,12 +149,6 @@ def answer(read: Any) -> None:
 def ask(pid: int) -> int:
     with socket.socket(socket.AF_UNIX) as worker:
         return 0 if worker.connect_ex(f"\0repro-{pid}") else int(worker.recv(32))
-
-
-def steps_of(function: Any) -> Any:
-    """One call is a step, unless it returns a generator."""
-    first = function()
-    return first if inspect.isgenerator(first) else (function() for _ in itertools.count())
 
 
 def measure(loops: Any, read: Any, steps: int, limit: float, unit: str) -> None:
