@@ -81,8 +81,8 @@ class Result(Struct, frozen=True, kw_only=True):
 
     @property
     def failed(self) -> bool:
-        """It should have been decided, and was not."""
-        return not self.decided and self.status is not Status.SKIPPED
+        """It should have been decided and was not, or it failed after showing a leak."""
+        return self.status is not Status.SKIPPED and (not self.decided or self.reason is not None)
 
     @property
     def unexpected(self) -> bool:
