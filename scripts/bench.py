@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -16,7 +15,9 @@ from leakbench.asv.history import History
 from leakbench.asv.project import history_of, run_asv
 from leakbench.asv.run import FAILED
 from leakbench.catalog import load_case
-from leakbench.errors import Exit, LeakbenchError, exit_on_error
+from leakbench.cli import terminal
+from leakbench.errors import Exit, LeakbenchError
+from leakbench.program import exit_on_any_error, run_program
 from leakbench.results import exit_code
 from leakbench.results.describe import expectation_text, outcome_text, rate_text, verdict_text
 from leakbench.site.grid import Cell, Row, Section, sections_of
@@ -34,14 +35,15 @@ def bench(names: Sequence[str]) -> Exit:
         raise LeakbenchError("asv stopped, for the reason above.")
     page = page_path(history)
     sections = sections_of(history, cases)
-    console = Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else 140)
     for section in sections:
-        console.print(_table(section))
+        terminal.print_table(_table(section))
     cells = [cell for section in sections for cell in section.cells if _pinned(cell)]
     for cell in cells:
         if cell.result and (cell.result.failed or cell.result.unexpected):
             expected = f" (expected {expectation_text(cell.result)})" if cell.result.unexpected else ""
-            print(f"{cell.track.name} on {cell.revision.name}: {outcome_text(cell.result)}{expected}")
+            terminal.out.print(
+                f"{cell.track.name} on {cell.revision.name}: {outcome_text(cell.result)}{expected}"
+            )
     print(f"\nThe page, which works offline:  {page.resolve().as_uri()}")
     print(f"With asv's dashboard beside it: {_asv_command()} preview --html-dir {page.parent} --browser")
     code = exit_code(cell.result for cell in cells if cell.result)
@@ -90,7 +92,7 @@ def _asv_command() -> str:
     return shlex.quote(str(beside.relative_to(Path.cwd()) if beside.is_relative_to(Path.cwd()) else beside))
 
 
-@exit_on_error()
+@exit_on_any_error()
 def main(
     cases: Annotated[list[str] | None, typer.Argument(help="By default, the first five.")] = None,
 ) -> None:
@@ -99,4 +101,4 @@ def main(
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    run_program(lambda: typer.run(main))

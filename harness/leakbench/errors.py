@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
+from leakbench.wording import printable
+
 
 class Exit(IntEnum):
     OK = 0
@@ -50,7 +52,7 @@ def exit_on_error() -> Iterator[None]:
         with explained():
             yield
     except LeakbenchError as error:
-        print(f"leakbench: {error}", file=sys.stderr)
+        print(printable(f"leakbench: {error}"), file=sys.stderr)
         sys.exit(error.exit_code)
     except KeyboardInterrupt:
         print("leakbench: Interrupted. What was already written is whole. Run it again.", file=sys.stderr)

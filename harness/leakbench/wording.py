@@ -1,7 +1,15 @@
 """Small pieces of English that every stage needs."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+_UNPRINTABLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Without colour codes and control characters, which a terminal would obey and XML cannot hold."""
+    return _UNPRINTABLE.sub("", text)
 
 
 def unknown(kind: str, word: str, valid: Iterable[str]) -> str:

@@ -1,7 +1,6 @@
 """The command line. Every failure is turned into a message and an exit code here, once."""
 
 import signal
-import sys
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Annotated
@@ -10,7 +9,7 @@ import typer
 
 import leakbench
 from leakbench.cli import commands
-from leakbench.errors import exit_on_error
+from leakbench.program import exit_on_any_error, run_program
 
 
 def _show_version(wanted: bool) -> None:
@@ -37,8 +36,7 @@ def build_app() -> typer.Typer:
     app.callback()(_overview)
     for name in (module.name for module in iter_modules(commands.__path__)):
         module = import_module(f"{commands.__name__}.{name}")
-        # Inside Typer, which would end an interrupted command silently, with a code of its own.
-        command = exit_on_error()(module.command)
+        command = exit_on_any_error()(module.command)
         app.command(name, context_settings=getattr(module, "CONTEXT", None))(command)
     return app
 
@@ -47,8 +45,4 @@ def main() -> None:
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):  # Windows has no SIGHUP
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)  # so that Ctrl-C's clean-up runs
-    # A name in the output must not become a traceback because the terminal cannot show it.
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
-    with exit_on_error():
-        build_app()(prog_name="leakbench")
+    run_program(lambda: build_app()(prog_name="leakbench"))

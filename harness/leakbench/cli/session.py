@@ -39,7 +39,7 @@ def measure_all(targets: Sequence[Target], settings: Settings, json: Path | None
             count = f"[{number}/{len(targets)}] " if len(targets) > 1 else ""
             with terminal.progress(count + target.name) as progress:
                 result = run_target(target, settings, progress)
-            try:  # neither a full disk nor a closed pipe costs both copies of the result
+            try:  # a result that cannot be written is still shown
                 recording.add(result)
             finally:
                 result_view.show_result(result)

@@ -4,16 +4,30 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from textwrap import wrap
+from typing import Any
 
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
 from leakbench.progress import Progress
+from leakbench.wording import printable
 
-# Names and messages are users' text: nothing in them is markup.
-out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+class _TextConsole(Console):
+    """Names and messages are users' text: nothing in them is markup, or a command to the terminal."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(markup=False, highlight=False, emoji=False, **options)
+
+    def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterator[Segment]:
+        for segment in super().render(renderable, options):
+            yield segment if segment.control else segment._replace(text=printable(segment.text))
+
+
+out = _TextConsole(soft_wrap=True)
+err = _TextConsole(soft_wrap=True, stderr=True)
 
 _LOG_EVERY_S = 10
 _CURVE_WIDTH = 32
@@ -65,4 +79,4 @@ def show_rows(rows: Sequence[tuple[str, str]], console: Console = out) -> None:
 def print_table(table: Table, console: Console = out) -> None:
     """In a log or a pipe, each row stays on one line."""
     width = console.width if console.is_terminal else 1000
-    Console(file=console.file, width=width, markup=False, highlight=False, emoji=False).print(table)
+    _TextConsole(file=console.file, width=width).print(table)

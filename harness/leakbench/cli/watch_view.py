@@ -32,7 +32,7 @@ _CAVEAT = (
 )
 
 
-def show(result: Result, future: Outlook | None, store: Path) -> None:
+def show(result: Result, future: Outlook | None, store: Path | None) -> None:
     judgement, series = result.judgement, result.series
     assert judgement is not None and series is not None
     rows = [("failed", result.reason)] if result.reason else []
@@ -51,7 +51,10 @@ def show(result: Result, future: Outlook | None, store: Path) -> None:
         rows.append(("caveat", _CAVEAT.format(blind)))
     terminal.err.print()
     result_view.show_verdict("leakbench watch", result, terminal.err)
-    terminal.show_rows([*rows, ("samples", str(store))], terminal.err)
+    rows.append(
+        ("samples", str(store or "not saved. To keep them, pass --json with a file that can be written."))
+    )
+    terminal.show_rows(rows, terminal.err)
     if views := steady_views(series):
         terminal.err.print("\nChange from the end of start-up to the last steady sample:")
         terminal.print_table(_table(series, by_process(views), views[-1][1].keys()), terminal.err)

@@ -47,7 +47,8 @@ _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.
 
 def watch(
     argv: Sequence[str], timeout_s: float | None, store: Path, warn: Callable[[str], None]
-) -> tuple[Result, Outlook | None]:
+) -> tuple[Result, Outlook | None, bool]:
+    """Returns the result, the outlook, and whether the result was written to `store`."""
     started = datetime.now(timezone.utc).replace(microsecond=0)
     shared = SharedMemory(Path(os.devnull))
     with (
@@ -131,7 +132,7 @@ class _Recording:
         longest_s = max(2 * SHORTEST_INTERVAL_S, time_s / SAMPLES_OF_A_YOUNG_JOB)
         return max(self._interval_s, min(affordable_s, longest_s), self._sampler.probe_cost_s / JOB_SHARE)
 
-    def finish(self, ending: Ending, returncode: int | None) -> tuple[Result, Outlook | None]:
+    def finish(self, ending: Ending, returncode: int | None) -> tuple[Result, Outlook | None, bool]:
         series = self._series
         duration_s = time.monotonic() - self._began
         if duration_s < self._signalled_s + min(self._signalled_s + SHUTDOWN_S[0], SHUTDOWN_S[1]):
@@ -157,10 +158,9 @@ class _Recording:
             duration_s=round(duration_s, 3),
             judgement=judgement,
         )
-        self._write(result, last=True)
-        return result, future
+        return result, future, self._write(result, last=True)
 
-    def _write(self, result: Result, last: bool = False) -> None:
+    def _write(self, result: Result, last: bool = False) -> bool:
         """A full disk must not cost the job, nor the verdict."""
         try:
             if last or not is_stream(self._store):
@@ -169,3 +169,5 @@ class _Recording:
             if not self._warned or last:
                 self._warn(str(error))
             self._warned = True
+            return False
+        return True

@@ -4,6 +4,7 @@ import typer
 
 from leakbench.errors import Exit
 from leakbench.terms import Device
+from leakbench.wording import printable
 
 
 def command() -> None:
@@ -12,7 +13,7 @@ def command() -> None:
 
     cases, errors = load_cases()
     for case in cases:
-        print(f"{case.name}  {case.spec.title}".rstrip())
+        print(printable(f"{case.name}  {case.spec.title}").rstrip())
         variants = [
             name + "".join(f" ({mark})" for mark, applies in marks.items() if applies)
             for name, variant in case.spec.variants.items()
@@ -23,10 +24,10 @@ def command() -> None:
         lines += [
             f"{case.spec.library} {release} is broken: {why}" for release, why in case.spec.broken.items()
         ]
-        for line in [*lines, ", ".join(variant.replace(" ", "\0") for variant in variants)]:
+        for line in [*map(printable, lines), ", ".join(variant.replace(" ", "\0") for variant in variants)]:
             print(
                 textwrap.fill(line, 100, initial_indent="    ", subsequent_indent="    ").replace("\0", " ")
             )
     for error in errors:
-        typer.echo(f"leakbench: {error}", err=True)
+        typer.echo(printable(f"leakbench: {error}"), err=True)
     raise typer.Exit(Exit.USAGE if errors else Exit.OK)

@@ -39,9 +39,11 @@ def command(
     check_writable(json)
     check_writable(plot)
     store = json or cache_dir() / "watch" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.json"
-    result, future = watch(argv, timeout, store, lambda message: terminal.err.print(f"leakbench: {message}"))
-    watch_view.show(result, future, store)
+    result, future, written = watch(
+        argv, timeout, store, lambda message: terminal.err.print(f"leakbench: {message}")
+    )
+    watch_view.show(result, future, store if written else None)
     if plot:
         watch_view.plot(result, plot)
     code = exit_code([result], finding=lambda one: one.verdict is Verdict.LEAK)
-    raise typer.Exit(code if json is None or json.exists() else code or Exit.UNMEASURED)
+    raise typer.Exit(code if written or json is None else code or Exit.UNMEASURED)
