@@ -1,7 +1,9 @@
 import pytest
 
+from fixtures.asv_history import copy_of_case
+from forked import leakbench
 from leakbench.asv.project import project_files
-from support import ROOT, leakbench
+from support import ROOT
 
 
 def test_the_checkout_is_what_init_writes():
@@ -29,3 +31,10 @@ def test_a_users_file_is_never_replaced(tmp_path, name):
     assert str(own) in done.stderr
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == [own]
     assert own.read_text() == "mine"
+
+
+def test_with_cases_of_your_own_it_suggests_those(tmp_path):
+    cases = copy_of_case(tmp_path, "mine")
+    done = leakbench("init", "suite", cwd=tmp_path, env={"LEAKBENCH_CASES": "cases"})
+    assert f"export LEAKBENCH_CASES={cases}\n  asv run --bench '^(mine)[.]'" in done.stdout
+    assert "lmdb" not in done.stdout

@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import sys
+import venv
 from datetime import date, timedelta
 from http.client import HTTPConnection
 
@@ -33,7 +34,7 @@ from leakbench.asv.history import History
 from leakbench.asv.revisions import Revision
 from leakbench.runner import available_devices
 from leakbench.verdict.model import Rate
-from support import elsewhere, running
+from support import elsewhere, run, running
 
 
 @pytest.fixture
@@ -176,6 +177,12 @@ def test_cases_may_be_named_by_a_relative_path(history, tmp_path):
         (["run", "-m", "../up"], "cannot name a machine"),
         (["compare", "lmdb-1.6.2", "lmdb-1.4.1"], "`asv run lmdb-1.4.1` measures it"),
         (["find", "lmdb", "forked_lmdb"], "matches 2 variants"),
+        (["profile", LIVE], "`leakbench report CASE` finds"),
+        (["run", "-E", "virtualenv"], "-E virtualenv does not apply"),
+        (["run", "--python=3.12"], "--python=3.12 does not apply"),
+        (["continuous", "-E", "conda:3.12", "lmdb-1.7.1"], "-E conda:3.12 does not apply"),
+        (["find", "--python=same", "lmdb", LIVE], "Leave out --python"),
+        (["run", "-E", "existing:/no/python"], "Name one interpreter that runs"),
     ],
 )
 def test_a_mistake_gets_a_remedy(history, arguments, message):
@@ -202,3 +209,28 @@ def test_preview_serves_the_dashboard(history, monkeypatch):
         connection = HTTPConnection("127.0.0.1", port, timeout=30)
         connection.request("GET", "/index.json")
         assert LIVE in json.load(connection.getresponse())["benchmarks"]
+
+
+@pytest.mark.parametrize("setting", [{"pythons": ["3.7"]}, {"environment_type": "virtualenv"}])
+def test_a_configured_environment_is_refused(history, setting):
+    file = history.root / "asv.conf.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | setting))
+    done = asv(history.root, "run", "-b", "just-discover")
+    assert (done.returncode, "Each case chooses its own stack" in done.stdout) == (1, True)
+
+
+def test_an_interpreter_without_leakbench_is_measured_and_its_words_stay_text(history, tmp_path):
+    venv.create(tmp_path / "bare", symlinks=True)
+    cases = copy_of_case(tmp_path)
+    (cases / "forked_lmdb/workload.py").write_text(
+        r"import sys; raise ValueError('\x1b[31min\0 ' + sys.prefix)"
+    )
+    done = asv(history.root, "run", "-E", f"existing:{tmp_path}/bare/bin/python", "-b", REPORTED, cases=cases)
+    assert done.returncode == 2
+    assert f"(at workload.py:1): in {tmp_path}/bare" in done.stdout
+
+
+def test_a_closed_output_does_not_fail_a_command(history):
+    command = sys.executable, "-m", "asv", "setup"
+    done = run("sh", "-c", '"$@" >&-', "sh", *command, cwd=history.root)
+    assert (done.returncode, done.stderr) == (0, "")

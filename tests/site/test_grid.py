@@ -1,5 +1,6 @@
 from datetime import date, timedelta
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import structs
@@ -10,7 +11,7 @@ from leakbench.asv.revisions import Revision
 from leakbench.catalog import read_case
 from leakbench.site.chart import SIDE, chart_of
 from leakbench.site.grid import RECENT_NIGHTS, sections_of
-from leakbench.site.page import render
+from leakbench.site.page import render, write_page
 
 curves = st.lists(st.integers(-(10**13), 10**13), min_size=2, max_size=200).map(
     lambda ys: list(enumerate(ys))
@@ -59,3 +60,19 @@ def test_a_variant_of_another_library_has_its_own_table(tmp_path):
     assert section.cells[-1].reason == "It needs an NVIDIA GPU."
     assert section.cells[-1].command == "leakbench run forked_lmdb:other --release 1 --device cuda"
     assert [cell.revision.name for cell in section.headline] == ["lmdb-1.7.1"]
+
+
+@pytest.mark.parametrize(
+    ("names", "opening"),
+    [
+        (["lmdb_workers"], "Reported memory leaks"),
+        (["forked_lmdb"], "Your own cases, run"),
+        (["forked_lmdb", "lmdb_workers"], "Your own cases, beside"),
+    ],
+)
+def test_the_page_says_whose_cases_it_shows(tmp_path, monkeypatch, names, opening):
+    monkeypatch.setenv("LEAKBENCH_CASES", str(CASES))
+    history = History(tmp_path)
+    for name in names:
+        history.add(Revision("lmdb", "1.6.2"), f"{name}.reported.cpu", FLAT)
+    assert write_page(history).read_text().partition('"lede">')[2].strip().startswith(opening)

@@ -116,7 +116,7 @@ def test_text_from_cases_and_logs_stays_text(visit, history, tmp_path, monkeypat
         source=("https://github.com", "javascript:alert(1)//"),
     )
     monkeypatch.setenv("LEAKBENCH_CASES", str(cases))
-    history.add(Revision("lmdb", "1.6.2"), REPORTED, structs.replace(BROKEN, reason=MARKUP))
+    history.add(Revision("lmdb", "1.6.2"), REPORTED, structs.replace(BROKEN, reason=f"\x1b[31m{MARKUP}\0"))
     page = visit(f"#{REPORTED}-lmdb-1.6.2")
     expect(page.get_by_role("dialog").locator(".reason")).to_have_text(MARKUP)
     expect(page.locator("section h2")).to_contain_text(MARKUP)

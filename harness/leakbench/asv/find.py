@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from asv.console import log
-from asv.environment import get_environments
 
+from leakbench.asv.export import ENVIRONMENT
 from leakbench.asv.figures import FIGURES, Figure, Level, benchmark_name
 from leakbench.asv.revisions import Revision
 from leakbench.asv.session import Session
@@ -17,6 +17,8 @@ from leakbench.runner import Settings, available_devices
 
 
 def find(conf: Any, range_spec: str, bench: str, invert: bool = False, **options: Any) -> int:
+    if set(options.get("env_spec") or ()) - {ENVIRONMENT}:
+        raise UsageError("`asv find` builds a stack for each release. Leave out --python and -E.")
     session = Session(conf, options.get("machine"), Settings(), save=not options.get("skip_save"))
     track, figure = _one_benchmark(session, bench)
     # The start of the range stays in: it is the release against which the others are judged.
@@ -24,7 +26,7 @@ def find(conf: Any, range_spec: str, bench: str, invert: bool = False, **options
     revisions = [revision for revision in selected if session.timeline.runs_on(track, revision)]
     if len(revisions) < 2:
         raise UsageError(f"{track.name} runs on fewer than two releases in {range_spec}. Widen the range.")
-    session.discover(list(get_environments(conf, None)))
+    session.discover()
 
     def level_of(revision: Revision) -> Level | None:
         if (revision, track.name) not in session.results:

@@ -1,12 +1,15 @@
 """The module that asv.conf.json names. Importing it registers the repository and the environment."""
 
+import logging
 import os
 import signal
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from asv.commands import Command
+from asv.commands.asv_profiling import Profile
 from asv.commands.check import Check
 from asv.commands.compare import Compare
 from asv.commands.find import Find
@@ -20,8 +23,10 @@ from asv import util
 from leakbench.asv.dashboard import detect_steps, publish
 from leakbench.asv.export import results_file
 from leakbench.asv.history import MACHINE_VARIABLE
-from leakbench.asv.repository import TimelineRepo
+from leakbench.asv.repository import TimelineRepo, check_environment
 from leakbench.errors import LeakbenchError, UsageError, explained, require_linux
+from leakbench.program import guard_streams
+from leakbench.wording import printable
 
 _check = Check.run
 _compare = Compare.run
@@ -32,12 +37,14 @@ def setup() -> None:
     """asv calls this before any command. It has no hook for these, hence the pin on its version."""
     Run.run = staticmethod(_run)
     Find.run = staticmethod(_find)
+    Profile.run = staticmethod(_refuse_profile)
     Publish.run = staticmethod(publish)
     Check.run = staticmethod(_check_cases_too)
     Compare.run = staticmethod(_compare_measured)
     Show._print_commits = staticmethod(_print_revisions)
     Results.load = staticmethod(_load_or_name)
     Graph.detect_steps = detect_steps
+    logging.getLogger().addFilter(_make_printable)
     for command in util.iter_subclasses(Command):
         command.run_from_conf_args = staticmethod(_without_traceback(command.run_from_conf_args))
 
@@ -45,15 +52,30 @@ def setup() -> None:
 def _without_traceback(command: Callable[[Any, Any], int | None]) -> Callable[[Any, Any], int | None]:
     def run_command(conf: Any, arguments: Any) -> int | None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a measurement cleans up
+        output = guard_streams()
         try:
             with explained():
-                return command(conf, arguments)
+                check_environment(conf, getattr(arguments, "env_spec", None) or [])
+                status = command(conf, arguments)
         except LeakbenchError as error:
             raise util.UserError(str(error)) from None
         except KeyboardInterrupt:
             raise util.UserError("Interrupted. `asv run --skip-existing` carries on from here.") from None
+        if loss := output.loss():
+            sys.exit(loss)
+        return status if isinstance(status, int) else None  # `asv setup` returns its environments
 
     return run_command
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    """asv's log repeats what workloads and installers have said."""
+    record.msg, record.args = printable(record.getMessage()), ()
+    return True
+
+
+def _refuse_profile(*arguments: Any, **options: Any) -> None:
+    raise UsageError("`asv profile` does not apply. `leakbench report CASE` finds where a case leaks.")
 
 
 def _run(conf: Any, *arguments: Any, **options: Any) -> int:
@@ -81,7 +103,7 @@ def _load_or_name(path: str, machine_name: str | None = None) -> Any:
 def _check_cases_too(conf: Any, **options: Any) -> int:
     if errors := TimelineRepo(conf.repo, conf.project).unreadable_cases:
         raise UsageError("\n".join(map(str, errors)))
-    return int(_check(conf, **options))
+    return int(_check(conf))
 
 
 def _compare_measured(conf: Any, hash_1: str, hash_2: str, machine: str | None, **options: Any) -> None:

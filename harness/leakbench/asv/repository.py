@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar
 
+from asv.config import Config
 from asv.environment import Environment
 from asv.repo import Repo
 
@@ -111,6 +112,22 @@ class HarnessEnvironment(Environment):  # type: ignore[misc]
     def run(self, args: list[str], **options: Any) -> Any:
         options["env"] = {**options.get("env", os.environ), **absolute_case_folders()}
         return util.check_output([sys.executable, *args], **options)
+
+
+def check_environment(conf: Any, specifications: list[str]) -> None:
+    """Refuses a choice of environment that asv would accept, and that would not change what is measured."""
+    if conf.environment_type != ENVIRONMENT or conf.pythons != Config().pythons:
+        raise UsageError(
+            f'Each case chooses its own stack. In asv.conf.json, set "environment_type" to "{ENVIRONMENT}" '
+            'and remove "pythons".'
+        )
+    for text in specifications:
+        if text not in (ENVIRONMENT, ":same") and text.partition(":")[0] != "existing":
+            option = f"--python={text[1:]}" if text.startswith(":") else f"-E {text}"
+            raise UsageError(
+                f"{option} does not apply: each case chooses its own stack, in case.toml. "
+                "To measure in an interpreter of your own, pass --python=same or -E existing:PATH."
+            )
 
 
 def absolute_case_folders() -> dict[str, str]:

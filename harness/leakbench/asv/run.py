@@ -30,15 +30,17 @@ def run(conf: Any, range_spec: str | list[str] | None = None, **options: Any) ->
         if options.get(option):
             raise UsageError(message)
     environments = list(get_environments(conf, options.get("env_spec")))
+    if len(environments) != 1:
+        raise UsageError("Name one interpreter that runs, as in -E existing:.venv/bin/python.")
     own_interpreter = is_existing_only(environments)
-    if not environments or (own_interpreter and range_spec):
-        raise UsageError("The cases choose the environments. Pass --python=same alone, or leave it out.")
+    if own_interpreter and range_spec:
+        raise UsageError("An interpreter has its own release. Name revisions or an interpreter, not both.")
     settings = _settings(options.get("attribute") or {}, environments[0] if own_interpreter else None)
     save = not (options.get("dry_run") or own_interpreter)
     session = Session(conf, options.get("machine"), settings, save)
     for error in session.repo.unreadable_cases:
         log.error(str(error))
-    benchmarks = session.discover(environments)
+    benchmarks = session.discover()
     if options.get("bench") == ["just-discover"]:
         return 0
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from asv.benchmarks import Benchmarks
 from asv.console import log
+from asv.environment import get_environments
 
 from leakbench.asv.export import export_revision
 from leakbench.asv.figures import FIGURES, benchmark_name
@@ -35,8 +36,9 @@ class Session:
         self._save = save
         self._broken: dict[StackSpec | None, LeakbenchError] = {}
 
-    def discover(self, environments: list[Any]) -> Any:
+    def discover(self) -> Any:
         """Has asv import `benchmarks/`, and stores the list that its other commands read."""
+        environments = list(get_environments(self._conf, None))  # a user's interpreter may lack leakbench
         benchmarks = Benchmarks.discover(self._conf, self.repo, environments, [])
         ours = {benchmark_name(track.name, figure) for track in self.timeline.tracks for figure in FIGURES}
         for name in sorted(set(benchmarks) - ours):

@@ -9,12 +9,13 @@ from leakbench import __version__
 from leakbench.asv.figures import LIVE_GROWTH, benchmark_name
 from leakbench.asv.history import History
 from leakbench.catalog import load_cases
+from leakbench.catalog.find import BUILT_IN
 from leakbench.files import write_atomically
 from leakbench.results import describe
 from leakbench.site.chart import SIDE
 from leakbench.site.grid import Section, sections_of
 from leakbench.units import format_bytes
-from leakbench.wording import counted, each
+from leakbench.wording import counted, each, printable
 
 # A sign and a word for each, so that none is told by colour alone.
 STATES = {
@@ -59,10 +60,12 @@ def render(sections: list[Section], machine: str) -> str:
     )
     cells = [cell for section in sections for cell in section.cells]
     started = [cell.result.started for cell in cells if cell.result and cell.result.started]
-    return templates.get_template("page.html").render(
+    page = templates.get_template("page.html").render(
         sections=sections,
         counts=Counter(cell.state for cell in cells),
         updated=max(started, default=None),
         machine=machine,
         version=__version__,
+        own_cases=sum(section.case.folder.parent != BUILT_IN.resolve() for section in sections),
     )
+    return printable(page)

@@ -8,11 +8,20 @@ import typer
 def command(folder: Annotated[Path, typer.Argument(metavar="DIR", help="It is made if need be.")]) -> None:
     """Prepare a folder in which `asv run` works."""
     from leakbench.asv.project import prepare
+    from leakbench.asv.repository import absolute_case_folders
+    from leakbench.catalog.find import BUILT_IN, case_folders
 
+    own = [name for name, path in case_folders().items() if path.parent != BUILT_IN.resolve()]
     written = prepare(folder)
     for path in written:
         print(f"Wrote {path}")
     print(f"{folder} is {'' if written else 'already '}ready. Next:")
     print(f"  cd {shlex.quote(str(folder))}")
-    print("  asv run lmdb      (or any library of `leakbench list`; a bare `asv run` takes them all)")
+    if own:
+        for name, value in absolute_case_folders().items():
+            print(f"  export {name}={shlex.quote(value)}")
+        pattern = shlex.quote(f"^({'|'.join(own)})[.]")
+        print(f"  asv run --bench {pattern}      (your own cases; a bare `asv run` adds leakbench's)")
+    else:
+        print("  asv run lmdb      (or any library of `leakbench list`; a bare `asv run` takes them all)")
     print("  asv publish && asv preview")
