@@ -23,7 +23,7 @@ jobs:
     outputs:
       night: ${{ steps.date.outputs.night }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - name: Fix the date, which the shards must share
         id: date
         run: echo "night=$(date --utc +%F)" >> "$GITHUB_OUTPUT"
@@ -50,11 +50,11 @@ jobs:
       NIGHT: ${{ needs.start.outputs.night }}
       SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - uses: ./.github/actions/start-night
-      - uses: actions/cache@v4
+      - uses: actions/cache@v5
         with:
           path: ~/.cache/leakbench
           key: stacks-shard-${{ matrix.shard }}-${{ hashFiles('cases/*/case.toml', 'harness/leakbench/stacks/**/*.py') }}
@@ -76,7 +76,7 @@ jobs:
       NIGHT: ${{ needs.start.outputs.night }}
     steps:
       - run: nvidia-smi
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - uses: ./.github/actions/start-night
@@ -97,26 +97,26 @@ jobs:
     outputs:
       status: ${{ steps.merge.outputs.status }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - uses: ./.github/actions/start-night
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           path: shards
       - id: merge
-        run: leakbench nightly --out history --merge shards/* || echo "status=$?" >> "$GITHUB_OUTPUT"
+        run: leakbench nightly --out history --merge shards || echo "status=$?" >> "$GITHUB_OUTPUT"
       - run: cat history/summary.md >> "$GITHUB_STEP_SUMMARY"
       - uses: ./.github/actions/upload-changes
         with:
           name: night
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: junit
           path: history/junit.xml
           overwrite: true
-      - uses: actions/upload-pages-artifact@v3
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: history/site
 
@@ -130,10 +130,10 @@ jobs:
     env:
       NIGHT: ${{ needs.start.outputs.night }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           ref: results
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: night
           path: ${{ runner.temp }}/night
@@ -161,7 +161,7 @@ jobs:
       url: ${{ steps.deploy.outputs.page_url }}
     steps:
       - id: deploy
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5
 
   tell:
     needs: [merge, store]
@@ -172,7 +172,7 @@ jobs:
       contents: read
       issues: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - uses: ./.github/actions/start-night

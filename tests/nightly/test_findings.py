@@ -1,5 +1,6 @@
 """What a night reports, on scripted measurements."""
 
+import json
 from datetime import date
 from xml.etree import ElementTree
 
@@ -199,6 +200,28 @@ def test_a_damaged_file_is_named_and_kept(script, name):
     assert kept == {'{"format": 1, "resu', "again"}
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda ledger: ledger["known"][REPORTED]["reference"].pop("judgement"),
+        lambda ledger: ledger["known"][REPORTED]["reference"]["judgement"]["findings"].clear(),
+        lambda ledger: ledger["findings"][0]["changes"].clear(),
+    ],
+)
+def test_a_ledger_without_its_evidence_is_named_and_kept(script, damage):
+    script.night(reported=LEAK)
+    file = script.out / "findings/default/forked_lmdb.json"
+    ledger = json.loads(file.read_text())
+    damage(ledger)
+    file.write_text(json.dumps(ledger))
+    outcome = script.night(reported=FLAT)
+    (problem,) = outcome.bad_files
+    assert outcome.exit_code == 2
+    assert problem.startswith(f"{file} is damaged")
+    assert "Restore it" in problem
+    assert json.loads(file.with_suffix(".json.unreadable").read_text()) == ledger
+
+
 def test_the_first_stored_history_is_carried_on(script, tmp_path):
     script.out = copy_of_history(tmp_path)
     assert script.night(reported=LEAK).exit_code == 0
@@ -216,12 +239,13 @@ def test_old_nights_keep_all_but_their_series(script):
 
 
 def test_a_log_stays_text(script):
-    reason = "\x1b[31m``` | <img src=x> @someone\n# Title\x00"
+    reason = "\x1b[31m``` | <img src=x> @someone\n# Title\x00\x9b"
     script.night(reported=structs.replace(BROKEN, reason=reason))
     assert (
         "| ````error: ``` \\| <img src=x> @someone # Title```` |" in (script.out / "summary.md").read_text()
     )
-    assert "<img src=x>" in ElementTree.parse(script.out / "junit.xml").find(".//failure").text
+    failure = ElementTree.parse(script.out / "junit.xml").find(".//failure").text
+    assert failure.endswith("error: ``` | <img src=x> @someone\n# Title")
 
 
 def test_a_long_summary_ends_between_blocks():

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from msgspec import structs
 
-from fixtures.asv_history import FIXTURE, FLAT, LEAK
+from fixtures.asv_history import FIXTURE, FLAT, LEAK, copy_of_history
 from leakbench.catalog import StackSpec
 from leakbench.nightly import issues
 from leakbench.stacks import ensure_stack
@@ -21,7 +21,7 @@ class Api(BaseHTTPRequestHandler):
         allowed = self.headers["Authorization"] == "Bearer token" and self.path.startswith(
             "/repos/us/ours/issues"
         )
-        self.send_response(status if allowed else 403)
+        self.send_response(self.server.refusal or (status if allowed else 403))
         self.end_headers()
         self.wfile.write(json.dumps(content).encode())
 
@@ -50,7 +50,7 @@ class Api(BaseHTTPRequestHandler):
 @pytest.fixture
 def github(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Api) as server:
-        server.issues, server.writes = [], 0
+        server.issues, server.writes, server.refusal = [], 0, None
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         monkeypatch.setenv("GITHUB_API_URL", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("GITHUB_REPOSITORY", "us/ours")
@@ -111,6 +111,28 @@ def test_a_refusal_is_a_message(github, monkeypatch, capsys, token, code, messag
         issues.main(FIXTURE / "history")
     assert ending.value.code == code
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("status", "remedy"),
+    [(401, "GITHUB_TOKEN"), (404, "GITHUB_REPOSITORY"), (410, "Turn them on"), (503, "tries again")],
+)
+def test_each_answer_has_its_own_remedy(github, capsys, status, remedy):
+    github.refusal = status
+    with pytest.raises(SystemExit):
+        issues.main(FIXTURE / "history")
+    message = capsys.readouterr().err
+    assert remedy in message
+    assert "issues: write" not in message
+
+
+def test_a_damaged_ledger_is_not_taken_for_a_quiet_week(tmp_path, capsys):
+    history = copy_of_history(tmp_path)
+    (history / "findings/default/forked_lmdb.json").write_text("{")
+    with pytest.raises(SystemExit) as ending:
+        issues.main(history, dry_run=True)
+    assert ending.value.code == 2
+    assert "forked_lmdb.json is damaged" in capsys.readouterr().err
 
 
 @pytest.mark.stack

@@ -74,6 +74,15 @@ def test_a_missing_shard_is_named(script, tmp_path):
     assert len(outcome.rows) == 2
 
 
+@pytest.mark.parametrize("listed_by_the_shell", [True, False])
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_merge_takes_both_layouts_of_downloaded_artifacts(script, tmp_path, count, listed_by_the_shell):
+    shards = run_shards(tmp_path / "downloads", count)
+    downloads = shards[0] if count == 1 else shards[0].parent
+    outcome = merge_night(Job(out=script.out), [*downloads.iterdir()] if listed_by_the_shell else [downloads])
+    assert (outcome.exit_code, len(outcome.rows)) == (0, 4)
+
+
 def test_a_killed_shard_gives_what_it_had(script, tmp_path):
     script.tonight["open_in_worker"] = KeyboardInterrupt()
     with pytest.raises(KeyboardInterrupt):

@@ -4,12 +4,12 @@ runs:
   using: composite
   steps:
     # Cases run tonight's code from the package indexes, so no token stays on disk.
-    - uses: actions/checkout@v4
+    - uses: actions/checkout@v7
       with:
         ref: results
         path: history
         persist-credentials: false
-    - uses: actions/setup-python@v5
+    - uses: actions/setup-python@v7
       with:
         python-version: "3.11"
         cache: pip

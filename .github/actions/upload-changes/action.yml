@@ -13,7 +13,7 @@ runs:
           xargs --null --no-run-if-empty cp --parents --target-directory "$RUNNER_TEMP/changes"
       shell: bash
       working-directory: history
-    - uses: actions/upload-artifact@v4
+    - uses: actions/upload-artifact@v7
       with:
         name: ${{ inputs.name }}
         path: ${{ runner.temp }}/changes

@@ -13,15 +13,23 @@ import requests
 import typer
 
 from leakbench.asv.history import History
-from leakbench.errors import LeakbenchError, UsageError, exit_on_error
+from leakbench.errors import LeakbenchError, UsageError
 from leakbench.nightly.ledger import RECENT, Finding, findings_since
 from leakbench.nightly.shards import read_receipt
 from leakbench.nightly.summary import finding_blocks, literal, within_limit
+from leakbench.program import exit_on_any_error, run_program
+from leakbench.wording import printable
 
 BODY_LIMIT_BYTES = 65_000  # GitHub holds 65,536 characters
 FLOOD = 5  # more findings than this in a night have one cause, and get one issue
 _PAGE = 100
 _VARIABLES = ("GITHUB_API_URL", "GITHUB_REPOSITORY", "GITHUB_TOKEN")
+_REMEDIES: dict[int | str, str] = {
+    401: "GITHUB_TOKEN is wrong or has expired. Pass the job's own `github.token`.",
+    403: "Give the job `issues: write`. If it has that, GitHub is limiting requests: try again later.",
+    404: "Check GITHUB_REPOSITORY, and that the token may see that repository.",
+    410: "Issues are turned off in this repository. Turn them on under Settings, General, Features.",
+}
 
 
 def issues_for(findings: Sequence[Finding]) -> dict[str, str]:
@@ -37,7 +45,7 @@ def issues_for(findings: Sequence[Finding]) -> dict[str, str]:
             issues[f"Many cases changed on {night}"] = [titles, *details]
         else:
             issues.update({finding.title: finding_blocks(finding) for finding in of_night})
-    return {title: within_limit(blocks, BODY_LIMIT_BYTES) for title, blocks in issues.items()}
+    return {printable(title): within_limit(blocks, BODY_LIMIT_BYTES) for title, blocks in issues.items()}
 
 
 class Tracker:
@@ -73,28 +81,29 @@ class Tracker:
             return response.json()
         except requests.RequestException as error:
             answer = type(error).__name__ if error.response is None else error.response.status_code
-            raise LeakbenchError(
-                f"{method} {self._url}{path} failed ({answer}). The job needs `issues: write`. "
-                "The next night tries again."
-            ) from None
+            remedy = _REMEDIES.get(answer, "The next night tries again.")
+            raise LeakbenchError(f"{method} {self._url}{path} failed ({answer}). {remedy}") from None
 
 
-@exit_on_error()
+@exit_on_any_error()
 def main(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="What `leakbench nightly --out` wrote.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the issues, and send nothing.")] = False,
 ) -> None:
     """Open or update one issue for each finding of the last week."""
     receipt = read_receipt(folder)
-    issues = issues_for(findings_since(History(folder, receipt.machine), receipt.night - RECENT))
+    history = History(folder, receipt.machine)
+    issues = issues_for(findings_since(history, receipt.night - RECENT))
     if dry_run:
         print("\n".join(f"# {title}\n\n{body}" for title, body in issues.items()) or "No recent finding.")
-        return
-    if unset := [name for name in _VARIABLES if not os.environ.get(name)]:
+    elif unset := [name for name in _VARIABLES if not os.environ.get(name)]:
         raise UsageError(f"Set {', '.join(unset)}, as GitHub Actions does, or pass --dry-run.")
-    for action in Tracker(*(os.environ[name] for name in _VARIABLES)).keep(issues):
-        print(action)
+    else:
+        for action in Tracker(*(os.environ[name] for name in _VARIABLES)).keep(issues):
+            print(action)
+    if history.unreadable:
+        raise UsageError("\n".join(history.unreadable.values()))
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    run_program(lambda: typer.run(main))

@@ -17,7 +17,15 @@ from leakbench.nightly.junit import junit_xml
 from leakbench.nightly.ledger import RECENT, findings_since, write_ledger
 from leakbench.nightly.outcome import Outcome
 from leakbench.nightly.review import review_case
-from leakbench.nightly.shards import Receipt, Shard, absorb, missing_shards, read_receipt, write_receipt
+from leakbench.nightly.shards import (
+    Receipt,
+    Shard,
+    absorb,
+    missing_shards,
+    read_receipt,
+    shard_folders,
+    write_receipt,
+)
 from leakbench.nightly.summary import summary_markdown
 from leakbench.nightly.tonight import Night
 from leakbench.progress import Progress, silent
@@ -67,7 +75,7 @@ def run_night(
 def merge_night(job: Job, folders: Sequence[Path]) -> Outcome:
     cases, bad_files = _cases(job.cases)
     receipts: dict[Path, Receipt] = {}
-    for folder in folders:
+    for folder in shard_folders(folders):
         try:
             receipts[folder] = read_receipt(folder)
         except UsageError as error:

@@ -1,15 +1,12 @@
 """A night as JUnit XML: one test a track, and one failure a finding."""
 
-import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from leakbench.asv.tracks import Track
 from leakbench.nightly.outcome import Outcome
 from leakbench.results.describe import outcome_text
 from leakbench.terms import Status
-
-# Logs carry colour codes and other characters that XML cannot hold, even escaped.
-_NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+from leakbench.wording import printable
 
 
 def junit_xml(outcome: Outcome) -> str:
@@ -41,11 +38,7 @@ def junit_xml(outcome: Outcome) -> str:
     suites = Element("testsuites")
     suites.append(suite)
     indent(suites)
-    return (
-        '<?xml version="1.0" encoding="utf-8"?>\n'
-        + _NOT_XML.sub("\ufffd", tostring(suites, "unicode"))
-        + "\n"
-    )
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{printable(tostring(suites, "unicode"))}\n'
 
 
 def _test(suite: Element, track: Track) -> Element:

@@ -2,8 +2,9 @@
 
 from datetime import date, timedelta
 from pathlib import Path
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from leakbench.asv.history import History
 from leakbench.errors import UsageError
@@ -14,6 +15,10 @@ from leakbench.terms import Device
 
 FORMAT = 1
 RECENT = timedelta(days=7)  # for this long a finding stays in the summary, and its issue is kept up to date
+_REMEDY = (
+    "Restore it from a copy. Otherwise a night keeps it as NAME.unreadable and starts a new one, "
+    "so its findings may be reported again."
+)
 
 
 class Change(Struct, frozen=True, kw_only=True):
@@ -35,7 +40,7 @@ class Finding(Struct, frozen=True, kw_only=True):
 
     case: str
     night: date
-    changes: tuple[Change, ...]
+    changes: Annotated[tuple[Change, ...], Meta(min_length=1)]
 
     @property
     def title(self) -> str:
@@ -54,7 +59,7 @@ def read_ledger(history: History, case: str) -> Ledger:
     path = _path(history, case)
     try:
         if path.exists():
-            return read_json(path, Ledger, FORMAT, "A finding in it may be reported again.")
+            return read_json(path, Ledger, FORMAT, _REMEDY)
     except UsageError as error:
         history.unreadable[path] = str(error)
     return Ledger()

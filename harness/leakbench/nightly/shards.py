@@ -65,6 +65,23 @@ def read_receipt(folder: Path) -> Receipt:
     return read_json(path, Receipt, FORMAT, "Run that shard again.")
 
 
+def shard_folders(paths: Sequence[Path]) -> list[Path]:
+    """A path is a shard, a folder of shards, or one of a shard's entries that a shell's `*` has listed.
+
+    GitHub downloads several artifacts into a folder each, but a single one straight into the destination.
+    """
+    listed = {path.parent for path in paths if path.name == _RECEIPT}
+    folders = []
+    for path in paths:
+        if path.parent in listed:
+            folders.append(path.parent)
+        elif not (path / _RECEIPT).exists() and any(path.glob(f"*/{_RECEIPT}")):
+            folders += sorted(entry for entry in path.iterdir() if entry.is_dir())
+        else:
+            folders.append(path)
+    return list(dict.fromkeys(folders))
+
+
 def missing_shards(receipts: Sequence[Receipt]) -> list[str]:
     arrived = {receipt.shard for receipt in receipts}
     counts = sorted({shard.count for shard in arrived})

@@ -6,6 +6,7 @@ from leakbench.nightly.ledger import Change, Finding
 from leakbench.nightly.outcome import Outcome
 from leakbench.report.markdown import code, shortened
 from leakbench.results.describe import outcome_text, run_command
+from leakbench.wording import printable
 
 SUMMARY_LIMIT_BYTES = 1_000_000  # GitHub drops a step summary of more than 1 MiB
 _LONGEST_TEXT = 600
@@ -70,7 +71,7 @@ def within_limit(blocks: Sequence[str], limit_bytes: int) -> str:
 
 def literal(text: str) -> str:
     """A code span, in which markup, links and @mentions stay text."""
-    return code(shortened(text, _LONGEST_TEXT))
+    return code(shortened(printable(text), _LONGEST_TEXT))
 
 
 def _packages(change: Change) -> list[str]:

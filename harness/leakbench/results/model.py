@@ -57,6 +57,13 @@ class Result(Struct, frozen=True, kw_only=True):
     environment: Environment | None = None
     series: Series | None = None
 
+    def __post_init__(self) -> None:
+        """Whatever compares or describes a verdict relies on its evidence, whichever file it came from."""
+        if self.verdict and self.judgement is None:
+            raise ValueError(f"{self.name} has a verdict and no judgement")
+        if self.verdict is Verdict.LEAK and self.judgement and not self.judgement.findings:
+            raise ValueError(f"{self.name} is a leak with no findings")
+
     @property
     def name(self) -> str:
         return f"{self.case}:{self.variant}"
