@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import subprocess
 import tarfile
 import threading
 import zipfile
@@ -16,28 +17,70 @@ def metadata(name, version, requires=()):
     return "".join(f"{line}\n" for line in [*lines, *(f"Requires-Dist: {text}" for text in requires)])
 
 
+_PYPROJECT = 'build-system = {requires=[], build-backend="backend", backend-path=["."]}'
+_BACKEND = """
+import pathlib, shutil, subprocess, zipfile
+
+def build_wheel(folder, *options):
+    # As setuptools does, it packs whatever an earlier build left in build/.
+    shutil.copytree("src", "build", dirs_exist_ok=True)
+    tag = subprocess.run(["git", "describe", "--tags", "--abbrev=0"], capture_output=True, text=True).stdout
+    name, version, more = {name!r}, tag.strip() or "1.0", {more!r}
+    file, record = f"{{name}}-{{version}}-py3-none-any.whl", f"{{name}}-{{version}}.dist-info"
+    with zipfile.ZipFile(f"{{folder}}/{{file}}", "w") as wheel:
+        for module in pathlib.Path("build").glob("*.py"):
+            wheel.write(module, module.name)
+        head = f"Metadata-Version: 2.1\\nName: {{name}}\\nVersion: {{version}}\\n"
+        wheel.writestr(f"{{record}}/METADATA", head + more)
+        wheel.writestr(f"{{record}}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any")
+        wheel.writestr(f"{{record}}/RECORD", "")
+    return file
+"""
+
+
+def project(folder, name, source="", more=""):
+    """A checkout whose version is its last git tag, or 1.0. `more` goes into its metadata."""
+    (folder / "src").mkdir(parents=True)
+    (folder / "src" / f"{name}.py").write_text(source)
+    (folder / "backend.py").write_text(_BACKEND.format(name=name, more=more))
+    (folder / "pyproject.toml").write_text(_PYPROJECT)
+    return folder
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
+    return subprocess.check_output(["git", "-C", folder, *identity, *arguments], text=True).strip()
+
+
+def commit(folder):
+    if not (folder / ".git").exists():
+        git(folder, "init", "--initial-branch=main")
+    git(folder, "add", "--all")
+    git(folder, "commit", "--message=Change")
+    return git(folder, "rev-parse", "HEAD")
+
+
 class PackageIndex:
     def __init__(self, folder, url):
         self.folder, self.url, self._files = folder, url, {}
+        self.refusals = []  # the statuses with which the next requests are answered
 
-    def wheel(self, name, version, source="", requires=(), **listing):
+    def wheel(self, name, version, source="", requires=(), tag="py3-none-any", **listing):
         """One module, called as the package is, whose VERSION is its version."""
         record = f"{name}-{version}.dist-info"
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w") as wheel:
             wheel.writestr(f"{name}.py", f"VERSION = {version!r}\n{source}")
             wheel.writestr(f"{record}/METADATA", metadata(name, version, requires))
-            wheel.writestr(
-                f"{record}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-            )
+            wheel.writestr(f"{record}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n")
             wheel.writestr(f"{record}/RECORD", "")
-        return self._publish(name, f"{name}-{version}-py3-none-any.whl", content.getvalue(), **listing)
+        return self._publish(name, f"{name}-{version}-{tag}.whl", content.getvalue(), **listing)
 
     def sdist(self, name, version, build):
         """`build` is the body of its backend's build_wheel(folder)."""
         files = {
             "PKG-INFO": metadata(name, version),
-            "pyproject.toml": 'build-system = {requires=[], build-backend="backend", backend-path=["."]}',
+            "pyproject.toml": _PYPROJECT,
             "backend.py": f"def build_wheel(folder, *options):\n    exec({build!r}, globals(), locals())\n"
             f"    return '{name}-{version}-py3-none-any.whl'",
         }
@@ -68,6 +111,10 @@ class _Handler(SimpleHTTPRequestHandler):
     def translate_path(self, path):
         return super().translate_path(path + "index.json" if path.endswith("/") else path)
 
+    def send_head(self):
+        refusals = self.server.index.refusals
+        return self.send_error(refusals.pop()) if refusals else super().send_head()
+
     def end_headers(self):
         self.send_header("Cache-Control", "no-store")
         super().end_headers()
@@ -77,11 +124,14 @@ class _Handler(SimpleHTTPRequestHandler):
 
 
 @contextmanager
-def serving(folder):
+def serving(folder, tls=None):
     folder.mkdir()
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=folder)) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.index = PackageIndex(folder, f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield PackageIndex(folder, f"http://127.0.0.1:{server.server_port}")
+        yield server.index
         server.shutdown()
 
 

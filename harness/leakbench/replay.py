@@ -6,13 +6,23 @@ from pathlib import Path
 from msgspec import structs
 
 from leakbench.catalog import Target, function_target, load_case
+from leakbench.catalog.names import same_package, source_of
 from leakbench.errors import UsageError
+from leakbench.progress import Progress, silent
 from leakbench.results import Result, read_results
+from leakbench.results.packages import local_packages
 from leakbench.stacks import exact_spec
 
 
-def replay_targets(file: Path, names: Sequence[str]) -> tuple[list[Target], list[UsageError]]:
-    """The results that `names` select, or all. One that cannot be replayed does not stop the others."""
+def replay_targets(
+    file: Path, names: Sequence[str], code: Sequence[str] = (), warn: Progress = silent
+) -> tuple[list[Target], list[UsageError]]:
+    """The results that `names` select, or all. One that cannot be replayed does not stop the others.
+
+    `code` are the folders, files or URLs that stand in for the results' local code.
+    """
+    if not all(map(source_of, code)):
+        raise UsageError("A replay takes its releases from its file. Give --with a folder, a wheel or a URL.")
     results = [
         result for result in read_results(file) if not names or {result.case, result.name} & set(names)
     ]
@@ -23,13 +33,13 @@ def replay_targets(file: Path, names: Sequence[str]) -> tuple[list[Target], list
     targets, errors = [], []
     for result in recorded:
         try:
-            targets.append(_target(result, file.parent))
+            targets.append(_target(result, file.parent, code, warn))
         except UsageError as error:
             errors.append(UsageError(f"{file}: cannot replay {result.name}: {error}"))
     return targets, errors
 
 
-def _target(result: Result, folder: Path) -> Target:
+def _target(result: Result, folder: Path, code: Sequence[str], warn: Progress) -> Target:
     environment = result.environment
     if environment is None or result.case is None or result.variant is None or result.device is None:
         raise UsageError("it is not a result of run or check.")
@@ -41,6 +51,19 @@ def _target(result: Result, folder: Path) -> Target:
         places = [folder / path, folder / Path(path).name, Path(Path(path).name)]
         file = next((place for place in places if place.is_file()), places[0])
         target = function_target(f"{file}:{function}", result.device)
+    spec = exact_spec(environment.stack, environment.packages, environment.python)
+    local = local_packages(result)
+    # A user's own interpreter may hold local packages that the workload never imports.
+    needed = [one for one in local if environment.stack or same_package(one.name, result.library or "")]
+    if needed and not code:
+        raise UsageError(
+            f"its {needed[0].name} was {needed[0].origin_text}, which no index has. "
+            "Give that code's folder, wheel or URL with --with."
+        )
+    for one in local if not code else ():
+        lacking = f"{one.name}, which was {one.origin_text}"
+        warn(f"warning: {result.name} is replayed without {lacking}. Add it with --with.")
+    pypi = (*spec.pypi, *(str(source_of(text)) for text in code if local))
     return structs.replace(
-        target, stack=exact_spec(environment.stack, environment.packages, environment.python)
+        target, stack=structs.replace(spec, pypi=pypi, needed=tuple(one.name for one in needed))
     )

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from package_index import only_index
+from package_index import commit, git, only_index, project
 from support import leakbench, measured
 
 CLEAN = "def step(): return bytes(100_000)"
@@ -53,6 +53,21 @@ def test_it_steps_round_bad_releases_and_confirms_the_boundary(index, tmp_path):
     ]
 
 
+def test_a_checkout_is_set_against_its_last_release(index, tmp_path):
+    for version in ("1.0", "1.1", "2.0"):
+        index.wheel("loader", version, CLEAN)
+    checkout = project(tmp_path / "my loader", "loader", CLEAN)
+    head = commit(checkout)
+    git(checkout, "tag", "1.1")
+    (checkout / "src/loader.py").write_text(LEAKING)
+    process = leakbench("bisect", "work.py:step", "--package=loader", "--to=my loader", "--json=out.json")
+    assert "The leak was introduced between loader 1.1 and local." in process.stdout, process.stderr
+    assert f"local code at commit {head[:12]}, with uncommitted changes" in process.stdout
+    stored = json.loads((tmp_path / "out.json").read_text())
+    assert stored["boundary"] == {"before": "1.1", "after": "local"}
+    assert [one["release"] for one in stored["results"]] == ["1.1", None, "1.1", None]
+
+
 def test_ends_that_agree_give_no_boundary(index, tmp_path):
     index.wheel("loader", "1.0", CLEAN)
     index.wheel("loader", "2.0", CLEAN)
@@ -68,6 +83,8 @@ def test_ends_that_agree_give_no_boundary(index, tmp_path):
         ("1.0", "1.5", "no release 1.5. Nearest: 1.0, 2.0"),
         ("1", "1.0", "both 1"),
         ("1.0", "new", "as versions"),
+        ("1.0", "./nowhere", "There is no folder or file"),
+        (".", "..", "both local code"),
     ],
 )
 def test_bad_ends_are_bad_usage(index, first, last, message):

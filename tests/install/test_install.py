@@ -7,11 +7,14 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import msgspec
 import pytest
+from packaging.requirements import Requirement
 from uv import find_uv_bin
 
 from leakbench.catalog import StackSpec, case_folders
 from leakbench.stacks import ensure_stack
+from package_index import project
 from support import FROZEN, ROOT
 
 pytestmark = pytest.mark.stack
@@ -54,6 +57,39 @@ def test_the_wheel_works_on_the_oldest_python(tmp_path):
     run(find_uv_bin(), "venv", "--python", python("3.10"), environment)
     run(find_uv_bin(), "pip", "install", "--native-tls", "--python", environment, wheel)
     use(environment, tmp_path, "lmdb_workers:reported", ["lmdb-1.8.1^!", "--bench", "lmdb_getmulti"])
+
+
+@pytest.mark.full
+def test_it_works_with_the_oldest_release_of_every_dependency(tmp_path, monkeypatch):
+    wheel, environment = build_wheel(tmp_path), tmp_path / "environment"
+    # Pinned as well, or the newest release of an indirect dependency would lift some above their bounds.
+    declared = msgspec.toml.decode((ROOT / "pyproject.toml").read_bytes())["project"]["dependencies"]
+    assert all({one.operator for one in Requirement(text).specifier} & {">=", "=="} for text in declared)
+    oldest = [text.replace(">=", "==") for text in declared]
+    run(find_uv_bin(), "venv", "--python", python("3.10"), environment)
+    install = ["pip", "install", "--native-tls", "--resolution=lowest-direct", "--python", environment]
+    run(find_uv_bin(), *install, wheel, *oldest)
+    leakbench = environment / "bin/leakbench"
+    for command in ("check", "run", "bisect", "report", "watch", "nightly"):
+        assert "--help" in run(leakbench, command, "--help")
+    use(environment, tmp_path, "lmdb_workers:reported", ["lmdb-1.8.1^!", "--bench", "lmdb_getmulti"])
+
+    monkeypatch.setenv("LEAKBENCH_CACHE", str(tmp_path / "cache"))  # so that both layers are built
+    project(tmp_path / "six", "six", "kept = []\ndef step(): kept.append(b'x' * len(range(20_000)))")
+    (tmp_path / "work.py").write_text("import six\ndef step(): getattr(six, 'step', int)()")
+    found = run(
+        leakbench,
+        "bisect",
+        "work.py:step",
+        "--package=six",
+        "--to=./six",
+        "--from=1.16.0",
+        "--python=3.11",
+        cwd=tmp_path,
+    )
+    assert "introduced between six 1.16.0 and local" in found
+    run(leakbench, "report", "work.py:step", "--with=./six", "--out=report", cwd=tmp_path)
+    assert (tmp_path / "report/memory.png").exists()
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ import yaml
 from leakbench.catalog import Library, StackSpec
 from leakbench.report.pins import pins_for
 from leakbench.stacks import Package, Stack, own_stack
+from leakbench.stacks.model import LOCAL_BUILD, Origin
 from leakbench.terms import Index
 
 if sys.version_info >= (3, 11):
@@ -29,6 +30,27 @@ def test_of_a_users_interpreter_only_what_the_script_imports_is_pinned():
     assert [pin for pin in metadata(pins)["dependencies"] if "leakbench" not in pin] == wanted
     assert metadata(pins)["requires-python"] == "=={}.{}.*".format(*sys.version_info)
     assert pins.conda_file is None
+
+
+def test_local_code_is_never_pinned_as_a_release_or_a_path():
+    url = "git+https://example.org/rich@" + "a" * 40
+    spec = StackSpec(
+        python="3.11",
+        conda=("zlib", "psutil"),
+        pypi=("file:///home/me/psutil", "rich[jupyter] @ git+https://me:secret@example.org/rich@main"),
+    )
+    packages = (
+        Package("psutil", "7.0", Index.CONDA),
+        Package("psutil", "7.0", Index.PYPI, LOCAL_BUILD, Origin()),
+        Package("rich", "14.0", Index.PYPI, LOCAL_BUILD, Origin(url)),
+    )
+    names = {"file:///home/me/psutil": "psutil"}
+    stack = Stack(python=Path(sys.executable), python_version="3.11.4", packages=packages, names=names)
+
+    pins = pins_for(spec, stack, {"psutil"})
+
+    assert (pins.requirements, pins.local) == ((f"rich[jupyter] @ {url}",), ("psutil",))
+    assert yaml.safe_load(pins.conda_file)["dependencies"][1:] == ["zlib", "pip", {"pip": [f"rich @ {url}"]}]
 
 
 def test_a_stack_with_conda_packages_gets_an_environment_file():

@@ -80,6 +80,15 @@ print(own_stack(stack.python).python)
     )
 
 
+@pytest.mark.parametrize("asked", [spec("poisoned", "2.0"), spec(pypi=("poisoned==2.0",))])
+def test_a_cached_stack_with_the_wrong_release_is_built_again(index, asked):
+    index.wheel("poisoned", "2.0")
+    mark = ensure_stack(asked).python.parents[1] / "leakbench.json"
+    mark.write_text(mark.read_text().replace('"poisoned","version":"2.0"', '"poisoned","version":"1.0"'))
+    assert '"version":"1.0"' in mark.read_text()
+    assert from_pypi(ensure_stack(asked)) == {"poisoned": "2.0"}
+
+
 def test_the_date_holds_everything_but_a_pinned_library(index):
     index.wheel("helper", "1.0", uploaded="2026-12-01")
     index.wheel("helper", "2.0", uploaded="2026-12-02")

@@ -1,3 +1,6 @@
+import platform
+import shutil
+import ssl
 import sys
 from pathlib import Path
 
@@ -8,6 +11,7 @@ from leakbench.errors import MachineError, UsageError
 from leakbench.stacks import Release, own_stack, releases_of, with_release
 from leakbench.terms import Index
 from package_index import serving
+from support import run
 
 
 def versions(package):
@@ -59,6 +63,83 @@ def test_pip_merges_its_indexes_and_uv_takes_the_first(index, tmp_path, monkeypa
     monkeypatch.setenv("UV_INDEX", folder.as_uri())
     monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
     assert (versions("both"), versions("single")) == (["1.0"], ["3.0"])
+
+
+def installed(package, version, expression="VERSION"):
+    python = with_release(own_stack(Path(sys.executable)), Library(package=package, version=version))
+    return run(python, "-c", f"import {package}; print({package}.{expression})").stdout.strip()
+
+
+@pytest.mark.parametrize("place", ["uv.toml", "pyproject.toml", "variables"])
+def test_of_uvs_settings_only_those_for_indexes_apply(index, tmp_path, monkeypatch, place):
+    index.wheel("tiny", "1.0")
+    index.wheel("tiny", "2.0", uploaded="2026-06-01")
+    monkeypatch.delenv("UV_NO_CONFIG")
+    monkeypatch.setenv("LEAKBENCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    settings = 'exclude-newer = "2021-01-01T00:00:00Z"\noverride-dependencies = ["tiny==1.0"]\n'
+    if place == "uv.toml":
+        (tmp_path / "uv").mkdir()
+        (tmp_path / "uv/uv.toml").write_text(f'{settings}no-index = true\nfind-links = ["../index/tiny"]')
+    elif place == "pyproject.toml":
+        (tmp_path / place).write_text(f"[tool.uv]\n{settings}")
+    else:
+        (tmp_path / "pins.txt").write_text("tiny==1.0")
+        monkeypatch.setenv("UV_OVERRIDE", str(tmp_path / "pins.txt"))
+        monkeypatch.setenv("UV_NO_BINARY", "1")
+        monkeypatch.setenv("UV_EXCLUDE_NEWER", "2021-01-01T00:00:00Z")
+    assert (versions("tiny"), installed("tiny", "2.0")) == (["1.0", "2.0"], "2.0")
+
+
+def test_a_cached_release_that_is_the_wrong_one_is_built_again(index):
+    index.wheel("swapped", "2.0")
+    python = with_release(own_stack(Path(sys.executable)), Library(package="swapped", version="2.0"))
+    record = next(python.parents[1].rglob("METADATA"))
+    record.unlink()  # it is a link into uv's cache
+    record.write_text("Name: swapped\nVersion: 1.0\n")
+    assert installed("swapped", "2.0") == own_stack(python).version_of("swapped") == "2.0"
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_an_extra_index_may_refuse_a_project_that_it_lacks(index, tmp_path, monkeypatch, status):
+    index.wheel(f"public{status}", "1.0")
+    with serving(tmp_path / "extra") as extra:
+        extra.refusals += [status] * 100
+        monkeypatch.setenv("PIP_EXTRA_INDEX_URL", extra.url)
+        assert (versions(f"public{status}"), installed(f"public{status}", "1.0")) == (["1.0"], "1.0")
+        with pytest.raises(MachineError, match=rf"\({status}\)"):  # it may be there, behind a password
+            versions("private")
+
+
+def test_a_busy_index_is_asked_again(index):
+    index.wheel("busy", "1.0")
+    index.refusals += [503, 503]
+    assert versions("busy") == ["1.0"]
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
+def test_a_trusted_host_needs_no_valid_certificate(index, tmp_path, monkeypatch):
+    pem, tls = tmp_path / "own.pem", ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    run("openssl", "req", "-x509", "-nodes", "-subj", "/CN=index", "-keyout", pem, "-out", pem, check=True)
+    tls.load_cert_chain(pem)
+    with serving(tmp_path / "signed", tls) as signed:
+        signed.wheel("trusted", "1.0")
+        monkeypatch.setenv("PIP_INDEX_URL", signed.url)
+        with pytest.raises(MachineError, match="SSLError"):
+            versions("trusted")
+        monkeypatch.setenv("PIP_TRUSTED_HOST", "127.0.0.1")
+        assert (versions("trusted"), installed("trusted", "1.0")) == (["1.0"], "1.0")
+
+
+@pytest.mark.parametrize("name", ["nativefirst", "nativelast"])
+def test_the_best_wheel_of_a_release_wins_whichever_index_has_it(index, tmp_path, monkeypatch, name):
+    with serving(tmp_path / "extra") as extra:
+        monkeypatch.setenv("PIP_EXTRA_INDEX_URL", extra.url)
+        native, pure = (extra, index) if name == "nativefirst" else (index, extra)
+        native.wheel(name, "1.0", "KIND = 'native'", tag=f"py3-none-manylinux2014_{platform.machine()}")
+        pure.wheel(name, "1.0", "KIND = 'pure'")
+        index.wheel(f"uses{name}", "1.0", f"from {name} import KIND", requires=[name])
+        assert installed(f"uses{name}", "1.0", "KIND") == "native"
 
 
 def test_an_unknown_package_is_bad_usage(index):

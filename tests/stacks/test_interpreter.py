@@ -1,3 +1,4 @@
+import json
 import sys
 import venv
 from importlib.metadata import version
@@ -8,8 +9,8 @@ import pytest
 from leakbench.catalog import StackSpec
 from leakbench.errors import UsageError
 from leakbench.stacks import ensure_stack, own_stack
-from leakbench.stacks.model import LOCAL_BUILD
-from package_index import metadata
+from leakbench.stacks.model import LOCAL_BUILD, Origin
+from package_index import commit, metadata, project
 
 
 def pretend_installed(folder, name, release, more=""):
@@ -48,6 +49,25 @@ def test_pythonpath_comes_first_and_damaged_records_are_passed_over(tmp_path, mo
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     packages = own_stack(Path(sys.executable)).packages
     assert [(one.version, one.build) for one in packages if one.name == "psutil"] == [("0.1", LOCAL_BUILD)]
+
+
+@pytest.mark.parametrize("installer", ["pip", "setup.py develop"])
+def test_an_editable_install_is_local_code_at_its_present_commit(tmp_path, monkeypatch, installer):
+    checkout, site = project(tmp_path / "lib", "lib"), tmp_path
+    head = commit(checkout)
+    if installer == "pip":
+        direct = {"url": checkout.as_uri(), "dir_info": {"editable": True}}
+        (pretend_installed(site, "lib", "1.0") / "direct_url.json").write_text(json.dumps(direct))
+    else:
+        site = checkout / "src"
+        (site / "lib.egg-info").mkdir()
+        (site / "lib.egg-info/PKG-INFO").write_text(metadata("lib", "1.0"))
+        (site / "lib.egg-info/SOURCES.txt").write_text("src/lib.py")
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    for edited in (False, True):
+        (checkout / "src/lib.py").write_text("# edited" * edited)
+        found = [one.origin for one in own_stack(Path(sys.executable)).packages if one.name == "lib"]
+        assert found == [Origin(None, head, edited)]
 
 
 @pytest.mark.parametrize(

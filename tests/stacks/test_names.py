@@ -63,7 +63,7 @@ def test_a_replay_never_takes_a_local_package_for_its_namesake_on_the_index():
         Package("pipeline", "1.0", Index.PYPI, LOCAL_BUILD),
     ]
     spec = exact_spec(None, packages, "3.11.7")
-    assert (spec.python, spec.pypi, spec.left_out) == ("3.11.7", ("lmdb==1.7.1",), ("pipeline",))
+    assert (spec.python, spec.pypi) == ("3.11.7", ("lmdb==1.7.1",))
 
 
 def test_a_result_without_a_python_cannot_be_replayed():

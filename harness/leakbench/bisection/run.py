@@ -1,5 +1,6 @@
 """Measures the releases that the search asks for, and keeps account of those it steps round."""
 
+import os
 from collections.abc import Callable
 
 from msgspec import Struct, structs
@@ -7,12 +8,20 @@ from packaging.version import InvalidVersion, Version
 
 from leakbench.bisection.search import Answer, Outcome, search
 from leakbench.bisection.subject import Subject
+from leakbench.catalog.names import Source, source_of
 from leakbench.errors import LeakbenchError, MachineError, UsageError
 from leakbench.progress import Progress, silent, titled
 from leakbench.results import Boundary, Result
-from leakbench.runner import available_devices, run_target
+from leakbench.runner import available_devices, run_target, stack_for
 from leakbench.stacks import Release, StackError, releases_of
 from leakbench.terms import Verdict
+
+LOCAL = "local"  # in place of a release's name, for the user's own code
+Ends = tuple[Version | None, Version | Source]  # the older is None for the last release before local code
+
+
+def in_order(release: str) -> tuple[bool, Version]:
+    return release == LOCAL, Version("0" if release == LOCAL else release)
 
 
 class Bisection(Struct, frozen=True):
@@ -32,20 +41,28 @@ class Bisection(Struct, frozen=True):
 
 def bisect(
     subject: Subject,
-    ends: tuple[Version, Version],
+    ends: Ends,
     progress: Progress = silent,
     on_result: Callable[[str, Result], None] = lambda release, result: None,
 ) -> Bisection:
     if subject.target.device not in available_devices():
         raise LeakbenchError("No NVIDIA GPU is visible. Bisect on a machine that has one.")
+    subject, (oldest, newest) = subject.named(progress), ends
     progress(f"listing the releases of {subject.package}")
-    candidates, stepped_round = _candidates(subject, ends)
+    listed = {Version(release.version): release for release in releases_of(subject.library())}
+    local = newest if isinstance(newest, Source) else None
+    if isinstance(newest, Source):
+        stack = stack_for(*subject.prepare(newest, titled(progress, f"{subject.package} {LOCAL}")))
+        version = stack.version_of(subject.package) or stack.version_of(subject.library().package)
+        newest = _last_release(listed, Version(version or "0"), oldest)
+    candidates, stepped_round = _candidates(subject, listed, oldest or newest, newest)
+    candidates += [LOCAL] if local else []
     measured = []
 
     def judge(release: str) -> Verdict | None:
         report = titled(progress, f"{subject.package} {release}")
         try:
-            target, settings = subject.prepare(release, report)
+            target, settings = subject.prepare(local if local and release == LOCAL else release, report)
         except StackError as error:
             stepped_round[release] = str(error)
             return None
@@ -55,7 +72,9 @@ def bisect(
         if result.machine_error:  # it says nothing about this release, and the next would fail too
             raise MachineError(result.reason)
         if subject.case is None:
-            result = structs.replace(result, library=subject.package, release=release)
+            result = structs.replace(
+                result, library=subject.package, release=None if release == LOCAL else release
+            )
         measured.append((release, result))
         on_result(release, result)
         if not result.decided:
@@ -65,25 +84,46 @@ def bisect(
 
     answer = search(candidates, judge)
     return Bisection(
-        answer, measured, {key: stepped_round[key] for key in sorted(stepped_round, key=Version)}
+        answer, measured, {key: stepped_round[key] for key in sorted(stepped_round, key=in_order)}
     )
 
 
-def parse_ends(*ends: str) -> tuple[Version, Version]:
-    """They may come in either order. The older is returned first."""
+def parse_ends(first: str | None, last: str) -> Ends:
+    """They may come in either order. The older is returned first, and local code is the newest of all."""
+    ends = [_end(text) for text in (first, last) if text is not None]
+    versions = sorted(end for end in ends if isinstance(end, Version))
+    sources = [end for end in ends if isinstance(end, Source)]
+    if len(sources) > 1:
+        raise UsageError("--from and --to are both local code. Make one of them a release, such as 1.6.2.")
+    if sources:
+        return (versions[0] if versions else None), sources[0]
+    if first is None:
+        raise UsageError("--from is missing. Give the release at the other end, such as --from 1.6.2.")
+    if versions[0] == versions[1]:
+        raise UsageError(f"--from and --to are both {versions[0]}. Give two different releases.")
+    return versions[0], versions[1]
+
+
+def _end(text: str) -> Version | Source:
     try:
-        oldest, newest = sorted(map(Version, ends))
+        return Version(text)
     except InvalidVersion as error:
-        raise UsageError(f"{error}. Give --from and --to as versions, such as 1.6.2.") from None
-    if oldest == newest:
-        raise UsageError(f"--from and --to are both {oldest}. Give two different releases.")
-    return oldest, newest
+        if source := source_of(os.path.abspath(text) if os.path.isdir(text) else text):
+            return source
+        raise UsageError(f"{error}. Give --from and --to as versions, such as 1.6.2, or a folder.") from None
 
 
-def _candidates(subject: Subject, ends: tuple[Version, Version]) -> tuple[list[str], dict[str, str]]:
+def _last_release(listed: dict[Version, Release], local: Version, oldest: Version | None) -> Version:
+    """The one that local code follows. A checkout of an old branch does not follow the newest."""
+    usable = [version for version, one in listed.items() if not (one.yanked or version.is_prerelease)]
+    earlier = [version for version in usable if version <= local]
+    return max([*earlier, oldest]) if oldest else max(earlier or usable or listed)
+
+
+def _candidates(
+    subject: Subject, listed: dict[Version, Release], oldest: Version, newest: Version
+) -> tuple[list[str], dict[str, str]]:
     """The releases to search, and those left out with the reason. An end is taken even if yanked."""
-    oldest, newest = ends
-    listed = {Version(release.version): release for release in releases_of(subject.library())}
     for end in (oldest, newest):
         if end not in listed:
             raise UsageError(f"{subject.package} has no release {end}. Nearest: {_around(end, listed)}.")

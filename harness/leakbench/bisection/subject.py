@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from leakbench.catalog import Case, Library, StackSpec, Target, case_of
-from leakbench.catalog.names import conda_name, same_package
+from leakbench.catalog.names import Source, conda_name, same_package, source_of
 from leakbench.progress import Progress
 from leakbench.runner import DEFAULTS, Settings
 from leakbench.stacks import ensure_stack, own_stack, with_release
@@ -60,17 +60,33 @@ class Subject(Struct, frozen=True, kw_only=True):
         is_own = self.case is not None and same_package(self.case.spec.library, self.package)
         return self.case.spec.broken if self.case and is_own else {}
 
-    def prepare(self, version: str, progress: Progress) -> tuple[Target, Settings]:
-        """Builds what that release needs, and returns what to run."""
-        target = self.target
+    def named(self, progress: Progress) -> "Subject":
+        """`--with .` may be the package itself, which then has to give way to each release."""
+        sources = filter(None, map(source_of, self._spec.pypi if self._spec else ()))
+        if self._spec is None or all(source.name for source in sources):
+            return self
+        spec = ensure_stack(self._spec, progress).named(self._spec)
+        return structs.replace(self, target=structs.replace(self.target, stack=spec))
+
+    def prepare(self, release: str | Source, progress: Progress) -> tuple[Target, Settings]:
+        """Builds what that release or local code needs, and returns what to run."""
+        target, source = self.target, None
+        library = self.library(release if isinstance(release, str) else None)
+        if isinstance(release, Source):
+            name = library.package if library.index is Index.PYPI else self.package
+            source = structs.replace(release, name=name)
         if self.case and self.is_under_test:
-            own = self.case.target(target.variant, version, target.device)
+            own = self.case.target(target.variant, library.version, target.device)
             target = structs.replace(own, env=target.env)
+            if source:
+                target = structs.replace(target, release=None, expectation=None)
         if self._spec is None:
             theirs = own_stack(self.settings.python or Path(sys.executable))
-            python = with_release(theirs, self.library(version), progress)
+            python = with_release(theirs, library, progress, source)
             return target, structs.replace(self.settings, python=python)
-        spec = _with_library(self._spec, self.library(version))
+        spec = _with_library(self._spec, library)
+        if source:
+            spec = structs.replace(spec, pypi=(*spec.pypi, str(source)))
         ensure_stack(spec, progress)
         return structs.replace(target, stack=spec), self.settings
 
@@ -93,8 +109,10 @@ def _with_library(spec: StackSpec, library: Library) -> StackSpec:
 
 def _unpinned(text: str, package: str) -> str:
     """The package's own requirement loses its version, and keeps its extras."""
+    if source := source_of(text):
+        return package + source.extras if same_package(source.name or "", package) else text
     requirement = Requirement(text)
     if not same_package(requirement.name, package):
         return text
-    requirement.specifier, requirement.url = SpecifierSet(), None
+    requirement.specifier = SpecifierSet()
     return str(requirement)

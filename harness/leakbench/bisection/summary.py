@@ -1,12 +1,10 @@
 """A bisection's answer in plain words."""
 
-from packaging.version import Version
-
-from leakbench.bisection.run import Bisection
+from leakbench.bisection.run import Bisection, in_order
 from leakbench.bisection.search import Outcome, Side
 from leakbench.catalog.names import same_package
 from leakbench.results.describe import outcome_text
-from leakbench.results.packages import package_changes
+from leakbench.results.packages import local_code, package_changes
 from leakbench.terms import Verdict
 
 _MOST_NAMED = 8
@@ -15,6 +13,7 @@ _MOST_NAMED = 8
 def summarise(bisection: Bisection, package: str) -> list[str]:
     """The conclusion comes last."""
     lines = [f"Stepped round {release}: {reason}" for release, reason in bisection.stepped_round.items()]
+    lines += dict.fromkeys(text for _, result in bisection.measured for text in local_code(result))
     answer = bisection.answer
     if answer.before is None or answer.after is None:
         return [
@@ -53,8 +52,8 @@ def _conclusion(before: Side, after: Side, package: str) -> str:
 
 def _caveats(bisection: Bisection, before: Side, after: Side, package: str) -> list[str]:
     caveats = []
-    span = Version(before.release), Version(after.release)
-    if between := [release for release in bisection.stepped_round if span[0] < Version(release) < span[1]]:
+    span = in_order(before.release), in_order(after.release)
+    if between := [release for release in bisection.stepped_round if span[0] < in_order(release) < span[1]]:
         caveats.append(f"The change may lie in a release that was stepped round: {', '.join(between)}.")
     changes = package_changes(bisection.result_of(before.release), bisection.result_of(after.release))
     moved = [

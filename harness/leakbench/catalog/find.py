@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from leakbench.catalog.case import Case
-from leakbench.catalog.names import IDENTIFIER, check_requirement
+from leakbench.catalog.names import IDENTIFIER, normal_requirement
 from leakbench.catalog.target import StackSpec, Target
 from leakbench.catalog.validate import parse_case
 from leakbench.errors import UsageError
@@ -86,9 +86,8 @@ def function_target(
     file = Path(path).expanduser().resolve()
     if not file.is_file():
         raise UsageError(f"There is no file {path}. Check the path.")
-    for requirement in requirements:
-        check_requirement(requirement)
+    pypi = tuple(map(normal_requirement, requirements))
     stack = None
     if requirements or python:
-        stack = StackSpec(python=python or "{}.{}".format(*sys.version_info), pypi=tuple(requirements))
+        stack = StackSpec(python=python or "{}.{}".format(*sys.version_info), pypi=pypi)
     return Target(case=file.stem, variant=function, file=file, function=function, device=device, stack=stack)

@@ -3,7 +3,10 @@
 Names become paths, benchmark names and installers' arguments, so none may start with "-" or ".".
 """
 
+import os
 import re
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 from packaging.requirements import Requirement
@@ -35,11 +38,59 @@ CONDA = Form(
 )
 
 
+ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
+_EXTRAS = r"(\[[\w\s,.-]*\])?"
+_SOURCE = re.compile(rf"(?:({PACKAGE.pattern})\s*{_EXTRAS}\s*@\s*)?(.+?){_EXTRAS}(\s+;.+)?")
+
+
+class Source(Struct, frozen=True):
+    """A requirement that names a folder, a file or a URL in place of a release."""
+
+    name: str | None  # where it is not given, only a build can tell
+    extras: str
+    url: str
+    marker: str
+
+    def __str__(self) -> str:
+        named = f"{self.name}{self.extras} @ {self.url}" if self.name else self.url + self.extras
+        return named + self.marker
+
+
+def source_of(text: str) -> Source | None:
+    """As with pip, a bare word is a package's name even if a folder has that name too."""
+    match = _SOURCE.fullmatch(text.strip())
+    if match is None or text.startswith("-"):
+        return None
+    name, extras, place, late_extras, marker = match.groups("")
+    if re.match(r"(git\+\w+|https?)://|file:", place):
+        url = place.replace(" ", "%20")
+    elif "://" not in place and (name or re.match(r"[.~]|[^;]*/", place) or place.endswith(ARCHIVES)):
+        path, mark, inner = place.partition("#subdirectory=")
+        url = Path(os.path.realpath(os.path.expanduser(path))).as_uri() + mark + inner
+    else:
+        return None
+    return Source(name or None, extras or late_extras, url, marker)
+
+
+def local_path(url: str) -> Path:
+    return Path(unquote(urlsplit(url).path))
+
+
+def normal_requirement(text: str) -> str:
+    """What `--with` was given, with any path made absolute."""
+    if source := source_of(text):
+        return str(source)
+    check_requirement(text)
+    return text
+
+
 def check_requirement(text: str) -> None:
     try:
-        Requirement(text)
+        url = Requirement(text).url
     except ValueError:
         raise UsageError(f"{text!r} is not a requirement. Write it like numpy or 'numpy==2.2.6'.") from None
+    if url and not source_of(text):
+        raise UsageError(f"{text!r} is not a URL that can be installed. Use https, file or git+.")
 
 
 def conda_name(text: str) -> str:

@@ -29,7 +29,11 @@ PythonOption = Annotated[
 ]
 WithOption = Annotated[
     list[str] | None,
-    typer.Option("--with", metavar="REQUIREMENT", help="Build a stack with this package. Repeatable."),
+    typer.Option(
+        "--with",
+        metavar="REQUIREMENT",
+        help="Build a stack with this package, folder, wheel or git URL. Repeatable.",
+    ),
 ]
 StepsOption = Annotated[
     int | None, typer.Option("--steps", metavar="N", min=1, help="Run N steps. By default the run decides.")

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from leakbench.cli import terminal
 from leakbench.results import Result, describe
+from leakbench.results.packages import local_code
 from leakbench.terms import Device, Verdict
 from leakbench.units import format_bytes
 from leakbench.verdict.curves import live_curve, seen_curve
@@ -31,6 +32,7 @@ def show_result(result: Result) -> None:
         rows += [("before", describe.finding_text(one, result.step)) for one in result.judgement.findings]
     if result.expectation and result.verdict and result.verdict not in result.expectation.verdicts:
         rows.append(("expected", describe.expectation_text(result)))
+    rows += [("code", text) for text in local_code(result)]
     release = f" on {result.library} {result.release}" if result.release else ""
     show_verdict(f"{result.name}{release}{', CUDA' if result.device is Device.CUDA else ''}", result)
     terminal.show_rows(rows)

@@ -24,7 +24,7 @@ from leakbench.stacks import cache_dir
 from leakbench.terms import Status, Verdict
 
 # The keys of a result that can hold a path, a URL or a workload's own words.
-_FREE_TEXT = {"reason", "notes", "env", "pypi", "command"}
+_FREE_TEXT = {"reason", "notes", "env", "pypi", "url", "command"}
 
 
 class Report(Struct, frozen=True, kw_only=True):

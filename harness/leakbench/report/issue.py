@@ -12,6 +12,7 @@ from leakbench.report.evidence import Evidence
 from leakbench.report.gauges import leak_findings
 from leakbench.report.script import MARK
 from leakbench.results import Result, describe
+from leakbench.results.packages import local_code
 from leakbench.terms import Verdict
 from leakbench.units import format_bytes
 from leakbench.wording import counted, each
@@ -69,6 +70,7 @@ def _common(evidence: Evidence) -> dict[str, Any]:
         "mark": MARK,
         "result": result,
         "subject": wording.subject(result),
+        "local_code": local_code(result)[:_MOST_ROWS],
         "steps": counted(result.steps or 0, result.step.name),
         "control": control if control and control.verdict else None,
         "control_text": control and _measured(control),
@@ -136,10 +138,10 @@ def _releases(evidence: Evidence) -> list[tuple[str, str, str]]:
     def affected(one: Result) -> str:
         return "**yes**" if one.verdict is Verdict.LEAK else "no" if one.clean else "unknown"
 
-    rows = [(str(one.release), affected(one), _measured(one)) for one in evidence.releases]
+    rows = [(str(wording.release_text(one)), affected(one), _measured(one)) for one in evidence.releases]
     if evidence.case and len(rows) > 1 and evidence.case.spec.library == evidence.result.library:
         rows += [(release, "unknown", why) for release, why in evidence.case.spec.broken.items()]
-        rows.sort(key=lambda row: Version(row[0]))
+        rows.sort(key=lambda row: Version(row[0].split()[0]))
     return rows
 
 

@@ -12,9 +12,9 @@ from packaging.requirements import Requirement
 from packaging.utils import NormalizedName, canonicalize_name
 
 from leakbench.catalog import StackSpec
-from leakbench.catalog.names import conda_name
+from leakbench.catalog.names import conda_name, source_of
 from leakbench.report.script import MARK
-from leakbench.stacks import Stack
+from leakbench.stacks import Package, Stack
 from leakbench.stacks.interpreter import describe
 from leakbench.stacks.model import LOCAL_BUILD
 from leakbench.terms import Index
@@ -27,26 +27,32 @@ class Pins(Struct, frozen=True, kw_only=True):
     header: str
     conda_file: str | None
     create_command: str | None
-    local: tuple[str, ...]  # needed, but installed from a folder or a URL
+    local: tuple[str, ...]  # measured, but only the reporter's machine has them
 
 
 def pins_for(spec: StackSpec | None, stack: Stack, modules: Collection[str]) -> Pins:
     """`modules` are what the script imports. `spec` is None for a user's own interpreter."""
-    asked = {canonicalize_name(one.name): one for one in map(Requirement, spec.pypi if spec else ())}
+    spec = spec and stack.named(spec)
+    texts = [
+        f"{one.name}{one.extras}" if (one := source_of(text)) else text
+        for text in (spec.pypi if spec else ())
+    ]
+    asked = {canonicalize_name(one.name): one for one in map(Requirement, texts)}
     named = {*asked, *(canonicalize_name(conda_name(text)) for text in (spec.conda if spec else ()))}
     named |= {canonicalize_name(spec.library.package)} if spec and spec.library else set()
-    from_elsewhere = {package.name for package in stack.packages if package.build == LOCAL_BUILD}
+    from_elsewhere = {one.name: _url(one) for one in stack.packages if one.build == LOCAL_BUILD}
     pinned: dict[NormalizedName, str] = {}
     for distribution in _distributions(stack):
         name = canonicalize_name(str(distribution.metadata.json.get("name", "")))
         if name and name not in pinned and (name in named or not _modules(distribution).isdisjoint(modules)):
-            pinned[name] = _pin(name, distribution, asked.get(name))
-    local = [name for name in pinned if name in from_elsewhere and not (name in asked and asked[name].url)]
-    requirements = tuple(sorted(pin for name, pin in pinned.items() if name not in local))
+            pinned[name] = _pin(name, distribution, asked.get(name), from_elsewhere.get(name))
+    unpinned = {name for name, url in from_elsewhere.items() if url is None}
+    local = [one.name for one in stack.packages if one.is_local and one.name in unpinned]
+    requirements = tuple(sorted(pin for name, pin in pinned.items() if name not in unpinned))
     conda_file, create_command = _conda(spec, stack) if spec and _conda_specs(spec) else (None, None)
     return Pins(
         requirements=requirements,
-        header=_header(requirements, stack, spec),
+        header=_header(requirements, stack, spec) + _note(local),
         conda_file=conda_file,
         create_command=create_command,
         local=tuple(local),
@@ -66,14 +72,23 @@ def _modules(distribution: Distribution) -> set[str]:
     return set(re.findall(r"(?m)^(\w+)(?:/|\.py,|\.[\w.-]*so,|$)", listed))
 
 
-def _pin(name: str, distribution: Distribution, asked: Requirement | None) -> str:
-    if asked and asked.url:
-        return str(asked)
+def _url(package: Package) -> str | None:
+    return package.origin.url if package.origin else None
+
+
+def _note(local: Collection[str]) -> str:
+    names = ", ".join(local)
+    return f"\n# Local code was measured, and is not pinned here. Install it yourself: {names}.\n" * bool(
+        local
+    )
+
+
+def _pin(name: str, distribution: Distribution, asked: Requirement | None, url: str | None) -> str:
     # "+cpu", and the ".post100" of conda's builds, name no release on PyPI.
     from_conda = (distribution.read_text("INSTALLER") or "").strip() == "conda"
     version = re.sub(r"(\.post\d+)?(\+.*)?$" if from_conda else r"\+.*", "", distribution.version)
     extras = f"[{','.join(sorted(asked.extras))}]" if asked and asked.extras else ""
-    return f"{name}{extras}=={version}"
+    return f"{name}{extras} @ {url}" if url else f"{name}{extras}=={version}"
 
 
 def _header(requirements: tuple[str, ...], stack: Stack, spec: StackSpec | None) -> str:
@@ -87,35 +102,35 @@ def _header(requirements: tuple[str, ...], stack: Stack, spec: StackSpec | None)
 
 def _conda(spec: StackSpec, stack: Stack) -> tuple[str, str]:
     versions = {package.name: package.version for package in stack.packages if package.index is Index.CONDA}
-    wanted = {conda_name(text): text for text in _conda_specs(spec)}
+    local = {one.name: _url(one) for one in stack.packages if one.build == LOCAL_BUILD}
+    wanted = {conda_name(text): text for text in _conda_specs(spec) if conda_name(text) not in local}
     wanted |= {name: name for name in _COMPILERS if name in versions}  # added for a package with no wheel
     conda = [f"python={_minor(stack)}"]
     for name, text in wanted.items():
         names_a_build = re.search(r"[\d*][= ]\S", text)
         conda.append(text if names_a_build or name not in versions else f"{name}={versions[name]}")
-    urls = {canonicalize_name(one.name): str(one) for one in map(Requirement, spec.pypi) if one.url}
     pip = [
-        urls.get(canonicalize_name(package.name), f"{package.name}=={package.version.partition('+')[0]}")
-        for package in stack.packages
-        if package.index is Index.PYPI
+        f"{one.name} @ {_url(one)}" if _url(one) else f"{one.name}=={one.version.partition('+')[0]}"
+        for one in stack.packages
+        if one.index is Index.PYPI and (one.name not in local or _url(one))
     ]
     variables = []
-    if spec.excludes or (spec.library and not spec.library.dependencies):
+    if local or spec.excludes or (spec.library and not spec.library.dependencies):
         variables.append("PIP_NO_DEPS")  # the list is complete, and leaves some declared ones out
     if not versions.keys().isdisjoint(_COMPILERS):
         variables.append("PIP_NO_CACHE_DIR")  # a wheel built in another prefix would crash in this one
     command = "".join(f"{name}=1 " for name in variables) + "micromamba create -y -f environment.yml"
     lines = [f"# {MARK}", f"# {command}", "name: leak-repro", "channels: [conda-forge, nodefaults]"]
     lines += ["dependencies:", *(f"  - {text}" for text in conda)]
+    lines += ["  - pip"] if pip or local else []
     if pip:
         lines += [
-            "  - pip",
             "  - pip:",
             *(f"      - {json.dumps(text) if ' ' in text else text}" for text in pip),
         ]
     if variables:
         lines += ["variables:", *(f'  {name}: "1"' for name in variables)]
-    return "\n".join(lines) + "\n", command
+    return "\n".join(lines) + "\n" + _note([name for name in local if not local[name]]), command
 
 
 def _conda_specs(spec: StackSpec) -> list[str]:

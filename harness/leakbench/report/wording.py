@@ -2,9 +2,11 @@
 
 from packaging.version import Version
 
+from leakbench.catalog.names import same_package
 from leakbench.report.evidence import Evidence
 from leakbench.report.gauges import leak_findings
 from leakbench.results import Result, describe
+from leakbench.results.packages import local_packages
 from leakbench.terms import Cause, Verdict
 from leakbench.units import GIB, format_bytes, format_duration
 from leakbench.verdict.curves import signal_curve
@@ -32,8 +34,16 @@ _NOT_A_LEAK = {
 
 def subject(result: Result) -> str:
     if result.library:
-        return " ".join(filter(None, [result.library, result.release]))
+        return " ".join(filter(None, [result.library, release_text(result)]))
     return f"{result.case}.py:{result.variant}"
+
+
+def release_text(result: Result) -> str | None:
+    """Local code may carry the number of a release, and is not that release."""
+    spec = result.environment.stack if result.environment else None
+    names = [result.library or "", spec.library.package if spec and spec.library else ""]
+    is_local = any(same_package(one.name, name) for name in names for one in local_packages(result))
+    return f"{result.release or ''} (local code)".lstrip() if is_local else result.release
 
 
 def title(evidence: Evidence) -> str:
@@ -152,7 +162,8 @@ def cautions(evidence: Evidence) -> list[str]:
         names = ", ".join(sorted({path.parts[0] for path in script.neighbours}))
         found.append(f"repro.py is not self-contained. Read and attach what was copied beside it: {names}.")
     if script and script.pins.local:
-        found.append(f"No index has these, so repro.py does not pin them: {', '.join(script.pins.local)}.")
+        names = ", ".join(script.pins.local)
+        found.append(f"No index has these, so repro.py does not pin them. Say where to get them: {names}.")
     if script and evidence.control and len(script.loops) == 1:
         why = evidence.control.reason or "It needs another stack."
         found.append(f"The control, {evidence.control.variant}, is not in repro.py. {why}")

@@ -7,10 +7,12 @@ import psutil
 from msgspec import structs
 
 import leakbench
-from leakbench.catalog import Target
+from leakbench.catalog import StackSpec, Target
+from leakbench.catalog.names import source_of
 from leakbench.measure.nvml import gpu_name
 from leakbench.results.model import Environment
 from leakbench.stacks.model import Stack
+from leakbench.stacks.sources import public_url
 from leakbench.terms import Device
 
 
@@ -31,6 +33,14 @@ def describe_environment(target: Target, stack: Stack) -> Environment:
         describe_machine(target.device is Device.CUDA),
         python=stack.python_version,
         packages=stack.packages,
-        stack=target.stack if stack.built else None,
+        stack=_without_paths(stack.named(target.stack)) if stack.built and target.stack else None,
         env=target.env,
     )
+
+
+def _without_paths(spec: StackSpec) -> StackSpec:
+    pypi = [
+        str(structs.replace(source, url=public_url(source.url) or "file:local")) if source else text
+        for text, source in zip(spec.pypi, map(source_of, spec.pypi), strict=True)
+    ]
+    return structs.replace(spec, pypi=tuple(pypi))

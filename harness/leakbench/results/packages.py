@@ -1,14 +1,27 @@
-"""Which packages differ between the stacks of two results."""
+"""Which packages of a result are local code, and which differ between the stacks of two results."""
 
 from msgspec import Struct
 
 from leakbench.results.model import Result
+from leakbench.stacks.model import Package
 
 
 class PackageChange(Struct, frozen=True):
     name: str
     before: str | None
     after: str | None
+
+
+def local_packages(result: Result) -> list[Package]:
+    return [one for one in result.environment.packages if one.is_local] if result.environment else []
+
+
+def local_code(result: Result) -> list[str]:
+    """A sentence for each package that is no published release."""
+    return [
+        f"{one.name} {one.version} is not a published release, but {one.origin_text}."
+        for one in local_packages(result)
+    ]
 
 
 def package_changes(before: Result | None, after: Result) -> tuple[PackageChange, ...] | None:

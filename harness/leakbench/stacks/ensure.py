@@ -1,7 +1,7 @@
 """Finds a stack in the cache, or has it built."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,43 +10,47 @@ from msgspec import structs
 from packaging.utils import canonicalize_name
 
 from leakbench.catalog import Library, StackSpec
+from leakbench.catalog.names import Source, source_of
 from leakbench.errors import MachineError, UsageError
 from leakbench.progress import Progress, silent
 from leakbench.stacks.cache import COMPLETE, cache_dir, hold_store, key_of, store
+from leakbench.stacks.contents import lacks, lacks_in_stack, versions_in
 from leakbench.stacks.exact import ExactSpec
 from leakbench.stacks.freshness import DATED, generation, split_generation
 from leakbench.stacks.interpreter import installed_in
-from leakbench.stacks.jobs import ReleaseJob, StackJob, ToolsJob, run_job
-from leakbench.stacks.model import Stack
+from leakbench.stacks.jobs import Job, ReleaseJob, StackJob, ToolsJob, run_job
+from leakbench.stacks.model import Stack, StackError
 from leakbench.stacks.names import check_library, check_pypi, check_spec
-from leakbench.stacks.upkeep import remove_outdated
+from leakbench.stacks.sources import Snapshot, snapshot_of
+from leakbench.stacks.upkeep import EDITION, remove_outdated
 
 
 def ensure_stack(spec: StackSpec, progress: Progress = silent) -> Stack:
     check_spec(spec)
     exact = isinstance(spec, ExactSpec)
-    if isinstance(spec, ExactSpec) and spec.left_out:
-        progress(f"leaving out what was not installed from an index: {', '.join(spec.left_out)}")
     spec = structs.replace(
         spec, conda=_ordered(spec.conda), pypi=_ordered(spec.pypi), excludes=_ordered(spec.excludes)
     )
     title = _title(spec.library) if spec.library else f"a stack on Python {spec.python}"
     family = f"{title.replace(' ', '-') if spec.library else 'python'}-{key_of(spec)}"
+    snapshots = tuple(snapshot_of(source) for source in map(source_of, spec.pypi) if source)
+    family += _edition(*snapshots)
     folder = store() / "stacks" / (family + ("" if exact else generation(spec.frozen)))
+    job = StackJob(folder=str(folder), spec=spec, exact=exact, snapshots=snapshots)
     with _using_cache():
-        if not (folder / COMPLETE).exists():
-            try:
-                run_job(StackJob(folder=str(folder), spec=spec, exact=exact), title, progress)
-            except MachineError:
-                earlier = sorted(mark.parent for mark in folder.parent.glob(f"{family}-*/{COMPLETE}"))
-                if not earlier:
-                    raise
-                day = split_generation(earlier[-1].name)[1]
-                progress(f"could not look for newer packages, so using those of {day}")
-                return _read(earlier[-1])
-            if folder.match(DATED):
-                remove_outdated()
-        return _read(folder)
+        try:
+            _ensure(job, title, progress, lambda: lacks_in_stack(_read(folder), spec))
+        except MachineError:
+            marks = sorted(folder.parent.glob(f"{family}-*/{COMPLETE}"))
+            if (folder / COMPLETE).exists() or not marks or lacks_in_stack(_read(marks[-1].parent), spec):
+                raise
+            folder = marks[-1].parent
+            day = split_generation(folder.name)[1]
+            progress(f"could not look for newer packages, so using those of {day}")
+        stack = _read(folder)
+    if isinstance(spec, ExactSpec) and (missing := set(spec.needed) - set(stack.names.values())):
+        raise UsageError(f"The result is of local code for {', '.join(sorted(missing))}. Add it with --with.")
+    return stack
 
 
 def with_tools(stack: Stack, tools: Sequence[str], progress: Progress = silent) -> Path:
@@ -61,22 +65,43 @@ def with_tools(stack: Stack, tools: Sequence[str], progress: Progress = silent) 
     return folder
 
 
-def with_release(stack: Stack, library: Library, progress: Progress = silent) -> Path:
-    """An interpreter with a user's own packages, but this release from PyPI. Theirs is left untouched."""
+def with_release(
+    stack: Stack, library: Library, progress: Progress = silent, source: Source | None = None
+) -> Path:
+    """An interpreter with a user's own packages, but this release from PyPI, or `source`. Theirs is untouched."""
     check_library(library)
     on_top = installed_in(filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
     if canonicalize_name(library.package) in on_top:
         raise UsageError(
             f"PYTHONPATH has {library.package}, which would hide any other release. Take it off."
         )
-    title = _title(library)
-    folder = store() / "stacks" / f"{title.replace(' ', '-')}-{key_of(stack, library)}"
+    title, snapshot = _title(library), snapshot_of(source) if source else None
+    theirs = [(one.name, one.version) for one in stack.packages]
+    name = f"{title.replace(' ', '-')}-{key_of(stack.python, stack.python_version, theirs, library, source)}"
+    folder = store() / "stacks" / (name + (_edition(snapshot) if snapshot else ""))
+    job = ReleaseJob(folder=str(folder), python=str(stack.python), library=library, snapshot=snapshot)
+    pin = library.package, f"=={library.version}" if library.version else ""
     with _using_cache():
-        if not (folder / COMPLETE).exists():
-            run_job(
-                ReleaseJob(folder=str(folder), python=str(stack.python), library=library), title, progress
-            )
+        _ensure(job, title, progress, lambda: lacks(versions_in(folder), [pin]))
     return folder / "bin" / "python"
+
+
+def _ensure(job: Job, title: str, progress: Progress, fault: Callable[[], str | None]) -> None:
+    """A cached stack that holds the wrong release, as an earlier leakbench could leave, is built again."""
+    folder = Path(job.folder)
+    if (folder / COMPLETE).exists():
+        if not fault():
+            return
+        (folder / COMPLETE).unlink(missing_ok=True)
+    run_job(job, title, progress)
+    if found := fault():
+        raise StackError(f"Cannot build {title}: {found}. Check the packages on your index.")
+    if folder.match(DATED) or EDITION in folder.name:
+        remove_outdated()
+
+
+def _edition(*snapshots: Snapshot) -> str:
+    return EDITION + key_of([one.stamp for one in snapshots]) if snapshots else ""
 
 
 def _ordered(names: tuple[str, ...]) -> tuple[str, ...]:

@@ -1,19 +1,33 @@
 """The user's package indexes: uv's settings if they name any, otherwise pip's."""
 
 import configparser
+import json
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 import msgspec
 from msgspec import Struct
 from platformdirs import site_config_dir, user_config_path
 
+from leakbench.catalog.names import local_path
 from leakbench.errors import UsageError
 
 PYPI = "https://pypi.org/simple"
+# Where packages are, and how to reach them. The caller's other preferences would change what a stack holds.
+_UV_KEYS = (
+    *("index", "index-url", "extra-index-url", "find-links", "no-index", "index-strategy", "offline"),
+    *("keyring-provider", "allow-insecure-host", "native-tls", "system-certs"),
+    *("http-proxy", "https-proxy", "no-proxy"),
+)
+_UV_INDEX_KEYS = ("name", "url", "default", "explicit", "format", "authenticate", "ignore-error-codes")
+_UV_VARIABLES = (
+    *("UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_OFFLINE", "UV_HTTP_"),
+    *("UV_KEYRING_", "UV_CREDENTIALS_", "UV_INSECURE_HOST", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS"),
+    "UV_CONCURRENT_",
+)
 
 
 class Indexes(Struct, frozen=True, kw_only=True):
@@ -27,6 +41,10 @@ class Indexes(Struct, frozen=True, kw_only=True):
     def urls(self) -> tuple[str, ...]:
         return () if self.no_index else (*self.extra, self.default or PYPI)
 
+    @property
+    def are_merged(self) -> bool:
+        return not self.first_wins and len(self.urls) > 1
+
 
 def user_indexes() -> Indexes:
     return _uv_indexes() or _pip_indexes()
@@ -36,20 +54,43 @@ def certificate_bundle() -> str | None:
     return os.environ.get("SSL_CERT_FILE") or _pip_settings().get("cert")
 
 
-def uv_environment() -> dict[str, str]:
-    """pip's settings in uv's words. Variables, unlike arguments, keep a URL's password out of the log."""
-    env = {"SSL_CERT_FILE": certificate_bundle()}
+def trusted_hosts() -> list[str]:
+    """Those whose certificates are not checked, as HOST or HOST:PORT."""
+    hosts = os.environ.get("UV_INSECURE_HOST", "").split() + _uv_settings().get("allow-insecure-host", [])
+    hosts += [] if _uv_indexes() else _pip_settings().get("trusted-host", "").split()
+    return [host.rpartition("://")[2].rstrip("/") for host in hosts]
+
+
+def uv_config() -> list[str]:
+    """The lines of a uv.toml that has only the user's index settings."""
+
+    def toml(value: object) -> str:
+        if isinstance(value, dict):
+            return f"{{{', '.join(f'{key} = {toml(value[key])}' for key in _UV_INDEX_KEYS if key in value)}}}"
+        if isinstance(value, list):
+            return f"[{', '.join(map(toml, value))}]"
+        return json.dumps(value, ensure_ascii=False)
+
+    return [f"{key} = {toml(value)}" for key, value in _uv_settings().items() if key in _UV_KEYS]
+
+
+def uv_environment(caller: Mapping[str, str], more_links: str | None) -> dict[str, str]:
+    """With pip's settings in uv's words. Variables, unlike arguments, keep a password out of the log."""
+    kept = {key: value for key, value in caller.items() if key[:3] != "UV_" or key.startswith(_UV_VARIABLES)}
+    env = {
+        "SSL_CERT_FILE": certificate_bundle(),
+        "UV_INSECURE_HOST": " ".join(trusted_hosts()),
+        "UV_FIND_LINKS": ",".join(filter(None, [*user_indexes().find_links, more_links])),
+    }
     if _uv_indexes() is None:  # uv reads its own
         pip = _pip_indexes()
         env |= {
             # No variable says "no index", but a folder without projects comes to the same.
             "UV_DEFAULT_INDEX": Path(__file__).parent.as_uri() if pip.no_index else pip.default,
             "UV_INDEX": "" if pip.no_index else " ".join(pip.extra),
-            "UV_FIND_LINKS": ",".join(pip.find_links),
             "UV_INDEX_STRATEGY": os.environ.get("UV_INDEX_STRATEGY", "unsafe-best-match"),
-            "UV_INSECURE_HOST": " ".join(_pip_settings().get("trusted-host", "").split()),
         }
-    return {name: value for name, value in env.items() if value}
+    return kept | {name: value for name, value in env.items() if value}
 
 
 def _pip_indexes() -> Indexes:
@@ -92,6 +133,7 @@ def _pip_settings() -> dict[str, str]:
 def _uv_indexes() -> Indexes | None:
     env, settings = os.environ, _uv_settings()
     listed = [index for index in settings.get("index", []) if not index.get("explicit")]
+    flat = [index for index in listed if index.get("format") == "flat"]
     defaults = [
         env.get("UV_DEFAULT_INDEX"),
         env.get("UV_INDEX_URL"),
@@ -101,10 +143,11 @@ def _uv_indexes() -> Indexes | None:
     extra = [
         *env.get("UV_INDEX", "").split(),
         *env.get("UV_EXTRA_INDEX_URL", "").split(),
-        *(index.get("url") for index in listed if not index.get("default")),
+        *(index.get("url") for index in listed if not index.get("default") and index not in flat),
         *settings.get("extra-index-url", []),
     ]
     links = [*env.get("UV_FIND_LINKS", "").split(","), *settings.get("find-links", [])]
+    links += [index.get("url") for index in flat]
     if not any([*defaults, *extra, *links, settings.get("no-index")]):
         return None
     return Indexes(
@@ -134,12 +177,19 @@ def _uv_settings() -> dict[str, Any]:
         except (msgspec.DecodeError, OSError) as error:
             raise UsageError(f"{file} cannot be read: {error}. Correct it.") from None
         for name, value in (table | table.get("pip", {})).items():
+            if name in ("index", "index-url", "extra-index-url", "find-links"):
+                value = _located(value, file.parent)
             settings[name] = value + settings.get(name, []) if isinstance(value, list) else value
     return settings
 
 
-def local_path(url: str) -> Path:
-    return Path(unquote(urlsplit(url).path))
+def _located(value: Any, folder: Path) -> Any:
+    """A path in a file starts from that file's folder."""
+    if isinstance(value, list):
+        return [_located(one, folder) for one in value]
+    if isinstance(value, dict):
+        return value | {"url": _located(value.get("url", ""), folder)}
+    return value if "://" in value else (folder / Path(value).expanduser()).absolute().as_uri()
 
 
 def _url(text: str) -> str:

@@ -10,14 +10,18 @@ from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 from packaging.utils import canonicalize_name
 
+from leakbench.catalog.names import local_path
 from leakbench.errors import UsageError
-from leakbench.stacks.model import LOCAL_BUILD, WRONG_APEX, Package, Stack
+from leakbench.stacks import checkout
+from leakbench.stacks.model import LOCAL_BUILD, WRONG_APEX, Origin, Package, Stack
+from leakbench.stacks.sources import public_url
 from leakbench.terms import Index
 
 OLDEST_PYTHON = (3, 7)
+ORIGIN_FILE = "leakbench_origin.json"  # in the record of a package that leakbench built
 _TIMEOUT_S = 30
 _MARK = "leakbench:"  # a sitecustomize module may print too
 # Python 2 must run it, to be told that it is too old. The current folder is dropped before any import.
@@ -37,6 +41,16 @@ class Installed(Struct, frozen=True):
     requirements: tuple[str, ...]
     summary: str
     compiled: bool  # or not known to be pure Python
+    editable: Path | None = None  # the folder from which it is imported
+
+
+class _DirectUrl(Struct):
+    """An installer's direct_url.json."""
+
+    url: str = "file:"
+    subdirectory: str = ""
+    vcs_info: dict[str, str | None] = {}
+    dir_info: dict[str, bool] = {}
 
 
 def own_stack(python: Path) -> Stack:
@@ -51,10 +65,17 @@ def own_stack(python: Path) -> Stack:
     return Stack(
         python=python,
         python_version=version,
-        packages=tuple(one.package for one in installed.values()),
+        packages=tuple(map(_as_it_is_now, installed.values())),
         built=False,
         warnings=(WRONG_APEX,) if wrong_apex else (),
     )
+
+
+def _as_it_is_now(installed: Installed) -> Package:
+    if not (installed.editable and installed.package.is_local):
+        return installed.package
+    origin = Origin(None, *checkout.commit_of(checkout.root_of(installed.editable)))
+    return structs.replace(installed.package, origin=origin)
 
 
 def describe(python: Path, env: Mapping[str, str]) -> Interpreter:
@@ -87,18 +108,48 @@ def installed_in(path: Iterable[str | Path]) -> dict[str, Installed]:
         fields = _headers(distribution)
         if not (fields["name"] and fields["version"]):  # what an interrupted pip leaves behind
             continue
-        # conda's packages name the folder in which they were built, but are releases all the same.
-        from_conda = (distribution.read_text("INSTALLER") or "").strip() == "conda"
-        local = distribution.read_text("direct_url.json") is not None and not from_conda
+        origin, editable = _origin(distribution)
         name = canonicalize_name(str(fields["name"]))
         installed = Installed(
-            package=Package(name, str(fields["version"]), Index.PYPI, LOCAL_BUILD if local else None),
+            package=Package(
+                name, str(fields["version"]), Index.PYPI, LOCAL_BUILD if origin else None, origin
+            ),
             requirements=tuple(fields.get_all("requires-dist", ())),
             summary=str(fields.get("summary", "")),
             compiled="-none-any" not in (distribution.read_text("WHEEL") or ""),
+            editable=editable,
         )
         found.setdefault(name, installed)
     return dict(sorted(found.items()))
+
+
+def _origin(distribution: Distribution) -> tuple[Origin | None, Path | None]:
+    # conda's packages name the folder in which they were built, but are releases all the same.
+    if (distribution.read_text("INSTALLER") or "").strip() == "conda":
+        return None, None
+    if text := distribution.read_text(ORIGIN_FILE):
+        return msgspec.json.decode(text, type=Origin), None
+    text = distribution.read_text("direct_url.json")
+    if text is None:
+        # `setup.py develop` leaves only an .egg-info, beside the sources.
+        folder = Path(str(distribution.locate_file("")))
+        places = [folder, folder.parent] if distribution.read_text("SOURCES.txt") else []
+        for place in places if not folder.name.endswith("-packages") else ():
+            if any((place / name).exists() for name in checkout.PROJECT_FILES):
+                return Origin(), place
+        return None, None
+    try:
+        direct = msgspec.json.decode(text, type=_DirectUrl)
+    except msgspec.DecodeError:
+        return Origin(), None
+    commit, vcs = direct.vcs_info.get("commit_id"), direct.vcs_info.get("vcs")
+    url = (
+        f"{vcs}+" * bool(vcs)
+        + direct.url
+        + f"#subdirectory={direct.subdirectory}" * bool(direct.subdirectory)
+    )
+    editable = local_path(direct.url) if direct.dir_info.get("editable") else None
+    return Origin(public_url(url, commit), commit, False if commit else None), editable
 
 
 def _headers(distribution: Distribution) -> Message:

@@ -18,6 +18,7 @@ from leakbench.errors import MachineError
 from leakbench.progress import Progress
 from leakbench.stacks.cache import COMPLETE, locked, store
 from leakbench.stacks.model import StackError
+from leakbench.stacks.sources import Snapshot
 from leakbench.units import HOUR_S, format_duration
 
 # Enough for PyPI's CUDA torch on a slow line. A build script that never ends must not hang a night.
@@ -28,6 +29,7 @@ class StackJob(Struct, frozen=True, kw_only=True, tag=True):
     folder: str
     spec: StackSpec
     exact: bool
+    snapshots: tuple[Snapshot, ...]  # of the folders, files and URLs in the specification
 
 
 class ToolsJob(Struct, frozen=True, kw_only=True, tag=True):
@@ -41,6 +43,7 @@ class ReleaseJob(Struct, frozen=True, kw_only=True, tag=True):
     folder: str
     python: str
     library: Library
+    snapshot: Snapshot | None  # the code that stands in for a release
 
 
 Job = StackJob | ToolsJob | ReleaseJob

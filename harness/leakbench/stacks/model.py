@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from leakbench.catalog.names import same_package
+from leakbench.catalog import StackSpec
+from leakbench.catalog.names import same_package, source_of
 from leakbench.errors import LeakbenchError
 from leakbench.terms import Index
 
@@ -15,11 +16,32 @@ WRONG_APEX = (
 )
 
 
+class Origin(Struct, frozen=True):
+    """Where code that is on no index came from. It holds no path of this machine."""
+
+    url: str | None = None  # None for a folder, a file or a repository on this machine
+    commit: str | None = None
+    uncommitted: bool | None = None  # the files differed from that commit
+
+
 class Package(Struct, frozen=True, omit_defaults=True):
     name: str
     version: str
     index: Index
     build: str | None = None  # conda's build string, or LOCAL_BUILD
+    origin: Origin | None = None
+
+    @property
+    def is_local(self) -> bool:
+        """leakbench's own checkout is not what is measured."""
+        return self.build == LOCAL_BUILD and self.name != "leakbench"
+
+    @property
+    def origin_text(self) -> str:
+        origin = self.origin or Origin()
+        commit = f" at commit {origin.commit[:12]}" if origin.commit else ""
+        changes = ", with uncommitted changes" if origin.uncommitted else ""
+        return f"code from {origin.url}" if origin.url else f"local code{commit}{changes}"
 
 
 class Stack(Struct, frozen=True, kw_only=True):
@@ -29,6 +51,15 @@ class Stack(Struct, frozen=True, kw_only=True):
     env: dict[str, str] = {}  # what a process needs on top of the caller's environment
     built: bool = True  # False for a user's own interpreter
     warnings: tuple[str, ...] = ()  # what may explain a failure or a skip
+    names: dict[str, str] = {}  # the package that each folder, file or URL turned out to be
+
+    def named(self, spec: StackSpec) -> StackSpec:
+        """The specification that it was built from, with a name for each requirement."""
+        pypi = [
+            str(structs.replace(one, name=self.names.get(one.url, one.name))) if one else text
+            for text, one in zip(spec.pypi, map(source_of, spec.pypi), strict=True)
+        ]
+        return structs.replace(spec, pypi=tuple(pypi))
 
     def version_of(self, name: str) -> str | None:
         """Where both indexes supplied it, PyPI's is the one that Python imports."""

@@ -4,9 +4,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from leakbench.catalog import Library, StackSpec
-from leakbench.catalog.names import CONDA, PACKAGE, PYTHON, VERSION, check_requirement
+from leakbench.catalog.names import CONDA, PACKAGE, PYTHON, VERSION, check_requirement, source_of
 from leakbench.errors import UsageError
-from leakbench.stacks.exact import ExactSpec
 from leakbench.stacks.model import WRONG_APEX
 from leakbench.terms import Index
 
@@ -16,7 +15,7 @@ def check_spec(spec: StackSpec) -> None:
     for text in spec.conda:
         CONDA.check(text)
     for text in spec.pypi:
-        check_pypi(text, pinned=isinstance(spec, ExactSpec))
+        check_pypi(text)
     for text in spec.excludes:
         PACKAGE.check(text)
     if spec.library:
@@ -31,10 +30,9 @@ def check_library(library: Library) -> None:
         check_pypi(library.package)
 
 
-def check_pypi(text: str, pinned: bool = False) -> None:
+def check_pypi(text: str) -> None:
+    if source_of(text):
+        return
     check_requirement(text)
-    requirement = Requirement(text)
-    if pinned and (requirement.url or requirement.marker):
-        raise UsageError(f"{text!r} is not a package and its version. Is the result file damaged?")
-    if canonicalize_name(requirement.name) == "apex" and not requirement.url:
+    if canonicalize_name(Requirement(text).name) == "apex":
         raise UsageError(WRONG_APEX)

@@ -14,6 +14,7 @@ from leakbench.stacks.cache import COMPLETE, alone, cache_dir, store
 from leakbench.stacks.freshness import DATED, split_generation, today
 from leakbench.stacks.model import Package
 
+EDITION = "~"  # in a stack's name, what follows it stands for the state of its local code
 KEPT_FOR = timedelta(days=7)  # the last stack of the newest packages, in case the network fails
 _DATED_NOTES = (f"solved/{DATED}", f"locks/{DATED}", f"logs/{DATED}.log")
 
@@ -61,6 +62,7 @@ def clear_cache() -> None:
 def remove_outdated() -> None:
     """Every night builds its stacks anew, which would fill any disk in the end. A later build tries again."""
     with suppress(OSError), alone():
+        edited = _remove_earlier_editions()
         dated = sorted(store().glob(f"stacks/{DATED}"))
         latest = dict(split_generation(folder.name) for folder in dated if (folder / COMPLETE).exists())
         for folder in dated:
@@ -74,8 +76,25 @@ def remove_outdated() -> None:
             if not os.path.exists(_mark_of(tools).python):
                 _remove(tools)
         _empty_scratch()
-        _remove_unused_bases()
+        if _remove_unused_bases() or edited:
+            for compiled in store().glob("bytecode/*"):
+                if compiled.stat().st_nlink == 1:
+                    compiled.unlink()
         _empty_scratch()
+
+
+def _remove_earlier_editions() -> bool:
+    marks = sorted(store().glob(f"stacks/*{EDITION}*/{COMPLETE}"), key=os.path.getmtime)
+    latest = {mark.parent.name.partition(EDITION)[0]: mark.parent.name for mark in marks}
+    earlier = [
+        path
+        for family, name in latest.items()
+        for path in store().glob(f"*/{family}{EDITION}*")  # with their logs and locks
+        if not path.name.startswith(name)
+    ]
+    for path in earlier:
+        _remove(path)
+    return bool(earlier)
 
 
 def _empty_scratch() -> None:
@@ -83,7 +102,7 @@ def _empty_scratch() -> None:
         _remove(leftover)
 
 
-def _remove_unused_bases() -> None:
+def _remove_unused_bases() -> bool:
     # By name: a container and its host reach one cache by two paths.
     in_use = {Path(_mark_of(stack).env.get("CONDA_PREFIX", "")).name for stack in store().glob("stacks/*")}
     packages = {base: set(_mark_of(base).packages) for base in store().glob("bases/*")}
@@ -96,9 +115,7 @@ def _remove_unused_bases() -> None:
                 (store() / "conda" / name).rename(store() / "scratch" / name)
             _remove(store() / "conda" / f"{name}.lock")
         _remove(base)
-    for compiled in store().glob("bytecode/*") if unused else ():
-        if compiled.stat().st_nlink == 1:
-            compiled.unlink()
+    return bool(unused)
 
 
 def _mark_of(folder: Path) -> _Mark:

@@ -10,8 +10,18 @@ from leakbench.terms import Device
 def command(
     target: Annotated[str, typer.Argument(metavar="TARGET", help="CASE[:VARIANT] or FILE.py:FUNCTION.")],
     package: Annotated[str, typer.Option(metavar="NAME", help="The package whose releases are searched.")],
-    first: Annotated[str, typer.Option("--from", metavar="VERSION", help="One end of the search.")],
-    last: Annotated[str, typer.Option("--to", metavar="VERSION", help="The other end.")],
+    last: Annotated[
+        str,
+        typer.Option(
+            "--to", metavar="VERSION|FOLDER", help="One end of the search: a release, or your code."
+        ),
+    ],
+    first: Annotated[
+        str | None,
+        typer.Option(
+            "--from", metavar="VERSION", help="The other end. For a folder, by default its last release."
+        ),
+    ] = None,
     release: Annotated[
         str | None, typer.Option(metavar="VERSION", help="The release of the case whose stack is held still.")
     ] = None,
@@ -27,6 +37,7 @@ def command(
     """Find the release that introduced a leak, or fixed it."""
     settings = options.make_settings(python, steps, timeout, max_memory, cwd)
     from leakbench.bisection import Subject, bisect, parse_ends, summarise
+    from leakbench.catalog.names import Source
     from leakbench.cli import terminal
     from leakbench.cli.session import Recording
     from leakbench.cli.targets import one_target
@@ -34,7 +45,7 @@ def command(
 
     ends = parse_ends(first, last)
     subject = Subject.of(one_target(target, release, device, requirements, python), package, settings)
-    if release is None:
+    if release is None and not isinstance(ends[1], Source):
         subject = subject.on_stack_of(str(ends[1]))
 
     def keep(version: str, result: Result) -> None:

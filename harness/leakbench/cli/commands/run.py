@@ -21,6 +21,10 @@ def command(
         Path | None,
         typer.Option(metavar="RESULT.json", help="Measure these results again, on the packages they record."),
     ] = None,
+    requirements: Annotated[
+        list[str] | None,
+        typer.Option("--with", metavar="FOLDER", help="For --replay: the local code that the result is of."),
+    ] = None,
     steps: options.StepsOption = None,
     timeout: options.TimeoutOption = options.DEFAULT_TIMEOUT_S,
     max_memory: options.MaxMemoryOption = None,
@@ -41,8 +45,10 @@ def command(
         raise UsageError(
             "--replay takes the release, device and packages from its file. Drop the other option."
         )
+    if requirements and not replay:
+        raise UsageError("--with goes with --replay, or with check. A case's packages are in its case.toml.")
     if replay:
-        targets, errors = replay_targets(replay, cases or [])
+        targets, errors = replay_targets(replay, cases or [], requirements or [], terminal.err.print)
     else:
         targets, errors = parse.run_targets(cases or [], release, device)
     for error in errors:

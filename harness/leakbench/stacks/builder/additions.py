@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 
 from leakbench.files import write_json
 from leakbench.progress import Progress
-from leakbench.stacks.builder import pypi
+from leakbench.stacks.builder import local, pypi
 from leakbench.stacks.builder.commands import compile_bytecode, make_venv
 from leakbench.stacks.cache import COMPLETE
 from leakbench.stacks.interpreter import describe, installed_in
@@ -31,9 +31,11 @@ def build_release(job: ReleaseJob, progress: Progress) -> None:
     present = installed_in(theirs)
     present.pop(canonicalize_name(job.library.package), None)
     progress("installing packages from PyPI")
+    wanted = f"{job.library.package}=={job.library.version}"
+    if job.snapshot:
+        wanted = str(local.install_wheel(job.snapshot, python, [], {}))
     with pypi.standing_in(site, present.values()):
-        options = [] if job.library.dependencies else ["--no-deps"]
-        pypi.install(python, [f"{job.library.package}=={job.library.version}"], options, {})
+        pypi.install(python, [wanted], [] if job.library.dependencies else ["--no-deps"], {})
     compile_bytecode(python, site)
     # addsitedir also follows their own .pth files, on which editable installs rely.
     lines = [f"import site; site.addsitedir({entry!a})\n" for entry in theirs]

@@ -12,10 +12,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from leakbench.catalog import StackSpec
+from leakbench.catalog.names import Source, source_of
 from leakbench.errors import MachineError
 from leakbench.files import write_atomically
 from leakbench.progress import Progress
-from leakbench.stacks.builder import pypi
+from leakbench.stacks.builder import local, pypi
 from leakbench.stacks.builder.base import ensure_base
 from leakbench.stacks.builder.commands import CommandError, compile_bytecode, environment, make_venv
 from leakbench.stacks.cache import COMPLETE
@@ -24,6 +25,7 @@ from leakbench.stacks.indexes import user_indexes
 from leakbench.stacks.interpreter import Installed, describe, installed_in
 from leakbench.stacks.jobs import StackJob
 from leakbench.stacks.model import Stack
+from leakbench.stacks.sources import Snapshot
 from leakbench.terms import Index
 
 _COMPILERS = "cxx-compiler"  # C as well
@@ -33,18 +35,19 @@ _UNDATED = re.compile(r"missing an upload date.*No solution found", re.DOTALL)  
 def build_stack(job: StackJob, progress: Progress) -> None:
     folder = Path(job.folder)
     try:
-        stack = _assemble(folder, job.spec, job.exact, progress)
+        stack = _assemble(job, job.spec, progress)
     except CommandError as error:
         if pypi.NO_COMPILER not in str(error):
             raise
         progress("a package has no wheel, so adding conda-forge's compilers")
         shutil.rmtree(folder)
         spec = structs.replace(job.spec, conda=tuple(sorted({*job.spec.conda, _COMPILERS})))
-        stack = _assemble(folder, spec, job.exact, progress)
+        stack = _assemble(job, spec, progress)
     write_atomically(folder / COMPLETE, msgspec.json.encode(stack, enc_hook=str))
 
 
-def _assemble(folder: Path, spec: StackSpec, exact: bool, progress: Progress) -> Stack:
+def _assemble(job: StackJob, spec: StackSpec, progress: Progress) -> Stack:
+    folder, exact = Path(job.folder), job.exact
     if " " in str(folder) and any(text.startswith(_COMPILERS) for text in spec.conda):
         raise MachineError(
             "a package has to be compiled, and conda-forge's compilers cannot work in a path with a space. "
@@ -56,17 +59,27 @@ def _assemble(folder: Path, spec: StackSpec, exact: bool, progress: Progress) ->
     site = make_venv(base_bin / "python", folder, "--system-site-packages")
     interpreter = describe(python, environment(env))
     warnings: tuple[str, ...] = ()
+    wheels: dict[Snapshot, Source] = {}
     if spec.pypi or (spec.library and spec.library.index is Index.PYPI):
-        progress("installing packages from PyPI")
         from_conda = installed_in(interpreter.path)
+
+        def install(spec: StackSpec) -> None:
+            for snapshot in job.snapshots:
+                progress("building local code")
+                wheels[snapshot] = local.install_wheel(snapshot, python, _frozen(spec), env)
+                from_conda.pop(str(wheels[snapshot].name), None)  # it hides conda's copy
+            progress("installing packages from PyPI")
+            wanted = [*(text for text in spec.pypi if not source_of(text)), *map(str, wheels.values())]
+            _install_pypi(python, site, structs.replace(spec, pypi=tuple(wanted)), exact, env, from_conda)
+
         try:
-            _install_pypi(python, site, spec, exact, env, from_conda)
+            install(spec)
         except CommandError as error:
             if not (user_indexes().default and _UNDATED.search(str(error))):
                 raise
             warnings = ("Your package index gives no upload dates, so PyPI packages are not frozen.",)
             progress(warnings[0])
-            _install_pypi(python, site, structs.replace(spec, frozen=None), exact, env, from_conda)
+            install(structs.replace(spec, frozen=None))
         compile_bytecode(python, site)
         _load_first(Path(base.prefix, "lib", "libstdc++.so.6"), site)
     return Stack(
@@ -75,6 +88,7 @@ def _assemble(folder: Path, spec: StackSpec, exact: bool, progress: Progress) ->
         packages=(*base.packages, *(one.package for one in installed_in([site]).values())),
         env=env,
         warnings=warnings,
+        names={snapshot.source.url: str(wheel.name) for snapshot, wheel in wheels.items()},
     )
 
 
@@ -100,7 +114,7 @@ def _install_pypi(
     requirements, excludes, alone = list(spec.pypi), list(spec.excludes), []
     if (library := spec.library) and library.index is Index.PYPI:
         name = canonicalize_name(library.package)
-        from_conda.pop(name, None)  # the library under test is the one thing that may hide conda's copy
+        from_conda.pop(name, None)  # the library under test may hide conda's copy
         wanted = f"{name}=={library.version}" if library.version else name
         if library.version and spec.frozen:
             options = _frozen(spec, but=[name])

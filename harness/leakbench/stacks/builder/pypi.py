@@ -1,6 +1,7 @@
 """Installs PyPI packages with uv, beside packages that lie elsewhere on the interpreter's path."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,27 +13,13 @@ from uv import find_uv_bin
 
 from leakbench.stacks.builder.commands import environment, run
 from leakbench.stacks.cache import store
-from leakbench.stacks.indexes import uv_environment
+from leakbench.stacks.indexes import user_indexes, uv_config, uv_environment
 from leakbench.stacks.interpreter import Installed
+from leakbench.stacks.listing import scattered_wheels
 
 # What a build finds in place of a compiler when the stack has none. The system's is never used.
 NO_COMPILER = "leakbench-has-no-compiler-in-this-stack"
 _COMPILERS = {"CC": "cc", "CXX": "c++"}
-# The caller's preferences for their own projects would change what a specification means.
-_NOT_INHERITED = (
-    "UV_CONSTRAINT",
-    "UV_OVERRIDE",
-    "UV_EXCLUDE",
-    "UV_RESOLUTION",
-    "UV_PRERELEASE",
-    "UV_PYTHON",
-    "UV_SYSTEM_PYTHON",
-    "UV_MANAGED_PYTHON",
-    "UV_REQUIRE_HASHES",
-    "UV_TORCH_BACKEND",
-    "UV_COMPILE_BYTECODE",
-    "UV_NO_CACHE",
-)
 
 
 def install(
@@ -45,26 +32,42 @@ def install(
 ) -> None:
     if not requirements:
         return
-    env = {
-        name: value for name, value in environment(stack_env).items() if not name.startswith(_NOT_INHERITED)
-    }
+    pinned = [f"{one.package.name}=={one.package.version}" for one in pins if _is_versioned(one)]
+    command = [
+        *("pip", "install", "--link-mode", "hardlink"),
+        *("--excludes", _list_file("excludes.txt", ["apex", *excludes])),
+        *(("--constraints", _list_file("pins.txt", pinned)) if pinned else ()),
+        *options,
+    ]
+    links = None
+    if user_indexes().are_merged:
+        # uv takes a version's files from one index, where pip takes the best file of all. A page of links
+        # to the others lets uv make pip's choice.
+        plan = uv([*command, "--dry-run", "--", *requirements], python, stack_env)
+        if page := scattered_wheels(re.findall(r"(?m)^ \+ (\S+)==(\S+)", plan)):
+            links = Path(tempfile.gettempdir(), _list_file("wheels.html", page)).as_uri()
+    uv([*command, "--", *requirements], python, stack_env, links)
+
+
+def uv(
+    arguments: Sequence[str | Path],
+    python: Path,
+    stack_env: Mapping[str, str],
+    links: str | None = None,
+    own: bool = False,
+) -> str:
+    """`own` code, built for the user's own interpreter, may use the system's compilers."""
+    env = uv_environment(environment(stack_env), links)
     prefix = Path(stack_env.get("CONDA_PREFIX", os.devnull))
     compilers = {name: command for name, command in _COMPILERS.items() if (prefix / "bin" / command).exists()}
-    env |= dict.fromkeys(_COMPILERS, NO_COMPILER) | compilers
+    if stack_env or not own:
+        env |= dict.fromkeys(_COMPILERS, NO_COMPILER) | compilers
     # A compiled wheel keeps the RPATH of its prefix and crashes in another, so it is never shared.
-    cache = prefix / "uv-cache" if compilers else store() / "uv"
-    pinned = [f"{one.package.name}=={one.package.version}" for one in pins if _is_versioned(one)]
-    run(
-        [
-            *(find_uv_bin(), "pip", "install", "--python", python, "--cache-dir", cache, "--color", "never"),
-            *("--no-python-downloads", "--link-mode", "hardlink", "--resolution", "highest"),
-            *("--excludes", _list_file("excludes.txt", ["apex", *excludes])),
-            *(("--constraints", _list_file("pins.txt", pinned)) if pinned else ()),
-            *options,
-            *("--", *requirements),
-        ],
-        env | uv_environment(),
-    )
+    env["UV_CACHE_DIR"] = str(prefix / "uv-cache" if compilers else store() / "uv")
+    env |= {"UV_PYTHON": str(python), "UV_PYTHON_DOWNLOADS": "never"}
+    # With a file named, uv looks for no other: neither the user's, nor that of a project around the cache.
+    config = _list_file("settings.toml", uv_config())
+    return run([find_uv_bin(), "--color", "never", "--config-file", config, *arguments], env)
 
 
 @contextmanager

@@ -20,6 +20,7 @@ _OF_THE_MACHINE = {
 }
 # A {} takes what the pattern matched.
 _OF_THE_PACKAGES = {
+    r"Failed to build `your code`": "the local code does not build. The log has the output of its build.",
     r"Failed to (?:download and )?build `([^`]+)`": (
         "{} does not build from source. Try another release, or another Python."
     ),
@@ -36,7 +37,7 @@ def explain(output: str) -> StackError | MachineError:
             return MachineError(reason)
     for pattern, reason in _OF_THE_PACKAGES.items():
         if found := re.search(pattern, text):
-            return StackError(reason.format(found[1]))
+            return StackError(reason.format(*found.groups()))
     start = re.search(r"Because ", text) or re.search(r"error: |Cannot solve", text)
     gist = textwrap.shorten(text[start.start() if start else 0 :], 400, placeholder=" [...]")
     return StackError(gist.removesuffix(".") + ".")

@@ -1,0 +1,80 @@
+"""Makes wheels of code that is on no index. It is built in a copy, so the user's folder stays as it is."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+from msgspec import structs
+from packaging.utils import canonicalize_name, parse_wheel_filename
+
+from leakbench.catalog.names import Source, local_path
+from leakbench.errors import MachineError
+from leakbench.files import write_json
+from leakbench.stacks import checkout
+from leakbench.stacks.builder import pypi
+from leakbench.stacks.builder.commands import CommandError
+from leakbench.stacks.interpreter import ORIGIN_FILE
+from leakbench.stacks.model import StackError
+from leakbench.stacks.sources import Snapshot, download
+
+
+def install_wheel(snapshot: Snapshot, python: Path, options: Sequence[str], env: Mapping[str, str]) -> Source:
+    """Without its dependencies. Returns the requirement that the installed wheel meets."""
+    work = Path(tempfile.mkdtemp())
+    wheel = _fetched(snapshot, work)
+    if wheel.suffix != ".whl":
+        try:
+            pypi.uv(
+                ["build", "--wheel", "--no-sources", "--out-dir", work, *options, wheel],
+                python,
+                env,
+                own=True,
+            )
+        except CommandError as error:
+            raise CommandError(f"Failed to build `your code`\n{error}") from None
+        wheel = next(work.glob("*.whl"))
+    name, asked = parse_wheel_filename(wheel.name)[0], snapshot.source.name
+    if asked and canonicalize_name(asked) != name:
+        raise StackError(f"that code is the package {name}, not {asked}. Correct the name.")
+    source = structs.replace(snapshot.source, name=name, url=wheel.as_uri())
+    # Past uv's cache, which would keep a copy of every edit.
+    pypi.uv(["pip", "install", "--no-cache", "--no-deps", "--", str(source)], python, env)
+    for record in python.parents[1].glob("lib/*/site-packages/*.dist-info"):
+        if canonicalize_name(record.name.partition("-")[0]) == name:
+            write_json(record / ORIGIN_FILE, snapshot.origin)
+    return source
+
+
+def _fetched(snapshot: Snapshot, work: Path) -> Path:
+    """A wheel, or a project's folder."""
+    place, tree = snapshot.place, work / "source"
+    if snapshot.ref:
+        checkout.git("clone", "--no-checkout", "--", place, tree)
+        if snapshot.ref != snapshot.origin.commit:  # a clone lacks the likes of refs/pull/1/head
+            checkout.git("-C", tree, "fetch", "--", "origin", snapshot.ref)
+        try:
+            checkout.git("-C", tree, "checkout", "--detach", str(snapshot.origin.commit))
+        except MachineError:
+            raise StackError(f"the repository has no commit {snapshot.origin.commit}. Check it.") from None
+        checkout.git("-C", tree, "submodule", "update", "--init", "--recursive")
+    elif Path(place).is_dir():
+        checkout.copy(Path(place), tree)
+    else:
+        file = work / local_path(snapshot.source.url).name
+        file.write_bytes(download(place) if "://" in place else Path(place).read_bytes())
+        for kind, digests in parse_qs(urlsplit(snapshot.source.url).fragment).items():
+            if kind in hashlib.algorithms_guaranteed and digests != [
+                hashlib.new(kind, file.read_bytes()).hexdigest()
+            ]:
+                raise StackError(f"{file.name} does not have the {kind} in its URL. Check both.")
+        if file.suffix == ".whl":
+            return file
+        shutil.unpack_archive(file, tree)
+        if len(top := list(tree.iterdir())) == 1 and top[0].is_dir():
+            tree = top[0]
+    if not any((tree / snapshot.subdirectory / name).exists() for name in checkout.PROJECT_FILES):
+        raise StackError("it has no pyproject.toml or setup.py. Name their folder with #subdirectory=.")
+    return tree / snapshot.subdirectory

@@ -1,0 +1,63 @@
+"""Holds what was built against what was asked for."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion
+
+from leakbench.catalog import StackSpec
+from leakbench.catalog.names import source_of
+from leakbench.stacks.exact import ExactSpec
+from leakbench.stacks.interpreter import installed_in
+from leakbench.stacks.model import Stack
+from leakbench.terms import Index
+
+
+def lacks_in_stack(stack: Stack, spec: StackSpec) -> str | None:
+    wanted = [Requirement(text) for text in spec.pypi if not source_of(text)]
+    python = {"python_version": stack.python_version.rpartition(".")[0]}
+    python["python_full_version"] = stack.python_version
+    left_out = {"apex", *map(canonicalize_name, spec.excludes)}
+    pins = [
+        (one.name, str(one.specifier))
+        for one in wanted
+        if canonicalize_name(one.name) not in left_out and (not one.marker or one.marker.evaluate(python))
+    ]
+    if (library := spec.library) and library.version and not isinstance(spec, ExactSpec):
+        if library.index is Index.PYPI:
+            pins.append((library.package, f"=={library.version}"))
+        elif (library.package.lower(), _bare(library.version)) not in {
+            (one.name, _bare(one.version)) for one in stack.packages
+        }:
+            return f"it does not hold {library.package} {library.version}"
+    held = {one.name: one.version for one in stack.packages if one.index is Index.PYPI}
+    if any(canonicalize_name(name) not in held for name, _ in pins):  # conda may know it by another name
+        held = versions_in(Path(stack.env["CONDA_PREFIX"])) | held
+    return lacks(held, pins)
+
+
+def versions_in(prefix: Path) -> dict[str, str]:
+    return {
+        name: one.package.version for name, one in installed_in(prefix.glob("lib/*/site-packages")).items()
+    }
+
+
+def lacks(held: dict[str, str], pins: Iterable[tuple[str, str]]) -> str | None:
+    """The first pin that is not met, in words."""
+    for name, specifier in pins:
+        version = held.get(canonicalize_name(name))
+        try:
+            if version and (not specifier or SpecifierSet(specifier).contains(version, prereleases=True)):
+                continue
+        except InvalidVersion:
+            pass
+        return f"it holds {f'{name} {version}' if version else f'no {name}'} in place of {name}{specifier}"
+    return None
+
+
+def _bare(version: str) -> str:
+    """To conda, 1.2 is 1.2.0."""
+    return _bare(version[:-2]) if version.endswith(".0") else version.lower()
