@@ -1,4 +1,5 @@
 import os
+import platform
 import subprocess
 import sys
 from datetime import date, datetime, timedelta
@@ -20,6 +21,7 @@ from leakbench.stacks import (
 )
 from leakbench.stacks.cache import store
 from leakbench.terms import Index
+from package_index import serving
 from support import FROZEN
 
 pytestmark = pytest.mark.stack
@@ -96,6 +98,14 @@ def test_the_date_holds_everything_but_a_pinned_library(index):
     index.wheel("dated", "2.0", requires=["helper"], uploaded="2026-12-02")
     assert from_pypi(ensure_stack(spec("dated", None))) == {"dated": "1.0", "helper": "1.0"}
     assert from_pypi(ensure_stack(spec("dated", "2.0"))) == {"dated": "2.0", "helper": "1.0"}
+
+
+def test_a_frozen_stack_gets_the_best_wheel_of_two_indexes(index, tmp_path, monkeypatch):
+    with serving(tmp_path / "extra") as extra:
+        monkeypatch.setenv("PIP_EXTRA_INDEX_URL", extra.url)
+        extra.wheel("split", "1.0", "KIND = 'pure'")
+        index.wheel("split", "1.0", "KIND = 'native'", tag=f"py3-none-manylinux2014_{platform.machine()}")
+        assert evaluate(ensure_stack(spec(pypi=("split",))), "import split; print(split.KIND)") == "native"
 
 
 def test_a_cpu_build_does_not_pass_for_the_release(index):

@@ -68,7 +68,7 @@ def with_tools(stack: Stack, tools: Sequence[str], progress: Progress = silent) 
 def with_release(
     stack: Stack, library: Library, progress: Progress = silent, source: Source | None = None
 ) -> Path:
-    """An interpreter with a user's own packages, but this release from PyPI, or `source`. Theirs is untouched."""
+    """An interpreter with a user's own packages, but this release or `source`. Theirs is left untouched."""
     check_library(library)
     on_top = installed_in(filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
     if canonicalize_name(library.package) in on_top:
