@@ -11,16 +11,15 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
-from leakbench.asv.history import History
 from leakbench.asv.project import history_of, run_asv
 from leakbench.asv.run import FAILED
 from leakbench.catalog import load_case
 from leakbench.cli import terminal
-from leakbench.errors import Exit, LeakbenchError
+from leakbench.errors import Exit, LeakbenchError, gravest
+from leakbench.history.store import History
 from leakbench.program import exit_on_any_error, run_program
-from leakbench.results import exit_code
 from leakbench.results.describe import expectation_text, outcome_text, rate_text, verdict_text
-from leakbench.site.grid import Cell, Row, Section, sections_of
+from leakbench.site.grid import Cell, GridRow, Section, sections_of
 from leakbench.site.page import page_path
 
 FIRST_CASES = ("jpegio_decode", "ffcv_early_break", "lmdb_workers", "petastorm_transform", "amp_o1_cpu_copy")
@@ -42,11 +41,11 @@ def bench(names: Sequence[str]) -> Exit:
         if cell.result and (cell.result.failed or cell.result.unexpected):
             expected = f" (expected {expectation_text(cell.result)})" if cell.result.unexpected else ""
             terminal.out.print(
-                f"{cell.track.name} on {cell.revision.name}: {outcome_text(cell.result)}{expected}"
+                f"{cell.scenario.name} on {cell.revision.name}: {outcome_text(cell.result)}{expected}"
             )
     print(f"\nThe page, which works offline:  {page.resolve().as_uri()}")
     print(f"With asv's dashboard beside it: {_asv_command()} preview --html-dir {page.parent} --browser")
-    code = exit_code(cell.result for cell in cells if cell.result)
+    code = gravest(cell.result.exit_code_as_a_case for cell in cells if cell.result)
     if status == FAILED and not code:
         raise LeakbenchError(
             "Not all was measured, for asv's reasons above. Those rows are an earlier run's."
@@ -55,29 +54,29 @@ def bench(names: Sequence[str]) -> Exit:
 
 
 def _pinned(cell: Cell) -> bool:
-    return cell.revision in cell.track.pinned
+    return cell.revision in cell.scenario.pinned
 
 
 def _table(section: Section) -> Table:
     table = Table("Variant", "Releases", "Verdict", "Growth", box=None, title_justify="left", pad_edge=False)
     table.title = Text(f"\n{section.case.name}", "bold")
     for row in (row for each in section.tables for row in each.rows):
-        device = "" if row.track.device == "cpu" else f" ({row.track.device})"
+        device = "" if row.scenario.device == "cpu" else f" ({row.scenario.device})"
         for number, alike in enumerate(_runs_of_alike(row)):
             first, last = alike[0], alike[-1]
             span = (
                 first.revision.point if first is last else f"{first.revision.point} to {last.revision.point}"
             )
             table.add_row(
-                "" if number else row.track.variant + device,
-                f"{row.track.library} {span}",
+                "" if number else row.scenario.variant + device,
+                f"{row.scenario.library} {span}",
                 Text(_verdict(last), _STYLES.get(last.state, "")),
                 (rate_text(last.result) if last.result else last.reason) or "",
             )
     return table
 
 
-def _runs_of_alike(row: Row) -> list[list[Cell]]:
+def _runs_of_alike(row: GridRow) -> list[list[Cell]]:
     cells = [cell for cell in row.cells if cell and _pinned(cell)]
     return [list(alike) for _, alike in groupby(cells, key=_verdict)]
 

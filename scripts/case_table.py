@@ -18,7 +18,7 @@ from leakbench.errors import UsageError, exit_on_error
 from leakbench.files import write_atomically
 from leakbench.results import Result, read_results
 from leakbench.results.describe import rate_text, verdict_text
-from leakbench.terms import Device, Status
+from leakbench.terms import Device
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "corpus.md"
 UNMEASURED = "not measured"
@@ -37,7 +37,7 @@ def newest_results(paths: Iterable[Path]) -> Measured:
 
 def is_on_own_cpu_stack(result: Result) -> bool:
     built = result.environment is not None and result.environment.stack is not None
-    return built and result.status is Status.MEASURED and result.device is Device.CPU
+    return built and result.judgement is not None and result.device is Device.CPU
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

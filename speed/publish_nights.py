@@ -11,14 +11,14 @@ from pathlib import Path
 
 from msgspec import structs
 
-from leakbench.asv.history import History
 from leakbench.asv.project import prepare
-from leakbench.asv.revisions import Revision
-from leakbench.asv.tracks import Track, tracks_of
 from leakbench.catalog import load_case, load_cases
+from leakbench.history.revisions import Revision
+from leakbench.history.scenarios import Scenario, scenarios_of
+from leakbench.history.store import History
 from leakbench.nightly.folder import NIGHTS_WITH_SERIES
-from leakbench.results import Result, read_results
-from leakbench.site.publish import publish_site
+from leakbench.results import Judged, Result, read_results
+from leakbench.site.page import publish_site
 from leakbench.terms import Device
 from leakbench.units import format_bytes
 
@@ -31,32 +31,32 @@ LAST_NIGHT = date(2026, 12, 25)
 _noise = random.Random(0)
 
 
-def generated(track: Track, leaks: bool, with_series: bool) -> Result:
-    """A real result under the track's name, with noise in the figures that have it."""
+def generated(scenario: Scenario, leaks: bool, with_series: bool) -> Result:
+    """A real result under the scenario's name, with noise in the figures that have it."""
     result = LEAK if leaks else FLAT
     assert result.judgement
     judgement = structs.replace(
         result.judgement,
-        resident_bytes_per_step=_noise.uniform(0, 9000),
+        resident_growth=_noise.uniform(0, 9000),
         peak_bytes=int(_noise.uniform(3e8, 4e8)),
         seconds_per_step=_noise.uniform(0.001, 0.002),
     )
     return structs.replace(
         result,
-        case=track.case.name,
-        variant=track.variant,
-        step=track.target().step,
-        judgement=judgement,
+        case=scenario.case.name,
+        variant=scenario.variant,
+        step=scenario.target().step,
+        outcome=Judged(judgement),
         series=result.series if with_series else None,
     )
 
 
-def add_nights(history: History, tracks: list[Track], days_ago: range) -> None:
-    """Each track changes its verdict every hundred nights."""
-    for number, track in enumerate(tracks):
+def add_nights(history: History, scenarios: list[Scenario], days_ago: range) -> None:
+    """Each scenario changes its verdict every hundred nights."""
+    for number, scenario in enumerate(scenarios):
         for days in days_ago:
-            result = generated(track, (days + 7 * number) // 100 % 2 == 0, days < NIGHTS_WITH_SERIES)
-            history.write(Revision(track.library, LAST_NIGHT - timedelta(days)), track.name, [result])
+            result = generated(scenario, (days + 7 * number) // 100 % 2 == 0, days < NIGHTS_WITH_SERIES)
+            history.write(Revision(scenario.library, LAST_NIGHT - timedelta(days)), scenario.name, [result])
 
 
 def cpu_seconds() -> float:
@@ -69,18 +69,18 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", help="by default, all")
     parser.add_argument("--nights", type=int, nargs="+", default=[250, 500, 1000])
     arguments = parser.parse_args()
-    tracks = tracks_of([load_case(name) for name in arguments.cases] or load_cases()[0], [Device.CPU])
-    print(f"{len(tracks)} variants of {len({track.library for track in tracks})} libraries")
+    scenarios = scenarios_of([load_case(name) for name in arguments.cases] or load_cases()[0], [Device.CPU])
+    print(f"{len(scenarios)} variants of {len({scenario.library for scenario in scenarios})} libraries")
     print(f"{'nights':>6} {'wall s':>8} {'CPU s':>8} {'CPU ms a night':>15} {'page':>10}")
     with tempfile.TemporaryDirectory() as folder:
         history = History(Path(folder))
         prepare(history.root, history=".")
-        for track in tracks:
-            for revision in track.pinned:
-                history.add(revision, track.name, generated(track, leaks=True, with_series=True))
+        for scenario in scenarios:
+            for revision in scenario.pinned:
+                history.add(revision, scenario.name, generated(scenario, leaks=True, with_series=True))
         lengths = sorted(arguments.nights)
         for stored, nights in zip([0, *lengths], lengths, strict=False):
-            add_nights(history, tracks, range(stored, nights))
+            add_nights(history, scenarios, range(stored, nights))
             shutil.rmtree(history.root / "results", ignore_errors=True)  # as in CI, which does not keep them
             wall_s, cpu_s = time.monotonic(), cpu_seconds()
             publish_site(history)

@@ -1,7 +1,7 @@
 """The failures that reach the user as a message, and the exit codes of the contract."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
@@ -13,6 +13,10 @@ class Exit(IntEnum):
     FINDING = 1
     USAGE = 2
     UNMEASURED = 3
+
+
+def gravest(codes: Iterable[Exit]) -> Exit:
+    return min(codes, key=[Exit.USAGE, Exit.FINDING, Exit.UNMEASURED, Exit.OK].index, default=Exit.OK)
 
 
 class LeakbenchError(Exception):

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -44,13 +44,18 @@ def read_json(path: Path, kind: type[Stored], newest_format: int, remedy: str) -
                 f"{path} is in format {version}, and this leakbench reads up to {newest_format}. "
                 "Upgrade leakbench."
             )
-        return msgspec.json.decode(text, type=kind)
+        return msgspec.json.decode(text, type=kind, dec_hook=_from_stored)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UsageError(f"{path} is damaged, or is another kind of file ({error}). {remedy}") from None
 
 
+def _from_stored(kind: Any, text: str) -> Any:
+    """A class of our own is stored as its `str`, and reads itself back."""
+    return kind.from_stored(text)
+
+
 def write_json(path: Path, value: object) -> None:
-    write_atomically(path, msgspec.json.encode(value) + b"\n")
+    write_atomically(path, msgspec.json.encode(value, enc_hook=str) + b"\n")
 
 
 def is_stream(path: Path) -> bool:

@@ -8,10 +8,10 @@ from msgspec import structs
 from leakbench.catalog import Target, function_target, load_case
 from leakbench.catalog.names import same_package, source_of
 from leakbench.errors import UsageError
-from leakbench.progress import Progress, silent
 from leakbench.results import Result, read_results
 from leakbench.results.packages import local_packages
 from leakbench.stacks import exact_spec
+from leakbench.wording import Progress, silent
 
 
 def replay_targets(
@@ -41,8 +41,7 @@ def replay_targets(
 
 def _target(result: Result, folder: Path, code: Sequence[str], warn: Progress) -> Target:
     environment = result.environment
-    if environment is None or result.case is None or result.variant is None or result.device is None:
-        raise UsageError("it is not a result of run or check.")
+    assert environment is not None
     if result.workload is None:
         target = load_case(result.case).target(result.variant, result.release, result.device)
     else:

@@ -5,7 +5,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from sys import executable
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from leakbench import stacks
 from leakbench.catalog import Target, read_case
@@ -15,25 +15,17 @@ from leakbench.measure.failures import Hung, Returned
 from leakbench.measure.limits import default_max_memory_bytes, descriptor_limit
 from leakbench.measure.nvml import gpu_name
 from leakbench.measure.series import Budgets, Burst, Ending, Series
+from leakbench.measure.session import Launch
 from leakbench.measure.supervisor import Measurement, measure
-from leakbench.progress import Progress, silent
-from leakbench.results import Result
+from leakbench.results import Failed, Judged, Result, Skipped
 from leakbench.results.environment import describe_environment
 from leakbench.stacks import Stack
-from leakbench.terms import DEFAULT_TIMEOUT_S, Device, Status, Verdict
+from leakbench.terms import Device, Settings, Verdict
 from leakbench.verdict.assessment import FEWEST_SAMPLES
 from leakbench.verdict.judge import judge
 from leakbench.verdict.pacing import SLOW_STEPS, Pacer
 from leakbench.verdict.tracks import live_views
-
-
-class Settings(Struct, frozen=True, kw_only=True):
-    python: Path | None = None  # the user's own interpreter, in place of the target's stack
-    steps: int | None = None
-    timeout_s: float = DEFAULT_TIMEOUT_S
-    max_memory_bytes: int | None = None
-    cwd: Path | None = None  # where the workload runs, in place of an empty folder
-
+from leakbench.wording import Progress, silent
 
 DEFAULTS = Settings()
 _NO_GPU = "No NVIDIA GPU is visible. Run it on a machine that has one, with its driver installed."
@@ -53,7 +45,7 @@ def run_target(target: Target, settings: Settings = DEFAULTS, progress: Progress
     """A skip or a failure is a result too, so that one target never stops the others."""
     started = time.monotonic()
     result = unmeasured(target)
-    if result.reason is None:
+    if not skip_reason(target):
         try:
             with explained():
                 result = _run(result, target, settings, progress)
@@ -62,15 +54,17 @@ def run_target(target: Target, settings: Settings = DEFAULTS, progress: Progress
     return structs.replace(result, duration_s=round(time.monotonic() - started, 3))
 
 
+def skip_reason(target: Target) -> str | None:
+    return target.skip if target.device in available_devices() else _NO_GPU
+
+
 def unmeasured(target: Target) -> Result:
-    """It has a reason if the target has to be skipped."""
     return Result(
         case=target.case,
         variant=target.variant,
         release=target.release,
         device=target.device,
-        status=Status.SKIPPED,
-        reason=target.skip if target.device in available_devices() else _NO_GPU,
+        outcome=Skipped(skip_reason(target) or "It has not been run."),
         library=target.library,
         workload=None if target.library else f"{target.file}:{target.function}",
         step=target.step,
@@ -87,7 +81,7 @@ def _run(result: Result, target: Target, settings: Settings, progress: Progress)
         result = structs.replace(result, release=target.release, expectation=target.expectation)
     result = structs.replace(result, environment=describe_environment(target, stack))
     if reason := target.skip or _missing_requirement(target, stack, settings):
-        return structs.replace(result, reason=" ".join([reason, *stack.warnings]))
+        return structs.replace(result, outcome=Skipped(" ".join([reason, *stack.warnings])))
     measurement = _measure(target, stack, settings, progress)
     series, failure = measurement.series, measurement.failure
     if _deserves_a_second_run(measurement, settings):
@@ -100,30 +94,32 @@ def _run(result: Result, target: Target, settings: Settings, progress: Progress)
     # A failure is never a clean result, but it does not undo a leak, which may well be its cause.
     if failure and (judgement.verdict is not Verdict.LEAK or isinstance(failure, UsageError)):
         so_far = structs.replace(judgement, verdict=Verdict.INCONCLUSIVE) if judgement.findings else None
-        return structs.replace(result, judgement=so_far).failed_with(failure)
-    return structs.replace(
-        result,
-        status=Status.MEASURED,
-        reason=str(failure) if failure else None,
-        verdict=judgement.verdict,
-        cause=judgement.cause,
-        bytes_per_step=judgement.bytes_per_step.value if judgement.bytes_per_step else None,
-        judgement=judgement,
+        return structs.replace(result, outcome=Failed.of(failure, so_far))
+    return structs.replace(result, outcome=Judged(judgement, str(failure) if failure else None))
+
+
+def launch_of(target: Target, stack: Stack, settings: Settings = DEFAULTS) -> Launch:
+    return Launch(
+        target=target,
+        python=stack.python,
+        env=stack.env | target.env,
+        timeout_s=settings.timeout_s,
+        max_memory_bytes=settings.max_memory_bytes or default_max_memory_bytes(),
+        cwd=settings.cwd,
     )
 
 
 def _measure(target: Target, stack: Stack, settings: Settings, progress: Progress) -> Measurement:
-    max_memory_bytes = settings.max_memory_bytes or default_max_memory_bytes()
+    launch = launch_of(target, stack, settings)
     budgets = Budgets(descriptors=min(Budgets().descriptors, descriptor_limit() / 3))
-    pacer = Pacer(budgets, max_memory_bytes, settings.timeout_s, settings.steps)
+    pacer = Pacer(budgets, launch.max_memory_bytes, settings.timeout_s, settings.steps)
 
     def pace(series: Series) -> Burst | Ending:
         progress(f"{target.step.name} {series.steps:,}")
         return pacer(series)
 
     progress("starting")
-    env = stack.env | target.env
-    return measure(target, stack.python, env, pace, settings.timeout_s, max_memory_bytes, settings.cwd)
+    return measure(launch, pace)
 
 
 def _deserves_a_second_run(measurement: Measurement, settings: Settings) -> bool:

@@ -1,8 +1,13 @@
 """The words that every stage shares. Their values are stored in results, so they never change."""
 
 from enum import Enum
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
 
 DEFAULT_TIMEOUT_S = 600.0
+Unit = Literal["bytes", "threads", "descriptors", "processes", "mappings", "objects"]
 
 
 class Term(str, Enum):
@@ -42,14 +47,18 @@ class Device(Term):
     CUDA = "cuda"
 
 
-class Status(Term):
-    MEASURED = "measured"
-    SKIPPED = "skipped"
-    ERROR = "error"
-
-
 class Index(Term):
     """Where a package comes from."""
 
     PYPI = "pypi"
     CONDA = "conda"
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """How the user wants things measured."""
+
+    python: Path | None = None  # the user's own interpreter, in place of the target's stack
+    steps: int | None = None
+    timeout_s: float = DEFAULT_TIMEOUT_S
+    max_memory_bytes: int | None = None
+    cwd: Path | None = None  # where the workload runs, in place of an empty folder

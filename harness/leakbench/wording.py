@@ -1,7 +1,7 @@
-"""Small pieces of English that every stage needs."""
+"""Small pieces of English that every stage needs, and how long work says what it is doing."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -28,3 +28,14 @@ def counted(count: int, name: str) -> str:
     plural = f"{name}es" if name.endswith(("tch", "nch", "rch", "sh", "s", "x")) else f"{name}s"
     plural = f"{name[:-1]}ies" if name.endswith("y") and name[-2:-1] not in "aeiou" else plural
     return f"{count:,} {name if count == 1 else plural}"
+
+
+Progress = Callable[[str], None]
+
+
+def silent(message: str) -> None:
+    pass
+
+
+def titled(progress: Progress, title: str) -> Progress:
+    return lambda message: progress(f"{title}: {message}")

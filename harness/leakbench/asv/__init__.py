@@ -1,1 +1,1 @@
-"""Presents library releases to airspeed velocity as commits, and keeps the history of their results."""
+"""Adapts the history to airspeed velocity, which sees library releases as commits."""

@@ -7,12 +7,13 @@ from typing import Any
 
 from asv.commands.publish import Publish
 
-from leakbench.asv.figures import Level, figure_of
+from leakbench.asv.export import figure_of
 from leakbench.asv.repository import TimelineRepo
 from leakbench.files import write_atomically
+from leakbench.history.figures import Level
 
 # asv's form of a step: first revision, last revision + 1, value, least value, error.
-Step = tuple[int, int, float, float, float]
+GraphStep = tuple[int, int, float, float, float]
 Point = tuple[int, float | None, float | None]  # revision, value, weight
 
 _NAMING_SCRIPT = r"""
@@ -44,9 +45,12 @@ def detect_steps(graph: Any, pool: object = None) -> None:
     graph._steps = [steps_in(graph.get_data(), figure_of(graph.benchmark_name).can_regress)]
 
 
-def steps_in(points: list[Point], can_regress: bool) -> list[Step]:
-    """A step lasts until a value is clear of its first. What cannot regress has one, at its last value."""
-    steps: list[Step] = []
+def steps_in(points: list[Point], can_regress: bool) -> list[GraphStep]:
+    """A new step starts where a value clearly differs from the first value of the current step.
+
+    A figure that cannot regress has a single step, which holds its last value.
+    """
+    steps: list[GraphStep] = []
     start = Level(0.0)
     for revision, value, weight in points:
         if value is None:

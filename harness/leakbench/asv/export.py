@@ -1,4 +1,4 @@
-"""Writes a revision's results in asv's format."""
+"""Names the benchmarks, and writes a revision's results in asv's format."""
 
 import json
 import math
@@ -6,15 +6,30 @@ from datetime import date, datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from leakbench.asv.figures import FIGURES, Figure, benchmark_name, benchmark_version
-from leakbench.asv.history import History
-from leakbench.asv.revisions import Revision
+from leakbench.catalog import Step
 from leakbench.files import write_atomically
+from leakbench.history.figures import FIGURES, Figure
+from leakbench.history.revisions import Revision
+from leakbench.history.store import History
 from leakbench.results import Result
 
+METHOD = 1  # raise it when a change to the harness makes old figures incomparable
 ENVIRONMENT = "leakbench"
 PYTHON = "stack"  # each release has its own, and asv draws a separate line for each value
 _COLUMNS = "result params version started_at duration stats_ci_99_a stats_ci_99_b stats_q_25 stats_q_75"
+
+
+def benchmark_name(scenario_name: str, figure: Figure) -> str:
+    return f"{scenario_name}.track_{figure.name}"
+
+
+def figure_of(benchmark: str) -> Figure:
+    return next(figure for figure in FIGURES if benchmark.endswith(f".track_{figure.name}"))
+
+
+def benchmark_version(step: Step) -> str:
+    """Figures are for one step, so they cannot be compared once a case changes what a step is."""
+    return f"{METHOD}/{step.name}/{step.items}"
 
 
 def results_file(results_dir: Path, machine: str, revision: Revision) -> Path:
@@ -22,11 +37,10 @@ def results_file(results_dir: Path, machine: str, revision: Revision) -> Path:
 
 
 def export_revision(history: History, revision: Revision, results_dir: Path) -> None:
-    """Whole and at once, unlike asv's own writer, which a kill leaves with half a file."""
-    results = {
-        name: result for name in history.track_names(revision) if (result := history.latest(revision, name))
-    }
-    # The kernel and the CPU are in each full result. Here they would start a new line whenever they changed.
+    """asv's own writer is not used, because a kill would leave it with half a file."""
+    names = history.scenario_names(revision)
+    results = {name: result for name in names if (result := history.latest(revision, name))}
+    # Only the name: asv would start a new line in its graphs whenever the kernel or the CPU changed.
     machine = {"machine": history.machine}
     _update(results_dir / history.machine / "machine.json", machine | {"version": 1})
     first_started = min((result.started for result in results.values() if result.started), default=None)
@@ -50,7 +64,7 @@ def export_revision(history: History, revision: Revision, results_dir: Path) -> 
 
 
 def _update(path: Path, document: dict[str, Any]) -> None:
-    """Most of a long history is as it was, and each write waits for the disk."""
+    """Skips a file that has not changed, as most in a long history have not. Writing is slow."""
     content = json.dumps(document).encode()
     if not path.is_file() or path.read_bytes() != content:
         write_atomically(path, content)
@@ -66,10 +80,10 @@ def timestamp_ms(moment: date | None) -> int:
 
 def _row(figure: Figure, result: Result) -> list[Any]:
     level = figure.level(result)
-    duration_s = round((result.duration_s or 0) / len(FIGURES), 3)
+    duration_s = round(result.duration_s / len(FIGURES), 3)
     row = [level and [level.value], [], benchmark_version(result.step), timestamp_ms(result.started)]
     if level is None or math.isnan(level.value):
         return [*row, duration_s]
-    # asv calls two values different only if their intervals are apart, which those from zero never are.
+    # asv reports a change only if two intervals are apart. Starting them all at zero rules that out.
     low = level.value - level.margin if figure.can_regress else 0.0
     return [*row, duration_s, [low], [level.value + level.margin], [level.value], [level.value]]

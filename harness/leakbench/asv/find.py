@@ -7,32 +7,33 @@ from typing import Any
 
 from asv.console import log
 
-from leakbench.asv.export import ENVIRONMENT
-from leakbench.asv.figures import FIGURES, Figure, Level, benchmark_name
-from leakbench.asv.revisions import Revision
-from leakbench.asv.session import Session
-from leakbench.asv.tracks import Track
+from leakbench.asv.export import ENVIRONMENT, benchmark_name
+from leakbench.asv.invocation import Invocation
+from leakbench.bisection.search import Bracket
 from leakbench.errors import LeakbenchError, UsageError
+from leakbench.history.figures import FIGURES, Figure, Level
+from leakbench.history.revisions import Revision
+from leakbench.history.scenarios import Scenario
 from leakbench.runner import Settings, available_devices
 
 
 def find(conf: Any, range_spec: str, bench: str, invert: bool = False, **options: Any) -> int:
     if set(options.get("env_spec") or ()) - {ENVIRONMENT}:
         raise UsageError("`asv find` builds a stack for each release. Leave out --python and -E.")
-    session = Session(conf, options.get("machine"), Settings(), save=not options.get("skip_save"))
-    track, figure = _one_benchmark(session, bench)
+    invocation = Invocation(conf, options.get("machine"), Settings(), save=not options.get("skip_save"))
+    scenario, figure = _one_benchmark(invocation, bench)
     # The start of the range stays in: it is the release against which the others are judged.
-    selected = session.timeline.select(range_spec, with_start=True)
-    revisions = [revision for revision in selected if session.timeline.runs_on(track, revision)]
+    selected = invocation.timeline.select(range_spec, with_start=True)
+    revisions = [revision for revision in selected if invocation.timeline.runs_on(scenario, revision)]
     if len(revisions) < 2:
-        raise UsageError(f"{track.name} runs on fewer than two releases in {range_spec}. Widen the range.")
-    session.discover()
+        raise UsageError(f"{scenario.name} runs on fewer than two releases in {range_spec}. Widen the range.")
+    invocation.discover()
 
     def level_of(revision: Revision) -> Level | None:
-        if (revision, track.name) not in session.results:
+        if (revision, scenario.name) not in invocation.results:
             log.info(f"For {revision.name}:")
         with log.indent():
-            level = figure.level(session.measure(track, revision))
+            level = figure.level(invocation.measure(scenario, revision))
         if level is None or math.isnan(level.value):
             return None
         return Level(-level.value, level.margin) if invert else level
@@ -48,36 +49,25 @@ def find(conf: Any, range_spec: str, bench: str, invert: bool = False, **options
 def greatest_rise(
     revisions: list[Revision], level_of: Callable[[Revision], Level | None]
 ) -> tuple[Revision, Revision] | None:
-    """Halves the range towards the larger rise, stepping round the revisions that give no figure."""
-    remaining = list(revisions)
-
-    def settle(place: Callable[[], int]) -> Level:
-        while len(remaining) >= 2:
-            if level := level_of(remaining[place()]):
-                return level
-            del remaining[place()]
+    bracket = Bracket(revisions, level_of)
+    if len(bracket.sides) < 2:
         raise LeakbenchError("Fewer than two of the releases could be measured, for the reasons above.")
-
-    low, high = settle(lambda: 0), settle(lambda: -1)
-    if not high.above(low):
+    if not bracket.sides[1].value.above(bracket.sides[0].value):
         return None
-    while len(remaining) > 2:
-        half = len(remaining) // 2
-        if (middle := level_of(remaining[half])) is None:
-            del remaining[half]
-        elif middle.value - low.value >= high.value - middle.value:
-            remaining, high = remaining[: half + 1], middle
-        else:
-            remaining, low = remaining[half:], middle
-    return remaining[0], remaining[1]
+    bracket.narrow(lambda start, middle, end: middle.value - start.value >= end.value - middle.value)
+    return bracket.sides[0].release, bracket.sides[1].release
 
 
-def _one_benchmark(session: Session, bench: str) -> tuple[Track, Figure]:
-    """A pattern that picks out one track, but no one figure of it, means its live growth."""
-    tracks = session.tracks([bench])
-    if len(tracks) > 1:
-        tracks = [track for track in tracks if track.device in available_devices()]
-    if len(tracks) != 1:
-        example = benchmark_name((tracks or session.timeline.tracks)[0].name, FIGURES[0])
-        raise UsageError(f"{bench!r} matches {len(tracks)} variants. Name one benchmark, such as {example}.")
-    return tracks[0], next(each for each in FIGURES if re.search(bench, benchmark_name(tracks[0].name, each)))
+def _one_benchmark(invocation: Invocation, bench: str) -> tuple[Scenario, Figure]:
+    """A pattern that picks out one scenario, but no one figure of it, means its live growth."""
+    scenarios = invocation.scenarios([bench])
+    if len(scenarios) > 1:
+        scenarios = [scenario for scenario in scenarios if scenario.device in available_devices()]
+    if len(scenarios) != 1:
+        example = benchmark_name((scenarios or invocation.timeline.scenarios)[0].name, FIGURES[0])
+        raise UsageError(
+            f"{bench!r} matches {len(scenarios)} variants. Name one benchmark, such as {example}."
+        )
+    return scenarios[0], next(
+        each for each in FIGURES if re.search(bench, benchmark_name(scenarios[0].name, each))
+    )

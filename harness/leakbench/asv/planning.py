@@ -1,4 +1,4 @@
-"""Which tracks `asv run` measures on which revisions."""
+"""Which scenarios `asv run` measures on which revisions."""
 
 import math
 from collections.abc import Callable
@@ -9,27 +9,27 @@ from asv.console import log
 from asv.results import Results
 
 from asv import util
-from leakbench.asv.export import results_file
-from leakbench.asv.figures import LIVE_GROWTH, benchmark_name
-from leakbench.asv.revisions import Revision
-from leakbench.asv.session import Session
-from leakbench.asv.tracks import Track
+from leakbench.asv.export import benchmark_name, results_file
+from leakbench.asv.invocation import Invocation
 from leakbench.errors import UsageError
 from leakbench.files import read_limited
+from leakbench.history.figures import LIVE_GROWTH
+from leakbench.history.revisions import Revision
+from leakbench.history.scenarios import Scenario
 from leakbench.runner import available_devices
 from leakbench.units import MIB
 
-Plan = dict[Revision, list[Track]]
+Plan = dict[Revision, list[Scenario]]
 
 
-def releases(session: Session, range_spec: str | list[str] | None) -> list[Revision]:
-    timeline = session.timeline
+def releases(invocation: Invocation, range_spec: str | list[str] | None) -> list[Revision]:
+    timeline = invocation.timeline
     if isinstance(range_spec, list):
         revisions = [timeline.find(commit) for commit in range_spec]
     elif range_spec in (None, "ALL", "TAGS", "NEW"):
         revisions = list(timeline.pinned)
     elif range_spec == "EXISTING":
-        revisions = [revision for revision in session.history.revisions() if revision.release]
+        revisions = [revision for revision in invocation.history.revisions() if revision.release]
     elif range_spec.startswith("HASHFILE:"):
         path = range_spec.removeprefix("HASHFILE:")
         names = read_limited(Path("/dev/stdin" if path == "-" else path), MIB)
@@ -44,48 +44,64 @@ def releases(session: Session, range_spec: str | list[str] | None) -> list[Revis
     return sorted({revision for revision in revisions if revision.release})
 
 
-def newest_only(tracks: list[Track]) -> Plan:
+def newest_only(scenarios: list[Scenario]) -> Plan:
     plan: Plan = {}
-    for track in tracks:
-        plan.setdefault(track.pinned[-1], []).append(track)
+    for scenario in scenarios:
+        plan.setdefault(scenario.pinned[-1], []).append(scenario)
     return plan
 
 
 def plan_of(
-    revisions: list[Revision], tracks: list[Track], runs_on: Callable[[Track, Revision], bool], paired: bool
+    revisions: list[Revision],
+    scenarios: list[Scenario],
+    runs_on: Callable[[Scenario, Revision], bool],
+    paired: bool,
 ) -> Plan:
     """`asv continuous` is paired: it needs each benchmark on both of its revisions."""
     if paired:
-        tracks = [track for track in tracks if all(runs_on(track, revision) for revision in revisions)]
-    return {revision: [track for track in tracks if runs_on(track, revision)] for revision in revisions}
+        scenarios = [
+            scenario for scenario in scenarios if all(runs_on(scenario, revision) for revision in revisions)
+        ]
+    return {
+        revision: [scenario for scenario in scenarios if runs_on(scenario, revision)]
+        for revision in revisions
+    }
 
 
 def on_this_machine(plan: Plan) -> Plan:
     devices = available_devices()
-    absent = {track.name for tracks in plan.values() for track in tracks if track.device not in devices}
+    absent = {
+        scenario.name
+        for scenarios in plan.values()
+        for scenario in scenarios
+        if scenario.device not in devices
+    }
     if absent:
         log.warning(f"Skipping {len(absent)} CUDA series: this machine has no usable GPU.")
-    plan = {rev: [track for track in tracks if track.device in devices] for rev, tracks in plan.items()}
-    return {revision: tracks for revision, tracks in plan.items() if tracks}
+    plan = {
+        rev: [scenario for scenario in scenarios if scenario.device in devices]
+        for rev, scenarios in plan.items()
+    }
+    return {revision: scenarios for revision, scenarios in plan.items() if scenarios}
 
 
-def without_existing(plan: Plan, session: Session, options: dict[str, Any], only_new: bool) -> Plan:
+def without_existing(plan: Plan, invocation: Invocation, options: dict[str, Any], only_new: bool) -> Plan:
     remaining: Plan = {}
-    for revision, tracks in plan.items():
-        values = _stored_values(session, revision)
+    for revision, scenarios in plan.items():
+        values = _stored_values(invocation, revision)
         if values and (only_new or options.get("skip_existing_commits")):
             continue
-        for track in tracks:
-            value = values.get(benchmark_name(track.name, LIVE_GROWTH), math.nan)
+        for scenario in scenarios:
+            value = values.get(benchmark_name(scenario.name, LIVE_GROWTH), math.nan)
             skip = "skip_failed" if value is None else "skip_successful"
             if (value is not None and math.isnan(value)) or not options.get(skip):
-                remaining.setdefault(revision, []).append(track)
+                remaining.setdefault(revision, []).append(scenario)
     return remaining
 
 
-def _stored_values(session: Session, revision: Revision) -> dict[str, float | None]:
+def _stored_values(invocation: Invocation, revision: Revision) -> dict[str, float | None]:
     try:
-        stored = Results.load(str(results_file(session.results_dir, session.history.machine, revision)))
+        stored = Results.load(str(results_file(invocation.results_dir, invocation.history.machine, revision)))
     except (OSError, util.UserError):
         return {}
     return {name: stored.get_result_value(name, [])[0] for name in stored.get_all_result_keys()}

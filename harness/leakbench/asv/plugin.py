@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,9 @@ from asv.results import Results
 from asv import util
 from leakbench.asv.dashboard import detect_steps, publish
 from leakbench.asv.export import results_file
-from leakbench.asv.history import MACHINE_VARIABLE
 from leakbench.asv.repository import TimelineRepo, check_environment
 from leakbench.errors import LeakbenchError, UsageError, explained, require_linux
+from leakbench.history.store import MACHINE_VARIABLE
 from leakbench.program import guard_streams
 from leakbench.wording import printable
 
@@ -35,8 +36,8 @@ _load = Results.load
 
 def setup() -> None:
     """asv calls this before any command. It has no hook for these, hence the pin on its version."""
-    Run.run = staticmethod(_run)
-    Find.run = staticmethod(_find)
+    Run.run = staticmethod(_measuring("run"))
+    Find.run = staticmethod(_measuring("find"))
     Profile.run = staticmethod(_refuse_profile)
     Publish.run = staticmethod(publish)
     Check.run = staticmethod(_check_cases_too)
@@ -78,18 +79,14 @@ def _refuse_profile(*arguments: Any, **options: Any) -> None:
     raise UsageError("`asv profile` does not apply. `leakbench report CASE` finds where a case leaks.")
 
 
-def _run(conf: Any, *arguments: Any, **options: Any) -> int:
-    require_linux()  # before the import, which needs it. The commands that only read work anywhere
-    from leakbench.asv.run import run
+def _measuring(name: str) -> Callable[..., Any]:
+    """Imports the command only when it is used: that needs Linux, and the other commands work anywhere."""
 
-    return run(conf, *arguments, **options)
+    def command(*arguments: Any, **options: Any) -> Any:
+        require_linux()
+        return getattr(import_module(f"leakbench.asv.{name}"), name)(*arguments, **options)
 
-
-def _find(conf: Any, *arguments: Any, **options: Any) -> int:
-    require_linux()
-    from leakbench.asv.find import find
-
-    return find(conf, *arguments, **options)
+    return command
 
 
 def _load_or_name(path: str, machine_name: str | None = None) -> Any:

@@ -9,9 +9,11 @@ from pathlib import Path
 from asv.config import Config
 from asv.util import UserError
 
+from leakbench.asv.export import export_revision
 from leakbench.asv.repository import absolute_case_folders
-from leakbench.errors import UsageError
+from leakbench.errors import LeakbenchError, UsageError
 from leakbench.files import read_limited, write_atomically
+from leakbench.history.store import History
 from leakbench.units import MIB
 
 CONFIGURATION = "asv.conf.json"
@@ -80,3 +82,15 @@ def run_asv(folder: Path, *arguments: str, quiet: bool = False) -> subprocess.Co
         errors="replace",
         check=False,
     )
+
+
+def publish_dashboard(history: History) -> None:
+    """asv's result files are made anew from the measurements, which mends any that are lost or damaged."""
+    for machine in history.of_every_machine():
+        for revision in machine.revisions():
+            export_revision(machine, revision, history.root / "results")
+    for command in ("run --bench just-discover", "publish"):
+        finished = run_asv(history.root, *command.split(), quiet=True)
+        if finished.returncode:
+            ending = "\n".join(finished.stdout.splitlines()[-5:])
+            raise LeakbenchError(f"`asv {command}` failed in {history.root}:\n{ending}")

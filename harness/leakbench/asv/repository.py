@@ -12,11 +12,11 @@ from asv.repo import Repo
 
 from asv import util
 from leakbench.asv.export import ENVIRONMENT, PYTHON, timestamp_ms
-from leakbench.asv.history import History
-from leakbench.asv.timeline import BRANCH, Timeline
 from leakbench.catalog import load_cases
 from leakbench.catalog.find import own_roots
 from leakbench.errors import UsageError
+from leakbench.history.store import History
+from leakbench.history.timeline import BRANCH, Timeline
 
 _NAMED_NIGHTS = 4  # of each library on the x axis, where more would overlap
 
@@ -26,13 +26,12 @@ class TimelineRepo(Repo):  # type: ignore[misc]
 
     dvcs = BRANCH
     _default_branch = BRANCH
-    # `asv continuous` hashes names in one instance and measures in another, and a hash cannot be undone.
+    # Shared, because `asv continuous` turns a name into a hash in one instance, and looks it up in another.
     _names_hashed: ClassVar[set[str]] = set()
 
     def __init__(self, url: str, mirror_path: str) -> None:
-        self.history = History(Path(url))
         cases, self.unreadable_cases = load_cases()
-        self.timeline = Timeline(cases, self.history)
+        self.timeline = Timeline(cases, History(Path(url)))
         for name in self._names_hashed:
             self.timeline.find(name)
 
@@ -68,8 +67,8 @@ class TimelineRepo(Repo):  # type: ignore[misc]
         revision = self.timeline.find(commit)
         if revision.night:
             return timestamp_ms(revision.night)
-        tracks = (track for track in self.timeline.tracks if track.library == revision.library)
-        stack = next((track.target(revision.release).stack for track in tracks), None)
+        scenarios = (scenario for scenario in self.timeline.scenarios if scenario.library == revision.library)
+        stack = next((scenario.target(revision.release).stack for scenario in scenarios), None)
         return timestamp_ms(stack.frozen if stack else None)
 
     get_date_from_name = get_date
@@ -83,7 +82,7 @@ class TimelineRepo(Repo):  # type: ignore[misc]
         return {revision.name: revision.hash for revision in tagged}
 
     def get_branch_commits(self, branch: str | None) -> dict[str, None]:
-        """A dict, as asv searches it once for every result."""
+        """A dict for speed: asv searches it once for every result."""
         return dict.fromkeys(revision.hash for revision in reversed(self.timeline.revisions))
 
     def get_revisions(self, commits: Iterable[str]) -> dict[str, int]:

@@ -10,10 +10,11 @@ from asv.environment import get_environments, is_existing_only
 
 from asv import util
 from leakbench.asv import planning
-from leakbench.asv.figures import FIGURES, benchmark_name
-from leakbench.asv.session import Session
-from leakbench.asv.tracks import Track
+from leakbench.asv.export import benchmark_name
+from leakbench.asv.invocation import Invocation
 from leakbench.errors import UsageError
+from leakbench.history.figures import FIGURES
+from leakbench.history.scenarios import Scenario
 from leakbench.runner import Settings
 
 FAILED = 2  # asv's exit status for a benchmark that failed
@@ -37,47 +38,49 @@ def run(conf: Any, range_spec: str | list[str] | None = None, **options: Any) ->
         raise UsageError("An interpreter has its own release. Name revisions or an interpreter, not both.")
     settings = _settings(options.get("attribute") or {}, environments[0] if own_interpreter else None)
     save = not (options.get("dry_run") or own_interpreter)
-    session = Session(conf, options.get("machine"), settings, save)
-    for error in session.repo.unreadable_cases:
+    invocation = Invocation(conf, options.get("machine"), settings, save)
+    for error in invocation.repo.unreadable_cases:
         log.error(str(error))
-    benchmarks = session.discover()
+    benchmarks = invocation.discover()
     if options.get("bench") == ["just-discover"]:
         return 0
 
-    tracks = session.tracks(options.get("bench"))
+    scenarios = invocation.scenarios(options.get("bench"))
+    paired = "_returns" in options  # `asv continuous` passes this dict, and reads it afterwards
     if own_interpreter:
-        plan = planning.newest_only(tracks)
+        plan = planning.newest_only(scenarios)
     else:
-        revisions = util.pick_n(planning.releases(session, range_spec), options.get("steps") or sys.maxsize)
-        paired = "_returns" in options
-        plan = planning.plan_of(revisions, tracks, session.timeline.runs_on, paired)
+        revisions = util.pick_n(
+            planning.releases(invocation, range_spec), options.get("steps") or sys.maxsize
+        )
+        plan = planning.plan_of(revisions, scenarios, invocation.timeline.runs_on, paired)
         if not any(plan.values()):  # what was asked for is pinned only by other cases
-            plan = planning.plan_of(revisions, tracks, Track.can_run_on, paired)
+            plan = planning.plan_of(revisions, scenarios, Scenario.can_run_on, paired)
     plan = planning.on_this_machine(plan)
     if not plan:
         raise UsageError("No benchmark runs on those revisions here. `leakbench list` shows the cases.")
-    if "_returns" in options:
-        names = {benchmark_name(track.name, figure) for track in plan[min(plan)] for figure in FIGURES}
+    if paired:
+        names = {benchmark_name(scenario.name, figure) for scenario in plan[min(plan)] for figure in FIGURES}
         options["_returns"].update(
             benchmarks=benchmarks.filter_out(set(benchmarks) - names),
             environments=environments,
-            machine_params={"machine": session.history.machine},
+            machine_params={"machine": invocation.history.machine},
         )
     _measure(
-        session,
-        planning.without_existing(plan, session, options, only_new=range_spec == "NEW"),
+        invocation,
+        planning.without_existing(plan, invocation, options, only_new=range_spec == "NEW"),
         own_interpreter,
     )
 
     if options.get("durations"):
         durations = {
-            f"{rev.name} {name}": each.duration_s or 0 for (rev, name), each in session.results.items()
+            f"{rev.name} {name}": each.duration_s for (rev, name), each in invocation.results.items()
         }
         log.info(Run.format_durations(durations, options["durations"]))
-    failures = [f"{rev.name} {name}" for (rev, name), result in session.results.items() if result.failed]
+    failures = [f"{rev.name} {name}" for (rev, name), result in invocation.results.items() if result.failed]
     if failures:
         log.error("\n".join([f"{len(failures)} failed or inconclusive, for the reasons above:", *failures]))
-    return FAILED if failures or session.repo.unreadable_cases else 0
+    return FAILED if failures or invocation.repo.unreadable_cases else 0
 
 
 def _settings(attributes: dict[str, Any], own: Any) -> Settings:
@@ -88,14 +91,14 @@ def _settings(attributes: dict[str, Any], own: Any) -> Settings:
     return Settings(python=Path(own._executable) if own else None, steps=steps, timeout_s=timeout_s)
 
 
-def _measure(session: Session, plan: planning.Plan, own_interpreter: bool) -> None:
+def _measure(invocation: Invocation, plan: planning.Plan, own_interpreter: bool) -> None:
     count = sum(map(len, plan.values()))
     log.info(f"Measurements to take: {count}. Each gives {len(FIGURES)} benchmarks.")
     log.set_nitems(count)
-    for revision, tracks in plan.items():
+    for revision, scenarios in plan.items():
         log.info(f"For the installed {revision.library}:" if own_interpreter else f"For {revision.name}:")
         with log.indent():
-            for track in tracks:
-                session.measure(track, revision)
-    for problem in session.history.unreadable.values():
+            for scenario in scenarios:
+                invocation.measure(scenario, revision)
+    for problem in invocation.history.unreadable.values():
         log.warning(problem)

@@ -2,5 +2,3 @@
 
 from leakbench.attribution.model import Attribution, Frame, Frames, Handles, Site, culprit
 from leakbench.attribution.trace import Plan, attribute, plan_for
-
-__all__ = ["Attribution", "Frame", "Frames", "Handles", "Plan", "Site", "attribute", "culprit", "plan_for"]

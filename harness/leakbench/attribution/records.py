@@ -11,8 +11,8 @@ from leakbench.attribution.model import Frame, Frames
 RawStack = tuple[tuple[str, str, int], ...]  # (function, file, line), innermost first
 
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)|^<frozen ")
-_STEPPING_FILES = ("leakbench_trace.py", "leakbench_workload.py")
-_TRACING_FILES = ("leakbench_agent.py", "leakbench_allocations.py")
+_STEPPING_FILES = ("leakbench_driver.py", "leakbench_workload.py")
+_TRACING_FILES = ("leakbench_agent.py", "leakbench_tracing.py")
 _INTERPRETER_SOURCE = re.compile(r"(^|/)(Objects|Python|Include)(/\w+)?/\w+(\.[ch])+$|Modules/gcmodule\.c$")
 _EVALUATION = re.compile(r"_?PyEval_|_TAIL_CALL_|(start_thread|clone3?|__clone3?)$")
 # The interpreter's way into a C function, and C++'s and memray's way out of it, tell a maintainer nothing.
@@ -58,7 +58,7 @@ class Record(Struct, frozen=True, kw_only=True):
                 self.code.get(f"{file}:{line}", ""),
                 standard=bool(_STANDARD_LIBRARY.search(file)),
             )
-            for function, file, line in takewhile(lambda frame: not frame[1].endswith(_STEPPING_FILES), stack)
+            for function, file, line in _inside_the_step(stack)
             if not file.endswith("leakbench_handles.py")
         )
 
@@ -68,12 +68,16 @@ class Record(Struct, frozen=True, kw_only=True):
         return str(path.relative_to(max(roots, key=len))) if roots else path.name
 
 
+def _inside_the_step(stack: RawStack) -> RawStack:
+    """Without the frames that step the workload, which even a forked worker's stack still has."""
+    return tuple(takewhile(lambda frame: not frame[1].endswith(_STEPPING_FILES), stack))
+
+
 def is_our_own(stack: RawStack) -> bool:
     """The pass itself made this allocation."""
-    files = [file for _, file, _ in stack]
-    innermost_is_ours = bool(files) and files[0].endswith(("leakbench_handles.py", "leakbench_trace.py"))
-    # A forked worker's stack still holds the frames that stepped its parent, so only the innermost counts.
-    return innermost_is_ours or any(file.endswith(_TRACING_FILES) for file in files)
+    if stack and stack[0][1].endswith(("leakbench_handles.py", "leakbench_driver.py")):
+        return True
+    return any(file.endswith(_TRACING_FILES) for _, file, _ in _inside_the_step(stack))
 
 
 def native_frames(stack: RawStack) -> Frames:

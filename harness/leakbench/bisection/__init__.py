@@ -3,5 +3,3 @@
 from leakbench.bisection.run import Bisection, bisect, parse_ends
 from leakbench.bisection.subject import Subject
 from leakbench.bisection.summary import summarise
-
-__all__ = ["Bisection", "Subject", "bisect", "parse_ends", "summarise"]

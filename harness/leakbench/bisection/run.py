@@ -6,15 +6,15 @@ from collections.abc import Callable
 from msgspec import Struct, structs
 from packaging.version import InvalidVersion, Version
 
-from leakbench.bisection.search import Answer, Outcome, search
+from leakbench.bisection.search import Answer, Conclusion, search
 from leakbench.bisection.subject import Subject
 from leakbench.catalog.names import Source, source_of
 from leakbench.errors import LeakbenchError, MachineError, UsageError
-from leakbench.progress import Progress, silent, titled
-from leakbench.results import Boundary, Result
+from leakbench.results import Boundary, Fault, Result
 from leakbench.runner import available_devices, run_target, stack_for
 from leakbench.stacks import Release, StackError, releases_of
 from leakbench.terms import Verdict
+from leakbench.wording import Progress, silent, titled
 
 LOCAL = "local"  # in place of a release's name, for the user's own code
 Ends = tuple[Version | None, Version | Source]  # the older is None for the last release before local code
@@ -32,7 +32,7 @@ class Bisection(Struct, frozen=True):
     @property
     def boundary(self) -> Boundary | None:
         before, after = self.answer.before, self.answer.after
-        found = self.answer.outcome is Outcome.FOUND
+        found = self.answer.conclusion is Conclusion.FOUND
         return Boundary(before.release, after.release) if found and before and after else None
 
     def result_of(self, release: str) -> Result:
@@ -67,9 +67,9 @@ def bisect(
             stepped_round[release] = str(error)
             return None
         result = run_target(target, settings, report)
-        if result.usage_error:  # a fault in the user's file, which no release will mend
+        if result.fault is Fault.USAGE:  # a fault in the user's file, which no release will mend
             raise UsageError(result.reason)
-        if result.machine_error:  # it says nothing about this release, and the next would fail too
+        if result.fault is Fault.MACHINE:  # it says nothing about this release, and the next would fail too
             raise MachineError(result.reason)
         if subject.case is None:
             result = structs.replace(

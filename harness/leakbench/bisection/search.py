@@ -1,7 +1,8 @@
-"""The search itself. It knows releases only by name, and asks a function for their verdicts."""
+"""The search for a boundary, which `bisect` and `asv find` share. It knows releases only by name."""
 
 from collections.abc import Callable, Sequence
 from enum import Enum
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 
@@ -10,60 +11,67 @@ from leakbench.terms import Verdict
 # None for a release that cannot be judged. Each call is a new measurement.
 Judge = Callable[[str], Verdict | None]
 
+Name = TypeVar("Name")
+Value = TypeVar("Value")
 _WORST_FIRST = list(Verdict)
 
 
-class Outcome(Enum):
+class Conclusion(Enum):
     FOUND = "found"
     ENDS_AGREE = "ends agree"
     UNCONFIRMED = "unconfirmed"  # a second run of one side gave another answer
     TOO_FEW = "too few"  # fewer than two releases could be judged
 
 
-class Side(Struct, frozen=True):
-    release: str
-    verdict: Verdict
+class Side(Struct, Generic[Name, Value], frozen=True):
+    release: Name
+    value: Value
 
 
 class Answer(Struct, frozen=True):
-    outcome: Outcome
-    before: Side | None = None
-    after: Side | None = None
+    conclusion: Conclusion
+    before: Side[str, Verdict] | None = None
+    after: Side[str, Verdict] | None = None
+
+
+class Bracket(Generic[Name, Value]):
+    """Its `sides` start as the two ends, or fewer if fewer can be measured. None is stepped round."""
+
+    def __init__(self, releases: Sequence[Name], measure: Callable[[Name], Value | None]) -> None:
+        self._untried = list(releases)
+        self._measure = measure
+        ends = self._take(lambda: 0), self._take(lambda: -1)
+        self.sides = [end[1] for end in ends if end]
+
+    def narrow(self, change_is_earlier: Callable[[Value, Value, Value], bool]) -> None:
+        """Halves the range until the sides are neighbours, by the values at its start, middle and end."""
+        while taken := self._take(lambda: len(self._untried) // 2):
+            place, middle = taken
+            earlier = change_is_earlier(self.sides[0].value, middle.value, self.sides[1].value)
+            self.sides[earlier] = middle
+            self._untried = self._untried[:place] if earlier else self._untried[place:]
+
+    def _take(self, place: Callable[[], int]) -> tuple[int, Side[Name, Value]] | None:
+        while self._untried:
+            index = place()
+            release = self._untried.pop(index)
+            if (value := self._measure(release)) is not None:
+                return index, Side(release, value)
+        return None
 
 
 def search(releases: Sequence[str], judge: Judge) -> Answer:
     """`releases` go oldest first. What is looked for is the worse of the two ends' verdicts."""
-    untried = list(releases)
-    before = _take(untried, judge, lambda: 0)
-    after = _take(untried, judge, lambda: -1)
-    if before is None or after is None:
-        return Answer(Outcome.TOO_FEW)
-    if before.verdict is after.verdict:
-        return Answer(Outcome.ENDS_AGREE, before, after)
-    worse = min(before.verdict, after.verdict, key=_WORST_FIRST.index)
+    bracket = Bracket(releases, judge)
+    if len(sides := bracket.sides) < 2:
+        return Answer(Conclusion.TOO_FEW)
+    if sides[0].value is sides[1].value:
+        return Answer(Conclusion.ENDS_AGREE, *sides)
+    worse = min(_WORST_FIRST.index(side.value) for side in sides)
 
     def affected(verdict: Verdict) -> bool:
-        return _WORST_FIRST.index(verdict) <= _WORST_FIRST.index(worse)
+        return _WORST_FIRST.index(verdict) <= worse
 
-    while middle := _take(untried, judge, lambda: len(untried) // 2):
-        position = releases.index(middle.release)
-        if affected(middle.verdict) == affected(before.verdict):
-            before = middle
-            untried[:] = [release for release in untried if releases.index(release) > position]
-        else:
-            after = middle
-            untried[:] = [release for release in untried if releases.index(release) < position]
-    for side in (before, after):
-        again = judge(side.release)
-        if again is None or affected(again) != affected(side.verdict):
-            return Answer(Outcome.UNCONFIRMED, before, after)
-    return Answer(Outcome.FOUND, before, after)
-
-
-def _take(untried: list[str], judge: Judge, place: Callable[[], int]) -> Side | None:
-    """Takes releases from that place in the list, until one can be judged."""
-    while untried:
-        release = untried.pop(place())
-        if (verdict := judge(release)) is not None:
-            return Side(release, verdict)
-    return None
+    bracket.narrow(lambda start, middle, _: affected(start) != affected(middle))
+    agree = ((again := judge(side.release)) and affected(again) == affected(side.value) for side in sides)
+    return Answer(Conclusion.FOUND if all(agree) else Conclusion.UNCONFIRMED, *sides)

@@ -1,7 +1,7 @@
 """A bisection's answer in plain words."""
 
 from leakbench.bisection.run import Bisection, in_order
-from leakbench.bisection.search import Outcome, Side
+from leakbench.bisection.search import Conclusion, Side
 from leakbench.catalog.names import same_package
 from leakbench.results.describe import outcome_text
 from leakbench.results.packages import local_code, package_changes
@@ -22,9 +22,9 @@ def summarise(bisection: Bisection, package: str) -> list[str]:
         ]
     before, after = answer.before, answer.after
     sides = [_side(bisection, side) for side in (before, after)]
-    if answer.outcome is Outcome.ENDS_AGREE:
+    if answer.conclusion is Conclusion.ENDS_AGREE:
         return [*lines, f"Both ends agree: {package} {sides[0]}, and {sides[1]}. Widen --from and --to."]
-    if answer.outcome is Outcome.UNCONFIRMED:
+    if answer.conclusion is Conclusion.UNCONFIRMED:
         return [
             *lines,
             f"The verdict seemed to change between {package} {before.release} and {after.release}, "
@@ -38,19 +38,21 @@ def summarise(bisection: Bisection, package: str) -> list[str]:
     ]
 
 
-def _side(bisection: Bisection, side: Side) -> str:
+def _side(bisection: Bisection, side: Side[str, Verdict]) -> str:
     return f"{side.release} is {outcome_text(bisection.result_of(side.release))}"
 
 
-def _conclusion(before: Side, after: Side, package: str) -> str:
-    if Verdict.LEAK not in (before.verdict, after.verdict):
-        change = f"The verdict went from {before.verdict} to {after.verdict}"
+def _conclusion(before: Side[str, Verdict], after: Side[str, Verdict], package: str) -> str:
+    if Verdict.LEAK not in (before.value, after.value):
+        change = f"The verdict went from {before.value} to {after.value}"
     else:
-        change = "The leak was " + ("introduced" if after.verdict is Verdict.LEAK else "fixed")
+        change = "The leak was " + ("introduced" if after.value is Verdict.LEAK else "fixed")
     return f"{change} between {package} {before.release} and {after.release}. A second run confirmed both."
 
 
-def _caveats(bisection: Bisection, before: Side, after: Side, package: str) -> list[str]:
+def _caveats(
+    bisection: Bisection, before: Side[str, Verdict], after: Side[str, Verdict], package: str
+) -> list[str]:
     caveats = []
     span = in_order(before.release), in_order(after.release)
     if between := [release for release in bisection.stepped_round if span[0] < in_order(release) < span[1]]:

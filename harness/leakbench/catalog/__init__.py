@@ -4,18 +4,3 @@ from leakbench.catalog.case import Case
 from leakbench.catalog.find import case_folders, case_of, function_target, load_case, load_cases, read_case
 from leakbench.catalog.schema import Step
 from leakbench.catalog.target import Expectation, Library, StackSpec, Target
-
-__all__ = [
-    "Case",
-    "Expectation",
-    "Library",
-    "StackSpec",
-    "Step",
-    "Target",
-    "case_folders",
-    "case_of",
-    "function_target",
-    "load_case",
-    "load_cases",
-    "read_case",
-]

@@ -12,11 +12,11 @@ Verdicts = Verdict | tuple[Verdict, ...]
 Expect = Verdict | tuple[Verdict, ...] | dict[str, Verdicts]
 
 
-class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class TomlTable(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
-class Step(Table, frozen=True, kw_only=True):
+class Step(TomlTable, frozen=True, kw_only=True):
     """What one `yield` ends: a "batch" of 32 items that are each a "transaction"."""
 
     name: str = "step"
@@ -24,7 +24,7 @@ class Step(Table, frozen=True, kw_only=True):
     item: str | None = None
 
 
-class Install(Table, frozen=True, kw_only=True):
+class Install(TomlTable, frozen=True, kw_only=True):
     """How the library under test gets into the stack."""
 
     index: Index = Index.PYPI
@@ -32,7 +32,7 @@ class Install(Table, frozen=True, kw_only=True):
     dependencies: bool = True
 
 
-class Layer(Table, frozen=True, kw_only=True):
+class Layer(TomlTable, frozen=True, kw_only=True):
     """Part of a stack. A key that is set replaces the same key of the layers beneath; `env` merges."""
 
     python: str | None = None
@@ -44,13 +44,13 @@ class Layer(Table, frozen=True, kw_only=True):
     env: dict[str, str] = {}
 
 
-class OnCuda(Table, frozen=True, kw_only=True):
+class OnCuda(TomlTable, frozen=True, kw_only=True):
     expect: Expect | None = None
     gpu: str | None = None  # the card on which the expectation was observed
     releases: str = ""  # the range of releases observed on it; empty for all
 
 
-class Variant(Table, frozen=True, kw_only=True):
+class Variant(TomlTable, frozen=True, kw_only=True):
     about: str = ""
     function: str | None = None
     expect: Expect | None = None
@@ -67,7 +67,7 @@ class Variant(Table, frozen=True, kw_only=True):
     releases: dict[str, Layer] | None = None
 
 
-class CaseFile(Table, frozen=True, kw_only=True):
+class CaseFile(TomlTable, frozen=True, kw_only=True):
     library: str
     releases: Annotated[dict[str, Layer], Meta(min_length=1)]
     variants: Annotated[dict[str, Variant], Meta(min_length=1)]

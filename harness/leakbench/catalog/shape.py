@@ -1,72 +1,70 @@
-"""Holds a decoded document against its schema. msgspec's own errors hide keys, and suggest nothing."""
+"""Has msgspec validate a decoded document, and adds what its errors lack: the key, and the nearest word."""
 
 import re
 from collections.abc import Iterable
-from datetime import date
-from typing import Any
+from enum import EnumMeta
+from typing import Any, get_args, get_origin, get_type_hints
 
-from msgspec import inspect
+import msgspec
 
 from leakbench.errors import UsageError
 from leakbench.wording import unknown
 
-_SHAPES: dict[type, tuple[type, str]] = {
-    inspect.StrType: (str, "text in quotes"),
-    inspect.EnumType: (str, "a word in quotes"),
-    inspect.LiteralType: (str, "a word in quotes"),
-    inspect.IntType: (int, "a whole number"),
-    inspect.BoolType: (bool, "true or false"),
-    inspect.DateType: (date, "a date such as 2026-12-01"),
-    inspect.VarTupleType: (list, "a list in [brackets]"),
-    inspect.DictType: (dict, "a table"),
-    inspect.StructType: (dict, "a table"),
+_IN_TOML = {
+    "str": "text in quotes",
+    "int": "a whole number",
+    "bool": "true or false",
+    "date": "a date such as 2026-12-01",
+    "array": "a list in [brackets]",
+    "object": "a table",
 }
 
 
-def check_shape(value: Any, kind: inspect.Type, key: str) -> None:
-    options = [
-        option
-        for option in (kind.types if isinstance(kind, inspect.UnionType) else (kind,))
-        if type(option) in _SHAPES
-    ]
-    fitting = [option for option in options if isinstance(value, _SHAPES[type(option)][0])]
-    if not fitting:
-        if isinstance(value, str) and isinstance(options[0], inspect.DateType):
-            return  # a date in quotes is read as a date
-        wanted = " or ".join(dict.fromkeys(_SHAPES[type(option)][1] for option in options))
-        dotted = " A version with dots needs quotes." if re.search(r"releases\.\d+$", key) else ""
-        raise UsageError(f"{key} must be {wanted}, not {value!r}.{dotted}")
-    match fitting[0]:
-        case inspect.StructType(fields=fields):
-            _check_table(value, fields, key)
-        case inspect.DictType(key_type=key_type, value_type=value_type):
-            for name, item in value.items():
-                check_shape(name, key_type, key)
-                check_shape(item, value_type, join_keys(key, name))
-        case inspect.VarTupleType(item_type=item_type):
-            for item in value:
-                check_shape(item, item_type, key)
-        case inspect.EnumType(cls=words):
-            check_word(value, [word.value for word in words], key, "value")
-        case inspect.LiteralType(values=values):
-            check_word(value, map(str, values), key, "value")
+def convert(value: Any, kind: Any, key: str = "") -> Any:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        problem = str(error)
+    _convert_parts(value, kind, key)  # if a part is at fault, this raises with that part's key
+    if missing := re.search(r"missing required field `(\w+)`", problem):
+        raise UsageError(f"{join_keys(key, missing[1])} is missing. Add it.")
+    if problem.startswith("Invalid enum value"):
+        check_word(value, _words_of(kind), key, "value")
+    if expected := re.match(r"Expected `(.+?)`([^,]*)", problem):
+        wanted = " or ".join(_IN_TOML[name] for name in expected[1].split(" | ") if name in _IN_TOML)
+        raise UsageError(f"{key} must be {wanted}{expected[2]}, not {value!r}.")
+    raise UsageError(f"{key} cannot be {value!r}: {problem}. docs/cases.md lists the keys.")
 
 
-def _check_table(table: dict[str, Any], fields: tuple[inspect.Field, ...], key: str) -> None:
-    kinds = {field.name: field.type for field in fields}
-    for name, item in table.items():
-        if name[:1].isdigit() and re.search(r"releases\.\d+$", key):
-            raise UsageError(f'{key}.{name}: a version with dots needs quotes, as in "1.2.3" = {{}}.')
-        check_word(name, kinds, key or "the top level", "key")
-        check_shape(item, kinds[name], join_keys(key, name))
-    for field in fields:
-        if field.required and field.name not in table:
-            raise UsageError(f"{join_keys(key, field.name)} is missing. Add it.")
+def _convert_parts(value: Any, kind: Any, key: str) -> None:
+    if get_origin(kind) is tuple:
+        for item in value if isinstance(value, list) else ():
+            convert(item, get_args(kind)[0], key)
+    elif get_origin(kind) is dict:
+        for name, item in value.items() if isinstance(value, dict) else ():
+            convert(name, get_args(kind)[0], key)
+            convert(item, get_args(kind)[1], join_keys(key, name))
+    elif hasattr(kind, "__struct_fields__") and isinstance(value, dict):
+        fields = get_type_hints(kind, include_extras=True)
+        for name, item in value.items():
+            if name[:1].isdigit() and re.search(r"releases\.\d+$", key):
+                raise UsageError(f'{key}.{name}: a version with dots needs quotes, as in "1.2.3" = {{}}.')
+            check_word(name, fields, key or "the top level", "key")
+            convert(item, fields[name], join_keys(key, name))
+    else:
+        for alternative in get_args(kind):
+            _convert_parts(value, alternative, key)
+
+
+def _words_of(kind: Any) -> list[Any]:
+    """The values of the enumerations and literals in a type."""
+    if isinstance(kind, EnumMeta):
+        return list(kind)
+    return [kind] if isinstance(kind, str) else [word for part in get_args(kind) for word in _words_of(part)]
 
 
 def check_word(word: str, valid: Iterable[str], key: str, kind: str) -> None:
-    words = list(valid)
-    if word not in words:
+    if word not in (words := dict.fromkeys(valid)):
         raise UsageError(f"{key} has {unknown(kind, word, words)}")
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 import msgspec
-from msgspec import inspect, structs
+from msgspec import structs
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from leakbench.catalog.names import CONDA, IDENTIFIER, PACKAGE, PYTHON, VERSION, Form, check_requirement
 from leakbench.catalog.schema import CaseFile, Layer, Variant
-from leakbench.catalog.shape import check_shape, check_word, join_keys
+from leakbench.catalog.shape import check_word, convert, join_keys
 from leakbench.errors import UsageError
 
 _FUNCTION = Form(r"[^\W\d]\w*", "a function's name")
@@ -25,11 +25,7 @@ def parse_case(content: bytes) -> CaseFile:
         raise UsageError("it is not UTF-8. Save it with that encoding.") from None
     except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(f"it is not valid TOML: {error}.") from None
-    check_shape(document, inspect.type_info(CaseFile), "")
-    try:
-        case = msgspec.convert(document, CaseFile)
-    except msgspec.ValidationError as error:
-        raise UsageError(f"{error}. docs/cases.md lists the keys.") from None
+    case = convert(document, CaseFile)
     _check_case(case)
     return _in_lower_case(case)
 

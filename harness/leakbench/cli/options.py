@@ -1,18 +1,22 @@
 """The options that several commands share."""
 
 import math
+from collections.abc import Callable
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
 from leakbench.errors import UsageError, require_linux
-from leakbench.terms import DEFAULT_TIMEOUT_S as DEFAULT_TIMEOUT_S
-from leakbench.terms import Device
+from leakbench.terms import DEFAULT_TIMEOUT_S, Device, Settings
 from leakbench.units import parse_size
 
-if TYPE_CHECKING:
-    from leakbench.runner import Settings
+_STEPS = "Run N steps. By default the run decides."
+_TIMEOUT = "Hard stop for each measurement."
+_MAX_MEMORY = "Hard stop, such as 500MiB or 2G. By default 70% of what is free."
+_CWD = "Run the workload in this folder. By default it runs in an empty temporary one."
 
 ReleaseOption = Annotated[
     str | None,
@@ -35,31 +39,6 @@ WithOption = Annotated[
         help="Build a stack with this package, folder, wheel or git URL. Repeatable.",
     ),
 ]
-StepsOption = Annotated[
-    int | None, typer.Option("--steps", metavar="N", min=1, help="Run N steps. By default the run decides.")
-]
-TimeoutOption = Annotated[
-    float, typer.Option("--timeout", metavar="SECONDS", help="Hard stop for each measurement.")
-]
-MaxMemoryOption = Annotated[
-    str | None,
-    typer.Option(
-        "--max-memory",
-        metavar="SIZE",
-        help="Hard stop, such as 500MiB or 2G. By default 70% of what is free.",
-    ),
-]
-CwdOption = Annotated[
-    Path | None,
-    typer.Option(
-        "--cwd",
-        metavar="DIR",
-        exists=True,
-        file_okay=False,
-        resolve_path=True,
-        help="Run the workload in this folder. By default it runs in an empty temporary one.",
-    ),
-]
 JsonOption = Annotated[
     Path | None,
     typer.Option("--json", metavar="FILE", dir_okay=False, help="Write the results, with their raw series."),
@@ -71,19 +50,37 @@ def check_timeout(timeout_s: float) -> None:
         raise UsageError(f"--timeout {timeout_s:g} is not a time. Give a number of seconds above zero.")
 
 
-def make_settings(
-    python: str | None, steps: int | None, timeout_s: float, max_memory: str | None, cwd: Path | None = None
-) -> "Settings":
+def _settings(
+    python: str | None,
+    steps: Annotated[int | None, typer.Option(metavar="N", min=1, help=_STEPS)] = None,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help=_TIMEOUT)] = DEFAULT_TIMEOUT_S,
+    max_memory: Annotated[str | None, typer.Option(metavar="SIZE", help=_MAX_MEMORY)] = None,
+    cwd: Annotated[
+        Path | None, typer.Option(metavar="DIR", exists=True, file_okay=False, resolve_path=True, help=_CWD)
+    ] = None,
+) -> Settings:
     """A `--python` that is a version belongs to the target, and is left out here."""
     require_linux()
-    check_timeout(timeout_s)
+    check_timeout(timeout)
     from leakbench.cli.targets import interpreter_path
-    from leakbench.runner import Settings
 
+    limit = None if max_memory is None else parse_size(max_memory)
     return Settings(
-        python=interpreter_path(python),
-        steps=steps,
-        timeout_s=timeout_s,
-        max_memory_bytes=None if max_memory is None else parse_size(max_memory),
-        cwd=cwd,
+        python=interpreter_path(python), steps=steps, timeout_s=timeout, max_memory_bytes=limit, cwd=cwd
     )
+
+
+def measuring(*without: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command the options of `_settings` in place of its first parameter, which gets the settings."""
+    shared = [one for one in signature(_settings).parameters.values() if one.name not in ("python", *without)]
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            settings = _settings(given.get("python"), **{one.name: given.pop(one.name) for one in shared})
+            command(settings, **given)
+
+        vars(run)["__signature__"] = Signature([*list(signature(command).parameters.values())[1:], *shared])
+        return run
+
+    return decorate

@@ -11,8 +11,7 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
-from leakbench.progress import Progress
-from leakbench.wording import printable
+from leakbench.wording import Progress, printable
 
 
 class _TextConsole(Console):

@@ -18,10 +18,9 @@ from msgspec import Struct
 
 from leakbench.errors import LeakbenchError, MachineError
 from leakbench.measure import keeper
-from leakbench.measure.limits import default_max_memory_bytes
+from leakbench.measure.limits import POLL_S, Watchdog, default_max_memory_bytes
 from leakbench.measure.shared_memory import SharedMemory
 from leakbench.measure.tree import Tree
-from leakbench.measure.watchdog import POLL_S, Watchdog
 from leakbench.terms import Device
 from leakbench.units import KIB
 
@@ -64,32 +63,20 @@ class Contained:
         self._drain = threading.Thread(target=self._keep_tail, daemon=True)
         self._drain.start()
         self.scratch = scratch
+        self.shared_memory = SharedMemory(scratch / "shm-log")
 
     def start(self, argv: Sequence[str], env: Mapping[str, str]) -> Tree:
         places = {
             "TMPDIR": self.scratch / "tmp",
             "PWD": self._cwd,
-            "LEAKBENCH_CLAIMS": self.scratch / "claims",
+            "LEAKBENCH_SHM_LOG": self.scratch / "shm-log",
         }
         env = with_hooks(env) | {name: str(place) for name, place in places.items()}
-        shared = SharedMemory(self.scratch / "claims")
         self._line.sendall(marshal.dumps((list(map(str, argv)), env)))
         while b"\n" not in self._told:
             self._listen(None)
-        self._tree = Tree(self._process.pid, self.main, shared)
+        self._tree = Tree(self._process.pid, self.main)
         return self._tree
-
-    def run(
-        self, argv: Sequence[str], env: Mapping[str, str], timeout_s: float, max_memory_bytes: int | None
-    ) -> int:
-        """Starts a command and waits for its return code. Raises LeakbenchError if it has to be stopped."""
-        deadline = time.monotonic() + timeout_s
-        watchdog = Watchdog(self.start(argv, env), max_memory_bytes or default_max_memory_bytes())
-        while (returncode := self.returncode(POLL_S)) is None:
-            if time.monotonic() > deadline:
-                raise LeakbenchError(f"It did not finish in {timeout_s:g} s. Raise --timeout.")
-            watchdog.poll()
-        return returncode
 
     @property
     def main(self) -> int:
@@ -105,7 +92,7 @@ class Contained:
         tree, self._tree = self._tree, None
         try:
             if tree:
-                tree.shared_memory()  # claims what the tree holds, for the keeper to remove
+                self.shared_memory.read(tree.pids(), tree.main)  # logs what the keeper is to remove
         finally:
             self._line.close()
         self._process.wait()
@@ -137,7 +124,7 @@ def contain(cwd: Path | None = None) -> Iterator[Contained]:
             scratch = Path(tempfile.mkdtemp(prefix="lb-"))
             (scratch / "work").mkdir()
             (scratch / "tmp").mkdir()
-            (scratch / "claims").touch()
+            (scratch / "shm-log").touch()
             process = subprocess.Popen(
                 [sys.executable, "-I", "-S", keeper.__file__, str(theirs.fileno()), str(scratch)],
                 cwd=cwd or scratch / "work",
@@ -167,6 +154,13 @@ class Completed(Struct, frozen=True):
 def run_contained(
     argv: Sequence[str], env: Mapping[str, str], timeout_s: float, max_memory_bytes: int | None = None
 ) -> Completed:
+    """Raises LeakbenchError if the command has to be stopped."""
+    deadline = time.monotonic() + timeout_s
     with contain() as contained:
-        returncode = contained.run(argv, env, timeout_s, max_memory_bytes)
+        limit_bytes = max_memory_bytes or default_max_memory_bytes()
+        watchdog = Watchdog(contained.start(argv, env), contained.shared_memory, limit_bytes)
+        while (returncode := contained.returncode(POLL_S)) is None:
+            if time.monotonic() > deadline:
+                raise LeakbenchError(f"It did not finish in {timeout_s:g} s. Raise --timeout.")
+            watchdog.poll()
         return Completed(returncode, contained.stop())

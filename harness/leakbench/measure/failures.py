@@ -62,9 +62,9 @@ def failed(steps: int, how: str, in_empty_folder: bool = False) -> LeakbenchErro
     return WorkloadError(f"{_when(steps)}, the workload {_tail(how)}{remedy}")
 
 
-def probe_failed(steps: int, output: str) -> LeakbenchError:
+def agent_failed(steps: int, output: str) -> LeakbenchError:
     return LeakbenchError(
-        f"{_when(steps)}, leakbench's own probe failed inside the process. That is no fault of the "
+        f"{_when(steps)}, leakbench's own agent failed inside the process. That is no fault of the "
         f"workload's: please report it to leakbench.{_last_output(output)}"
     )
 

@@ -67,13 +67,13 @@ def _remove(path: str) -> None:
             os.unlink(path)
 
 
-def add_claims(records: bytes, claimed: dict[str, int]) -> None:
-    """Each record of the claims file is a pid, a path, and what the path was renamed from."""
+def add_created(records: bytes, created: dict[str, int]) -> None:
+    """Reads the log of leakbench_shm_log.py. A record is a pid, a path, and any path that it had before."""
     for record in records.split(b"\0")[:-1]:
         pid, _, paths = os.fsdecode(record).partition("\1")
         path, _, source = paths.rpartition("\1")
-        if not source or source in claimed:
-            claimed[path] = int(pid)
+        if not source or source in created:
+            created[path] = int(pid)
 
 
 def is_private_folder(path: str) -> bool:
@@ -83,11 +83,11 @@ def is_private_folder(path: str) -> bool:
     return False
 
 
-def _remove_shared_memory(claims_file: str, pids: set[int], older_segments: set[int]) -> None:
-    claimed: dict[str, int] = {}
-    with suppress(OSError), open(claims_file, "rb") as claims:
-        add_claims(claims.read(), claimed)
-    for path in sorted(claimed, reverse=True):  # a folder comes after its files
+def _remove_shared_memory(log_file: str, pids: set[int], older_segments: set[int]) -> None:
+    created: dict[str, int] = {}
+    with suppress(OSError), open(log_file, "rb") as log:
+        add_created(log.read(), created)
+    for path in sorted(created, reverse=True):  # a folder comes after its files
         if os.path.realpath(os.path.dirname(path) + "/x").startswith(os.path.realpath(SHM) + "/"):
             if os.path.isdir(path) and not os.path.islink(path) and not is_private_folder(path):
                 with suppress(OSError):
@@ -136,7 +136,7 @@ def main(descriptor: int, scratch: str) -> None:
             _keep(line, command)
     finally:
         _end_tree(pids)
-        _remove_shared_memory(os.path.join(scratch, "claims"), pids, older_segments)
+        _remove_shared_memory(os.path.join(scratch, "shm-log"), pids, older_segments)
         _remove(scratch)
 
 

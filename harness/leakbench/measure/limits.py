@@ -1,4 +1,4 @@
-"""How much memory there is left, on the machine and in the container."""
+"""How much memory there is left, and the watchdog that stops a tree before it takes all of that."""
 
 import resource
 from collections.abc import Iterator
@@ -7,6 +7,18 @@ from pathlib import Path
 
 import psutil
 
+from leakbench.errors import LeakbenchError
+from leakbench.measure import procfs
+from leakbench.measure.shared_memory import SharedMemory
+from leakbench.measure.tree import Tree
+from leakbench.units import MIB, format_bytes
+
+# A process can touch a few GiB a second, so this bounds the overshoot to some tens of MiB.
+POLL_S = 0.02
+# Linux allows 32,768 of both together by default, for all users.
+MOST_PROCESSES = 2000
+MOST_THREADS = 10_000
+_SHARED_MEMORY_JUMP_BYTES = 16 * MIB
 # The rest is for the overshoot between two looks of the watchdog, and for everything else that runs.
 SAFE_SHARE = 0.7
 
@@ -52,3 +64,58 @@ def default_max_memory_bytes() -> int:
 
 def descriptor_limit() -> int:
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+class OverLimit(LeakbenchError):
+    pass
+
+
+class Watchdog:
+    """Looks at the tree's memory between samples, cheaply enough to do so all the time."""
+
+    def __init__(self, tree: Tree, shared: SharedMemory, limit_bytes: int) -> None:
+        self.peak_bytes = 0
+        self.held_bytes = 0  # as `top` adds it up: pages shared by a fork count in each process
+        self._tree = tree
+        self._shared = shared
+        self._limit_bytes = limit_bytes
+        self._highest_rss = 0
+        self._shared_bytes = 0
+        self._machine_shared_bytes = psutil.virtual_memory().shared
+
+    def poll(self) -> None:
+        """Raises OverLimit. File pages do not count towards the limit: the kernel can drop them."""
+        statuses = {pid: procfs.status(pid) for pid in self._tree.pids()}
+        tasks = sum(status.get("threads", 1) for status in statuses.values())
+        if len(statuses) > MOST_PROCESSES or tasks > MOST_THREADS:
+            raise OverLimit(
+                f"It was stopped at {len(statuses):,} processes with {tasks:,} threads, before the "
+                "machine ran out of them. Yield more often, so that it can be judged sooner."
+            )
+        self._follow_shared_memory()
+        self.held_bytes = self._shared_bytes + sum(map(_anonymous, statuses.values()))
+        rss = sum(status.get("rss", 0) for status in statuses.values())
+        if rss > 1.05 * self._highest_rss or self.held_bytes > self._limit_bytes:
+            self._highest_rss = max(rss, self._highest_rss)
+            self._look_closely([status | procfs.rollup(pid) for pid, status in statuses.items()])
+
+    def _look_closely(self, readings: list[dict[str, int]]) -> None:
+        self.peak_bytes = max(self.peak_bytes, sum(r.get("pss", r.get("rss", 0)) for r in readings))
+        held = self._shared_bytes + sum(r.get("pss_anonymous", _anonymous(r)) for r in readings)
+        if held > self._limit_bytes:
+            raise OverLimit(
+                f"It was stopped at {format_bytes(held)}, over the limit of "
+                f"{format_bytes(self._limit_bytes)}. Raise --max-memory if it needs that much."
+            )
+
+    def _follow_shared_memory(self) -> None:
+        """Finding the tree's share is slow, so it waits until the machine's total moves."""
+        machine = psutil.virtual_memory().shared
+        if abs(machine - self._machine_shared_bytes) > _SHARED_MEMORY_JUMP_BYTES:
+            self._machine_shared_bytes = machine
+            # Segments count by size, but one that is reserved and never touched uses nothing.
+            self._shared_bytes = min(machine, self._shared.read(self._tree.pids(), self._tree.main).total())
+
+
+def _anonymous(status: dict[str, int]) -> int:
+    return status.get("rss_anonymous", status.get("rss", 0))

@@ -1,71 +1,151 @@
-"""Reads every process of the tree, from outside and through its probe."""
+"""Takes one sample: reads every process of the tree, from outside and through its agent."""
 
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec import Struct
 
 from leakbench.measure import nvml, procfs
-from leakbench.measure.deaths import Deaths
-from leakbench.measure.probes import Probes
-from leakbench.measure.series import Reading
-from leakbench.measure.settling import Settler
+from leakbench.measure.series import Reading, Series
+from leakbench.measure.shared_memory import SharedMemory
 from leakbench.measure.tree import Tree
 
-# A probe needs the GIL, and a full collection of a large process takes seconds.
+# An agent needs the GIL, and a full collection of a large process takes seconds.
 ANSWER_PATIENCE_S = 10
+# Workers fill their queues and go to sleep within this.
+IDLE_PATIENCE_S = 0.25
+# Threads that poll for their end, as FFCV's do twice a second, are gone within this.
+HANDLE_PATIENCE_S = 0.75
 
-Reader = Callable[[int], dict[str, int]]
-_sizes = partial(procfs.mappings, resident=False)
-_BRIEF = (procfs.rollup,)
-_FULL = (procfs.rollup, procfs.mappings)
+Ask = Callable[..., dict[int, Any]]  # takes a request, its patience and its arguments; gives replies by pid
+Sleep = Callable[[float], None]
+
+
+class _Reply(Struct):
+    counters: Reading
+    unreadable: dict[str, str]
+    cost_s: float
 
 
 class Sampler:
-    def __init__(self, tree: Tree, probes: Probes, gpu: bool, meanwhile: Callable[[], None]) -> None:
+    """It also keeps the series' peak, and its list of the counters that could not be read."""
+
+    def __init__(self, series: Series, tree: Tree, shared: SharedMemory, ask: Ask, gpu: bool) -> None:
+        self.cost_s = 0.0  # the longest that a process was held up for the last reading
+        self._series = series
         self._tree = tree
-        self._probes = probes
+        self._shared = shared
+        self._ask = ask
         self._gpu = gpu
-        self._meanwhile = meanwhile
-        self._settler = Settler(tree, self._pause)
-        self.deaths = Deaths()
-        self.probe_cost_s = 0.0  # the longest that a process was held up for the last reading
+        self._settler = _Settler(tree)
 
     def seen(self, detailed: bool) -> dict[str, Reading]:
         """Collects and trims nothing."""
-        readings = self._read("seen", ANSWER_PATIENCE_S, _FULL if detailed else _BRIEF)
-        workers = {pid: self._tree.process(pid) for pid in self._tree.pids() if pid != self._tree.main}
-        self.deaths.observe(
-            workers, {name for name, reading in readings.items() if reading.python is not None}
-        )
-        self._settler.observe(sum((r.threads or 0) + (r.descriptors or 0) for r in readings.values()))
+        readings = self._read([procfs.rollup, *[procfs.mappings] * detailed], ANSWER_PATIENCE_S)
+        self._tree.note_deaths({name for name, reading in readings.items() if "python" in reading})
+        self._settler.note(sum(r.get("threads", 0) + r.get("descriptors", 0) for r in readings.values()))
+        self._note_peak(readings)
         return readings
 
     def glance(self, patience_s: float, walk_pages: bool) -> dict[str, Reading]:
         """For a job that goes on running: it does not even wait for the GPU."""
-        return self._read("glance", patience_s, (_sizes, procfs.rollup) if walk_pages else (_sizes,))
-
-    def live(self, thorough: bool) -> dict[str, Reading]:
-        # Garbage can hold threads and workers, and a thread that ends can leave garbage: hence twice.
-        self._probes.ask("collect", self._tree.pids(), ANSWER_PATIENCE_S, self._meanwhile)
-        self._settler.settle(thorough)
-        return self._read("thorough" if thorough else "live", ANSWER_PATIENCE_S, _FULL)
-
-    def _read(self, question: str, patience_s: float, readers: Sequence[Reader]) -> dict[str, Reading]:
-        inside = self._probes.ask(question, self._tree.pids(), patience_s, self._meanwhile)
-        self.probe_cost_s = max([0, *(answer.pop("cost_us", 0) for answer in inside.values())]) / 1e6
-        shared = self._tree.shared_memory()
-        driver = nvml.used_bytes() if self._gpu else {}
-        readings = {}
-        for pid in self._tree.pids():
-            if status := procfs.status(pid):
-                counters = status | procfs.descriptors(pid) | inside.get(pid, {})
-                for reader in readers:
-                    counters |= reader(pid)
-                readings[self._tree.process(pid).name] = Reading(
-                    shared_memory=shared[pid], cuda_driver=driver.get(pid), **counters
-                )
+        sizes = partial(procfs.mappings, resident=False)
+        readings = self._read([sizes, *[procfs.rollup] * walk_pages], patience_s, wait=False)
+        if walk_pages:
+            self._note_peak(readings)
         return readings
 
-    def _pause(self, seconds: float) -> None:
-        self._meanwhile()
-        time.sleep(seconds)
+    def live(self, thorough: bool, sleep: Sleep, earlier: dict[str, Reading]) -> dict[str, Reading]:
+        """`earlier` is the last live reading at the same step, whose garbage still counts."""
+        # It collects twice, since garbage can hold threads and workers, and their ends can leave garbage.
+        self._ask("collect", ANSWER_PATIENCE_S)
+        self._settler.settle(thorough, sleep)
+        readings = self._read(
+            [procfs.rollup, procfs.mappings], ANSWER_PATIENCE_S, collect=True, thorough=thorough
+        )
+        for name in readings.keys() & earlier.keys():
+            if garbage := earlier[name].get("garbage"):
+                readings[name]["garbage"] = garbage + readings[name].get("garbage", 0)
+        return readings
+
+    def _read(
+        self, readers: Sequence[Callable[[int], Reading]], patience_s: float, **arguments: bool
+    ) -> dict[str, Reading]:
+        replies = msgspec.convert(self._ask("read", patience_s, **arguments), dict[int, _Reply])
+        self.cost_s = max((reply.cost_s for reply in replies.values()), default=0)
+        pids = self._tree.pids()
+        shared = self._shared.read(pids, self._tree.main)
+        on_gpu = nvml.used_bytes() if self._gpu else {}
+        readings = {}
+        for pid in pids:
+            if not (reading := procfs.status(pid)):  # it has just ended
+                continue
+            reading |= procfs.descriptors(pid) | {"shared_memory": shared[pid]}
+            for reader in readers:
+                reading |= reader(pid)
+            if pid in replies:
+                reading |= replies[pid].counters
+                self._series.unreadable |= replies[pid].unreadable
+            if pid in on_gpu:
+                reading["cuda_driver"] = on_gpu[pid]
+            readings[self._tree.process(pid).name] = reading
+        return readings
+
+    def _note_peak(self, readings: dict[str, Reading]) -> None:
+        size = sum(reading.get("pss") or reading.get("rss", 0) for reading in readings.values())
+        self._series.peak_bytes = max(self._series.peak_bytes or 0, size)
+
+
+class _Settler:
+    """Waits for work that is still in flight, which would otherwise pass for growth.
+
+    A wait that achieved nothing is not repeated, except for the thorough sample that ends a run.
+    """
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._idle_failures = 0
+        self._handles_fall = True
+        self._settled: int | None = None  # the threads and descriptors at the last live sample
+        self._fewest: int | None = None  # at any sample
+
+    def note(self, handles: int) -> None:
+        self._fewest = min(handles, self._fewest or handles)
+
+    def settle(self, thorough: bool, sleep: Sleep) -> None:
+        if self._idle_failures < 2:
+            self._idle_failures = 0 if self._await_idle(sleep) else self._idle_failures + 1
+        handles = self._handles()
+        # The last sample of a run is held against the fewest ever, since no later one can put it right.
+        usual = self._fewest if thorough or self._settled is None else self._settled
+        if handles > (usual or 0) and (self._handles_fall or thorough):
+            handles = self._await_fall(handles, HANDLE_PATIENCE_S * (2 if thorough else 1), sleep)
+        self._settled = handles
+        self.note(handles)
+
+    def _await_idle(self, sleep: Sleep) -> bool:
+        deadline = time.monotonic() + IDLE_PATIENCE_S
+        while any(map(procfs.is_busy, self._tree.pids())):
+            if time.monotonic() > deadline:
+                return False
+            sleep(0.001)
+        return True
+
+    def _await_fall(self, handles: int, patience_s: float, sleep: Sleep) -> int:
+        enough = 0 if self._settled is None else self._settled if self._handles_fall else self._fewest or 0
+        lowest, deadline = handles, time.monotonic() + patience_s
+        while lowest > enough and time.monotonic() < deadline:
+            sleep(0.01)
+            if (now := self._handles()) < lowest:
+                lowest, deadline = now, time.monotonic() + patience_s
+        self._handles_fall = lowest < handles
+        return lowest
+
+    def _handles(self) -> int:
+        return sum(
+            procfs.status(pid).get("threads", 0) + procfs.descriptors(pid).get("descriptors", 0)
+            for pid in self._tree.pids()
+        )

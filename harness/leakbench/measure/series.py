@@ -1,5 +1,6 @@
-"""The raw record of a run. `None` always means that a counter could not be read, never zero."""
+"""The raw record of a run."""
 
+from math import inf
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -9,39 +10,18 @@ from leakbench.units import GIB
 
 MAIN = "main"
 
-
-class Reading(Struct, kw_only=True, omit_defaults=True):
-    """One process at one moment. Sizes are bytes."""
-
-    # From /proc.
-    rss: int | None = None
-    rss_anonymous: int | None = None  # with what has been swapped out
-    rss_file: int | None = None
-    rss_shared: int | None = None
-    pss: int | None = None
-    pss_anonymous: int | None = None
-    threads: int | None = None
-    descriptors: int | None = None
-    shared_memory: int | None = None  # each segment counts for the first process seen with it
-    file_mappings: int | None = None
-    mapped: int | None = None  # anonymous mappings, but for malloc's arenas and threads' stacks
-    mapped_resident: int | None = None  # the part of them that has been touched
-    arenas_resident: int | None = None  # what is resident of malloc's arenas, live or free
-    # From the probe inside the process.
-    heap: int | None = None  # live malloc blocks
-    heap_mapped: int | None = None  # the part of them that has mappings of its own
-    python: int | None = None  # live blocks of Python's small-object allocator
-    python_arenas: int | None = None
-    python_blocks: int | None = None  # a count, large blocks included
-    python_large_blocks: int | None = None  # a count of those that went to malloc
-    arrow: int | None = None  # Arrow's pool, unless it draws on malloc
-    cuda_allocated: int | None = None
-    cuda_reserved: int | None = None
-    pinned: int | None = None
-    pinned_reserved: int | None = None
-    garbage: int | None = None  # what the collection before this reading freed
-    # From NVML.
-    cuda_driver: int | None = None
+# One process at one moment, by counter. A counter that could not be read is absent, never zero.
+# Beside the `live` and `held` counters of each pool, there are these. Sizes are bytes.
+#   rss, rss_file, rss_shared, pss, pss_anonymous, threads, descriptors, file_mappings
+#   rss_anonymous        with what has been swapped out
+#   shared_memory        each segment counts for the first process seen with it
+#   mapped               anonymous mappings, except malloc's arenas and threads' stacks
+#   mapped_resident      the part of those that has been touched
+#   heap_mapped          the part of the live heap that has mappings of its own
+#   python_blocks        the number of Python's blocks; python_large_blocks, of those that went to malloc
+#   garbage              what the collection before this reading freed
+#   cuda_driver          the process's GPU memory, as NVML sees it
+Reading = dict[str, int]
 
 
 class Process(Struct, frozen=True):
@@ -76,8 +56,8 @@ class Burst(Struct, frozen=True, kw_only=True):
     """Steps to run before the next sample. It ends at the first of its limits, after at least one step."""
 
     steps: int  # 0 reads the last sample again
-    seconds: float
-    growth_bytes: float
+    seconds: float = inf
+    growth_bytes: float = inf
     live: bool  # settle, collect and trim for the sample
     thorough: bool = False  # and spare no time doing so
 

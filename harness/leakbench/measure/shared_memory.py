@@ -1,19 +1,20 @@
-"""The shared memory of a tree: each segment once, mapped or not, and never a stranger's."""
+"""The shared memory of a tree: each segment once, mapped or not, and never another program's."""
 
 import os
 import re
 import stat
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from leakbench.measure import procfs
-from leakbench.measure.keeper import SHM, add_claims, is_private_folder, system_v_segments
+from leakbench.measure.keeper import SHM, add_created, is_private_folder, system_v_segments
+from leakbench.measure.series import MAIN, Series
+from leakbench.units import KIB
 
 Key = tuple[bool, int]  # as in procfs.Segment
-
-
+_LEAST_UNOWNED_BYTES = 256 * KIB
 _OPENMP = f"{SHM}/__KMP_REGISTERED_LIB_"
 # PyTorch puts the maker's pid in a name, and multiprocessing's semaphores stay within one family.
 _MARKED = re.compile(rf"{SHM}/(?:torch_(\d+)_|sem\.mp-)")
@@ -37,36 +38,36 @@ def _entries() -> dict[Key, str]:
 class SharedMemory:
     """Make it before the tree starts: whatever exists by then is not the tree's."""
 
-    def __init__(self, claims: Path) -> None:
-        self._claims = claims
+    def __init__(self, log: Path) -> None:
+        self._log = log
         self._read_to = 0
         self._older_names = set(_entries().values())
         self._older_segments = set(system_v_segments())
-        self._claimed: dict[str, int] = {}  # path: the pid that made it
+        self._created: dict[str, int] = {}  # path: the pid that made it
         self._owners: dict[Key, int] = {}
-        self._borrowed: dict[Key, int] = {}  # a stranger's segment: its size when first seen
+        self._borrowed: dict[Key, int] = {}  # another program's segment: its size when first seen
         self._pids: set[int] = set()
 
-    def read(self, pids: Collection[int]) -> Counter[int]:
-        """Bytes by the process that made or first held them, which may have ended."""
+    def read(self, pids: Collection[int], main: int) -> Counter[int]:
+        """Bytes by the process that made or first held them, or by the main one if that has ended."""
         self._pids.update(pids)
-        self._read_claims()
+        self._read_log()
         self._sweep_openmp(pids)
         sizes: dict[Key, int] = {}
         owners: dict[Key, int] = {}
-        for claimed, pid in self._claimed.items():
-            for key, size in _files(claimed):
+        for created, pid in self._created.items():
+            for key, size in _files(created):
                 sizes[key], owners[key] = size, pid
         held = [(pid, segment) for pid in pids for segment in procfs.shared_segments(pid)]
         entries = _entries() if held else {}
-        # A mapping is rounded up to pages, and may be of a part: its size stands only if there is no other.
+        # The size of an open file is preferred to that of a mapping, which is rounded up and may be partial.
         for pid, segment in sorted(held, key=lambda pair: (not pair[1].whole, -pair[1].size)):
             key, size = segment.key, segment.size
             path = entries.get(key)
-            if path is not None and path not in self._claimed:
+            if path is not None and path not in self._created:
                 mark = _MARKED.match(path)
                 if mark and path not in self._older_names and int(mark[1] or pid) in self._pids:
-                    self._claim(pid, path)
+                    self._adopt(pid, path)
                 elif path in self._older_names or not segment.writable:
                     size -= self._borrowed.setdefault(key, size)
             sizes.setdefault(key, size)
@@ -74,29 +75,68 @@ class SharedMemory:
         self._owners = owners
         totals: Counter[int] = Counter()
         for key, size in sizes.items():
-            totals[owners[key]] += size
+            totals[owners[key] if owners[key] in pids else main] += size
         for identifier, (creator, size) in system_v_segments().items():
             if creator in self._pids and identifier not in self._older_segments:
-                totals[creator] += size
+                totals[creator if creator in pids else main] += size
         return totals
 
-    def _claim(self, pid: int, path: str) -> None:
-        self._claimed[path] = pid
-        with suppress(OSError), self._claims.open("ab") as claims:
-            claims.write(b"%d\1%s\1\0" % (pid, os.fsencode(path)))
+    def _adopt(self, pid: int, path: str) -> None:
+        """Notes it in the log, so that the keeper removes it."""
+        self._created[path] = pid
+        with suppress(OSError), self._log.open("ab") as log:
+            log.write(b"%d\1%s\1\0" % (pid, os.fsencode(path)))
 
-    def _read_claims(self) -> None:
-        with suppress(OSError), self._claims.open("rb") as claims:
-            claims.seek(self._read_to)
-            records = claims.read()
+    def _read_log(self) -> None:
+        with suppress(OSError), self._log.open("rb") as log:
+            log.seek(self._read_to)
+            records = log.read()
             self._read_to += records.rfind(b"\0") + 1
-            add_claims(records, self._claimed)
-        self._claimed = {path: pid for path, pid in self._claimed.items() if os.path.lexists(path)}
+            add_created(records, self._created)
+        self._created = {path: pid for path, pid in self._created.items() if os.path.lexists(path)}
 
     def _sweep_openmp(self, alive: Collection[int]) -> None:
-        """The runtime's own litter would make a leak of every loader that restarts its workers."""
-        for path, pid in list(self._claimed.items()):
+        """OpenMP leaves a file for each worker, which would make a leak of every loader that restarts."""
+        for path, pid in list(self._created.items()):
             if path.startswith(_OPENMP) and pid not in alive and not os.path.exists(f"/proc/{pid}"):
-                del self._claimed[path]
+                del self._created[path]
                 with suppress(OSError):
                     os.unlink(path)
+
+
+def shm_used_bytes() -> int:
+    try:
+        status = os.statvfs(SHM)
+    except OSError:
+        return 0
+    return (status.f_blocks - status.f_bfree) * status.f_frsize
+
+
+def count_unowned_files(
+    series: Series, used: Sequence[int], hold: Callable[[float], None], step: Callable[[int], object]
+) -> None:
+    """Adds growth of /dev/shm that no process can be tied to, if it follows the steps.
+
+    Native code may create and close a file within one step. Such growth is the workload's only if it stops
+    when the steps are held, and comes again when they go on. The files are never removed, since which they
+    are is unknown. `used` is the size of /dev/shm at each sample.
+    """
+    known = [sum(reading["shared_memory"] for reading in sample.seen.values()) for sample in series.samples]
+    half = len(known) // 2
+    grown = used[-1] - used[half]
+    # Segments that are known may explain it all, because their sizes are not rounded up to pages.
+    if grown < _LEAST_UNOWNED_BYTES or known[-1] > known[half] or used[-1] <= used[-len(known) // 4]:
+        return
+    middle, last = series.samples[half], series.samples[-1]
+    for _ in range(3):  # each trial repeats a quarter of the run's later half
+        before = shm_used_bytes()
+        hold(max(0.5, (last.time_s - middle.time_s) / 4))
+        if abs(shm_used_bytes() - before) > grown / 32:
+            return
+        step(max(1, round((last.step - middle.step) / 4)))
+        if shm_used_bytes() - before < grown / 8:
+            return
+    for sample, size in zip(series.samples, used, strict=True):
+        for view in filter(None, (sample.seen, sample.live)):
+            view[MAIN]["shared_memory"] += max(0, size - used[0])
+    series.notes.append(f"Native code left closed files in {SHM}. They were not removed: look there.")

@@ -1,50 +1,61 @@
-"""The processes that descend from one root."""
+"""The processes that descend from one root, their names, and which of them have crashed."""
 
-from collections import Counter
+import fcntl
+import os
+import signal
+import struct
 from contextlib import suppress
 from itertools import count
 
 import psutil
 
+from leakbench.measure import procfs
 from leakbench.measure.series import MAIN, Process
-from leakbench.measure.shared_memory import SharedMemory
+
+# struct pidfd_info, from Linux 6.15: a mask first, the wait status last.
+_PIDFD_INFO = struct.Struct("Q52xi")
+_PIDFD_GET_INFO = 0xC040FF0B
+_PIDFD_INFO_EXIT = 8
 
 
 class Tree:
     """The root adopts orphans and is not itself measured. `main` is the command that it started."""
 
-    def __init__(self, root: int, main: int, shared: SharedMemory) -> None:
+    def __init__(self, root: int, main: int) -> None:
         self.main = main
         self.processes: list[Process] = []
+        self.unreplaced: dict[Process, int] = {}  # crashed workers with their return codes: see `note_deaths`
         self._root = root
-        self._shared = shared
         self._parents: dict[int, int] = {}
         self._numbers = count(1)
-        self._strangers: set[int] = set()
+        self._outsiders: set[int] = set()
         self._named: dict[int, Process] = {}
+        self._workers: dict[int, Process] = {}  # at the last sample
+        self._python: set[str] = set()
+        self._pidfds: dict[int, int | None] = {}  # one outlives its process, and then tells how it ended
 
     def pids(self) -> list[int]:
         """Oldest first. Only processes that are new since the last call are looked up."""
         alive = set(psutil.pids())
-        self._strangers &= alive
+        self._outsiders &= alive
         for pid in self._parents.keys() - alive:
             del self._parents[pid]
             self._named.pop(pid, None)
         new = {}
-        for pid in sorted(alive - self._strangers - self._parents.keys()):
+        for pid in sorted(alive - self._outsiders - self._parents.keys()):
             with suppress(psutil.Error):
                 new[pid] = psutil.Process(pid).ppid()
         while ours := [pid for pid in new if new[pid] == self._root or new[pid] in self._parents]:
             self._parents.update((pid, new.pop(pid)) for pid in ours)
         # One whose parent has just died is about to be adopted, and is looked up again.
-        self._strangers.update(
-            pid for pid, parent in new.items() if parent in new or parent in self._strangers or not parent
+        self._outsiders.update(
+            pid for pid, parent in new.items() if parent in new or parent in self._outsiders or not parent
         )
         return list(self._parents)
 
     def disown(self, pid: int) -> None:
         """For a child of the root that is no part of the command."""
-        self._strangers.add(pid)
+        self._outsiders.add(pid)
 
     def process(self, pid: int) -> Process:
         if pid not in self._named:
@@ -57,10 +68,50 @@ class Tree:
             self.processes.append(self._named[pid])
         return self._named[pid]
 
-    def shared_memory(self) -> Counter[int]:
-        """What a process made and left behind counts for the main one."""
-        pids = self.pids()
-        totals: Counter[int] = Counter()
-        for pid, size in self._shared.read(pids).items():
-            totals[pid if pid in self._parents else self.main] += size
-        return totals
+    def note_deaths(self, python: set[str]) -> None:
+        """Called for each sample, with the names of the Python processes.
+
+        A worker that crashed leaks nothing more, which must not pass for a clean result. One that the
+        workload replaces is no concern of ours.
+        """
+        workers = {pid: self.process(pid) for pid in self.pids() if pid != self.main}
+        self._python |= python
+        for pid, pidfd in list(self._pidfds.items()):
+            worker, waited_for = self._workers[pid], pid not in workers
+            status = _reaped_status(pidfd) if waited_for else procfs.zombie_status(pid)
+            if status is not None or waited_for:
+                self._forget(pid)
+            returncode = os.waitstatus_to_exitcode(status or 0)
+            # SIGTERM is how pools end their workers, and a tool such as ffmpeg is ended in any way at all.
+            if returncode not in (0, -signal.SIGTERM) and (worker.name in self._python or not waited_for):
+                self.unreplaced[worker] = returncode
+        new = workers.keys() - self._workers.keys()
+        roles = {self._role(workers[pid]) for pid in new}
+        self.unreplaced = {one: code for one, code in self.unreplaced.items() if self._role(one) not in roles}
+        for pid in new:
+            self._pidfds[pid] = None
+            with suppress(OSError, AttributeError):  # an older kernel, or a Python built for one
+                self._pidfds[pid] = os.pidfd_open(pid)
+        self._workers = workers
+
+    def close(self) -> None:
+        for pid in list(self._pidfds):
+            self._forget(pid)
+
+    def _role(self, worker: Process) -> tuple[str | None, str]:
+        """All Python workers of one parent are alike: PyTorch's rename themselves only after they start."""
+        is_python = worker.name in self._python or worker.command.startswith("python")
+        return worker.parent, "python" if is_python else worker.command
+
+    def _forget(self, pid: int) -> None:
+        if (pidfd := self._pidfds.pop(pid)) is not None:
+            os.close(pidfd)
+
+
+def _reaped_status(pidfd: int | None) -> int | None:
+    if pidfd is not None:
+        with suppress(OSError):
+            info = fcntl.ioctl(pidfd, _PIDFD_GET_INFO, _PIDFD_INFO.pack(_PIDFD_INFO_EXIT, 0))
+            mask, status = _PIDFD_INFO.unpack(info)
+            return int(status) if mask & _PIDFD_INFO_EXIT else None
+    return None

@@ -1,1 +1,1 @@
-"""The nightly job: measures the newest releases, and speaks only when something has changed."""
+"""The nightly job: measures the newest releases, and reports only what has changed."""

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
+from itertools import groupby
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 from msgspec import structs
 
-from leakbench.asv.history import History
 from leakbench.asv.project import CONFIGURATION, history_of, prepare
-from leakbench.asv.revisions import Revision
-from leakbench.asv.tracks import Track
 from leakbench.errors import LeakbenchError, UsageError
+from leakbench.history.scenarios import Scenario
+from leakbench.history.store import History
 
 NIGHTS_WITH_SERIES = 7  # older nights keep everything but their raw series, which is most of their size
 
@@ -38,8 +38,8 @@ def own_folder(out: Path) -> Iterator[None]:
         yield
 
 
-def refuse_going_back(history: History, day: date, tracks: Sequence[Track]) -> None:
-    libraries = {track.library for track in tracks}
+def refuse_going_back(history: History, day: date, scenarios: Sequence[Scenario]) -> None:
+    libraries = {scenario.library for scenario in scenarios}
     later = [each for each in history.revisions() if each.library in libraries and (each.night or day) > day]
     if later:
         raise UsageError(
@@ -48,16 +48,13 @@ def refuse_going_back(history: History, day: date, tracks: Sequence[Track]) -> N
 
 
 def drop_old_series(history: History) -> None:
-    nights: dict[str, list[Revision]] = {}
-    for revision in history.revisions():
-        if revision.night:
-            nights.setdefault(revision.library, []).append(revision)
-    for of_library in nights.values():
-        for revision in reversed(of_library[:-NIGHTS_WITH_SERIES]):
-            stored = {name: history.read(revision, name) for name in history.track_names(revision)}
-            measured = [each for results in stored.values() for each in results if each.judgement]
+    nights = [revision for revision in history.revisions() if revision.night]
+    for _, of_library in groupby(nights, key=lambda revision: revision.library):
+        for revision in reversed(list(of_library)[:-NIGHTS_WITH_SERIES]):
+            stored = {name: history.read(revision, name) for name in history.scenario_names(revision)}
+            measured = [each for results in stored.values() for each in results if each.verdict]
             if measured and not any(each.series for each in measured):
-                break  # an earlier run has been here
+                break  # an earlier run has done this night, and all before it
             for name, results in stored.items():
                 if any(each.series for each in results):
                     history.write(revision, name, [structs.replace(each, series=None) for each in results])

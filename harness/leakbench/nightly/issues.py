@@ -12,10 +12,10 @@ from typing import Annotated, Any
 import requests
 import typer
 
-from leakbench.asv.history import History
 from leakbench.errors import LeakbenchError, UsageError
-from leakbench.nightly.ledger import RECENT, Finding, findings_since
-from leakbench.nightly.shards import read_receipt
+from leakbench.history.store import History
+from leakbench.nightly.ledger import RECENT, NightlyFinding, findings_since
+from leakbench.nightly.shards import read_plan
 from leakbench.nightly.summary import finding_blocks, literal, within_limit
 from leakbench.program import exit_on_any_error, run_program
 from leakbench.wording import printable
@@ -32,7 +32,7 @@ _REMEDIES: dict[int | str, str] = {
 }
 
 
-def issues_for(findings: Sequence[Finding]) -> dict[str, str]:
+def issues_for(findings: Sequence[NightlyFinding]) -> dict[str, str]:
     """Bodies by title. Where a title recurs, the latest finding gives the body."""
     issues = {}
     for night in sorted({finding.night for finding in findings}):
@@ -91,9 +91,9 @@ def main(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the issues, and send nothing.")] = False,
 ) -> None:
     """Open or update one issue for each finding of the last week."""
-    receipt = read_receipt(folder)
-    history = History(folder, receipt.machine)
-    issues = issues_for(findings_since(history, receipt.night - RECENT))
+    plan = read_plan(folder)
+    history = History(folder, plan.machine)
+    issues = issues_for(findings_since(history, plan.night - RECENT))
     if dry_run:
         print("\n".join(f"# {title}\n\n{body}" for title, body in issues.items()) or "No recent finding.")
     elif unset := [name for name in _VARIABLES if not os.environ.get(name)]:

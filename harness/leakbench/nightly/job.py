@@ -1,129 +1,113 @@
 """The whole job: measure or merge, review, then write the summary and the site."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import date
+from itertools import groupby
 from pathlib import Path
 
-from msgspec import Struct, structs
+from msgspec import structs
 
-from leakbench.asv.history import History
-from leakbench.asv.revisions import Revision
-from leakbench.asv.tracks import Track, tracks_of
 from leakbench.catalog import Case, load_case, load_cases
 from leakbench.errors import LeakbenchError, UsageError
 from leakbench.files import write_atomically
+from leakbench.history.scenarios import Scenario, scenarios_of
+from leakbench.history.store import History
 from leakbench.nightly.folder import drop_old_series, own_folder, refuse_going_back
 from leakbench.nightly.junit import junit_xml
 from leakbench.nightly.ledger import RECENT, findings_since, write_ledger
-from leakbench.nightly.outcome import Outcome
-from leakbench.nightly.review import review_case
+from leakbench.nightly.review import Outcome, review_case
 from leakbench.nightly.shards import (
-    Receipt,
+    NightPlan,
     Shard,
-    absorb,
+    merge_shard,
     missing_shards,
-    read_receipt,
+    read_plan,
     shard_folders,
-    write_receipt,
+    write_plan,
 )
 from leakbench.nightly.summary import summary_markdown
-from leakbench.nightly.tonight import Night
-from leakbench.progress import Progress, silent
-from leakbench.results import Result
+from leakbench.nightly.tonight import Night, NightOptions
 from leakbench.results.describe import outcome_text
-from leakbench.runner import Settings
-from leakbench.site.publish import publish_site
-from leakbench.stacks.freshness import today
+from leakbench.site.page import publish_site
+from leakbench.stacks.cache import today
 from leakbench.terms import Device
 
 
-class Job(Struct, frozen=True, kw_only=True):
-    out: Path
-    cases: Sequence[str] = ()
-    settings: Settings = Settings()
-    progress: Progress = silent
-    show: Callable[[Revision, Result], None] = lambda revision, result: None
-
-
 def run_night(
-    job: Job, day: date | None = None, shard: Shard | None = None, device: Device | None = None
+    options: NightOptions, day: date | None = None, shard: Shard | None = None, device: Device | None = None
 ) -> Outcome:
     day, shard = day or today(), shard or Shard()
     if day > today():
         raise UsageError(f"{day} has not come yet. Leave --night out for today, {today()} in UTC.")
-    cases, bad_files = _cases(job.cases)
-    history = History(job.out)
-    night = Night(history, day, job.settings, job.progress, job.show)
-    wanted = tracks_of(cases, [device] if device else Device)
-    tracks = shard.share_of([track for track in wanted if night.can_measure(track)])
-    with own_folder(job.out):
-        refuse_going_back(history, day, tracks)
-        receipt = Receipt(
-            night=day, machine=history.machine, shard=shard, tracks=tuple(t.name for t in tracks)
+    cases, bad_files = _cases(options.cases)
+    history = History(options.out)
+    night = Night(history, day, options)
+    wanted = scenarios_of(cases, [device] if device else Device)
+    scenarios = shard.share_of([scenario for scenario in wanted if night.can_measure(scenario)])
+    with own_folder(options.out):
+        refuse_going_back(history, day, scenarios)
+        plan = NightPlan(
+            night=day, machine=history.machine, shard=shard, scenarios=tuple(each.name for each in scenarios)
         )
-        write_receipt(job.out, receipt)
+        write_plan(options.out, plan)
         measured = []
-        for track in tracks:
-            night.fill_in(track)
-            if night.measure(track):
-                measured.append(track)
-        write_receipt(job.out, structs.replace(receipt, problems=tuple(night.problems)))
-        without_gpu = [track for track in wanted if not night.can_measure(track)]
+        for scenario in scenarios:
+            night.fill_in(scenario)
+            if night.measure(scenario):
+                measured.append(scenario)
+        write_plan(options.out, structs.replace(plan, problems=tuple(night.problems)))
+        without_gpu = [scenario for scenario in wanted if not night.can_measure(scenario)]
         return _conclude(night, measured, bad_files, without_gpu)
 
 
-def merge_night(job: Job, folders: Sequence[Path]) -> Outcome:
-    cases, bad_files = _cases(job.cases)
-    receipts: dict[Path, Receipt] = {}
+def merge_night(options: NightOptions, folders: Sequence[Path]) -> Outcome:
+    cases, bad_files = _cases(options.cases)
+    plans: dict[Path, NightPlan] = {}
     for folder in shard_folders(folders):
         try:
-            receipts[folder] = read_receipt(folder)
+            plans[folder] = read_plan(folder)
         except UsageError as error:
             bad_files.append(str(error))
-    if not receipts:
+    if not plans:
         raise UsageError("\n".join(bad_files))
-    runs = sorted({(receipt.night, receipt.machine) for receipt in receipts.values()})
+    runs = sorted({(plan.night, plan.machine) for plan in plans.values()})
     if len(runs) > 1:
         listed = ", ".join(f"{day} on {machine}" for day, machine in runs)
         raise UsageError(f"These are shards of different nights: {listed}. Merge one night at a time.")
     day, machine = runs[0]
-    history = History(job.out, machine)
-    night = Night(history, day, job.settings, job.progress, job.show)
-    planned = {name for receipt in receipts.values() for name in receipt.tracks}
-    tracks = [track for track in tracks_of(cases) if track.name in planned]
-    with own_folder(job.out):
-        refuse_going_back(history, day, tracks)
-        for folder, receipt in receipts.items():
-            absorb(history, folder)
-            night.problems += receipt.problems
-        night.problems += [f"Shard {each} is missing." for each in missing_shards(list(receipts.values()))]
-        if absent := [track.name for track in tracks if not night.measurements(track)]:
+    history = History(options.out, machine)
+    night = Night(history, day, options)
+    planned = {name for plan in plans.values() for name in plan.scenarios}
+    scenarios = [scenario for scenario in scenarios_of(cases) if scenario.name in planned]
+    with own_folder(options.out):
+        refuse_going_back(history, day, scenarios)
+        for folder, plan in plans.items():
+            merge_shard(history, folder)
+            night.problems += plan.problems
+        night.problems += [f"Shard {each} is missing." for each in missing_shards(list(plans.values()))]
+        if absent := [scenario.name for scenario in scenarios if not night.measurements(scenario)]:
             night.problems.append(f"No shard has a result for {', '.join(absent)}.")
-        if not job.cases and (strangers := sorted(planned - {track.name for track in tracks})):
+        if not options.cases and (unknown := sorted(planned - {scenario.name for scenario in scenarios})):
             night.problems.append(
-                f"No case here has {', '.join(strangers)}. Set LEAKBENCH_CASES as the shards did."
+                f"No case here has {', '.join(unknown)}. Set LEAKBENCH_CASES as the shards did."
             )
-        write_receipt(
-            job.out, Receipt(night=day, machine=machine, shard=Shard(), tracks=tuple(sorted(planned)))
-        )
-        followed = {track.case.name for track in tracks}
-        without_gpu = [
-            track
-            for track in tracks_of(cases, [Device.CUDA])
-            if track.case.name in followed and track.name not in planned
-        ]
-        return _conclude(night, tracks, bad_files, without_gpu)
+        whole = NightPlan(night=day, machine=machine, shard=Shard(), scenarios=tuple(sorted(planned)))
+        write_plan(options.out, whole)
+        followed = {scenario.case.name for scenario in scenarios}
+        on_cuda = scenarios_of(cases, [Device.CUDA])
+        without_gpu = [each for each in on_cuda if each.case.name in followed and each.name not in planned]
+        return _conclude(night, scenarios, bad_files, without_gpu)
 
 
-def _conclude(night: Night, tracks: list[Track], bad_files: list[str], without_gpu: list[Track]) -> Outcome:
+def _conclude(
+    night: Night, scenarios: list[Scenario], bad_files: list[str], without_gpu: list[Scenario]
+) -> Outcome:
     history = night.history
-    by_case: dict[str, list[Track]] = {}
-    for track in tracks:
-        by_case.setdefault(track.case.name, []).append(track)
-    reviews = [review_case(night, its_tracks) for its_tracks in by_case.values()]
-    night.problems += _failed_pins(history, tracks)
+    by_case = groupby(scenarios, key=lambda scenario: scenario.case.name)
+    reviews = [review_case(night, list(own)) for _, own in by_case]
+    night.problems += _failed_pins(history, scenarios)
     drop_old_series(history)
-    night.progress("publishing the site")
+    night.options.progress("publishing the site")
     try:
         publish_site(history)
     except LeakbenchError as error:
@@ -141,7 +125,7 @@ def _conclude(night: Night, tracks: list[Track], bad_files: list[str], without_g
     )
     write_atomically(history.root / "summary.md", summary_markdown(outcome))
     write_atomically(history.root / "junit.xml", junit_xml(outcome))
-    # Last, so that a run killed before this point tells its findings again, rather than never.
+    # Last, so that a run killed before this point reports its findings again instead of losing them.
     for review in reviews:
         write_ledger(history, review.case, review.ledger)
     return outcome
@@ -154,10 +138,10 @@ def _cases(names: Sequence[str]) -> tuple[list[Case], list[str]]:
     return cases, [str(error) for error in errors]
 
 
-def _failed_pins(history: History, tracks: Sequence[Track]) -> list[str]:
+def _failed_pins(history: History, scenarios: Sequence[Scenario]) -> list[str]:
     return [
-        f"{track.name} on {revision.name}: {outcome_text(result)}"
-        for track in tracks
-        for revision in track.pinned
-        if (result := history.latest(revision, track.name)) and result.failed
+        f"{scenario.name} on {revision.name}: {outcome_text(result)}"
+        for scenario in scenarios
+        for revision in scenario.pinned
+        if (result := history.latest(revision, scenario.name)) and result.failed
     ]

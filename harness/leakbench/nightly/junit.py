@@ -1,11 +1,10 @@
-"""A night as JUnit XML: one test a track, and one failure a finding."""
+"""A night as JUnit XML: one test a scenario, and one failure a finding."""
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from leakbench.asv.tracks import Track
-from leakbench.nightly.outcome import Outcome
+from leakbench.history.scenarios import Scenario
+from leakbench.nightly.review import Outcome
 from leakbench.results.describe import outcome_text
-from leakbench.terms import Status
 from leakbench.wording import printable
 
 
@@ -13,22 +12,22 @@ def junit_xml(outcome: Outcome) -> str:
     suite = Element("testsuite", name=f"leakbench nightly {outcome.night}")
     led_by = {id(finding.changes[0]): finding for finding in outcome.findings}
     for row in outcome.rows:
-        test, text = _test(suite, row.track), outcome_text(row.result)
-        test.set("time", f"{row.result.duration_s or 0:.1f}")
+        test, text = _test(suite, row.scenario), outcome_text(row.result)
+        test.set("time", f"{row.result.duration_s:.1f}")
         if finding := led_by.get(id(row.change)):
             lines = [
                 f"{each.variant} ({each.device}): {each.before} -> {each.after}" for each in finding.changes
             ]
             SubElement(test, "failure", message=finding.title).text = "\n".join(lines)
-        elif row.result.status is Status.SKIPPED:
+        elif row.result.skipped:
             SubElement(test, "skipped", message=text)
         elif not row.result.decided:
             SubElement(test, "error", message=text)
         elif row.change:
             SubElement(test, "skipped", message=f"Part of this case's finding: {row.change.kind.phrase}.")
-        SubElement(test, "system-out").text = f"{row.track.library} {row.result.release}: {text}"
-    for track in outcome.without_gpu:
-        SubElement(_test(suite, track), "skipped", message="There was no GPU.")
+        SubElement(test, "system-out").text = f"{row.scenario.library} {row.result.release}: {text}"
+    for scenario in outcome.without_gpu:
+        SubElement(_test(suite, scenario), "skipped", message="There was no GPU.")
     for number, problem in enumerate([*outcome.bad_files, *outcome.problems], start=1):
         test = SubElement(suite, "testcase", classname="leakbench", name=f"problem {number}")
         SubElement(test, "error", message=problem)
@@ -41,5 +40,7 @@ def junit_xml(outcome: Outcome) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{printable(tostring(suites, "unicode"))}\n'
 
 
-def _test(suite: Element, track: Track) -> Element:
-    return SubElement(suite, "testcase", classname=track.case.name, name=f"{track.variant}.{track.device}")
+def _test(suite: Element, scenario: Scenario) -> Element:
+    return SubElement(
+        suite, "testcase", classname=scenario.case.name, name=f"{scenario.variant}.{scenario.device}"
+    )

@@ -1,16 +1,18 @@
 """What earlier nights have accepted and reported: `findings/MACHINE/CASE.json`."""
 
+from collections.abc import Callable
 from datetime import date, timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
-from leakbench.asv.history import History
 from leakbench.errors import UsageError
 from leakbench.files import read_json, write_json
-from leakbench.nightly.changes import Kind, Known
+from leakbench.history.store import History
+from leakbench.nightly.changes import Baseline, ChangeKind
 from leakbench.results.packages import PackageChange
+from leakbench.results.stored import Stored
 from leakbench.terms import Device
 
 FORMAT = 1
@@ -22,7 +24,7 @@ _REMEDY = (
 
 
 class Change(Struct, frozen=True, kw_only=True):
-    kind: Kind
+    kind: ChangeKind
     variant: str
     device: Device
     library: str
@@ -35,7 +37,7 @@ class Change(Struct, frozen=True, kw_only=True):
     report: str | None = None  # the bundle's folder, within the history's
 
 
-class Finding(Struct, frozen=True, kw_only=True):
+class NightlyFinding(Struct, frozen=True, kw_only=True):
     """Everything that one run confirmed about one case, the gravest change first."""
 
     case: str
@@ -49,9 +51,21 @@ class Finding(Struct, frozen=True, kw_only=True):
 
 
 class Ledger(Struct, frozen=True, kw_only=True):
+    known: dict[str, Baseline] = {}  # by scenario
+    findings: tuple[NightlyFinding, ...] = ()
+
+
+class _StoredBaseline(Struct, frozen=True):
+    reference: Stored | None = None
+    last_good: Stored | None = None
+    last_good_revision: str | None = None
+    broken: bool = False
+
+
+class _StoredLedger(Struct, frozen=True):
     format: int = FORMAT
-    known: dict[str, Known] = {}  # by track
-    findings: tuple[Finding, ...] = ()
+    known: dict[str, _StoredBaseline] = {}
+    findings: tuple[NightlyFinding, ...] = ()
 
 
 def read_ledger(history: History, case: str) -> Ledger:
@@ -59,7 +73,9 @@ def read_ledger(history: History, case: str) -> Ledger:
     path = _path(history, case)
     try:
         if path.exists():
-            return read_json(path, Ledger, FORMAT, _REMEDY)
+            stored = read_json(path, _StoredLedger, FORMAT, _REMEDY)
+            known = {name: Baseline(**_converted(one, Stored.result)) for name, one in stored.known.items()}
+            return Ledger(known=known, findings=stored.findings)
     except UsageError as error:
         history.unreadable[path] = str(error)
     return Ledger()
@@ -67,11 +83,17 @@ def read_ledger(history: History, case: str) -> Ledger:
 
 def write_ledger(history: History, case: str, ledger: Ledger) -> None:
     path = _path(history, case)
-    history.make_way(path)
-    write_json(path, ledger)
+    history.keep_if_unreadable(path)
+    known = {name: _StoredBaseline(**_converted(one, Stored.of)) for name, one in ledger.known.items()}
+    write_json(path, _StoredLedger(FORMAT, known, ledger.findings))
 
 
-def findings_since(history: History, first_night: date) -> list[Finding]:
+def _converted(baseline: Struct, convert: Callable[[Any], object]) -> dict[str, Any]:
+    fields = structs.asdict(baseline)
+    return fields | {name: convert(fields[name]) for name in ("reference", "last_good") if fields[name]}
+
+
+def findings_since(history: History, first_night: date) -> list[NightlyFinding]:
     cases = sorted(path.stem for path in _path(history, "*").parent.glob("*.json"))
     findings = (finding for case in cases for finding in read_ledger(history, case).findings)
     return sorted((each for each in findings if each.night >= first_night), key=lambda each: each.night)

@@ -2,135 +2,174 @@
 
 import shutil
 from collections.abc import Sequence
+from datetime import date
 from pathlib import Path
 
 from msgspec import Struct, structs
 
-from leakbench.asv.tracks import Track
-from leakbench.errors import LeakbenchError
-from leakbench.nightly.changes import Kind, Known, change_in, confirmed_change
-from leakbench.nightly.ledger import Change, Finding, Ledger, read_ledger
+from leakbench.errors import Exit, LeakbenchError
+from leakbench.history.scenarios import Scenario
+from leakbench.nightly.changes import Baseline, ChangeKind, change_in, confirmed_change
+from leakbench.nightly.ledger import Change, Ledger, NightlyFinding, read_ledger
 from leakbench.nightly.tonight import Night
 from leakbench.report import write_report
 from leakbench.results import Result
 from leakbench.results.describe import outcome_text
 from leakbench.results.packages import package_changes
-from leakbench.terms import Status
+from leakbench.wording import counted
 
 
-class Row(Struct, frozen=True):
-    """How one track came out."""
+class ReviewRow(Struct, frozen=True):
+    """How one scenario came out."""
 
-    track: Track
+    scenario: Scenario
     result: Result
     change: Change | None
-    unconfirmed: Kind | None  # seen in one process, and not in the other
+    unconfirmed: ChangeKind | None  # seen in one process, and not in the other
 
 
 class Review(Struct, frozen=True):
     case: str
-    rows: tuple[Row, ...]
-    finding: Finding | None
-    ledger: Ledger  # to be stored once the finding has been told
+    rows: tuple[ReviewRow, ...]
+    finding: NightlyFinding | None
+    ledger: Ledger  # to be stored once the finding has been reported
 
 
-def review_case(night: Night, tracks: Sequence[Track]) -> Review:
-    case = tracks[0].case.name
+class Outcome(Struct, frozen=True, kw_only=True):
+    """What the whole night came to."""
+
+    night: date
+    findings: tuple[NightlyFinding, ...] = ()  # new in this run
+    earlier: tuple[NightlyFinding, ...] = ()  # of the last few nights
+    rows: tuple[ReviewRow, ...] = ()
+    without_gpu: tuple[Scenario, ...] = ()
+    problems: tuple[str, ...] = ()  # what could not be done
+    bad_files: tuple[str, ...] = ()
+    results: tuple[Result, ...] = ()  # with the pinned releases that were filled in
+
+    @property
+    def unmeasured(self) -> list[ReviewRow]:
+        return [row for row in self.rows if row.result.failed and not row.change]
+
+    @property
+    def exit_code(self) -> Exit:
+        if self.bad_files:
+            return Exit.USAGE
+        if self.findings:
+            return Exit.FINDING
+        return Exit.UNMEASURED if self.problems or self.unmeasured else Exit.OK
+
+    @property
+    def headline(self) -> str:
+        news = counted(len(self.findings), "new finding") if self.findings else "no new finding"
+        trouble = len(self.problems) + len(self.bad_files) + len(self.unmeasured)
+        return f"{news}, and {counted(trouble, 'problem')}" if trouble else news
+
+
+def review_case(night: Night, scenarios: Sequence[Scenario]) -> Review:
+    case = scenarios[0].case.name
     ledger = read_ledger(night.history, case)
-    known, rows = dict(ledger.known), []
-    for track in tracks:
-        if night.measurements(track):
-            row, known[track.name] = _review_track(night, track, _known(night, track, ledger), tracks)
+    baselines, rows = dict(ledger.known), []
+    for scenario in scenarios:
+        if night.measurements(scenario):
+            baseline = _baseline(night, scenario, ledger)
+            row, baselines[scenario.name] = _review_scenario(night, scenario, baseline, scenarios)
             rows.append(row)
-    changes = sorted((row.change for row in rows if row.change), key=lambda each: list(Kind).index(each.kind))
-    finding = Finding(case=case, night=night.day, changes=tuple(changes)) if changes else None
+    changes = [row.change for kind in ChangeKind for row in rows if row.change and row.change.kind is kind]
+    finding = NightlyFinding(case=case, night=night.day, changes=tuple(changes)) if changes else None
     findings = (*ledger.findings, finding) if finding else ledger.findings
-    return Review(case, tuple(rows), finding, Ledger(known=known, findings=findings))
+    return Review(case, tuple(rows), finding, Ledger(known=baselines, findings=findings))
 
 
-def _known(night: Night, track: Track, ledger: Ledger) -> Known:
-    """On a first night, or once the case has changed what a step is: the newest pinned release."""
-    step = track.target().step
-    known = ledger.known.get(track.name)
-    if known and known.reference and known.reference.step == step:
-        return known
-    pinned = night.history.latest(track.pinned[-1], track.name)
+def _baseline(night: Night, scenario: Scenario, ledger: Ledger) -> Baseline:
+    """The newest pinned release stands in on a first night, and once the case has changed its step."""
+    step = scenario.target().step
+    baseline = ledger.known.get(scenario.name)
+    if baseline and baseline.reference and baseline.reference.step == step:
+        return baseline
+    pinned = night.history.latest(scenario.pinned[-1], scenario.name)
     if pinned and pinned.decided and pinned.step == step:
-        return _accept(pinned, track.pinned[-1].name, reference=None)
-    return Known()
+        return _accept(pinned, scenario.pinned[-1].name, reference=None)
+    return Baseline()
 
 
-def _accept(result: Result, revision: str, reference: Result | None) -> Known:
-    return Known(
+def _accept(result: Result, revision: str, reference: Result | None) -> Baseline:
+    return Baseline(
         reference=reference or structs.replace(result, series=None, environment=None),
         last_good=structs.replace(result, series=None),
         last_good_revision=revision,
     )
 
 
-def _review_track(night: Night, track: Track, known: Known, siblings: Sequence[Track]) -> tuple[Row, Known]:
-    results = night.measurements(track)
-    suspected = change_in(results[-1], known)
-    if suspected and not _confirmation_taken(results, known) and night.can_measure(track):
-        night.measure(track, results[-1].release)
-        results = night.measurements(track)
-    result, kind = results[-1], confirmed_change(results, known)
-    revision = night.revision(track).name
+def _review_scenario(
+    night: Night, scenario: Scenario, baseline: Baseline, siblings: Sequence[Scenario]
+) -> tuple[ReviewRow, Baseline]:
+    results = night.measurements(scenario)
+    suspected = change_in(results[-1], baseline)
+    if suspected and not _confirmation_taken(results, baseline) and night.can_measure(scenario):
+        night.measure(scenario, results[-1].release)
+        results = night.measurements(scenario)
+    result, kind = results[-1], confirmed_change(results, baseline)
+    revision = night.revision(scenario).name
 
-    if kind is Kind.BROKEN:
-        updated = structs.replace(known, broken=True)
-    elif kind or (result.decided and not change_in(result, known)):
-        updated = _accept(result, revision, reference=None if kind else known.reference)
+    if kind is ChangeKind.BROKEN:
+        updated = structs.replace(baseline, broken=True)
+    elif kind or (result.decided and not change_in(result, baseline)):
+        updated = _accept(result, revision, reference=None if kind else baseline.reference)
     else:
-        updated = known
-    if kind in (None, Kind.SLOWER):
-        unconfirmed = suspected if kind is None and suspected is not Kind.SLOWER else None
-        return Row(track, result, None, unconfirmed), updated
-    leaks = kind in (Kind.NEW_LEAK, Kind.CONTROL_GROWS)
-    replay = night.history.replay_command(night.revision(track), track.name)
+        updated = baseline
+    if kind in (None, ChangeKind.SLOWER):
+        unconfirmed = suspected if kind is None and suspected is not ChangeKind.SLOWER else None
+        return ReviewRow(scenario, result, None, unconfirmed), updated
+    leaks = kind in (ChangeKind.NEW_LEAK, ChangeKind.CONTROL_GROWS)
+    replay = night.history.replay_command(night.revision(scenario), scenario.name)
     change = Change(
         kind=kind,
-        variant=track.variant,
-        device=track.device,
-        library=track.library,
+        variant=scenario.variant,
+        device=scenario.device,
+        library=scenario.library,
         release=result.release or "",
-        before=outcome_text(known.reference) if known.reference else "never measured",
+        before=outcome_text(baseline.reference) if baseline.reference else "never measured",
         after=outcome_text(result),
-        since=known.last_good_revision,
-        packages=package_changes(known.last_good, result),
+        since=baseline.last_good_revision,
+        packages=package_changes(baseline.last_good, result),
         replay=replay if result.environment else None,
-        report=_bundle(night, track, result, siblings) if leaks else None,
+        report=_bundle(night, scenario, result, siblings) if leaks else None,
     )
-    return Row(track, result, change, None), updated
+    return ReviewRow(scenario, result, change, None), updated
 
 
-def _confirmation_taken(results: list[Result], known: Known) -> bool:
-    """By a shard, or by a run that was killed before it could report."""
-    return confirmed_change(results, known) is not None and results[-1].release == results[-2].release
+def _confirmation_taken(results: list[Result], baseline: Baseline) -> bool:
+    """Whether a shard, or a run that was killed before it could report, has already measured twice."""
+    return confirmed_change(results, baseline) is not None and results[-1].release == results[-2].release
 
 
-def _bundle(night: Night, track: Track, result: Result, siblings: Sequence[Track]) -> str | None:
+def _bundle(night: Night, scenario: Scenario, result: Result, siblings: Sequence[Scenario]) -> str | None:
     stack = result.environment.stack if result.environment else None
-    target = structs.replace(track.target(result.release), stack=stack)
-    within = Path("reports", str(night.day), f"{track.name}-{result.release}")
+    target = structs.replace(scenario.target(result.release), stack=stack)
+    within = Path("reports", str(night.day), f"{scenario.name}-{result.release}")
     folder = night.history.root / within
-    if not folder.exists() and night.can_measure(track):
+    if not folder.exists() and night.can_measure(scenario):
         stored = [
             each
             for sibling in siblings
             for revision in [*sibling.pinned, night.revision(sibling)]
-            if (each := night.history.latest(revision, sibling.name)) and each.status is Status.MEASURED
+            if (each := night.history.latest(revision, sibling.name)) and each.judgement
         ]
         partial = folder.with_name(f".{folder.name}.partial")
         shutil.rmtree(partial, ignore_errors=True)
         try:
-            report = write_report(target, partial, night.settings, night.progress, known=stored)
+            report = write_report(
+                target, partial, night.options.settings, night.options.progress, known=stored
+            )
             if report.files:
                 partial.rename(folder)
             if report.exit_code:
-                night.problems.append(" ".join([f"The report on {track.name} fell short.", *report.warnings]))
+                night.problems.append(
+                    " ".join([f"The report on {scenario.name} fell short.", *report.warnings])
+                )
         except LeakbenchError as error:
-            night.problems.append(f"Could not write the report on {track.name}. {error}")
+            night.problems.append(f"Could not write the report on {scenario.name}. {error}")
         finally:
             shutil.rmtree(partial, ignore_errors=True)
     return str(within) if folder.exists() else None

@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from datetime import date, datetime, timezone
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from leakbench.asv.history import History, to_keep
-from leakbench.asv.tracks import Track
 from leakbench.errors import MachineError, UsageError
 from leakbench.files import read_json, write_json
+from leakbench.history.scenarios import Scenario
+from leakbench.history.store import History, to_keep
 from leakbench.results import Result
 
 FORMAT = 1
-_RECEIPT = "night.json"
+_PLAN_FILE = "night.json"
 
 
 class Shard(Struct, frozen=True):
@@ -31,38 +31,38 @@ class Shard(Struct, frozen=True):
             raise UsageError(f"{text!r} is not a shard. Write I/N, with I from 1 to N: --shard 2/4")
         return cls(int(match[1]), int(match[2]))
 
-    def share_of(self, tracks: Sequence[Track]) -> list[Track]:
+    def share_of(self, scenarios: Sequence[Scenario]) -> list[Scenario]:
         """Whole libraries, as a stack belongs to one: the largest first, each to the lightest shard."""
-        sizes: Counter[str] = Counter(track.library for track in tracks)
+        sizes: Counter[str] = Counter(scenario.library for scenario in scenarios)
         loads, mine = [0] * self.count, set()
         for library in sorted(sizes, key=lambda name: (-sizes[name], name)):
             lightest = loads.index(min(loads))
             loads[lightest] += sizes[library]
             if lightest + 1 == self.index:
                 mine.add(library)
-        return [track for track in tracks if track.library in mine]
+        return [scenario for scenario in scenarios if scenario.library in mine]
 
 
-class Receipt(Struct, frozen=True, kw_only=True):
+class NightPlan(Struct, frozen=True, kw_only=True):
     """What the last run in a folder set out to do, which tells a merge what to expect."""
 
     format: int = FORMAT
     night: date
     machine: str
     shard: Shard
-    tracks: tuple[str, ...]
+    scenarios: tuple[str, ...] = field(name="tracks")
     problems: tuple[str, ...] = ()
 
 
-def write_receipt(folder: Path, receipt: Receipt) -> None:
-    write_json(folder / _RECEIPT, receipt)
+def write_plan(folder: Path, plan: NightPlan) -> None:
+    write_json(folder / _PLAN_FILE, plan)
 
 
-def read_receipt(folder: Path) -> Receipt:
-    path = folder / _RECEIPT
+def read_plan(folder: Path) -> NightPlan:
+    path = folder / _PLAN_FILE
     if not path.is_file():
-        raise UsageError(f"{folder} has no {_RECEIPT}. Name a folder that `leakbench nightly --out` wrote.")
-    return read_json(path, Receipt, FORMAT, "Run that shard again.")
+        raise UsageError(f"{folder} has no {_PLAN_FILE}. Name a folder that `leakbench nightly --out` wrote.")
+    return read_json(path, NightPlan, FORMAT, "Run that shard again.")
 
 
 def shard_folders(paths: Sequence[Path]) -> list[Path]:
@@ -70,30 +70,30 @@ def shard_folders(paths: Sequence[Path]) -> list[Path]:
 
     GitHub downloads several artifacts into a folder each, but a single one straight into the destination.
     """
-    listed = {path.parent for path in paths if path.name == _RECEIPT}
+    listed = {path.parent for path in paths if path.name == _PLAN_FILE}
     folders = []
     for path in paths:
         if path.parent in listed:
             folders.append(path.parent)
-        elif not (path / _RECEIPT).exists() and any(path.glob(f"*/{_RECEIPT}")):
+        elif not (path / _PLAN_FILE).exists() and any(path.glob(f"*/{_PLAN_FILE}")):
             folders += sorted(entry for entry in path.iterdir() if entry.is_dir())
         else:
             folders.append(path)
     return list(dict.fromkeys(folders))
 
 
-def missing_shards(receipts: Sequence[Receipt]) -> list[str]:
-    arrived = {receipt.shard for receipt in receipts}
+def missing_shards(plans: Sequence[NightPlan]) -> list[str]:
+    arrived = {plan.shard for plan in plans}
     counts = sorted({shard.count for shard in arrived})
     expected = [Shard(index + 1, count) for count in counts for index in range(count)]
     return [f"{shard.index}/{shard.count}" for shard in expected if shard not in arrived]
 
 
-def absorb(history: History, folder: Path) -> None:
+def merge_shard(history: History, folder: Path) -> None:
     """Adds a shard's measurements and report bundles. Doing so twice changes nothing."""
     shard = History(folder, history.machine)
     for revision in shard.revisions():
-        for name in shard.track_names(revision):
+        for name in shard.scenario_names(revision):
             source, destination = shard.path(revision, name), history.path(revision, name)
             if destination.exists() and filecmp.cmp(source, destination, shallow=False):
                 continue
@@ -108,7 +108,7 @@ def absorb(history: History, folder: Path) -> None:
 
 
 def _when(result: Result) -> tuple[datetime, float]:
-    return result.started or datetime.min.replace(tzinfo=timezone.utc), result.duration_s or 0
+    return result.started or datetime.min.replace(tzinfo=timezone.utc), result.duration_s
 
 
 def _copy_whole(source: Path, destination: Path) -> None:

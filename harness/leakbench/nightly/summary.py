@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from leakbench.nightly.ledger import Change, Finding
-from leakbench.nightly.outcome import Outcome
+from leakbench.nightly.ledger import Change, NightlyFinding
+from leakbench.nightly.review import Outcome
 from leakbench.report.markdown import code, shortened
 from leakbench.results.describe import outcome_text, run_command
 from leakbench.wording import printable
@@ -17,8 +17,10 @@ def summary_markdown(outcome: Outcome) -> str:
     blocks = [f"# leakbench, {outcome.night}: {outcome.headline}"]
     for finding in outcome.findings:
         blocks += [f"## {literal(finding.title)}", *finding_blocks(finding)]
-    unmeasured = [f"{row.track.name}: {outcome_text(row.result)}" for row in outcome.unmeasured]
-    unconfirmed = [f"{row.track.name}: {row.unconfirmed.phrase}" for row in outcome.rows if row.unconfirmed]
+    unmeasured = [f"{row.scenario.name}: {outcome_text(row.result)}" for row in outcome.unmeasured]
+    unconfirmed = [
+        f"{row.scenario.name}: {row.unconfirmed.phrase}" for row in outcome.rows if row.unconfirmed
+    ]
     blocks += _section("Files that could not be read", outcome.bad_files)
     blocks += _section("Not measured", [*outcome.problems, *unmeasured])
     blocks += _section("Seen once, and not confirmed by a second process", unconfirmed)
@@ -27,7 +29,7 @@ def summary_markdown(outcome: Outcome) -> str:
         blocks.append(f"There was no GPU for {len(outcome.without_gpu)} CUDA series.")
     if outcome.rows:
         cells = [
-            (row.track.name, f"{row.track.library} {row.result.release}", outcome_text(row.result))
+            (row.scenario.name, f"{row.scenario.library} {row.result.release}", outcome_text(row.result))
             for row in outcome.rows
         ]
         table = _table(("Variant", "Release", "Result"), cells)
@@ -35,24 +37,21 @@ def summary_markdown(outcome: Outcome) -> str:
     return within_limit(blocks, SUMMARY_LIMIT_BYTES)
 
 
-def finding_blocks(finding: Finding) -> list[str]:
+def finding_blocks(finding: NightlyFinding) -> list[str]:
     rows = [
         (f"{change.variant} ({change.device})", change.kind.phrase, change.before, change.after)
         for change in finding.changes
     ]
     first = finding.changes[0]
     command = run_command(finding.case, first.variant, first.release, first.device)
+    replay = "With that night's packages, in the history's folder: "
     bundles = [f"Report bundle: {literal(change.report)}" for change in finding.changes if change.report]
     return [
         f"Confirmed in a fresh process on {finding.night}.",
         _table(("Variant", "Change", "Before", "Now"), rows),
         *_packages(first),
         f"To see it: {literal(command)}",
-        *(
-            [f"With that night's packages, in the history's folder: {literal(first.replay)}"]
-            if first.replay
-            else []
-        ),
+        *([replay + literal(first.replay)] if first.replay else []),
         *bundles,
     ]
 

@@ -9,19 +9,18 @@ from msgspec import Struct, structs
 
 from leakbench.catalog import Target
 from leakbench.errors import Exit
-from leakbench.progress import Progress, silent
 from leakbench.report import culprits, wording
-from leakbench.report.evidence import Evidence, gather
+from leakbench.report.dossier import Dossier, gather
 from leakbench.report.folder import ISSUE, check_folder, write_files
 from leakbench.report.issue import issue_text
 from leakbench.report.picture import picture
-from leakbench.report.reproduction import SCRIPT
+from leakbench.report.script import SCRIPT
 from leakbench.report.scrub import Scrubber
-from leakbench.results import FORMAT, Result, exit_code
-from leakbench.results.model import ResultFile
+from leakbench.results import Result
+from leakbench.results.stored import result_file
 from leakbench.runner import DEFAULTS, Settings
 from leakbench.stacks import cache_dir
-from leakbench.terms import Status, Verdict
+from leakbench.wording import Progress, silent
 
 # The keys of a result that can hold a path, a URL or a workload's own words.
 _FREE_TEXT = {"reason", "notes", "env", "pypi", "url", "command"}
@@ -47,19 +46,18 @@ def write_report(
     `on_result` gets the target's result, then those of its control and of the other releases.
     """
     check_folder(out, target.file)
-    evidence = gather(target, settings, progress, known, on_result)
-    result = evidence.result
-    if result.status is not Status.MEASURED:
-        code = exit_code([result], finding=lambda _: False)
-        return Report(exit_code=code)
+    dossier = gather(target, settings, progress, known, on_result)
+    result = dossier.result
+    if result.judgement is None:
+        return Report(exit_code=result.exit_code)
     scrub = Scrubber({cache_dir(): "<cache>", target.file.parent: ".", Path(tempfile.gettempdir()): "/tmp"})
-    files = _files(evidence, scrub)
+    files = _files(dossier, scrub)
     written = write_files(out, files)
     warnings = []
-    if result.verdict is Verdict.LEAK:
-        warnings = [*wording.reasons_not_to_file(evidence), *wording.cautions(evidence)]
-        warnings += wording.attribution_notes(evidence)
-    if evidence.reproduction and scrub(evidence.reproduction.text) != evidence.reproduction.text:
+    if result.leaks:
+        warnings = [*wording.reasons_not_to_file(dossier), *wording.cautions(dossier)]
+        warnings += wording.attribution_notes(dossier)
+    if dossier.reproduction and scrub(dossier.reproduction.text) != dossier.reproduction.text:
         warnings.append(
             "repro.py holds your name, a path or a secret. Its copy in issue.md has a stand-in, and may not "
             "run: clean the workload before you attach the file."
@@ -67,31 +65,34 @@ def write_report(
     warnings += [
         f"{out / name} is another file, so was not replaced." for name in files if out / name not in written
     ]
-    answered = evidence.reproduced if result.verdict is Verdict.LEAK else result.clean
+    answered = dossier.reproduced if result.leaks else result.clean
     return Report(
         exit_code=Exit.OK if answered else Exit.UNMEASURED,
         files=written,
-        summary=_summary(evidence),
+        summary=_summary(dossier),
         warnings=tuple(warnings),
     )
 
 
-def _results(evidence: Evidence) -> tuple[Result, ...]:
-    others = (one for one in evidence.releases if one is not evidence.result)
-    return (evidence.result, *filter(None, [evidence.control]), *others)
+def _results(dossier: Dossier) -> tuple[Result, ...]:
+    others = (one for one in dossier.releases if one is not dossier.result)
+    return (dossier.result, *filter(None, [dossier.control]), *others)
 
 
-def _files(evidence: Evidence, scrub: Scrubber) -> dict[Path, bytes]:
-    files = {ISSUE: issue_text(evidence, scrub).encode(errors="replace")}
-    if script := evidence.reproduction:
+def _files(dossier: Dossier, scrub: Scrubber) -> dict[Path, bytes]:
+    files = {ISSUE: issue_text(dossier, scrub).encode(errors="replace")}
+    if script := dossier.reproduction:
         files[SCRIPT] = script.text.encode()
         if script.pins.conda_file:
             files[Path("environment.yml")] = script.pins.conda_file.encode()
         files |= script.neighbours
-    return files | {Path("memory.png"): picture(evidence, scrub), Path("result.json"): _json(evidence, scrub)}
+    return files | {
+        Path("memory.png"): picture(dossier.result, dossier.control, scrub),
+        Path("result.json"): _json(dossier, scrub),
+    }
 
 
-def _json(evidence: Evidence, scrub: Scrubber) -> bytes:
+def _json(dossier: Dossier, scrub: Scrubber) -> bytes:
     def scrubbed(value: object, free: bool = False) -> object:
         if isinstance(value, dict):
             return {key: scrubbed(inner, free or key in _FREE_TEXT) for key, inner in value.items()}
@@ -100,24 +101,24 @@ def _json(evidence: Evidence, scrub: Scrubber) -> bytes:
         return scrub(value) if free and isinstance(value, str) else value
 
     # The script holds the whole workload, so `--replay` needs only this folder.
-    file = SCRIPT if evidence.reproduction else evidence.target.file.name
-    workload = evidence.result.workload and f"{file}:{evidence.target.function}"
-    results = [structs.replace(one, workload=workload) for one in _results(evidence)]
-    return msgspec.json.encode(scrubbed(msgspec.to_builtins(ResultFile(FORMAT, results)))) + b"\n"
+    file = SCRIPT if dossier.reproduction else dossier.target.file.name
+    workload = dossier.result.workload and f"{file}:{dossier.target.function}"
+    results = [structs.replace(one, workload=workload) for one in _results(dossier)]
+    return msgspec.json.encode(scrubbed(msgspec.to_builtins(result_file(results), enc_hook=str))) + b"\n"
 
 
-def _summary(evidence: Evidence) -> tuple[tuple[str, str], ...]:
-    if evidence.result.verdict is not Verdict.LEAK:
-        return (("report", f"A leak report would be wrong. {wording.why_not_a_leak(evidence.result)}"),)
-    rows = [("culprit", line) for line in culprits.headlines(evidence.attribution)]
-    leaking = [str(one.release) for one in evidence.releases if one.verdict is Verdict.LEAK]
-    clean = [str(one.release) for one in evidence.releases if one.clean]
+def _summary(dossier: Dossier) -> tuple[tuple[str, str], ...]:
+    if not dossier.result.leaks:
+        return (("report", f"A leak report would be wrong. {wording.why_not_a_leak(dossier.result)}"),)
+    rows = [("culprit", line) for line in culprits.headlines(dossier.attribution)]
+    leaking = [str(one.release) for one in dossier.releases if one.leaks]
+    clean = [str(one.release) for one in dossier.releases if one.clean]
     if leaking:
         rows.append(
             ("releases", f"affected: {', '.join(leaking)}; unaffected: {', '.join(clean) or 'none seen'}")
         )
-    if evidence.reproduction:
-        names = tuple(f"{loop.variant}: " for loop in evidence.reproduction.loops)
-        lines = evidence.reproduction.trial.output.splitlines()
+    if dossier.reproduction:
+        names = tuple(f"{loop.variant}: " for loop in dossier.reproduction.loops)
+        lines = dossier.reproduction.trial.output.splitlines()
         rows.append(("repro.py", "\n".join([line for line in lines if line.startswith(names)] or lines[-1:])))
     return tuple(rows)

@@ -2,14 +2,11 @@
 
 import ast
 import copy
-import io
 import re
-import tokenize
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _MAIN_TESTS = ("__name__ == '__main__'", "'__main__' == __name__")
 _SCRIPT_METADATA = re.compile(r"(?m)\A#!.*\n|^# /// script\n(^#( .*)?\n)+?^# ///$\n?")
@@ -47,20 +44,11 @@ def excerpt(source: str, roots: Collection[str] | None = None) -> Excerpt:
     return Excerpt(tuple(futures), "".join(kept).strip("\n") + "\n")
 
 
-def global_names(source: str) -> set[str]:
-    """The names that the code binds at its top level, other than by a plain `import name`."""
-    names = set()
-    for node in _top_level_nodes(ast.parse(source)):
-        if isinstance(node, _DEFINITIONS):
-            names.add(node.name)
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            names.add(node.id)
-        elif isinstance(node, _IMPORTS):
-            from_typing = isinstance(node, ast.ImportFrom) and node.module == "typing"
-            plain = isinstance(node, ast.Import) or from_typing
-            names |= {alias.asname or alias.name for alias in node.names if alias.asname or not plain}
-    declared = (node.names for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Global))
-    return names.union(*declared)
+def definitions(source: str, roots: Collection[str]) -> str:
+    """Those names and what they use, without any statement that is there for its effect."""
+    pieces = [piece for piece in _pieces(source) if _defined(piece) and not _is_typing(piece.nodes[0])]
+    needed = _closure(pieces, set(roots))
+    return "\n".join(piece.text for piece in pieces if _defined(piece) & needed)
 
 
 def imported_modules(source: str) -> set[str]:
@@ -74,26 +62,8 @@ def imported_modules(source: str) -> set[str]:
     return {module.partition(".")[0] for module in modules}
 
 
-def renamed(source: str, names: Mapping[str, str]) -> str:
-    """Attributes, strings and comments stay as they are."""
-    lines = source.split("\n")
-    tokens = list(tokenize.generate_tokens(io.StringIO(source).readline))
-    for before, token in reversed(list(zip([tokens[-1], *tokens], tokens, strict=False))):
-        if token.type == tokenize.NAME and token.string in names and before.string != ".":
-            (row, start), (_, end) = token.start, token.end
-            lines[row - 1] = lines[row - 1][:start] + names[token.string] + lines[row - 1][end:]
-    return "\n".join(lines)
-
-
-def used_names(*nodes: ast.AST) -> set[str]:
+def _used_names(*nodes: ast.AST) -> set[str]:
     return {one.id for node in nodes for one in ast.walk(node) if isinstance(one, ast.Name)}
-
-
-def _top_level_nodes(node: ast.AST) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(node):
-        yield child
-        if not isinstance(child, _DEFINITIONS):
-            yield from _top_level_nodes(child)
 
 
 def _pieces(source: str) -> Iterator[_Piece]:
@@ -135,14 +105,21 @@ def _is_main_block(node: ast.stmt) -> bool:
     return isinstance(node, ast.If) and ast.unparse(node.test) in _MAIN_TESTS
 
 
+def _is_typing(node: ast.stmt) -> bool:
+    return isinstance(node, ast.ImportFrom) and node.module == "typing"
+
+
 def _needed(pieces: list[_Piece], roots: Collection[str]) -> set[str]:
-    mentioned = used_names(*(node for piece in pieces for node in piece.nodes))
+    mentioned = _used_names(*(node for piece in pieces for node in piece.nodes))
     # An import that nothing mentions is there for its effect, such as the order in which libraries load.
     imported = (name for piece in pieces if isinstance(piece.nodes[0], _IMPORTS) for name in _defined(piece))
-    needed = {*roots, *(name for name in imported if name not in mentioned)}
+    return _closure(pieces, {*roots, *(name for name in imported if name not in mentioned)})
+
+
+def _closure(pieces: list[_Piece], needed: set[str]) -> set[str]:
     while True:
         kept = (piece for piece in pieces if not _defined(piece) or _defined(piece) & needed)
-        used = used_names(*(node for piece in kept for node in piece.nodes if not _is_main_block(node)))
+        used = _used_names(*(node for piece in kept for node in piece.nodes if not _is_main_block(node)))
         if used <= needed:
             return needed
         needed |= used

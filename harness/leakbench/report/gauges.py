@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from leakbench.measure.series import MAIN
+from leakbench.pools import POOLS, PYMALLOC, Place, Pool
 from leakbench.results import Result
-from leakbench.terms import Verdict
+from leakbench.results.curves import signal_curve
 from leakbench.units import MIB
-from leakbench.verdict.curves import signal_curve
 from leakbench.verdict.model import Finding
 from leakbench.verdict.trend import theil_sen
 
@@ -22,21 +22,37 @@ _MOST_HANDLES = 600  # a maintainer's shell may allow only 1,024 descriptors
 
 
 class Reader(Struct, frozen=True):
-    function: str  # in the snippet
+    function: str  # of leakbench_gauges.py, or a pool's reader
     label: str
     from_outside: bool = False  # it takes a process id, so a worker need not be asked
     whole_tree: bool = False
+    pool: Pool | None = None
+
+    @property
+    def call(self) -> str:
+        """The expression that reads it in the calling process."""
+        if self.pool is None:
+            return f"{self.function}({'os.getpid()' if self.from_outside else ''})"
+        if self.pool.module is None:
+            return f'{self.function}()["{self.pool.live}"]'
+        return f'{self.function}(sys.modules["{self.pool.module}"]).get("{self.pool.live}", 0)'
 
 
 _OBJECTS = Reader("python_objects", "Python objects")
 _TRIMMED = Reader("trimmed_bytes", "B of anonymous memory after malloc_trim")
 _ANONYMOUS = Reader("anonymous_bytes", "B of anonymous resident memory", from_outside=True)
+
+
+def _readers_of(pool: Pool) -> list[Reader]:
+    # Counting Python's objects takes one line, and reading their sizes takes twenty.
+    own = _OBJECTS if pool is PYMALLOC else Reader(pool.reader, f"B of {pool.contents}", pool=pool)
+    return [own, _ANONYMOUS] if pool.place in (Place.MALLOC, Place.PRIVATE_MAPPINGS) else [own]
+
+
 # By the signal that showed the leak. A later reader is tried only if the earlier ones miss it.
 READERS = {
-    "heap": [Reader("heap_bytes", "B of live malloc blocks"), _ANONYMOUS],
-    "python": [_OBJECTS, _ANONYMOUS],
+    **{pool.live: _readers_of(pool) for pool in POOLS},
     "python_blocks": [_OBJECTS],
-    "arrow": [Reader("arrow_bytes", "B in Arrow's pool"), _ANONYMOUS],
     "mapped": [Reader("mapped_bytes", "B of anonymous mappings", from_outside=True)],
     "mapped_resident": [_TRIMMED, _ANONYMOUS],
     "rss_anonymous": [_TRIMMED, _ANONYMOUS],
@@ -45,9 +61,7 @@ READERS = {
         Reader("open_file_bytes", "B in open files", from_outside=True),
         Reader("dev_shm_bytes", "B in /dev/shm", whole_tree=True),
     ],
-    "cuda_allocated": [Reader("cuda_bytes", "B of live GPU tensors")],
     "cuda_driver": [Reader("cuda_device_bytes", "B of GPU memory")],
-    "pinned": [Reader("pinned_bytes", "B of pinned memory")],
     "threads": [Reader("threads", "threads", from_outside=True)],
     "descriptors": [Reader("descriptors", "descriptors", from_outside=True)],
     "file_mappings": [Reader("file_mappings", "file mappings", from_outside=True)],
@@ -64,16 +78,11 @@ class Gauge(Struct, frozen=True, kw_only=True):
     asynchronous: bool = False
 
 
-def leak_findings(result: Result) -> list[Finding]:
-    findings = result.judgement.findings if result.judgement else ()
-    return [finding for finding in findings if finding.verdict is Verdict.LEAK and finding.rate]
-
-
 def gauges_for(result: Result, control: Result | None = None) -> Iterator[Gauge]:
     """The one for the signal that gave the verdict comes first."""
     stretch_steps = _stretch_steps(result, control)
-    for finding in leak_findings(result):
-        processes = finding.process.split(", ")
+    for finding in result.leak_findings:
+        processes = list(finding.processes.parents)
         for reader in READERS.get(finding.signal, []):
             rate = _rate(result, finding, "python_blocks" if reader is _OBJECTS else finding.signal)
             if rate > 0:
@@ -100,10 +109,10 @@ def _stretch_steps(result: Result, control: Result | None) -> int:
     """No more steps in all than the measurement took, and fewer where they would be slow or costly."""
     judgements = [one.judgement for one in (result, control) if one and one.judgement]
     costs = [(judgement.seconds_per_step or 0) / _LONGEST_LOOP_S for judgement in judgements]
-    for finding in leak_findings(result):
+    for finding in result.leak_findings:
         most = {"bytes": _MOST_BYTES, "descriptors": _MOST_HANDLES, "threads": _MOST_HANDLES}
         costs.append((finding.rate.value if finding.rate else 0) / most.get(finding.unit, math.inf))
-    steps = min([result.steps or 0, *(1 / cost for cost in costs if cost > 0)])
+    steps = min([result.steps, *(1 / cost for cost in costs if cost > 0)])
     return int(_two_figures(max(1, steps / STRETCHES)))
 
 

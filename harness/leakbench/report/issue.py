@@ -7,13 +7,13 @@ import jinja2
 from packaging.version import Version
 
 from leakbench.catalog import load_cases
+from leakbench.pools import POOLS
 from leakbench.report import culprits, markdown, wording
-from leakbench.report.evidence import Evidence
-from leakbench.report.gauges import leak_findings
+from leakbench.report.dossier import Dossier
 from leakbench.report.script import MARK
 from leakbench.results import Result, describe
 from leakbench.results.packages import local_code
-from leakbench.terms import Verdict
+from leakbench.results.summary import summarise
 from leakbench.units import format_bytes
 from leakbench.wording import counted, each
 
@@ -24,7 +24,7 @@ _MOST_THREADS = 10
 _LIVE_BLOCKS = "The memory counted here is in blocks that were never freed."
 _AFTER_TRIMMING = "Each reading followed malloc_trim(0), which gives that memory back."
 _COUNTED = {
-    **dict.fromkeys(("heap", "python", "python_blocks", "arrow", "cuda_allocated", "pinned"), _LIVE_BLOCKS),
+    **dict.fromkeys(["python_blocks", *(pool.live for pool in POOLS)], _LIVE_BLOCKS),
     "shared_memory": "Shared memory does not pass through it.",
     "mapped": "This counts mappings that are neither malloc's nor Python's.",
     "mapped_resident": f"{_AFTER_TRIMMING} A library's own allocator is not ruled out.",
@@ -33,11 +33,11 @@ _COUNTED = {
 }
 
 
-def issue_text(evidence: Evidence, scrub: Callable[[str], str]) -> str:
+def issue_text(dossier: Dossier, scrub: Callable[[str], str]) -> str:
     templates = _templates(scrub)
-    if evidence.result.verdict is not Verdict.LEAK:
-        return templates.get_template("no_leak.md").render(_common(evidence) | _no_leak(evidence))
-    template, values = templates.get_template("leak.md"), _common(evidence) | _leak(evidence)
+    if not dossier.result.leaks:
+        return templates.get_template("no_leak.md").render(_common(dossier) | _no_leak(dossier))
+    template, values = templates.get_template("leak.md"), _common(dossier) | _leak(dossier)
     text = template.render(values, inline=True)
     return text if len(text.encode()) < LIMIT_CHARACTERS else template.render(values, inline=False)
 
@@ -64,59 +64,53 @@ def _templates(scrub: Callable[[str], str]) -> jinja2.Environment:
     return templates
 
 
-def _common(evidence: Evidence) -> dict[str, Any]:
-    result, control, case = evidence.result, evidence.control, evidence.case
+def _common(dossier: Dossier) -> dict[str, Any]:
+    result, control, case = dossier.result, dossier.control, dossier.case
     return {
         "mark": MARK,
         "result": result,
         "subject": wording.subject(result),
         "local_code": local_code(result)[:_MOST_ROWS],
-        "steps": counted(result.steps or 0, result.step.name),
+        "steps": counted(result.steps, result.step.name),
         "control": control if control and control.verdict else None,
         "control_text": control and _measured(control),
         "control_about": control and case and case.variant(str(control.variant)).about,
-        "environment": _environment(evidence),
-        "threads": _threads(evidence)[:_MOST_THREADS],
+        "environment": _environment(dossier),
+        "threads": _threads(dossier)[:_MOST_THREADS],
     }
 
 
-def _no_leak(evidence: Evidence) -> dict[str, Any]:
-    result = evidence.result
-    assert result.judgement
-    floor = describe.per_step(result.judgement.floor_bytes_per_step or 0, "bytes", result.step)
+def _no_leak(dossier: Dossier) -> dict[str, Any]:
+    result = dossier.result
     return {
         "verdict": describe.verdict_text(result),
         "why": wording.why_not_a_leak(result),
-        "findings": [
-            f"{one.verdict}: {describe.finding_text(one, result.step)}" for one in result.judgement.findings
-        ],
-        "floor": f"a leak slower than {floor} would have been missed",
+        "rows": [row for row in summarise(result).rows if row.label not in ("to do", "code")][:_MOST_ROWS],
         "remedy": wording.remedy(result),
     }
 
 
-def _leak(evidence: Evidence) -> dict[str, Any]:
-    result, script = evidence.result, evidence.reproduction
-    leaks = leak_findings(result)
+def _leak(dossier: Dossier) -> dict[str, Any]:
+    result, script = dossier.result, dossier.reproduction
+    leaks = result.leak_findings
     trials = [(f"on {wording.subject(result)}" if result.library else "here", script.trial)] if script else []
-    if evidence.unaffected_trial:
-        trials.append((f"on {result.library} {evidence.unaffected_trial[0]}", evidence.unaffected_trial[1]))
+    if dossier.unaffected_trial:
+        trials.append((f"on {result.library} {dossier.unaffected_trial[0]}", dossier.unaffected_trial[1]))
     return {
-        "title": wording.title(evidence),
-        "reasons_not_to_file": wording.reasons_not_to_file(evidence),
-        "findings": [describe.finding_text(finding, result.step) for finding in leaks],
+        "title": wording.title(dossier),
+        "reasons_not_to_file": wording.reasons_not_to_file(dossier),
+        "findings": [describe.finding_text(finding, result) for finding in leaks],
         "interval": wording.interval(result),
         "long_run": wording.long_run(result),
-        "releases": _releases(evidence)[-_MOST_ROWS:],
-        "attribution": evidence.attribution,
-        "culprits": "\n\n".join(culprits.paragraphs(evidence.attribution, result.step)),
-        "attribution_notes": wording.attribution_notes(evidence),
+        "releases": _releases(dossier)[-_MOST_ROWS:],
+        "attribution": dossier.attribution,
+        "culprits": "\n\n".join(culprits.paragraphs(dossier.attribution, result.step)),
+        "attribution_notes": wording.attribution_notes(dossier),
         "steadiness": wording.steadiness(result),
         "counted": " ".join(
             dict.fromkeys(_COUNTED.get(one.signal, f"It keeps no {one.unit}.") for one in leaks)
         ),
-        "workaround": (evidence.case and evidence.case.spec.workaround)
-        or f"None is known. {leaks[0].remedy}",
+        "workaround": (dossier.case and dossier.case.spec.workaround) or f"None is known. {leaks[0].remedy}",
         "script": script,
         "neighbours": script and ", ".join(map(str, script.neighbours)),
         "trials": trials,
@@ -125,28 +119,28 @@ def _leak(evidence: Evidence) -> dict[str, Any]:
 
 def _measured(result: Result) -> str:
     if result.verdict is None:
-        return f"{result.status}: {result.reason}"
+        return f"{describe.verdict_text(result)}: {result.reason}"
     assert result.judgement
     if not result.clean:
         return f"{result.verdict}, {describe.rate_text(result)}"
-    floor = format_bytes(result.judgement.floor_bytes_per_step or 0)
-    steps = counted(result.steps or 0, result.step.name)
+    floor = format_bytes(result.judgement.floor or 0)
+    steps = counted(result.steps, result.step.name)
     return f"no leak above {floor} {each(result.step.name)} in {steps}"
 
 
-def _releases(evidence: Evidence) -> list[tuple[str, str, str]]:
+def _releases(dossier: Dossier) -> list[tuple[str, str, str]]:
     def affected(one: Result) -> str:
-        return "**yes**" if one.verdict is Verdict.LEAK else "no" if one.clean else "unknown"
+        return "**yes**" if one.leaks else "no" if one.clean else "unknown"
 
-    rows = [(str(wording.release_text(one)), affected(one), _measured(one)) for one in evidence.releases]
-    if evidence.case and len(rows) > 1 and evidence.case.spec.library == evidence.result.library:
-        rows += [(release, "unknown", why) for release, why in evidence.case.spec.broken.items()]
+    rows = [(str(wording.release_text(one)), affected(one), _measured(one)) for one in dossier.releases]
+    if dossier.case and len(rows) > 1 and dossier.case.spec.library == dossier.result.library:
+        rows += [(release, "unknown", why) for release, why in dossier.case.spec.broken.items()]
         rows.sort(key=lambda row: Version(row[0].split()[0]))
     return rows
 
 
-def _environment(evidence: Evidence) -> str:
-    where, script = evidence.result.environment, evidence.reproduction
+def _environment(dossier: Dossier) -> str:
+    where, script = dossier.result.environment, dossier.reproduction
     assert where
     machine = [
         f"Linux {where.kernel} {where.architecture}",
@@ -157,16 +151,16 @@ def _environment(evidence: Evidence) -> str:
     lines = [", ".join(filter(None, machine)), f"Python {where.python}"]
     if script and script.pins.requirements:
         lines.append(", ".join(script.pins.requirements))
-    elif evidence.result.library:
-        lines.append(wording.subject(evidence.result))
+    elif dossier.result.library:
+        lines.append(wording.subject(dossier.result))
     lines += [f"{name}={value}" for name, value in where.env.items()]
     return "\n".join([*lines, f"Measured with leakbench {where.leakbench}; result.json lists every package"])
 
 
-def _threads(evidence: Evidence) -> list[str]:
+def _threads(dossier: Dossier) -> list[str]:
     """A user's own function gets those of the cases on libraries that its script uses."""
-    cases = [evidence.case] if evidence.case else []
-    if evidence.reproduction and not cases:
-        used = {pin.partition("==")[0] for pin in evidence.reproduction.pins.requirements}
+    cases = [dossier.case] if dossier.case else []
+    if dossier.reproduction and not cases:
+        used = {pin.partition("==")[0] for pin in dossier.reproduction.pins.requirements}
         cases = [case for case in load_cases()[0] if case.spec.library in used]
     return list(dict.fromkeys(url for case in cases for url in (case.spec.source, *case.spec.related) if url))

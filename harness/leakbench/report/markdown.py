@@ -2,7 +2,8 @@
 
 import re
 
-_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+from leakbench.wording import printable
+
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^[-+=#]")
 _LIST_NUMBER = re.compile(r"^\d+(?=[.)]( |$))")
 # A backslash does not stop GitHub from notifying a person or linking an issue. A code span does.
@@ -10,7 +11,7 @@ _MENTION = re.compile(r"(?<![\w/])((?:@[\w-]+|#\d+)(?:[@#][\w-]+)*)")
 
 
 def _one_line(text: str) -> str:
-    return " ".join(_CONTROL.sub("", text).split())
+    return " ".join(printable(text).split())
 
 
 def _ticks(text: str, fewest: int) -> str:
@@ -41,7 +42,7 @@ def code(text: str) -> str:
 
 
 def block(text: str, language: str = "text") -> str:
-    text = _CONTROL.sub("", text).strip("\n")
+    text = printable(text).strip("\n")
     return f"{_ticks(text, 3)}{language}\n{text}\n{_ticks(text, 3)}"
 
 

@@ -35,6 +35,11 @@ def neighbours(source: str, folder: Path, installed: Collection[str]) -> tuple[d
     return dict(sorted(files.items())), others
 
 
+def beside_script(script: Path) -> dict[Path, bytes]:
+    imports = "".join(f"import {name}\n" for name in _imports(script.read_bytes()))
+    return neighbours(imports, script.parent, installed=())[0]
+
+
 def _imports(content: bytes) -> set[str]:
     try:
         return imported_modules(decode_source(content))

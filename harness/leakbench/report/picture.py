@@ -1,21 +1,30 @@
-"""memory.png: a leak against its control, or what `top` shows against what is really live."""
+"""Curves as a PNG, and the choice of curves for a report."""
 
-from leakbench.report.evidence import Evidence
-from leakbench.report.gauges import leak_findings
-from leakbench.report.plot import Curve, draw_curves
+import io
+import textwrap
+import warnings
+from collections.abc import Sequence
+
+from matplotlib.figure import Figure
+
 from leakbench.report.scrub import Scrubber
-from leakbench.results import describe
-from leakbench.verdict.curves import from_zero, live_curve, seen_curve, signal_curve
+from leakbench.results import Result, describe
+from leakbench.results.curves import Curve, from_zero, live_curve, seen_curve, signal_curve
+from leakbench.units import byte_unit
 from leakbench.wording import counted
 
+_COLOURS = ("#c4301c", "#1769aa", "#8a6d00", "#2e7d32", "#7b3fa0", "#555555")
+_MARKERS = "os^Dv"  # so that colour is not the only difference
+_MOST_MARKERS = 12
 
-def picture(evidence: Evidence, scrub: Scrubber) -> bytes:
-    result, control = evidence.result, evidence.control
-    assert result.series
-    runs = [(scrub(str(result.variant)), result.series, False)]
+
+def picture(result: Result, control: Result | None, scrub: Scrubber) -> bytes:
+    """A leak against its control, or what `top` shows against what is really live."""
+    assert result.series and result.judgement
+    runs = [(scrub(result.variant), result.series, False)]
     if control and control.series and control.verdict:
         runs.append((scrub(f"{control.variant} (control)"), control.series, True))
-    leaks = leak_findings(result)
+    leaks = result.judgement.leaks
     in_bytes = not leaks or any(finding.unit == "bytes" for finding in leaks)
     if not leaks:
         curves = [
@@ -33,4 +42,38 @@ def picture(evidence: Evidence, scrub: Scrubber) -> bytes:
     subject = f"{result.library} {result.release or ''}".strip() if result.library else result.name
     title = f"{subject}: {describe.verdict_text(result)}, {describe.rate_text(result)}"
     x_label = counted(2, result.step.name).partition(" ")[2]
-    return draw_curves(curves, scrub(title), scrub(x_label), y_label, in_bytes)
+    return draw(curves, scrub(title), scrub(x_label), y_label, in_bytes)
+
+
+def draw(curves: Sequence[Curve], title: str, x_label: str, y_label: str, in_bytes: bool = True) -> bytes:
+    """Values in bytes are scaled, and their unit is added to `y_label`."""
+    largest = max((abs(y) for curve in curves for _, y in curve.points), default=0)
+    unit, size = byte_unit(largest if in_bytes else 0)
+    figure = Figure(figsize=(8, 4.5), dpi=120, layout="constrained")
+    axes = figure.subplots()
+    lines = []
+    for index, curve in enumerate(curves):
+        lines += axes.plot(
+            [x for x, _ in curve.points],
+            [y / size for _, y in curve.points],
+            color=_COLOURS[index % len(_COLOURS)],
+            linestyle="--" if curve.dashed else "-",
+            marker=_MARKERS[index % len(_MARKERS)],
+            markersize=4,
+            markevery=max(1, len(curve.points) // _MOST_MARKERS),
+        )
+    # Names are the user's text, so a dollar sign must not start a formula.
+    axes.set_title(textwrap.fill(title, 80, max_lines=2), parse_math=False)
+    axes.set_xlabel(x_label, parse_math=False)
+    axes.set_ylabel(f"{y_label} ({unit})" if in_bytes else y_label, parse_math=False)
+    for text in axes.legend(lines, [curve.label[:80] for curve in curves]).get_texts():
+        text.set_parse_math(False)
+    axes.ticklabel_format(style="plain", useOffset=False)
+    axes.set_xlim(left=0)
+    axes.grid(alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    image = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(image, format="png", metadata={"Software": None})
+    return image.getvalue()

@@ -12,17 +12,15 @@ from leakbench.catalog import Target
 from leakbench.errors import LeakbenchError
 from leakbench.files import read_limited, write_atomically
 from leakbench.measure.containment import contain, run_contained, workload_environment
-from leakbench.progress import Progress
 from leakbench.report.excerpt import excerpt
 from leakbench.report.gauges import Gauge
 from leakbench.report.neighbours import FILE_LIMIT_BYTES, neighbours
 from leakbench.report.pins import Pins, installed_modules, pins_for
-from leakbench.report.script import script_text
+from leakbench.report.script import SCRIPT, script_text
 from leakbench.runner import Settings
 from leakbench.stacks import Stack
 from leakbench.terms import Device
-
-SCRIPT = Path("repro.py")
+from leakbench.wording import Progress
 
 
 class Trial(Struct, frozen=True):

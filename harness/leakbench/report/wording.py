@@ -3,13 +3,12 @@
 from packaging.version import Version
 
 from leakbench.catalog.names import same_package
-from leakbench.report.evidence import Evidence
-from leakbench.report.gauges import leak_findings
+from leakbench.report.dossier import Dossier
 from leakbench.results import Result, describe
+from leakbench.results.curves import signal_curve
 from leakbench.results.packages import local_packages
 from leakbench.terms import Cause, Verdict
 from leakbench.units import GIB, format_bytes, format_duration
-from leakbench.verdict.curves import signal_curve
 from leakbench.verdict.remedies import RUN_LONGER
 from leakbench.wording import counted, each
 
@@ -46,20 +45,18 @@ def release_text(result: Result) -> str | None:
     return f"{result.release or ''} (local code)".lstrip() if is_local else result.release
 
 
-def title(evidence: Evidence) -> str:
-    result, step = evidence.result, evidence.result.step
-    first, rate = leak_findings(result)[0], describe.rate_text(result)
+def title(dossier: Dossier) -> str:
+    result, step = dossier.result, dossier.result.step
+    first, rate = result.leak_findings[0], describe.rate_text(result)
     if first.unit == "bytes" and step.item and result.bytes_per_step:
         rate = f"{format_bytes(result.bytes_per_step / step.items)} {each(step.item)}"
-    about = evidence.case and (
-        evidence.case.variant(evidence.target.variant).about or evidence.case.spec.title
-    )
+    about = dossier.case and (dossier.case.variant(dossier.target.variant).about or dossier.case.spec.title)
     return f"{subject(result)} leaks {rate}" + (f". {about.rstrip('.')}" if about else "")
 
 
 def interval(result: Result) -> str | None:
-    rate = result.judgement and result.judgement.bytes_per_step
-    if not rate or all(finding.unit != "bytes" for finding in leak_findings(result)):
+    rate = result.judgement and result.judgement.growth
+    if not rate or all(finding.unit != "bytes" for finding in result.leak_findings):
         return None
     ends = f"{format_bytes(rate.low)} to {format_bytes(rate.high)} {each(result.step.name)}"
     return (
@@ -70,11 +67,11 @@ def interval(result: Result) -> str | None:
 def long_run(result: Result) -> str:
     assert result.judgement
     step, seconds = result.step, result.judgement.seconds_per_step
-    leaks = leak_findings(result)
+    leaks = result.leak_findings
     rates = {one.unit: one.rate.value for one in leaks if one.rate and one.unit in _HANDLE_LIMITS}
     limits = {unit: float(_HANDLE_LIMITS[unit]) for unit in rates}
-    if any(one.unit == "bytes" for one in leaks) and (result.bytes_per_step or 0) > 0:
-        rates["bytes"], limits["bytes"] = result.bytes_per_step or 0, 16 * GIB
+    if any(one.unit == "bytes" for one in leaks) and result.bytes_per_step > 0:
+        rates["bytes"], limits["bytes"] = result.bytes_per_step, 16 * GIB
     if not rates:
         rates, limits = {one.unit: one.rate.value for one in leaks[:1] if one.rate}, {leaks[0].unit: 10**8}
     unit = min(rates, key=lambda unit: limits[unit] / rates[unit])
@@ -91,7 +88,7 @@ def long_run(result: Result) -> str:
 def steadiness(result: Result) -> str:
     """The first finding's rate in each half of the collected samples. A filling cache slows down."""
     assert result.series
-    finding = leak_findings(result)[0]
+    finding = result.leak_findings[0]
     points = signal_curve(result.series, finding.signal)
     halves = (points[0], points[len(points) // 2]), (points[len(points) // 2], points[-1])
     return ", then ".join(
@@ -107,7 +104,7 @@ def why_not_a_leak(result: Result) -> str:
     if result.verdict is Verdict.INCONCLUSIVE:
         return "The run ended before it could tell a leak from a cache that is still filling."
     if result.cause is None:
-        steps = counted(result.steps or 0, result.step.name)
+        steps = counted(result.steps, result.step.name)
         return f"Nothing grew: in {steps}, lasting growth was {describe.rate_text(result)}."
     return _NOT_A_LEAK.get(result.cause, "The growth ended, or was given back.")
 
@@ -121,22 +118,22 @@ def remedy(result: Result) -> str:
     return "Nothing. If your real job does grow, the cause is outside this loop: try leakbench watch on it."
 
 
-def fixed_in(evidence: Evidence) -> str | None:
+def fixed_in(dossier: Dossier) -> str | None:
     """The first of the newer releases from which on none that was measured leaks."""
     fixed = None
-    for one in evidence.releases:
-        if one.verdict is Verdict.LEAK:
+    for one in dossier.releases:
+        if one.leaks:
             fixed = None
-        elif one.clean and Version(one.release or "0") > Version(evidence.result.release or "0"):
+        elif one.clean and Version(one.release or "0") > Version(dossier.result.release or "0"):
             fixed = fixed or one.release
     return fixed
 
 
-def reasons_not_to_file(evidence: Evidence) -> list[str]:
-    reasons, script = [], evidence.reproduction
+def reasons_not_to_file(dossier: Dossier) -> list[str]:
+    reasons, script = [], dossier.reproduction
     if script is None:
-        reasons.append(f"There is no repro.py: {evidence.no_script}")
-    elif not evidence.reproduced:
+        reasons.append(f"There is no repro.py: {dossier.no_script}")
+    elif not dossier.reproduced:
         ending = (
             "it had to be stopped" if script.trial.status is None else f"exit status {script.trial.status}"
         )
@@ -144,39 +141,39 @@ def reasons_not_to_file(evidence: Evidence) -> list[str]:
             f"repro.py did not show the leak when it was run on its own ({ending}). It gets no files "
             "but the modules that the workload imports, so the workload must make its own data."
         )
-    if evidence.control and evidence.control.verdict is Verdict.LEAK:
+    if dossier.control and dossier.control.leaks:
         reasons.append(
-            f"The control, {evidence.control.variant}, leaks too, so it does not isolate the cause."
+            f"The control, {dossier.control.variant}, leaks too, so it does not isolate the cause."
         )
-    if fixed := fixed_in(evidence):
-        reasons.append(f"{evidence.result.library} {fixed} does not leak: upgrade rather than report.")
-    if evidence.case and evidence.case.spec.fault == "caller":
+    if fixed := fixed_in(dossier):
+        reasons.append(f"{dossier.result.library} {fixed} does not leak: upgrade rather than report.")
+    if dossier.case and dossier.case.spec.fault == "caller":
         reasons.append("The calling code holds this memory, not the library: apply the workaround.")
     return reasons
 
 
-def cautions(evidence: Evidence) -> list[str]:
+def cautions(dossier: Dossier) -> list[str]:
     """What the person who files should know, and the maintainer need not."""
-    found, script = [], evidence.reproduction
+    found, script = [], dossier.reproduction
     if script and script.neighbours:
         names = ", ".join(sorted({path.parts[0] for path in script.neighbours}))
         found.append(f"repro.py is not self-contained. Read and attach what was copied beside it: {names}.")
     if script and script.pins.local:
         names = ", ".join(script.pins.local)
         found.append(f"No index has these, so repro.py does not pin them. Say where to get them: {names}.")
-    if script and evidence.control and len(script.loops) == 1:
-        why = evidence.control.reason or "It needs another stack."
-        found.append(f"The control, {evidence.control.variant}, is not in repro.py. {why}")
-    if evidence.unaffected_trial and evidence.unaffected_trial[1].status != 0:
-        found.append(f"repro.py does not exit 0 on {evidence.unaffected_trial[0]}, which is unaffected.")
+    if script and dossier.control and len(script.loops) == 1:
+        why = dossier.control.reason or "It needs another stack."
+        found.append(f"The control, {dossier.control.variant}, is not in repro.py. {why}")
+    if dossier.unaffected_trial and dossier.unaffected_trial[1].status != 0:
+        found.append(f"repro.py does not exit 0 on {dossier.unaffected_trial[0]}, which is unaffected.")
     return found
 
 
-def attribution_notes(evidence: Evidence) -> list[str]:
-    found, leaks = evidence.attribution, leak_findings(evidence.result)
+def attribution_notes(dossier: Dossier) -> list[str]:
+    found, leaks = dossier.attribution, dossier.result.leak_findings
     notes = list(found.notes)
     traced = sum(site.bytes_per_step for site in found.sites)
-    measured = evidence.result.bytes_per_step or 0
+    measured = dossier.result.bytes_per_step
     if found.steps and not (found.sites or found.threads or found.descriptors or found.processes):
         notes.append("No call stack grew steadily in the traced steps.")
     elif leaks[0].cause in (Cause.CUDA, Cause.PINNED):

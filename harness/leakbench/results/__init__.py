@@ -1,7 +1,4 @@
-"""Versioned JSON results, with the raw series and the environment."""
+"""What runs came to: as typed values, as files, in words and as charts."""
 
-from leakbench.results.exit_codes import exit_code
-from leakbench.results.model import FORMAT, Boundary, Environment, Result
-from leakbench.results.store import read_results, write_results
-
-__all__ = ["FORMAT", "Boundary", "Environment", "Result", "exit_code", "read_results", "write_results"]
+from leakbench.results.model import Failed, Fault, Judged, Result, Run, Skipped, Watched
+from leakbench.results.stored import Boundary, read_results, write_results

@@ -1,11 +1,12 @@
-"""Results in plain words, for the terminal, pages and reports alike."""
+"""The phrases in which results are told."""
 
 import shlex
 
 from leakbench.catalog import Step
-from leakbench.results.model import Result
-from leakbench.terms import Cause, Device, Status, Verdict
-from leakbench.units import format_bytes
+from leakbench.pools import BY_COUNTER
+from leakbench.results.model import Result, Run
+from leakbench.terms import Cause, Device, Verdict
+from leakbench.units import HOUR_S, format_bytes
 from leakbench.verdict.model import Finding
 from leakbench.wording import counted, each
 
@@ -25,11 +26,6 @@ _WHAT = {
     Cause.ALLOCATOR: "freed memory that the allocator keeps",
     Cause.FILE_PAGES: "pages of mapped files",
 }
-_POOLS = {
-    "arrow": "Arrow's pool",
-    "cuda_reserved": "PyTorch's GPU cache",
-    "pinned_reserved": "pinned buffers",
-}
 
 
 def quantity(value: float, unit: str) -> str:
@@ -48,30 +44,36 @@ def per_step(value: float, unit: str, step: Step) -> str:
     return text
 
 
-def finding_text(finding: Finding, step: Step, scale: float = 1) -> str:
-    """`scale` turns a rate a second into one an hour."""
-    what = _WHAT[finding.cause] + (f" ({_POOLS[finding.signal]})" if finding.signal in _POOLS else "")
+def unit_of(run: Run) -> tuple[Step, float]:
+    """What the run's rates are given for, and how many of its own units that is."""
+    return (run.step, 1) if isinstance(run, Result) else (Step(name="hour"), HOUR_S)
+
+
+def finding_text(finding: Finding, run: Run) -> str:
+    step, scale = unit_of(run)
+    pool = BY_COUNTER.get(finding.signal)
+    what = _WHAT[finding.cause] + (f" ({pool.name})" if pool and pool.name else "")
     if finding.cause is Cause.PYTHON_OBJECTS and finding.signal in ("heap", "rss_anonymous"):
         what += " and the buffers that they hold"
     if finding.rate is not None and finding.amount is None:
-        return f"{what} in {finding.process}: {per_step(scale * finding.rate.value, finding.unit, step)}"
+        return f"{what} in {finding.processes}: {per_step(scale * finding.rate.value, finding.unit, step)}"
     how = "levelled off at" if finding.cause is Cause.CACHE else "grew by"
-    return f"{what} in {finding.process}: {how} {quantity(finding.amount or 0, finding.unit)}"
+    return f"{what} in {finding.processes}: {how} {quantity(finding.amount or 0, finding.unit)}"
 
 
 def rate_text(result: Result) -> str:
     """The one figure that goes with the verdict, short enough for a table."""
     judgement = result.judgement
-    if result.status is not Status.MEASURED or judgement is None:
+    if judgement is None:
         return ""
     if judgement.verdict is Verdict.FLAT:
-        return f"under {format_bytes(judgement.floor_bytes_per_step or 0)} {each(result.step.name)}"
+        return f"under {format_bytes(judgement.floor or 0)} {each(result.step.name)}"
     if not judgement.findings:
         return ""
     first = judgement.findings[0]
     if first.rate is None or first.amount is not None:
         return f"+{quantity(first.amount or 0, first.unit)}"
-    in_bytes = per_step(result.bytes_per_step or 0, "bytes", result.step)
+    in_bytes = per_step(result.bytes_per_step, "bytes", result.step)
     if first.unit == "bytes":
         return in_bytes
     handles = quantity(first.rate.value, first.unit)
@@ -80,17 +82,17 @@ def rate_text(result: Result) -> str:
     return f"{handles} {each(result.step.name)}"
 
 
-def verdict_text(result: Result) -> str:
+def verdict_text(result: Run) -> str:
     """For example "leak (heap)", "flat" or "skipped"."""
     if result.verdict is None:
-        return str(result.status)
+        return "skipped" if result.skipped else "error"
     return f"{result.verdict} ({result.cause})" if result.cause else str(result.verdict)
 
 
 def outcome_text(result: Result) -> str:
     """For example "leak (heap), 8,192 B a batch", or "error" and the reason."""
     if result.verdict is Verdict.INCONCLUSIVE:
-        return f"inconclusive after {counted(result.steps or 0, 'step')}"
+        return f"inconclusive after {counted(result.steps, 'step')}"
     if result.verdict is None:
         return f"{verdict_text(result)}: {result.reason}"
     text = ", ".join(filter(None, [verdict_text(result), rate_text(result)]))

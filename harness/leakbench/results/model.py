@@ -1,17 +1,16 @@
-"""The stored form of a measurement: format 1. Keys may be added; none may change or go."""
+"""What a run came to. `stored.py` has the form in which it is written."""
 
 from datetime import datetime
+from enum import Enum, auto
 
 from msgspec import Struct, structs
 
 from leakbench.catalog import Expectation, StackSpec, Step
-from leakbench.errors import LeakbenchError, MachineError, UsageError
+from leakbench.errors import Exit, LeakbenchError, MachineError, UsageError
 from leakbench.measure.series import Series
 from leakbench.stacks.model import Package
-from leakbench.terms import Cause, Device, Status, Verdict
-from leakbench.verdict.model import Judgement
-
-FORMAT = 1
+from leakbench.terms import Cause, Device, Verdict
+from leakbench.verdict.model import Finding, Judgement
 
 
 class Environment(Struct, frozen=True, kw_only=True):
@@ -30,66 +29,121 @@ class Environment(Struct, frozen=True, kw_only=True):
     env: dict[str, str] = {}  # what the case sets
 
 
-class Result(Struct, frozen=True, kw_only=True):
-    case: str | None
-    variant: str | None
-    release: str | None
-    device: Device | None
-    status: Status
-    reason: str | None = None  # why it was skipped or failed
-    usage_error: bool = False  # the failure is a mistake in the command or in a file
-    machine_error: bool = False  # the network or the disk failed, which says nothing about the library
-    verdict: Verdict | None = None
-    cause: Cause | None = None
-    steps: int | None = None
-    bytes_per_step: float | None = None
-    bytes_per_second: float | None = None  # from `watch`
-    exit_status: int | None = None  # of the watched command; minus the signal that killed it
-    seconds_left: float | None = None  # until the watched command's leak would have reached a limit
-    library: str | None = None
-    workload: str | None = None  # FILE.py:FUNCTION, for a function that is not a case
-    step: Step = Step()
-    control: bool = False
-    expectation: Expectation | None = None
-    started: datetime | None = None
-    duration_s: float | None = None
-    judgement: Judgement | None = None
-    environment: Environment | None = None
-    series: Series | None = None
+class Fault(Enum):
+    WORKLOAD = auto()  # or its packages
+    USAGE = auto()  # a mistake in the command or in a file
+    MACHINE = auto()  # the network or the disk failed, which says nothing about the library
 
-    def __post_init__(self) -> None:
-        """Whatever compares or describes a verdict relies on its evidence, whichever file it came from."""
-        if self.verdict and self.judgement is None:
-            raise ValueError(f"{self.name} has a verdict and no judgement")
-        if self.verdict is Verdict.LEAK and self.judgement and not self.judgement.findings:
-            raise ValueError(f"{self.name} is a leak with no findings")
+
+class Skipped(Struct, frozen=True):
+    reason: str
+
+
+class Failed(Struct, frozen=True):
+    reason: str
+    fault: Fault = Fault.WORKLOAD
+    so_far: Judgement | None = None  # what the samples before the failure showed
+
+    @classmethod
+    def of(cls, error: LeakbenchError, so_far: Judgement | None = None) -> "Failed":
+        faults = {UsageError: Fault.USAGE, MachineError: Fault.MACHINE}
+        fault = next((faults[kind] for kind in faults if isinstance(error, kind)), Fault.WORKLOAD)
+        return cls(str(error), fault, so_far)
+
+
+class Judged(Struct, frozen=True):
+    judgement: Judgement
+    reason: str | None = None  # of a failure that came after a leak had shown
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    outcome: Skipped | Failed | Judged
+    started: datetime | None = None
+    duration_s: float = 0
+    environment: Environment | None = None  # None if no stack could be built
+    series: Series | None = None  # old nights go without
 
     @property
-    def name(self) -> str:
-        return f"{self.case}:{self.variant}"
+    def judgement(self) -> Judgement | None:
+        return self.outcome.judgement if isinstance(self.outcome, Judged) else None
 
-    def failed_with(self, error: LeakbenchError) -> "Result":
-        return structs.replace(
-            self,
-            status=Status.ERROR,
-            reason=str(error),
-            usage_error=isinstance(error, UsageError),
-            machine_error=isinstance(error, MachineError),
-        )
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.judgement.verdict if self.judgement else None
+
+    @property
+    def cause(self) -> Cause | None:
+        return self.judgement.cause if self.judgement else None
+
+    @property
+    def leak_findings(self) -> list[Finding]:
+        return self.judgement.leaks if self.judgement else []
+
+    @property
+    def fault(self) -> Fault | None:
+        return self.outcome.fault if isinstance(self.outcome, Failed) else None
+
+    @property
+    def reason(self) -> str | None:
+        return self.outcome.reason
+
+    @property
+    def skipped(self) -> bool:
+        return isinstance(self.outcome, Skipped)
 
     @property
     def decided(self) -> bool:
         return self.verdict not in (None, Verdict.INCONCLUSIVE)
 
     @property
+    def leaks(self) -> bool:
+        return self.verdict is Verdict.LEAK
+
+    @property
     def clean(self) -> bool:
-        """It was decided, and is no leak."""
-        return self.decided and self.verdict is not Verdict.LEAK
+        return self.decided and not self.leaks
 
     @property
     def failed(self) -> bool:
         """It should have been decided and was not, or it failed after showing a leak."""
-        return self.status is not Status.SKIPPED and (not self.decided or self.reason is not None)
+        return not self.skipped and (not self.decided or self.reason is not None)
+
+    @property
+    def exit_code(self) -> Exit:
+        """For a command to which any leak is a finding."""
+        if self.fault is Fault.USAGE:
+            return Exit.USAGE
+        return Exit.FINDING if self.leaks else Exit.UNMEASURED if self.failed else Exit.OK
+
+
+class Watched(Run, frozen=True, kw_only=True):
+    """A command that was watched. Its rates are per second."""
+
+    exit_status: int | None = None  # minus the signal that killed it
+    seconds_left: float | None = None  # until its leak would have reached a limit
+
+
+class Result(Run, frozen=True, kw_only=True):
+    """A workload that was stepped. Its rates are per step."""
+
+    case: str
+    variant: str
+    device: Device = Device.CPU
+    library: str | None = None
+    release: str | None = None
+    workload: str | None = None  # FILE.py:FUNCTION, for a function that is not a case
+    step: Step = Step()
+    steps: int = 0
+    control: bool = False
+    expectation: Expectation | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.case}:{self.variant}"
+
+    @property
+    def bytes_per_step(self) -> float:
+        return self.judgement.growth.value if self.judgement and self.judgement.growth else 0
 
     @property
     def unexpected(self) -> bool:
@@ -98,15 +152,15 @@ class Result(Struct, frozen=True, kw_only=True):
             return False
         return self.expectation.verified and self.verdict not in self.expectation.verdicts
 
+    @property
+    def exit_code_as_a_case(self) -> Exit:
+        """The finding is a verdict other than the expected one."""
+        if self.fault:
+            return self.exit_code
+        if self.unexpected:
+            return Exit.FINDING
+        excused = self.expectation is not None and not self.expectation.verified and not self.reason
+        return Exit.UNMEASURED if self.failed and not excused else Exit.OK
 
-class Boundary(Struct, frozen=True):
-    """The neighbouring releases between which `bisect` saw the verdict change."""
-
-    before: str
-    after: str
-
-
-class ResultFile(Struct, frozen=True, omit_defaults=True):
-    format: int
-    results: list[Result]
-    boundary: Boundary | None = None
+    def failed_with(self, error: LeakbenchError) -> "Result":
+        return structs.replace(self, outcome=Failed.of(error))

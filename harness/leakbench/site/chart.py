@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from matplotlib.ticker import MaxNLocator
 from msgspec import Struct
 
+from leakbench.results.curves import from_zero
 from leakbench.units import KIB, byte_unit
-from leakbench.verdict.curves import from_zero
 
 SIDE = 500  # of the square in which lines are placed; the page stretches it
 _MOST_POINTS = 50

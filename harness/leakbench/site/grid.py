@@ -6,21 +6,21 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from leakbench.asv.history import History
-from leakbench.asv.revisions import Revision
-from leakbench.asv.tracks import Track, tracks_of
 from leakbench.catalog import Case
+from leakbench.history.revisions import Revision
+from leakbench.history.scenarios import Scenario, scenarios_of
+from leakbench.history.store import History
 from leakbench.results import Result
+from leakbench.results.curves import live_curve, seen_curve
 from leakbench.results.describe import run_command
 from leakbench.site.chart import Chart, chart_of
-from leakbench.terms import Device, Status, Verdict
-from leakbench.verdict.curves import live_curve, seen_curve
+from leakbench.terms import Device, Verdict
 
 RECENT_NIGHTS = 60  # the page lists these, and so stays one size; the dashboard has them all
-_GRAVITY = {str(verdict): place for place, verdict in enumerate(Verdict)}
+_SEVERITY = {str(verdict): place for place, verdict in enumerate(Verdict)}
 
 
-class Spell(Struct, frozen=True):
+class NightSpan(Struct, frozen=True):
     """Nights in a row with one release and one outcome."""
 
     first: date
@@ -30,28 +30,28 @@ class Spell(Struct, frozen=True):
 
 
 class Cell(Struct, frozen=True, kw_only=True):
-    track: Track
+    scenario: Scenario
     revision: Revision
     state: str  # a verdict, or "failed", "skipped", "unmeasured"
     reason: str | None = None
     result: Result | None = None
     control: Result | None = None
     charts: tuple[Chart, ...] = ()
-    spells: tuple[Spell, ...] = ()
+    spans: tuple[NightSpan, ...] = ()
     replay: str | None = None  # for a night, whose packages are not those of `command`
 
     @property
     def id(self) -> str:
-        return f"{self.track.name}-{self.revision.name}"
+        return f"{self.scenario.name}-{self.revision.name}"
 
     @property
     def command(self) -> str:
-        track, release = self.track, self.result.release if self.result else self.revision.release
-        return run_command(track.case.name, track.variant, release, track.device)
+        scenario, release = self.scenario, self.result.release if self.result else self.revision.release
+        return run_command(scenario.case.name, scenario.variant, release, scenario.device)
 
 
-class Row(Struct, frozen=True):
-    track: Track
+class GridRow(Struct, frozen=True):
+    scenario: Scenario
     cells: tuple[Cell | None, ...]  # None where the variant does not run
 
 
@@ -60,7 +60,7 @@ class Table(Struct, frozen=True):
 
     library: str
     columns: tuple[Revision, ...]
-    rows: tuple[Row, ...]
+    rows: tuple[GridRow, ...]
 
 
 class Section(Struct, frozen=True):
@@ -74,11 +74,13 @@ class Section(Struct, frozen=True):
     @property
     def headline(self) -> list[Cell]:
         """The cells with the gravest verdict of `reported`, or else of the first variant that has one."""
-        cells = [cell for cell in self.cells if cell.state in _GRAVITY]
+        cells = [cell for cell in self.cells if cell.state in _SEVERITY]
         cells = cells or [cell for cell in self.cells if cell.result]
-        track = next((cell.track for cell in cells if cell.track.variant == "reported"), cells[0].track)
-        own = [cell for cell in cells if cell.track == track]
-        gravest = min((cell.state for cell in own), key=lambda state: _GRAVITY.get(state, 0))
+        scenario = next(
+            (cell.scenario for cell in cells if cell.scenario.variant == "reported"), cells[0].scenario
+        )
+        own = [cell for cell in cells if cell.scenario == scenario]
+        gravest = min((cell.state for cell in own), key=lambda state: _SEVERITY.get(state, 0))
         return [cell for cell in own if cell.state == gravest]
 
 
@@ -87,10 +89,10 @@ def sections_of(history: History, cases: Sequence[Case]) -> list[Section]:
     revisions = history.revisions()
     sections = []
     for case in cases:
-        tracks = tracks_of([case])
+        scenarios = scenarios_of([case])
         tables = [
-            _table(history, [track for track in tracks if track.library == library], revisions)
-            for library in dict.fromkeys(track.library for track in tracks)
+            _table(history, [scenario for scenario in scenarios if scenario.library == library], revisions)
+            for library in dict.fromkeys(scenario.library for scenario in scenarios)
         ]
         section = Section(case, tuple(tables))
         if any(cell.result for cell in section.cells):
@@ -99,62 +101,65 @@ def sections_of(history: History, cases: Sequence[Case]) -> list[Section]:
 
 
 def state_of(result: Result) -> str:
-    return str(result.verdict or ("skipped" if result.status is Status.SKIPPED else "failed"))
+    return str(result.verdict or ("skipped" if result.skipped else "failed"))
 
 
-def _table(history: History, tracks: list[Track], revisions: list[Revision]) -> Table:
-    library = tracks[0].library
+def _table(history: History, scenarios: list[Scenario], revisions: list[Revision]) -> Table:
+    library = scenarios[0].library
     ours = [revision for revision in revisions if revision.library == library]
 
     def has_results(revision: Revision) -> bool:
-        return any(history.path(revision, track.name).exists() for track in tracks)
+        return any(history.path(revision, scenario.name).exists() for scenario in scenarios)
 
     releases = {revision for revision in ours if revision.release and has_results(revision)}
-    releases.update(revision for track in tracks for revision in track.pinned)
+    releases.update(revision for scenario in scenarios for revision in scenario.pinned)
     nights = [revision for revision in ours[-RECENT_NIGHTS:] if revision.night and has_results(revision)]
     columns = (*sorted(releases), *nights[-1:])
-    rows = [Row(track, tuple(_cell(history, track, each, nights) for each in columns)) for track in tracks]
+    rows = [
+        GridRow(scenario, tuple(_cell(history, scenario, each, nights) for each in columns))
+        for scenario in scenarios
+    ]
     # A CUDA row that has never run is worth its space only where it is the variant's one row.
     shown = [
         row
         for row in rows
-        if row.track.device is row.track.case.devices(row.track.variant)[0]
+        if row.scenario.device is row.scenario.case.devices(row.scenario.variant)[0]
         or any(cell and cell.result for cell in row.cells)
     ]
     return Table(library, columns, tuple(shown))
 
 
-def _cell(history: History, track: Track, revision: Revision, nights: list[Revision]) -> Cell | None:
-    result = history.latest(revision, track.name)
+def _cell(history: History, scenario: Scenario, revision: Revision, nights: list[Revision]) -> Cell | None:
+    result = history.latest(revision, scenario.name)
     if result is None:
-        if problem := history.unreadable.get(history.path(revision, track.name)):
-            return Cell(track=track, revision=revision, state="failed", reason=problem)
-        if revision.release and revision not in track.pinned:
+        if problem := history.unreadable.get(history.path(revision, scenario.name)):
+            return Cell(scenario=scenario, revision=revision, state="failed", reason=problem)
+        if revision.release and revision not in scenario.pinned:
             return None
-        reason = "It needs an NVIDIA GPU." if track.device is Device.CUDA else "It has not been run."
-        return Cell(track=track, revision=revision, state="unmeasured", reason=reason)
-    control = _control(history, track, revision)
+        reason = "It needs an NVIDIA GPU." if scenario.device is Device.CUDA else "It has not been run."
+        return Cell(scenario=scenario, revision=revision, state="unmeasured", reason=reason)
+    control = _control(history, scenario, revision)
     return Cell(
-        track=track,
+        scenario=scenario,
         revision=revision,
         state=state_of(result),
         reason=result.reason,
         result=result,
         control=control,
         charts=_charts(result, control),
-        spells=_spells(history, track, nights) if revision.night else (),
-        replay=history.replay_command(revision, track.name)
+        spans=_spans(history, scenario, nights) if revision.night else (),
+        replay=history.replay_command(revision, scenario.name)
         if revision.night and result.environment
         else None,
     )
 
 
-def _control(history: History, track: Track, revision: Revision) -> Result | None:
+def _control(history: History, scenario: Scenario, revision: Revision) -> Result | None:
     """On the same revision if it ran there, and otherwise on its own newest release."""
-    variant = track.case.control_of(track.variant)
+    variant = scenario.case.control_of(scenario.variant)
     if variant is None:
         return None
-    control = Track(track.case, variant, track.device)
+    control = Scenario(scenario.case, variant, scenario.device)
     results = (history.latest(each, control.name) for each in [revision, *reversed(control.pinned)])
     return next((result for result in results if result and result.series and result.verdict), None)
 
@@ -173,14 +178,14 @@ def _charts(result: Result, control: Result | None) -> tuple[Chart, ...]:
     return tuple(filter(None, charts))
 
 
-def _spells(history: History, track: Track, nights: list[Revision]) -> tuple[Spell, ...]:
+def _spans(history: History, scenario: Scenario, nights: list[Revision]) -> tuple[NightSpan, ...]:
     outcomes = [
         (revision.night, (result.release, state_of(result)))
         for revision in nights
-        if revision.night and (result := history.latest(revision, track.name))
+        if revision.night and (result := history.latest(revision, scenario.name))
     ]
-    spells = []
+    spans = []
     for (release, state), group in groupby(outcomes, key=lambda outcome: outcome[1]):
         days = [day for day, _ in group]
-        spells.append(Spell(days[0], days[-1], release, state))
-    return tuple(reversed(spells))
+        spans.append(NightSpan(days[0], days[-1], release, state))
+    return tuple(reversed(spans))

@@ -1,4 +1,4 @@
-"""Renders `site/index.html`."""
+"""Writes `site/index.html`, alone or with asv's dashboard beside it."""
 
 from collections import Counter
 from pathlib import Path
@@ -6,12 +6,15 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from leakbench import __version__
-from leakbench.asv.figures import LIVE_GROWTH, benchmark_name
-from leakbench.asv.history import History
+from leakbench.asv.export import benchmark_name
+from leakbench.asv.project import publish_dashboard
 from leakbench.catalog import load_cases
 from leakbench.catalog.find import BUILT_IN
 from leakbench.files import write_atomically
+from leakbench.history.figures import LIVE_GROWTH
+from leakbench.history.store import History
 from leakbench.results import describe
+from leakbench.results.summary import summarise
 from leakbench.site.chart import SIDE
 from leakbench.site.grid import Section, sections_of
 from leakbench.units import format_bytes
@@ -34,6 +37,13 @@ def page_path(history: History) -> Path:
     return history.root / "site" / "index.html"
 
 
+def publish_site(history: History) -> None:
+    try:
+        publish_dashboard(history)
+    finally:
+        write_page(history)
+
+
 def write_page(history: History) -> Path:
     path = page_path(history)
     write_atomically(path, render(sections_of(history, load_cases()[0]), history.machine))
@@ -53,10 +63,11 @@ def render(sections: list[Section], machine: str) -> str:
     templates.globals.update(
         describe=describe,
         counted=counted,
+        summarise=summarise,
         each=each,
         side=SIDE,
         states=STATES,
-        live_benchmark=lambda track: benchmark_name(track.name, LIVE_GROWTH),
+        live_benchmark=lambda scenario: benchmark_name(scenario.name, LIVE_GROWTH),
     )
     cells = [cell for section in sections for cell in section.cells]
     started = [cell.result.started for cell in cells if cell.result and cell.result.started]

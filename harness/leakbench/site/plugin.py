@@ -7,7 +7,7 @@ from asv.commands.publish import Publish
 from asv.console import log
 
 from leakbench.asv.dashboard import publish
-from leakbench.asv.history import History
+from leakbench.history.store import History
 
 
 def setup() -> None:

@@ -2,24 +2,8 @@
 
 from leakbench.stacks.cache import cache_dir
 from leakbench.stacks.ensure import ensure_stack, with_release, with_tools
-from leakbench.stacks.exact import exact_spec
 from leakbench.stacks.interpreter import own_stack
 from leakbench.stacks.model import Package, Release, Stack, StackError
 from leakbench.stacks.releases import releases_of
+from leakbench.stacks.specs import exact_spec
 from leakbench.stacks.upkeep import cache_usage, clear_cache
-
-__all__ = [
-    "Package",
-    "Release",
-    "Stack",
-    "StackError",
-    "cache_dir",
-    "cache_usage",
-    "clear_cache",
-    "ensure_stack",
-    "exact_spec",
-    "own_stack",
-    "releases_of",
-    "with_release",
-    "with_tools",
-]

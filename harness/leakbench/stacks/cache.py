@@ -7,12 +7,13 @@ import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date, datetime, time, timezone
 from pathlib import Path
 
 import msgspec
 from platformdirs import user_cache_path
 
-from leakbench.progress import Progress
+from leakbench.wording import Progress
 
 # Written last. A folder without it is half built, and the next build replaces it.
 COMPLETE = "leakbench.json"
@@ -74,3 +75,25 @@ def locked(folder: Path, progress: Progress) -> Iterator[int]:
             progress("waiting for another run that is building the same packages")
             fcntl.flock(file, fcntl.LOCK_EX)
         yield file.fileno()
+
+
+DATED = "*-????-??-??"  # the names that end in a generation
+
+
+def today() -> date:
+    return datetime.now(timezone.utc).date()
+
+
+def cutoff(frozen: date) -> datetime:
+    """The end of that day in UTC, so that it is the same moment for every user."""
+    return datetime.combine(frozen, time(23, 59, 59), timezone.utc)
+
+
+def generation(frozen: date | None) -> str:
+    """A suffix for a cached name. "Newest" lasts a day; a date that has come lasts for ever."""
+    return "" if frozen is not None and frozen <= today() else f"-{today()}"
+
+
+def split_generation(name: str) -> tuple[str, str]:
+    """A dated name's family, and its day."""
+    return name[:-11], name[-10:]

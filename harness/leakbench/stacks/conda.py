@@ -12,8 +12,7 @@ import rattler
 from rattler import Gateway, MatchSpec, RepoDataRecord, Subdir, VirtualPackage, VirtualPackageOverrides
 
 from leakbench.catalog import Library, StackSpec
-from leakbench.stacks.cache import hold_store, store
-from leakbench.stacks.freshness import cutoff
+from leakbench.stacks.cache import cutoff, hold_store, store
 from leakbench.terms import Index
 
 _CHANNELS = ["conda-forge"]

@@ -10,9 +10,9 @@ from packaging.version import InvalidVersion
 
 from leakbench.catalog import StackSpec
 from leakbench.catalog.names import source_of
-from leakbench.stacks.exact import ExactSpec
 from leakbench.stacks.interpreter import installed_in
 from leakbench.stacks.model import Stack
+from leakbench.stacks.specs import ExactSpec
 from leakbench.terms import Index
 
 

@@ -12,17 +12,24 @@ from packaging.utils import canonicalize_name
 from leakbench.catalog import Library, StackSpec
 from leakbench.catalog.names import Source, source_of
 from leakbench.errors import MachineError, UsageError
-from leakbench.progress import Progress, silent
-from leakbench.stacks.cache import COMPLETE, cache_dir, hold_store, key_of, store
+from leakbench.stacks.cache import (
+    COMPLETE,
+    DATED,
+    cache_dir,
+    generation,
+    hold_store,
+    key_of,
+    split_generation,
+    store,
+)
 from leakbench.stacks.contents import lacks, lacks_in_stack, versions_in
-from leakbench.stacks.exact import ExactSpec
-from leakbench.stacks.freshness import DATED, generation, split_generation
 from leakbench.stacks.interpreter import installed_in
-from leakbench.stacks.jobs import Job, ReleaseJob, StackJob, ToolsJob, run_job
+from leakbench.stacks.jobs import Build, ReleaseBuild, StackBuild, ToolsBuild, run_build
 from leakbench.stacks.model import Stack, StackError
-from leakbench.stacks.names import check_library, check_pypi, check_spec
 from leakbench.stacks.sources import Snapshot, snapshot_of
+from leakbench.stacks.specs import ExactSpec, check_library, check_pypi, check_spec
 from leakbench.stacks.upkeep import EDITION, remove_outdated
+from leakbench.wording import Progress, silent
 
 
 def ensure_stack(spec: StackSpec, progress: Progress = silent) -> Stack:
@@ -36,7 +43,7 @@ def ensure_stack(spec: StackSpec, progress: Progress = silent) -> Stack:
     snapshots = tuple(snapshot_of(source) for source in map(source_of, spec.pypi) if source)
     family += _edition(*snapshots)
     folder = store() / "stacks" / (family + ("" if exact else generation(spec.frozen)))
-    job = StackJob(folder=str(folder), spec=spec, exact=exact, snapshots=snapshots)
+    job = StackBuild(folder=str(folder), spec=spec, exact=exact, snapshots=snapshots)
     with _using_cache():
         try:
             _ensure(job, title, progress, lambda: lacks_in_stack(_read(folder), spec))
@@ -60,8 +67,8 @@ def with_tools(stack: Stack, tools: Sequence[str], progress: Progress = silent) 
     folder = store() / "tools" / f"tools-{key_of(stack.python, stack.python_version, stack.packages, tools)}"
     with _using_cache():
         if not (folder / COMPLETE).exists():
-            job = ToolsJob(folder=str(folder), python=str(stack.python), env=stack.env, tools=tuple(tools))
-            run_job(job, ", ".join(tools), progress)
+            job = ToolsBuild(folder=str(folder), python=str(stack.python), env=stack.env, tools=tuple(tools))
+            run_build(job, ", ".join(tools), progress)
     return folder
 
 
@@ -79,21 +86,21 @@ def with_release(
     theirs = [(one.name, one.version) for one in stack.packages]
     name = f"{title.replace(' ', '-')}-{key_of(stack.python, stack.python_version, theirs, library, source)}"
     folder = store() / "stacks" / (name + (_edition(snapshot) if snapshot else ""))
-    job = ReleaseJob(folder=str(folder), python=str(stack.python), library=library, snapshot=snapshot)
+    job = ReleaseBuild(folder=str(folder), python=str(stack.python), library=library, snapshot=snapshot)
     pin = library.package, f"=={library.version}" if library.version else ""
     with _using_cache():
         _ensure(job, title, progress, lambda: lacks(versions_in(folder), [pin]))
     return folder / "bin" / "python"
 
 
-def _ensure(job: Job, title: str, progress: Progress, fault: Callable[[], str | None]) -> None:
+def _ensure(job: Build, title: str, progress: Progress, fault: Callable[[], str | None]) -> None:
     """A cached stack that holds the wrong release, as an earlier leakbench could leave, is built again."""
     folder = Path(job.folder)
     if (folder / COMPLETE).exists():
         if not fault():
             return
         (folder / COMPLETE).unlink(missing_ok=True)
-    run_job(job, title, progress)
+    run_build(job, title, progress)
     if found := fault():
         raise StackError(f"Cannot build {title}: {found}. Check the packages on your index.")
     if folder.match(DATED) or EDITION in folder.name:

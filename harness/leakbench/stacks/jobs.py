@@ -15,38 +15,38 @@ from msgspec import Struct
 
 from leakbench.catalog import Library, StackSpec
 from leakbench.errors import MachineError
-from leakbench.progress import Progress
 from leakbench.stacks.cache import COMPLETE, locked, store
 from leakbench.stacks.model import StackError
 from leakbench.stacks.sources import Snapshot
 from leakbench.units import HOUR_S, format_duration
+from leakbench.wording import Progress
 
 # Enough for PyPI's CUDA torch on a slow line. A build script that never ends must not hang a night.
 BUILD_LIMIT_S = 2 * HOUR_S
 
 
-class StackJob(Struct, frozen=True, kw_only=True, tag=True):
+class StackBuild(Struct, frozen=True, kw_only=True, tag=True):
     folder: str
     spec: StackSpec
     exact: bool
     snapshots: tuple[Snapshot, ...]  # of the folders, files and URLs in the specification
 
 
-class ToolsJob(Struct, frozen=True, kw_only=True, tag=True):
+class ToolsBuild(Struct, frozen=True, kw_only=True, tag=True):
     folder: str
     python: str
     env: dict[str, str]
     tools: tuple[str, ...]
 
 
-class ReleaseJob(Struct, frozen=True, kw_only=True, tag=True):
+class ReleaseBuild(Struct, frozen=True, kw_only=True, tag=True):
     folder: str
     python: str
     library: Library
     snapshot: Snapshot | None  # the code that stands in for a release
 
 
-Job = StackJob | ToolsJob | ReleaseJob
+Build = StackBuild | ToolsBuild | ReleaseBuild
 MessageKind = Literal["progress", "machine", "packages"]  # the last two say what a failure is down to
 
 
@@ -65,7 +65,7 @@ def child_command(module: str) -> list[str]:
     ]
 
 
-def run_job(job: Job, title: str, progress: Progress) -> None:
+def run_build(job: Build, title: str, progress: Progress) -> None:
     folder = Path(job.folder)
     log = store() / "logs" / f"{folder.name}.log"
     scratch = store() / "scratch" / folder.name
@@ -88,7 +88,7 @@ def run_job(job: Job, title: str, progress: Progress) -> None:
             raise error(f"Cannot build {title}: {failure.text} Log: {log}")
 
 
-def _run_builder(job: Job, log: Path, scratch: Path, lock: int, progress: Progress) -> Message:
+def _run_builder(job: Build, log: Path, scratch: Path, lock: int, progress: Progress) -> Message:
     """Returns the reason, should it have failed."""
     failure = Message("the installer was stopped. Is the machine short of memory or disk?", "machine")
     with (

@@ -10,7 +10,7 @@ from leakbench.catalog import Library
 from leakbench.errors import MachineError, UsageError
 from leakbench.stacks.jobs import child_command
 from leakbench.stacks.model import Release
-from leakbench.stacks.names import check_library
+from leakbench.stacks.specs import check_library
 from leakbench.terms import Index
 
 _CONDA_TIMEOUT_S = 600

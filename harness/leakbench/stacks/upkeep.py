@@ -10,8 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from leakbench.errors import MachineError
-from leakbench.stacks.cache import COMPLETE, alone, cache_dir, store
-from leakbench.stacks.freshness import DATED, split_generation, today
+from leakbench.stacks.cache import COMPLETE, DATED, alone, cache_dir, split_generation, store, today
 from leakbench.stacks.model import Package
 
 EDITION = "~"  # in a stack's name, what follows it stands for the state of its local code

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from leakbench.measure.series import Reading, Series
+from leakbench.pools import POOLS, Place
 from leakbench.terms import Cause, Verdict
 from leakbench.verdict.assessment import Assessed
-from leakbench.verdict.curves import resident_bytes
 from leakbench.verdict.leaks import add_rates, growth_findings
-from leakbench.verdict.lookalikes import Evidence, find_lookalikes
+from leakbench.verdict.lookalikes import Phases, find_lookalikes
 from leakbench.verdict.model import Finding, Judgement, Rate
 from leakbench.verdict.signals import DESCRIPTORS, HEAP, PYTHON, RESIDENT, THREADS, Signal
-from leakbench.verdict.tracks import View
+from leakbench.verdict.tracks import View, resident_bytes
 from leakbench.verdict.trend import theil_sen
 
 # What each counter's absence means for the verdict.
@@ -23,13 +23,13 @@ _COUNTERS = {
 
 
 def conclude(
-    series: Series, assessed: Sequence[Assessed], evidence: Evidence | None, doubts: Sequence[str]
+    series: Series, assessed: Sequence[Assessed], phases: Phases | None, doubts: Sequence[str]
 ) -> Judgement:
     """`doubts` are reasons why the run cannot be called clean. They do not weaken a leak."""
-    findings = _findings(series, assessed, evidence) if evidence else []
+    findings = _findings(series, assessed, phases) if phases else []
     verdict = findings[0].verdict if findings else Verdict.FLAT
     readings = [reading for sample in series.samples for reading in sample.seen.values()]
-    lost = [name for name in series.unreadable if any(getattr(r, name, None) for r in readings)]
+    lost = [name for name in series.unreadable if any(r.get(name) for r in readings)]
     doubts = [*doubts, *(f"The counter {name} was in use when it stopped being readable." for name in lost)]
     doubts = [] if verdict is Verdict.LEAK else doubts
     missing = _unavailable(readings)
@@ -37,16 +37,16 @@ def conclude(
     notes += [
         f"leakbench could not read its counter {name} ({why})." for name, why in series.unreadable.items()
     ]
-    if any(reading.python_arenas == 0 for reading in readings):
+    if any(reading.get("python_arenas") == 0 for reading in readings):
         notes.append("With PYTHONMALLOC=malloc, Python's objects cannot be told from the native heap.")
     return Judgement(
         verdict=Verdict.INCONCLUSIVE if doubts else verdict,
         findings=tuple(findings),
-        bytes_per_step=_live_rate(findings, assessed, evidence.window) if evidence else None,
-        floor_bytes_per_step=floor(assessed),
-        resident_bytes_per_step=None,
-        threads_per_step=_handle_rate(THREADS, assessed),
-        descriptors_per_step=_handle_rate(DESCRIPTORS, assessed),
+        growth=_live_rate(findings, assessed, phases.window) if phases else None,
+        floor=floor(assessed),
+        resident_growth=None,
+        thread_growth=_handle_rate(THREADS, assessed),
+        descriptor_growth=_handle_rate(DESCRIPTORS, assessed),
         peak_bytes=series.peak_bytes,
         seconds_per_step=None,
         unavailable=tuple(dict.fromkeys([*missing, *series.unreadable])),
@@ -54,15 +54,15 @@ def conclude(
     )
 
 
-def _findings(series: Series, assessed: Sequence[Assessed], evidence: Evidence) -> list[Finding]:
+def _findings(series: Series, assessed: Sequence[Assessed], phases: Phases) -> list[Finding]:
     leaking = [one for one in assessed if one.leaks]
     undecided = [one for one in assessed if one.undecided]
-    leaks = growth_findings(Verdict.LEAK, leaking, evidence.window, series.processes)
-    doubts = growth_findings(Verdict.INCONCLUSIVE, undecided, evidence.window, series.processes)
+    leaks = growth_findings(Verdict.LEAK, leaking, phases.window, series.processes)
+    doubts = growth_findings(Verdict.INCONCLUSIVE, undecided, phases.window, series.processes)
     # One leak shows in several counters, and not equally clearly in each.
     doubts = [doubt for doubt in doubts if doubt.cause not in {leak.cause for leak in leaks}]
     rising = {(one.track.signal.name, one.track.process) for one in leaking + undecided}
-    findings = leaks + doubts + find_lookalikes(evidence, rising, series.processes)
+    findings = leaks + doubts + find_lookalikes(phases, rising, series.processes)
     return sorted(findings, key=lambda finding: list(Verdict).index(finding.verdict))
 
 
@@ -92,7 +92,7 @@ def _live_rate(
 
 
 def own_bytes(reading: Reading) -> int:
-    return reading.pss_anonymous or reading.rss_anonymous or 0
+    return reading.get("pss_anonymous") or reading.get("rss_anonymous", 0)
 
 
 def floor(assessed: Sequence[Assessed]) -> float | None:
@@ -106,6 +106,6 @@ def _handle_rate(signal: Signal, assessed: Sequence[Assessed]) -> float | None:
 
 
 def _unavailable(readings: Sequence[Reading]) -> tuple[str, ...]:
-    on_gpu = any(reading.cuda_reserved is not None for reading in readings)
+    on_gpu = any(pool.live in reading for pool in POOLS if pool.place is Place.GPU for reading in readings)
     names = [*_COUNTERS, *(("pinned", "cuda_driver") if on_gpu else ())]
-    return tuple(name for name in names if readings and all(getattr(r, name) is None for r in readings))
+    return tuple(name for name in names if readings and not any(name in r for r in readings))

@@ -10,7 +10,7 @@ from leakbench.terms import Verdict
 from leakbench.verdict.assessment import FEWEST_SAMPLES, assess, later_half
 from leakbench.verdict.budgets import FEWEST_SAMPLES_AT_BUDGET, steady_since
 from leakbench.verdict.conclusion import conclude, resident_rate
-from leakbench.verdict.lookalikes import Evidence
+from leakbench.verdict.lookalikes import Phases
 from leakbench.verdict.model import Judgement
 from leakbench.verdict.tracks import View, live_views
 
@@ -32,7 +32,7 @@ def judge(series: Series) -> Judgement:
         judgement = conclude(series, [], None, [f"{series.steps:,} steps are too few for a verdict."])
     else:
         since = later_half(live) if steady is None else steady
-        evidence = Evidence(
+        phases = Phases(
             warm_up=warm_up,
             undisturbed=undisturbed,
             seen=seen,
@@ -41,13 +41,13 @@ def judge(series: Series) -> Judgement:
         )
         cut_short = out_of_room or series.ending is Ending.TIMEOUT
         doubts = ["It was stopped before a trend was clear."] if cut_short else []
-        judgement = conclude(series, assess(live, since, lenient=steady is not None), evidence, doubts)
+        judgement = conclude(series, assess(live, since, lenient=steady is not None), phases, doubts)
     if judgement.verdict is Verdict.LEAK and series.ending in _CUT_OFF and series.steps < STEPS_TO_ACCUSE:
         caution = f"A cache of more than {series.steps:,} entries would look the same. More --steps can tell."
         judgement = structs.replace(judgement, notes=(*judgement.notes, caution))
     return structs.replace(
         judgement,
-        resident_bytes_per_step=resident_rate(undisturbed if len(undisturbed) > 1 else seen),
+        resident_growth=resident_rate(undisturbed if len(undisturbed) > 1 else seen),
         seconds_per_step=_step_time_s(series),
     )
 

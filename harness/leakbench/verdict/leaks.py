@@ -5,25 +5,23 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from leakbench.measure.series import MAIN, Process, Reading
-from leakbench.terms import Cause, Verdict
+from leakbench.terms import Cause, Unit, Verdict
 from leakbench.verdict.assessment import Assessed
-from leakbench.verdict.model import Finding, Rate
+from leakbench.verdict.model import Finding, ProcessNames, Rate
 from leakbench.verdict.remedies import remedy
 from leakbench.verdict.signals import HEAP, LARGE_OBJECTS, OBJECTS, PYTHON, RESIDENT, SHARED, Signal
 from leakbench.verdict.tracks import Point, View, by_process, points_of
 from leakbench.verdict.trend import Shape, classify
 
-# An int takes 32 B. Code that leaks a malloc block often keeps its address in one, and is not to blame.
+# Code that leaks a malloc block may keep its address in an int of 32 B. That does not make it a Python leak.
 _INT_BYTES = 32
 # A worker's queues and dicts gain a handful of blocks as it warms up.
 _FEWEST_OBJECTS = 10
 _BUFFER_RATIO = 10
 _FEWEST_PAUSES = 4
-# Under this, a segment is only the excuse for holding its descriptor.
+# Leaked segments smaller than this matter less than the descriptors that keep them open.
 _SEGMENT_BYTES = 1024
-_UNCOUNTED_SPACE = Signal(
-    "mapped", Cause.MAPPING, lambda r: None if r.mapped is None else r.mapped - (r.heap_mapped or 0)
-)
+_UNCOUNTED_SPACE = Signal("mapped", Cause.MAPPING, lambda r: r.get("mapped", 0) - r.get("heap_mapped", 0))
 
 
 def add_rates(rates: Iterable[Rate]) -> Rate:
@@ -33,19 +31,16 @@ def add_rates(rates: Iterable[Rate]) -> Rate:
     return total
 
 
-def name_processes(names: Sequence[str], processes: Sequence[Process]) -> str:
-    parents = {process.name: process.parent for process in processes}
-    return ", ".join(
-        name if parents.get(name) in (None, MAIN) else f"{name} (child of {parents[name]})"
-        for name in dict.fromkeys(names)
-    )
+def name_processes(names: Iterable[str], processes: Sequence[Process]) -> ProcessNames:
+    parents = {process.name: process.parent for process in processes if process.parent != MAIN}
+    return ProcessNames({name: parents.get(name) for name in names})
 
 
 def growth_findings(
     verdict: Verdict, rising: Sequence[Assessed], window: Sequence[View], processes: Sequence[Process]
 ) -> list[Finding]:
     """One finding for each cause and unit, however many processes and counters show it."""
-    groups: dict[tuple[Cause, str], list[Assessed]] = defaultdict(list)
+    groups: dict[tuple[Cause, Unit], list[Assessed]] = defaultdict(list)
     for one in rising:
         groups[_cause(one, rising, window), one.track.signal.unit].append(one)
     if (Cause.PYTHON_OBJECTS, "bytes") in groups or any(one.track.signal is PYTHON for one in rising):
@@ -63,7 +58,7 @@ def growth_findings(
                 verdict=verdict,
                 cause=cause,
                 signal=signal,
-                process=name_processes(sorted(names, key=lambda name: (len(name), name)), processes),
+                processes=name_processes(sorted(names, key=lambda name: (len(name), name)), processes),
                 unit=unit,
                 rate=add_rates(one.trend.rate for one in group),
                 amount=sum(one.trend.height for one in group) if jumped else None,
@@ -86,7 +81,7 @@ def _cause(one: Assessed, rising: Sequence[Assessed], window: Sequence[View]) ->
         )
         return trend.rate.value if trend and trend.shape >= Shape.SLOWING else 0
 
-    if one.track.signal is RESIDENT and any(reading.heap is not None for _, reading in readings):
+    if one.track.signal is RESIDENT and any("heap" in reading for _, reading in readings):
         # malloc is counted and Python's allocator is not. mimalloc, the one in question, reserves its
         # address space a GiB at a time, so growth that takes new address space as it goes is someone else's.
         return (
@@ -129,7 +124,10 @@ def _busiest_parent(window: Sequence[View], processes: Sequence[Process]) -> str
 
 
 def _rank(finding: Finding, findings: Sequence[Finding]) -> tuple[int, float]:
-    """A leaked process holds threads, a thread holds descriptors, and each of them holds bytes."""
+    """What holds the others comes first: processes, threads, descriptors, then bytes.
+
+    Large segments or mappings come before the descriptors that keep them open.
+    """
     rate = finding.rate.value if finding.rate else 0
     held = sum(
         other.rate.value for other in findings if other.rate and other.unit in ("descriptors", "mappings")

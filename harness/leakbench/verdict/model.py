@@ -1,42 +1,74 @@
-"""What a series was judged to show."""
+"""What a series was judged to show. A `name` is the key that result files have for a field."""
 
-from msgspec import Struct
+import re
+from collections.abc import Mapping
 
-from leakbench.terms import Cause, Verdict
+from msgspec import Struct, field
+
+from leakbench.terms import Cause, Unit, Verdict
 
 
 class Rate(Struct, frozen=True):
-    """Growth a step, with a 95% interval. For `watch`, a step is a second."""
+    """Growth per step, or per second for a watched job, with its 95% interval."""
 
     value: float
     low: float
     high: float
 
 
+class ProcessNames:
+    """The processes that a finding is about, each with its parent unless that is the main process."""
+
+    def __init__(self, parents: Mapping[str, str | None]) -> None:
+        self.parents = dict(parents)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ProcessNames) and self.parents == other.parents
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} (child of {of})" if of else name for name, of in self.parents.items())
+
+    @classmethod
+    def from_stored(cls, text: str) -> "ProcessNames":
+        """Result files hold the text."""
+        pairs = re.findall(r"(?:^|, )([^,(]+?)(?: \(child of ([^)]+)\))?(?=, |$)", text)
+        return cls({name: parent or None for name, parent in pairs})
+
+
 class Finding(Struct, frozen=True, kw_only=True):
     verdict: Verdict
     cause: Cause
     signal: str  # the counter that showed it, such as "heap" or "threads"
-    process: str  # "main", "worker 1", "workers 1, 2"
-    unit: str = "bytes"  # or "threads", "descriptors", "processes", "mappings", "objects"
+    processes: ProcessNames = field(name="process")
+    unit: Unit = "bytes"
     rate: Rate | None = None  # of growth that goes on
     amount: float | None = None  # of a plateau, of what is given back, or of a rise that came in jumps
     remedy: str = ""
 
 
 class Judgement(Struct, frozen=True, kw_only=True):
+    """Growth is per step, or per second for a watched job."""
+
     verdict: Verdict
     findings: tuple[Finding, ...]  # the first gives the verdict; none when flat
-    bytes_per_step: Rate | None  # live, in the whole tree
-    floor_bytes_per_step: float | None  # slower growth than this would have been missed
-    resident_bytes_per_step: float | None  # as `top` shows it, with nothing collected or trimmed
-    threads_per_step: float | None
-    descriptors_per_step: float | None
+    growth: Rate | None = field(name="bytes_per_step")  # live bytes, in the whole tree
+    floor: float | None = field(name="floor_bytes_per_step")  # slower growth would have been missed
+    resident_growth: float | None = field(name="resident_bytes_per_step")  # as `top` shows it
+    thread_growth: float | None = field(name="threads_per_step")
+    descriptor_growth: float | None = field(name="descriptors_per_step")
     peak_bytes: int | None
     seconds_per_step: float | None
     unavailable: tuple[str, ...] = ()  # counters that could not be read
     notes: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        if self.verdict is Verdict.LEAK and not self.findings:
+            raise ValueError("it is a leak with no findings")
+
     @property
     def cause(self) -> Cause | None:
         return self.findings[0].cause if self.findings else None
+
+    @property
+    def leaks(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.verdict is Verdict.LEAK and finding.rate]

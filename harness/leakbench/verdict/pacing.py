@@ -51,7 +51,7 @@ class Pacer:
             return self._burst(series)
         if self._thorough_at != series.steps:
             self._thorough_at = series.steps
-            return Burst(steps=0, seconds=0, growth_bytes=0, live=True, thorough=True)
+            return Burst(steps=0, live=True, thorough=True)
         return ending
 
     def _fit_budgets_under_hard_stops(self, series: Series) -> None:

@@ -9,7 +9,7 @@ from msgspec import structs
 from leakbench.measure.series import MAIN, Ending, Series
 from leakbench.verdict.assessment import MATTERS_BYTES, Assessed, assess
 from leakbench.verdict.conclusion import conclude, resident_rate
-from leakbench.verdict.lookalikes import Evidence
+from leakbench.verdict.lookalikes import Phases
 from leakbench.verdict.model import Judgement
 from leakbench.verdict.signals import OBJECTS, Signal
 from leakbench.verdict.tracks import View
@@ -36,7 +36,7 @@ def steady_views(series: Series) -> list[View]:
         return []
 
     def loaded(view: View) -> float:
-        return sum(reading.file_mappings or 0 for reading in view[1].values())
+        return sum(reading.get("file_mappings", 0) for reading in view[1].values())
 
     usual = median(map(loaded, views[len(views) // 2 :]))
     first = next(index for index, view in enumerate(views) if loaded(view) >= usual)
@@ -51,7 +51,7 @@ def judge_watched(series: Series) -> Judgement:
     views = [(time_s - start, view) for time_s, view in views]
     since = views[-1][0] / 2
     warmed = max(1, sum(time_s <= START_UP_SHARE * views[-1][0] for time_s, _ in views))
-    evidence = Evidence(
+    phases = Phases(
         warm_up=views[:warmed],
         undisturbed=views[warmed - 1 :],
         seen=views,
@@ -62,8 +62,8 @@ def judge_watched(series: Series) -> Judgement:
     assessed = [
         one for one in assess(views, since, least_growth=_least_growth) if one.track.signal is not OBJECTS
     ]
-    judgement = conclude(series, [_settled(one, views) for one in assessed], evidence, [])
-    return structs.replace(judgement, resident_bytes_per_step=resident_rate(views))
+    judgement = conclude(series, [_settled(one, views) for one in assessed], phases, [])
+    return structs.replace(judgement, resident_growth=resident_rate(views))
 
 
 def _settled(one: Assessed, views: Sequence[View]) -> Assessed:

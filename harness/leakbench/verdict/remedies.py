@@ -1,5 +1,6 @@
 """What the user does about each finding."""
 
+from leakbench.pools import BY_COUNTER
 from leakbench.terms import Cause, Verdict
 
 RUN_LONGER = "Run longer, with --steps. If --timeout or --max-memory ended it, raise that too."
@@ -23,16 +24,7 @@ _OTHER = {
         "or keep the data in one NumPy or Arrow array in place of many Python objects."
     ),
     Cause.GARBAGE: "Break the reference cycle, or call gc.collect() now and then.",
-    Cause.ALLOCATOR: "Start Python with MALLOC_MMAP_THRESHOLD_=131072, or call malloc_trim(0) now and then.",
     Cause.FILE_PAGES: "Nothing: the kernel drops these pages when it needs room. Watch RssAnon, not RSS.",
-}
-_ALLOCATORS = {
-    "arrow": "Call release_unused() on Arrow's pool, or start with ARROW_DEFAULT_MEMORY_POOL=system.",
-    "python_arenas": "Python reuses these arenas. Do the bulk work in a subprocess to have them returned.",
-    "cuda_reserved": (
-        "Call torch.cuda.empty_cache(), or start with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
-    ),
-    "pinned_reserved": "PyTorch reuses these pinned buffers. Batches of one size keep their number small.",
 }
 
 
@@ -41,4 +33,4 @@ def remedy(verdict: Verdict, cause: Cause, signal: str) -> str:
         return RUN_LONGER
     if verdict is Verdict.LEAK:
         return _LEAK[cause]
-    return _ALLOCATORS.get(signal, _OTHER[cause]) if cause is Cause.ALLOCATOR else _OTHER[cause]
+    return BY_COUNTER[signal].remedy if cause is Cause.ALLOCATOR else _OTHER[cause]

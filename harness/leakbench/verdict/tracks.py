@@ -24,6 +24,10 @@ def live_views(series: Series) -> list[View]:
     return [(sample.step, sample.live) for sample in series.samples if sample.live]
 
 
+def resident_bytes(processes: dict[str, Reading]) -> int:
+    return sum(reading.get("rss", 0) for reading in processes.values())
+
+
 def by_process(views: Iterable[View]) -> dict[str, list[tuple[float, Reading]]]:
     readings = defaultdict(list)
     for step, processes in views:
@@ -34,7 +38,7 @@ def by_process(views: Iterable[View]) -> dict[str, list[tuple[float, Reading]]]:
 
 def points_of(signal: Signal, readings: Sequence[tuple[float, Reading]]) -> list[Point]:
     points: list[Point] = [(step, v) for step, reading in readings if (v := signal.read(reading)) is not None]
-    # A probe that missed a sample or two does not bring the coarser signal into play.
+    # An agent that missed a sample or two does not bring the coarser signal into play.
     return [] if signal is RESIDENT and 2 * len(points) <= len(readings) else points
 
 

@@ -1,5 +1,3 @@
 """Follows a command that cannot be edited, without disturbing it."""
 
 from leakbench.watch.recorder import watch
-
-__all__ = ["watch"]

@@ -33,14 +33,14 @@ def room_now() -> Room:
 
 def outlook(judgement: Judgement, series: Series, room: Room) -> Outlook | None:
     """The nearest limit, if the leak goes on as it did."""
-    if judgement.verdict is not Verdict.LEAK or judgement.bytes_per_step is None:
+    if judgement.verdict is not Verdict.LEAK or judgement.growth is None:
         return None
-    leaks = {f.cause: (f.rate.value, f.process.count(",") + 1) for f in judgement.findings if f.rate}
+    leaks = {f.cause: (f.rate.value, len(f.processes.parents)) for f in judgement.findings if f.rate}
     on_gpu, ranks = leaks.get(Cause.CUDA, (0, 1))
     opened, openers = leaks.get(Cause.DESCRIPTORS, (0, 1))
-    open_files = max(reading.descriptors or 0 for reading in series.samples[-1].seen.values())
+    open_files = max(reading.get("descriptors", 0) for reading in series.samples[-1].seen.values())
     limits = [
-        (room.host_bytes, judgement.bytes_per_step.value - on_gpu, f"the {room.host}'s memory is full"),
+        (room.host_bytes, judgement.growth.value - on_gpu, f"the {room.host}'s memory is full"),
         (room.shm_bytes, leaks.get(Cause.SHARED_MEMORY, (0, 1))[0], f"{SHM} is full"),
         # Each rank has a card of its own, and each process a limit of its own.
         (room.gpu_bytes, on_gpu / ranks, "the GPU's memory is full"),

@@ -8,23 +8,23 @@ from contextlib import closing
 from datetime import datetime, timezone
 from math import inf
 from pathlib import Path
+from typing import Any
 
 from msgspec import structs
 
-from leakbench.catalog import Step
 from leakbench.errors import LeakbenchError
 from leakbench.files import is_stream
 from leakbench.measure import nvml
+from leakbench.measure.agents import Agents
 from leakbench.measure.containment import with_hooks
 from leakbench.measure.failures import describe_exit
-from leakbench.measure.probes import Probes
 from leakbench.measure.sampler import Sampler
 from leakbench.measure.series import Ending, Sample, Series
 from leakbench.measure.shared_memory import SharedMemory
 from leakbench.measure.tree import Tree
-from leakbench.results import Result, write_results
+from leakbench.results import Failed, Judged, Watched, write_results
 from leakbench.results.environment import describe_machine
-from leakbench.terms import Status, Verdict
+from leakbench.terms import Verdict
 from leakbench.verdict.passive import judge_watched
 from leakbench.watch.job import Job
 from leakbench.watch.outlook import Outlook, Room, outlook, room_now
@@ -47,17 +47,16 @@ _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.
 
 def watch(
     argv: Sequence[str], timeout_s: float | None, store: Path, warn: Callable[[str], None]
-) -> tuple[Result, Outlook | None, bool]:
+) -> tuple[Watched, Outlook | None, bool]:
     """Returns the result, the outlook, and whether the result was written to `store`."""
-    started = datetime.now(timezone.utc).replace(microsecond=0)
     shared = SharedMemory(Path(os.devnull))
     with (
-        closing(Probes()) as probes,
-        closing(Job(argv, with_hooks(os.environ) | probes.environment())) as job,
+        closing(Agents()) as agents,
+        closing(Job(argv, with_hooks(os.environ) | agents.environment)) as job,
     ):
-        tree = Tree(os.getpid(), job.pid, shared)
+        tree = Tree(os.getpid(), job.pid)
         tree.disown(job.witness.pid)
-        recording = _Recording(tree, probes, started, store, warn)
+        recording = _Recording(tree, shared, agents, store, warn)
         deadline = time.monotonic() + (timeout_s or inf)
         due = time.monotonic() + SHORTEST_INTERVAL_S
         while job.returncode is None and time.monotonic() < deadline:
@@ -81,11 +80,15 @@ def thin(series: Series) -> None:
 
 class _Recording:
     def __init__(
-        self, tree: Tree, probes: Probes, started: datetime, store: Path, warn: Callable[[str], None]
+        self, tree: Tree, shared: SharedMemory, agents: Agents, store: Path, warn: Callable[[str], None]
     ) -> None:
         gpu = nvml.gpu_name() is not None
-        self._sampler = Sampler(tree, probes, gpu, meanwhile=lambda: None)
-        self._series = Series(processes=tree.processes, peak_bytes=0, unreadable=probes.unreadable)
+
+        def ask(request: str, patience_s: float, **arguments: Any) -> dict[int, Any]:
+            return agents.ask(request, tree.pids(), patience_s, lambda: None, **arguments)
+
+        self._series = Series(processes=tree.processes, peak_bytes=0)
+        self._sampler = Sampler(self._series, tree, shared, ask, gpu)
         self._store = store
         self._warned = False
         self._warn = warn
@@ -94,15 +97,9 @@ class _Recording:
         self._signalled_s = inf
         self._next_walk_s = 0.0
         self._room: Room | None = None
-        self._result = Result(
-            case=None,
-            variant=None,
-            release=None,
-            device=None,
-            status=Status.ERROR,
-            reason="The command was still running, or leakbench was killed, when this was written.",
-            step=Step(name="second"),
-            started=started,
+        self._result = Watched(
+            outcome=Failed("The command was still running, or leakbench was killed, when this was written."),
+            started=datetime.now(timezone.utc).replace(microsecond=0),
             environment=describe_machine(gpu),
             series=self._series,
         )
@@ -119,7 +116,6 @@ class _Recording:
         seen = self._sampler.glance(ANSWER_PATIENCE_S, walk_pages)
         if walk_pages:
             self._next_walk_s = time_s + 2 * (time.process_time() - cpu_before_s) / CPU_SHARE
-            series.peak_bytes = max(series.peak_bytes or 0, sum(r.pss or r.rss or 0 for r in seen.values()))
         step = series.steps + 1
         series.samples.append(Sample(step=step, time_s=time_s, stepping_s=time_s, seen=seen))
         if self._room is None or not 0 < time_s - self._signalled_s < SHUTDOWN_S[0]:
@@ -130,9 +126,9 @@ class _Recording:
         self._write(self._result)
         affordable_s = (time.process_time() - cpu_before_s) / CPU_SHARE
         longest_s = max(2 * SHORTEST_INTERVAL_S, time_s / SAMPLES_OF_A_YOUNG_JOB)
-        return max(self._interval_s, min(affordable_s, longest_s), self._sampler.probe_cost_s / JOB_SHARE)
+        return max(self._interval_s, min(affordable_s, longest_s), self._sampler.cost_s / JOB_SHARE)
 
-    def finish(self, ending: Ending, returncode: int | None) -> tuple[Result, Outlook | None, bool]:
+    def finish(self, ending: Ending, returncode: int | None) -> tuple[Watched, Outlook | None, bool]:
         series = self._series
         duration_s = time.monotonic() - self._began
         if duration_s < self._signalled_s + min(self._signalled_s + SHUTDOWN_S[0], SHUTDOWN_S[1]):
@@ -143,24 +139,20 @@ class _Recording:
         judgement = judge_watched(series)
         crashed = -(returncode or 0) in _CRASHES and ending is Ending.INTERRUPTED
         failed = crashed or (ending is Ending.EXITED and returncode != 0)
+        reason = f"The command {describe_exit(returncode or 0)}." if failed else None
         # A crash is never a clean result, but a leak may well be its cause.
-        judged = not failed or judgement.verdict is Verdict.LEAK
+        judged = judgement.verdict is Verdict.LEAK
         future = outlook(judgement, series, self._room) if self._room else None
         result = structs.replace(
             self._result,
-            status=Status.MEASURED if judged else Status.ERROR,
-            reason=f"The command {describe_exit(returncode or 0)}." if failed else None,
-            verdict=judgement.verdict if judged else None,
-            cause=judgement.cause if judged else None,
-            bytes_per_second=judgement.bytes_per_step.value if judgement.bytes_per_step else None,
+            outcome=Failed(reason, so_far=judgement) if reason and not judged else Judged(judgement, reason),
             exit_status=returncode,
             seconds_left=future.seconds if future else None,
             duration_s=round(duration_s, 3),
-            judgement=judgement,
         )
         return result, future, self._write(result, last=True)
 
-    def _write(self, result: Result, last: bool = False) -> bool:
+    def _write(self, result: Watched, last: bool = False) -> bool:
         """A full disk must not cost the job, nor the verdict."""
         try:
             if last or not is_stream(self._store):

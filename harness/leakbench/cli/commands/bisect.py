@@ -4,10 +4,12 @@ import typer
 
 from leakbench.cli import options
 from leakbench.errors import Exit
-from leakbench.terms import Device
+from leakbench.terms import Device, Settings
 
 
+@options.measuring()
 def command(
+    settings: Settings,
     target: Annotated[str, typer.Argument(metavar="TARGET", help="CASE[:VARIANT] or FILE.py:FUNCTION.")],
     package: Annotated[str, typer.Option(metavar="NAME", help="The package whose releases are searched.")],
     last: Annotated[
@@ -28,18 +30,13 @@ def command(
     requirements: options.WithOption = None,
     python: options.PythonOption = None,
     device: options.DeviceOption = Device.CPU,
-    steps: options.StepsOption = None,
-    timeout: options.TimeoutOption = options.DEFAULT_TIMEOUT_S,
-    max_memory: options.MaxMemoryOption = None,
-    cwd: options.CwdOption = None,
     json: options.JsonOption = None,
 ) -> None:
     """Find the release that introduced a leak, or fixed it."""
-    settings = options.make_settings(python, steps, timeout, max_memory, cwd)
     from leakbench.bisection import Subject, bisect, parse_ends, summarise
     from leakbench.catalog.names import Source
     from leakbench.cli import terminal
-    from leakbench.cli.session import Recording
+    from leakbench.cli.results import Recording
     from leakbench.cli.targets import one_target
     from leakbench.results import Result, describe
 

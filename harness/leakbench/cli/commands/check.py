@@ -3,10 +3,12 @@ from typing import Annotated
 import typer
 
 from leakbench.cli import options
-from leakbench.terms import Device, Verdict
+from leakbench.terms import Device, Settings
 
 
+@options.measuring()
 def command(
+    settings: Settings,
     workload: Annotated[
         str,
         typer.Argument(
@@ -16,17 +18,11 @@ def command(
     requirements: options.WithOption = None,
     python: options.PythonOption = None,
     device: options.DeviceOption = Device.CPU,
-    steps: options.StepsOption = None,
-    timeout: options.TimeoutOption = options.DEFAULT_TIMEOUT_S,
-    max_memory: options.MaxMemoryOption = None,
-    cwd: options.CwdOption = None,
     json: options.JsonOption = None,
 ) -> None:
     """Say whether your own function leaks."""
-    settings = options.make_settings(python, steps, timeout, max_memory, cwd)
-    from leakbench.cli.session import measure_all
+    from leakbench.cli.results import measure_all
     from leakbench.cli.targets import own_target
-    from leakbench.results import exit_code
 
-    results = measure_all([own_target(workload, device, requirements, python)], settings, json)
-    raise typer.Exit(exit_code(results, finding=lambda result: result.verdict is Verdict.LEAK))
+    (result,) = measure_all([own_target(workload, device, requirements, python)], settings, json)
+    raise typer.Exit(result.exit_code)

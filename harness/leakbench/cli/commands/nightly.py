@@ -6,10 +6,12 @@ import typer
 
 from leakbench.cli import options
 from leakbench.errors import UsageError
-from leakbench.terms import Device
+from leakbench.terms import Device, Settings
 
 
+@options.measuring("cwd")
 def command(
+    settings: Settings,
     out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="Where the history accumulates.")],
     cases: Annotated[list[str] | None, typer.Argument(metavar="[CASE]...", help="By default, all.")] = None,
     shard: Annotated[
@@ -24,18 +26,15 @@ def command(
         datetime | None,
         typer.Option(formats=["%Y-%m-%d"], metavar="DATE", help="Resolve releases as of a day gone by."),
     ] = None,
-    steps: options.StepsOption = None,
-    timeout: options.TimeoutOption = options.DEFAULT_TIMEOUT_S,
-    max_memory: options.MaxMemoryOption = None,
     json: options.JsonOption = None,
 ) -> None:
     """Measure the newest releases, and report what has changed since the last night."""
-    settings = options.make_settings(None, steps, timeout, max_memory)
     from leakbench.catalog import case_folders
     from leakbench.cli import terminal
-    from leakbench.cli.session import Recording
-    from leakbench.nightly.job import Job, merge_night, run_night
+    from leakbench.cli.results import Recording
+    from leakbench.nightly.job import merge_night, run_night
     from leakbench.nightly.shards import Shard
+    from leakbench.nightly.tonight import NightOptions
     from leakbench.results.describe import outcome_text
 
     names, folders = cases or [], merge or []
@@ -49,7 +48,7 @@ def command(
         names = [name for name in names if name in case_folders()]
     share = Shard() if shard is None else Shard.parse(shard)
     with Recording(json) as recording, terminal.progress("nightly") as progress:
-        job = Job(
+        job = NightOptions(
             out=out,
             cases=names,
             settings=settings,

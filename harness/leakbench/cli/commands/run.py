@@ -4,11 +4,13 @@ from typing import Annotated
 import typer
 
 from leakbench.cli import options
-from leakbench.errors import Exit, UsageError
-from leakbench.terms import Device
+from leakbench.errors import Exit, UsageError, gravest
+from leakbench.terms import Device, Settings
 
 
+@options.measuring()
 def command(
+    settings: Settings,
     cases: Annotated[
         list[str] | None, typer.Argument(metavar="[CASE[:VARIANT]]...", help="By default, all of them.")
     ] = None,
@@ -25,19 +27,13 @@ def command(
         list[str] | None,
         typer.Option("--with", metavar="FOLDER", help="For --replay: the local code that the result is of."),
     ] = None,
-    steps: options.StepsOption = None,
-    timeout: options.TimeoutOption = options.DEFAULT_TIMEOUT_S,
-    max_memory: options.MaxMemoryOption = None,
-    cwd: options.CwdOption = None,
     json: options.JsonOption = None,
 ) -> None:
     """Measure cases, and hold their verdicts against what is expected."""
-    settings = options.make_settings(python, steps, timeout, max_memory, cwd)
     from leakbench.cli import targets as parse
     from leakbench.cli import terminal
-    from leakbench.cli.session import measure_all
+    from leakbench.cli.results import measure_all
     from leakbench.replay import replay_targets
-    from leakbench.results import exit_code
     from leakbench.results.describe import run_command
 
     parse.refuse_version_for_case(python)
@@ -60,4 +56,4 @@ def command(
         if affected := parse.leaking_release(target):
             command = run_command(target.case, target.variant, affected, device)
             terminal.err.print(f"The case expects its leak on an older release. To see it: {command}")
-    raise typer.Exit(Exit.USAGE if errors else exit_code(results))
+    raise typer.Exit(Exit.USAGE if errors else gravest(result.exit_code_as_a_case for result in results))

@@ -7,7 +7,6 @@ import typer
 
 from leakbench.cli import options
 from leakbench.errors import Exit, UsageError, require_linux
-from leakbench.terms import Verdict
 
 # Whatever follows the command's first word is the command's, with or without "--".
 CONTEXT = {"allow_interspersed_args": False}
@@ -28,7 +27,6 @@ def command(
     require_linux()
     from leakbench.cli import terminal, watch_view
     from leakbench.files import check_writable
-    from leakbench.results import exit_code
     from leakbench.stacks import cache_dir
     from leakbench.watch import watch
 
@@ -45,5 +43,4 @@ def command(
     watch_view.show(result, future, store if written else None)
     if plot:
         watch_view.plot(result, plot)
-    code = exit_code([result], finding=lambda one: one.verdict is Verdict.LEAK)
-    raise typer.Exit(code if written or json is None else code or Exit.UNMEASURED)
+    raise typer.Exit(result.exit_code or (Exit.UNMEASURED if json and not written else Exit.OK))

@@ -1,4 +1,4 @@
-"""The measured program: steps the workload in bursts, and waits for the supervisor between them."""
+"""The measured program. It is an agent that answers from its main thread, and can also step the workload."""
 
 from __future__ import annotations
 
@@ -11,42 +11,33 @@ from time import perf_counter
 # Python leaves a script's own folder off the path under PYTHONSAFEPATH.
 sys.path.insert(0, os.path.dirname(__file__))
 
-import leakbench_probe
+import leakbench_agent
 import leakbench_workload
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable
 
 # The words of the page shared with the supervisor.
-STEPS_DONE, PAUSE_NOW, PROBE_FAILED = 0, 1, 2
+STEPS_DONE, PAUSE_NOW, AGENT_FAILED = 0, 1, 2
 
 
-def _talk(news: bytes, control: memoryview) -> list[bytes]:
-    """Answers questions until told to go on or to stop."""
-    try:
-        connection = leakbench_probe.line()
-        while leakbench_workload.notes:
-            connection.send(b"note " + leakbench_workload.notes.pop().encode(errors="replace"))
-        connection.send(news[:60_000])
-        while True:
-            message = connection.recv(64)
-            if not message or message.startswith((b"go", b"stop")):
-                return message.split()
-            connection.send(leakbench_probe.answer(message))
-    except Exception as error:
-        control[PROBE_FAILED] = 1
-        try:
-            os.write(2, f"\n{type(error).__name__}: {error}\n".encode(errors="replace"))
-        finally:
-            os._exit(1)
+class Driver:
+    def __init__(self, file: str, function: str, device: str, control: memoryview) -> None:
+        self._file = file
+        self._steps = leakbench_workload.steps(file, function, device)
+        self._control = control
+        self._pid = os.getpid()
+        self._stepping_s = 0.0
 
+    def step(self, count: int, seconds: float) -> dict[str, object]:
+        return self._guarded(lambda: self._step(count, seconds))
 
-def _drive(steps: Iterator[object], control: memoryview) -> None:
-    pid = os.getpid()
-    count, seconds, stepping_s = 1, 0.0, 0.0
-    while True:
-        started = perf_counter()
+    def stop(self) -> dict[str, object]:
+        return self._guarded(self._steps.close)
+
+    def _step(self, count: int, seconds: float) -> None:
+        steps, control, pid, started = self._steps, self._control, self._pid, perf_counter()
         deadline = started + seconds
         for _ in range(count):
             next(steps)
@@ -55,46 +46,57 @@ def _drive(steps: Iterator[object], control: memoryview) -> None:
             control[STEPS_DONE] += 1
             if control[PAUSE_NOW] or perf_counter() > deadline:
                 break
-        stepping_s += perf_counter() - started
-        order = _talk(b"paused %.9f %d" % (stepping_s, leakbench_workload.asynchronous), control)
-        if order[:1] != [b"go"]:
-            return
-        count, seconds = int(order[1]), float(order[2])
+        self._stepping_s += perf_counter() - started
 
+    def _guarded(self, work: Callable[[], None]) -> dict[str, object]:
+        state, text = "paused", ""
+        try:
+            work()
+        except StopIteration:
+            state = "returned"
+        except leakbench_workload.Unusable as error:
+            state, text = "unusable", str(error)
+        except BaseException as error:
+            if os.getpid() != self._pid:
+                raise
+            state, text = "failed", self._describe(error)
+        if os.getpid() != self._pid:
+            sys.exit()
+        return {
+            "state": state,
+            "text": text[:60_000].encode(errors="backslashreplace").decode(),
+            "stepping_s": self._stepping_s,
+            "asynchronous": leakbench_workload.asynchronous,
+            "notes": leakbench_workload.notes,
+        }
 
-def _describe(error: BaseException, file: str) -> str:
-    """The exception, and the workload's own line that led to it."""
-    frames = traceback.extract_tb(error.__traceback__)
-    ours = os.path.dirname(__file__)
-    theirs = [frame for frame in frames if os.path.dirname(frame.filename) != ours]
-    own = [frame for frame in theirs if frame.filename == file][-1:] or theirs[-1:]
-    where = "".join(f" (at {os.path.basename(frame.filename)}:{frame.lineno})" for frame in own)
-    if isinstance(error, SystemExit):
-        return f"called exit({error.code!r}){where}"
-    verb = "failed at import with" if not theirs or theirs[0].name == "<module>" else "raised"
-    return f"{verb} {type(error).__name__}{where}: {error}".rstrip(": ")
+    def _describe(self, error: BaseException) -> str:
+        """The exception, and the workload's own line that led to it."""
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if os.path.dirname(frame.filename) != os.path.dirname(__file__)]
+        own = [frame for frame in theirs if frame.filename == self._file][-1:] or theirs[-1:]
+        where = "".join(f" (at {os.path.basename(frame.filename)}:{frame.lineno})" for frame in own)
+        if isinstance(error, SystemExit):
+            return f"called exit({error.code!r}){where}"
+        verb = "failed at import with" if not theirs or theirs[0].name == "<module>" else "raised"
+        return f"{verb} {type(error).__name__}{where}: {error}".rstrip(": ")
 
 
 def main(file: str, function: str, device: str, control_file: str) -> None:
     with open(control_file, "r+b") as page:
         control = memoryview(mmap.mmap(page.fileno(), 0)).cast("q")
-    pid = os.getpid()
-    leakbench_probe.line()
-    steps = leakbench_workload.steps(file, function, device)
+    driver, pid = Driver(file, function, device, control), os.getpid()
+    leakbench_agent.REQUESTS.update(step=driver.step, stop=driver.stop)
     try:
-        _drive(steps, control)
-        steps.close()
-        news = "closed"
-    except StopIteration:
-        news = "returned"
-    except leakbench_workload.Unusable as error:
-        news = f"unusable {error}"
-    except BaseException as error:
+        leakbench_agent.serve()
+    except Exception as error:
         if os.getpid() != pid:
             raise
-        news = "failed " + _describe(error, file)
-    if os.getpid() == pid:
-        _talk(news.encode("utf-8", "backslashreplace"), control)
+        control[AGENT_FAILED] = 1
+        try:
+            os.write(2, f"\n{type(error).__name__}: {error}\n".encode(errors="replace"))
+        finally:
+            os._exit(1)
 
 
 if __name__ == "__main__":

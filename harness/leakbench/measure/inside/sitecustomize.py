@@ -1,26 +1,30 @@
-"""Starts the probe in every Python process of the measured tree, spawned workers included."""
+"""Starts the agent in every Python process of the measured tree, spawned workers included."""
 
 import os
 import sys
 
 
-def _start_probe() -> None:
+def _start_agent() -> None:
     if sys.hexversion < 0x03070000:
         return
-    if "LEAKBENCH_CLAIMS" in os.environ:
-        import leakbench_claims
+    if "LEAKBENCH_SHM_LOG" in os.environ:
+        import leakbench_shm_log
 
-        leakbench_claims.install()
-    if "LEAKBENCH_PROBE" not in os.environ:
+        leakbench_shm_log.install()
+    if "LEAKBENCH_AGENT" not in os.environ:
         return
     try:
-        import leakbench_probe
+        import leakbench_agent
     except ImportError:  # built without ctypes: /proc still shows the process
         return
-    leakbench_probe.follow_forks()
+    if "LEAKBENCH_TRACE" in os.environ:
+        import leakbench_tracing
+
+        leakbench_agent.REQUESTS.update(leakbench_tracing.install())
+    leakbench_agent.follow_forks()
     # The driver answers from its main thread, between steps.
     if os.environ.pop("LEAKBENCH_DRIVER", None) is None:
-        leakbench_probe.start_responder()
+        leakbench_agent.start_thread()
 
 
 def _run_shadowed() -> None:
@@ -37,5 +41,5 @@ def _run_shadowed() -> None:
         sys.modules.setdefault("sitecustomize", ours)
 
 
-_start_probe()
+_start_agent()
 _run_shadowed()

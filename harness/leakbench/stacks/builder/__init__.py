@@ -14,12 +14,12 @@ from leakbench.stacks.builder.additions import build_release, build_tools
 from leakbench.stacks.builder.layers import build_stack
 from leakbench.stacks.builder.reasons import explain
 from leakbench.stacks.cache import hold_store
-from leakbench.stacks.jobs import Job, Message, MessageKind, ReleaseJob, StackJob, ToolsJob
+from leakbench.stacks.jobs import Build, Message, MessageKind, ReleaseBuild, StackBuild, ToolsBuild
 from leakbench.stacks.model import StackError
 
 
 def main() -> None:
-    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
+    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Build)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     to_parent = os.dup(1)
     os.dup2(2, 1)  # whatever a library prints belongs in the log
@@ -30,11 +30,11 @@ def main() -> None:
     try:
         hold_store()
         match job:
-            case StackJob():
+            case StackBuild():
                 build_stack(job, tell)
-            case ToolsJob():
+            case ToolsBuild():
                 build_tools(job, tell)
-            case ReleaseJob():
+            case ReleaseBuild():
                 build_release(job, tell)
     except Exception as error:
         with suppress(OSError):  # the disk may be full

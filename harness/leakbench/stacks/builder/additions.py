@@ -6,15 +6,15 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from leakbench.files import write_json
-from leakbench.progress import Progress
 from leakbench.stacks.builder import local, pypi
 from leakbench.stacks.builder.commands import compile_bytecode, make_venv
 from leakbench.stacks.cache import COMPLETE
 from leakbench.stacks.interpreter import describe, installed_in
-from leakbench.stacks.jobs import ReleaseJob, ToolsJob
+from leakbench.stacks.jobs import ReleaseBuild, ToolsBuild
+from leakbench.wording import Progress
 
 
-def build_tools(job: ToolsJob, progress: Progress) -> None:
+def build_tools(job: ToolsBuild, progress: Progress) -> None:
     folder, python = Path(job.folder), Path(job.python)
     present = installed_in(describe(python, os.environ | job.env).path).values()
     progress("installing packages from PyPI")
@@ -24,7 +24,7 @@ def build_tools(job: ToolsJob, progress: Progress) -> None:
     write_json(folder / COMPLETE, {"python": job.python})  # they go when it does
 
 
-def build_release(job: ReleaseJob, progress: Progress) -> None:
+def build_release(job: ReleaseBuild, progress: Progress) -> None:
     folder, python = Path(job.folder), Path(job.folder, "bin", "python")
     theirs = describe(Path(job.python), os.environ).path
     site = make_venv(Path(job.python), folder)

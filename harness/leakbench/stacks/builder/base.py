@@ -9,12 +9,11 @@ from msgspec import Struct
 
 from leakbench.catalog import StackSpec
 from leakbench.files import write_atomically
-from leakbench.progress import Progress
 from leakbench.stacks.builder.commands import compile_bytecode, run
-from leakbench.stacks.cache import COMPLETE, key_of, locked, store
-from leakbench.stacks.freshness import generation
+from leakbench.stacks.cache import COMPLETE, generation, key_of, locked, store
 from leakbench.stacks.model import Package
 from leakbench.terms import Index
+from leakbench.wording import Progress
 
 _ACTIVATE = """
 for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do . "$script"; done >/dev/null 2>&1

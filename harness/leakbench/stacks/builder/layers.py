@@ -15,24 +15,23 @@ from leakbench.catalog import StackSpec
 from leakbench.catalog.names import Source, source_of
 from leakbench.errors import MachineError
 from leakbench.files import write_atomically
-from leakbench.progress import Progress
 from leakbench.stacks.builder import local, pypi
 from leakbench.stacks.builder.base import ensure_base
 from leakbench.stacks.builder.commands import CommandError, compile_bytecode, environment, make_venv
-from leakbench.stacks.cache import COMPLETE
-from leakbench.stacks.freshness import cutoff
+from leakbench.stacks.cache import COMPLETE, cutoff
 from leakbench.stacks.indexes import user_indexes
 from leakbench.stacks.interpreter import Installed, describe, installed_in
-from leakbench.stacks.jobs import StackJob
+from leakbench.stacks.jobs import StackBuild
 from leakbench.stacks.model import Stack
 from leakbench.stacks.sources import Snapshot
 from leakbench.terms import Index
+from leakbench.wording import Progress
 
 _COMPILERS = "cxx-compiler"  # C as well
 _UNDATED = re.compile(r"missing an upload date.*No solution found", re.DOTALL)  # as on many mirrors
 
 
-def build_stack(job: StackJob, progress: Progress) -> None:
+def build_stack(job: StackBuild, progress: Progress) -> None:
     folder = Path(job.folder)
     try:
         stack = _assemble(job, job.spec, progress)
@@ -46,7 +45,7 @@ def build_stack(job: StackJob, progress: Progress) -> None:
     write_atomically(folder / COMPLETE, msgspec.json.encode(stack, enc_hook=str))
 
 
-def _assemble(job: StackJob, spec: StackSpec, progress: Progress) -> Stack:
+def _assemble(job: StackBuild, spec: StackSpec, progress: Progress) -> Stack:
     folder, exact = Path(job.folder), job.exact
     if " " in str(folder) and any(text.startswith(_COMPILERS) for text in spec.conda):
         raise MachineError(

@@ -4,29 +4,25 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from leakbench.measure.series import Process
-from leakbench.terms import Cause, Verdict
+from leakbench.terms import Cause, Unit, Verdict
 from leakbench.verdict.leaks import name_processes
 from leakbench.verdict.lookalikes import bounded, reclaimable
-from leakbench.verdict.lookalikes.evidence import Amount, Evidence
+from leakbench.verdict.lookalikes.phases import Amount, Phases
 from leakbench.verdict.model import Finding
 from leakbench.verdict.remedies import RESTARTS, remedy
 from leakbench.verdict.tracks import TRANSIENT
 
-__all__ = ["Evidence", "find_lookalikes"]
 
-
-def find_lookalikes(
-    evidence: Evidence, rising: bounded.Rising, processes: Sequence[Process]
-) -> list[Finding]:
+def find_lookalikes(phases: Phases, rising: bounded.Rising, processes: Sequence[Process]) -> list[Finding]:
     amounts = {
-        Verdict.BOUNDED: [*bounded.plateaus(evidence, rising), *bounded.copy_on_write(evidence)],
+        Verdict.BOUNDED: [*bounded.plateaus(phases, rising), *bounded.copy_on_write(phases)],
         Verdict.RECLAIMABLE: [
-            *reclaimable.garbage(evidence),
-            *reclaimable.retention(evidence),
-            *reclaimable.file_pages(evidence),
+            *reclaimable.garbage(phases),
+            *reclaimable.retention(phases),
+            *reclaimable.file_pages(phases),
         ],
     }
-    groups: dict[tuple[Verdict, Cause, str], list[Amount]] = defaultdict(list)
+    groups: dict[tuple[Verdict, Cause, Unit], list[Amount]] = defaultdict(list)
     for verdict, own in amounts.items():
         for amount in own:
             groups[verdict, amount.cause, amount.unit].append(amount)
@@ -38,7 +34,7 @@ def find_lookalikes(
                 verdict=verdict,
                 cause=cause,
                 signal=largest.signal,
-                process=name_processes([part.process for part in parts], processes),
+                processes=name_processes([part.process for part in parts], processes),
                 unit=unit,
                 # Processes map the same files, so their file pages cannot be added up.
                 amount=largest.size if cause is Cause.FILE_PAGES else sum(part.size for part in parts),

@@ -8,15 +8,14 @@ from packaging.version import Version
 from leakbench.attribution import Attribution, attribute, plan_for
 from leakbench.catalog import Case, Target, case_of
 from leakbench.errors import LeakbenchError
-from leakbench.progress import Progress, titled
 from leakbench.report.gauges import gauges_for
 from leakbench.report.reproduction import Reproduction, Trial, reproduce, run_script, staged
 from leakbench.results import Result
-from leakbench.runner import Settings, run_target, stack_for
-from leakbench.terms import Status, Verdict
+from leakbench.runner import Settings, launch_of, run_target, stack_for
+from leakbench.wording import Progress, titled
 
 
-class Evidence(Struct, frozen=True, kw_only=True):
+class Dossier(Struct, frozen=True, kw_only=True):
     target: Target
     result: Result
     case: Case | None = None
@@ -38,7 +37,7 @@ def gather(
     progress: Progress,
     known: Sequence[Result],
     on_result: Callable[[Result], None],
-) -> Evidence:
+) -> Dossier:
     def measured(one: Target, steps: int | None = settings.steps) -> Result:
         title = " on ".join(filter(None, [one.variant, one.release]))
         stored = None if settings.python else _stored(one, known)
@@ -46,28 +45,26 @@ def gather(
         on_result(result)
         return result
 
-    evidence = Evidence(target=target, result=measured(target))
-    if evidence.result.status is not Status.MEASURED:
-        return evidence
+    dossier = Dossier(target=target, result=measured(target))
+    if dossier.result.judgement is None:
+        return dossier
     case = case_of(target)
     control = _control(case, target) if case else None
     # As many steps as the target took, so that the two curves can be compared end to end.
-    evidence = structs.replace(
-        evidence, case=case, control=control and measured(control, evidence.result.steps)
-    )
-    if evidence.result.verdict is not Verdict.LEAK:
-        return evidence
+    dossier = structs.replace(dossier, case=case, control=control and measured(control, dossier.result.steps))
+    if not dossier.result.leaks:
+        return dossier
     others = [] if settings.python or not case else _other_releases(case, target)
-    releases = [evidence.result, *map(measured, others)] if evidence.result.release else []
+    releases = [dossier.result, *map(measured, others)] if dossier.result.release else []
     releases.sort(key=lambda one: Version(one.release or "0"))
-    evidence = _with_script(structs.replace(evidence, releases=tuple(releases)), control, settings, progress)
-    evidence = _with_unaffected_trial(evidence, settings, progress)
-    return structs.replace(evidence, attribution=_attribution(evidence, settings, progress))
+    dossier = _with_script(structs.replace(dossier, releases=tuple(releases)), control, settings, progress)
+    dossier = _with_unaffected_trial(dossier, settings, progress)
+    return structs.replace(dossier, attribution=_attribution(dossier, settings, progress))
 
 
 def _stored(target: Target, known: Sequence[Result]) -> Result | None:
     wanted = (target.name, target.release, target.device, target.stack)
-    usable = (one for one in reversed(known) if one.status is Status.MEASURED and one.series)
+    usable = (one for one in reversed(known) if one.judgement is not None and one.series)
     return next(
         (
             one
@@ -96,61 +93,57 @@ def _other_releases(case: Case, target: Target) -> list[Target]:
     return [case.target(target.variant, release, target.device) for release in releases]
 
 
-def _with_script(
-    evidence: Evidence, control: Target | None, settings: Settings, progress: Progress
-) -> Evidence:
-    loops = [evidence.target]
-    if control and evidence.control and _can_share_a_script(evidence.result, evidence.control):
+def _with_script(dossier: Dossier, control: Target | None, settings: Settings, progress: Progress) -> Dossier:
+    loops = [dossier.target]
+    if control and dossier.control and _can_share_a_script(dossier.result, dossier.control):
         loops.append(control)
-    gauges = list(gauges_for(evidence.result, evidence.control))
+    gauges = list(gauges_for(dossier.result, dossier.control))
     if not gauges:
-        return structs.replace(
-            evidence, no_script="no small script can read the signal that showed the leak."
-        )
+        return structs.replace(dossier, no_script="no small script can read the signal that showed the leak.")
     try:
         stack = stack_for(loops[-1], settings, progress)
-        return structs.replace(evidence, reproduction=reproduce(loops, gauges, stack, settings, progress))
+        return structs.replace(dossier, reproduction=reproduce(loops, gauges, stack, settings, progress))
     except LeakbenchError as error:
-        return structs.replace(evidence, no_script=str(error))
+        return structs.replace(dossier, no_script=str(error))
     except SyntaxError as error:
         return structs.replace(
-            evidence, no_script=f"{error}. Run leakbench in a Python as new as the workload's."
+            dossier, no_script=f"{error}. Run leakbench in a Python as new as the workload's."
         )
 
 
 def _can_share_a_script(result: Result, control: Result) -> bool:
     """The control's stack must hold all of the target's."""
-    if control.status is not Status.MEASURED or not (result.environment and control.environment):
+    if control.judgement is None or not (result.environment and control.environment):
         return False
     return set(result.environment.packages) <= set(control.environment.packages)
 
 
-def _with_unaffected_trial(evidence: Evidence, settings: Settings, progress: Progress) -> Evidence:
+def _with_unaffected_trial(dossier: Dossier, settings: Settings, progress: Progress) -> Dossier:
     """`git bisect run` needs the script to pass on a good release, so try the nearest."""
-    unaffected = [index for index, one in enumerate(evidence.releases) if one.clean]
-    if not (unaffected and evidence.case and evidence.reproduction and evidence.reproduced):
-        return evidence
-    own = evidence.releases.index(evidence.result)
-    release = evidence.releases[min(unaffected, key=lambda index: (abs(index - own), -index))].release or ""
+    unaffected = [index for index, one in enumerate(dossier.releases) if one.clean]
+    if not (unaffected and dossier.case and dossier.reproduction and dossier.reproduced):
+        return dossier
+    own = dossier.releases.index(dossier.result)
+    release = dossier.releases[min(unaffected, key=lambda index: (abs(index - own), -index))].release or ""
     progress(f"running repro.py on {release}")
     try:
-        stack = stack_for(evidence.case.target(evidence.target.variant, release, evidence.target.device))
-        trial = run_script(evidence.reproduction, stack, settings)
+        stack = stack_for(dossier.case.target(dossier.target.variant, release, dossier.target.device))
+        trial = run_script(dossier.reproduction, stack, settings)
     except LeakbenchError as error:
         trial = Trial(None, str(error))
-    return structs.replace(evidence, unaffected_trial=(release, trial))
+    return structs.replace(dossier, unaffected_trial=(release, trial))
 
 
-def _attribution(evidence: Evidence, settings: Settings, progress: Progress) -> Attribution:
-    plan = plan_for(evidence.result, settings.timeout_s, settings.max_memory_bytes)
-    plan = structs.replace(plan, cwd=settings.cwd)
+def _attribution(dossier: Dossier, settings: Settings, progress: Progress) -> Attribution:
+    plan = plan_for(dossier.result)
     try:
-        stack = stack_for(evidence.target, settings, progress)
-        if not (evidence.reproduction and evidence.reproduced):
-            return attribute(evidence.target, stack, plan, progress)
+        stack = stack_for(dossier.target, settings, progress)
+        if not (dossier.reproduction and dossier.reproduced):
+            return attribute(launch_of(dossier.target, stack, settings), stack, plan, progress)
         # The script is traced in the workload's place, so that line numbers are those that its reader has.
-        with staged(evidence.reproduction) as script:
-            stack = stack_for(evidence.reproduction.loops[-1], settings, progress)
-            return attribute(structs.replace(evidence.target, file=script), stack, plan, progress)
+        with staged(dossier.reproduction) as script:
+            stack = stack_for(dossier.reproduction.loops[-1], settings, progress)
+            launch = launch_of(structs.replace(dossier.target, file=script), stack, settings)
+            return attribute(launch, stack, plan, progress)
     except LeakbenchError as error:
         return Attribution(notes=(f"The tracing pass could not start: {error}",))

@@ -5,17 +5,17 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from leakbench.asv.revisions import Revision
 from leakbench.catalog.names import PACKAGE
 from leakbench.errors import UsageError
-from leakbench.results import Result, read_results, write_results
+from leakbench.history.revisions import Revision
+from leakbench.results import Fault, Result, read_results, write_results
 
 MACHINE_VARIABLE = "LEAKBENCH_MACHINE"
 DEFAULT_MACHINE = "default"  # never the host's name: CI runners change theirs, and the site is public
 
 
 class History:
-    """One result file for each track and revision: `measurements/MACHINE/REVISION/TRACK.json`."""
+    """One result file for each scenario and revision: `measurements/MACHINE/REVISION/SCENARIO.json`."""
 
     def __init__(self, root: Path, machine: str | None = None) -> None:
         self.root = root
@@ -38,41 +38,41 @@ class History:
     def revisions(self) -> list[Revision]:
         return sorted(filter(None, (Revision.parse(folder.name) for folder in self.folder.glob("*"))))
 
-    def track_names(self, revision: Revision) -> list[str]:
+    def scenario_names(self, revision: Revision) -> list[str]:
         return sorted(file.stem for file in (self.folder / revision.name).glob("*.json"))
 
-    def path(self, revision: Revision, track_name: str) -> Path:
-        return self.folder / revision.name / f"{track_name}.json"
+    def path(self, revision: Revision, scenario_name: str) -> Path:
+        return self.folder / revision.name / f"{scenario_name}.json"
 
-    def replay_command(self, revision: Revision, track_name: str) -> str:
+    def replay_command(self, revision: Revision, scenario_name: str) -> str:
         """Run in the history's folder, it measures again on exactly the packages that were recorded."""
-        file = self.path(revision, track_name).relative_to(self.root)
+        file = self.path(revision, scenario_name).relative_to(self.root)
         return shlex.join(["leakbench", "run", "--replay", str(file)])
 
-    def read(self, revision: Revision, track_name: str) -> list[Result]:
+    def read(self, revision: Revision, scenario_name: str) -> list[Result]:
         """Oldest first. A release holds one result, and a night every one measured that day."""
-        path = self.path(revision, track_name)
+        path = self.path(revision, scenario_name)
         try:
             return read_results(path) if path.exists() else []
         except UsageError as error:
             self.unreadable[path] = str(error)
             return []
 
-    def latest(self, revision: Revision, track_name: str) -> Result | None:
-        results = self.read(revision, track_name)
+    def latest(self, revision: Revision, scenario_name: str) -> Result | None:
+        results = self.read(revision, scenario_name)
         return results[-1] if results else None
 
-    def add(self, revision: Revision, track_name: str, result: Result) -> None:
-        earlier = self.read(revision, track_name)
-        self.write(revision, track_name, to_keep(revision, [*earlier, result]))
+    def add(self, revision: Revision, scenario_name: str, result: Result) -> None:
+        earlier = self.read(revision, scenario_name)
+        self.write(revision, scenario_name, to_keep(revision, [*earlier, result]))
 
-    def write(self, revision: Revision, track_name: str, results: Sequence[Result]) -> None:
-        path = self.path(revision, track_name)
-        self.make_way(path)
+    def write(self, revision: Revision, scenario_name: str, results: Sequence[Result]) -> None:
+        path = self.path(revision, scenario_name)
+        self.keep_if_unreadable(path)
         write_results(path, results)
 
-    def make_way(self, path: Path) -> None:
-        """Keeps an unreadable file that is about to be replaced: a newer leakbench may have written it."""
+    def keep_if_unreadable(self, path: Path) -> None:
+        """Renames the file before it is replaced, since a newer leakbench may have written it."""
         if path in self.unreadable.keys() - self._set_aside and path.exists():
             kept = path
             while kept.exists():
@@ -85,4 +85,4 @@ def to_keep(revision: Revision, results: Sequence[Result]) -> list[Result]:
     """A release keeps its last result, but a dead network or a full disk does not cost it an earlier one."""
     if revision.night:
         return list(results)
-    return ([result for result in results if not result.machine_error] or list(results))[-1:]
+    return ([result for result in results if result.fault is not Fault.MACHINE] or list(results))[-1:]

@@ -1,15 +1,15 @@
-"""A track is one variant on one device, followed from revision to revision."""
+"""A scenario is one variant of a case on one device, followed from revision to revision."""
 
 from collections.abc import Iterable
 
 from msgspec import Struct
 
-from leakbench.asv.revisions import Revision
 from leakbench.catalog import Case, Target
+from leakbench.history.revisions import Revision
 from leakbench.terms import Device
 
 
-class Track(Struct, frozen=True):
+class Scenario(Struct, frozen=True):
     case: Case
     variant: str
     device: Device
@@ -36,10 +36,10 @@ class Track(Struct, frozen=True):
         return self.case.target(self.variant, release, self.device)
 
 
-def tracks_of(cases: Iterable[Case], devices: Iterable[Device] = Device) -> list[Track]:
+def scenarios_of(cases: Iterable[Case], devices: Iterable[Device] = Device) -> list[Scenario]:
     wanted = set(devices)
     return [
-        Track(case, variant, device)
+        Scenario(case, variant, device)
         for case in cases
         for variant in case.spec.variants
         for device in case.devices(variant)

@@ -1,19 +1,17 @@
-"""The figures that one measurement gives to asv, and when two of them differ by more than noise."""
+"""The figures that one measurement gives, and when two of them differ by more than noise."""
 
 import math
 from collections.abc import Callable
 
 from msgspec import Struct
 
-from leakbench.catalog import Step
 from leakbench.results import Result
-from leakbench.terms import Status, Verdict
+from leakbench.terms import Verdict
 from leakbench.verdict.model import Judgement, Rate
 
-METHOD = 1  # raise it when a change to the harness makes old figures incomparable
-# A leak's rate is known to within this share at best, so it must grow by half to be clearly worse.
+# A leak's margin of error, as a share of its rate. The least means that a rate must grow by half to be worse.
 _LEAST_MARGIN = 0.2
-# And at worst, which keeps the slowest leak, at twice the floor, clear of the floor.
+# The most keeps even the slowest leak, which is stored as twice the floor, clearly above the floor.
 _MOST_MARGIN = 0.45
 
 
@@ -29,9 +27,9 @@ class Figure(Struct, frozen=True):
     name: str  # part of the benchmark's name, so it never changes
     about: str
     unit: str
-    floor: float  # what nothing reads as: asv compares by ratio, so it cannot be zero
+    floor: float  # stands for "none". Figures are compared by ratio, so it cannot be zero
     measured: Callable[[Judgement], float | None]
-    # For a figure that can regress: the units of the findings that lift it off the floor.
+    # For a figure that can regress: whether a finding in this unit counts towards it.
     leak_units: Callable[[str], bool] | None = None
 
     @property
@@ -39,11 +37,11 @@ class Figure(Struct, frozen=True):
         return self.leak_units is not None
 
     def level(self, result: Result) -> Level | None:
-        """In asv's terms: None is failed, and NaN is skipped or unknown."""
+        """None if the measurement failed. The value is NaN if it was skipped, or the figure is unknown."""
         judgement = result.judgement
-        if result.status is Status.SKIPPED:
+        if result.skipped:
             return Level(math.nan)
-        if result.status is Status.ERROR or judgement is None:
+        if judgement is None:
             return None
         if self.can_regress and judgement.verdict is Verdict.INCONCLUSIVE:
             return None
@@ -70,7 +68,7 @@ LIVE_GROWTH = Figure(
     "Leaked bytes a step, in the whole process tree.",
     "bytes",
     1.0,
-    lambda judgement: judgement.bytes_per_step.value if judgement.bytes_per_step else None,
+    lambda judgement: judgement.growth.value if judgement.growth else None,
     lambda unit: unit not in ("threads", "descriptors"),
 )
 FIGURES = (
@@ -80,7 +78,7 @@ FIGURES = (
         "Leaked threads a step.",
         "threads",
         0.0001,
-        lambda judgement: judgement.threads_per_step,
+        lambda judgement: judgement.thread_growth,
         lambda unit: unit == "threads",
     ),
     Figure(
@@ -88,7 +86,7 @@ FIGURES = (
         "Leaked file descriptors a step.",
         "descriptors",
         0.0001,
-        lambda judgement: judgement.descriptors_per_step,
+        lambda judgement: judgement.descriptor_growth,
         lambda unit: unit == "descriptors",
     ),
     Figure(
@@ -96,24 +94,11 @@ FIGURES = (
         "Growth a step as top shows it, with nothing collected or trimmed.",
         "bytes",
         1.0,
-        lambda judgement: judgement.resident_bytes_per_step,
+        lambda judgement: judgement.resident_growth,
     ),
     Figure("peak_memory", "Peak memory of the tree.", "bytes", 1.0, lambda judgement: judgement.peak_bytes),
     Figure("step_time", "Time a step.", "seconds", 1e-9, lambda judgement: judgement.seconds_per_step),
 )
-
-
-def benchmark_name(track_name: str, figure: Figure) -> str:
-    return f"{track_name}.track_{figure.name}"
-
-
-def figure_of(benchmark: str) -> Figure:
-    return next(figure for figure in FIGURES if benchmark.endswith(f".track_{figure.name}"))
-
-
-def benchmark_version(step: Step) -> str:
-    """Figures are for one step, so they cannot be compared once a case changes what a step is."""
-    return f"{METHOD}/{step.name}/{step.items}"
 
 
 def clearly_above(result: Result, other: Result) -> bool:

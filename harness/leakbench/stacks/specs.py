@@ -1,14 +1,15 @@
-"""The specification that gives back the very packages that a result recorded."""
+"""Makes the specification of what a result recorded, and checks any before an installer sees its names."""
 
 from collections.abc import Sequence
 
 from msgspec import structs
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from leakbench.catalog import StackSpec
-from leakbench.catalog.names import PACKAGE, Form
+from leakbench.catalog import Library, StackSpec
+from leakbench.catalog.names import CONDA, PACKAGE, PYTHON, VERSION, Form, check_requirement, source_of
 from leakbench.errors import UsageError
-from leakbench.stacks.model import LOCAL_BUILD, Package
+from leakbench.stacks.model import LOCAL_BUILD, WRONG_APEX, Package
 from leakbench.terms import Index
 
 _RECORDED = Form(r"[\w.+!-]+", "a version. The result file is damaged")
@@ -42,3 +43,31 @@ def exact_spec(spec: StackSpec | None, packages: Sequence[Package], python: str 
         pypi=tuple(f"{one.name}=={one.version}" for one in pypi if one.build != LOCAL_BUILD),
         library=library,
     )
+
+
+def check_spec(spec: StackSpec) -> None:
+    PYTHON.check(spec.python)
+    for text in spec.conda:
+        CONDA.check(text)
+    for text in spec.pypi:
+        check_pypi(text)
+    for text in spec.excludes:
+        PACKAGE.check(text)
+    if spec.library:
+        check_library(spec.library)
+
+
+def check_library(library: Library) -> None:
+    PACKAGE.check(library.package)
+    if library.version is not None:
+        VERSION.check(library.version)
+    if library.index is Index.PYPI:
+        check_pypi(library.package)
+
+
+def check_pypi(text: str) -> None:
+    if source_of(text):
+        return
+    check_requirement(text)
+    if canonicalize_name(Requirement(text).name) == "apex":
+        raise UsageError(WRONG_APEX)

@@ -1,12 +1,11 @@
-"""The stretches of a run that look-alikes are judged on, and the arithmetic that they share."""
+"""The phases of a run that look-alikes are judged on, and the arithmetic that they share."""
 
 from collections.abc import Sequence
 from itertools import pairwise
 
 from msgspec import Struct
 
-from leakbench.measure.series import Reading
-from leakbench.terms import Cause
+from leakbench.terms import Cause, Unit
 from leakbench.units import MIB
 from leakbench.verdict.tracks import Point, View
 
@@ -16,7 +15,7 @@ MATTERS_RESIDENT_BYTES = 4 * MIB
 MATTERS_SHARE = 0.02
 
 
-class Evidence(Struct, frozen=True, kw_only=True):
+class Phases(Struct, frozen=True, kw_only=True):
     warm_up: Sequence[View]  # start-up, whose growth does not count
     undisturbed: Sequence[View]  # from the end of start-up until the first collection
     seen: Sequence[View]  # from the end of start-up to the end
@@ -27,8 +26,8 @@ class Evidence(Struct, frozen=True, kw_only=True):
     @property
     def footprint_bytes(self) -> float:
         views = [view.values() for _, view in self.seen]
-        exact = max(sum(r.pss_anonymous or 0 for r in view) for view in views)
-        return exact or max(sum(r.rss_anonymous or 0 for r in view) for view in views)
+        exact = max(sum(r.get("pss_anonymous", 0) for r in view) for view in views)
+        return exact or max(sum(r.get("rss_anonymous", 0) for r in view) for view in views)
 
     def jitter(self, points: Sequence[Point]) -> float:
         """The largest fall between steps. Start-up and caches only rise; random sizes also fall."""
@@ -40,11 +39,7 @@ class Amount(Struct, frozen=True):
     signal: str
     process: str
     size: float
-    unit: str = "bytes"
-
-
-def allocated_bytes(reading: Reading) -> int:
-    return sum(size or 0 for size in (reading.heap, reading.python, reading.arrow, reading.cuda_allocated))
+    unit: Unit = "bytes"
 
 
 def grew(points: Sequence[Point], least: float, least_if_steady: float) -> bool:

@@ -1,14 +1,19 @@
-"""Surviving bytes by call stack at each mark, from memray or else from tracemalloc."""
+"""The agent's answers in the tracing pass: surviving bytes by call stack, and handles, at each mark."""
 
 from __future__ import annotations
 
 import bisect
 import contextlib
+import gc
+import linecache
 import os
 import sys
 import time
 import tracemalloc
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
+
+import leakbench_handles
+from leakbench_memory import clear_type_cache
 
 DEPTH = 16
 SNAPSHOT_INTERVAL_MS = 20
@@ -102,21 +107,63 @@ def expose_ctypes_allocations() -> None:
 
 
 @contextlib.contextmanager
-def on_path(tools: str | None) -> Iterator[None]:
+def _tools_on_path() -> Iterator[None]:
     """Only while memray imports its dependencies, so that the workload cannot come to rely on them."""
-    if tools:
-        sys.path.insert(0, tools)
+    tools = os.environ["LEAKBENCH_TRACE_TOOLS"]
+    sys.path.insert(0, tools)
     try:
         yield
     finally:
-        if tools:
-            sys.path.remove(tools)
+        sys.path.remove(tools)
 
 
-def import_memray(tools: str | None) -> Any:
-    """None where it cannot be had."""
-    with contextlib.suppress(ImportError), on_path(tools):
-        import memray
+class Trace:
+    def __init__(self) -> None:
+        self._memray: Any = None
+        self._tracer: Memray | Tracemalloc | None = None
+        self._marks: list[dict[str, Any]] = []
+        # memray is imported at once, so that its fork hook runs first. Until then a child still has its
+        # parent's tracker: stopping it deadlocks, and a new thread would write into the parent's capture.
+        if os.environ["LEAKBENCH_TRACE"] == "memray":
+            with contextlib.suppress(ImportError), _tools_on_path():
+                self._memray = __import__("memray")
 
-        return memray
-    return None
+    def begin(self, folder: str, small_objects: bool) -> None:
+        if self._tracer is None:
+            capture = os.path.join(folder, f"{os.getpid()}.capture")
+            with _tools_on_path():  # a tracker imports more of memray
+                self._tracer = Memray(self._memray, capture, small_objects) if self._memray else Tracemalloc()
+
+    def mark(self) -> None:
+        gc.collect()
+        clear_type_cache()
+        if self._tracer:
+            self._tracer.mark()
+        kinds = (leakbench_handles.threads, leakbench_handles.descriptors, leakbench_handles.children)
+        self._marks.append({listed.__name__: listed() for listed in kinds})
+
+    def end(self) -> dict[str, Any]:
+        record: dict[str, Any] = {"marks": self._marks, "search_path": list(map(str, sys.path))}
+        if self._tracer:
+            self._tracer.stop()
+            record.update(tool=self._tracer.name, sites=self._tracer.sites())
+        handles = [handle for mark in self._marks for handle in mark["threads"] + mark["children"]]
+        stacks = [handle.get(key, []) for handle in handles for key in ("started", "blocked")]
+        stacks += [site["python"] for site in record.get("sites", [])]
+        places = {(file, line) for stack in stacks for _, file, line in stack}
+        record["code"] = {f"{file}:{line}": linecache.getline(file, line).strip() for file, line in places}
+        return record
+
+    def after_fork(self) -> None:
+        if self._tracer:
+            self._tracer.stop()
+        self._tracer, self._marks = None, []
+
+
+def install() -> dict[str, Callable[..., object]]:
+    """Returns the requests that the agent can now answer."""
+    trace = Trace()
+    leakbench_handles.remember_origins()
+    expose_ctypes_allocations()
+    os.register_at_fork(after_in_child=trace.after_fork)
+    return {"trace_begin": trace.begin, "trace_mark": trace.mark, "trace_end": trace.end}

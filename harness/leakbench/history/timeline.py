@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from leakbench.asv.history import History
-from leakbench.asv.revisions import Revision
-from leakbench.asv.tracks import Track, tracks_of
 from leakbench.catalog import Case
 from leakbench.errors import UsageError
+from leakbench.history.revisions import Revision
+from leakbench.history.scenarios import Scenario, scenarios_of
+from leakbench.history.store import History
 from leakbench.wording import unknown
 
 BRANCH = "timeline"
@@ -15,8 +15,8 @@ _SHORTEST_HASH = 6
 
 class Timeline:
     def __init__(self, cases: Sequence[Case], history: History) -> None:
-        self.tracks = tracks_of(cases)
-        self.pinned = {revision for track in self.tracks for revision in track.pinned}
+        self.scenarios = scenarios_of(cases)
+        self.pinned = {revision for scenario in self.scenarios for revision in scenario.pinned}
         measured = {revision for machine in history.of_every_machine() for revision in machine.revisions()}
         self.revisions = sorted(self.pinned | measured)
         self.by_hash = {revision.hash: revision for revision in self.revisions}
@@ -24,9 +24,9 @@ class Timeline:
     def of_library(self, library: str) -> list[Revision]:
         return [revision for revision in self.revisions if revision.library == library]
 
-    def runs_on(self, track: Track, revision: Revision) -> bool:
-        """A release that some case pins runs only the cases that pin it; any other runs all that can."""
-        return revision in track.pinned if revision in self.pinned else track.can_run_on(revision)
+    def runs_on(self, scenario: Scenario, revision: Revision) -> bool:
+        """A pinned release runs only what pins it. Any other release runs everything that can run on it."""
+        return revision in scenario.pinned if revision in self.pinned else scenario.can_run_on(revision)
 
     def find(self, name: str) -> Revision:
         """By name or hash. A library alone means its newest release."""
@@ -45,7 +45,7 @@ class Timeline:
         hashed = [revision for hash, revision in self.by_hash.items() if hash.startswith(name)]
         if len(hashed) == 1 and len(name) >= _SHORTEST_HASH:
             return hashed[0]
-        if any(track.case.name.lower() == name for track in self.tracks):
+        if any(scenario.case.name.lower() == name for scenario in self.scenarios):
             raise UsageError(f"{name} is a case, not a revision. Select it with --bench {name}.")
         libraries = sorted({revision.library for revision in self.revisions})
         valid = [revision.name for revision in sorted(self.pinned)] if named else libraries

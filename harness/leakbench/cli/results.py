@@ -1,0 +1,96 @@
+"""Shows results on the terminal, and stores them, as they come."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from leakbench.catalog import Target
+from leakbench.cli import terminal
+from leakbench.files import check_writable, is_stream
+from leakbench.results import Boundary, Result, Run, describe, write_results
+from leakbench.results.curves import live_curve, seen_curve
+from leakbench.results.summary import Row, summarise
+from leakbench.runner import Settings, run_target
+from leakbench.terms import Device, Verdict
+from leakbench.units import format_bytes
+
+_STYLES = {Verdict.LEAK: "bold red", Verdict.INCONCLUSIVE: "bold yellow", None: "bold yellow"}
+
+
+def show_verdict(title: str, run: Run, console: Console = terminal.out) -> None:
+    console.print(Text.assemble(f"{title}: ", (describe.verdict_text(run), _STYLES.get(run.verdict, "bold"))))
+
+
+def show_result(result: Result) -> None:
+    release = f" on {result.library} {result.release}" if result.release else ""
+    show_verdict(f"{result.name}{release}{', CUDA' if result.device is Device.CUDA else ''}", result)
+    summary = summarise(result)
+    terminal.show_rows([*summary.figures, *_curves(result), *summary.explanation])
+
+
+def _curves(result: Result) -> Iterator[Row]:
+    if not (result.judgement and result.series):
+        return
+    if len(live := live_curve(result.series)) > 1:
+        line = terminal.sparkline(live, (result.judgement.floor or 0) * result.steps)
+        yield Row("live", f"{line}  {'+' * (live[-1][1] >= 0)}{format_bytes(live[-1][1])}")
+    if len(seen := seen_curve(result.series)) > 1:
+        line = terminal.sparkline(seen, seen[0][1] / 10)
+        yield Row("resident", f"{line}  {format_bytes(seen[0][1])} to {format_bytes(seen[-1][1])}")
+
+
+def show_table(results: Sequence[Result]) -> None:
+    table = Table("case", "variant", "release", "verdict", "growth", "expected", box=None, pad_edge=False)
+    for result in results:
+        expected = describe.expectation_text(result)
+        table.add_row(
+            result.case,
+            f"{result.variant}{' (CUDA)' if result.device is Device.CUDA else ''}",
+            result.release,
+            Text(describe.verdict_text(result), _STYLES.get(result.verdict, "")),
+            describe.rate_text(result),
+            Text(f"{expected}: NOT MET", "bold red") if result.unexpected else expected,
+        )
+    terminal.print_table(table)
+
+
+class Recording:
+    """What --json gets. A file is rewritten after each result, so that a killed run keeps them."""
+
+    def __init__(self, json: Path | None) -> None:
+        check_writable(json)
+        self.results: list[Result] = []
+        self.boundary: Boundary | None = None
+        self._json = json
+
+    def add(self, *results: Result) -> None:
+        self.results += results
+        if self._json and not is_stream(self._json):
+            write_results(self._json, self.results)
+
+    def __enter__(self) -> "Recording":
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        """A pipe is written only here. A failure before the first result leaves an earlier file alone."""
+        if self._json and (failure is None or (self.results and is_stream(self._json))):
+            write_results(self._json, self.results, self.boundary)
+
+
+def measure_all(targets: Sequence[Target], settings: Settings, json: Path | None) -> list[Result]:
+    with Recording(json) as recording:
+        for number, target in enumerate(targets, 1):
+            count = f"[{number}/{len(targets)}] " if len(targets) > 1 else ""
+            with terminal.progress(count + target.name) as progress:
+                result = run_target(target, settings, progress)
+            try:  # a result that cannot be written is still shown
+                recording.add(result)
+            finally:
+                show_result(result)
+    if len(targets) > 1:
+        terminal.out.print()
+        show_table(recording.results)
+    return recording.results

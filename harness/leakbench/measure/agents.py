@@ -1,0 +1,135 @@
+"""The supervisor's end of the line to the agents. inside/leakbench_agent.py describes the messages."""
+
+import marshal
+import os
+import secrets
+import selectors
+import socket
+import struct
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Any
+
+from leakbench.measure.limits import POLL_S
+from leakbench.pools import POOLS
+
+_CREDENTIALS = struct.Struct("iII")
+_FOR_AGENTS = ("live", "module", "reader", "wait", "trim")
+
+
+def _peer(connection: socket.socket) -> tuple[int, int]:
+    pid, uid, _ = _CREDENTIALS.unpack(
+        connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    )
+    return pid, uid
+
+
+class Agents:
+    def __init__(self) -> None:
+        # An abstract address leaves no file behind. Only this user's processes are listened to.
+        name = f"leakbench-{secrets.token_hex(8)}"
+        self.environment = {"LEAKBENCH_AGENT": name}  # starts an agent wherever `with_hooks` reaches
+        self.replies: dict[int, Any] = {}  # to the latest request, by pid
+        self.late: set[int] = set()  # those that owe a reply to an earlier one
+        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._listener.bind("\0" + name)
+        self._listener.listen(socket.SOMAXCONN)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._listener, selectors.EVENT_READ)
+        self._connections: dict[int, socket.socket] = {}
+        self._received: dict[socket.socket, bytearray] = {}
+        self._serial = 1  # 0 is for requests whose reply nobody awaits
+
+    def close(self) -> None:
+        for connection in (self._listener, *self._received):
+            connection.close()
+        self._selector.close()
+
+    def listen(self, wait_s: float) -> None:
+        """Takes in what has arrived, waiting that long if nothing has."""
+        while ready := self._selector.select(wait_s):
+            wait_s = 0
+            for key, _ in ready:
+                assert isinstance(key.fileobj, socket.socket)
+                if key.fileobj is self._listener:
+                    self._accept()
+                else:
+                    self._receive(key.data, key.fileobj)
+
+    def has(self, pid: int) -> bool:
+        return pid in self._connections
+
+    def send(self, request: str, pids: Collection[int], **arguments: object) -> dict[int, socket.socket]:
+        """Returns those that got it. One that is late, as when it holds the GIL for good, is left out."""
+        self.listen(0)
+        self._serial += 1
+        self.replies = {}
+        reachable = (pid for pid in pids if self.has(pid) and pid not in self.late)
+        asked = {pid: self._connections[pid] for pid in reachable}
+        return {pid: one for pid, one in asked.items() if _send(one, self._serial, request, arguments)}
+
+    def ask(
+        self,
+        request: str,
+        pids: Collection[int],
+        patience_s: float,
+        meanwhile: Callable[[], None],
+        awaited: int | None = None,
+        **arguments: object,
+    ) -> dict[int, Any]:
+        """The replies that come in time. The `awaited` process is given as long as it needs."""
+        asked = self.send(request, pids, **arguments)
+        deadline = time.monotonic() + patience_s
+        # An agent that has hung up will not answer, even if it has connected again.
+        while waiting := {pid for pid in asked.keys() - self.replies.keys() if asked[pid].fileno() >= 0}:
+            if time.monotonic() > deadline and awaited not in waiting:
+                self.late |= waiting
+                break
+            meanwhile()
+            self.listen(POLL_S)
+        return self.replies
+
+    def _accept(self) -> None:
+        connection, _ = self._listener.accept()
+        pid, uid = _peer(connection)
+        if uid != os.geteuid():
+            connection.close()
+            return
+        connection.setblocking(False)
+        self._received[connection] = bytearray()
+        self._selector.register(connection, selectors.EVENT_READ, pid)
+
+    def _receive(self, pid: int, connection: socket.socket) -> None:
+        packet = b""
+        with suppress(ConnectionError):
+            packet = connection.recv(65536)
+        self._received[connection] += packet[1:]
+        if packet.startswith(b"+"):
+            return
+        try:
+            serial, reply = marshal.loads(self._received[connection] if packet else b"")
+        except (EOFError, ValueError, TypeError):  # it hung up, or the workload wrote to the descriptor
+            self._selector.unregister(connection)
+            connection.close()
+            del self._received[connection]
+            if self._connections.get(pid) is connection:
+                del self._connections[pid]
+            return
+        self._received[connection].clear()
+        if serial is None:
+            # A greeting. The kernel's pid is right across namespaces too, but older gVisor gives our own.
+            pid = reply if pid in (0, os.getpid()) else pid
+            self._selector.modify(connection, selectors.EVENT_READ, pid)
+            self._connections[pid] = connection
+            records = [{key: getattr(pool, key) for key in _FOR_AGENTS} for pool in POOLS]
+            _send(connection, 0, "configure", {"records": records})
+        elif serial == self._serial:
+            self.replies[pid] = reply
+        self.late.discard(pid)
+
+
+def _send(connection: socket.socket, serial: int, request: str, arguments: dict[str, Any]) -> bool:
+    with suppress(OSError):
+        return bool(connection.send(marshal.dumps((serial, request, arguments), 2)))
+    return False

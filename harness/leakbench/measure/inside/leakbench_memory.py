@@ -1,0 +1,129 @@
+"""The agent's answers about memory: it reads every pool, and collects garbage when it is asked to."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import time
+
+import leakbench_readers as readers
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# Less garbage than this per sample cannot add up to a trend.
+_HIDDEN_GARBAGE_BYTES = 256
+_HEAP_IS_COUNTED = readers.heap_is_counted()
+pools: list[dict[str, Any]] = []  # the records of leakbench/pools.py, which the supervisor sends
+_unreadable: dict[str, str] = {}  # why a pool was given up, by its live counter
+
+
+def _call(pool: dict[str, Any], action: str) -> Any:
+    """A function that fails is our fault and not the workload's. Its pool is left out from then on."""
+    if pool[action] is None or pool["live"] in _unreadable:
+        return None
+    try:
+        function = getattr(readers, pool[action])
+        if pool["module"] is None:
+            return function()
+        module = sys.modules.get(pool["module"])
+        own = getattr(module, "__dict__", {})
+        if module is None or getattr(own.get("__spec__"), "_initializing", False):
+            return None
+        # A mock would record each of our calls, and so grow.
+        if any(hasattr(one, "assert_called") for one in (type(module), *map(own.get, _USED_NAMES))):
+            raise TypeError(pool["module"] + " is replaced by a mock")
+        return function(module)
+    except Exception as error:
+        _unreadable[pool["live"]] = f"{type(error).__name__}: {error}"[:200]
+        return None
+
+
+_USED_NAMES = {
+    name for one in vars(readers).values() if hasattr(one, "__code__") for name in one.__code__.co_names
+}
+
+
+def _counters(wait: bool = False) -> dict[str, int]:
+    reading = {}
+    # The heap comes last, since the other readers allocate.
+    for pool in reversed(pools):
+        if wait:
+            _call(pool, "wait")
+        counters = (_HEAP_IS_COUNTED or pool["live"] != "heap") and _call(pool, "reader")
+        if counters and not (counters.pop("from_malloc", False) and _HEAP_IS_COUNTED):
+            for name in counters:  # merging whole dicts would fill a free list, which looks like a slow leak
+                reading[name] = int(counters[name])
+    return reading
+
+
+class Collector:
+    """Collects garbage cheaply.
+
+    A full collection takes a tenth of a second once torch is imported. So survivors are frozen, and looked
+    at again only for samples 2, 4, 8 and so on, and the last. If that finds garbage, freezing is given up.
+    """
+
+    def __init__(self) -> None:
+        self.freezing = True
+        self.samples = 0
+        self.freed_bytes = 0
+
+    def collect_young(self) -> None:
+        self._sweep(2 if self.freezing else 1)
+        if self.freezing and not self.samples:
+            gc.freeze()
+
+    def collect(self, thorough: bool) -> None:
+        self.samples += 1
+        self._sweep(2)
+        if self.freezing and self.samples > 1 and (thorough or bin(self.samples).count("1") == 1):
+            gc.unfreeze()
+            self.freezing = self._sweep(2) < _HIDDEN_GARBAGE_BYTES
+        if self.freezing:
+            gc.freeze()
+        clear_type_cache()
+
+    def _sweep(self, generation: int) -> int:
+        before = _live_bytes()
+        freed = max(0, before - _live_bytes()) if gc.collect(generation) else 0
+        self.freed_bytes += freed
+        return freed
+
+
+collector = Collector()
+
+
+def clear_type_cache() -> None:
+    """It keeps attribute names alive, which looks like a slow leak."""
+    getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
+
+
+def _live_bytes() -> int:
+    reading = _counters(wait=True)
+    return sum(reading.get(pool["live"], 0) for pool in pools)
+
+
+def configure(records: list[dict[str, Any]]) -> None:
+    pools[:] = records
+
+
+def read(wait: bool = True, collect: bool = False, thorough: bool = False) -> dict[str, Any]:
+    if collect:
+        collector.collect(thorough)
+        for pool in pools:
+            _call(pool, "trim")
+    started = time.thread_time()
+    counters = _counters(wait)
+    if collect:
+        counters["garbage"], collector.freed_bytes = collector.freed_bytes, 0
+    return {"counters": counters, "unreadable": _unreadable, "cost_s": time.thread_time() - started}
+
+
+def after_fork(collects: bool) -> None:
+    collector.freed_bytes = 0
+    if collects and getattr(sys.modules.get("torch.cuda"), "_initialized", False):
+        # Freeing an inherited CUDA object aborts the child, so inherited garbage is put out of reach.
+        gc.freeze()
+        collector.freezing = False

@@ -1,0 +1,113 @@
+"""Reads the pools of leakbench/pools.py, from inside a process. A counter that cannot be read is left out.
+
+repro.py gets a copy of the reader that it needs, so each is written to be read by a maintainer.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+
+TYPE_CHECKING = False  # importing typing would slow down the start of every process
+if TYPE_CHECKING:
+    from typing import Any
+
+libc = ctypes.PyDLL(None)  # it keeps the GIL, so no other Python thread allocates during a reading
+statistics = ctypes.create_string_buffer(8192)
+
+
+class MallocInfo(ctypes.Structure):
+    _fields_ = (("counters", ctypes.c_size_t * 10),)
+
+
+def read_heap() -> dict[str, int]:
+    """What malloc has handed out and not got back: uordblks + hblkhd. It needs glibc 2.33."""
+    libc.mallinfo2.restype = MallocInfo
+    counters = libc.mallinfo2().counters
+    return {"heap": counters[7] + counters[4], "heap_mapped": counters[4]}
+
+
+def heap_is_counted() -> bool:
+    """False before glibc 2.33, and where jemalloc or tcmalloc has replaced malloc."""
+    if not hasattr(libc, "mallinfo2"):
+        return False
+    size = 64 * 1024  # larger than any block that malloc caches for a thread, smaller than any that it maps
+    libc.malloc.restype = ctypes.c_void_p
+    before = read_heap()["heap"]
+    block = ctypes.c_void_p(libc.malloc(size))
+    after = read_heap()["heap"]
+    libc.free(block)
+    return after - before >= size
+
+
+def trim_heap() -> None:
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(0)
+
+
+def read_python() -> dict[str, int]:
+    """The figures of `sys._debugmallocstats`, written to memory so that stderr is left alone."""
+    if not hasattr(libc, "_PyObject_DebugMallocStats"):
+        return {}
+    libc.fmemopen.restype = ctypes.c_void_p
+    stream = ctypes.c_void_p(libc.fmemopen(statistics, ctypes.c_size_t(len(statistics)), b"w"))
+    blocks = sys.getallocatedblocks()
+    in_use = libc._PyObject_DebugMallocStats(stream)
+    libc.fclose(stream)
+    if not in_use:  # PYTHONMALLOC=malloc: the heap counter has it all
+        return {"python": 0, "python_arenas": 0}
+    counters = {"python_blocks": blocks, "python_large_blocks": blocks}
+    for line in statistics.value.splitlines():
+        words = line.replace(b",", b"").split()
+        if len(words) == 5 and words[0].isdigit() and words[3].isdigit():  # a size class
+            counters["python_large_blocks"] -= int(words[3])
+        elif line.startswith(b"# bytes in allocated blocks"):
+            counters["python"] = int(words[-1])
+        elif b"bytes/arena" in words:
+            counters["python_arenas"] = int(words[-1])
+    # With mimalloc, as in every free-threaded build, the sizes are those of one thread's heap at best.
+    return counters if "python_arenas" in counters else {"python_blocks": blocks}
+
+
+def read_arrow(arrow: Any) -> dict[str, int]:
+    pool = arrow.default_memory_pool()
+    from_malloc = getattr(pool, "backend_name", None) == "system"
+    return {"arrow": pool.bytes_allocated(), "from_malloc": from_malloc} if pool.max_memory() else {}
+
+
+def trim_arrow(arrow: Any) -> None:
+    pool = arrow.default_memory_pool()
+    if hasattr(pool, "release_unused"):
+        pool.release_unused()
+
+
+def cards_in_use(cuda: Any) -> list[int]:
+    """Asking about any other card would create a context on it."""
+    cards = range(cuda.device_count() if cuda.is_initialized() else 0)
+    return [card for card in cards if cuda.memory_reserved(card)]
+
+
+def wait_for_cuda(cuda: Any) -> None:
+    for card in cards_in_use(cuda):
+        cuda.synchronize(card)
+
+
+def read_cuda(cuda: Any) -> dict[str, int]:
+    if not cuda.is_initialized():
+        return {}
+    cards = cards_in_use(cuda)
+    return {
+        "cuda_allocated": sum(map(cuda.memory_allocated, cards)),
+        "cuda_reserved": sum(map(cuda.memory_reserved, cards)),
+    }
+
+
+def read_pinned(cuda: Any) -> dict[str, int]:
+    figures = cuda.host_memory_stats() if cuda.is_initialized() and hasattr(cuda, "host_memory_stats") else {}
+    # Later releases of PyTorch call "allocated" what 2.7 called "reserved".
+    for names in (("active", "allocated"), ("allocated", "reserved")):
+        live, held = (figures.get(name + "_bytes.current") for name in names)
+        if live is not None and held is not None:
+            # Some releases, 2.10 among them, forget to lower the live count when a block is freed.
+            return {"pinned": min(live, held), "pinned_reserved": held}
+    return {}

@@ -1,0 +1,150 @@
+"""A workload that is running under the hard stops. Measuring and tracing both step it through this."""
+
+import mmap
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from math import inf
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from leakbench.catalog import Target
+from leakbench.errors import LeakbenchError, UsageError
+from leakbench.measure import failures
+from leakbench.measure.agents import Agents
+from leakbench.measure.containment import INSIDE, Contained, contain, workload_environment
+from leakbench.measure.limits import POLL_S, Watchdog
+
+CLEAN_UP_PATIENCE_S = 20
+# The words of the page shared with the driver.
+_STEPS_DONE, _PAUSE_NOW, _AGENT_FAILED = 0, 1, 2
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    """What to run, where, and under which hard stops."""
+
+    target: Target
+    python: Path
+    env: Mapping[str, str]
+    timeout_s: float
+    max_memory_bytes: int
+    cwd: Path | None = None  # in place of an empty folder
+
+
+class Pause(Struct, frozen=True):
+    """The driver's reply when it stops stepping."""
+
+    state: Literal["paused", "returned", "unusable", "failed"]
+    text: str
+    stepping_s: float  # in all steps so far
+    asynchronous: bool
+    notes: list[str]
+
+
+class OutOfTime(LeakbenchError):
+    pass
+
+
+class Session:
+    def __init__(self, launch: Launch, contained: Contained, agents: Agents) -> None:
+        control_file = contained.scratch / "control"
+        control_file.write_bytes(bytes(24))
+        with control_file.open("r+b") as page:
+            self._control = memoryview(mmap.mmap(page.fileno(), 0)).cast("q")
+        target = launch.target
+        argv = [launch.python, INSIDE / "leakbench_driver.py", target.file, target.function, target.device]
+        env = workload_environment(launch.env, target.device) | agents.environment
+        env |= {"LEAKBENCH_DRIVER": "1", "LEAKBENCH_COLLECTS": "1"}
+        self.tree = contained.start([*map(str, argv), str(control_file)], env)
+        self.watchdog = Watchdog(self.tree, contained.shared_memory, launch.max_memory_bytes)
+        self.contained = contained
+        self.agents = agents
+        self._launch = launch
+        self._started = self._polled = time.monotonic()
+
+    @property
+    def steps(self) -> int:
+        return self._control[_STEPS_DONE]
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self._started
+
+    def step(self, count: int, seconds: float = inf, growth_bytes: float = inf) -> Pause:
+        """Runs at least one step, and pauses at the first of these limits."""
+        self._control[_PAUSE_NOW] = 0
+        self.watchdog.poll()
+        try:
+            pause = self._order("step", self.watchdog.held_bytes + growth_bytes, count=count, seconds=seconds)
+        except OutOfTime:
+            raise failures.hung(self.steps, self._launch.timeout_s, self.contained.stop()) from None
+        if pause.state == "unusable":
+            raise UsageError(pause.text)
+        if pause.state == "returned":
+            raise failures.Returned(self.steps)
+        if pause.state == "failed":
+            raise failures.failed(self.steps, pause.text, in_empty_folder=self._launch.cwd is None)
+        return pause
+
+    def ask(self, request: str, patience_s: float, **arguments: object) -> dict[int, Any]:
+        """Asks every Python process, between two steps. The patience is for the workers."""
+        replies = self.agents.ask(
+            request, self.tree.pids(), patience_s, self.guard, self.tree.main, **arguments
+        )
+        while self.tree.main not in replies:  # it has hung up, and the keeper is about to say why
+            self.pause(POLL_S)
+        return replies
+
+    def pause(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while (left := until - time.monotonic()) > 0:
+            self.guard()
+            time.sleep(min(left, POLL_S))
+
+    def clean_up(self) -> None:
+        """Lets the workload's `finally` blocks run."""
+        started = self.elapsed_s
+        timeout_s = max(min(started + CLEAN_UP_PATIENCE_S, self._launch.timeout_s), started + 1)
+        self._launch = msgspec.structs.replace(self._launch, timeout_s=timeout_s)
+        try:
+            pause = self._order("stop")
+        except OutOfTime:
+            raise failures.hung_in_clean_up(self.elapsed_s - started) from None
+        if pause.state == "failed":
+            raise failures.failed(self.steps, f"failed in its clean-up: it {pause.text}")
+
+    def guard(self) -> None:
+        """Enforces the hard stops, and notices a workload that has died. Every wait calls it."""
+        if (returncode := self.contained.returncode()) is not None:
+            if self._control[_AGENT_FAILED]:
+                raise failures.agent_failed(self.steps, self.contained.stop())
+            raise failures.died(self.steps, returncode, self.contained.stop())
+        if time.monotonic() - self._polled >= POLL_S:
+            self._polled = time.monotonic()
+            self.watchdog.poll()
+        if self.elapsed_s > self._launch.timeout_s:
+            raise OutOfTime(f"It did not finish in {self._launch.timeout_s:g} s. Raise --timeout.")
+
+    def _order(self, request: str, pause_at_bytes: float = inf, **arguments: object) -> Pause:
+        """The reply may come on a new connection, if the workload has closed its descriptors."""
+        self.agents.send(request, [self.tree.main], **arguments)
+        while self.tree.main not in self.agents.replies:
+            self.guard()
+            if self.watchdog.held_bytes > pause_at_bytes:
+                self._control[_PAUSE_NOW] = 1
+            self.agents.listen(POLL_S)
+        return msgspec.convert(self.agents.replies[self.tree.main], Pause)
+
+
+@contextmanager
+def start(launch: Launch) -> Iterator[Session]:
+    """The workload is not yet loaded: that is part of its first step."""
+    with closing(Agents()) as agents, contain(launch.cwd) as contained:
+        session = Session(launch, contained, agents)
+        while not agents.has(session.tree.main):
+            session.guard()
+            agents.listen(POLL_S)
+        yield session

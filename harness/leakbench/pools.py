@@ -1,0 +1,112 @@
+"""The allocators that leakbench can count. Signals, look-alikes, plots and repro.py derive from these.
+
+To add one, write its record here and its reader in measure/inside/leakbench_readers.py.
+"""
+
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from leakbench.terms import Cause
+
+
+class Place(Enum):
+    """Where a pool's memory shows from outside the process. It is taken off there, so that it counts once."""
+
+    MALLOC = auto()
+    PRIVATE_MAPPINGS = auto()
+    SHARED_MAPPINGS = auto()
+    GPU = auto()
+
+
+class Pool(Struct, frozen=True, kw_only=True):
+    live: str  # the counter of the bytes in use. Results store it, so it never changes
+    held: str | None = None  # the counter of all that the pool has taken, in use or not
+    place: Place
+    cause: Cause
+    label: str  # heads a column or a curve
+    contents: str  # completes "N bytes of ..."
+    name: str | None = None  # for a finding whose cause alone does not say which pool it is about
+    remedy: str  # for freed memory that the pool keeps
+    # Functions of leakbench_readers.py. They get `module`, and wait until the workload has imported it.
+    module: str | None = None
+    reader: str
+    wait: str | None = None  # lets work in flight finish before a reading
+    trim: str | None = None  # gives freed memory back
+
+
+MALLOC = Pool(
+    live="heap",
+    held="arenas_resident",
+    place=Place.MALLOC,
+    cause=Cause.HEAP,
+    label="heap",
+    contents="live malloc blocks",
+    remedy="Start Python with MALLOC_MMAP_THRESHOLD_=131072, or call malloc_trim(0) now and then.",
+    reader="read_heap",
+    trim="trim_heap",
+)
+PYMALLOC = Pool(
+    live="python",
+    held="python_arenas",
+    place=Place.PRIVATE_MAPPINGS,
+    cause=Cause.PYTHON_OBJECTS,
+    label="Python",
+    contents="small Python objects",
+    remedy="Python reuses these arenas. Do the bulk work in a subprocess to have them returned.",
+    reader="read_python",
+)
+POOLS = (
+    MALLOC,
+    PYMALLOC,
+    Pool(
+        live="arrow",
+        place=Place.PRIVATE_MAPPINGS,
+        cause=Cause.HEAP,
+        label="Arrow",
+        contents="Arrow's pool",
+        name="Arrow's pool",
+        remedy="Call release_unused() on Arrow's pool, or start with ARROW_DEFAULT_MEMORY_POOL=system.",
+        module="pyarrow.lib",
+        reader="read_arrow",
+        trim="trim_arrow",
+    ),
+    Pool(
+        live="cuda_allocated",
+        held="cuda_reserved",
+        place=Place.GPU,
+        cause=Cause.CUDA,
+        label="GPU",
+        contents="live GPU tensors",
+        name="PyTorch's GPU cache",
+        remedy=(
+            "Call torch.cuda.empty_cache(), or start with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
+        ),
+        module="torch.cuda",
+        reader="read_cuda",
+        wait="wait_for_cuda",
+    ),
+    Pool(
+        live="pinned",
+        held="pinned_reserved",
+        place=Place.SHARED_MAPPINGS,
+        cause=Cause.PINNED,
+        label="pinned",
+        contents="pinned memory",
+        name="pinned buffers",
+        remedy="PyTorch reuses these pinned buffers. Batches of one size keep their number small.",
+        module="torch.cuda",
+        reader="read_pinned",
+    ),
+)
+# A finding about freed memory names the pool by its held counter, or by its live one if it has no other.
+BY_COUNTER = {pool.held or pool.live: pool for pool in POOLS}
+
+
+def live_bytes(reading: dict[str, int]) -> int:
+    return sum(reading.get(pool.live, 0) for pool in POOLS)
+
+
+def taken_bytes(reading: dict[str, int], place: Place) -> int:
+    """How much of that place is the pools'."""
+    return sum(reading.get(counter, 0) for counter, pool in BY_COUNTER.items() if pool.place is place)

@@ -1,0 +1,98 @@
+"""What repro.py reads of a signal that is no pool's. A script gets only the definitions that it needs."""
+
+import ctypes
+import gc
+import glob
+import os
+import pathlib
+import shutil
+import socket
+import sys
+from typing import Any, List
+
+
+def python_objects() -> int:
+    sys._clear_type_cache()
+    return sys.getallocatedblocks()
+
+
+def cuda_device_bytes() -> int:
+    """All that is in use on the GPU, so nothing else may run on it."""
+    cuda = sys.modules["torch"].cuda
+    cuda.empty_cache()
+    free, total = cuda.mem_get_info()
+    return int(total - free)
+
+
+def anonymous_bytes(pid: int) -> int:
+    rows = [line.split() for line in pathlib.Path(f"/proc/{pid}/status").read_text().splitlines()]
+    return sum(int(row[1]) * 1024 for row in rows if row[0] in ("RssAnon:", "VmSwap:"))
+
+
+def trimmed_bytes() -> int:
+    """Anonymous resident memory, once malloc has given back all that it can."""
+    ctypes.CDLL(None).malloc_trim(0)
+    return anonymous_bytes(os.getpid())
+
+
+def mappings(pid: int) -> List[List[str]]:
+    return [line.split() for line in pathlib.Path(f"/proc/{pid}/maps").read_text().splitlines()]
+
+
+def span(row: List[str]) -> int:
+    start, end = row[0].split("-")
+    return int(end, 16) - int(start, 16)
+
+
+def mapped_bytes(pid: int) -> int:
+    return sum(span(row) for row in mappings(pid) if row[4] == "0" and "w" in row[1])
+
+
+def file_mappings(pid: int) -> int:
+    return sum(row[4] != "0" for row in mappings(pid))
+
+
+def shared_bytes(pid: int) -> int:
+    return sum(span(row) for row in mappings(pid) if row[1].endswith("s"))
+
+
+def dev_shm_bytes() -> int:
+    """Of the whole machine, because a file that has been closed belongs to no process."""
+    return shutil.disk_usage("/dev/shm").used
+
+
+def open_file_bytes(pid: int) -> int:
+    return sum(os.path.getsize(path) for path in glob.glob(f"/proc/{pid}/fd/*") if os.path.isfile(path))
+
+
+def threads(pid: int) -> int:
+    return len(os.listdir(f"/proc/{pid}/task"))
+
+
+def descriptors(pid: int) -> int:
+    return len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def workers(pid: int) -> List[int]:
+    lists = [pathlib.Path(path).read_text() for path in glob.glob(f"/proc/{pid}/task/*/children")]
+    return [one for child in map(int, " ".join(lists).split()) for one in (child, *workers(child))]
+
+
+def processes() -> int:
+    return len(workers(os.getpid()))
+
+
+def answer(read: Any) -> None:
+    """Runs in a thread of each worker, because only a process itself can read this counter."""
+    server = socket.socket(socket.AF_UNIX)
+    server.bind(f"\0repro-{os.getpid()}")
+    server.listen()
+    while True:
+        with server.accept()[0] as caller:
+            gc.collect()
+            caller.sendall(b"%d" % read())
+
+
+def ask(pid: int) -> int:
+    with socket.socket(socket.AF_UNIX) as worker:
+        return 0 if worker.connect_ex(f"\0repro-{pid}") else int(worker.recv(32))
