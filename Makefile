@@ -3,13 +3,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: bench test test-full lint calibrate speed gpu-wheels test-gpu
+.PHONY: bench test test-slow test-full lint calibrate speed gpu-wheels test-gpu
 
 bench: $(VENV)/.installed
 	$(BIN)/python scripts/bench.py
 
+# More workers than cores, because most tests spend their time waiting for a workload.
+PARALLEL ?= --numprocesses 4 --dist loadgroup
+
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest $(PARALLEL) -m "not (slow or stack or full or gpu)" $(PYTEST_ARGS)
+
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest $(PARALLEL) -m "(slow or stack) and not (full or gpu)" $(PYTEST_ARGS)
 
 test-full: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -m "not gpu" $(PYTEST_ARGS)

@@ -8,8 +8,6 @@ import sys
 from importlib import import_module
 from tempfile import TemporaryFile
 
-from leakbench import cli
-
 
 def forked(main, *args, cwd=".", env=None):
     """As `support.run`, for the function that a program starts in."""
@@ -34,9 +32,9 @@ def forked(main, *args, cwd=".", env=None):
 
 
 def leakbench(*args, **options):
-    for module in ("cli.session", "cli.targets", "cli.watch_view", "nightly.job"):  # once, not in each fork
+    for module in ("cli.results", "cli.targets", "cli.watch_view", "nightly.job"):  # once, not in each fork
         import_module(f"leakbench.{module}")
-    return forked(cli.main, *args, **options)
+    return forked(import_module("leakbench.cli").main, *args, **options)
 
 
 def asv(*args, **options):

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from datetime import date
 from pathlib import Path
 
+import forked
+
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "leakbench"]
 FROZEN = date(2026, 12, 1)  # one date for the tests' stacks, so that they share what they download
@@ -33,8 +35,11 @@ def run(*argv, env=None, **options):
     )
 
 
-def leakbench(*args, **options):
-    return run(*COMMAND, *args, **options)
+def leakbench(*args, afresh=False, **options):
+    """In a fork, unless it has to start as a program does."""
+    if afresh or options.keys() - {"cwd", "env"}:
+        return run(*COMMAND, *args, **options)
+    return forked.leakbench(*args, **options)
 
 
 def measured(folder, *args, **options):

@@ -47,4 +47,4 @@ jobs:
         with:
           path: ~/.cache/leakbench
           key: stacks-tests-${{ hashFiles('cases/*/case.toml', 'harness/leakbench/stacks/**/*.py') }}
-      - run: make test
+      - run: make test test-slow

@@ -1,9 +1,8 @@
 import pytest
 
 from fixtures.asv_history import copy_of_case
-from forked import leakbench
 from leakbench.asv.project import project_files
-from support import ROOT
+from support import ROOT, leakbench
 
 
 def test_the_checkout_is_what_init_writes():

@@ -2,19 +2,19 @@
 
 import json
 import os
+import re
 import sys
+from pathlib import Path
 
 import pytest
 
 import support
 from fixtures.asv_history import CASES, CONTROL, LIVE, REPORTED, asv, copy_of_case, marks
-from leakbench.asv.history import History
-from leakbench.asv.revisions import Revision
 from leakbench.asv.suite import benchmarks
+from leakbench.history.revisions import Revision
+from leakbench.history.store import History
 from leakbench.stacks import cache_dir
 from support import ROOT, leakbench
-
-pytestmark = pytest.mark.stack
 
 
 @pytest.fixture
@@ -24,23 +24,28 @@ def project(tmp_path):
     return folder
 
 
-def test_a_newcomer_sees_the_regression(project, tmp_path):
+def test_asv_run_measures_a_real_leak(project, tmp_path):
+    """Among the everyday tests, so it takes one measurement, on one small stack."""
     home = tmp_path / "home"
     home.mkdir()
-    run = asv(
-        project, "run", "-b", "forked_lmdb", env={"HOME": str(home), "LEAKBENCH_CACHE": str(cache_dir())}
-    )
-    assert run.returncode == 0, run.stdout
+    env = {"HOME": home, "LEAKBENCH_CACHE": cache_dir(), "LEAKBENCH_CASES": CASES}
+    command = Path(sys.executable).with_name("asv"), "run", "lmdb-1.7.1", "-b", REPORTED
+    run = support.run(*command, cwd=project, env=env)
+    assert run.returncode == 0, run.stdout + run.stderr
     assert not (home / ".asv-machine.json").exists()
-    assert [line.split()[-1] for line in run.stdout.splitlines() if " For " in line] == [
-        "lmdb-1.6.2:",
-        "lmdb-1.7.1:",
-    ]
-    assert run.stdout.count("forked_lmdb.") == 4
-    assert marks(asv(project, "compare", "lmdb-1.6.2", "lmdb-1.7.1").stdout) == {LIVE: "+"}
     stored = History(project / ".asv").latest(Revision("lmdb", "1.7.1"), REPORTED)
     assert stored.bytes_per_step == pytest.approx(32 * 256, rel=0.1)
     assert stored.series.samples
+    assert re.search(rf"{LIVE} .*\n  8\.\d+", asv(project, "show", "lmdb-1.7.1").stdout)
+
+
+@pytest.mark.stack
+def test_a_newcomer_sees_the_regression(project, tmp_path):
+    run = asv(project, "run", "-b", REPORTED)
+    assert run.returncode == 0, run.stdout
+    assert re.findall(r" For (\S+):", run.stdout) == ["lmdb-1.6.2", "lmdb-1.7.1"]
+    assert run.stdout.count("forked_lmdb.") == 2
+    assert marks(asv(project, "compare", "lmdb-1.6.2", "lmdb-1.7.1").stdout) == {LIVE: "+"}
 
     # A release added in front is measured alone, and the others keep their results.
     cases = copy_of_case(tmp_path, older=("[releases]", '[releases]\n"1.4.1" = {}'))
@@ -52,16 +57,19 @@ def test_a_newcomer_sees_the_regression(project, tmp_path):
     assert [value > 1 for _, value in json.loads(graph.read_text())] == [False, False, True]
 
 
+@pytest.mark.stack
 def test_continuous_fails_on_the_leak(project):
     done = asv(project, "continuous", "-b", "forked_lmdb.reported", "lmdb-1.6.2", "lmdb-1.7.1")
     assert (done.returncode, marks(done.stdout)) == (1, {LIVE: "+"})
 
 
+@pytest.mark.stack
 def test_continuous_passes_a_known_leak_on_a_release_that_is_not_pinned(project):
-    done = asv(project, "continuous", "-b", "forked_lmdb", "lmdb-1.7.1", "lmdb-1.7.5")
+    done = asv(project, "continuous", "-b", REPORTED, "lmdb-1.7.1", "lmdb-1.7.5")
     assert (done.returncode, marks(done.stdout)) == (0, {})
 
 
+@pytest.mark.stack
 def test_find_names_the_release(project, tmp_path):
     cases = copy_of_case(tmp_path, older=("[releases]", '[releases]\n"1.4.1" = {}'))
     done = asv(project, "find", "lmdb-1.4.1..lmdb-1.7.1", LIVE, cases=cases)
@@ -69,6 +77,7 @@ def test_find_names_the_release(project, tmp_path):
     assert "Greatest regression found: lmdb-1.7.1 (since lmdb-1.6.2)" in done.stdout
 
 
+@pytest.mark.stack
 def test_a_broken_stack_fails_alone(project, tmp_path):
     cases = copy_of_case(tmp_path, missing=('"1.7.1"', '"1.6.99"'))
     run = asv(project, "run", "-b", "forked_lmdb", "lmdb", cases=cases, env={"LEAKBENCH_MACHINE": "ci-1"})
@@ -82,11 +91,13 @@ def test_a_broken_stack_fails_alone(project, tmp_path):
     assert marks(asv(project, "compare", "lmdb-1.6.2", "lmdb-1.6.99", cases=cases).stdout)[LIVE] == "!"
 
 
+@pytest.mark.stack
 def test_a_mistyped_release_stays_off_the_timeline(project):
     assert asv(project, "run", "-b", REPORTED, "lmdb-1.6.99").returncode == 2
     assert History(project / ".asv").revisions() == []
 
 
+@pytest.mark.stack
 def test_bench_ends_with_the_verdicts_and_the_page(project):
     def bench(**env):
         command = sys.executable, ROOT / "scripts/bench.py", "forked_lmdb"
@@ -107,6 +118,7 @@ def test_bench_ends_with_the_verdicts_and_the_page(project):
     assert (again.returncode, "an earlier run's" in again.stderr) == (3, True)
 
 
+@pytest.mark.stack
 def test_a_benchmark_also_works_without_the_plugin(monkeypatch):
     monkeypatch.setenv("LEAKBENCH_CASES", str(CASES))
     assert benchmarks()[LIVE]() == pytest.approx(32 * 256, rel=0.1)

@@ -3,7 +3,6 @@
 import json
 import random
 import re
-import socket
 import subprocess
 import sys
 import venv
@@ -30,8 +29,8 @@ from fixtures.asv_history import (
     marks,
 )
 from leakbench.asv.export import export_revision
-from leakbench.asv.history import History
-from leakbench.asv.revisions import Revision
+from leakbench.history.revisions import Revision
+from leakbench.history.store import History
 from leakbench.runner import available_devices
 from leakbench.verdict.model import Rate
 from support import elsewhere, run, running
@@ -42,8 +41,8 @@ def history(tmp_path):
     return History(copy_of_history(tmp_path))
 
 
-def store(history, revision, track, result):
-    history.write(revision, track, [result])
+def store(history, revision, scenario, result):
+    history.write(revision, scenario, [result])
     export_revision(history, revision, history.root / "results")
 
 
@@ -80,7 +79,7 @@ def test_noise_never_regresses(history):
         drift = 1 if day < 20 else 5
         return judged(
             result,
-            resident_bytes_per_step=noise.uniform(-1e5, 1e6) * drift,
+            resident_growth=noise.uniform(-1e5, 1e6) * drift,
             peak_bytes=int(noise.uniform(1e8, 2e8) * drift),
             seconds_per_step=noise.uniform(0.001, 0.002) * drift,
         )
@@ -89,7 +88,7 @@ def test_noise_never_regresses(history):
     for revision in history.revisions():
         store(history, revision, REPORTED, leaking(8192))
     for day, night in enumerate(nights):
-        clean = judged(FLAT, bytes_per_step=Rate(noise.uniform(-50, 50) + 100 * (day >= 20), -99, 199))
+        clean = judged(FLAT, growth=Rate(noise.uniform(-50, 50) + 100 * (day >= 20), -99, 199))
         store(history, night, CONTROL, noisy(clean, day))
         store(history, night, REPORTED, noisy(leaking(8192 * (1.25 if day >= 20 else 0.9)), day))
     assert marks(asv(history.root, "compare", nights[0].name, nights[-1].name).stdout) == {}
@@ -201,12 +200,10 @@ def test_cuda_stacks_are_not_built_without_a_gpu(history):
 def test_preview_serves_the_dashboard(history, monkeypatch):
     monkeypatch.setenv("LEAKBENCH_CASES", str(CASES))
     assert asv(history.root, "publish").returncode == 0
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
-    command = [sys.executable, "-m", "asv", "preview", "--port", str(port)]
+    command = [sys.executable, "-m", "asv", "preview"]  # it finds a free port
     with running(*command, cwd=history.root, stdout=subprocess.PIPE) as server:
-        assert "Serving at" in server.stdout.readline()
-        connection = HTTPConnection("127.0.0.1", port, timeout=30)
+        port = re.search(r"Serving at http://127.0.0.1:(\d+)", server.stdout.readline())[1]
+        connection = HTTPConnection("127.0.0.1", int(port), timeout=30)
         connection.request("GET", "/index.json")
         assert LIVE in json.load(connection.getresponse())["benchmarks"]
 

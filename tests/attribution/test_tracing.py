@@ -6,7 +6,9 @@ import pytest
 
 from leakbench.attribution import Plan, attribute, culprit
 from leakbench.catalog import StackSpec, function_target
+from leakbench.runner import Settings, launch_of
 from leakbench.stacks import StackError, ensure_stack, own_stack
+from leakbench.wording import silent
 
 pytestmark = pytest.mark.stack  # memray comes from the index
 
@@ -18,7 +20,9 @@ def stack():
 
 def traced(function, stack, steps=400, **plan):
     target = function_target(f"{Path(__file__).with_name('culprits.py')}:{function}")
-    return attribute(target, stack, Plan(steps=steps, timeout_s=120, **plan), lambda message: None)
+    return attribute(
+        launch_of(target, stack, Settings(timeout_s=120)), stack, Plan(steps=steps, **plan), silent
+    )
 
 
 def test_only_the_leak_is_blamed_among_caches_garbage_and_one_off_allocations(stack):

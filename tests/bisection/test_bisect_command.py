@@ -25,6 +25,7 @@ def bisect(first, last, *options, target="work.py:step"):
     return leakbench("bisect", target, "--package", "loader", "--from", first, "--to", last, *options)
 
 
+@pytest.mark.slow
 def test_it_steps_round_bad_releases_and_confirms_the_boundary(index, tmp_path):
     index.wheel("helper", "1.0")
     index.wheel("loader", "1.0", CLEAN)
@@ -53,6 +54,7 @@ def test_it_steps_round_bad_releases_and_confirms_the_boundary(index, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_checkout_is_set_against_its_last_release(index, tmp_path):
     for version in ("1.0", "1.1", "2.0"):
         index.wheel("loader", version, CLEAN)
@@ -68,6 +70,7 @@ def test_a_checkout_is_set_against_its_last_release(index, tmp_path):
     assert [one["release"] for one in stored["results"]] == ["1.1", None, "1.1", None]
 
 
+@pytest.mark.slow
 def test_ends_that_agree_give_no_boundary(index, tmp_path):
     index.wheel("loader", "1.0", CLEAN)
     index.wheel("loader", "2.0", CLEAN)

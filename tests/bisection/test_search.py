@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leakbench.bisection.search import Outcome, search
+from leakbench.bisection.search import Conclusion, search
 from leakbench.terms import Verdict
 
 LETTERS = {"L": Verdict.LEAK, "b": Verdict.BOUNDED, "r": Verdict.RECLAIMABLE, "f": Verdict.FLAT, "x": None}
@@ -18,7 +18,7 @@ def searched(history, second_runs=None):
 
     answer = search([str(position) for position in range(len(history))], judge)
     sides = tuple(int(side.release) for side in (answer.before, answer.after) if side)
-    return answer.outcome, sides, asked
+    return answer.conclusion, sides, asked
 
 
 @given(st.from_regex(r"[xbrf]*[brf]x*L[xL]*", fullmatch=True), st.booleans())
@@ -28,7 +28,7 @@ def test_it_finds_the_nearest_releases_that_can_be_judged(history, fixed):
     if fixed:
         history, expected = history[::-1], tuple(len(history) - 1 - side for side in expected[::-1])
     outcome, sides, asked = searched(history)
-    assert (outcome, sides) == (Outcome.FOUND, expected)
+    assert (outcome, sides) == (Conclusion.FOUND, expected)
     assert sorted(asked) == sorted([*set(asked), *sides])  # only the two sides are measured twice
 
 
@@ -37,18 +37,18 @@ def test_it_halves():
 
 
 def test_a_change_between_lesser_verdicts_is_found_too():
-    assert searched("rrrLff")[:2] == (Outcome.FOUND, (3, 4))
+    assert searched("rrrLff")[:2] == (Conclusion.FOUND, (3, 4))
 
 
 def test_ends_that_agree_stop_it():
-    assert searched("xLffL") == (Outcome.ENDS_AGREE, (1, 4), [0, 1, 4])
+    assert searched("xLffL") == (Conclusion.ENDS_AGREE, (1, 4), [0, 1, 4])
 
 
 def test_one_release_is_too_few():
-    assert searched("xLx")[0] is Outcome.TOO_FEW
+    assert searched("xLx")[0] is Conclusion.TOO_FEW
 
 
 def test_either_side_can_fail_to_confirm():
     for second_runs in ("LL", "ff", "fx"):
-        assert searched("fL", second_runs)[0] is Outcome.UNCONFIRMED
-    assert searched("fL", "rL")[0] is Outcome.FOUND
+        assert searched("fL", second_runs)[0] is Conclusion.UNCONFIRMED
+    assert searched("fL", "rL")[0] is Conclusion.FOUND

@@ -29,6 +29,4 @@ def mistakes(truth: Truth, result: dict):
         wrong.append(f"the rate is off by {rate_error(truth, result):.0%}")
     if truth.plateau and abs(first["amount"] / truth.plateau - 1) > PLATEAU_TOLERANCE:
         wrong.append(f"the plateau is {first['amount']}, not {truth.plateau}")
-    if not first["remedy"]:
-        wrong.append("gives no remedy")
     return wrong

@@ -4,8 +4,15 @@ from calibration import planted
 from calibration.scoring import mistakes
 from support import measured
 
+# One test of the harness watches all of /dev/shm, and must be alone in filling it.
+NAMES = [
+    pytest.param(name, marks=[pytest.mark.xdist_group("shm")] * (truth.cause == "shared-memory"))
+    for name, truth in planted.TRUTHS.items()
+]
 
-@pytest.mark.parametrize("name", planted.TRUTHS)
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
 def test_default_settings_find_the_planted_truth(name, tmp_path):
     truth = planted.TRUTHS[name]
     process, (result,) = measured(tmp_path, "check", f"{planted.__file__}:{name}")

@@ -7,7 +7,8 @@ import pytest
 
 from leakbench.catalog import read_case
 from leakbench.catalog.find import BUILT_IN
-from leakbench.terms import Verdict
+from leakbench.terms import Device, Verdict
+from support import ROOT
 
 FOLDERS = sorted(folder for folder in BUILT_IN.iterdir() if folder.is_dir() and folder.name[0].isalpha())
 
@@ -21,8 +22,11 @@ def syntax_of(case):
     return ast.parse(case.workload.read_text(), feature_version=(3, 7))
 
 
-def test_the_corpus_has_twenty_cases():
-    assert len(FOLDERS) >= 20
+def test_the_corpus_page_has_a_section_for_each_case_and_no_other():
+    page = (ROOT / "docs" / "corpus.md").read_text()
+    assert sorted(re.findall(r"^#+ `?([a-z0-9]+_\w+)`?$", page, re.MULTILINE)) == [
+        each.name for each in FOLDERS
+    ]
 
 
 def test_it_is_described(case):
@@ -41,8 +45,13 @@ def test_its_readme_has_symptom_cause_workaround_and_source(case):
 def test_its_readme_runs_a_release_that_shows_the_symptom(case):
     """`run` takes the newest pinned release by default, which is often the one with the fix."""
     readme = (case.folder / "README.md").read_text()
-    for release in re.findall(rf"`leakbench run {case.name}(?: --release (\S+))?`", readme):
-        assert Verdict.FLAT not in case.target("reported", release or None).expectation.verdicts
+    commands = re.findall(rf"leakbench run {case.name}\b(?!:)([^`\n]*)", readme)
+    assert commands, "the README must say how to run the case"
+    for options in commands:
+        release = re.search(r"--release (\S+)", options)
+        device = Device.CUDA if "--device cuda" in options else Device.CPU
+        expected = case.target("reported", release and release[1], device).expectation
+        assert Verdict.FLAT not in expected.verdicts or not expected.verified
 
 
 def test_each_variant_has_its_function(case):

@@ -5,12 +5,13 @@ from datetime import datetime, timezone
 
 from fixtures.asv_history import FLAT, LEAK
 from leakbench.catalog import load_case
-from leakbench.results import Environment, Result, write_results
-from leakbench.terms import Cause, Device, Status, Verdict
+from leakbench.results import Result, write_results
+from leakbench.results.model import Environment
+from leakbench.terms import Device, Verdict
 from support import ROOT, run
 
 
-def lmdb_result(release, verdict, cause, day=1, device=Device.CPU, own_interpreter=False):
+def lmdb_result(release, verdict, day=1, device=Device.CPU, own_interpreter=False):
     target = load_case("lmdb_workers").target("reported", release)
     machine = {"kernel": "6.1", "architecture": "x86_64", "libc": "glibc 2.36", "cpu_count": 2}
     stack = None if own_interpreter else target.stack
@@ -19,10 +20,7 @@ def lmdb_result(release, verdict, cause, day=1, device=Device.CPU, own_interpret
         variant=target.variant,
         release=release,
         device=device,
-        status=Status.MEASURED,
-        verdict=verdict,
-        cause=cause,
-        judgement=(LEAK if verdict is Verdict.LEAK else FLAT).judgement,
+        outcome=(LEAK if verdict is Verdict.LEAK else FLAT).outcome,
         steps=2048,
         expectation=target.expectation,
         started=datetime(2026, 1, day, tzinfo=timezone.utc),
@@ -38,14 +36,14 @@ def test_the_tables_show_the_newest_cpu_result_and_never_an_expectation(tmp_path
     write_results(
         tmp_path / "a.json",
         [
-            lmdb_result("1.7.1", Verdict.LEAK, Cause.HEAP, day=2),
-            lmdb_result("2.0.0", Verdict.LEAK, Cause.HEAP),
-            lmdb_result("3.0.0", Verdict.FLAT, None),
-            lmdb_result("2.0.0", Verdict.FLAT, None, day=3, device=Device.CUDA),
-            lmdb_result("2.0.0", Verdict.FLAT, None, day=3, own_interpreter=True),
+            lmdb_result("1.7.1", Verdict.LEAK, day=2),
+            lmdb_result("2.0.0", Verdict.LEAK),
+            lmdb_result("3.0.0", Verdict.FLAT),
+            lmdb_result("2.0.0", Verdict.FLAT, day=3, device=Device.CUDA),
+            lmdb_result("2.0.0", Verdict.FLAT, day=3, own_interpreter=True),
         ],
     )
-    write_results(tmp_path / "older" / "b.json", [lmdb_result("1.7.1", Verdict.FLAT, None)])
+    write_results(tmp_path / "older" / "b.json", [lmdb_result("1.7.1", Verdict.FLAT)])
 
     process = generate(tmp_path)
 

@@ -7,7 +7,6 @@ from leakbench.catalog.find import BUILT_IN
 from leakbench.results import write_results
 from leakbench.results.describe import rate_text, verdict_text
 from leakbench.runner import run_target
-from leakbench.terms import Status
 
 pytestmark = [pytest.mark.full, pytest.mark.stack]
 
@@ -22,7 +21,7 @@ def test_the_verdict_is_the_expected_one(target, cache):
     file = cache.mkdir("corpus") / f"{target.case}-{target.variant}-{target.release}.json"
     write_results(file, [result])
 
-    assert result.status is Status.MEASURED, result.reason
+    assert result.judgement, result.reason
     assert result.verdict in target.expectation.verdicts, (
         f"{verdict_text(result)}, {rate_text(result)}: {file}"
     )

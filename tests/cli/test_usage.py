@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+import support
 from leakbench.errors import UsageError
 from leakbench.units import parse_size
 from support import elsewhere, leakbench, measured
@@ -9,7 +10,7 @@ from support import elsewhere, leakbench, measured
 
 @pytest.fixture
 def folder(tmp_path):
-    (tmp_path / "job.py").write_text("def step(): pass\ndef needs(data): pass\nasync def later(): pass\n")
+    (tmp_path / "job.py").write_text("def step(): pass\ndef needs(data): pass\n")
     return tmp_path
 
 
@@ -29,7 +30,6 @@ def folder(tmp_path):
         ("check missing.py:step", "There is no file missing.py"),
         ("check job.py:stpe", "Choose from: step"),
         ("check job.py:needs", "Give its arguments defaults"),
-        ("check job.py:later", "asyncio.run"),
         ("check job.py:step --max-memory lots", "500MiB"),
         ("check job.py:step --timeout 0", "above zero"),
         ("check job.py:step --timeout nan", "above zero"),
@@ -100,7 +100,7 @@ def test_what_measures_nothing_works_elsewhere(arguments, tmp_path):
 
 @pytest.mark.parametrize("word", ["--help", "list"])
 def test_start_up_imports_nothing_heavy(word):
-    process = leakbench(word, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    process = support.leakbench(word, env={"PYTHONPROFILEIMPORTTIME": "1"}, afresh=True)
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in process.stderr.splitlines()}
     assert process.returncode == 0
     assert "typer" in imported

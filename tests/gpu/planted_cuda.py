@@ -105,7 +105,7 @@ def reserved_only():
 
 
 def garbage_inherited_by_a_fork():
-    """Freeing a CUDA tensor in a forked worker can abort it, so the probe must not be the one to."""
+    """Freeing a CUDA tensor in a forked worker can abort it, so the agent must not be the one to."""
     import gc
 
     import torch

@@ -151,8 +151,8 @@ def test_a_workload_that_uses_up_its_descriptors_leaks_them(workshop):
     assert "OSError (at job.py:8)" in result["reason"]
 
 
-def test_a_failure_of_the_probe_is_not_blamed_on_the_workload(workshop):
+def test_a_failure_of_the_agent_is_not_blamed_on_the_workload(workshop):
     process, result = workshop.check(
         "gc.collect = None\nwhile True: yield", "--steps", 20, before="import gc"
     )
-    assert_failed(process, result, "leakbench's own probe failed")
+    assert_failed(process, result, "leakbench's own agent failed")

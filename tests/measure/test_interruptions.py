@@ -50,6 +50,7 @@ def test_a_signal_keeps_finished_results_and_leaves_nothing(workshop, three_vari
         assert (process.returncode, errors.splitlines()[-1].split(".")[0]) == (3, "leakbench: Interrupted")
 
 
+@pytest.mark.stack
 def test_a_report_that_is_killed_while_it_traces_keeps_its_verdict_and_leaves_nothing(workshop):
     tracing = workshop.folder / "tracing"
     body = f"""

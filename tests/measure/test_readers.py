@@ -1,16 +1,17 @@
 """Readers at their seams: the text of /proc, cgroup files, and PyTorch's documented counters."""
 
-import importlib.util
+import importlib
 import mmap
 import os
 import sys
-from types import SimpleNamespace
 
 import pytest
+from msgspec import structs
 
 from leakbench.measure.containment import INSIDE
 from leakbench.measure.limits import headroom
 from leakbench.measure.procfs import mappings, parse_mappings
+from leakbench.pools import POOLS
 from leakbench.units import MIB
 
 MAPS = b"""\
@@ -61,40 +62,55 @@ def test_the_containers_limit_counts_and_its_page_cache_is_free(tmp_path, line, 
 
 @pytest.fixture
 def read_cuda(monkeypatch):
-    spec = importlib.util.spec_from_file_location("counters", INSIDE / "leakbench_counters.py")
-    counters = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(counters)
+    """What the agent reads of the GPU's pools, with `cuda` in the place of torch.cuda."""
+    monkeypatch.syspath_prepend(INSIDE)
+    memory = importlib.import_module("leakbench_memory")
+    memory.configure([structs.asdict(pool) for pool in POOLS if pool.module == "torch.cuda"])
 
-    def read(cuda, synchronise=True):
+    def read(cuda, wait=True):
         monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
-        return counters.read_cuda(synchronise)
+        reply = memory.read(wait)
+        assert reply["unreadable"] == {}
+        return reply["counters"]
 
     return read
 
 
-def two_cards(calls, **more):
-    """The second card is unused."""
-    return SimpleNamespace(
-        is_initialized=lambda: True,
-        device_count=lambda: 2,
-        synchronize=lambda index: calls.append(("synchronize", index)),
-        memory_allocated=lambda index: calls.append(("allocated", index)) or 512,
-        memory_reserved=[2 * MIB, 0].__getitem__,
-        **more,
-    )
+class TwoCards:
+    """Behaves as PyTorch documents. The second card is unused, and a kernel on the first is still running."""
+
+    def __init__(self, initialised=True, **more):
+        self.initialised, self.contexts, self.allocated = initialised, set(), 2048
+        vars(self).update(more)
+
+    def is_initialized(self):
+        return self.initialised
+
+    def device_count(self):
+        return 2
+
+    def memory_reserved(self, card):
+        self.initialised = True
+        return [2 * MIB, 0][card]
+
+    def memory_allocated(self, card):
+        return [self.allocated, 0][card]
+
+    def synchronize(self, card):
+        self.contexts.add(card)
+        self.allocated = 512
 
 
-def test_only_used_cards_are_synchronised_and_before_they_are_read(read_cuda):
-    calls = []
-    assert read_cuda(two_cards(calls)) == {"cuda_allocated": 512, "cuda_reserved": 2 * MIB}
-    assert calls == [("synchronize", 0), ("allocated", 0)]
-    calls.clear()
-    read_cuda(two_cards(calls), synchronise=False)
-    assert calls == [("allocated", 0)]
+def test_work_in_flight_is_waited_for_and_no_context_is_made_on_an_unused_card(read_cuda):
+    cuda = TwoCards()
+    assert read_cuda(cuda, wait=False)["cuda_allocated"] == 2048
+    assert read_cuda(cuda) == {"cuda_allocated": 512, "cuda_reserved": 2 * MIB}
+    assert cuda.contexts == {0}
 
 
 def test_cuda_is_never_initialised_on_a_workloads_behalf(read_cuda):
-    assert read_cuda(SimpleNamespace(is_initialized=lambda: False, memory_reserved=None)) == {}
+    cuda = TwoCards(initialised=False)
+    assert (read_cuda(cuda), cuda.initialised) == ({}, False)
     assert read_cuda(None) == {}
 
 
@@ -106,13 +122,13 @@ def test_cuda_is_never_initialised_on_a_workloads_behalf(read_cuda):
     ],
 )
 def test_pinned_memory_under_both_sets_of_names(read_cuda, statistics):
-    reading = read_cuda(two_cards([], host_memory_stats=lambda: statistics))
+    reading = read_cuda(TwoCards(host_memory_stats=lambda: statistics))
     assert (reading["pinned"], reading["pinned_reserved"]) == (1, 4)
 
 
 def test_a_live_count_that_pytorch_never_lowers_is_no_leak(read_cuda):
     statistics = {"active_bytes.current": 1000, "allocated_bytes.current": 4}
-    assert read_cuda(two_cards([], host_memory_stats=lambda: statistics))["pinned"] == 4
+    assert read_cuda(TwoCards(host_memory_stats=lambda: statistics))["pinned"] == 4
 
 
 def test_a_stack_whose_guard_is_its_own_first_page_is_no_mapping():

@@ -10,6 +10,8 @@ from leakbench.results import read_results
 from support import COMMAND, measured, running, wait_until
 
 
+@pytest.mark.slow
+@pytest.mark.xdist_group("shm")
 def test_closed_files_that_native_code_left_in_dev_shm_are_a_leak(workshop):
     body = """
     libc = ctypes.CDLL(None)
@@ -24,6 +26,8 @@ def test_closed_files_that_native_code_left_in_dev_shm_are_a_leak(workshop):
     assert result["bytes_per_step"] == pytest.approx(8192, rel=0.1)
 
 
+@pytest.mark.slow
+@pytest.mark.xdist_group("shm")
 def test_a_strangers_shared_memory_is_neither_counted_nor_removed(workshop):
     path = f"/dev/shm/{workshop.mark}"
     filler = "import itertools, time\nfor n in itertools.count():\n"

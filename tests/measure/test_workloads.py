@@ -90,6 +90,7 @@ def test_work_that_is_returned_undone_is_pointed_out(tmp_path):
     assert "type map, which was dropped without being run" in process.stdout
 
 
+@pytest.mark.stack
 def test_a_report_reproduces_an_asynchronous_leak(tmp_path):
     (tmp_path / "job.py").write_text(HEAD + ASYNCHRONOUS["coroutine"])
     process = leakbench("report", tmp_path / "job.py:steps", "--steps", 200, "--out", tmp_path / "out")

@@ -63,7 +63,7 @@ class Script:
     def night(self, cases=("forked_lmdb",), **outcomes):
         self.calendar.advance()
         self.tonight.update(outcomes)
-        return job.run_night(job.Job(out=self.out, cases=cases))
+        return job.run_night(tonight.NightOptions(out=self.out, cases=cases))
 
 
 @pytest.fixture

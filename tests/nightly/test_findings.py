@@ -5,7 +5,6 @@ from datetime import date
 from xml.etree import ElementTree
 
 import pytest
-from msgspec import structs
 
 from fixtures.asv_history import (
     BROKEN,
@@ -19,14 +18,17 @@ from fixtures.asv_history import (
     copy_of_history,
     judged,
     leaking,
+    without_verdict,
 )
-from leakbench.asv.history import History
 from leakbench.asv.project import prepare
 from leakbench.errors import MachineError, UsageError
+from leakbench.history.store import History
 from leakbench.nightly import job
-from leakbench.nightly.changes import Kind
+from leakbench.nightly.changes import ChangeKind
 from leakbench.nightly.folder import NIGHTS_WITH_SERIES
 from leakbench.nightly.summary import within_limit
+from leakbench.nightly.tonight import NightOptions
+from leakbench.results import Failed
 from leakbench.results.packages import PackageChange
 
 
@@ -37,11 +39,11 @@ def kinds(outcome):
 @pytest.mark.parametrize(
     ("pinned", "tonight", "kind", "afterwards"),
     [
-        (FLAT, {"reported": LEAK}, Kind.NEW_LEAK, 0),
-        (LEAK, {"reported": leaking(3 * 8192)}, Kind.WORSE, 0),
-        (LEAK, {"reported": FLAT}, Kind.FIXED, 0),
-        (FLAT, {"open_in_worker": LEAK}, Kind.CONTROL_GROWS, 0),
-        (FLAT, {"reported": BROKEN}, Kind.BROKEN, 3),
+        (FLAT, {"reported": LEAK}, ChangeKind.NEW_LEAK, 0),
+        (LEAK, {"reported": leaking(3 * 8192)}, ChangeKind.WORSE, 0),
+        (LEAK, {"reported": FLAT}, ChangeKind.FIXED, 0),
+        (FLAT, {"open_in_worker": LEAK}, ChangeKind.CONTROL_GROWS, 0),
+        (FLAT, {"reported": BROKEN}, ChangeKind.BROKEN, 3),
     ],
 )
 def test_a_change_is_reported_once(script, pinned, tonight, kind, afterwards):
@@ -50,7 +52,7 @@ def test_a_change_is_reported_once(script, pinned, tonight, kind, afterwards):
     assert (first.exit_code, kinds(first)) == (1, [kind])
     assert first.findings[0].changes[0].since == "lmdb-1.7.1"
     assert bool(list(script.out.glob("reports/*/*/issue.md"))) == (
-        kind in (Kind.NEW_LEAK, Kind.CONTROL_GROWS)
+        kind in (ChangeKind.NEW_LEAK, ChangeKind.CONTROL_GROWS)
     )
     second = script.night()
     assert (second.exit_code, second.findings, second.earlier) == (afterwards, (), first.findings)
@@ -67,14 +69,14 @@ def test_a_slow_drift_adds_up(script):
     assert [kinds(script.night(reported=leaking(rate))) for rate in (1200, 1400, 1600, 1800)] == [
         [],
         [],
-        [Kind.WORSE],
+        [ChangeKind.WORSE],
         [],
     ]
 
 
 def test_a_leak_that_slowed_can_get_worse_again(script):
     script.pinned["reported"] = leaking(1000)
-    assert [kinds(script.night(reported=leaking(rate))) for rate in (100, 900)] == [[], [Kind.WORSE]]
+    assert [kinds(script.night(reported=leaking(rate))) for rate in (100, 900)] == [[], [ChangeKind.WORSE]]
 
 
 @pytest.mark.parametrize("fluke", [LEAK, BROKEN])
@@ -82,7 +84,7 @@ def test_a_fluke_is_not_confirmed(script, fluke):
     outcome = script.night(reported=[fluke, FLAT])
     assert (outcome.exit_code, outcome.findings) == (0, ())
     assert "not confirmed" in (script.out / "summary.md").read_text()
-    assert kinds(script.night(reported=LEAK)) == [Kind.NEW_LEAK]
+    assert kinds(script.night(reported=LEAK)) == [ChangeKind.NEW_LEAK]
 
 
 @pytest.mark.parametrize(("gap", "code"), [(INCONCLUSIVE, 3), (SKIPPED, 0), (BROKEN, 1)])
@@ -90,13 +92,13 @@ def test_a_night_without_a_verdict_is_no_fix(script, gap, code):
     script.pinned["reported"] = LEAK
     outcome = script.night(reported=gap)
     assert outcome.exit_code == code
-    assert Kind.FIXED not in kinds(outcome)
+    assert ChangeKind.FIXED not in kinds(outcome)
     assert script.night(reported=LEAK).exit_code == 0
 
 
 def test_a_leak_under_tonights_floor_is_not_fixed(script):
     script.pinned["reported"] = leaking(100)
-    assert script.night(reported=judged(FLAT, floor_bytes_per_step=4000)).findings == ()
+    assert script.night(reported=judged(FLAT, floor=4000)).findings == ()
     assert script.night(reported=leaking(100)).findings == ()
 
 
@@ -104,16 +106,16 @@ def test_a_leak_under_tonights_floor_is_not_fixed(script):
     "reason", ["pytorch 2.14.1 would require python >=3.13,<3.14.0a0", "lmdb==9 depends on Python>=3.13"]
 )
 def test_a_release_that_needs_a_newer_python_gets_it(script, reason):
-    outcome = script.night(reported=[structs.replace(BROKEN, reason=reason), FLAT])
+    outcome = script.night(reported=[without_verdict(Failed(reason)), FLAT])
     assert outcome.exit_code == 0
     assert [each.stack.python for each in script.measured[2:4]] == ["3.11", "3.13"]
 
 
 def test_a_stack_that_breaks_twice_is_reported_twice(script):
     assert [kinds(script.night(reported=each)) for each in (BROKEN, FLAT, BROKEN)] == [
-        [Kind.BROKEN],
+        [ChangeKind.BROKEN],
         [],
-        [Kind.BROKEN],
+        [ChangeKind.BROKEN],
     ]
 
 
@@ -123,7 +125,7 @@ def test_a_case_has_one_finding_with_the_packages_that_differ(script):
     script.newest = "4.0"
     (finding,) = script.night(reported=LEAK, open_in_worker=LEAK).findings
     assert finding.title == "forked_lmdb: a new leak with lmdb 4.0"
-    assert [change.kind for change in finding.changes] == [Kind.NEW_LEAK, Kind.CONTROL_GROWS]
+    assert [change.kind for change in finding.changes] == [ChangeKind.NEW_LEAK, ChangeKind.CONTROL_GROWS]
     assert finding.changes[0].since == "lmdb@2027-01-02"
     assert finding.changes[0].packages == (PackageChange("lmdb", "1.7.1", "4.0"),)
     assert "| `lmdb` | `1.7.1` | `4.0` |" in (script.out / "summary.md").read_text()
@@ -133,7 +135,7 @@ def test_a_case_has_one_finding_with_the_packages_that_differ(script):
 
 def test_a_second_run_on_the_same_day_keeps_the_first(script):
     script.night()
-    again = job.Job(out=script.out, cases=["forked_lmdb"])
+    again = NightOptions(out=script.out, cases=["forked_lmdb"])
     script.tonight["reported"] = LEAK
     assert [job.run_night(again).exit_code for _ in range(2)] == [1, 0]
     history = History(script.out)
@@ -145,7 +147,7 @@ def test_a_second_run_on_the_same_day_keeps_the_first(script):
 def test_a_finding_that_a_kill_kept_untold_is_told_the_next_night(script):
     with pytest.raises(KeyboardInterrupt):
         script.night(reported=[LEAK, KeyboardInterrupt()])
-    assert kinds(script.night(reported=LEAK)) == [Kind.NEW_LEAK]
+    assert kinds(script.night(reported=LEAK)) == [ChangeKind.NEW_LEAK]
 
 
 def test_a_dead_network_is_no_finding(script):
@@ -164,7 +166,7 @@ def test_nor_is_a_network_or_a_disk_that_fails_during_a_build(script):
     outcome = script.night(reported=OFFLINE)
     assert (outcome.exit_code, outcome.findings) == (3, ())
     assert OFFLINE.reason in (script.out / "summary.md").read_text()
-    assert kinds(script.night(reported=BROKEN)) == [Kind.BROKEN]
+    assert kinds(script.night(reported=BROKEN)) == [ChangeKind.BROKEN]
 
 
 def test_a_pin_that_the_machine_failed_to_measure_again_is_a_problem(script, tmp_path, monkeypatch):
@@ -190,7 +192,7 @@ def test_a_damaged_file_is_named_and_kept(script, name):
     script.night()
     (script.out / name).write_text('{"format": 1, "resu')
     outcome = script.night(reported=LEAK)
-    assert (outcome.exit_code, kinds(outcome)) == (2, [Kind.NEW_LEAK])
+    assert (outcome.exit_code, kinds(outcome)) == (2, [ChangeKind.NEW_LEAK])
     assert name in (script.out / "summary.md").read_text()
     assert (script.out / f"{name}.unreadable").read_text() == '{"format": 1, "resu'
     assert script.night().exit_code == 0
@@ -226,7 +228,7 @@ def test_the_first_stored_history_is_carried_on(script, tmp_path):
     script.out = copy_of_history(tmp_path)
     assert script.night(reported=LEAK).exit_code == 0
     (finding,) = script.night(reported=FLAT).findings
-    assert finding.changes[0].kind is Kind.FIXED
+    assert finding.changes[0].kind is ChangeKind.FIXED
 
 
 def test_old_nights_keep_all_but_their_series(script):
@@ -240,7 +242,7 @@ def test_old_nights_keep_all_but_their_series(script):
 
 def test_a_log_stays_text(script):
     reason = "\x1b[31m``` | <img src=x> @someone\n# Title\x00\x9b"
-    script.night(reported=structs.replace(BROKEN, reason=reason))
+    script.night(reported=without_verdict(Failed(reason)))
     assert (
         "| ````error: ``` \\| <img src=x> @someone # Title```` |" in (script.out / "summary.md").read_text()
     )
@@ -258,7 +260,7 @@ def test_nights_run_in_order(script):
     script.night()
     for day, message in ((date(2026, 1, 1), "in order"), (date(2030, 1, 1), "has not come")):
         with pytest.raises(UsageError, match=message):
-            job.run_night(job.Job(out=script.out, cases=["forked_lmdb"]), day)
+            job.run_night(NightOptions(out=script.out, cases=["forked_lmdb"]), day)
 
 
 def test_someone_elses_folder_is_left_alone(script):

@@ -8,10 +8,11 @@ import pytest
 from packaging.version import Version
 
 from fixtures.asv_history import CASES, LIVE, REPORTED, copy_of_case, copy_of_history
-from leakbench.asv.history import History
-from leakbench.asv.revisions import Revision
+from leakbench.history.revisions import Revision
+from leakbench.history.store import History
 from leakbench.nightly import tonight
-from leakbench.nightly.job import Job, run_night
+from leakbench.nightly.job import run_night
+from leakbench.nightly.tonight import NightOptions
 from leakbench.results.packages import PackageChange
 from leakbench.stacks import releases_of
 from support import COMMAND, leakbench
@@ -30,7 +31,7 @@ def test_quiet_nights_then_one_finding(calendar, monkeypatch, tmp_path):
 
         monkeypatch.setattr(tonight, "releases_of", so_far)
         calendar.advance()
-        return run_night(Job(out=out, cases=["forked_lmdb"]))
+        return run_night(NightOptions(out=out, cases=["forked_lmdb"]))
 
     assert [night("1.6.2").exit_code for _ in range(5)] == [0] * 5
 

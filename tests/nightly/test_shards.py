@@ -3,12 +3,15 @@ import shutil
 import pytest
 
 from fixtures.asv_history import LEAK, copy_of_case
-from leakbench.asv.history import History
-from leakbench.asv.tracks import tracks_of
 from leakbench.catalog import load_cases
 from leakbench.errors import UsageError
-from leakbench.nightly.job import Job, merge_night, run_night
+from leakbench.history.scenarios import scenarios_of
+from leakbench.history.store import History
+from leakbench.nightly import job
+from leakbench.nightly.job import merge_night, run_night
 from leakbench.nightly.shards import Shard
+from leakbench.nightly.tonight import NightOptions
+from leakbench.site.page import publish_site
 from support import leakbench
 
 NAMES = ["one", "two"]
@@ -26,7 +29,7 @@ def run_shards(folder, count, history=None):
     for index, out in enumerate(folders):
         if history:
             shutil.copytree(history, out)
-        run_night(Job(out=out, cases=NAMES), shard=Shard(index + 1, count))
+        run_night(NightOptions(out=out, cases=NAMES), shard=Shard(index + 1, count))
     return folders
 
 
@@ -35,19 +38,22 @@ def contents(folder):
     results = {
         (revision.name, name): [(each.release, each.verdict) for each in history.read(revision, name)]
         for revision in history.revisions()
-        for name in history.track_names(revision)
+        for name in history.scenario_names(revision)
     }
     bundles = sorted(path.relative_to(folder) for path in folder.glob("reports/*/*/*"))
     return results, bundles, (folder / "summary.md").read_text()
 
 
 @pytest.mark.parametrize("count", [1, 4, 40])
-def test_each_track_and_each_stack_has_one_shard(count):
-    tracks = tracks_of(load_cases()[0])
-    shares = [Shard(index + 1, count).share_of(tracks) for index in range(count)]
-    assert sorted(track.name for share in shares for track in share) == sorted(each.name for each in tracks)
+def test_each_scenario_and_each_stack_has_one_shard(count):
+    scenarios = scenarios_of(load_cases()[0])
+    shares = [Shard(index + 1, count).share_of(scenarios) for index in range(count)]
+    assert sorted(scenario.name for share in shares for scenario in share) == sorted(
+        each.name for each in scenarios
+    )
     stacks = [
-        {track.target(pin.release).stack for track in share for pin in track.pinned} for share in shares
+        {scenario.target(pin.release).stack for scenario in share for pin in scenario.pinned}
+        for share in shares
     ]
     assert sum(map(len, stacks)) == len(set().union(*stacks))
 
@@ -56,20 +62,20 @@ def test_each_track_and_each_stack_has_one_shard(count):
 def test_a_merge_gives_what_one_run_would(script, tmp_path, shards_have_history):
     merged = tmp_path / "merged"
     script.night(NAMES)
-    assert merge_night(Job(out=merged), run_shards(tmp_path / "first", 3)).exit_code == 0
+    assert merge_night(NightOptions(out=merged), run_shards(tmp_path / "first", 3)).exit_code == 0
     whole = script.night(NAMES, reported=LEAK)
     shards = run_shards(tmp_path / "second", 3, merged if shards_have_history else None)
     measured = len(script.measured)
-    joined = merge_night(Job(out=merged), shards)
+    joined = merge_night(NightOptions(out=merged), shards)
     assert len(script.measured) == measured
     assert (joined.exit_code, joined.findings) == (1, whole.findings)
     assert contents(merged) == contents(script.out)
-    assert merge_night(Job(out=merged), shards).exit_code == 0
+    assert merge_night(NightOptions(out=merged), shards).exit_code == 0
     assert contents(merged)[:2] == contents(script.out)[:2]
 
 
 def test_a_missing_shard_is_named(script, tmp_path):
-    outcome = merge_night(Job(out=script.out), run_shards(tmp_path, 2)[:1])
+    outcome = merge_night(NightOptions(out=script.out), run_shards(tmp_path, 2)[:1])
     assert (outcome.exit_code, outcome.problems) == (3, ("Shard 2/2 is missing.",))
     assert len(outcome.rows) == 2
 
@@ -79,7 +85,9 @@ def test_a_missing_shard_is_named(script, tmp_path):
 def test_a_merge_takes_both_layouts_of_downloaded_artifacts(script, tmp_path, count, listed_by_the_shell):
     shards = run_shards(tmp_path / "downloads", count)
     downloads = shards[0] if count == 1 else shards[0].parent
-    outcome = merge_night(Job(out=script.out), [*downloads.iterdir()] if listed_by_the_shell else [downloads])
+    outcome = merge_night(
+        NightOptions(out=script.out), [*downloads.iterdir()] if listed_by_the_shell else [downloads]
+    )
     assert (outcome.exit_code, len(outcome.rows)) == (0, 4)
 
 
@@ -87,9 +95,9 @@ def test_a_killed_shard_gives_what_it_had(script, tmp_path):
     script.tonight["open_in_worker"] = KeyboardInterrupt()
     with pytest.raises(KeyboardInterrupt):
         run_shards(tmp_path, 1)
-    outcome = merge_night(Job(out=script.out), [tmp_path / "shard 1"])
+    outcome = merge_night(NightOptions(out=script.out), [tmp_path / "shard 1"])
     assert outcome.exit_code == 3
-    assert [row.track.name for row in outcome.rows] == ["one.reported.cpu"]
+    assert [row.scenario.name for row in outcome.rows] == ["one.reported.cpu"]
     assert "one.open_in_worker.cpu" in outcome.problems[0]
 
 
@@ -97,11 +105,13 @@ def test_shards_of_two_nights_are_refused(script, tmp_path):
     first = run_shards(tmp_path / "first", 1)
     script.calendar.advance()
     with pytest.raises(UsageError, match="different nights"):
-        merge_night(Job(out=script.out), first + run_shards(tmp_path / "second", 1))
+        merge_night(NightOptions(out=script.out), first + run_shards(tmp_path / "second", 1))
 
 
-def test_the_command_merges_several_folders(script, tmp_path):
-    done = leakbench("nightly", "--out", script.out, "--merge", *run_shards(tmp_path, 2))
+def test_the_command_merges_several_folders(script, tmp_path, monkeypatch):
+    shards = run_shards(tmp_path, 2)
+    monkeypatch.setattr(job, "publish_site", publish_site)
+    done = leakbench("nightly", "--out", script.out, "--merge", *shards)
     assert done.returncode == 0, done.stderr
     assert len(contents(script.out)[0]) == 2 * 2 * 3
     assert (script.out / "site/asv/index.json").is_file()

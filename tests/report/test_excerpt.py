@@ -4,7 +4,7 @@ import symtable
 import pytest
 
 from leakbench.catalog import load_cases
-from leakbench.report.excerpt import excerpt, global_names, renamed
+from leakbench.report.excerpt import excerpt
 
 SOURCE = '''#!/usr/bin/env python
 # /// script
@@ -64,18 +64,6 @@ def test_a_whole_file_loses_only_its_main_block_and_script_header():
 
 def test_the_else_of_a_main_block_stays():
     assert excerpt("if __name__ == '__main__':\n    a = 1\nelse:\n    a = 2\n").code == "a = 2\n"
-
-
-def test_names_that_could_clash_with_the_snippet():
-    source = (
-        "import os\nfrom time import time\nfor signal in (): pass\ndef f():\n    global gc\n    local = 1\n"
-    )
-
-    assert global_names(source) == {"time", "signal", "f", "gc"}
-
-
-def test_renaming_leaves_attributes_and_strings():
-    assert renamed("time.time('time')  # time\n", {"time": "time_"}) == "time_.time('time')  # time\n"
 
 
 @pytest.mark.parametrize("case", load_cases()[0], ids=lambda case: case.name)

@@ -8,18 +8,18 @@ from msgspec import structs
 
 from leakbench.attribution import Attribution, Frame, Site
 from leakbench.catalog import Step, Target
-from leakbench.measure.series import Reading, Sample, Series
-from leakbench.report.evidence import Evidence
+from leakbench.measure.series import Sample, Series
+from leakbench.report.dossier import Dossier
 from leakbench.report.gauges import gauges_for
 from leakbench.report.issue import LIMIT_CHARACTERS, issue_text
 from leakbench.report.picture import picture
 from leakbench.report.pins import Pins
 from leakbench.report.reproduction import Reproduction, Trial
 from leakbench.report.scrub import Scrubber
-from leakbench.results import Result
+from leakbench.results import Failed, Judged, Result
 from leakbench.results.environment import describe_machine
-from leakbench.terms import Cause, Device, Status, Verdict
-from leakbench.verdict.model import Finding, Judgement, Rate
+from leakbench.terms import Cause, Device, Verdict
+from leakbench.verdict.model import Finding, Judgement, ProcessNames, Rate
 from leakbench.verdict.remedies import remedy
 
 TARGET = Target(case="job", variant="step", file=Path("job.py"), function="step")
@@ -28,29 +28,29 @@ HOSTILE = "</details> ``` <script>$x_{$ [a](b) | @octo"
 
 def result(verdict=Verdict.LEAK, cause=Cause.HEAP, process="main", seconds=0.001, **fields):
     rate = Rate(1000, 990, 1010)
-    readings = {step: {"main": Reading(heap=1000 * step, rss=2000 * step)} for step in range(100, 1300, 100)}
+    readings = {step: {"main": {"heap": 1000 * step, "rss": 2000 * step}} for step in range(100, 1300, 100)}
     samples = [
         Sample(step=step, time_s=0, stepping_s=0, seen=one, live=one) for step, one in readings.items()
     ]
-    finding = Finding(verdict=verdict, cause=cause, signal="heap", process=process, rate=rate)
+    finding = Finding(
+        verdict=verdict, cause=cause, signal="heap", processes=ProcessNames.from_stored(process), rate=rate
+    )
     judgement = Judgement(
         verdict=verdict,
-        findings=(structs.replace(finding, remedy=remedy(verdict, cause, "heap")),) if cause else (),
-        bytes_per_step=rate,
-        floor_bytes_per_step=20,
-        resident_bytes_per_step=None,
-        threads_per_step=None,
-        descriptors_per_step=None,
+        findings=(structs.replace(finding, remedy=remedy(verdict, cause, "arenas_resident")),)
+        if cause
+        else (),
+        growth=rate,
+        floor=20,
+        resident_growth=None,
+        thread_growth=None,
+        descriptor_growth=None,
         peak_bytes=None,
         seconds_per_step=seconds,
     )
     known = {"case": "job", "variant": "step", "release": None, "device": Device.CPU, "steps": 1200}
     return Result(
-        status=Status.MEASURED,
-        verdict=verdict,
-        cause=cause,
-        bytes_per_step=1000,
-        judgement=judgement,
+        outcome=Judged(judgement),
         series=Series(samples=samples),
         environment=describe_machine(gpu=False),
         **known | fields,
@@ -60,7 +60,7 @@ def result(verdict=Verdict.LEAK, cause=Cause.HEAP, process="main", seconds=0.001
 def evidence(text="pass\n", output="step: LEAK", **fields):
     pins = Pins(requirements=(), header="", conda_file=None, create_command=None, local=())
     script = Reproduction(text=text, neighbours={}, pins=pins, loops=(TARGET,), trial=Trial(1, output))
-    return Evidence(**{"target": TARGET, "result": result(), "reproduction": script} | fields)
+    return Dossier(**{"target": TARGET, "result": result(), "reproduction": script} | fields)
 
 
 def test_the_rate_is_carried_on_to_a_long_run():
@@ -95,12 +95,12 @@ def test_markup_in_names_code_and_output_stays_text():
     html = MarkdownIt().render(issue_text(awkward, str))
 
     assert ("<script>" in html, "<a " in html, html.count("</details>")) == (False, False, 1)
-    assert picture(awkward, Scrubber()).startswith(b"\x89PNG")
+    assert picture(awkward.result, None, Scrubber()).startswith(b"\x89PNG")
 
 
 def test_a_release_that_could_not_be_measured_is_neither_affected_nor_unaffected():
     own = result(library="lib", release="2.0")
-    failed = Result(case="job", variant="step", release="1.5", device=None, status=Status.ERROR, reason="a|b")
+    failed = Result(case="job", variant="step", release="1.5", outcome=Failed("a|b"))
     releases = (result(Verdict.FLAT, None, release="1.0"), failed, own)
 
     text = issue_text(evidence(result=own, releases=releases), str)
@@ -121,7 +121,7 @@ def test_a_release_that_could_not_be_measured_is_neither_affected_nor_unaffected
     ],
 )
 def test_other_verdicts_get_a_reason_and_a_remedy(verdict, cause, why, advice):
-    text = issue_text(Evidence(target=TARGET, result=result(verdict, cause)), str)
+    text = issue_text(Dossier(target=TARGET, result=result(verdict, cause)), str)
 
     reason, _, rest = text.partition("## Remedy")
     assert text.startswith("# Do not file a leak report")
@@ -136,7 +136,7 @@ def test_other_verdicts_get_a_reason_and_a_remedy(verdict, cause, why, advice):
 def test_the_script_reads_the_signal_where_it_grew(process, places):
     gauge = next(gauges_for(result(process=process)))
 
-    assert (gauge.reader.function, (gauge.in_main, gauge.in_workers)) == ("heap_bytes", places)
+    assert (gauge.reader.function, (gauge.in_main, gauge.in_workers)) == ("read_heap", places)
     assert (gauge.stretch_steps, gauge.limit_per_step) == (200, 250)
 
 

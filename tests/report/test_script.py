@@ -54,7 +54,7 @@ def thread_in_worker(): yield from in_worker("fork", thread)
 BY_NAME = {reader.function: reader for readers in READERS.values() for reader in readers}
 
 
-def script(source, functions, reader="heap_bytes", limit=1000, in_workers=False, **target):
+def script(source, functions, reader="read_heap", limit=1000, in_workers=False, **target):
     loops = [Target(case="c", variant=name, file=None, function=name, **target) for name in functions]
     gauge = Gauge(
         reader=BY_NAME[reader],
@@ -82,9 +82,9 @@ def growth(process):
 @pytest.mark.parametrize(
     ("function", "reader", "rate", "in_workers"),
     [
-        ("heap", "heap_bytes", 4000, False),
+        ("heap", "read_heap", 4000, False),
         ("objects", "python_objects", 10, False),
-        ("arrow", "arrow_bytes", 4096, False),
+        ("arrow", "read_arrow", 4096, False),
         ("touched", "trimmed_bytes", 200_000, False),
         ("touched", "anonymous_bytes", 200_000, False),
         ("private", "mapped_bytes", 2**20, False),
@@ -94,9 +94,9 @@ def growth(process):
         ("thread", "threads", 1, False),
         ("descriptor", "descriptors", 1, False),
         ("child", "processes", 1, False),
-        ("forked", "heap_bytes", 4000, True),
-        ("spawned", "heap_bytes", 4000, True),
-        ("forkserver", "heap_bytes", 4000, True),
+        ("forked", "read_heap", 4000, True),
+        ("spawned", "read_heap", 4000, True),
+        ("forkserver", "read_heap", 4000, True),
         ("thread_in_worker", "threads", 1, True),
     ],
 )
@@ -156,12 +156,23 @@ def test_the_workload_keeps_its_names_its_variables_and_its_device(tmp_path):
     (tmp_path / "build/own_build.py").write_text("VALUE = 3")
     source = (
         "from __future__ import annotations\nimport os, own_build\nfrom time import time\n"
-        "gc = heap_bytes = MallocInfo = own_build.VALUE\n"
+        "gc = read_heap = MallocInfo = own_build.VALUE\n"
         "def measure(device: Undefined = 'cuda'):\n"
-        "    assert time() and gc == heap_bytes == MallocInfo == 3 and not os.listdir()\n"
+        "    assert time() and gc == read_heap == MallocInfo == 3 and not os.listdir()\n"
         "    assert (device, os.environ['MODE']) == ('cpu', 'a \"b\"')\n"
     )
 
     process = run(tmp_path, script(source, ["measure"], env={"MODE": 'a "b"'}), PYTHONPATH="build")
 
     assert process.returncode == 0, process.stderr
+
+
+def test_a_clean_loop_passes_where_pytorch_never_lowers_its_count_of_pinned_memory(tmp_path):
+    """The stand-in gives the figures that PyTorch 2.10 does. No GPU is involved."""
+    source = (
+        "import sys, types\nfigures = {'active_bytes.current': 0, 'allocated_bytes.current': 4096}\n"
+        "sys.modules['torch.cuda'] = types.SimpleNamespace(\n"
+        "    is_initialized=lambda: True, host_memory_stats=lambda: figures\n)\n"
+        "def step(): figures['active_bytes.current'] += 4096\n"
+    )
+    assert run(tmp_path, script(source, ["step"], "read_pinned")).returncode == 0

@@ -9,6 +9,7 @@ import pytest
 from leakbench.errors import LeakbenchError, UsageError
 from leakbench.files import JSON_LIMIT_BYTES
 from leakbench.results import read_results, write_results
+from leakbench.results.stored import read_runs
 from leakbench.verdict.judge import judge
 from support import ROOT
 
@@ -37,7 +38,7 @@ def contains(whole, part):
 
 
 def test_format_1_opens_whole(tmp_path):
-    write_results(tmp_path / "again.json", read_results(FORMAT_1))
+    write_results(tmp_path / "again.json", read_runs(FORMAT_1))
     again = json.loads((tmp_path / "again.json").read_text())
     assert contains(again, json.loads(FORMAT_1.read_text()))
     assert all(result.keys() >= CONTRACT for result in again["results"])
@@ -79,6 +80,7 @@ def test_what_cannot_be_read_is_named(tmp_path, content, words):
         (lambda leak: leak["judgement"]["findings"].clear(), "a leak with no findings"),
         (lambda leak: leak["series"]["samples"][-1].update(step=10**30), "step"),
         (lambda leak: leak["series"]["samples"][-1].update(step=-1), "step"),
+        (lambda leak: leak.update(verdict="flat"), "not its judgement's"),
     ],
 )
 def test_a_result_that_cannot_have_been_measured_is_named(tmp_path, damage, words):

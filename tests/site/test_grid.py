@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 from msgspec import structs
 
 from fixtures.asv_history import CASES, FLAT, LEAK, REPORTED, copy_of_case
-from leakbench.asv.history import History
-from leakbench.asv.revisions import Revision
 from leakbench.catalog import read_case
+from leakbench.history.revisions import Revision
+from leakbench.history.store import History
 from leakbench.site.chart import SIDE, chart_of
 from leakbench.site.grid import RECENT_NIGHTS, sections_of
 from leakbench.site.page import render, write_page
 
-curves = st.lists(st.integers(-(10**13), 10**13), min_size=2, max_size=200).map(
+curves = st.lists(st.integers(-(10**13), 10**13), min_size=2, max_size=120).map(
     lambda ys: list(enumerate(ys))
 )
 

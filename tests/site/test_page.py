@@ -3,12 +3,21 @@
 import shutil
 
 import pytest
-from msgspec import structs
 from playwright.sync_api import expect, sync_playwright
 
-from fixtures.asv_history import BROKEN, CASES, CONTROL, REPORTED, SKIPPED, copy_of_case, copy_of_history
-from leakbench.asv.history import History
-from leakbench.asv.revisions import Revision
+from fixtures.asv_history import (
+    BROKEN,
+    CASES,
+    CONTROL,
+    REPORTED,
+    SKIPPED,
+    copy_of_case,
+    copy_of_history,
+    without_verdict,
+)
+from leakbench.history.revisions import Revision
+from leakbench.history.store import History
+from leakbench.results import Failed
 from leakbench.site.page import write_page
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "google-chrome", "chromium-browser"])), None)
@@ -116,7 +125,7 @@ def test_text_from_cases_and_logs_stays_text(visit, history, tmp_path, monkeypat
         source=("https://github.com", "javascript:alert(1)//"),
     )
     monkeypatch.setenv("LEAKBENCH_CASES", str(cases))
-    history.add(Revision("lmdb", "1.6.2"), REPORTED, structs.replace(BROKEN, reason=f"\x1b[31m{MARKUP}\0"))
+    history.add(Revision("lmdb", "1.6.2"), REPORTED, without_verdict(Failed(f"\x1b[31m{MARKUP}\0")))
     page = visit(f"#{REPORTED}-lmdb-1.6.2")
     expect(page.get_by_role("dialog").locator(".reason")).to_have_text(MARKUP)
     expect(page.locator("section h2")).to_contain_text(MARKUP)

@@ -1,6 +1,6 @@
 """Drives the real pacer and judge over a generated series, on a fake clock."""
 
-from leakbench.measure.series import Budgets, Ending, Reading, Sample, Series
+from leakbench.measure.series import Budgets, Ending, Sample, Series
 from leakbench.units import GIB, MIB
 from leakbench.verdict.judge import judge
 from leakbench.verdict.pacing import Pacer
@@ -26,7 +26,7 @@ def simulate(step_s=0.001, steps=None, budgets=None, **growth):
             counters = BASE | {name: BASE.get(name, 0) + int(grow(step)) for name, grow in growth.items()}
             time_s = step * step_s + len(series.samples) * SAMPLE_S
             series.samples.append(
-                Sample(step=step, time_s=time_s, stepping_s=step * step_s, seen={"main": Reading(**counters)})
+                Sample(step=step, time_s=time_s, stepping_s=step * step_s, seen={"main": dict(**counters)})
             )
         if live:
             series.samples[-1].live = series.samples[-1].seen

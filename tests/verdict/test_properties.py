@@ -60,7 +60,7 @@ def test_leaks_are_found_with_their_rate(family):
         rate, curve = family(rng)
         _, judgement = simulate(between(rng, 1e-6, 2e-3), heap=curve)
         assert (judgement.verdict, judgement.cause) == ("leak", "heap"), seed
-        assert judgement.bytes_per_step.value == pytest.approx(rate, rel=0.1), seed
+        assert judgement.growth.value == pytest.approx(rate, rel=0.1), seed
 
 
 def filling(rng):
@@ -142,7 +142,7 @@ def test_a_handle_now_and_then_is_a_leak(counter, gap):
     series, judgement = simulate(**{counter: lambda step: step / gap})
     assert (judgement.verdict, judgement.cause) == ("leak", counter)
     assert judgement.findings[0].rate.value == pytest.approx(1 / gap, rel=0.1)
-    assert getattr(series.samples[-1].seen["main"], counter) < 1400
+    assert series.samples[-1].seen["main"][counter] < 1400
 
 
 def test_a_pool_of_handles_is_bounded():
@@ -150,11 +150,12 @@ def test_a_pool_of_handles_is_bounded():
     assert (judgement.verdict, judgement.findings[0].unit) == ("bounded", "descriptors")
 
 
-def test_the_run_chooses_its_length():
-    assert simulate(1e-6)[0].steps > 10_000
-    assert 800 <= simulate(0.01)[0].steps < 1000
-    assert simulate(1)[0].steps == 24
-    assert simulate(1e-6, steps=77)[0].steps == 77
+@pytest.mark.parametrize("step_s", [1e-6, 0.001, 0.05, 1])
+def test_a_run_keeps_to_its_budget_or_to_the_steps_asked_for(step_s):
+    """A curve that never settles would keep it going for ever."""
+    series, _ = simulate(step_s, heap=lambda step: math.sqrt(step) * 100 * KIB)
+    assert series.samples[-1].time_s < 1.2 * Budgets().seconds
+    assert simulate(step_s, steps=77)[0].steps == 77
 
 
 @pytest.mark.parametrize("curve", [math.sqrt, lambda step: 1 - math.exp(-step / 60)])
@@ -168,7 +169,7 @@ def test_too_few_steps_are_inconclusive():
 
 
 def test_a_leak_just_over_the_stated_floor_is_found():
-    floor = simulate(0.5, steps=40)[1].floor_bytes_per_step
+    floor = simulate(0.5, steps=40)[1].floor
     assert simulate(0.5, steps=40, heap=lambda step: 1.1 * floor * step)[1].verdict == "leak"
     assert simulate(0.5, steps=40, heap=lambda step: 0.9 * floor * step)[1].verdict == "flat"
 
@@ -179,7 +180,7 @@ def test_a_large_block_is_counted_once_though_it_is_also_a_mapping():
 
     judgement = simulate(heap=grow, heap_mapped=grow, mapped=grow, mapped_resident=grow)[1]
     assert [finding.cause for finding in judgement.findings] == ["heap"]
-    assert judgement.bytes_per_step.value == 256 * KIB
+    assert judgement.growth.value == 256 * KIB
 
 
 def test_reserved_gpu_memory_alone_is_reclaimable():
@@ -190,7 +191,7 @@ def test_reserved_gpu_memory_alone_is_reclaimable():
     assert (judgement.verdict, judgement.cause) == ("reclaimable", "allocator")
     assert "empty_cache" in judgement.findings[0].remedy
     judgement = simulate(cuda_allocated=grow, cuda_reserved=grow, cuda_driver=grow)[1]
-    assert (judgement.cause, judgement.bytes_per_step.value) == ("cuda", 20 * KIB)
+    assert (judgement.cause, judgement.growth.value) == ("cuda", 20 * KIB)
 
 
 @pytest.mark.parametrize("epoch", range(300, 800, 50))

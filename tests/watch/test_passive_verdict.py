@@ -4,14 +4,14 @@ import random
 
 import pytest
 
-from leakbench.measure.series import Ending, Process, Reading, Sample, Series
+from leakbench.measure.series import Ending, Process, Sample, Series
 from leakbench.units import MIB
 from leakbench.verdict.passive import judge_watched
 from leakbench.watch.recorder import MOST_SAMPLES, thin
 
 
 def reading(heap=0, files=0, loaded=500, **more):
-    return Reading(
+    return dict(
         heap=int(50 * MIB + heap), rss_file=int(files), file_mappings=loaded, threads=2, descriptors=9, **more
     )
 
@@ -45,7 +45,7 @@ def test_a_leak_shows_through_batches_in_flight():
         noise = random.Random(seed).random
         judgement = job(lambda done, noise=noise: {"main": reading((3600 * done + 300 * noise()) * MIB)})
         assert judgement.verdict == "leak", seed
-        assert judgement.bytes_per_step.value == pytest.approx(MIB, rel=0.15)
+        assert judgement.growth.value == pytest.approx(MIB, rel=0.15)
 
 
 @pytest.mark.parametrize("objects", [24, 40, 60])

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from leakbench.catalog import load_case
-from leakbench.results import read_results
+from leakbench.results.stored import read_runs
 from leakbench.stacks import ensure_stack
 from support import COMMAND, measured, running, wait_until
 
@@ -109,18 +109,18 @@ def test_an_earlier_signal_does_not_excuse_a_crash(tmp_path):
     with watching(tmp_path, COUNTS_SIGNALS + "import ctypes; ctypes.string_at(0)") as process:
         process.terminate()
         assert "killed by SIGSEGV" in process.communicate()[1]
-    assert (process.returncode, read_results(tmp_path / "out.json")[0].status) == (3, "error")
+    assert (process.returncode, read_runs(tmp_path / "out.json")[0].verdict) == (3, None)
 
 
 def test_samples_are_on_disk_and_the_job_lives_when_leakbench_is_killed(tmp_path):
     file = tmp_path / "out.json"
     with watching(tmp_path, COUNTS_SIGNALS) as process:
-        wait_until(lambda: file.exists() and read_results(file)[0].series.steps >= 3)
+        wait_until(lambda: file.exists() and read_runs(file)[0].series.steps >= 3)
         process.kill()
         process.wait()
         os.killpg(process.pid, signal.SIGTERM)
         assert process.communicate()[0] == f"{int(signal.SIGTERM)}\n"
-    assert len(read_results(file)[0].series.samples) >= 3
+    assert len(read_runs(file)[0].series.samples) >= 3
 
 
 TRAINING = """

@@ -5,13 +5,13 @@ import pytest
 from msgspec import structs
 
 from fixtures.asv_history import CASES, FLAT, REPORTED, copy_of_case, judged, leaking, leaking_threads
-from leakbench.asv.figures import LIVE_GROWTH, Level, clearly_above
 from leakbench.asv.find import greatest_rise
-from leakbench.asv.history import History
-from leakbench.asv.revisions import Revision
-from leakbench.asv.timeline import Timeline
 from leakbench.catalog import read_case
 from leakbench.errors import LeakbenchError, UsageError
+from leakbench.history.figures import LIVE_GROWTH, Level, clearly_above
+from leakbench.history.revisions import Revision
+from leakbench.history.store import History
+from leakbench.history.timeline import Timeline
 from leakbench.terms import Verdict
 
 
@@ -70,7 +70,9 @@ def test_bad_selections(timeline, text):
     ],
 )
 def test_a_revision_runs_its_own_variants(timeline, name, variants):
-    running = {track.name for track in timeline.tracks if timeline.runs_on(track, timeline.find(name))}
+    running = {
+        scenario.name for scenario in timeline.scenarios if timeline.runs_on(scenario, timeline.find(name))
+    }
     assert running == {f"{variant}.cpu" for variant in variants}
 
 

@@ -1,4 +1,4 @@
-"""The probe in other interpreters, and with counters taken away."""
+"""The agent in other interpreters, and with counters taken away."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ from msgspec import structs
 
 from calibration import planted
 from leakbench.catalog import StackSpec, function_target
-from leakbench.measure import probes, procfs
+from leakbench.measure import agents, procfs
 from leakbench.runner import Settings, run_target
 from leakbench.stacks import ensure_stack
 from support import FROZEN, measured
@@ -75,9 +75,10 @@ def test_under_jemalloc_the_heap_is_unavailable_and_the_floor_higher(workload, v
 def test_without_mallinfo2_the_heap_is_unavailable(tmp_path):
     """As on glibc before 2.33. The user's own sitecustomize still runs, and here hides the symbol."""
     (tmp_path / "sitecustomize.py").write_text(
-        "import sys\ncounters = sys.modules.get('leakbench_counters')\n"
-        "if counters:\n    real = counters._process\n    counters._process = object()\n"
-        "    counters._MALLOC_IS_COUNTED = counters._malloc_is_counted()\n    counters._process = real\n"
+        "import sys\nif 'leakbench_memory' in sys.modules:\n"
+        "    memory = sys.modules['leakbench_memory']\n"
+        "    real, memory.readers.libc = memory.readers.libc, object()\n"
+        "    memory._HEAP_IS_COUNTED, memory.readers.libc = memory.readers.heap_is_counted(), real\n"
     )
     target = f"{planted.__file__}:malloc_with_its_address_kept"
     _, (result,) = measured(tmp_path, "check", target, env={"PYTHONPATH": tmp_path})
@@ -94,7 +95,7 @@ def test_without_smaps_the_rest_still_decides(monkeypatch):
     result = run_target(function_target(f"{planted.__file__}:private_mappings"))
     assert (result.verdict, result.cause) == ("leak", "mapping")
     assert result.judgement.unavailable == ("pss_anonymous",)
-    assert result.series.samples[-1].live["main"].pss is None
+    assert "pss" not in result.series.samples[-1].live["main"]
 
 
 @pytest.mark.skipif(not shutil.which("perl"), reason="needs a program that is not Python")
@@ -113,7 +114,7 @@ def test_a_child_that_is_not_python_is_judged_by_its_pages(workshop):
     assert (result["verdict"], result["judgement"]["findings"][0]["process"]) == ("leak", "worker 1")
 
 
-def test_the_probe_does_not_grow(tmp_path):
+def test_the_agent_does_not_grow(tmp_path):
     _, (result,) = measured(tmp_path, "check", f"{planted.__file__}:nothing", "--steps", 100_000)
     live = [sample["live"]["main"] for sample in result["series"]["samples"] if "live" in sample][4:]
     assert live[-1]["heap"] + live[-1]["python"] - live[0]["heap"] - live[0]["python"] < 4096
@@ -145,7 +146,7 @@ def test_a_workload_starts_clean_and_imports_its_neighbours(tmp_path):
 )
 def test_a_mocked_library_costs_its_counter_and_nothing_else(workshop, before, counter):
     process, result = workshop.check("while True: yield", before=f"from unittest import mock; {before}")
-    assert (result["verdict"], result["judgement"]["unavailable"]) == ("flat", [counter])
+    assert (result["verdict"], set(result["judgement"]["unavailable"]) - {"pinned"}) == ("flat", {counter})
     assert "replaced by a mock" in process.stdout
 
 
@@ -162,7 +163,7 @@ def test_a_counter_that_is_lost_while_in_use_leaves_the_verdict_open(workshop):
 
 
 def test_a_sandbox_that_gives_our_own_pid_as_the_peers_still_gets_a_verdict(monkeypatch):
-    monkeypatch.setattr(probes, "_peer", lambda connection: (os.getpid(), os.geteuid()))
+    monkeypatch.setattr(agents, "_peer", lambda connection: (os.getpid(), os.geteuid()))
     result = run_target(function_target(f"{planted.__file__}:forked_worker"), Settings(timeout_s=60))
     assert (result.verdict, result.judgement.findings[0].signal) == ("leak", "heap")
 

@@ -1,0 +1,26 @@
+"""Series of real runs, judged again. scripts/record_series.py records those that have the right verdict."""
+
+import lzma
+
+import pytest
+
+from leakbench.results import read_results
+from leakbench.verdict.judge import judge
+from support import ROOT
+
+FILES = sorted((ROOT / "tests" / "recorded").glob("*.json.xz"))
+
+
+def recorded(file, folder):
+    (folder / "result.json").write_bytes(lzma.decompress(file.read_bytes()))
+    return read_results(folder / "result.json")[0]
+
+
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.name.removesuffix(".json.xz"))
+def test_a_recorded_series_gets_the_verdict_that_it_had(file, tmp_path):
+    result = recorded(file, tmp_path)
+    then, now = result.judgement, judge(result.series)
+    assert (now.verdict, now.cause) == (then.verdict, then.cause)
+    for new, old in zip(now.findings[:1], then.findings[:1], strict=True):
+        assert new.processes == old.processes
+        assert (new.amount or new.rate.value) == pytest.approx(old.amount or old.rate.value, rel=0.1)
