@@ -9,7 +9,7 @@ import pytest
 from fixtures.asv_history import FLAT, LEAK
 from forked import forked, leakbench
 from leakbench import catalog, cli
-from leakbench.cli import session
+from leakbench.cli import results
 from support import COMMAND, run
 
 UNRULY = "red \x1b[31mtext\x00\x9b\x07 ends"
@@ -48,7 +48,7 @@ def test_a_bad_stream_costs_neither_the_verdict_nor_the_file(
         progress("starting")
         return result
 
-    monkeypatch.setattr(session, "run_target", run_target)
+    monkeypatch.setattr(results, "run_target", run_target)
     done = with_stream(spoil, number, "check", f"{__file__}:full", "--json", tmp_path / "out.json")
     lost = (spoil, number) == (full, 1)
     assert done.returncode == ((code or 3) if lost else code)

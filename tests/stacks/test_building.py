@@ -11,9 +11,9 @@ from leakbench.catalog import Library, StackSpec
 from leakbench.errors import MachineError
 from leakbench.stacks import (
     StackError,
+    cache,
     ensure_stack,
     exact_spec,
-    freshness,
     own_stack,
     upkeep,
     with_release,
@@ -128,7 +128,7 @@ def test_newest_lasts_a_day_and_outlasts_the_network(index, dead_url, monkeypatc
             def now(cls, zone):
                 return start + timedelta(days)
 
-        monkeypatch.setattr(freshness, "datetime", Later)
+        monkeypatch.setattr(cache, "datetime", Later)
         return ensure_stack(spec("floating", frozen=None), said.append).version_of("floating")
 
     start, said = datetime.now(), []
@@ -147,7 +147,7 @@ def test_newest_lasts_a_day_and_outlasts_the_network(index, dead_url, monkeypatc
 
 def test_nights_do_not_fill_the_disk(index, monkeypatch, tmp_path):
     def on_day(days, *conda):
-        for module in (freshness, upkeep):
+        for module in (cache, upkeep):
             monkeypatch.setattr(module, "today", lambda: date(2027, 1, 1) + timedelta(days))
         return ensure_stack(spec(frozen=None, conda=conda))
 

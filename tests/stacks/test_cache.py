@@ -64,7 +64,7 @@ def test_nothing_outdated_is_removed_while_another_run_may_be_using_it(cache):
     remove_outdated()
     assert old.exists()
     os.close(other_run)
-    assert "Another run is using" in leakbench("cache", "--clear").stderr  # the refusal kept our own hold
+    assert "Another run is using" in leakbench("cache", "--clear", afresh=True).stderr
     remove_outdated()
     assert not old.exists()
 
