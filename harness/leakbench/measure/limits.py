@@ -2,7 +2,7 @@
 
 import resource
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -98,6 +98,13 @@ class Watchdog:
         if rss > 1.05 * self._highest_rss or self.held_bytes > self._limit_bytes:
             self._highest_rss = max(rss, self._highest_rss)
             self._look_closely([status | procfs.rollup(pid) for pid, status in statuses.items()])
+
+    @contextmanager
+    def apart_from_the_peak(self) -> Iterator[None]:
+        """For memory that leakbench itself takes in the tree. The hard stop still counts it."""
+        peaks = self.peak_bytes, self._highest_rss
+        yield
+        self.peak_bytes, self._highest_rss = peaks
 
     def _look_closely(self, readings: list[dict[str, int]]) -> None:
         self.peak_bytes = max(self.peak_bytes, sum(r.get("pss", r.get("rss", 0)) for r in readings))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from leakbench.terms import Term
+from leakbench.terms import DEFAULT_BUDGET_S, Term
 from leakbench.units import GIB
 
 MAIN = "main"
@@ -38,6 +38,35 @@ class Sample(Struct, kw_only=True, omit_defaults=True):
     live: dict[str, Reading] | None = None  # after settling, collecting and trimming
 
 
+class Count(Struct, frozen=True, array_like=True):
+    step: int
+    entries: int | None  # bytes, for a text or an array. None for a chain that has become too long to count
+    members: int  # the containers that the path leads to
+    own_bytes: int  # without their entries
+    longest: int = 0  # the entries of the longest of them
+
+
+class Container(Struct, kw_only=True, omit_defaults=True):
+    """What censuses saw of a container that changed. It holds names, types and sizes, and never a value."""
+
+    process: str
+    path: str  # such as "trainer.callbacks[1].history"
+    function: str = ""  # whose variable the path starts from, if it does not start from a module
+    type: str
+    in_bytes: bool = False
+    limit: int | None = None
+    package: str | None = None  # whose code made it. None for the user's own
+    part_of: str = ""  # the class that it is an attribute of
+    entry: str = ""  # the newest one's type, and that of the largest thing in it
+    entry_bytes: float = 0  # that nothing else keeps
+    entry_error_bytes: float = 0
+    view_bytes: int = 0  # if the largest thing is a view: the size of its base
+    traits: tuple[
+        str, ...
+    ] = ()  # its entries hold a "graph", a "traceback", a "scalar" tensor, or "native" memory
+    counts: list[Count] = []
+
+
 class Ending(Term):
     """Why a run ended."""
 
@@ -60,12 +89,14 @@ class Burst(Struct, frozen=True, kw_only=True):
     growth_bytes: float = inf
     live: bool  # settle, collect and trim for the sample
     thorough: bool = False  # and spare no time doing so
+    census: bool = True  # count the containers
+    rest_s: float = 0  # let this long pass before the steps
 
 
 class Budgets(Struct, frozen=True, kw_only=True):
-    """How long a run may take, and how much it may grow, before it is ended."""
+    """How long a run may spend in steps, and how much it may grow, before it is ended."""
 
-    seconds: float = 60
+    seconds: float = DEFAULT_BUDGET_S
     bytes: float = GIB
     # Above what pools and caches of handles hold, and well under the usual limits.
     threads: float = 400
@@ -82,6 +113,14 @@ class Series(Struct, kw_only=True, omit_defaults=True):
     asynchronous: bool = False  # the steps ran on an event loop
     budgets: Budgets = Budgets()  # as the pacer fitted them under the hard stops
     unreadable: dict[str, str] = {}  # by counter: why leakbench's own reader gave it up
+    containers: list[Container] = []
+    uncounted: dict[str, str] = {}  # by process: why its last census failed
+    memory_bytes: int | None = None  # what the machine, or its container, had for the run
+
+    @property
+    def stepping_s(self) -> float:
+        """Without the first step, which holds the imports and the set-up."""
+        return self.samples[-1].stepping_s - self.samples[0].stepping_s if self.samples else 0
 
     @property
     def steps(self) -> int:

@@ -73,6 +73,13 @@ class Session:
     def elapsed_s(self) -> float:
         return time.monotonic() - self._started
 
+    @contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        """For time in which the workload only waits, as it does while another run of it is traced."""
+        stopped = time.monotonic()
+        yield
+        self._started += time.monotonic() - stopped
+
     def step(self, count: int, seconds: float = inf, growth_bytes: float = inf) -> Pause:
         """Runs at least one step, and pauses at the first of these limits."""
         self._control[_PAUSE_NOW] = 0

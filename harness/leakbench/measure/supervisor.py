@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from leakbench.errors import LeakbenchError
 from leakbench.measure import failures
-from leakbench.measure.limits import OverLimit
+from leakbench.measure.census import Census
+from leakbench.measure.limits import OverLimit, headroom
 from leakbench.measure.sampler import Sampler
 from leakbench.measure.series import Burst, Ending, Sample, Series
 from leakbench.measure.session import Launch, OutOfTime, Session, start
@@ -25,11 +26,12 @@ class Measurement(Struct, frozen=True):
 
 def measure(launch: Launch, pacer: Pacer) -> Measurement:
     with start(launch) as session, closing(session.tree):
-        series = Series(processes=session.tree.processes)
+        series = Series(processes=session.tree.processes, memory_bytes=headroom()[0])
         gpu = launch.target.device is Device.CUDA
         sampler = Sampler(series, session.tree, session.contained.shared_memory, session.ask, gpu)
+        census = Census(session, series)
         try:
-            stopped_by_force = not _sample_until_done(session, series, sampler, pacer)
+            stopped_by_force = not _sample_until_done(session, series, sampler, census, pacer)
             for worker, returncode in session.tree.unreplaced.items():
                 raise failures.lost_worker(series.steps, worker.name, returncode)
             if not stopped_by_force:
@@ -37,16 +39,20 @@ def measure(launch: Launch, pacer: Pacer) -> Measurement:
         except LeakbenchError as error:
             return Measurement(series, error, session.steps)
         finally:
+            census.drop_unchanged()
             series.peak_bytes = max(series.peak_bytes or 0, session.watchdog.peak_bytes)
         return Measurement(series)
 
 
-def _sample_until_done(session: Session, series: Series, sampler: Sampler, pacer: Pacer) -> bool:
+def _sample_until_done(
+    session: Session, series: Series, sampler: Sampler, census: Census, pacer: Pacer
+) -> bool:
     """False if a hard stop ended the run."""
     shm_used = []
     try:
-        order: Burst | Ending = Burst(steps=1, live=False)
+        order: Burst | Ending = Burst(steps=1, live=False, census=False)
         while isinstance(order, Burst):
+            session.pause(order.rest_s)
             if order.steps:
                 pause = session.step(order.steps, order.seconds, order.growth_bytes)
                 series.asynchronous, series.notes = pause.asynchronous, pause.notes
@@ -58,8 +64,11 @@ def _sample_until_done(session: Session, series: Series, sampler: Sampler, pacer
             sample = series.samples[-1]
             if order.live:
                 sample.live = sampler.live(order.thorough, session.pause, earlier=sample.live or {})
+            if order.census:
+                census.take(last=order.thorough)
             sample.time_s = round(session.elapsed_s, 6)
-            order = pacer(series)
+            with session.clock_stopped():
+                order = pacer(series)
         series.ending = order
         if order not in (Ending.TIMEOUT, Ending.STEPS):  # the trial takes further steps
             count_unowned_files(series, shm_used, session.pause, session.step)

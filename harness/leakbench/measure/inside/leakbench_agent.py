@@ -29,6 +29,10 @@ REQUESTS: dict[str, Callable[..., object]] = {
 }
 _ADDRESS = "\0" + os.environ.get("LEAKBENCH_AGENT", "")
 _COLLECTS = "LEAKBENCH_COLLECTS" in os.environ  # never under `watch`
+if _COLLECTS:
+    import leakbench_census
+
+    REQUESTS["census"] = leakbench_census.take
 _PACKET_BYTES = 60_000
 _MARSHAL_VERSION = 2  # every Python reads and writes it alike
 _connection: tuple[_socket.socket, int] | None = None  # with its inode

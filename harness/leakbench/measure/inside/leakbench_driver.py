@@ -12,6 +12,7 @@ from time import perf_counter
 sys.path.insert(0, os.path.dirname(__file__))
 
 import leakbench_agent
+import leakbench_paths
 import leakbench_workload
 
 TYPE_CHECKING = False
@@ -87,6 +88,7 @@ def main(file: str, function: str, device: str, control_file: str) -> None:
         control = memoryview(mmap.mmap(page.fileno(), 0)).cast("q")
     driver, pid = Driver(file, function, device, control), os.getpid()
     leakbench_agent.REQUESTS.update(step=driver.step, stop=driver.stop)
+    leakbench_paths.workload = leakbench_workload.running
     try:
         leakbench_agent.serve()
     except Exception as error:

@@ -10,12 +10,15 @@ import os
 import sys
 import time
 import tracemalloc
+from array import array
 from typing import Any, Callable, Iterator
 
 import leakbench_handles
 from leakbench_memory import clear_type_cache
+from leakbench_snapshot import in_a_copy
 
-DEPTH = 16
+DEPTH = 128  # deep enough to reach the user's own frame from inside a library
+NATIVE_DEPTH = 64
 SNAPSHOT_INTERVAL_MS = 20
 _MALLOC_FAMILY = ("malloc", "calloc", "realloc", "free")
 
@@ -25,9 +28,9 @@ class Memray:
 
     def __init__(self, memray: Any, capture: str, small_objects: bool) -> None:
         self._memray = memray
-        self._capture = capture
+        self.capture = capture
         self._marks_ms: list[float] = []
-        self._tracker = memray.Tracker(
+        self._tracker: Any = memray.Tracker(
             destination=memray.FileDestination(capture, overwrite=True, compress_on_exit=False),
             native_traces=True,
             trace_python_allocators=small_objects,
@@ -41,10 +44,12 @@ class Memray:
         time.sleep(5 * SNAPSHOT_INTERVAL_MS / 1000)
 
     def stop(self) -> None:
-        self._tracker.__exit__(None, None, None)
+        tracker, self._tracker = self._tracker, None
+        if tracker:
+            tracker.__exit__(None, None, None)
 
     def sites(self) -> list[dict[str, Any]]:
-        reader = self._memray.FileReader(self._capture, max_memory_records=10**7)
+        reader = self._memray.FileReader(self.capture, max_memory_records=10**7)
         times_ms = [snapshot.time for snapshot in reader.get_memory_snapshots()]
         marks = [bisect.bisect_left(times_ms, mark_ms) for mark_ms in self._marks_ms]
         sites = []
@@ -56,7 +61,7 @@ class Memray:
                     if born <= mark and (freed is None or mark < freed):
                         sizes[index] += interval.n_bytes
             if len(set(sizes)) > 1:  # resolving symbols is slow, and most stacks never change
-                python, native = record.stack_trace(DEPTH), record.native_stack_trace(4 * DEPTH)
+                python, native = record.stack_trace(DEPTH), record.native_stack_trace(NATIVE_DEPTH)
                 sites.append({"python": python, "native": native, "sizes": sizes})
         return sites
 
@@ -83,6 +88,29 @@ class Tracemalloc:
                 python = [("", frame.filename, frame.lineno) for frame in reversed(traceback)]
                 sites.append({"python": python, "native": [], "sizes": sizes})
         return sites
+
+
+def _surviving_blocks(memray: Any, capture: str) -> tuple[bytes, bytes, list[Any]]:
+    """The address, size and stack number of each; where the collector keeps its links; and the stacks."""
+    gc.unfreeze()
+    head = sys.getsizeof([]) - [].__sizeof__()  # it starts with two links, where there are lists at all
+    links = array("Q", [id(one) - head + word for one in gc.get_objects() for word in (0, 8) if head])
+    frees = {memray.AllocatorType.FREE, memray.AllocatorType.MUNMAP}
+    live: dict[int, Any] = {}
+    for record in memray.FileReader(capture).get_allocation_records():
+        if record.allocator in frees:
+            live.pop(record.address, None)
+        else:
+            live[record.address] = record
+    numbers: dict[tuple[int, int], int] = {}
+    blocks = array("Q")
+    stacks: list[Any] = []
+    for address, record in sorted(live.items()):
+        number = numbers.setdefault((record.stack_id, record.native_stack_id), len(stacks))
+        if number == len(stacks):
+            stacks.append((record.stack_trace(DEPTH), record.native_stack_trace(NATIVE_DEPTH)))
+        blocks.extend((address, record.size, number))
+    return blocks.tobytes(), links.tobytes(), stacks
 
 
 def expose_ctypes_allocations() -> None:
@@ -121,6 +149,7 @@ class Trace:
     def __init__(self) -> None:
         self._memray: Any = None
         self._tracer: Memray | Tracemalloc | None = None
+        self._proof: Memray | None = None
         self._marks: list[dict[str, Any]] = []
         # memray is imported at once, so that its fork hook runs first. Until then a child still has its
         # parent's tracker: stopping it deadlocks, and a new thread would write into the parent's capture.
@@ -142,6 +171,24 @@ class Trace:
         kinds = (leakbench_handles.threads, leakbench_handles.descriptors, leakbench_handles.children)
         self._marks.append({listed.__name__: listed() for listed in kinds})
 
+    def begin_proof(self, folder: str) -> None:
+        """Addresses can be had only record by record, so they get a short capture of their own."""
+        if isinstance(self._tracer, Memray):
+            self._tracer.stop()
+            self._proof = Memray(self._memray, os.path.join(folder, f"{os.getpid()}.proof"), False)
+
+    def end_proof(self) -> str | None:
+        """Returns the file that lists the surviving blocks."""
+        if self._proof is None:
+            return None
+        gc.collect()
+        clear_type_cache()
+        self._proof.stop()
+        capture = self._proof.capture
+        # In a copy, or the list itself would leave pointers to all of them in this process.
+        in_a_copy(lambda: _surviving_blocks(self._memray, capture), capture + ".blocks", 100)
+        return capture + ".blocks"
+
     def end(self) -> dict[str, Any]:
         record: dict[str, Any] = {"marks": self._marks, "search_path": list(map(str, sys.path))}
         if self._tracer:
@@ -155,9 +202,9 @@ class Trace:
         return record
 
     def after_fork(self) -> None:
-        if self._tracer:
-            self._tracer.stop()
-        self._tracer, self._marks = None, []
+        for tracer in filter(None, (self._tracer, self._proof)):
+            tracer.stop()
+        self._tracer, self._proof, self._marks = None, None, []
 
 
 def install() -> dict[str, Callable[..., object]]:
@@ -166,4 +213,10 @@ def install() -> dict[str, Callable[..., object]]:
     leakbench_handles.remember_origins()
     expose_ctypes_allocations()
     os.register_at_fork(after_in_child=trace.after_fork)
-    return {"trace_begin": trace.begin, "trace_mark": trace.mark, "trace_end": trace.end}
+    return {
+        "trace_begin": trace.begin,
+        "trace_mark": trace.mark,
+        "trace_end": trace.end,
+        "proof_begin": trace.begin_proof,
+        "proof_end": trace.end_proof,
+    }

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 notes: list[str] = []  # what the reader of the verdict should know about the workload
 asynchronous = False
+running: list[object] = []  # the file, and any generator whose variables a census starts from
 
 
 class Unusable(Exception):
@@ -149,10 +150,12 @@ def steps(file: str, function: str, device: str) -> Generator[None, None, None]:
     except TypeError as error:
         raise Unusable(f"{function} cannot be called: {error}. Give its arguments defaults.") from None
     first = [_check_returned(function, workload(**arguments))]
+    running[:] = [file, *filter(lambda one: inspect.isgenerator(one) or inspect.isasyncgen(one), first)]
     asynchronous = inspect.isawaitable(first[0]) or inspect.isasyncgen(first[0])
     source = (async_steps_of if asynchronous else steps_of)(
         lambda: first.pop() if first else workload(**arguments)
     )
+    running.append(source)
     try:
         for _ in source:
             if dropped:

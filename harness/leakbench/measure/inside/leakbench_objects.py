@@ -1,0 +1,285 @@
+"""One object's length, limit, size and kind. Only C code is called, and never a class's own methods."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import os
+import sys
+from _collections import deque  # type: ignore[import-not-found]
+from _operator import is_not
+from itertools import chain, islice, repeat
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+FEWEST_SLOTS = 64
+COLLECTIONS = (list, dict, set, deque, tuple)
+TEXTS = (str, bytes, bytearray)
+FUNCTION, MODULE = type(lambda: 0), type(sys)
+_C_METHOD, _C_FUNCTION, _SLOT = type(list.append), type(len), type(FUNCTION.__dict__["__globals__"])
+_HEAP_TYPE, _COLLECTED = 1 << 9, 1 << 14
+# Types from these modules own no memory beyond what they report.
+_TRANSPARENT = "builtins types _collections _functools _weakref _thread _datetime _decimal itertools array re"
+# PyTorch's own records of a tensor and of a node of its graph, measured on 2.13.
+_TENSOR_BYTES, NODE_BYTES = 400, 600
+
+_get_dict = ctypes.PyDLL(None).PyObject_GenericGetDict
+_get_dict.restype = ctypes.py_object
+mro_of, _flags_of, _members_of, name_of = (
+    type.__dict__[name].__get__ for name in ("__mro__", "__flags__", "__dict__", "__name__")
+)
+
+
+def namespace(one: object) -> dict[str, Any]:
+    try:
+        found = _get_dict(ctypes.py_object(one), None)
+    except AttributeError:
+        return {}
+    return found if type(found) is dict else {}
+
+
+def attributes(one: object) -> dict[str, Any]:
+    """Its slots and its namespace."""
+    found = {}
+    for name, slot in kind_of(one).slots:
+        try:  # noqa: SIM105 - contextlib would slow down the start of every process
+            found[name] = slot.__get__(one)
+        except AttributeError:
+            pass
+    found.update((name, value) for name, value in namespace(one).items() if type(name) is str)
+    return found
+
+
+def module_of(cls: type) -> str:
+    name = _members_of(cls).get("__module__")
+    if type(name) is not str and not _flags_of(cls) & _HEAP_TYPE:
+        name = type.__dict__["__module__"].__get__(cls)
+    return name if type(name) is str else ""
+
+
+def _loaded(module: str, *names: str) -> Any:
+    members = namespace(sys.modules.get(module))
+    return next((members[name] for name in names if name in members), None)
+
+
+class Kind:
+    """What all objects of one type have in common."""
+
+    def __init__(self, cls: type) -> None:
+        bases = mro_of(cls)
+        members = [_members_of(base) for base in bases]
+        ids = set(map(id, bases))
+        self.name = name_of(cls)
+        self.collection: Any = next((base for base in COLLECTIONS if id(base) in ids), None)
+        self.text: Any = next((base for base in TEXTS if id(base) in ids), None)
+        arrays = _loaded("numpy", "ndarray"), _loaded("torch._C", "TensorBase", "_TensorBase")
+        self.array: Any = arrays[0] if id(arrays[0]) in ids else None
+        self.tensor: Any = arrays[1] if id(arrays[1]) in ids else None
+        self.buffer = any(id(_loaded(*name)) in ids for name in _BUFFERS)
+        # functools.lru_cache has this, and so have JAX's caches.
+        info = next((own["cache_info"] for own in members if "cache_info" in own), None)
+        self.cache_info: Any = info if type(info) is _C_METHOD or name_of(type(info)) == "nb_method" else None
+        self.sized = bool(
+            self.collection or self.text or self.array or self.tensor or self.buffer or self.cache_info
+        )
+        self.slots = [
+            (name, slot)
+            for own in members
+            for name, slot in own.items()
+            if type(slot) is _SLOT and "__slots__" in own
+        ]
+        self.sizeof = next(own["__sizeof__"] for own in members if type(own.get("__sizeof__")) is _C_METHOD)
+        self.header = 16 * bool(_flags_of(cls) & _COLLECTED) + 48 * any("__dict__" in own for own in members)
+        self.is_leaf = cls is str or cls is int or cls is float
+        self.opaque = not self.sized and any(map(_is_foreign, bases))
+
+
+_BUFFERS = (("_io", "BytesIO"), ("_io", "StringIO"), ("array", "array"))
+_kinds: dict[int, Kind] = {}
+_transparent: set[int] = set()
+_sized: set[int] = set()
+
+
+def _is_foreign(cls: type) -> bool:
+    """Whether it is written in C and may own memory that no census can weigh."""
+    if not _transparent:
+        for module in _TRANSPARENT.split():
+            _transparent.update(map(id, namespace(sys.modules.get(module)).values()))
+        _transparent.update(id(type(one)) for one in (None, iter([]), iter(range(0)), _closure_cell()))
+    in_c = not _flags_of(cls) & _HEAP_TYPE or type(_members_of(cls).get("__new__")) is _C_FUNCTION
+    return in_c and id(cls) not in _transparent and not module_of(cls).startswith("numpy")
+
+
+def _closure_cell(value: object = None) -> object:
+    return (lambda: value).__closure__[0]  # type: ignore[index]
+
+
+def is_sized(cls: type) -> bool:
+    """As `Kind.sized`, but quick enough to ask of the thousands of types that are not."""
+    if not _sized:
+        others = _loaded("numpy", "ndarray"), _loaded("torch._C", "TensorBase", "_TensorBase")
+        _sized.update(map(id, (*COLLECTIONS, *TEXTS, *others, *(_loaded(*name) for name in _BUFFERS))))
+    return not _sized.isdisjoint(map(id, mro_of(cls))) or (
+        "cache_info" in _members_of(cls) and Kind(cls).sized
+    )
+
+
+def kind_of(one: object) -> Kind:
+    kind = _kinds.get(id(type(one)))
+    if kind is None:
+        kind = _kinds[id(type(one))] = Kind(type(one))
+    return kind
+
+
+def is_being_filled(one: Any) -> bool:
+    """A list that was made as `[None] * size`, as replay buffers often are."""
+    return type(one) is list and len(one) >= FEWEST_SLOTS and one[-1] is None and one[-2] is None
+
+
+def length(one: object) -> int:
+    """The entries of a collection or a cache, and the bytes of a text, a buffer or an array."""
+    kind = kind_of(one)
+    if is_being_filled(one):
+        return sum(map(is_not, one, repeat(None)))  # type: ignore[call-overload]
+    if kind.collection or kind.text:
+        return int((kind.collection or kind.text).__len__(one))
+    if kind.cache_info:
+        return int(kind.cache_info(one).currsize)
+    if kind.tensor:
+        return storage(one)[1]
+    text_file = _loaded("_io", "StringIO")
+    if kind.buffer and any(base is text_file for base in mro_of(type(one))):  # its size leaves out the text
+        return 0 if text_file.closed.__get__(one) else int(text_file.seek(one, 0, os.SEEK_END))
+    return int(kind.array.nbytes.__get__(one) if kind.array else kind.sizeof(one))
+
+
+def declared_limit(one: object) -> int | None:
+    kind = kind_of(one)
+    if kind.cache_info:
+        return kind.cache_info(one).maxsize  # type: ignore[no-any-return]
+    if is_being_filled(one):
+        return len(one)  # type: ignore[arg-type]
+    return deque.maxlen.__get__(one) if kind.collection is deque else None
+
+
+def size(one: object) -> int:
+    """As the allocator counts it. A tensor's storage is left out, since tensors share theirs."""
+    kind = kind_of(one)
+    own = max(kind.sizeof(one), length(one) if kind.buffer else 0) + kind.header
+    return int(own + 15 + 8 * (own > 512)) // 16 * 16 + _TENSOR_BYTES * bool(kind.tensor)
+
+
+def own_size(one: object) -> int:
+    """Of a holder without its entries."""
+    kind = kind_of(one)
+    if is_being_filled(one):
+        return 0  # its slots were all there from the start
+    table = cache_table(one) if kind.cache_info else None
+    return size(one) + (length(one) if kind.tensor else 0) + (size(table) if table else 0)
+
+
+def cache_table(cache: object) -> dict[Any, Any] | None:
+    tables = [one for one in gc.get_referents(cache) if type(one) is dict and one is not namespace(cache)]
+    return next((one for one in reversed(tables) if len(one) == length(cache)), None)
+
+
+def newest_entries(one: Any, most: int) -> Iterator[tuple[object, ...]]:
+    """Each as the objects that it consists of, with the value last."""
+    kind = kind_of(one)
+    if kind.cache_info:
+        table, held = cache_table(one) or {}, gc.get_referents(one)
+        if declared_limit(one) is None or not table:
+            return newest_entries(table, most)
+        # A cache with a limit lists each key, its result and, from Python 3.9, the type of its link.
+        link = type(next(iter(table.values())))
+        held = [each for each in held if each is not link and each is not type(one)][: 2 * len(table)]
+        return islice(zip(table.values(), held[-2::-2], held[::-2]), most)
+    if kind.collection is dict:
+        items = dict.items(one)
+        return islice(reversed(items if sys.hexversion >= 0x03080000 else list(items)), most)
+    if kind.collection in (list, deque):
+        return zip(islice((entry for entry in kind.collection.__reversed__(one) if entry is not None), most))
+    return zip(islice(kind.collection.__iter__(one), most)) if kind.collection else iter(())
+
+
+def contents(one: object, most: int) -> list[object]:
+    return list(chain.from_iterable(newest_entries(one, most)))
+
+
+def _storage(tensor: Any) -> Any:
+    base = kind_of(tensor).tensor
+    return (getattr(base, "untyped_storage", None) or base.storage)(tensor)
+
+
+def storage(tensor: Any) -> tuple[int, int]:
+    """Its address and size."""
+    try:
+        data = _storage(tensor)
+        return data.data_ptr(), data.size() * data.element_size()
+    except Exception:  # sparse, nested, or on the meta device
+        return 0, 0
+
+
+def is_in_shared_memory(tensor: Any) -> bool:
+    return bool(_storage(tensor).device.type == "cpu" and _storage(tensor).is_shared())
+
+
+def graph(tensor: object, seen: set[int], most: int) -> list[Any]:
+    """The nodes of its autograd graph that are not in `seen`. Keep them, or their ids are used again."""
+    nodes: list[Any] = []
+    waiting = [kind_of(tensor).tensor.grad_fn.__get__(tensor)]
+    while waiting and len(nodes) < most:
+        node = waiting.pop()
+        if node is not None and id(node) not in seen:
+            seen.add(id(node))
+            nodes.append(node)
+            waiting += [edge[0] for edge in node.next_functions]
+    return nodes
+
+
+def saved_tensors(node: Any) -> list[object]:
+    """The raw ones, since unpacking would run hooks. Older releases do not show them."""
+    found = []
+    for name in _members_of(type(node)):
+        if name.startswith("_raw_saved_"):
+            try:  # noqa: SIM105
+                found.append(getattr(node, name).data)
+            except Exception:
+                pass
+    return [one for one in found if kind_of(one).tensor]
+
+
+def switch_off_overrides() -> object:
+    """A subclass of Tensor could otherwise run its own code. It lasts while the returned object does."""
+    switch = _loaded("torch._C", "DisableTorchFunction")
+    guard = switch and switch()
+    if guard:
+        guard.__enter__()
+    return guard
+
+
+def describe(one: object) -> str:
+    """Its type, with an array's shape. Never its value."""
+    kind = kind_of(one)
+    base = kind.tensor or kind.array
+    if not base:
+        return str(kind.name)
+    dtype = base.dtype.__get__(one)
+    text = f"{kind.name}{list(base.shape.__get__(one))} {dtype.name if kind.array else str(dtype)[6:]}"
+    device = kind.tensor and base.device.__get__(one).type
+    return f"{text} on {device}" if device and device != "cpu" else text
+
+
+def kept_by_view(one: Any) -> int:
+    """The size of the base of an array that shows under half of it, and otherwise 0."""
+    kind = kind_of(one)
+    if kind.tensor:
+        whole, shown = storage(one)[1], kind.tensor.numel(one) * kind.tensor.element_size(one)
+    elif kind.array and kind_of(kind.array.base.__get__(one)).sized:
+        whole, shown = length(kind.array.base.__get__(one)), length(one)
+    else:
+        return 0
+    return whole if whole > 2 * shown else 0

@@ -1,0 +1,62 @@
+"""Runs a function in a copy of this process, so that nothing it allocates, touches or breaks is measured."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import ctypes
+import gc
+import marshal
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+# A fork would run the hooks of Python and of every library, and OpenBLAS's stops the parent's threads.
+# The bare system call runs none, and with no flags the copy's end sends no SIGCHLD either.
+_CLONE = {"x86_64": 56, "aarch64": 220, "riscv64": 220, "ppc64le": 120, "s390x": 120}.get(os.uname().machine)
+_WAIT_FOR_ANY_KIND = 0x40000000  # __WALL
+# A copy that is asked to hand the GIL to another thread would wait for ever, since it has no other.
+_KEEP_THE_GIL_S = 0.25
+_libc = ctypes.PyDLL(None)
+
+
+def in_a_copy(function: Callable[[], object], reply_file: str, patience_s: int) -> None:
+    """Writes what the function returns to the file, or the text of its exception. A crash writes nothing."""
+    if _CLONE is None:
+        return
+    interval_s, mask = sys.getswitchinterval(), _signal.pthread_sigmask(_signal.SIG_BLOCK, range(1, 32))
+    sys.setswitchinterval(_KEEP_THE_GIL_S)
+    time.sleep(0)
+    pid = _libc.syscall(*map(ctypes.c_long, (_CLONE, 0, 0, 0, 0, 0)))
+    if pid == 0:
+        try:
+            _serve(function, reply_file, patience_s)
+        finally:
+            os._exit(0)
+    sys.setswitchinterval(interval_s)
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+    if pid > 0:
+        os.waitpid(pid, _WAIT_FOR_ANY_KIND)
+
+
+def _serve(function: Callable[[], object], reply_file: str, patience_s: int) -> None:
+    gc.disable()  # a collection would run the workload's finalizers
+    if "warnings" in sys.modules:  # showing one may run the workload's code
+        sys.modules["warnings"].simplefilter("ignore")
+    sys.settrace(None)
+    sys.setprofile(None)
+    for number in (_signal.SIGALRM, _signal.SIGSEGV, _signal.SIGBUS, _signal.SIGABRT):
+        _libc.signal(number, None)
+    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGALRM])
+    _libc.alarm(patience_s)  # another thread may have held a lock at the moment of copying
+    os.closerange(0, 16)  # the workload may have used up its descriptors
+    try:
+        reply = function()
+    except Exception as error:
+        reply = f"{type(error).__name__}: {error}"
+    with open(reply_file + ".new", "wb") as file:
+        marshal.dump(reply, file, 2)  # type: ignore[arg-type]
+    os.replace(reply_file + ".new", reply_file)

@@ -1,0 +1,144 @@
+"""Walks every object that a root leads to, breadth first, and sets aside the containers that have changed.
+
+What is reached only afterwards, through such a container, is what that container keeps.
+"""
+
+from __future__ import annotations
+
+from gc import get_referents
+
+import leakbench_objects as objects
+from leakbench_objects import FUNCTION, kind_of, namespace
+from leakbench_paths import materialised, named, our_own
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+# Of a larger collection only this many entries are walked, so that a dataset does not slow a census down.
+MOST_ENTRIES = 50_000
+# Ordinary programs are shallower than this. What goes deeper is a linked chain.
+DEEPEST = 48
+# A shorter one is noticed once it has grown to this, unless it is a container that was seen before.
+_SHORTEST_TEXT, _SHORTEST_NEW = 256, 16
+_GETTER, _METHOD, _SLOT = type(type.__dict__["__dict__"]), type(list.append), type(list.__len__)
+
+
+class Walk:
+    def __init__(self, earlier: dict[int, int] | None) -> None:
+        """`earlier` are the lengths at the last census, by id."""
+        self.lengths: dict[int, int] = {}
+        self.changed: list[Any] = []
+        self.graphs: list[Any] = []  # tensors that keep an autograd graph
+        self.parents: dict[int, Any] = dict.fromkeys(map(id, our_own()))  # of all that has been seen, by id
+        self.storages: set[int] = set()
+        self.inside_a_holder = False  # there new objects are its contents, and no holders themselves
+        self.earlier = self.lengths if earlier is None else earlier
+        self._are_sized: dict[int, bool] = {}
+        self._kept: list[Any] = []  # whatever is known by its id must stay alive
+
+    def from_roots(self, roots: list[Any]) -> list[Any]:
+        """Returns the objects at which it stopped for their depth."""
+        self.parents.update(dict.fromkeys([*map(id, roots), *(id(namespace(root)) for root in roots)]))
+        level = []
+        for root in roots:
+            variables = namespace(root) or named(root)
+            level += self.entered(
+                [one for one in variables.values() if type(one) is not str or len(one) >= _SHORTEST_TEXT],
+                root,
+            )
+        return self.spread(level)
+
+    def entered(self, found: Iterable[Any], parent: object) -> list[Any]:
+        fresh = {id(one): one for one in found if id(one) not in self.parents}
+        self.parents.update(dict.fromkeys(fresh, parent))
+        self._kept.append(fresh)
+        return list(fresh.values())
+
+    def spread(self, level: list[Any]) -> list[Any]:
+        """This loop is nearly all of a census's time, so the common types are dealt with in place."""
+        parents, lengths, earlier, are_sized = self.parents, self.lengths, self.earlier, self._are_sized
+        found: Any
+        for _ in range(DEEPEST):
+            after: list[Any] = []
+            add = after.append
+            for one in level:
+                cls = type(one)
+                if cls is FUNCTION:
+                    found = one.__closure__, one.__defaults__, one.__kwdefaults__, one.__dict__ or None
+                elif cls is tuple and len(one) < _SHORTEST_NEW:
+                    found = one
+                elif cls is dict or cls is list:
+                    key = id(one)
+                    lengths[key] = count = len(one)
+                    if cls is list and count >= objects.FEWEST_SLOTS and one[-1] is None:
+                        count = MOST_ENTRIES  # it may be made of empty slots, which are not its length
+                    is_usual = count == earlier.get(key) and count < MOST_ENTRIES
+                    found = get_referents(one) if is_usual else self._sized(one)
+                else:
+                    is_sized = are_sized.get(id(cls))
+                    if is_sized is None:
+                        is_sized = are_sized[id(cls)] = objects.is_sized(cls)
+                    found = self._sized(one) if is_sized else get_referents(one)
+                for child in found:
+                    if child is None:
+                        continue
+                    cls = type(child)
+                    if cls is str:
+                        if len(child) < _SHORTEST_TEXT:
+                            continue
+                    elif (
+                        cls is int
+                        or cls is bool
+                        or cls is float
+                        or cls is _GETTER
+                        or cls is _METHOD
+                        or cls is _SLOT
+                    ):
+                        continue
+                    key = id(child)
+                    if key not in parents:
+                        parents[key] = one
+                        add(child)
+            level = after
+        return level
+
+    def _sized(self, one: Any) -> list[Any]:
+        """Notes its length, and returns what to walk next."""
+        kind, key = kind_of(one), id(one)
+        self.lengths[key] = count = objects.length(one)
+        if kind.cache_info:
+            self.parents[id(objects.cache_table(one))] = one
+        if kind.tensor:
+            self.storages.add(objects.storage(one)[0])
+            if not self.inside_a_holder and kind.tensor.grad_fn.__get__(one) is not None:
+                self.graphs.append(one)
+        if count != self.earlier.get(key) and self._may_hold(one, count):
+            self.changed.append(one)
+            return [] if kind.collection is type(one) else [namespace(one) or None]
+        if kind.cache_info:
+            return [*objects.contents(one, MOST_ENTRIES), namespace(one) or None]
+        if kind.array:
+            return [kind.array.base.__get__(one)]
+        return (
+            objects.contents(one, MOST_ENTRIES)
+            if kind.collection and count >= MOST_ENTRIES
+            else get_referents(one)
+        )
+
+    def _may_hold(self, one: object, count: int) -> bool:
+        """A new object may have replaced a shorter one, as `text += line` does."""
+        kind = kind_of(one)
+        if id(one) in materialised:
+            return False
+        if id(one) in self.earlier and kind.collection is not tuple and kind.text in (None, bytearray):
+            return True
+        return not self.inside_a_holder and count >= (_SHORTEST_TEXT if kind.text else _SHORTEST_NEW)
+
+    def way_to(self, one: object) -> list[Any]:
+        """The objects from a root down to it."""
+        way = [one]
+        while self.parents.get(id(way[-1])) is not None:
+            way.append(self.parents[id(way[-1])])
+        return way[::-1]

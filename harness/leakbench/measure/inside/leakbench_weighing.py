@@ -1,0 +1,142 @@
+"""Weighs what the entries of a container keep that nothing else does."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from itertools import islice
+
+import leakbench_objects as objects
+from leakbench_objects import kind_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from leakbench_walk import Walk
+
+MOST_ENTRIES = 1000
+_MOST_OBJECTS = 40_000  # after these, no further entry is begun
+_FEWEST_GAINED = 16  # less may be another object that has been given the same id
+# What an estimate may be short by: padding and private fields of each object, and pages of large blocks.
+_ERROR_BYTES_PER_OBJECT, _ERROR_BYTES_PER_TENSOR, _ERROR_SHARE = 32, 300, 0.03
+
+
+def _near(start: object, barred: set[int]) -> set[int]:
+    """The ids of the first objects that it leads to, with the barred ones."""
+    found, waiting = barred - {id(start)} | {id(start)}, [start]
+    for one in islice(waiting, MOST_ENTRIES):
+        waiting += [child for child in gc.get_referents(one) if id(child) not in found]
+        found.update(map(id, gc.get_referents(one)))
+    return found
+
+
+class Scales:
+    def __init__(self, walk: Walk) -> None:
+        self._walk = walk
+        owner = [object()]
+        for one in list(owner):  # the references of an object with one owner, as `_weigh` comes to it
+            self._alone = sys.getrefcount(one)
+        self._counted = {id(None)}
+        self._storages: set[int] = set()
+        self._own: set[int] = set()  # counted although the walk has seen them
+        self._kept: list[Any] = []  # whatever is counted by its id must stay alive
+
+    def weigh(self, container: object, count: int) -> dict[str, Any]:
+        """The newest `count` entries, or as many of them as there is time for."""
+        self._counted, self._storages = {id(None)}, set()
+        return self.weigh_entries(objects.newest_entries(container, min(count, MOST_ENTRIES)))
+
+    def weigh_link(self, before: object, link: object, after: object) -> dict[str, Any]:
+        """The walk has seen the chain, so a link's own objects are those that the next does not reach."""
+        shared = _near(after, {id(link), id(before)}) - {id(link)}
+        own = _near(link, shared) - shared
+        self._counted = (self._counted | shared) - own
+        self._own = own
+        weight = self.weigh_entries([(link,)])
+        self._own = set()
+        return weight
+
+    def weigh_entries(self, entries: Any) -> dict[str, Any]:
+        self._traits: set[str] = set()
+        self._heaviest: tuple[int, Any] = (-1, None)
+        self._error = self._objects = 0
+        weights, text, view_bytes = [], "", 0
+        for entry in entries:
+            weights.append(self._weigh(entry))
+            if not text:
+                # A set of keys with numbers, as a counter is, is known by its keys.
+                is_number = any(type(entry[-1]) is cls for cls in (int, float, bool, type(None)))
+                value, heaviest = entry[-2 if is_number and len(entry) > 1 else -1], self._heaviest[1]
+                shown = [value] + [heaviest] * (heaviest is not value and self._heaviest[0] > weights[0] / 4)
+                text, view_bytes = " -> ".join(map(objects.describe, shown)), objects.kept_by_view(shown[-1])
+            if self._objects > _MOST_OBJECTS:
+                break
+        count = max(1, len(weights))
+        mean = sum(weights) / count
+        sampling_error = sum((weight - mean) ** 2 for weight in weights) ** 0.5 / count
+        return {
+            "entry": text,
+            "entry_bytes": mean,
+            "entry_error_bytes": (self._error + _ERROR_BYTES_PER_OBJECT * count) / count
+            + _ERROR_SHARE * mean
+            + 3 * sampling_error,
+            "view_bytes": view_bytes,
+            "traits": sorted(self._traits),
+        }
+
+    def _grows_by_itself(self, one: object) -> bool:
+        """Such a container is a holder in its own right, and a limit around it must not excuse it."""
+        before = self._walk.earlier.get(id(one)) if kind_of(one).collection else None
+        return before is not None and objects.length(one) >= before + _FEWEST_GAINED
+
+    def _weigh(self, entry: tuple[object, ...]) -> int:
+        waiting, direct = list(entry), list(map(id, entry))
+        total, seen, counted = 0, self._walk.parents, self._counted
+        for one in islice(waiting, 10 * _MOST_OBJECTS):  # the list grows meanwhile
+            if id(one) in counted or (id(one) in seen and id(one) not in self._own):
+                continue
+            counted.add(id(one))
+            kind, own = kind_of(one), objects.size(one)
+            if self._grows_by_itself(one):
+                continue
+            if kind.is_leaf and sys.getrefcount(one) > self._alone + direct.count(id(one)):
+                self._error += own  # the walk skips these, so only their references tell that they are shared
+                continue
+            self._objects += 1
+            self._error += _ERROR_BYTES_PER_OBJECT
+            # Of a function, only its state: the walk does not go through code either.
+            state = type(one) is objects.FUNCTION and [one.__closure__, one.__defaults__, one.__kwdefaults__]
+            waiting += state or gc.get_referents(one)
+            shown = own
+            if kind.tensor:
+                own = shown = own + self._beyond_the_object(one, waiting)
+            elif kind.array:
+                waiting.append(kind.array.base.__get__(one))
+                shown = max(own, objects.kept_by_view(one) + own)
+            elif kind.opaque:
+                self._traits.add("native")
+            elif kind.name == "traceback":
+                self._traits.add("traceback")
+            if shown > 2 * self._heaviest[0]:  # so that a view is not displaced by its own base
+                self._heaviest = shown, one
+            total += own
+        self._kept.append(waiting)
+        return total
+
+    def _beyond_the_object(self, tensor: Any, waiting: list[Any]) -> int:
+        base = kind_of(tensor).tensor
+        address, size = objects.storage(tensor)
+        self._error += _ERROR_BYTES_PER_TENSOR
+        if address in self._walk.storages or address in self._storages:
+            size = 0
+        self._storages.add(address)
+        nodes = objects.graph(tensor, self._counted, _MOST_OBJECTS)
+        self._kept.append(nodes)
+        self._objects += len(nodes)
+        waiting += [saved for node in nodes for saved in objects.saved_tensors(node)]
+        self._traits |= {"graph", "native"} if nodes else {"scalar"} if base.numel(tensor) == 1 else set()
+        if size and objects.is_in_shared_memory(tensor):
+            self._traits.add("native")  # shared memory, which no pool counts
+            size = 0
+        return size + objects.NODE_BYTES * len(nodes)
