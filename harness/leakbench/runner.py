@@ -20,10 +20,10 @@ from leakbench.measure.supervisor import Measurement, measure
 from leakbench.results import Failed, Judged, Result, Skipped
 from leakbench.results.environment import describe_environment
 from leakbench.stacks import Stack
-from leakbench.terms import Device, Settings, Verdict
-from leakbench.verdict.assessment import FEWEST_SAMPLES
+from leakbench.terms import DEFAULT_BUDGET_S, Device, Settings, Verdict
 from leakbench.verdict.judge import judge
-from leakbench.verdict.pacing import SLOW_STEPS, Pacer
+from leakbench.verdict.pacing import FEWEST_STEPS, Pacer, Prover
+from leakbench.verdict.thresholds import FEWEST_SAMPLES, LEAST_SHARE
 from leakbench.verdict.tracks import live_views
 from leakbench.wording import Progress, silent
 
@@ -41,14 +41,16 @@ def stack_for(target: Target, settings: Settings = DEFAULTS, progress: Progress 
     return stacks.ensure_stack(target.stack, progress)
 
 
-def run_target(target: Target, settings: Settings = DEFAULTS, progress: Progress = silent) -> Result:
+def run_target(
+    target: Target, settings: Settings = DEFAULTS, progress: Progress = silent, prove: Prover | None = None
+) -> Result:
     """A skip or a failure is a result too, so that one target never stops the others."""
     started = time.monotonic()
     result = unmeasured(target)
     if not skip_reason(target):
         try:
             with explained():
-                result = _run(result, target, settings, progress)
+                result = _run(result, target, settings, progress, prove)
         except LeakbenchError as error:
             result = result.failed_with(error)
     return structs.replace(result, duration_s=round(time.monotonic() - started, 3))
@@ -74,7 +76,9 @@ def unmeasured(target: Target) -> Result:
     )
 
 
-def _run(result: Result, target: Target, settings: Settings, progress: Progress) -> Result:
+def _run(
+    result: Result, target: Target, settings: Settings, progress: Progress, prove: Prover | None
+) -> Result:
     stack = stack_for(target, settings, progress)
     if not stack.built and target.library:
         target = _with_installed_release(target, stack)
@@ -82,7 +86,7 @@ def _run(result: Result, target: Target, settings: Settings, progress: Progress)
     result = structs.replace(result, environment=describe_environment(target, stack))
     if reason := target.skip or _missing_requirement(target, stack, settings):
         return structs.replace(result, outcome=Skipped(" ".join([reason, *stack.warnings])))
-    measurement = _measure(target, stack, settings, progress)
+    measurement = _measure(target, stack, settings, progress, prove)
     series, failure = measurement.series, measurement.failure
     if _deserves_a_second_run(measurement, settings):
         # Now that its length is known, the samples can be spread over it.
@@ -109,10 +113,14 @@ def launch_of(target: Target, stack: Stack, settings: Settings = DEFAULTS) -> La
     )
 
 
-def _measure(target: Target, stack: Stack, settings: Settings, progress: Progress) -> Measurement:
+def _measure(
+    target: Target, stack: Stack, settings: Settings, progress: Progress, prove: Prover | None = None
+) -> Measurement:
     launch = launch_of(target, stack, settings)
-    budgets = Budgets(descriptors=min(Budgets().descriptors, descriptor_limit() / 3))
-    pacer = Pacer(budgets, launch.max_memory_bytes, settings.timeout_s, settings.steps)
+    descriptors = min(Budgets().descriptors, LEAST_SHARE * descriptor_limit())
+    budgets = Budgets(seconds=settings.budget_s or DEFAULT_BUDGET_S, descriptors=descriptors)
+    steps = settings.steps or (None if settings.quick or settings.budget_s else target.steps)
+    pacer = Pacer(budgets, launch.max_memory_bytes, settings.timeout_s, steps, settings.quick, prove)
 
     def pace(series: Series) -> Burst | Ending:
         progress(f"{target.step.name} {series.steps:,}")
@@ -125,7 +133,7 @@ def _measure(target: Target, stack: Stack, settings: Settings, progress: Progres
 def _deserves_a_second_run(measurement: Measurement, settings: Settings) -> bool:
     """It ran long enough for a verdict, but ended or failed before the samples for one were taken."""
     failure = measurement.failure
-    if failure is None or measurement.steps_done < SLOW_STEPS or isinstance(failure, Hung | UsageError):
+    if failure is None or measurement.steps_done < FEWEST_STEPS or isinstance(failure, Hung | UsageError):
         return False
     if isinstance(failure, Returned) and settings.steps is None:
         return True

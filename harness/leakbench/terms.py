@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 DEFAULT_TIMEOUT_S = 600.0
+DEFAULT_BUDGET_S = 60.0
 Unit = Literal["bytes", "threads", "descriptors", "processes", "mappings", "objects"]
 
 
@@ -29,6 +30,7 @@ class Cause(Term):
     PYTHON_OBJECTS = "python-objects"
     HEAP = "heap"
     MAPPING = "mapping"
+    UNCOUNTED = "uncounted"
     SHARED_MEMORY = "shared-memory"
     THREADS = "threads"
     DESCRIPTORS = "descriptors"
@@ -59,6 +61,9 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     python: Path | None = None  # the user's own interpreter, in place of the target's stack
     steps: int | None = None
+    quick: bool = False
+    budget_s: float | None = None  # if given, it replaces the length that a case states
+    explain: bool = False
     timeout_s: float = DEFAULT_TIMEOUT_S
     max_memory_bytes: int | None = None
     cwd: Path | None = None  # where the workload runs, in place of an empty folder

@@ -25,6 +25,8 @@ def format_bytes(count: float) -> str:
     for unit, size in (("TiB", KIB * GIB), ("GiB", GIB), ("MiB", MIB)):
         if abs(count) >= size:
             return f"{count / size:,.1f} {unit}"
+    if 0 < abs(count) < 10 and count != round(count):
+        return f"{count:.2g} B"
     # Small rates stay in bytes, where a maintainer may recognise the size of a struct.
     return f"{count / KIB:,.1f} KiB" if abs(count) >= 10_000 else f"{round(count):,} B"
 

@@ -21,7 +21,7 @@ def unknown(kind: str, word: str, valid: Iterable[str]) -> str:
 
 
 def each(name: str) -> str:
-    return f"an {name}" if name[:1].lower() in "aeiou" or name == "hour" else f"a {name}"
+    return f"per {name}"
 
 
 def counted(count: int, name: str) -> str:

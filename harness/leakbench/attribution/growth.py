@@ -5,20 +5,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from itertools import pairwise, takewhile
 from pathlib import PurePosixPath
+from statistics import fmean
 
-from leakbench.attribution.model import Attribution, Frames, Handles, Site
 from leakbench.attribution.records import Mark, RawHandle, Record, is_our_own, native_frames
-
-# A leak's windows are alike, but for a container that grows in jumps. A cache's last window tails off.
-LAST_WINDOW_SHARE = 0.25
-MINOR_SITE_SHARE = 0.01
-SAME_RATE_SHARE = 0.05
+from leakbench.results.attribution import Attribution, Frames, Handles, Site
+from leakbench.verdict.thresholds import LEAST_SHARE, MATTERS_SHARE, MOST, NOISE_MARGIN
 
 
-def keeps_growing(counts: Sequence[int]) -> bool:
-    """True for 0 4 8 12 16 and 9 10 12 13 15. False for 0 4 8 8 8, 0 50 75 85 88 and 0 9 2 9 11."""
+def _pace(counts: Sequence[int]) -> float:
+    """Per window, if it keeps growing. A leak's windows are alike, and a cache's last window tails off."""
     windows = [after - before for before, after in pairwise(counts)]
-    return min(windows) > 0 and windows[-1] >= LAST_WINDOW_SHARE * sum(windows) / len(windows)
+    mean = sum(windows) / len(windows)
+    return mean if min(windows) > 0 and windows[-1] >= LEAST_SHARE * mean else 0
 
 
 def find_growth(records: Sequence[Record], marks: Sequence[int]) -> Attribution:
@@ -42,19 +40,16 @@ class _Tally:
     def __init__(self) -> None:
         self.counts: Counter[int] = Counter()
         self.processes: set[str] = set()
+        self.lost_shares: list[float] = []
 
     def add(self, record: Record, counts: Sequence[int]) -> None:
         self.counts.update(dict(enumerate(counts)))
         if counts[-1] > counts[0]:
             self.processes.add("main" if record.main else "workers")
 
-    def per_step(self, steps: int) -> float:
-        counts = list(self.counts.values())
-        return (counts[-1] - counts[0]) / steps if keeps_growing(counts) else 0
-
-    def drain_per_step(self, steps: int) -> float:
-        losses = [-count for count in self.counts.values()]
-        return (losses[-1] - losses[0]) / steps if keeps_growing(losses) else 0
+    def per_step(self, steps: int, sign: int = 1) -> float:
+        """With a `sign` of -1, what it loses."""
+        return _pace([sign * count for count in self.counts.values()]) * (len(self.counts) - 1) / steps
 
     @property
     def process(self) -> str:
@@ -66,17 +61,30 @@ def _sites(records: Sequence[Record], steps: int) -> tuple[Site, ...]:
     for record in records:
         for site in record.sites:
             if not is_our_own(site.python):
-                tallies[record.python_frames(site.python), native_frames(site.native)].add(record, site.sizes)
+                tally = tallies[record.python_frames(site.python), native_frames(site.native)]
+                tally.add(record, site.sizes)
+                tally.lost_shares += [] if site.lost_share is None else [site.lost_share]
     sites = [
-        Site(process=tally.process, bytes_per_step=tally.per_step(steps), python=python, native=native)
+        Site(
+            process=tally.process,
+            bytes_per_step=tally.per_step(steps),
+            python=python,
+            native=native,
+            own_line=next((f"{frame.file}:{frame.line}" for frame in python if frame.own), None),
+            lost=fmean(tally.lost_shares) >= MOST if tally.lost_shares else None,
+        )
         for (python, native), tally in tallies.items()
     ]
-    for drained in filter(None, (tally.drain_per_step(steps) for tally in tallies.values())):
+    for drained in filter(None, (tally.per_step(steps, -1) for tally in tallies.values())):
         # A cache that one line filled and another turns over: the second gains what the first loses.
-        heirs = [site for site in sites if abs(site.bytes_per_step - drained) <= SAME_RATE_SHARE * drained]
+        heirs = [
+            site
+            for site in sites
+            if abs(site.bytes_per_step - drained) <= NOISE_MARGIN * MATTERS_SHARE * drained
+        ]
         if heirs:
             sites.remove(min(heirs, key=lambda site: abs(site.bytes_per_step - drained)))
-    least = MINOR_SITE_SHARE * sum(site.bytes_per_step for site in sites)
+    least = MATTERS_SHARE * sum(site.bytes_per_step for site in sites)
     major = (site for site in sites if site.bytes_per_step > least)
     return tuple(sorted(major, key=lambda site: -site.bytes_per_step))
 

@@ -6,11 +6,12 @@ from pathlib import PurePosixPath
 
 from msgspec import Struct
 
-from leakbench.attribution.model import Frame, Frames
+from leakbench.results.attribution import Frame, Frames
 
 RawStack = tuple[tuple[str, str, int], ...]  # (function, file, line), innermost first
 
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)|^<frozen ")
+_MOST_FRAMES = 16
 _STEPPING_FILES = ("leakbench_driver.py", "leakbench_workload.py")
 _TRACING_FILES = ("leakbench_agent.py", "leakbench_tracing.py")
 _INTERPRETER_SOURCE = re.compile(r"(^|/)(Objects|Python|Include)(/\w+)?/\w+(\.[ch])+$|Modules/gcmodule\.c$")
@@ -27,6 +28,7 @@ class RawSite(Struct, frozen=True):
     python: RawStack
     native: RawStack
     sizes: tuple[int, ...]  # surviving bytes at each mark
+    lost_share: float | None = None  # of the bytes that survived the last stretch of steps
 
 
 class RawHandle(Struct, frozen=True):
@@ -43,6 +45,7 @@ class Mark(Struct, frozen=True):
 
 class Record(Struct, frozen=True, kw_only=True):
     main: bool
+    own_folder: str = ""  # the workload's, whose files are the user's wherever it lies
     marks: tuple[Mark, ...]
     tool: str | None = None
     sites: tuple[RawSite, ...] = ()
@@ -50,17 +53,25 @@ class Record(Struct, frozen=True, kw_only=True):
     code: dict[str, str] = {}  # source lines by "file:line"
 
     def python_frames(self, stack: RawStack) -> Frames:
-        return tuple(
+        """The innermost ones, and the user's own innermost frame however far out that is."""
+        frames = [
             Frame(
                 function,
                 self._as_imported(file),
                 line,
                 self.code.get(f"{file}:{line}", ""),
                 standard=bool(_STANDARD_LIBRARY.search(file)),
+                own=self._is_own(file),
             )
             for function, file, line in _inside_the_step(stack)
             if not file.endswith("leakbench_handles.py")
-        )
+        ]
+        further = [] if any(one.own for one in frames[:_MOST_FRAMES]) else frames[_MOST_FRAMES:]
+        return (*frames[:_MOST_FRAMES], *[one for one in further if one.own][:1])
+
+    def _is_own(self, file: str) -> bool:
+        installed = "-packages/" in file or _STANDARD_LIBRARY.search(file) or not file.startswith("/")
+        return not installed or str(PurePosixPath(file).parent) == self.own_folder
 
     def _as_imported(self, file: str) -> str:
         path = PurePosixPath(file)

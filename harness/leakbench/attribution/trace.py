@@ -1,29 +1,32 @@
 """Runs the tracing pass in a stack: with memray if it can be had, and else with tracemalloc."""
 
+import marshal
 import os
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct, structs
 
 from leakbench.attribution.growth import find_growth
-from leakbench.attribution.model import Attribution
-from leakbench.attribution.records import Record
+from leakbench.attribution.records import Record, native_frames
 from leakbench.errors import LeakbenchError
-from leakbench.measure.series import Ending
+from leakbench.measure.series import Ending, Series
 from leakbench.measure.session import Launch, Session, start
-from leakbench.results import Result
+from leakbench.results.attribution import Attribution
 from leakbench.stacks import Stack, with_tools
-from leakbench.terms import Verdict
-from leakbench.units import GIB
+from leakbench.terms import Cause
+from leakbench.units import MIB
+from leakbench.verdict.model import Judgement
 from leakbench.wording import Progress
 
 WINDOWS = 4
 SETTLE_S = 0.2  # for workers to finish what they prefetch
 ANSWER_PATIENCE_S, RECORD_PATIENCE_S = 15, 120
-CAPTURE_LIMIT_BYTES = GIB  # for the warm-up; the windows write about as much again
-STEPPING_BUDGET_S = 40
+CAPTURE_LIMIT_BYTES = 128 * MIB  # for the warm-up; the windows write about as much again
+STEPPING_S = 30
 PATIENCE_S = 240  # beyond what the measurement took: a pass that hangs must not hold up the report
 FEWEST_STEPS = 8
 # Traced sizes lack the allocator's overhead, so honest ones add up to no more than was measured.
@@ -33,6 +36,12 @@ _ENVIRONMENT = {
     "ARROW_DEFAULT_MEMORY_POOL": "system",  # Arrow's own pool would hide its buffers from memray
     "DEBUGINFOD_URLS": "",  # memray would download symbols
 }
+# Freed memory is overwritten at once, or the pointers left in it would make lost blocks look kept.
+_FOR_A_PROOF = {
+    "PYTHONMALLOC": "malloc",
+    "GLIBC_TUNABLES": "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
+}
+PROOF_CAPTURE_BYTES = 4 * MIB  # each of its records is read in Python
 _TRACEMALLOC_MISSES = (
     "tracemalloc stood in for it, which gives no native frames and sees only memory taken through Python's "
     "allocators, not what a C library takes from malloc."
@@ -45,20 +54,21 @@ class Plan(Struct, frozen=True, kw_only=True):
     small_objects: bool = True  # tracing Python's own allocator as well is several times slower
     set_up: bool = False  # so is tracing imports and compilation
     bytes_per_step: float | None = None  # as measured
-    duration_s: float = 0  # of the measurement
+    proof: bool = False  # find out whether anything points to what survives
+    stepping_s: float = STEPPING_S
 
 
-def plan_for(result: Result) -> Plan:
+def plan_for(series: Series, judgement: Judgement) -> Plan:
     """As many steps as the measurement took, so that a cache which filled in it fills here too."""
-    assert result.judgement and result.series
-    signals = {finding.signal for finding in result.judgement.findings if finding.verdict is Verdict.LEAK}
-    steps = result.series.steps // (2 if result.series.ending is Ending.MAX_MEMORY else 1)
+    signals = {finding.signal for finding in judgement.leaks}
     return Plan(
-        steps=max(FEWEST_STEPS, steps),
+        steps=max(FEWEST_STEPS, series.steps // (2 if series.ending is Ending.MAX_MEMORY else 1)),
         allocations="processes" not in signals,  # each leaked process would write a capture
-        small_objects=not signals <= {"heap", "threads"},
-        bytes_per_step=result.bytes_per_step,
-        duration_s=result.duration_s,
+        proof=any(holder.kind == "native" for holder in judgement.holders),
+        small_objects=judgement.cause is not Cause.HEAP or not signals <= {"heap", "threads"},
+        bytes_per_step=judgement.growth.value if judgement.leaks and judgement.growth else None,
+        # A leak that comes now and then must come in each window.
+        stepping_s=max(STEPPING_S, 2 * series.stepping_s * judgement.in_jumps),
     )
 
 
@@ -105,27 +115,68 @@ def _trace(launch: Launch, plan: Plan, tools: Path | None, memray: bool) -> Attr
     env = {
         **launch.env,
         **_ENVIRONMENT,
+        **(_FOR_A_PROOF if plan.proof and tool == "memray" else {}),
         "LEAKBENCH_TRACE": tool,
         "LEAKBENCH_TRACE_TOOLS": str(tools or os.devnull),
     }
-    timeout_s = min(launch.timeout_s, PATIENCE_S + plan.duration_s)
+    timeout_s = min(launch.timeout_s, PATIENCE_S + plan.stepping_s)
     with start(structs.replace(launch, env=env, timeout_s=timeout_s)) as session:
-        _warm_up(session, plan, min(STEPPING_BUDGET_S, timeout_s / 3) / 2)
+        _warm_up(session, plan, min(plan.stepping_s, timeout_s / 3) / 2)
         window = max(1, session.steps // WINDOWS)
         marks = [session.steps + index * window for index in range(WINDOWS + 1)]
         for mark in marks:
             session.step(mark - session.steps)
             session.pause(SETTLE_S)
             session.ask("trace_mark", ANSWER_PATIENCE_S)
+        shares = _lost_shares(session, window) if plan.proof and plan.allocations else {}
         replies = session.ask("trace_end", RECORD_PATIENCE_S)
         notes = ("A worker could not be traced, so its sites are missing.",) if session.agents.late else ()
         with suppress(LeakbenchError):  # the measurement has reported any fault in it
             session.clean_up()
     # Only now, when no worker is left to go on leaking meanwhile.
-    records = [
-        msgspec.convert(reply | {"main": pid == session.tree.main}, Record) for pid, reply in replies.items()
-    ]
+    records = []
+    for pid, reply in replies.items():
+        for site in reply.get("sites", ()):
+            site["lost_share"] = shares.get(pid, {}).get(_stack_key(site["python"], site["native"]))
+        own = {"main": pid == session.tree.main, "own_folder": str(launch.target.file.parent)}
+        records.append(msgspec.convert(reply | own, Record))
     return structs.replace(find_growth(records, marks), notes=notes)
+
+
+def _lost_shares(session: Session, most_steps: int) -> dict[int, dict[object, float]]:
+    """Traces a few more steps. Gives the share of what survives that is lost, by process and call stack."""
+    import numpy as np
+
+    from leakbench.attribution.lost import lost_blocks
+
+    folder, first = session.contained.scratch, session.steps
+    session.ask("proof_begin", ANSWER_PATIENCE_S, folder=str(folder))
+    while (done := session.steps - first) < most_steps:
+        session.step(min(max(1, done), most_steps - done))
+        if any(file.stat().st_blocks * 512 > PROOF_CAPTURE_BYTES for file in folder.glob("*.proof")):
+            break
+    session.pause(SETTLE_S)
+    shares: dict[int, dict[object, float]] = {}
+    for pid, reply in session.ask("proof_end", RECORD_PATIENCE_S).items():
+        with suppress(
+            OSError, EOFError, ValueError
+        ):  # as where the system does not let one process read another
+            if not reply:
+                continue
+            blocks, links, stacks = marshal.loads(Path(reply).read_bytes())
+            starts, sizes, sites = np.frombuffer(blocks, np.uint64).reshape(-1, 3).T
+            if len(starts):
+                lost = lost_blocks(pid, starts, sizes, np.sort(np.frombuffer(links, np.uint64)))
+                totals: dict[object, Any] = defaultdict(lambda: np.zeros(2))
+                sums = (np.bincount(sites.astype(int), sizes * weight) for weight in (lost, 1.0))
+                for stack, *pair in zip(stacks, *sums, strict=True):
+                    totals[_stack_key(*stack)] += pair
+                shares[pid] = {key: float(part / whole) for key, (part, whole) in totals.items() if whole}
+    return shares
+
+
+def _stack_key(python: Any, native: Any) -> object:
+    return tuple(map(tuple, python)), native_frames(tuple(map(tuple, native)))
 
 
 def _warm_up(session: Session, plan: Plan, seconds: float) -> None:

@@ -78,6 +78,7 @@ class Case(Struct, frozen=True):
             library=self.library(variant),
             release=release,
             step=settings.step or self.spec.step,
+            steps=settings.steps or self.spec.steps,
             stack=_stack(layer, self.library(variant), release),
             env=layer.env,
             requires=settings.requires,

@@ -58,6 +58,7 @@ class Variant(TomlTable, frozen=True, kw_only=True):
     analogue: bool = False
     against: str | None = None  # its control, where that is not the first one
     step: Step | None = None
+    steps: Annotated[int, Meta(ge=1)] | None = None
     devices: tuple[Device, ...] | None = None
     only: str = ""  # the range of releases on which it can run
     requires: tuple[str, ...] = ()  # modules without which it is skipped
@@ -77,6 +78,7 @@ class CaseFile(TomlTable, frozen=True, kw_only=True):
     fault: Literal["library", "caller", "none", "unknown"] = "unknown"
     workaround: str = ""
     step: Step = Step()
+    steps: Annotated[int, Meta(ge=1)] | None = None  # the length of a run, in place of a budget of time
     stack: Layer = Layer()
     devices: dict[Device, Layer] = {}  # the CPU is always among them
     broken: dict[str, str] = {}  # releases that cannot be measured, with the reason

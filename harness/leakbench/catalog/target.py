@@ -41,6 +41,7 @@ class Target(Struct, frozen=True, kw_only=True):
     library: str | None = None
     release: str | None = None
     step: Step = Step()
+    steps: int | None = None  # the length that its case states
     stack: StackSpec | None = None  # None for the interpreter that leakbench runs in
     env: dict[str, str] = {}
     requires: tuple[str, ...] = ()

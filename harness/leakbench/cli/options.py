@@ -13,7 +13,10 @@ from leakbench.errors import UsageError, require_linux
 from leakbench.terms import DEFAULT_TIMEOUT_S, Device, Settings
 from leakbench.units import parse_size
 
-_STEPS = "Run N steps. By default the run decides."
+_STEPS = "Run exactly N steps."
+_QUICK = "Take a short run, which says what it could not see."
+_BUDGET = "Spend up to this long in steps. By default 60, or the length that a case states."
+_EXPLAIN = "Trace a leak to the line that allocates it, and find out whether the memory is lost."
 _TIMEOUT = "Hard stop for each measurement."
 _MAX_MEMORY = "Hard stop, such as 500MiB or 2G. By default 70% of what is free."
 _CWD = "Run the workload in this folder. By default it runs in an empty temporary one."
@@ -45,14 +48,17 @@ JsonOption = Annotated[
 ]
 
 
-def check_timeout(timeout_s: float) -> None:
+def check_timeout(timeout_s: float, option: str = "--timeout") -> None:
     if not (math.isfinite(timeout_s) and timeout_s > 0):
-        raise UsageError(f"--timeout {timeout_s:g} is not a time. Give a number of seconds above zero.")
+        raise UsageError(f"{option} {timeout_s:g} is not a time. Give a number of seconds above zero.")
 
 
 def _settings(
     python: str | None,
     steps: Annotated[int | None, typer.Option(metavar="N", min=1, help=_STEPS)] = None,
+    quick: Annotated[bool, typer.Option("--quick", help=_QUICK)] = False,
+    budget: Annotated[float | None, typer.Option(metavar="SECONDS", help=_BUDGET)] = None,
+    explain: Annotated[bool, typer.Option("--explain", help=_EXPLAIN)] = False,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help=_TIMEOUT)] = DEFAULT_TIMEOUT_S,
     max_memory: Annotated[str | None, typer.Option(metavar="SIZE", help=_MAX_MEMORY)] = None,
     cwd: Annotated[
@@ -62,11 +68,23 @@ def _settings(
     """A `--python` that is a version belongs to the target, and is left out here."""
     require_linux()
     check_timeout(timeout)
+    if budget is not None:
+        check_timeout(budget, "--budget")
+        timeout = max(timeout, 4 * budget) if timeout == DEFAULT_TIMEOUT_S else timeout
+    if steps and (quick or budget):
+        raise UsageError("--steps sets the length of the run, as --quick and --budget do. Drop one.")
     from leakbench.cli.targets import interpreter_path
 
     limit = None if max_memory is None else parse_size(max_memory)
     return Settings(
-        python=interpreter_path(python), steps=steps, timeout_s=timeout, max_memory_bytes=limit, cwd=cwd
+        python=interpreter_path(python),
+        steps=steps,
+        quick=quick,
+        budget_s=budget,
+        explain=explain,
+        timeout_s=timeout,
+        max_memory_bytes=limit,
+        cwd=cwd,
     )
 
 

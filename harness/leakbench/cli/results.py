@@ -9,12 +9,12 @@ from rich.text import Text
 
 from leakbench.catalog import Target
 from leakbench.cli import terminal
+from leakbench.explaining import run_explained
 from leakbench.files import check_writable, is_stream
 from leakbench.results import Boundary, Result, Run, describe, write_results
 from leakbench.results.curves import live_curve, seen_curve
 from leakbench.results.summary import Row, summarise
-from leakbench.runner import Settings, run_target
-from leakbench.terms import Device, Verdict
+from leakbench.terms import Device, Settings, Verdict
 from leakbench.units import format_bytes
 
 _STYLES = {Verdict.LEAK: "bold red", Verdict.INCONCLUSIVE: "bold yellow", None: "bold yellow"}
@@ -85,7 +85,7 @@ def measure_all(targets: Sequence[Target], settings: Settings, json: Path | None
         for number, target in enumerate(targets, 1):
             count = f"[{number}/{len(targets)}] " if len(targets) > 1 else ""
             with terminal.progress(count + target.name) as progress:
-                result = run_target(target, settings, progress)
+                result = run_explained(target, settings, progress)
             try:  # a result that cannot be written is still shown
                 recording.add(result)
             finally:

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from leakbench.history.figures import clearly_above
 from leakbench.results import Fault, Result
-from leakbench.terms import Term
+from leakbench.terms import Cause, Term
 
 
 class ChangeKind(Term):
@@ -63,7 +63,9 @@ def _would_have_shown(leak: Result, clean: Result) -> bool:
     assert leak.judgement and clean.judgement
     if leak.judgement.findings[0].unit != "bytes":
         return True
-    return (clean.judgement.floor or 0) < (leak.bytes_per_step)
+    in_a_pool = leak.cause is not Cause.UNCOUNTED and clean.judgement.counted_floor is not None
+    floor = clean.judgement.counted_floor if in_a_pool else clean.judgement.floor
+    return (floor or 0) < (leak.bytes_per_step)
 
 
 def confirmed_change(results: list[Result], baseline: Baseline) -> ChangeKind | None:

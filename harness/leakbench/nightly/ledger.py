@@ -35,6 +35,7 @@ class Change(Struct, frozen=True, kw_only=True):
     packages: tuple[PackageChange, ...] | None
     replay: str | None = None  # the command, where a stack was built
     report: str | None = None  # the bundle's folder, within the history's
+    evidence: tuple[str, ...] = ()  # who holds a leak, and where it is allocated
 
 
 class NightlyFinding(Struct, frozen=True, kw_only=True):

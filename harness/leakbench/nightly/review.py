@@ -16,6 +16,7 @@ from leakbench.report import write_report
 from leakbench.results import Result
 from leakbench.results.describe import outcome_text
 from leakbench.results.packages import package_changes
+from leakbench.results.summary import summarise
 from leakbench.wording import counted
 
 
@@ -123,6 +124,7 @@ def _review_scenario(
         return ReviewRow(scenario, result, None, unconfirmed), updated
     leaks = kind in (ChangeKind.NEW_LEAK, ChangeKind.CONTROL_GROWS)
     replay = night.history.replay_command(night.revision(scenario), scenario.name)
+    report, explained = _bundle(night, scenario, result, siblings) if leaks else (None, result)
     change = Change(
         kind=kind,
         variant=scenario.variant,
@@ -134,7 +136,10 @@ def _review_scenario(
         since=baseline.last_good_revision,
         packages=package_changes(baseline.last_good, result),
         replay=replay if result.environment else None,
-        report=_bundle(night, scenario, result, siblings) if leaks else None,
+        report=report,
+        evidence=tuple(
+            f"{label}: {text}" for label, text in summarise(explained).rows if label in ("held by", "made at")
+        ),
     )
     return ReviewRow(scenario, result, change, None), updated
 
@@ -144,7 +149,10 @@ def _confirmation_taken(results: list[Result], baseline: Baseline) -> bool:
     return confirmed_change(results, baseline) is not None and results[-1].release == results[-2].release
 
 
-def _bundle(night: Night, scenario: Scenario, result: Result, siblings: Sequence[Scenario]) -> str | None:
+def _bundle(
+    night: Night, scenario: Scenario, result: Result, siblings: Sequence[Scenario]
+) -> tuple[str | None, Result]:
+    """The report's folder, and the result with what the report's tracing pass found."""
     stack = result.environment.stack if result.environment else None
     target = structs.replace(scenario.target(result.release), stack=stack)
     within = Path("reports", str(night.day), f"{scenario.name}-{result.release}")
@@ -162,6 +170,7 @@ def _bundle(night: Night, scenario: Scenario, result: Result, siblings: Sequence
             report = write_report(
                 target, partial, night.options.settings, night.options.progress, known=stored
             )
+            result = report.result
             if report.files:
                 partial.rename(folder)
             if report.exit_code:
@@ -172,4 +181,4 @@ def _bundle(night: Night, scenario: Scenario, result: Result, siblings: Sequence
             night.problems.append(f"Could not write the report on {scenario.name}. {error}")
         finally:
             shutil.rmtree(partial, ignore_errors=True)
-    return str(within) if folder.exists() else None
+    return str(within) if folder.exists() else None, result

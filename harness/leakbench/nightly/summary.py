@@ -49,6 +49,7 @@ def finding_blocks(finding: NightlyFinding) -> list[str]:
     return [
         f"Confirmed in a fresh process on {finding.night}.",
         _table(("Variant", "Change", "Before", "Now"), rows),
+        *(literal(text) for text in first.evidence),
         *_packages(first),
         f"To see it: {literal(command)}",
         *([replay + literal(first.replay)] if first.replay else []),

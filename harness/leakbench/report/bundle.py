@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from leakbench.catalog import Target
 from leakbench.errors import Exit
-from leakbench.report import culprits, wording
+from leakbench.report import wording
 from leakbench.report.dossier import Dossier, gather
 from leakbench.report.folder import ISSUE, check_folder, write_files
 from leakbench.report.issue import issue_text
@@ -23,10 +23,11 @@ from leakbench.stacks import cache_dir
 from leakbench.wording import Progress, silent
 
 # The keys of a result that can hold a path, a URL or a workload's own words.
-_FREE_TEXT = {"reason", "notes", "env", "pypi", "url", "command"}
+_FREE_TEXT = {"reason", "notes", "env", "pypi", "url", "command", "attribution", "sites", "uncounted"}
 
 
 class Report(Struct, frozen=True, kw_only=True):
+    result: Result  # with what the tracing pass found
     exit_code: Exit
     files: tuple[Path, ...] = ()  # none if the target was skipped or failed
     summary: tuple[tuple[str, str], ...] = ()  # labelled lines
@@ -49,7 +50,7 @@ def write_report(
     dossier = gather(target, settings, progress, known, on_result)
     result = dossier.result
     if result.judgement is None:
-        return Report(exit_code=result.exit_code)
+        return Report(result=result, exit_code=result.exit_code)
     scrub = Scrubber({cache_dir(): "<cache>", target.file.parent: ".", Path(tempfile.gettempdir()): "/tmp"})
     files = _files(dossier, scrub)
     written = write_files(out, files)
@@ -67,6 +68,7 @@ def write_report(
     ]
     answered = dossier.reproduced if result.leaks else result.clean
     return Report(
+        result=result,
         exit_code=Exit.OK if answered else Exit.UNMEASURED,
         files=written,
         summary=_summary(dossier),
@@ -110,7 +112,7 @@ def _json(dossier: Dossier, scrub: Scrubber) -> bytes:
 def _summary(dossier: Dossier) -> tuple[tuple[str, str], ...]:
     if not dossier.result.leaks:
         return (("report", f"A leak report would be wrong. {wording.why_not_a_leak(dossier.result)}"),)
-    rows = [("culprit", line) for line in culprits.headlines(dossier.attribution)]
+    rows = []
     leaking = [str(one.release) for one in dossier.releases if one.leaks]
     clean = [str(one.release) for one in dossier.releases if one.clean]
     if leaking:

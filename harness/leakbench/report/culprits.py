@@ -1,6 +1,5 @@
 """An attribution in words: one paragraph of frames for each site, thread, descriptor or process."""
 
-import re
 from itertools import takewhile
 
 from msgspec import structs
@@ -14,23 +13,6 @@ _MOST_HANDLES = 3
 _MOST_FRAMES = 6
 _LONGEST_LINE = 160
 _WORKER_START = ("multiprocessing/process.py", "threading.py")
-
-
-def headlines(attribution: Attribution) -> list[str]:
-    """One line for the largest culprit of each kind."""
-    lines = []
-    for threads in attribution.threads[:1]:
-        places = [f"{verb} {culprit(frames)}" for verb, frames in _places(threads)]
-        lines.append(", ".join([f"{threads.name} threads", *places]))
-    for processes in attribution.processes[:1]:
-        places = [f"{verb} {culprit(frames)}" for verb, frames in _places(processes)]
-        lines.append(", ".join([f"{processes.name} processes", *places]))
-    lines += [f"descriptors of {descriptors.name}" for descriptors in attribution.descriptors[:1]]
-    for site in attribution.sites[:1]:
-        native = " < ".join(_short(_without_parameters(frame).function) for frame in site.native[:4])
-        python = culprit(site.python)
-        lines.append(", from ".join(filter(None, [native, _with_code(python) if python else ""])))
-    return [line for line in lines if line]
 
 
 def paragraphs(attribution: Attribution, step: Step) -> list[str]:
@@ -64,12 +46,15 @@ def _handles(handles: Handles, unit: str, step: Step) -> str:
 
 
 def _site(site: Site, step: Step, repeats: bool) -> str:
-    native = [_short(str(_without_parameters(frame))) for frame in site.native]
+    native = [_short(str(structs.replace(frame, function=frame.short_function))) for frame in site.native]
     if len(native) > _MOST_FRAMES:  # the allocator's caller and the library's entry point say most
         native[_MOST_FRAMES - 2 : -2] = ["..."]
     python = _python_lines(site.python)
     lines = native + (python[:1] if repeats else python) or ["(no frames)"]
-    return "\n  ".join([f"{per_step(site.bytes_per_step, 'bytes', step)}, in {site.process}", *lines])
+    if site.own_frame and _with_code(site.own_frame) not in lines and not repeats:
+        lines = [*(line for line in lines if line != str(site.own_frame)), "...", _with_code(site.own_frame)]
+    lost = ". Nothing points to these blocks" if site.lost else ""
+    return "\n  ".join([f"{per_step(site.bytes_per_step, 'bytes', step)}, in {site.process}{lost}", *lines])
 
 
 def _python_lines(frames: Frames) -> list[str]:
@@ -87,12 +72,6 @@ def _python_lines(frames: Frames) -> list[str]:
 
 def _with_code(frame: Frame) -> str:
     return f"{frame}: {frame.code}" if frame.code else str(frame)
-
-
-def _without_parameters(frame: Frame) -> Frame:
-    """C++ names come with their whole signature."""
-    name = re.sub(r"(?<=[\w>])\((?!anonymous).*", "", frame.function)
-    return structs.replace(frame, function=name)
 
 
 def _short(text: str) -> str:

@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct, structs
 from packaging.version import Version
 
-from leakbench.attribution import Attribution, attribute, plan_for
+from leakbench.attribution import Attribution
 from leakbench.catalog import Case, Target, case_of
 from leakbench.errors import LeakbenchError
+from leakbench.explaining import trace, with_attribution
 from leakbench.report.gauges import gauges_for
 from leakbench.report.reproduction import Reproduction, Trial, reproduce, run_script, staged
 from leakbench.results import Result
-from leakbench.runner import Settings, launch_of, run_target, stack_for
+from leakbench.runner import Settings, run_target, stack_for
 from leakbench.wording import Progress, titled
 
 
@@ -24,7 +25,10 @@ class Dossier(Struct, frozen=True, kw_only=True):
     reproduction: Reproduction | None = None
     no_script: str | None = None  # why there is no reproduction of a leak
     unaffected_trial: tuple[str, Trial] | None = None  # the script on a release that does not leak
-    attribution: Attribution = Attribution()
+
+    @property
+    def attribution(self) -> Attribution:
+        return self.result.attribution or Attribution()
 
     @property
     def reproduced(self) -> bool:
@@ -59,7 +63,9 @@ def gather(
     releases.sort(key=lambda one: Version(one.release or "0"))
     dossier = _with_script(structs.replace(dossier, releases=tuple(releases)), control, settings, progress)
     dossier = _with_unaffected_trial(dossier, settings, progress)
-    return structs.replace(dossier, attribution=_attribution(dossier, settings, progress))
+    result = with_attribution(dossier.result, _traced(dossier, settings, progress))
+    releases = [result if one is dossier.result else one for one in releases]
+    return structs.replace(dossier, result=result, releases=tuple(releases))
 
 
 def _stored(target: Target, known: Sequence[Result]) -> Result | None:
@@ -134,16 +140,12 @@ def _with_unaffected_trial(dossier: Dossier, settings: Settings, progress: Progr
     return structs.replace(dossier, unaffected_trial=(release, trial))
 
 
-def _attribution(dossier: Dossier, settings: Settings, progress: Progress) -> Attribution:
-    plan = plan_for(dossier.result)
-    try:
-        stack = stack_for(dossier.target, settings, progress)
-        if not (dossier.reproduction and dossier.reproduced):
-            return attribute(launch_of(dossier.target, stack, settings), stack, plan, progress)
-        # The script is traced in the workload's place, so that line numbers are those that its reader has.
-        with staged(dossier.reproduction) as script:
-            stack = stack_for(dossier.reproduction.loops[-1], settings, progress)
-            launch = launch_of(structs.replace(dossier.target, file=script), stack, settings)
-            return attribute(launch, stack, plan, progress)
-    except LeakbenchError as error:
-        return Attribution(notes=(f"The tracing pass could not start: {error}",))
+def _traced(dossier: Dossier, settings: Settings, progress: Progress) -> Attribution:
+    target, series, judgement = dossier.target, dossier.result.series, dossier.result.judgement
+    assert series and judgement
+    if not (dossier.reproduction and dossier.reproduced):
+        return trace(target, settings, series, judgement, progress)
+    # The script is traced in the workload's place, so that line numbers are those that its reader has.
+    with staged(dossier.reproduction) as script:
+        target = structs.replace(target, file=script, stack=dossier.reproduction.loops[-1].stack)
+        return trace(target, settings, series, judgement, progress)

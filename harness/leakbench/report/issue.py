@@ -12,8 +12,9 @@ from leakbench.report import culprits, markdown, wording
 from leakbench.report.dossier import Dossier
 from leakbench.report.script import MARK
 from leakbench.results import Result, describe
+from leakbench.results.holder_text import holder_text
 from leakbench.results.packages import local_code
-from leakbench.results.summary import summarise
+from leakbench.results.summary import summarise, to_do
 from leakbench.units import format_bytes
 from leakbench.wording import counted, each
 
@@ -92,6 +93,7 @@ def _no_leak(dossier: Dossier) -> dict[str, Any]:
 
 def _leak(dossier: Dossier) -> dict[str, Any]:
     result, script = dossier.result, dossier.reproduction
+    assert result.judgement
     leaks = result.leak_findings
     trials = [(f"on {wording.subject(result)}" if result.library else "here", script.trial)] if script else []
     if dossier.unaffected_trial:
@@ -103,6 +105,7 @@ def _leak(dossier: Dossier) -> dict[str, Any]:
         "interval": wording.interval(result),
         "long_run": wording.long_run(result),
         "releases": _releases(dossier)[-_MOST_ROWS:],
+        "holders": [holder_text(one, result.step) for one in result.judgement.holders if one.accused],
         "attribution": dossier.attribution,
         "culprits": "\n\n".join(culprits.paragraphs(dossier.attribution, result.step)),
         "attribution_notes": wording.attribution_notes(dossier),
@@ -110,7 +113,7 @@ def _leak(dossier: Dossier) -> dict[str, Any]:
         "counted": " ".join(
             dict.fromkeys(_COUNTED.get(one.signal, f"It keeps no {one.unit}.") for one in leaks)
         ),
-        "workaround": (dossier.case and dossier.case.spec.workaround) or f"None is known. {leaks[0].remedy}",
+        "workaround": (dossier.case and dossier.case.spec.workaround) or to_do(result),
         "script": script,
         "neighbours": script and ", ".join(map(str, script.neighbours)),
         "trials": trials,

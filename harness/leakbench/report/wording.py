@@ -7,6 +7,7 @@ from leakbench.report.dossier import Dossier
 from leakbench.results import Result, describe
 from leakbench.results.curves import signal_curve
 from leakbench.results.packages import local_packages
+from leakbench.results.summary import to_do
 from leakbench.terms import Cause, Verdict
 from leakbench.units import GIB, format_bytes, format_duration
 from leakbench.verdict.remedies import RUN_LONGER
@@ -14,7 +15,7 @@ from leakbench.wording import counted, each
 
 _HANDLE_LIMITS = {"descriptors": 1024, "threads": 1000, "processes": 1000, "mappings": 65_530}
 _NOT_A_LEAK = {
-    Cause.CACHE: "Live memory grew and then levelled off. A leak would have gone on growing.",
+    Cause.CACHE: "Live memory grew, and has a limit or has levelled off. A leak would go on growing.",
     Cause.COPY_ON_WRITE: (
         "Nothing new is allocated. Workers copy the pages that they inherited as they touch them, "
         "and that ends when each has its own copy."
@@ -114,7 +115,7 @@ def remedy(result: Result) -> str:
     if result.verdict is Verdict.INCONCLUSIVE:
         return RUN_LONGER
     if result.judgement.findings:
-        return result.judgement.findings[0].remedy
+        return to_do(result)
     return "Nothing. If your real job does grow, the cause is outside this loop: try leakbench watch on it."
 
 
@@ -147,6 +148,10 @@ def reasons_not_to_file(dossier: Dossier) -> list[str]:
         )
     if fixed := fixed_in(dossier):
         reasons.append(f"{dossier.result.library} {fixed} does not leak: upgrade rather than report.")
+    holders = dossier.result.judgement.holders if dossier.result.judgement else ()
+    first = next((one for one in holders if one.accused), None)
+    if first and first.kind == "container" and first.package is None and not dossier.case:
+        reasons.append(f"{first.path} holds this memory, and it is in your own code, not in a library's.")
     if dossier.case and dossier.case.spec.fault == "caller":
         reasons.append("The calling code holds this memory, not the library: apply the workaround.")
     return reasons

@@ -14,6 +14,7 @@ _WHAT = {
     Cause.PYTHON_OBJECTS: "Python objects",
     Cause.HEAP: "the native heap",
     Cause.MAPPING: "memory mappings",
+    Cause.UNCOUNTED: "memory that no counter reads",
     Cause.SHARED_MEMORY: "shared memory",
     Cause.THREADS: "threads",
     Cause.DESCRIPTORS: "file descriptors",
@@ -32,7 +33,7 @@ def quantity(value: float, unit: str) -> str:
     if unit == "bytes":
         return format_bytes(value)
     number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-    singular = {"processes": "process"}.get(unit, unit.removesuffix("s"))
+    singular = {"processes": "process", "entries": "entry"}.get(unit, unit.removesuffix("s"))
     return f"{number} {singular if number == '1' else unit}"
 
 
@@ -58,6 +59,7 @@ def finding_text(finding: Finding, run: Run) -> str:
     if finding.rate is not None and finding.amount is None:
         return f"{what} in {finding.processes}: {per_step(scale * finding.rate.value, finding.unit, step)}"
     how = "levelled off at" if finding.cause is Cause.CACHE else "grew by"
+    how = "will level off at" if finding.foreseen else how
     return f"{what} in {finding.processes}: {how} {quantity(finding.amount or 0, finding.unit)}"
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 from leakbench.catalog import Expectation, StackSpec, Step
 from leakbench.errors import Exit, LeakbenchError, MachineError, UsageError
 from leakbench.measure.series import Series
+from leakbench.results.attribution import Attribution
 from leakbench.stacks.model import Package
 from leakbench.terms import Cause, Device, Verdict
 from leakbench.verdict.model import Finding, Judgement
@@ -136,6 +137,7 @@ class Result(Run, frozen=True, kw_only=True):
     steps: int = 0
     control: bool = False
     expectation: Expectation | None = None
+    attribution: Attribution | None = None  # None without a tracing pass
 
     @property
     def name(self) -> str:

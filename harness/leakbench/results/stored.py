@@ -11,9 +11,10 @@ from leakbench.catalog import Expectation, Step
 from leakbench.errors import UsageError
 from leakbench.files import read_json, write_json
 from leakbench.measure.series import Series
+from leakbench.results.attribution import Attribution, Site
 from leakbench.results.model import Environment, Failed, Fault, Judged, Result, Run, Skipped, Watched
 from leakbench.terms import Cause, Device, Verdict
-from leakbench.verdict.model import Judgement
+from leakbench.verdict.model import Holder, Judgement
 
 FORMAT = 1
 _REMEDY = "Measure again."
@@ -45,6 +46,9 @@ class Stored(Struct, frozen=True, kw_only=True):
     started: datetime | None = None
     duration_s: float | None = None
     judgement: Judgement | None = None
+    holders: tuple[Holder, ...] = ()  # as in the judgement
+    sites: tuple[Site, ...] | None = None  # as in the attribution
+    attribution: Attribution | None = None
     environment: Environment | None = None
     series: Series | None = None
 
@@ -70,6 +74,8 @@ class Stored(Struct, frozen=True, kw_only=True):
             machine_error=run.fault is Fault.MACHINE,
             verdict=run.verdict,
             cause=run.cause,
+            holders=judgement.holders if judgement else (),
+            sites=run.attribution.sites if isinstance(run, Result) and run.attribution else None,
             judgement=outcome.so_far if isinstance(outcome, Failed) else judgement,
             **fields,
         )

@@ -3,19 +3,35 @@
 from typing import NamedTuple
 
 from leakbench.results import describe
+from leakbench.results.describe import per_step
+from leakbench.results.holder_text import by_line, handles_text, holder_text, site_text
 from leakbench.results.model import Failed, Result, Run
 from leakbench.results.packages import local_code
-from leakbench.terms import Verdict
-from leakbench.units import format_bytes
+from leakbench.terms import Cause, Verdict
+from leakbench.units import HOUR_S, format_bytes, format_duration
 from leakbench.verdict.model import Judgement
 from leakbench.verdict.remedies import RUN_LONGER
+from leakbench.verdict.thresholds import FEWEST_EVENTS, PAGES_BYTES
 from leakbench.wording import counted
 
 _WATCHED_CAVEAT = (
     "Nothing was collected or trimmed, so garbage awaiting collection and a cache that is still filling "
     "look like a leak{}. To tell them apart, put one step in a function and run `leakbench check "
-    "FILE.py:FUNCTION`: it collects, trims, and runs on while in doubt."
+    "FILE.py:FUNCTION`: it collects, trims, and names who keeps the memory."
 )
+
+
+_LOST = (
+    "Nothing points to this memory, so no program can free it. Report it to the library that allocates it."
+)
+_STILL_HELD = (
+    "Native code still points to this memory, so an object that you keep holds it, or a cache of the library "
+    "does. Try making the objects of that line anew for each step, and see what the library says of this."
+)
+_UNTRACED = "Add --explain to get the line that allocates it, and to learn whether anything points to it."
+_UNTRACED_HANDLES = "Add --explain to see where they come from."
+_MOST_SHOWN = 3
+_OF_HOLDERS = (Cause.PYTHON_OBJECTS, Cause.HEAP, Cause.CUDA, Cause.CACHE)
 
 
 class Row(NamedTuple):
@@ -47,6 +63,25 @@ def summarise(run: Run) -> Summary:
     return Summary(figures, explanation)
 
 
+def to_do(run: Run) -> str:
+    """The advice for whoever holds the memory, or else the remedy for its cause."""
+    assert run.judgement and run.judgement.findings
+    first = run.judgement.findings[0]
+    if not isinstance(run, Result):
+        return first.remedy
+    holder = next((one for one in run.judgement.holders if one.accused == run.leaks), None)
+    if holder and holder.advice and first.cause in _OF_HOLDERS:
+        return holder.advice
+    if not run.leaks or first.cause is Cause.UNCOUNTED:
+        return first.remedy
+    if run.attribution is None:
+        return f"{first.remedy} {_UNTRACED if first.unit == 'bytes' else _UNTRACED_HANDLES}"
+    if holder and first.unit == "bytes" and holder.kind == "lost":
+        return _LOST
+    sites = run.attribution.sites
+    return _STILL_HELD if first.unit == "bytes" and sites and sites[0].lost is False else first.remedy
+
+
 def _figures(run: Run, judgement: Judgement) -> list[Row]:
     if judgement.growth is None:
         return []
@@ -54,13 +89,37 @@ def _figures(run: Run, judgement: Judgement) -> list[Row]:
     floor = describe.per_step(scale * (judgement.floor or 0), "bytes", step)
     steps = counted(run.steps, step.name) if isinstance(run, Result) else None
     if run.clean:
-        return [Row("rate", f"no lasting growth above {floor}" + (f", in {steps}" if steps else ""))]
+        return [Row("rate", f"no lasting growth above {floor}")]
     rows = []
     if any(one.rate and one.amount is None and one.unit == "bytes" for one in judgement.findings):
         rate = judgement.growth
         interval = f"95%: {format_bytes(scale * rate.low)} to {format_bytes(scale * rate.high)}"
         rows.append(Row("rate", f"{describe.per_step(scale * rate.value, 'bytes', step)} ({interval})"))
+        if run.leaks and judgement.seconds_per_step and rate.value > 0:
+            in_a_day, in_a_million = rate.value / judgement.seconds_per_step * 24 * HOUR_S, rate.value * 1e6
+            text = f"{format_bytes(in_a_day)} at this pace, or {format_bytes(in_a_million)}"
+            rows.append(Row("in a day", f"{text} in {counted(10**6, step.name)}"))
     return [*rows, Row("run", f"still growing after {steps}; floor {floor}")] if steps else rows
+
+
+def _coverage(result: Result, judgement: Judgement) -> list[Row]:
+    """What a clean verdict stands on, and what it leaves open."""
+    step = result.step
+    processes = max((len(sample.seen) for sample in result.series.samples), default=1) if result.series else 1
+    time_s = result.series.stepping_s if result.series else (judgement.seconds_per_step or 0) * result.steps
+    covered = (
+        f"{counted(result.steps, step.name)} over {format_duration(time_s)}, "
+        f"in {counted(processes, 'process')}: memory, mappings, threads, descriptors and child processes"
+    )
+    rare = counted(max(1, result.steps // (2 * FEWEST_EVENTS)), step.name)
+    counted_floor = per_step(judgement.counted_floor or 0, "bytes", step)
+    uncounted = per_step(max(judgement.floor or 0, PAGES_BYTES / max(1, result.steps / 2)), "bytes", step)
+    missed = (
+        f"a leak that starts later, or comes less often than once in {rare}; one under {counted_floor}, "
+        f"or under {uncounted} in an allocator that no counter reads, such as polars'; "
+        f"fewer than {FEWEST_EVENTS} leaked threads or descriptors"
+    )
+    return [Row("covered", covered), Row("unseen", missed)]
 
 
 def _explanation(run: Run, judgement: Judgement) -> list[Row]:
@@ -68,11 +127,19 @@ def _explanation(run: Run, judgement: Judgement) -> list[Row]:
     rows += [
         Row("also", f"{one.verdict}, {describe.finding_text(one, run)}") for one in judgement.findings[1:]
     ]
-    rows += [Row("note", note) for note in judgement.notes]
+    found, step = run.attribution if isinstance(run, Result) else None, describe.unit_of(run)[0]
+    holders = sorted(judgement.holders, key=lambda one: not one.accused)[:_MOST_SHOWN]
+    rows += [Row("held by", holder_text(one, step)) for one in holders]
+    if found:
+        rows += [Row("made at", site_text(site, step)) for site in by_line(found.sites)[:_MOST_SHOWN]]
+        rows += [Row("started", text) for text in handles_text(found)]
+    rows += [Row("note", note) for note in (*judgement.notes, *(found.notes if found else ()))]
+    if run.clean and isinstance(run, Result):
+        rows += _coverage(run, judgement)
     if judgement.verdict is Verdict.INCONCLUSIVE:
         rows.append(Row("to do", RUN_LONGER if isinstance(run, Result) else "Watch it for longer."))
     elif judgement.findings:
-        rows.append(Row("to do", judgement.findings[0].remedy))
+        rows.append(Row("to do", to_do(run)))
     if judgement.findings and not run.clean and not isinstance(run, Result):
         blind = ", as does memory that the allocator keeps" if "heap" in judgement.unavailable else ""
         rows.append(Row("caveat", _WATCHED_CAVEAT.format(blind)))

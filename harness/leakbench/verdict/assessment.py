@@ -1,20 +1,18 @@
-"""The trend of every live track of a run."""
+"""The trend of every live track of a run, once harmless containers have been taken off."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from math import inf
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from leakbench.units import MIB
-from leakbench.verdict.signals import MAPPED, THREADS, TOUCHED, Signal
+from leakbench.verdict.containers import Growth
+from leakbench.verdict.model import Rate
+from leakbench.verdict.signals import HEAP, IN_POOLS, MAPPED, PYTHON, THREADS, TOUCHED, Signal
+from leakbench.verdict.thresholds import BLOCKS, MATTERS_BYTES, MATTERS_HANDLES, MOST
 from leakbench.verdict.tracks import Track, View, tracks_of
-from leakbench.verdict.trend import Shape, Trend, classify
+from leakbench.verdict.trend import Shape, Trend, classify, rises_without
 
-FEWEST_SAMPLES = 6
-WINDOW_SAMPLES = 8
-# A rise that stops is worth a word from here up.
-MATTERS_BYTES = 1 * MIB
-MATTERS_HANDLES = 8
+_LARGEST_SMALL_OBJECT_BYTES = 512  # Python takes larger ones from malloc
 
 
 class Assessed(Struct, frozen=True):
@@ -23,40 +21,117 @@ class Assessed(Struct, frozen=True):
 
     @property
     def leaks(self) -> bool:
-        return self.trend.shape >= Shape.STEADYING
-
-    @property
-    def matters(self) -> bool:
-        unit = self.track.signal.unit
-        if self.track.signal is MAPPED:
-            return False  # address space: if it is touched, another signal has it
-        return unit != "objects" and self.trend.height >= (
-            MATTERS_BYTES if unit == "bytes" else MATTERS_HANDLES
-        )
+        return self.trend.shape is Shape.RISING
 
     @property
     def undecided(self) -> bool:
         """It is on its way up, and whether it will stop is not known."""
-        return self.trend.shape is Shape.SLOWING or (self.trend.shape is Shape.JUMPED and self.matters)
+        signal = self.track.signal
+        # Address space does not matter: if it is touched, another signal has it.
+        least = MATTERS_BYTES if signal.unit == "bytes" else MATTERS_HANDLES
+        matters = signal is not MAPPED and signal.unit != "objects" and self.trend.height >= least
+        return self.trend.shape is Shape.SLOWING or (self.trend.shape is Shape.JUMPED and matters)
 
 
 def later_half(views: Sequence[View]) -> float:
-    """The step at which the judged window starts. The first half of a run is left to warm up."""
-    return min(views[-1][0] / 2, views[-min(WINDOW_SAMPLES, len(views))][0])
+    """The step at which the judged window starts. It has two samples for each block if there are so many."""
+    return min(views[-1][0] / 2, views[-min(2 * BLOCKS, len(views))][0])
 
 
 def assess(
     views: Sequence[View],
     since: float,
-    lenient: bool = False,
+    containers: Sequence[Growth] = (),
+    at_budget: bool = False,
     least_growth: Callable[[Signal, float], float] = Signal.least_growth,
 ) -> list[Assessed]:
-    assessed = [
-        Assessed(track, trend)
-        for track in tracks_of(views, since)
-        if (trend := classify(track.points, since, partial(least_growth, track.signal), lenient))
-    ]
-    leaking = {(one.track.signal, one.track.process) for one in assessed if one.leaks}
-    # The same bytes twice: a leaked thread's stack is a mapping, and a leaked mapping has pages.
-    repeats = {MAPPED: THREADS, TOUCHED: MAPPED}
-    return [one for one in assessed if (repeats.get(one.track.signal), one.track.process) not in leaking]
+    span, assessed = views[-1][0] - min(step for step, _ in views if step >= since), []
+    for track, margin in _less_harmless(tracks_of(views, since), containers, since):
+        least = least_growth(track.signal, span) + margin
+        in_jumps = max(least, MATTERS_BYTES) if track.signal.unit == "bytes" else least
+        if trend := classify(track.points, since, least, in_jumps, at_budget):
+            assessed.append(Assessed(track, trend))
+    return _without_repeats([*assessed, *_shown_by_containers_alone(assessed, containers)])
+
+
+def _less_harmless(
+    tracks: list[Track], containers: Sequence[Growth], since: float
+) -> list[tuple[Track, float]]:
+    """Each track, with how much of its growth may be an error in the weight of what was taken off.
+
+    Which pool holds a container's entries is not known, so the pools of such a process become one track.
+    """
+    margins = dict.fromkeys(map(id, tracks), 0.0)
+    for process in {one.container.process for one in containers}:
+        pools = [track for track in tracks if track.process == process and track.signal in IN_POOLS]
+        steps = [step for step, _ in max((track.points for track in pools), key=len, default=[])]
+        window = [step for step in steps if step >= since]
+        excused = [
+            one
+            for one in containers
+            if one.container.process == process and one.harmless and window
+            if max(map(one.bytes_at, window)) - min(map(one.bytes_at, window))
+            > one.floor * (window[-1] - since)
+        ]
+        if not excused:
+            continue
+        known = [dict(track.points) for track in pools]
+        points = [
+            (step, sum(own[step] for own in known) - sum(one.bytes_at(step) for one in excused))
+            for step in steps
+            if all(step in own for own in known)
+        ]
+        largest = max(pools, key=lambda track: track.points[-1][1] - track.points[len(track.points) // 2][1])
+        rest = structs.replace(largest, points=points)
+        margins[id(rest)] = sum(
+            one.container.entry_error_bytes * abs(one.entries_at(window[-1]) - one.entries_at(window[0]))
+            for one in excused
+            if not one.was_emptied  # there the error comes and goes, as noise does
+        )
+        tracks = [rest, *(track for track in tracks if not any(track is pool for pool in pools))]
+    return [(track, margins[id(track)]) for track in tracks]
+
+
+def _shown_by_containers_alone(assessed: Sequence[Assessed], containers: Sequence[Growth]) -> list[Assessed]:
+    """A container that keeps growing is a leak, even where noise or memory that is freed hides it."""
+    shown = {one.track.process for one in assessed if one.leaks and one.track.signal in IN_POOLS}
+    found = []
+    for one in containers:
+        own = [
+            a.trend
+            for a in assessed
+            if a.track.process == one.container.process and a.track.signal in IN_POOLS
+        ]
+        # The counters have the last word where they are sure that its entries cost less, as shared ones do.
+        at_most = abs(sum(trend.rate.value for trend in own)) + max(
+            (trend.floor for trend in own), default=inf
+        )
+        if one.leaks and one.container.process not in shown and at_most >= MOST * one.bytes_per_step:
+            signal = (
+                HEAP if one.entry_bytes > _LARGEST_SMALL_OBJECT_BYTES or one.container.in_bytes else PYTHON
+            )
+            points = [(step, count * one.entry_bytes) for step, count in one.entries]
+            error = one.entries_per_step * one.container.entry_error_bytes
+            rate = Rate(one.bytes_per_step, max(0, one.bytes_per_step - error), one.bytes_per_step + error)
+            trend = Trend(Shape.RISING, rate, one.floor, in_jumps=one.in_jumps)
+            found.append(Assessed(Track(signal, one.container.process, points), trend))
+    return found
+
+
+def _without_repeats(assessed: list[Assessed]) -> list[Assessed]:
+    """The same bytes can show twice: a thread's stack is a mapping, and a mapping has pages."""
+    leaking = {(one.track.signal, one.track.process): one for one in assessed if one.leaks}
+
+    def is_repeat(one: Assessed) -> bool:
+        threads, mapped, touched = (leaking.get((s, one.track.process)) for s in (THREADS, MAPPED, TOUCHED))
+        # An allocator takes address space now and then, and fills it steadily.
+        by_allocator = (
+            mapped
+            and touched
+            and rises_without(touched.track.points, touched.trend.rate.value, mapped.track.points)
+        )
+        if one.track.signal is MAPPED:
+            return bool(threads or by_allocator)
+        return one.track.signal is TOUCHED and bool(mapped) and not by_allocator
+
+    return [one for one in assessed if not is_repeat(one)]

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from leakbench.measure.series import Budgets
 from leakbench.verdict.signals import DESCRIPTORS, MAPPED, PROCESSES, SIGNALS, THREADS, TOUCHED
+from leakbench.verdict.thresholds import BLOCKS
 from leakbench.verdict.tracks import Point, View, growth_of_tree
 from leakbench.verdict.trend import is_steady
-
-FEWEST_SAMPLES_AT_BUDGET = 4
 
 
 def host_and_device_growth(views: Sequence[View]) -> list[Point]:
@@ -30,9 +29,7 @@ def shares_used(views: Sequence[View], budgets: Budgets) -> dict[str, list[Point
     }
 
 
-def steady_since(
-    views: Sequence[View], budgets: Budgets, fewest: int = FEWEST_SAMPLES_AT_BUDGET
-) -> float | None:
+def steady_since(views: Sequence[View], budgets: Budgets, fewest: int = BLOCKS) -> float | None:
     """The step from which the later half of the growth came, if it came steadily."""
     if len(views) < fewest:
         return None

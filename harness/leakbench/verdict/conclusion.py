@@ -1,16 +1,21 @@
 """Puts the trends and the look-alikes of a run together into one judgement."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from math import inf
 
 from leakbench.measure.series import Reading, Series
 from leakbench.pools import POOLS, Place
 from leakbench.terms import Cause, Verdict
 from leakbench.verdict.assessment import Assessed
+from leakbench.verdict.containers import Growth
+from leakbench.verdict.holders import holders_of, with_ceilings
 from leakbench.verdict.leaks import add_rates, growth_findings
 from leakbench.verdict.lookalikes import Phases, find_lookalikes
 from leakbench.verdict.model import Finding, Judgement, Rate
-from leakbench.verdict.signals import DESCRIPTORS, HEAP, PYTHON, RESIDENT, THREADS, Signal
-from leakbench.verdict.tracks import View, resident_bytes
+from leakbench.verdict.signals import DESCRIPTORS, HEAP, MAPPED, PYTHON, RESIDENT, THREADS, TOUCHED, Signal
+from leakbench.verdict.thresholds import PAGES_BYTES
+from leakbench.verdict.tracks import View, own_bytes, resident_bytes
 from leakbench.verdict.trend import theil_sen
 
 # What each counter's absence means for the verdict.
@@ -23,11 +28,16 @@ _COUNTERS = {
 
 
 def conclude(
-    series: Series, assessed: Sequence[Assessed], phases: Phases | None, doubts: Sequence[str]
+    series: Series,
+    assessed: Sequence[Assessed],
+    phases: Phases | None,
+    doubts: Sequence[str],
+    containers: Sequence[Growth] = (),
 ) -> Judgement:
     """`doubts` are reasons why the run cannot be called clean. They do not weaken a leak."""
-    findings = _findings(series, assessed, phases) if phases else []
+    findings = _findings(series, assessed, phases, containers) if phases else []
     verdict = findings[0].verdict if findings else Verdict.FLAT
+    rising = [one for one in assessed if one.leaks] or [one for one in assessed if one.undecided]
     readings = [reading for sample in series.samples for reading in sample.seen.values()]
     lost = [name for name in series.unreadable if any(r.get(name) for r in readings)]
     doubts = [*doubts, *(f"The counter {name} was in use when it stopped being readable." for name in lost)]
@@ -37,13 +47,21 @@ def conclude(
     notes += [
         f"leakbench could not read its counter {name} ({why})." for name, why in series.unreadable.items()
     ]
+    notes += [
+        f"The containers of {name} could not be counted ({why}), so only its trend was judged."
+        for name, why in series.uncounted.items()
+        if name in series.samples[-1].seen
+    ]
     if any(reading.get("python_arenas") == 0 for reading in readings):
         notes.append("With PYTHONMALLOC=malloc, Python's objects cannot be told from the native heap.")
     return Judgement(
         verdict=Verdict.INCONCLUSIVE if doubts else verdict,
         findings=tuple(findings),
         growth=_live_rate(findings, assessed, phases.window) if phases else None,
-        floor=floor(assessed),
+        floor=_floor(assessed, containers, _has_other_allocators(readings)),
+        counted_floor=_floor(assessed, containers, False),
+        holders=holders_of(containers, rising, series.processes),
+        in_jumps=any(one.leaks and one.trend.in_jumps for one in assessed),
         resident_growth=None,
         thread_growth=_handle_rate(THREADS, assessed),
         descriptor_growth=_handle_rate(DESCRIPTORS, assessed),
@@ -54,15 +72,29 @@ def conclude(
     )
 
 
-def _findings(series: Series, assessed: Sequence[Assessed], phases: Phases) -> list[Finding]:
+def _findings(
+    series: Series, assessed: Sequence[Assessed], phases: Phases, containers: Sequence[Growth]
+) -> list[Finding]:
+    held: dict[str, float] = defaultdict(float)
+    for one in containers:
+        if one.harmless and one.rising:
+            held[one.container.process] += 0  # its objects say nothing about what leaks beside it
+        elif not one.harmless and one.entries_per_step:
+            # A graph or a chain is Python's to let go, however little of it could be weighed.
+            whole = one.is_opaque and {*one.container.traits} != {"native"}
+            held[one.container.process] += inf if whole else one.bytes_per_step
     leaking = [one for one in assessed if one.leaks]
     undecided = [one for one in assessed if one.undecided]
-    leaks = growth_findings(Verdict.LEAK, leaking, phases.window, series.processes)
-    doubts = growth_findings(Verdict.INCONCLUSIVE, undecided, phases.window, series.processes)
+    leaks = growth_findings(Verdict.LEAK, leaking, phases.window, series.processes, held)
+    doubts = growth_findings(Verdict.INCONCLUSIVE, undecided, phases.window, series.processes, held)
     # One leak shows in several counters, and not equally clearly in each.
     doubts = [doubt for doubt in doubts if doubt.cause not in {leak.cause for leak in leaks}]
     rising = {(one.track.signal.name, one.track.process) for one in leaking + undecided}
-    findings = leaks + doubts + find_lookalikes(phases, rising, series.processes)
+    findings = (
+        leaks
+        + doubts
+        + with_ceilings(find_lookalikes(phases, rising, series.processes), containers, series.processes)
+    )
     return sorted(findings, key=lambda finding: list(Verdict).index(finding.verdict))
 
 
@@ -84,20 +116,27 @@ def _live_rate(
     in_bytes = [one for one in assessed if one.track.signal.unit == "bytes"]
     leaking = [one for one in in_bytes if one.leaks]
     # Beside a leak, another track counts only if it surely rises too: noise would blur the rate.
-    rising = [one for one in in_bytes if one.leaks or (one.track.signal.exact and one.trend.rate.low > 0)]
+    shown = {(one.track.signal, one.track.process) for one in leaking}
+    others = [one for one in in_bytes if (one.track.signal, one.track.process) not in shown]
+    rising = leaking + [one for one in others if one.track.signal.exact and one.trend.rate.low > 0]
     counted = [
         one for one in in_bytes if one.track.signal.exact or one.track.signal is RESIDENT or one.undecided
     ]
     return add_rates(one.trend.rate for one in (rising if leaking else counted))
 
 
-def own_bytes(reading: Reading) -> int:
-    return reading.get("pss_anonymous") or reading.get("rss_anonymous", 0)
+def _floor(assessed: Sequence[Assessed], containers: Sequence[Growth], with_uncounted: bool) -> float | None:
+    """Of a leak, it is the floor of what showed it."""
+    if floors := [one.trend.floor for one in assessed if one.leaks and one.track.signal.unit == "bytes"]:
+        return min(floors)
+    signals = [HEAP, PYTHON, RESIDENT, *[TOUCHED] * with_uncounted]
+    floors = [one.trend.floor for one in assessed if one.track.signal in signals]
+    return max([*floors, *(one.unseen for one in containers)]) if floors else None
 
 
-def floor(assessed: Sequence[Assessed]) -> float | None:
-    floors = [one.trend.floor for one in assessed if one.track.signal in (HEAP, PYTHON, RESIDENT)]
-    return max(floors, default=None)
+def _has_other_allocators(readings: Sequence[Reading]) -> bool:
+    """One that no counter reads has taken address space of its own."""
+    return any((MAPPED.read(reading) or 0) > PAGES_BYTES for reading in readings)
 
 
 def _handle_rate(signal: Signal, assessed: Sequence[Assessed]) -> float | None:

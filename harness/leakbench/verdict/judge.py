@@ -1,5 +1,6 @@
 """Maps a series to a verdict. It does no I/O, so a stored result can be judged again."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from statistics import median
 
@@ -7,42 +8,53 @@ from msgspec import structs
 
 from leakbench.measure.series import Ending, Series
 from leakbench.terms import Verdict
-from leakbench.verdict.assessment import FEWEST_SAMPLES, assess, later_half
-from leakbench.verdict.budgets import FEWEST_SAMPLES_AT_BUDGET, steady_since
+from leakbench.verdict.assessment import Assessed, assess, later_half
+from leakbench.verdict.budgets import steady_since
 from leakbench.verdict.conclusion import conclude, resident_rate
+from leakbench.verdict.containers import Growth, judge_containers
+from leakbench.verdict.holders import may_hide_in_a_cache
 from leakbench.verdict.lookalikes import Phases
 from leakbench.verdict.model import Judgement
-from leakbench.verdict.tracks import View, live_views
+from leakbench.verdict.thresholds import (
+    BLOCKS,
+    FEWEST_EVENTS,
+    FEWEST_SAMPLES,
+    MATTERS_BYTES,
+    MOST,
+    QUICK_STEPS,
+    UNDISTURBED_SHARE,
+    WARM_UP_STEPS,
+)
+from leakbench.verdict.tracks import View, lasting_processes, live_views
+from leakbench.verdict.trend import Shape
 
-WARM_UP_STEPS = 8
-# Growth must outlast a cache that takes a thousand steps to fill.
-STEPS_TO_ACCUSE = 2048
-_CUT_OFF = (Ending.TIME_BUDGET, Ending.STEPS, Ending.TIMEOUT, None)  # None if the workload failed
 _OUT_OF_ROOM = (Ending.GROWTH_BUDGET, Ending.HANDLE_BUDGET, Ending.MAX_MEMORY)
 
 
-def judge(series: Series) -> Judgement:
+def judge(series: Series, proved: bool = False) -> Judgement:
+    """`proved` says that a tracing pass found the growing memory lost."""
     live = live_views(series)
     warm_up, undisturbed, seen = _split_warm_up(series)
     out_of_room = series.ending in _OUT_OF_ROOM
-    # A run that hit the hard stop has no way to get a fourth sample.
-    fewest = FEWEST_SAMPLES_AT_BUDGET - (series.ending is Ending.MAX_MEMORY)
+    # A run that hit the hard stop has no way to get a further sample.
+    fewest = FEWEST_EVENTS if series.ending is Ending.MAX_MEMORY else BLOCKS
     steady = steady_since(live, series.budgets, fewest) if out_of_room else None
     if steady is None and len(live) < FEWEST_SAMPLES:
         judgement = conclude(series, [], None, [f"{series.steps:,} steps are too few for a verdict."])
     else:
         since = later_half(live) if steady is None else steady
-        phases = Phases(
-            warm_up=warm_up,
-            undisturbed=undisturbed,
-            seen=seen,
-            live=live,
-            window=[view for view in live if view[0] >= since],
-        )
-        cut_short = out_of_room or series.ending is Ending.TIMEOUT
-        doubts = ["It was stopped before a trend was clear."] if cut_short else []
-        judgement = conclude(series, assess(live, since, lenient=steady is not None), phases, doubts)
-    if judgement.verdict is Verdict.LEAK and series.ending in _CUT_OFF and series.steps < STEPS_TO_ACCUSE:
+        window = [view for view in live if view[0] >= since]
+        phases = Phases(warm_up=warm_up, undisturbed=undisturbed, seen=seen, live=live, window=window)
+        containers = judge_containers(series, since, lasting_processes(live, since), steady is not None)
+        assessed = assess(live, since, containers, at_budget=steady is not None)
+        unproved = {} if proved else _unproved(series, assessed, containers)
+        assessed = [_in_doubt(one) if id(one) in unproved else one for one in assessed]
+        doubts = list(dict.fromkeys(unproved.values()))
+        explained = sum(one.gained_bytes for one in containers if one.harmless) >= MOST * series.budgets.bytes
+        if series.ending in (Ending.TIMEOUT, Ending.MAX_MEMORY) or (out_of_room and not explained):
+            doubts.append("It was stopped before a trend was clear.")
+        judgement = conclude(series, assessed, phases, doubts, containers)
+    if judgement.verdict is Verdict.LEAK and not (proved or out_of_room) and series.steps < QUICK_STEPS:
         caution = f"A cache of more than {series.steps:,} entries would look the same. More --steps can tell."
         judgement = structs.replace(judgement, notes=(*judgement.notes, caution))
     return structs.replace(
@@ -52,10 +64,33 @@ def judge(series: Series) -> Judgement:
     )
 
 
+def _unproved(series: Series, assessed: Sequence[Assessed], containers: Sequence[Growth]) -> dict[int, str]:
+    """Why a track that rises may not be called a leak, by the track's id."""
+    reasons = {}
+    for one in (one for one in assessed if one.leaks):
+        small = one.track.signal.unit == "bytes" and one.trend.rate.value * series.steps < MATTERS_BYTES
+        held = any(growth.leaks and growth.container.process == one.track.process for growth in containers)
+        if cache := may_hide_in_a_cache(one, containers):
+            full_at = series.steps + ((cache.limit or 0) - cache.entries[-1][1]) / cache.entries_per_step
+            reasons[id(one)] = (
+                f"{cache.container.path} is still filling, and its entries may own this growth. "
+                f"It would be full near step {full_at:,.0f}, so twice as many --steps can tell."
+            )
+        elif one.track.process in series.uncounted and any(growth.is_filling for growth in containers):
+            reasons[id(one)] = "A container with a limit was filling when the census failed."
+        elif small and not held and series.ending is Ending.TIME_BUDGET and series.steps < QUICK_STEPS:
+            reasons[id(one)] = "So little growth in so few steps may be a library that is still settling."
+    return reasons
+
+
+def _in_doubt(one: Assessed) -> Assessed:
+    return structs.replace(one, trend=structs.replace(one.trend, shape=Shape.SLOWING))
+
+
 def _split_warm_up(series: Series) -> tuple[list[View], list[View], list[View]]:
     """Start-up, what follows it undisturbed, and all that follows it. They share the sample at the border."""
     seen: list[View] = [(sample.step, sample.seen) for sample in series.samples]
-    steps = min(WARM_UP_STEPS, max(2, series.steps // 12))
+    steps = min(WARM_UP_STEPS, max(2, series.steps * UNDISTURBED_SHARE // BLOCKS))
     border = max(0, sum(step <= steps for step, _ in seen) - 1)
     collected = next((index for index, sample in enumerate(series.samples) if sample.live), len(seen))
     return seen[: border + 1], seen[border : max(border, collected) + 1], seen[border:]

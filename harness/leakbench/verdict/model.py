@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Literal
 
 from msgspec import Struct, field
 
@@ -43,7 +44,29 @@ class Finding(Struct, frozen=True, kw_only=True):
     unit: Unit = "bytes"
     rate: Rate | None = None  # of growth that goes on
     amount: float | None = None  # of a plateau, of what is given back, or of a rise that came in jumps
+    foreseen: bool = False  # the amount is a ceiling that has not been reached yet
     remedy: str = ""
+
+
+class Holder(Struct, frozen=True, kw_only=True):
+    """Who keeps memory that grew. docs/holders.md describes the fields."""
+
+    kind: Literal["container", "lost", "native"]
+    path: str | None = None
+    limit: int | None = None
+    processes: ProcessNames = field(name="process", default_factory=lambda: ProcessNames({}))
+    bytes_per_step: float
+    accused: bool = False
+    type: str = ""
+    function: str = ""
+    package: str | None = None
+    entry: str = ""
+    view_bytes: int = 0
+    entries_per_step: float | None = None
+    size_bytes: float = 0
+    ceiling_bytes: float | None = None
+    emptied: bool = False
+    advice: str = ""
 
 
 class Judgement(Struct, frozen=True, kw_only=True):
@@ -60,6 +83,9 @@ class Judgement(Struct, frozen=True, kw_only=True):
     seconds_per_step: float | None
     unavailable: tuple[str, ...] = ()  # counters that could not be read
     notes: tuple[str, ...] = ()
+    holders: tuple[Holder, ...] = ()  # largest first
+    counted_floor: float | None = field(name="counted_floor_bytes_per_step", default=None)  # within the pools
+    in_jumps: bool = False  # the leak comes now and then, not at every step
 
     def __post_init__(self) -> None:
         if self.verdict is Verdict.LEAK and not self.findings:

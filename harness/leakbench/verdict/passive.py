@@ -7,19 +7,14 @@ from statistics import median
 from msgspec import structs
 
 from leakbench.measure.series import MAIN, Ending, Series
-from leakbench.verdict.assessment import MATTERS_BYTES, Assessed, assess
+from leakbench.verdict.assessment import Assessed, assess
 from leakbench.verdict.conclusion import conclude, resident_rate
 from leakbench.verdict.lookalikes import Phases
 from leakbench.verdict.model import Judgement
 from leakbench.verdict.signals import OBJECTS, Signal
+from leakbench.verdict.thresholds import FEWEST_EVENTS, MATTERS_BYTES, SAMPLES, SHUTDOWN_SHARE, START_UP_SHARE
 from leakbench.verdict.tracks import View
 from leakbench.verdict.trend import Shape
-
-FEWEST_SAMPLES = 16
-# A job that ends by itself saves, evaluates and tears down in its last stretch.
-SHUTDOWN_SHARE = 0.1
-# Loading data comes after the imports, and has no signature of its own.
-START_UP_SHARE = 0.25
 
 
 def _least_growth(signal: Signal, seconds: float) -> float:
@@ -45,7 +40,7 @@ def steady_views(series: Series) -> list[View]:
 
 def judge_watched(series: Series) -> Judgement:
     views = steady_views(series)
-    if len(views) < FEWEST_SAMPLES:
+    if len(views) < SAMPLES / 2:
         return conclude(series, [], None, ["It ran too briefly for a verdict."])
     start = views[0][0]
     views = [(time_s - start, view) for time_s, view in views]
@@ -72,10 +67,10 @@ def _settled(one: Assessed, views: Sequence[View]) -> Assessed:
     points = [point for point in one.track.points if point[0] >= START_UP_SHARE * end_s]
     if one.trend.shape is not Shape.JUMPED or not points:
         return one
-    start, top = points[0][1], median(size for _, size in points[-3:])
+    start, top = points[0][1], median(size for _, size in points[-FEWEST_EVENTS:])
     began_s, over_s = (
         next(time_s for time_s, size in points if size >= min(top, start + share * (top - start)))
-        for share in (0.1, 0.9)
+        for share in (SHUTDOWN_SHARE, 1 - SHUTDOWN_SHARE)
     )
     if end_s - over_s < over_s - began_s:
         return one

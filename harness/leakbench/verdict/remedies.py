@@ -3,13 +3,17 @@
 from leakbench.pools import BY_COUNTER
 from leakbench.terms import Cause, Verdict
 
-RUN_LONGER = "Run longer, with --steps. If --timeout or --max-memory ended it, raise that too."
+RUN_LONGER = "Run longer, with --budget or --steps. If --timeout or --max-memory ended it, raise that too."
 RESTARTS = "Only their restart gives it back. Measure persistent workers to see whether it is a leak."
 
 _LEAK = {
-    Cause.PYTHON_OBJECTS: "Find what keeps these objects: a list, a closure, or a reference lost in C code.",
-    Cause.HEAP: "Check that your code keeps no arrays or tensors, then report it to the library.",
+    Cause.PYTHON_OBJECTS: "Something keeps these objects, or C code has lost its references to them.",
+    Cause.HEAP: "Native code keeps this memory, or has lost it.",
     Cause.MAPPING: "Something maps memory and never unmaps it. Close each mapping, or report the library.",
+    Cause.UNCOUNTED: (
+        "leakbench sees only the pages of this memory. It belongs to a library with an allocator of its own, "
+        "or to a process whose counters could not be read, such as one with its own PYTHONPATH."
+    ),
     Cause.SHARED_MEMORY: "Close and unlink each segment, and copy tensors from workers before keeping them.",
     Cause.THREADS: "Stop and join each thread: close the iterator, pool or client that owns it.",
     Cause.DESCRIPTORS: "Close each file, socket or pipe, and copy tensors from workers before keeping them.",

@@ -7,13 +7,15 @@ from msgspec import Struct
 from leakbench.measure.series import Reading
 from leakbench.pools import MALLOC, POOLS, PYMALLOC, Place, taken_bytes
 from leakbench.terms import Cause, Unit
-from leakbench.units import MIB
-
-# The smallest block that either allocator hands out is 16 B. A list's own array adds 8 B per item.
-SLOWEST_LEAK_BYTES_PER_STEP = 12
-# What warms up in any process: malloc's per-thread caches, free lists, specialised bytecode. It settles
-# with the number of steps, so a short run must show more: 340 KiB over 12 steps, 10 KiB over 400.
-SETTLING_BYTE_STEPS = 4 * MIB
+from leakbench.verdict.thresholds import (
+    FEWEST_EVENTS,
+    GPU_DRIVER_BYTES,
+    MATTERS_BYTES,
+    MATTERS_HANDLES,
+    PAGES_BYTES,
+    SETTLING_BYTE_STEPS,
+    SMALLEST_LEAK_BYTES,
+)
 
 
 class Signal(Struct, frozen=True):
@@ -25,9 +27,11 @@ class Signal(Struct, frozen=True):
     exact: bool = True  # it counts allocations rather than the pages that they happen to touch
 
     def least_growth(self, steps: float) -> float:
-        if self.unit != "bytes":
+        if self.unit not in ("bytes", "objects"):
             return self.least
-        return max(self.least, SLOWEST_LEAK_BYTES_PER_STEP * steps, SETTLING_BYTE_STEPS / steps)
+        # Over very many steps, less than a block for each can still add up.
+        least = max(min(SMALLEST_LEAK_BYTES * steps, MATTERS_BYTES), SETTLING_BYTE_STEPS / steps)
+        return max(self.least, least) if self.unit == "bytes" else least / SMALLEST_LEAK_BYTES
 
 
 def counter(name: str, cause: Cause, unit: Unit = "bytes", least: float = 0) -> Signal:
@@ -73,26 +77,31 @@ def _resident(reading: Reading) -> int | None:
 
 _OF_POOLS = {pool.live: counter(pool.live, pool.cause) for pool in POOLS}
 HEAP, PYTHON = _OF_POOLS[MALLOC.live], _OF_POOLS[PYMALLOC.live]
-OBJECTS = counter("python_blocks", Cause.PYTHON_OBJECTS, "objects", least=500)
-LARGE_OBJECTS = counter("python_large_blocks", Cause.PYTHON_OBJECTS, "objects", least=4)
+# Their number stands in where Python's allocator gives no sizes.
+OBJECTS = Signal(
+    "python_blocks",
+    Cause.PYTHON_OBJECTS,
+    lambda r: None if PYMALLOC.live in r else r.get("python_blocks"),
+    "objects",
+)
+LARGE_OBJECTS = counter("python_large_blocks", Cause.PYTHON_OBJECTS, "objects")
 MAPPED = Signal("mapped", Cause.MAPPING, lambda r: _beside_allocators("mapped", r, Place.SHARED_MAPPINGS))
-# A huge page is 2 MiB, and Python's newest arena is 1 MiB, part touched.
-TOUCHED = Signal("mapped_resident", Cause.MAPPING, _touched_elsewhere, least=4 * MIB, exact=False)
-RESIDENT = Signal("rss_anonymous", Cause.HEAP, _resident, least=1 * MIB, exact=False)
+TOUCHED = Signal("mapped_resident", Cause.UNCOUNTED, _touched_elsewhere, least=PAGES_BYTES, exact=False)
+RESIDENT = Signal("rss_anonymous", Cause.HEAP, _resident, least=MATTERS_BYTES, exact=False)
 SHARED = counter("shared_memory", Cause.SHARED_MEMORY)
-# The driver hands out 2 MiB pages, and loads kernels as they are first used.
 GPU_DRIVER = Signal(
     "cuda_driver",
     Cause.CUDA,
     lambda r: beside_pools("cuda_driver", r, Place.GPU),
-    least=16 * MIB,
+    least=GPU_DRIVER_BYTES,
     exact=False,
 )
-THREADS = counter("threads", Cause.THREADS, "threads", least=3)
-DESCRIPTORS = counter("descriptors", Cause.DESCRIPTORS, "descriptors", least=3)
-FILE_MAPPINGS = counter("file_mappings", Cause.MAPPING, "mappings", least=12)
-PROCESSES = Signal("processes", Cause.PROCESSES, lambda _: 1, "processes", least=3)
+THREADS = counter("threads", Cause.THREADS, "threads", least=FEWEST_EVENTS)
+DESCRIPTORS = counter("descriptors", Cause.DESCRIPTORS, "descriptors", least=FEWEST_EVENTS)
+FILE_MAPPINGS = counter("file_mappings", Cause.MAPPING, "mappings", least=MATTERS_HANDLES)
+PROCESSES = Signal("processes", Cause.PROCESSES, lambda _: 1, "processes", least=FEWEST_EVENTS)
 
+IN_POOLS = (*_OF_POOLS.values(), RESIDENT)  # where the entries of a container can be
 SIGNALS = (
     *_OF_POOLS.values(),
     *(OBJECTS, MAPPED, TOUCHED, RESIDENT, SHARED, GPU_DRIVER),

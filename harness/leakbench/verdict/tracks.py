@@ -7,11 +7,11 @@ from msgspec import Struct
 
 from leakbench.measure.series import MAIN, Reading, Series
 from leakbench.verdict.signals import PROCESSES, RESIDENT, SHARED, SIGNALS, Signal
+from leakbench.verdict.thresholds import STEADY_RATIO
+from leakbench.verdict.trend import Point
 
-Point = tuple[float, float]
 View = tuple[float, dict[str, Reading]]  # a step, and each process's reading there
 TRANSIENT = "workers that come and go"
-RESTART_MARGIN = 1.25
 
 
 class Track(Struct, frozen=True):
@@ -26,6 +26,10 @@ def live_views(series: Series) -> list[View]:
 
 def resident_bytes(processes: dict[str, Reading]) -> int:
     return sum(reading.get("rss", 0) for reading in processes.values())
+
+
+def own_bytes(reading: Reading) -> int:
+    return reading.get("pss_anonymous") or reading.get("rss_anonymous", 0)
 
 
 def by_process(views: Iterable[View]) -> dict[str, list[tuple[float, Reading]]]:
@@ -58,22 +62,23 @@ def growth_of_tree(signal: Signal, views: Sequence[View], among: Iterable[str] |
     return list(totals.items())
 
 
-def tracks_of(views: Sequence[View], since: float) -> list[Track]:
-    """A process that is there from `since` to the end has its own tracks. The others share theirs."""
-    readings = by_process(views)
-    window = [step for step, _ in views if step >= since]
+def lasting_processes(views: Sequence[View], since: float) -> list[str]:
+    """Those that are there from `since` to the end, and are not about to be restarted."""
+    readings, start = by_process(views), min(step for step, _ in views if step >= since)
     lifetimes = {name: own[-1][0] - own[0][0] for name, own in readings.items()}
-    # A worker no older than those that ended before it is about to be restarted as they were.
-    restart = RESTART_MARGIN * max(
-        (lifetimes[name] for name in readings if name not in views[-1][1]), default=0
-    )
-    lasting = [
+    # A worker hardly older than those that ended before it will be restarted as they were.
+    restart = max((lifetimes[name] for name in readings if name not in views[-1][1]), default=0)
+    return [
         name
         for name, own in readings.items()
-        if own[0][0] <= window[0]
-        and name in views[-1][1]
-        and (own[0][0] == views[0][0] or lifetimes[name] > restart)
+        if own[0][0] <= start and name in views[-1][1]
+        if own[0][0] == views[0][0] or STEADY_RATIO * lifetimes[name] > restart
     ]
+
+
+def tracks_of(views: Sequence[View], since: float) -> list[Track]:
+    """A lasting process has its own tracks. The others share theirs."""
+    readings, lasting = by_process(views), lasting_processes(views, since)
     transient = [name for name in readings if name not in lasting]
     tracks = []
     for signal in SIGNALS:

@@ -1,47 +1,45 @@
-"""The shape of one track: is it still rising at the end of the run?
+"""The two tests of growth: `classify` for a trend, and `shift` for a change of level.
 
-Must be RISING: a line; a staircase with several treads in view, or whose treads double;
- a line under noise that it has outgrown.
+Must be RISING: a line; a line under noise that it has outgrown; jumps that recur, or that double.
 Must not be: a plateau; one jump; a sawtooth; a curve that is levelling off; noise, however correlated.
 """
 
-from collections.abc import Callable, Sequence
-from enum import IntEnum
+from collections.abc import Sequence
+from enum import Enum, auto
 from itertools import combinations, pairwise
 from math import sqrt
-from statistics import fmean, median
+from statistics import NormalDist, fmean, median, quantiles
 
 from msgspec import Struct
 
 from leakbench.verdict.model import Rate
-from leakbench.verdict.tracks import Point
+from leakbench.verdict.thresholds import (
+    BLOCKS,
+    FEWEST_EVENTS,
+    LEAST_SHARE,
+    MOST,
+    NOISE_MARGIN,
+    SAMPLES,
+    STEADY_RATIO,
+)
 
-BLOCKS = 4
-# The pairs of Theil and Sen's estimator grow with the square of this.
-MOST_POINTS = 96
-# A block of a staircase can hold a third of its share of the treads. One that holds none breaks the trend.
-LEAST_SHARE = 0.3
-# A cache that fills with a time constant of up to the run's length slows down by more than this.
-STEADY_RATIO = 0.8
-# Twice, and some room for the gap between two samples.
-OVERDUE = 2.3
+Point = tuple[float, float]
+_MOST_POINTS = 96  # the pairs of Theil and Sen's estimator grow with the square of this
 
 
-class Shape(IntEnum):
-    LEVEL = 0
-    RESTLESS = 1  # level, but with a hint of a rise that more steps may bear out
-    CREEPING = 2  # steady, but still too little to tell from warming up
-    JUMPED = 3  # at a new high, which it did not reach steadily
-    SLOWING = 4  # rising all along, ever more slowly
-    STEADYING = 5  # steady now, after rising faster
-    RISING = 6
+class Shape(Enum):
+    LEVEL = auto()
+    JUMPED = auto()  # at a new high, which it did not reach steadily
+    SLOWING = auto()  # rising all along, ever more slowly
+    RISING = auto()
 
 
 class Trend(Struct, frozen=True):
     shape: Shape
     rate: Rate
-    floor: float  # a steady rise of less than this a step would not have been RISING
+    floor: float  # a steady rise of less than this per step would not have been RISING
     height: float = 0  # by how much it is above its earlier high, or last jumped
+    in_jumps: bool = False
 
 
 def theil_sen(points: Sequence[Point]) -> Rate:
@@ -49,19 +47,42 @@ def theil_sen(points: Sequence[Point]) -> Rate:
 
     Not SciPy's: this runs for every track between two bursts, and on GPU hosts where nothing is installed.
     """
-    points = points[:: -(-len(points) // MOST_POINTS)]
+    points = points[:: -(-len(points) // _MOST_POINTS)]
     if len({y for _, y in points}) == 1:
         return Rate(0, 0, 0)
     slopes = sorted((y2 - y1) / (x2 - x1) for (x1, y1), (x2, y2) in combinations(points, 2))
     n = len(points)
-    ranks = 1.96 * sqrt(n * (n - 1) * (2 * n + 5) / 18)
+    ranks = NormalDist().inv_cdf(0.975) * sqrt(n * (n - 1) * (2 * n + 5) / 18)
     lowest = max(0, int((len(slopes) - ranks) / 2))
     return Rate(median(slopes), slopes[lowest], slopes[-1 - lowest])
 
 
 def high(values: Sequence[float]) -> float:
-    """The maximum, but for the odd spike."""
+    """The maximum, but for the odd spike: the top tenth is left out."""
     return sorted(values)[-1 - len(values) // 10]
+
+
+def shift(early: Sequence[Point], late: Sequence[Point], least: float, noise: float = 0) -> float:
+    """How far the late points stand above the early ones, if that is more than `least` and the noise."""
+    if not early or not late:
+        return 0
+    start, values = max(y for _, y in early), [y for _, y in late]
+    # It must usually be raised too: a buffer that is flushed is half full on average, but read-ahead is not.
+    usual = max(median(values), min(values[-FEWEST_EVENTS:]))
+    is_raised = high(values) - start > least + noise and usual - start > MOST * least + noise
+    return (usual if noise > MOST * least else max(values)) - start if is_raised else 0
+
+
+def rises_without(points: Sequence[Point], rate: float, other: Sequence[Point]) -> bool:
+    """Whether it keeps its pace between the samples in which the other rests, and so is not made of that."""
+    sizes = dict(points)
+    slopes = [
+        (sizes[end] - sizes[start]) / (end - start)
+        for (start, before), (end, after) in pairwise(other)
+        if after == before and start in sizes and end in sizes
+    ]
+    # The lower quartile, which batches in flight cannot lift.
+    return len(slopes) > FEWEST_EVENTS and quantiles(slopes)[0] >= MOST * rate
 
 
 def _blocks(points: Sequence[Point]) -> list[Sequence[Point]]:
@@ -78,75 +99,78 @@ def _slopes_of_lows(points: Sequence[Point], slope: float) -> list[float]:
     return [(y2 - y1) / (x2 - x1) for (x1, y1), (x2, y2) in pairwise(lows)]
 
 
-def _noise(points: Sequence[Point], slope: float) -> float:
-    """The usual gap between neighbouring samples, which a trend or a single jump does not widen."""
-    return median(abs(y2 - y1 - slope * (x2 - x1)) for (x1, y1), (x2, y2) in pairwise(points))
+def _noise(points: Sequence[Point]) -> float:
+    """How far a point usually is from where the two before it lead. A bend or a jump does not add to that."""
+    triples = zip(points, points[1:], points[2:], strict=False)
+    return median(abs(c - b - (b - a) * min(2, (z - y) / (y - x))) for (x, a), (y, b), (z, c) in triples)
 
 
 def is_steady(points: Sequence[Point]) -> bool:
-    """The lenient test, for growth that has used up a budget: its size has ruled out noise already."""
+    """For growth that has used up a budget, and so has outgrown all noise."""
     slope = (points[-1][1] - points[0][1]) / (points[-1][0] - points[0][0])
     rises = _slopes_of_lows(points, slope)
-    return slope > 0 and min(rises) >= 0.1 * slope and rises[-1] >= 0.6 * rises[0]
+    return slope > 0 and min(rises) >= LEAST_SHARE * slope and rises[-1] >= MOST * rises[0]
 
 
 def classify(
-    points: Sequence[Point], since: float, least_growth: Callable[[float], float], lenient: bool = False
+    points: Sequence[Point], since: float, least: float, least_in_jumps: float, at_budget: bool = False
 ) -> Trend | None:
-    """Judges the points from `since` on, against as long a stretch before them. None if they are too few."""
+    """Judges the points from `since` on, against those before them. None if they are too few.
+
+    `least` is the growth since then that is more than warming up.
+    """
     window = [point for point in points if point[0] >= since]
-    if len(window) < 3:
+    if len(window) < FEWEST_EVENTS:
         return None
-    span = window[-1][0] - window[0][0]
-    least = least_growth(span)
-    rate = theil_sen(window)
+    span, rate, noise = window[-1][0] - window[0][0], theil_sen(window), _noise(window)
     residuals = [y - rate.value * x for x, y in window]
     floor = max(least, max(residuals) - min(residuals)) / span
-    earlier = [point for point in points if since / 2 <= point[0] <= window[0][0]]
-    first, *_, last = _blocks(window)
-    ceiling = high([y for _, y in (*earlier, *first)])
-    height = max(median(y for _, y in last), min(y for _, y in window[-2:])) - ceiling
-    noise = _noise(window, rate.value)
-    enough = rate.value * span >= least
-
+    before = [point for point in points if since / 2 <= point[0] <= window[0][0]]
+    earlier = [y for _, y in before]
+    first, *_, last = ([y for _, y in block] for block in _blocks(window))
+    height = max(median(last), min(y for _, y in window[-2:])) - high([*earlier, *first])
     rises = _slopes_of_lows(window, rate.value)
-    outgrown = min(y for _, y in last) > high([y for _, y in earlier]) + noise
-    jumps = _recent_jumps(points, least + 8 * noise)
-    if lenient and enough and is_steady(window):
-        shape = Shape.RISING
-    elif rate.low > 0 and outgrown and min(rises) >= LEAST_SHARE * rate.value:
-        shape = _climbing(rate.value, rises, earlier) if enough else Shape.CREEPING
-    elif doubled := _doubling(jumps):
-        return Trend(Shape.RISING, doubled, floor, height)
-    elif height > least + 2 * noise or len(jumps) > 1:
-        shape = Shape.JUMPED
-    elif jumps or rate.low * span > least or window[-1][1] - ceiling > least + 4 * noise:
-        shape = Shape.RESTLESS
-    else:
-        shape = Shape.LEVEL
-    return Trend(shape, rate, floor, max(height, jumps[-1][1]) if jumps else height)
+    jumps = _jumps(points, least_in_jumps / SAMPLES + BLOCKS * NOISE_MARGIN * noise)
+    enough = rate.value * span >= least
+    climbs = enough and rate.low > 0 and min(rises) >= LEAST_SHARE * rate.value
+    climbs = climbs and min(last) > high(earlier) + MOST * noise  # a sawtooth comes back to where it was
+    # What was faster before is held to half the slack: a leak behind a full cache is straight by now.
+    was_faster = len(before) >= FEWEST_EVENTS and rate.value < STEADY_RATIO * theil_sen(before).value
+    ratio = sqrt(STEADY_RATIO) if was_faster else STEADY_RATIO
+    keeps_pace = rises[-1] + NOISE_MARGIN * noise * BLOCKS / span >= ratio * rises[0]
+
+    if (climbs and keeps_pace) or (at_budget and enough and is_steady(window)):
+        return Trend(Shape.RISING, rate, least / span, height)
+    if (pace := _pace_of_jumps(jumps, points, least_in_jumps)) and pace.value * span >= least:
+        return Trend(Shape.RISING, pace, least / span, height, in_jumps=True)
+    if climbs:
+        return Trend(Shape.SLOWING, rate, floor, height)
+    if len(jumps) > 1 and jumps[-1][1] > least:
+        return Trend(Shape.JUMPED, rate, floor, max(height, jumps[-1][1]))
+    return Trend(Shape.JUMPED if height > least + NOISE_MARGIN * noise else Shape.LEVEL, rate, floor, height)
 
 
-def _climbing(slope: float, rises: Sequence[float], earlier: Sequence[Point]) -> Shape:
-    was_faster = len(earlier) >= 3 and slope < STEADY_RATIO * theil_sen(earlier).value
-    if rises[-1] < STEADY_RATIO * rises[0]:
-        return Shape.SLOWING
-    return Shape.STEADYING if was_faster else Shape.RISING
+def _jumps(points: Sequence[Point], least: float) -> list[Point]:
+    """The steps and sizes of a track that rests and only ever jumps up, unless the next jump is overdue."""
+    changes = [((x1 + x2) / 2, y2 - y1) for (x1, y1), (x2, y2) in pairwise(points) if abs(y2 - y1) > least]
+    if not 1 < len(changes) <= STEADY_RATIO * (len(points) - 1) or any(size < 0 for _, size in changes):
+        return []
+    longest = max(x2 - x1 for (x1, _), (x2, _) in pairwise(changes))
+    # A buffer that doubles waits twice as long each time, and the samples may be late for a jump.
+    return changes if points[-1][0] - changes[-1][0] <= longest / MOST / STEADY_RATIO else []
 
 
-def _recent_jumps(points: Sequence[Point], least: float) -> list[Point]:
-    """The steps and sizes of a track that only ever jumps up, unless the next doubling is overdue."""
-    changes = [(x2, y2 - y1) for (_, y1), (x2, y2) in pairwise(points) if abs(y2 - y1) > least]
-    is_sparse = 0 < len(changes) <= len(points) / 4 and all(size > 0 for _, size in changes)
-    return changes if is_sparse and points[-1][0] < OVERDUE * changes[-1][0] else []
-
-
-def _doubling(jumps: Sequence[Point]) -> Rate | None:
-    """A vector that is appended to for ever doubles: each jump is twice as large, and twice as late."""
-    pairs = list(pairwise(jumps[-4:]))
-    if len(pairs) < 3 or not all(
-        1.3 < x2 / x1 < OVERDUE and 1.3 < y2 / y1 < OVERDUE for (x1, y1), (x2, y2) in pairs
-    ):
+def _pace_of_jumps(jumps: Sequence[Point], points: Sequence[Point], least: float) -> Rate | None:
+    """Of jumps that go on through the run, and do not become rarer unless they also become larger."""
+    if len(jumps) < FEWEST_EVENTS or sum(size for _, size in jumps) < least:
         return None
-    rates = sorted(y1 / (x2 - x1) for (x1, y1), (x2, _) in pairs)
-    return Rate(rates[1], rates[0], rates[2])
+
+    def pace(some: Sequence[Point]) -> float:
+        return sum(size for _, size in some[:-1]) / (some[-1][0] - some[0][0])
+
+    half = len(jumps) // 2
+    spread_out = jumps[-1][0] - jumps[0][0] >= LEAST_SHARE * (points[-1][0] - points[0][0])
+    if not spread_out or pace(jumps[half:]) <= MOST * pace(jumps[: half + 1]):
+        return None
+    low, *_, top = quantiles([pace(pair) for pair in pairwise(jumps)], method="inclusive")
+    return Rate(pace(jumps), min(low, pace(jumps)), max(top, pace(jumps)))

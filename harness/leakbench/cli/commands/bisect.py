@@ -7,7 +7,7 @@ from leakbench.errors import Exit
 from leakbench.terms import Device, Settings
 
 
-@options.measuring()
+@options.measuring("explain")
 def command(
     settings: Settings,
     target: Annotated[str, typer.Argument(metavar="TARGET", help="CASE[:VARIANT] or FILE.py:FUNCTION.")],

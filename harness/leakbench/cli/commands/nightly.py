@@ -9,7 +9,7 @@ from leakbench.errors import UsageError
 from leakbench.terms import Device, Settings
 
 
-@options.measuring("cwd")
+@options.measuring("cwd", "explain")
 def command(
     settings: Settings,
     out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="Where the history accumulates.")],

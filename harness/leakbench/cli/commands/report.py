@@ -7,7 +7,7 @@ from leakbench.cli import options
 from leakbench.terms import Device, Settings
 
 
-@options.measuring()
+@options.measuring("explain")
 def command(
     settings: Settings,
     target: Annotated[
@@ -29,7 +29,8 @@ def command(
     chosen = one_target(target, release, device, requirements, python)
     with Recording(json) as recording, terminal.progress(chosen.name) as progress:
         report = write_report(chosen, out, settings, progress, on_result=recording.add)
-    show_result(recording.results[0])
+        recording.results[0] = report.result
+    show_result(report.result)
     files = [("wrote", "\n".join(map(str, report.files)))] if report.files else []
     terminal.show_rows([*report.summary, *files])
     for warning in report.warnings:

@@ -1,23 +1,16 @@
 """Live memory that grew and has a limit: plateaus, and copy-on-write."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from itertools import groupby
-from statistics import median
 
 from leakbench.measure.series import Reading
 from leakbench.pools import Place
 from leakbench.terms import Cause
-from leakbench.verdict.assessment import MATTERS_BYTES, MATTERS_HANDLES
-from leakbench.verdict.lookalikes.phases import (
-    MATTERS_RESIDENT_BYTES,
-    MATTERS_SHARE,
-    Amount,
-    Phases,
-    grew,
-)
+from leakbench.verdict.lookalikes.phases import Amount, Phases
 from leakbench.verdict.signals import MAPPED, SHARED, SIGNALS, TOUCHED, Signal, beside_pools, touched
-from leakbench.verdict.tracks import TRANSIENT, Point, by_process, growth_of_tree, points_of
-from leakbench.verdict.trend import high
+from leakbench.verdict.thresholds import FEWEST_EVENTS, MATTERS_HANDLES, NOISE_MARGIN, PAGES_BYTES
+from leakbench.verdict.tracks import TRANSIENT, by_process, growth_of_tree, points_of
+from leakbench.verdict.trend import shift
 
 Rising = Collection[tuple[str, str]]  # signals and processes that have a finding of their own
 
@@ -38,7 +31,7 @@ _LEVELS = [
 
 
 def plateaus(phases: Phases, rising: Rising) -> Iterator[Amount]:
-    least_bytes = max(MATTERS_BYTES, MATTERS_SHARE * phases.footprint_bytes)
+    least_bytes = phases.least_bytes
     found = []
     for signal in _LEVELS:
         least = max(least_bytes, signal.least) if signal.unit == "bytes" else MATTERS_HANDLES
@@ -48,7 +41,7 @@ def plateaus(phases: Phases, rising: Rising) -> Iterator[Amount]:
     yield from found
     # Shared pages that are touched for the first time, unless their segments are accounted for already.
     if not {SHARED.name, MAPPED.name} & {*(name for name, _ in rising), *(one.signal for one in found)}:
-        levels = _levels(phases, _SHARED_PAGES, max(least_bytes, MATTERS_RESIDENT_BYTES))
+        levels = _levels(phases, _SHARED_PAGES, max(least_bytes, PAGES_BYTES))
         name, size = max(levels, key=lambda level: level[1], default=("", 0))
         if size:
             yield Amount(Cause.CACHE, _SHARED_PAGES.name, name, size)
@@ -61,27 +54,15 @@ def _levels(phases: Phases, signal: Signal, least: float) -> Iterator[tuple[str,
     lasting = [name for name in phases.window[-1][1] if name in warm_up]
     for name in lasting:
         early, late = points_of(signal, warm_up[name]), points_of(signal, window[name])
-        yield name, _rise(early, late, phases.jitter(points_of(signal, start[name])), least)
+        yield name, shift(early, late, least, phases.jitter(points_of(signal, start[name])))
     views = [*phases.undisturbed[:-1], *phases.live]
     others = [name for name in by_process(views) if name not in lasting]
     if others and phases.live and signal is not SHARED:
         growth = growth_of_tree(signal, views, others)
         # Both halves are tried, because late in a long run samples are too far apart to see one worker twice.
         halves = growth[: len(growth) // 2], growth[len(growth) // 2 :]
-        size = max(_rise([(0, 0)], half, 0, least) for half in halves)
+        size = max(shift([(0, 0)], half, least) for half in halves)
         yield others[0] if len(others) == 1 else TRANSIENT, size
-
-
-def _rise(early: Sequence[Point], late: Sequence[Point], jitter: float, least: float) -> float:
-    """How far the late points stand above the early ones, if that is more than chance."""
-    if not early or not late:
-        return 0
-    values, start = [y for _, y in late], max(y for _, y in early)
-    if 2 * jitter > least:
-        return median(values) - start if median(values) - start > least + jitter else 0
-    # It must usually be raised too: a buffer that is flushed is half full on average, but read-ahead is not.
-    usual = max(median(values), min(values[-3:]))
-    return max(values) - start if high(values) - start > least and usual - start > least / 2 else 0
 
 
 def _is_part_of_a_leak(signal: Signal, process: str, rising: Rising) -> bool:
@@ -97,17 +78,16 @@ def copy_on_write(phases: Phases) -> Iterator[Amount]:
 
     Only undisturbed samples count, because a collection writes to every object that it visits.
     """
-    share = MATTERS_SHARE * phases.footprint_bytes
-    least = max(MATTERS_RESIDENT_BYTES, 2.5 * share), max(MATTERS_BYTES, 1.5 * share)
+    least = max(PAGES_BYTES, NOISE_MARGIN * phases.least_bytes)
     size, workers = 0.0, []
     for names, group in groupby(phases.undisturbed, lambda view: list(view[1])):
         views = [view for view in group if all("pss_anonymous" in r for r in view[1].values())]
-        if len(views) < 3:
+        if len(views) < FEWEST_EVENTS:
             continue
         copied = [
             (step, sum(_copied(views[0][1][name], view[name]) for name in names)) for step, view in views
         ]
-        if grew(copied, *least) and copied[-1][1] > size:
+        if shift(copied[:1], copied[-1:], least) > size:
             size, workers = copied[-1][1], names[1:]
     for name in workers:
         yield Amount(Cause.COPY_ON_WRITE, "pss_anonymous", name, size / len(workers))

@@ -6,13 +6,8 @@ from itertools import pairwise
 from msgspec import Struct
 
 from leakbench.terms import Cause, Unit
-from leakbench.units import MIB
+from leakbench.verdict.thresholds import MATTERS_BYTES, MATTERS_SHARE
 from leakbench.verdict.tracks import Point, View
-
-# Resident memory moves by a huge page or two for no reason that a user could act on.
-MATTERS_RESIDENT_BYTES = 4 * MIB
-# Nor does a plateau matter that is lost in the size of the job.
-MATTERS_SHARE = 0.02
 
 
 class Phases(Struct, frozen=True, kw_only=True):
@@ -29,6 +24,10 @@ class Phases(Struct, frozen=True, kw_only=True):
         exact = max(sum(r.get("pss_anonymous", 0) for r in view) for view in views)
         return exact or max(sum(r.get("rss_anonymous", 0) for r in view) for view in views)
 
+    @property
+    def least_bytes(self) -> float:
+        return max(MATTERS_BYTES, MATTERS_SHARE * self.footprint_bytes)
+
     def jitter(self, points: Sequence[Point]) -> float:
         """The largest fall between steps. Start-up and caches only rise; random sizes also fall."""
         return max([0, *(y1 - y2 for (x1, y1), (x2, y2) in pairwise(points) if x2 - x1 <= self.neighbours)])
@@ -40,10 +39,3 @@ class Amount(Struct, frozen=True):
     process: str
     size: float
     unit: Unit = "bytes"
-
-
-def grew(points: Sequence[Point], least: float, least_if_steady: float) -> bool:
-    """Steady means that the last third of the steps had about its share of the growth."""
-    (start, first), (end, last) = points[0], points[-1]
-    growth, recent = last - first, last - [y for x, y in points if x <= start + (end - start) * 2 / 3][-1]
-    return growth >= least or (growth >= least_if_steady and 0.2 <= recent / growth <= 0.7)

@@ -7,23 +7,22 @@ from statistics import median
 from leakbench.measure.series import Reading
 from leakbench.pools import BY_COUNTER, MALLOC, Place, Pool, live_bytes
 from leakbench.terms import Cause
-from leakbench.units import MIB
-from leakbench.verdict.assessment import MATTERS_BYTES
-from leakbench.verdict.lookalikes.phases import (
-    MATTERS_RESIDENT_BYTES,
-    MATTERS_SHARE,
-    Amount,
-    Phases,
-    grew,
-)
+from leakbench.verdict.lookalikes.phases import Amount, Phases
 from leakbench.verdict.signals import Signal, counter, touched
+from leakbench.verdict.thresholds import (
+    BLOCKS,
+    FEWEST_EVENTS,
+    LARGEST_HEAP_BLOCK_BYTES,
+    LEAST_SHARE,
+    MATTERS_BYTES,
+    MOST,
+    NOISE_MARGIN,
+    PAGES_BYTES,
+)
 from leakbench.verdict.tracks import by_process, points_of
+from leakbench.verdict.trend import shift
 
 Readings = Sequence[tuple[float, Reading]]
-# An allocator's own overhead grows with what is live, and is no retention.
-OVERHEAD_SHARE = 0.5
-# One temporary of up to this size stays in glibc's heap for the next step, and that is no retention either.
-LARGEST_HEAP_BLOCK_BYTES = 32 * MIB
 
 
 def garbage(phases: Phases) -> Iterator[Amount]:
@@ -32,12 +31,12 @@ def garbage(phases: Phases) -> Iterator[Amount]:
         freed = [reading.get("garbage", 0) for _, reading in readings]
         size = max(freed)
         # Python's own collections make a sawtooth, and ours may never land on one of its peaks.
-        if sum(freed[1:]) >= MATTERS_BYTES / 4 and name in undisturbed:
+        if sum(freed[1:]) >= LEAST_SHARE * MATTERS_BYTES and name in undisturbed:
             peak = max(live_bytes(reading) for _, reading in undisturbed[name])
             size = max(size, peak - max(live_bytes(reading) for _, reading in readings))
-        elif size < MATTERS_RESIDENT_BYTES or size - freed[0] < MATTERS_BYTES:
+        elif size < PAGES_BYTES or size - freed[0] < MATTERS_BYTES:
             continue  # what start-up left behind
-        if size >= max(MATTERS_BYTES, MATTERS_SHARE * phases.footprint_bytes):
+        if size >= phases.least_bytes:
             yield Amount(Cause.GARBAGE, "garbage", name, size)
 
 
@@ -73,7 +72,7 @@ def retention(phases: Phases) -> Iterator[Amount]:
                 for held, pool in BY_COUNTER.items()
                 if pool.trim
                 and pool is not MALLOC
-                and any(r.get(pool.live, 0) >= size / 2 for _, r in seen[name])
+                and any(r.get(pool.live, 0) >= MOST * size for _, r in seen[name])
             )
             sizes[next(large_enough, "arenas_resident")] = size
         yield from (Amount(Cause.ALLOCATOR, held, name, size) for held, size in sizes.items() if size)
@@ -82,16 +81,12 @@ def retention(phases: Phases) -> Iterator[Amount]:
 def _kept(phases: Phases, pool: Pool, warm_up: Readings, later: Readings, swing: float) -> float:
     signal = Signal(pool.live, Cause.ALLOCATOR, partial(_spare_bytes, pool))
     early, points = points_of(signal, warm_up), points_of(signal, later)
-    if not early or len(points) < 3:
+    if not early or len(points) < FEWEST_EVENTS:
         return 0
-    start = max(size for _, size in early)
-    live_growth = live_bytes(later[-1][1]) - live_bytes(later[0][1])
-    noise = 2 * max(swing, phases.jitter([*early, *points[1:]]))
-    least = MATTERS_RESIDENT_BYTES + noise + OVERHEAD_SHARE * max(0, live_growth)
-    level = median(size for _, size in points[len(points) * 2 // 3 :])
-    if level - start >= least:
-        return max(level, points[-1][1]) - start
-    return points[-1][1] - start if grew([(points[0][0], start), *points[1:]], 4 * least, least) else 0
+    # An allocator's own overhead grows with what is live, and is no retention.
+    overhead = MOST * max(0, live_bytes(later[-1][1]) - live_bytes(later[0][1]))
+    noise = NOISE_MARGIN * max(swing, phases.jitter([*early, *points[1:]]))
+    return shift(early, points[-max(1, len(points) // BLOCKS) :], PAGES_BYTES + overhead, noise)
 
 
 def _trimmed(warm_up: Readings, seen: Readings, live: Readings, swing: float) -> float:
@@ -107,12 +102,16 @@ def _trimmed(warm_up: Readings, seen: Readings, live: Readings, swing: float) ->
             freed = max(0, live_bytes(before[step]) - live_bytes(after))
             returned.append(held - freed - after["rss_anonymous"])
             over_start.append(held - freed - max(after["rss_anonymous"], start))
-    least = LARGEST_HEAP_BLOCK_BYTES if MALLOC.live in live[0][1] else MATTERS_RESIDENT_BYTES
-    if max(over_start) >= least + 4 * swing:
+    least = LARGEST_HEAP_BLOCK_BYTES if MALLOC.live in live[0][1] else PAGES_BYTES
+    if max(over_start) >= least + 2 * NOISE_MARGIN * swing:
         return max(over_start)
     # Retention that is there from the first step shows no growth, but every trim returns a large part of RSS.
     usual = median(returned[1:] or [0])
-    return usual if usual >= max(1.5 * LARGEST_HEAP_BLOCK_BYTES + 4 * swing, start / 4) else 0
+    return (
+        usual
+        if usual >= max((1 + MOST) * LARGEST_HEAP_BLOCK_BYTES + 2 * NOISE_MARGIN * swing, LEAST_SHARE * start)
+        else 0
+    )
 
 
 def file_pages(phases: Phases) -> Iterator[Amount]:
@@ -120,9 +119,5 @@ def file_pages(phases: Phases) -> Iterator[Amount]:
     for name, readings in by_process(phases.seen).items():
         points = points_of(signal, readings)
         # A worker that started later is still touching its libraries.
-        if (
-            name in phases.seen[0][1]
-            and len(points) > 2
-            and grew(points, MATTERS_RESIDENT_BYTES, MATTERS_BYTES)
-        ):
-            yield Amount(Cause.FILE_PAGES, signal.name, name, points[-1][1] - points[0][1])
+        if name in phases.seen[0][1] and (size := shift(points[:1], points[-1:], PAGES_BYTES)):
+            yield Amount(Cause.FILE_PAGES, signal.name, name, size)

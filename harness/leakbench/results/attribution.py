@@ -1,6 +1,8 @@
 """Where a leak comes from. Stacks are innermost frame first."""
 
-from msgspec import Struct
+import re
+
+from msgspec import Struct, field
 
 
 class Frame(Struct, frozen=True):
@@ -9,6 +11,12 @@ class Frame(Struct, frozen=True):
     line: int  # 0 where a library has no debugging information
     code: str = ""
     standard: bool = False  # it belongs to Python's own library
+    own: bool = False  # it is the user's, and no installed package's
+
+    @property
+    def short_function(self) -> str:
+        """C++ names come with their whole signature."""
+        return re.sub(r"(?<=[\w>])\((?!anonymous).*", "", self.function)
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file
@@ -23,8 +31,14 @@ class Site(Struct, frozen=True, kw_only=True):
 
     process: str  # "main", "workers", or "main and workers"
     bytes_per_step: float
-    python: Frames
-    native: Frames  # between the innermost Python frame and the allocator
+    python: Frames = field(name="frames")
+    native: Frames = field(name="native_frames")  # between the innermost Python frame and the allocator
+    own_line: str | None = None  # FILE.py:LINE of the innermost frame that is the user's
+    lost: bool | None = None  # nothing points to most of its blocks. None if that was not found out
+
+    @property
+    def own_frame(self) -> Frame | None:
+        return next((frame for frame in self.python if frame.own), None)
 
 
 class Handles(Struct, frozen=True, kw_only=True):

@@ -1,0 +1,64 @@
+"""A verdict with what tracing adds: the lines that allocate, and whether the memory is lost."""
+
+from msgspec import structs
+
+from leakbench.attribution import attribute, plan_for
+from leakbench.catalog import Target
+from leakbench.errors import LeakbenchError
+from leakbench.measure.series import Series
+from leakbench.results import Judged, Result
+from leakbench.results.attribution import Attribution
+from leakbench.runner import DEFAULTS, launch_of, run_target, stack_for
+from leakbench.terms import Settings
+from leakbench.verdict.judge import judge
+from leakbench.verdict.model import Judgement
+from leakbench.verdict.thresholds import LEAST_SHARE
+from leakbench.wording import Progress, silent
+
+
+def run_explained(target: Target, settings: Settings = DEFAULTS, progress: Progress = silent) -> Result:
+    """Traces only if the settings ask for it. A proof that the memory is lost ends the measurement early."""
+    proofs: list[Attribution] = []
+
+    def prove(series: Series, judgement: Judgement) -> bool:
+        found = trace(target, settings, series, judgement, progress)
+        proofs.extend([found] * _is_proof(found, judgement))
+        return bool(proofs)
+
+    result = run_target(target, settings, progress, prove if settings.explain else None)
+    if not (settings.explain and result.judgement and result.series):
+        return result
+    if result.clean and not result.judgement.holders:
+        return structs.replace(result, attribution=Attribution())
+    found = proofs[0] if proofs else trace(target, settings, result.series, result.judgement, progress)
+    return with_attribution(result, found)
+
+
+def trace(
+    target: Target, settings: Settings, series: Series, judgement: Judgement, progress: Progress
+) -> Attribution:
+    try:
+        stack = stack_for(target, settings, progress)
+        return attribute(launch_of(target, stack, settings), stack, plan_for(series, judgement), progress)
+    except LeakbenchError as error:
+        return Attribution(notes=(f"The tracing pass could not start: {error}",))
+
+
+def with_attribution(result: Result, found: Attribution) -> Result:
+    """What no container accounts for becomes `lost` if nothing points to it."""
+    judgement = result.judgement
+    if judgement and result.series and _is_proof(found, judgement):
+        judgement = judge(result.series, proved=True)
+        holders = [
+            structs.replace(one, kind="lost") if one.kind == "native" else one for one in judgement.holders
+        ]
+        judgement = structs.replace(judgement, holders=tuple(holders))
+        result = structs.replace(result, outcome=Judged(judgement, result.reason))
+    return structs.replace(result, attribution=found)
+
+
+def _is_proof(found: Attribution, judgement: Judgement) -> bool:
+    """Traced sizes lack the allocator's overhead, which is much of a small block."""
+    unexplained = sum(one.bytes_per_step for one in judgement.holders if one.kind == "native")
+    lost = sum(site.bytes_per_step for site in found.sites if site.lost)
+    return lost >= LEAST_SHARE * unexplained > 0

@@ -1,0 +1,87 @@
+"""Who keeps the memory, in words."""
+
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from leakbench.catalog import Step
+from leakbench.results.attribution import Attribution, Site, culprit
+from leakbench.results.describe import per_step, quantity
+from leakbench.units import format_bytes
+from leakbench.verdict.model import Holder
+from leakbench.wording import counted, each
+
+
+def holder_text(holder: Holder, step: Step) -> str:
+    """One line, and a second for what a container's entries are."""
+    rate = per_step(holder.bytes_per_step, "bytes", step)
+    where = "" if str(holder.processes) == "main" else f" in {holder.processes}"
+    if holder.kind == "lost":
+        return f"nothing{where}: the memory is lost, {rate}"
+    if holder.kind == "native":
+        return f"no Python container that leakbench can see{where}: {rate}"
+    name = f"{holder.path} in {holder.function}()" if holder.function else holder.path
+    whose = (
+        f"{holder.package}'s"
+        if holder.package
+        else "an"
+        if holder.type.lower().startswith((*"aeiou", "lru", "lfu", "nd"))
+        else "a"
+    )
+    limit = f"a limit of {quantity(holder.limit, 'entries')}" if holder.limit else "no limit"
+    text = f"{name}{where}, {whose} {holder.type} with {limit}: {_state(holder, step)}"
+    view = f", a view that keeps {format_bytes(holder.view_bytes)}" if holder.view_bytes else ""
+    return f"{text}\n{holder.entry}{view}" if holder.entry else text
+
+
+def _state(holder: Holder, step: Step) -> str:
+    rate = f"{format_bytes(holder.bytes_per_step)} {each(step.name)}"
+    if holder.entries_per_step and (gap := round(1 / holder.entries_per_step)) > 1:
+        rate = f"1 entry in {counted(gap, step.name)}, or {rate}"
+    elif holder.entries_per_step:
+        entries = quantity(holder.entries_per_step, "entries")
+        rate = f"{entries} {each(step.name)}, or {format_bytes(holder.bytes_per_step)}"
+    if holder.ceiling_bytes:
+        ceiling = format_bytes(holder.ceiling_bytes)
+        if holder.size_bytes >= holder.ceiling_bytes:
+            return f"it is full at {ceiling}"
+        so_far = rate if holder.bytes_per_step else f"it has reached {format_bytes(holder.size_bytes)}"
+        return f"{so_far}, up to {ceiling}"
+    if holder.accused:
+        return rate
+    size = format_bytes(holder.size_bytes)
+    return f"it reached {size}, and was emptied" if holder.emptied else f"it levelled off at {size}"
+
+
+def by_line(sites: Sequence[Site]) -> list[Site]:
+    """The largest site of each of the user's lines, with the bytes of all that line's sites."""
+    merged: dict[object, Site] = {}
+    for site in sites:
+        key = site.own_line or site.python, site.lost
+        known = merged.get(key, structs.replace(site, bytes_per_step=0))
+        merged[key] = structs.replace(known, bytes_per_step=known.bytes_per_step + site.bytes_per_step)
+    return sorted(merged.values(), key=lambda site: -site.bytes_per_step)
+
+
+def site_text(site: Site, step: Step) -> str:
+    """The user's own line, then the library's code that it led to."""
+    own, inner = site.own_frame, culprit(site.python)
+    lines = [f"{frame}: {frame.code}".rstrip(": ") for frame in dict.fromkeys(filter(None, [own, inner]))]
+    native = " < ".join(frame.short_function for frame in site.native[:3])
+    state = {True: ", which nothing points to", False: ", still pointed to", None: ""}[site.lost]
+    amount = per_step(site.bytes_per_step, "bytes", step) + state
+    return "\n".join(
+        [*lines[:1], *(f"through {line}" for line in filter(None, [*lines[1:], native])), amount]
+    )
+
+
+def handles_text(found: Attribution) -> list[str]:
+    """One line for the commonest origin of each kind."""
+    lines = []
+    for kind, handles in (("threads", found.threads), ("processes", found.processes)):
+        for one in handles[:1]:
+            places = {"started at": culprit(one.started), "blocked at": culprit(one.blocked)}
+            lines.append(
+                ", ".join([f"{one.name} {kind}", *(f"{verb} {at}" for verb, at in places.items() if at)])
+            )
+    return lines + [f"descriptors of {one.name}" for one in found.descriptors[:1]]
