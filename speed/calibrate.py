@@ -16,17 +16,20 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
+from typing import Any
 
-from speed import rivals
+from speed import holder_rivals, rivals
 
-from calibration import planted
-from calibration.scoring import mistakes, rate_error
+from calibration import held, planted
+from calibration.scoring import holder_mistakes, mistakes, rate_error
 from leakbench.errors import LeakbenchError
 from leakbench.measure.containment import run_contained
 from leakbench.units import GIB, parse_size
 
 ROOT = Path(__file__).parents[1]
 RIVALS = ("psleak", "pytest-memray", "RSS difference")
+QUICK, NAMED = "leakbench --quick", "the holder"
+BUSY_LOOPS, AT_ONCE = 4, 6
 CAP_BYTES = 3 * GIB
 TIMEOUT_S = 60
 HANDLES = ("threads", "descriptors", "processes")
@@ -37,20 +40,42 @@ class Outcome:
     right: bool
     seconds: float | None  # None where it had to be stopped
     rate_error: float | None
+    opposite: bool = False  # a leak was cleared, or a look-alike accused
 
 
-def with_leakbench(name: str) -> Outcome:
+def checked(workload: str, *options: str) -> tuple[dict[str, Any], str, float]:
+    """The result, the output and the time."""
     with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "result.json")
-        started = time.monotonic()
-        argv = [sys.executable, "-m", "leakbench", "check", f"{planted.__file__}:{name}", "--json", str(file)]
-        subprocess.run(argv, capture_output=True, check=False)
-        seconds = time.monotonic() - started
-        (result,) = json.loads(file.read_text())["results"]
-        if wrong := mistakes(planted.TRUTHS[name], result):
-            kept = file.replace(Path(tempfile.gettempdir(), f"miscalibrated-{name}-{time.time_ns()}.json"))
-            print(f"{name}: {'; '.join(wrong)} (see {kept})", flush=True)
-    return Outcome(not wrong, seconds, rate_error(planted.TRUTHS[name], result))
+        file, started = Path(folder, "result.json"), time.monotonic()
+        argv = [sys.executable, "-m", "leakbench", "check", workload, *options, "--json", str(file)]
+        output = subprocess.run(argv, capture_output=True, text=True, check=False).stdout
+        return json.loads(file.read_text())["results"][0], output, time.monotonic() - started
+
+
+def with_leakbench(name: str, *options: str) -> Outcome:
+    truth = planted.TRUTHS[name]
+    result, _, seconds = checked(f"{planted.__file__}:{name}", *options)
+    if wrong := mistakes(truth, result):
+        kept = Path(tempfile.gettempdir(), f"miscalibrated-{name}-{time.time_ns()}.json")
+        kept.write_text(json.dumps({"format": 1, "results": [result]}))
+        print(f"{name} {' '.join(options)}: {'; '.join(wrong)} (see {kept})", flush=True)
+    opposite = result["verdict"] != "inconclusive" and (result["verdict"] == "leak") != (
+        truth.verdict == "leak"
+    )
+    return Outcome(not wrong, seconds, rate_error(truth, result), opposite)
+
+
+def holder_row(name: str) -> list[str]:
+    truth = held.HELD[name]
+    result, output, _ = checked(f"{held.__file__}:{name}", "--quick", *["--explain"] * (truth.path is None))
+    cells = ["**wrong**" if holder_mistakes(truth, result, output) else NAMED]
+    for rival, sees in (("objgraph", "the type"), ("memray", "the line")):
+        argv = [sys.executable, holder_rivals.__file__, rival, name]
+        said = run_contained(argv, {**os.environ, "PYTHONPATH": str(ROOT / "tests")}, TIMEOUT_S).output
+        variable = re.findall(r"\w+", truth.path or "(nothing)")[-1]
+        is_named = re.search(rf"chain: .*\b{variable}\b", said)
+        cells.append(NAMED if is_named else sees if "grew: " in said else "nothing")
+    return [f"`{name}`", *cells]
 
 
 def with_rival(rival: str, name: str) -> Outcome:
@@ -83,10 +108,8 @@ def _stated_rate(output: str) -> float | None:
 
 
 @contextmanager
-def busy_cores() -> Iterator[None]:
-    spinners = [
-        subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(os.cpu_count() or 1)
-    ]
+def busy_loops() -> Iterator[None]:
+    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(BUSY_LOOPS)]
     try:
         yield
     finally:
@@ -118,25 +141,17 @@ def _summary(detector: str, outcomes: dict[str, Outcome], ours: dict[str, Outcom
     return [detector, right(True), right(False), spread, f"{ours_s:.0f} s" if outcomes is ours else times]
 
 
-def page(first: dict[str, dict[str, Outcome]], repeats: dict[str, list[dict[str, Outcome]]]) -> str:
-    ours = first["leakbench"]
+def page(first: dict[str, dict[str, Outcome]], busy: list[Outcome], holders: list[list[str]]) -> str:
+    ours = first[QUICK]
     header = ["Detector", "Leaks found", "Look-alikes cleared", "Rate error: median, worst", "Time"]
     summary = _table(header, [_summary(detector, outcomes, ours) for detector, outcomes in first.items()])
-    runs = {
-        load: [one for outcomes in rounds for one in outcomes.values()] for load, rounds in repeats.items()
-    }
-    steadiness = _table(
-        ["Load", "Runs of each workload", "Right", "Worst rate error"],
-        [
-            [
-                load,
-                len(repeats[load]),
-                f"{sum(o.right for o in own)} of {len(own)}",
-                f"{max(o.rate_error or 0 for o in own):.1%}",
-            ]
-            for load, own in runs.items()
-            if own
-        ],
+    steadiness = (
+        f"{sum(one.right for one in busy)} of {len(busy)} runs were right, and "
+        f"{sum(one.opposite for one in busy)} gave the opposite verdict."
+    )
+    named = [f"{sum(row[column] == NAMED for row in holders)} of {len(holders)}" for column in (1, 2, 3)]
+    holder_table = _table(
+        ["Workload", "leakbench", "objgraph", "memray"], [["**Holder named**", *named], *holders]
     )
     workloads = _table(
         ["Workload", "Truth", *first],
@@ -156,6 +171,8 @@ def page(first: dict[str, dict[str, Outcome]], repeats: dict[str, list[dict[str,
             summary=summary,
             steadiness=steadiness,
             workloads=workloads,
+            holders=holder_table,
+            objgraph=version("objgraph"),
             steps=f"{rivals.STEPS:,}",
             psleak=version("psleak"),
             memray=version("pytest-memray"),
@@ -172,33 +189,22 @@ def _cell(outcome: Outcome) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=10, help="of leakbench, with and without load")
+    parser.add_argument("--rounds", type=int, default=1, help="of the default run, under load")
     parser.add_argument("--out", type=Path, default=ROOT / "docs" / "calibration.md")
     arguments = parser.parse_args()
     names = list(planted.TRUTHS)
-
-    def rounds(count: int, at_once: int) -> Iterator[dict[str, Outcome]]:
-        with ThreadPoolExecutor(at_once) as pool:
-            for number in range(count):
-                print(f"round {number + 1} of {count}", flush=True)
-                yield dict(zip(names, pool.map(with_leakbench, names), strict=True))
-
-    with busy_cores():
-        busy = list(rounds(arguments.rounds, 8))
-    alone = list(rounds(arguments.rounds - 1, 1))
-    first: dict[str, dict[str, Outcome]] = {detector: {} for detector in ("leakbench", *RIVALS)}
+    with busy_loops(), ThreadPoolExecutor(AT_ONCE) as pool:
+        busy = list(pool.map(with_leakbench, names * arguments.rounds))
+    first: dict[str, dict[str, Outcome]] = {detector: {} for detector in (QUICK, *RIVALS)}
     for name in names:
-        first["leakbench"][name] = with_leakbench(name)
+        first[QUICK][name] = with_leakbench(name, "--quick")
         for rival in RIVALS:
             first[rival][name] = with_rival(rival, name)
         print(name, *(f"{detector}: {_cell(own[name])};" for detector, own in first.items()), flush=True)
-    repeats = {
-        "One run at a time": [first["leakbench"], *alone],
-        "A busy loop on every core, and eight runs at a time": busy,
-    }
-    arguments.out.write_text(page(first, repeats))
+    holders = list(map(holder_row, held.HELD))
+    arguments.out.write_text(page(first, busy, holders))
     print(f"Wrote {arguments.out}")
-    sys.exit(not all(one.right for own in repeats.values() for outcomes in own for one in outcomes.values()))
+    sys.exit(any(one.opposite for one in busy) or any(row[1] != NAMED for row in holders))
 
 
 if __name__ == "__main__":

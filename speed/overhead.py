@@ -69,7 +69,7 @@ def figures(folder: Path) -> Iterator[str]:
         yield f"leakbench {word}: {median(run([*LEAKBENCH, word], folder)[0] for _ in range(5)):.2f} s"
     bare = [sys.executable, str(file)]
     for name, argv in (
-        ("check", [*LEAKBENCH, "check", f"{file}:timed"]),
+        ("check", [*LEAKBENCH, "check", f"{file}:timed", "--steps", "800"]),
         ("watch", [*LEAKBENCH, "watch", *bare]),
     ):
         ratio = median(run(argv, folder)[1] / run(bare, folder)[1] for _ in range(3))

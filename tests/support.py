@@ -14,6 +14,7 @@ import forked
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "leakbench"]
+LENGTHS = {"--steps", "--quick", "--budget", "--help"}
 FROZEN = date(2026, 12, 1)  # one date for the tests' stacks, so that they share what they download
 # Begins a program that finds itself on Windows, without the modules that Windows lacks.
 _NOT_LINUX = (
@@ -36,7 +37,9 @@ def run(*argv, env=None, **options):
 
 
 def leakbench(*args, afresh=False, **options):
-    """In a fork, unless it has to start as a program does."""
+    """In a fork, unless it has to start as a program does. A run whose length is not given is a quick one."""
+    is_open_ended = args[:1] in (("check",), ("report",), ("bisect",)) and not LENGTHS.intersection(args)
+    args = (args[0], "--quick", *args[1:]) if is_open_ended else args
     if afresh or options.keys() - {"cwd", "env"}:
         return run(*COMMAND, *args, **options)
     return forked.leakbench(*args, **options)

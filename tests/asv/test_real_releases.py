@@ -111,7 +111,7 @@ def test_bench_ends_with_the_verdicts_and_the_page(project):
     assert table[3].startswith("open_in_worker lmdb 1.6.2 to 1.7.1 flat")
     page = project / ".asv/site/index.html"
     assert page.resolve().as_uri() in done.stdout
-    assert "256 B a transaction" in page.read_text()
+    assert "256 B per transaction" in page.read_text()
     assert (page.parent / "asv/index.html").is_file()
 
     again = bench(LEAKBENCH_CACHE=page)  # no folder, so nothing can be measured

@@ -103,7 +103,7 @@ def test_a_failure_is_a_note(stack):
     found = traced("always_fails", stack)
 
     assert found.sites == ()
-    assert "ValueError: no data" in found.notes[0]
+    assert "ValueError (at culprits.py:101): no data" in found.notes[0]
 
 
 def test_python_3_7_with_nothing_installed_into_it():

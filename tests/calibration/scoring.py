@@ -30,3 +30,20 @@ def mistakes(truth: Truth, result: dict):
     if truth.plateau and abs(first["amount"] / truth.plateau - 1) > PLATEAU_TOLERANCE:
         wrong.append(f"the plateau is {first['amount']}, not {truth.plateau}")
     return wrong
+
+
+def holder_mistakes(held, result: dict, output: str):
+    """`held` is a record of `held.py`."""
+    verdict = "bounded" if held.limit else "leak"
+    if result["verdict"] != verdict or not result["holders"]:
+        return [f"{result['verdict']} with {len(result['holders'])} holders, not {verdict}"]
+    first = result["holders"][0]
+    checks = {
+        "kind": first["kind"] == ("container" if held.path else "lost"),
+        "path": (first["path"] or "").endswith(held.path or ""),
+        "limit": first["limit"] == held.limit,
+        "package": first["package"] == held.package,
+        "process": first["process"].startswith(held.process),
+        "words": held.says in output,
+    }
+    return [f"the {name} is wrong" for name, right in checks.items() if not right]

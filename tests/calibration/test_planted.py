@@ -13,8 +13,9 @@ NAMES = [
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
-def test_default_settings_find_the_planted_truth(name, tmp_path):
+def test_the_planted_truth_is_found(name, tmp_path):
+    """With a short budget. `make calibrate` uses the default one."""
     truth = planted.TRUTHS[name]
-    process, (result,) = measured(tmp_path, "check", f"{planted.__file__}:{name}")
+    process, (result,) = measured(tmp_path, "check", f"{planted.__file__}:{name}", "--budget", 5)
     assert mistakes(truth, result) == [], process.stdout
     assert process.returncode == (truth.verdict == "leak")

@@ -44,11 +44,11 @@ def with_stream(spoil, number, *args, **options):
 def test_a_bad_stream_costs_neither_the_verdict_nor_the_file(
     tmp_path, monkeypatch, spoil, number, result, code
 ):
-    def run_target(target, settings, progress):
+    def run_explained(target, settings, progress):
         progress("starting")
         return result
 
-    monkeypatch.setattr(results, "run_target", run_target)
+    monkeypatch.setattr(results, "run_explained", run_explained)
     done = with_stream(spoil, number, "check", f"{__file__}:full", "--json", tmp_path / "out.json")
     lost = (spoil, number) == (full, 1)
     assert done.returncode == ((code or 3) if lost else code)

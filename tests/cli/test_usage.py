@@ -34,6 +34,8 @@ def folder(tmp_path):
         ("check job.py:step --timeout 0", "above zero"),
         ("check job.py:step --timeout nan", "above zero"),
         ("check job.py:step --steps 0", "--steps"),
+        ("check job.py:step --budget 0", "--budget 0 is not a time"),
+        ("check job.py:step --steps 9 --quick", "Drop one"),
         ("check job.py:step --with=--pre", "is not a requirement"),
         ("check job.py:step --python /no/python", "is not a program"),
         ("check job.py:step --json job.py/out.json", "Cannot write"),
@@ -60,7 +62,7 @@ def test_run_exits_1_on_a_verdict_that_was_not_expected(folder, expect, code):
     (folder / "own").mkdir()
     (folder / "job.py").rename(folder / "own" / "workload.py")
     (folder / "own" / "case.toml").write_text(
-        'library = "pytest"\nreleases."1" = {}\n'
+        'library = "pytest"\nsteps = 100\nreleases."1" = {}\n'
         f'variants.step.expect = {{ "<2" = "bounded", ">2" = "{expect}" }}\n'
         'variants.needs.requires = ["no_such.module"]\n'
     )

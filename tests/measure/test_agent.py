@@ -14,6 +14,7 @@ from leakbench.runner import Settings, run_target
 from leakbench.stacks import ensure_stack
 from support import FROZEN, measured
 
+QUICK = Settings(quick=True, timeout_s=120)
 PORTABLE = """
 import ctypes, multiprocessing
 libc = ctypes.CDLL(None)
@@ -92,7 +93,7 @@ def test_without_smaps_the_rest_still_decides(monkeypatch):
     monkeypatch.setattr(
         procfs, "_read", lambda pid, name: b"" if name.startswith("smaps") else read(pid, name)
     )
-    result = run_target(function_target(f"{planted.__file__}:private_mappings"))
+    result = run_target(function_target(f"{planted.__file__}:private_mappings"), QUICK)
     assert (result.verdict, result.cause) == ("leak", "mapping")
     assert result.judgement.unavailable == ("pss_anonymous",)
     assert "pss" not in result.series.samples[-1].live["main"]
@@ -164,7 +165,7 @@ def test_a_counter_that_is_lost_while_in_use_leaves_the_verdict_open(workshop):
 
 def test_a_sandbox_that_gives_our_own_pid_as_the_peers_still_gets_a_verdict(monkeypatch):
     monkeypatch.setattr(agents, "_peer", lambda connection: (os.getpid(), os.geteuid()))
-    result = run_target(function_target(f"{planted.__file__}:forked_worker"), Settings(timeout_s=60))
+    result = run_target(function_target(f"{planted.__file__}:forked_worker"), QUICK)
     assert (result.verdict, result.judgement.findings[0].signal) == ("leak", "heap")
 
 
@@ -174,5 +175,5 @@ def test_under_mimalloc_each_kind_of_leak_keeps_its_cause(conda):
     spec = StackSpec(python="3.14", frozen=FROZEN, conda=conda)
     for name in ("large_python_objects", "small_python_objects", "private_mappings", "spawned_worker"):
         target = function_target(f"{planted.__file__}:{name}")
-        result = run_target(structs.replace(target, stack=spec, env={"PYTHONMALLOC": "mimalloc"}))
+        result = run_target(structs.replace(target, stack=spec, env={"PYTHONMALLOC": "mimalloc"}), QUICK)
         assert (result.verdict, result.cause) == ("leak", planted.TRUTHS[name].cause), name

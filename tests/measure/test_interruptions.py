@@ -16,7 +16,7 @@ def three_variants(workshop):
     case = workshop.folder / "cases" / "mine"
     case.mkdir(parents=True)
     (case / "case.toml").write_text(
-        'library = "pytest"\nreleases."1" = {}\n[variants]\na = {}\nb = {}\nc = {}\n'
+        'library = "pytest"\nsteps = 100\nreleases."1" = {}\n[variants]\na = {}\nb = {}\nc = {}\n'
     )
     workshop.env["LEAKBENCH_CASES"] = str(case.parent)
     return case / "workload.py"
@@ -61,7 +61,7 @@ def test_a_report_that_is_killed_while_it_traces_keeps_its_verdict_and_leaves_no
         if not os.fork(): os._exit(0)
         yield
     """
-    command = [*COMMAND, "report", workshop.write(body), "--out", workshop.folder / "report"]
+    command = [*COMMAND, "report", "--quick", workshop.write(body), "--out", workshop.folder / "report"]
     file = workshop.folder / "out.json"
     with running(*command, "--json", file, env=workshop.env) as process:
         wait_until(tracing.exists)

@@ -70,7 +70,7 @@ def test_an_issue_is_updated_and_never_repeated(script, github):
     issues.main(script.out)
     (opened,) = github.issues[150:]
     assert opened["title"] == title
-    assert "8,192 B a batch" in opened["body"]
+    assert "8,192 B per batch" in opened["body"]
 
     opened["state"] = "closed"
     script.night()

@@ -71,7 +71,7 @@ def test_the_issue_has_every_part_and_the_real_script(leak):
     tokens = MarkdownIt().parse((leak[1] / "issue.md").read_text())
 
     headings = [after.content for token, after in pairwise(tokens) if token.type == "heading_open"]
-    assert re.fullmatch(r"job\.py:step leaks 5,0\d\d B a step", headings[0])
+    assert re.fullmatch(r"job\.py:step leaks 5,0\d\d B per step", headings[0])
     assert headings[1:] == [
         *("Observed", "Expected", "Releases", "Culprit", "Why it is not a cache, garbage or the allocator"),
         *("Workaround", "Reproduction", "Environment", "Known threads"),

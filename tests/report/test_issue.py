@@ -60,14 +60,16 @@ def result(verdict=Verdict.LEAK, cause=Cause.HEAP, process="main", seconds=0.001
 def evidence(text="pass\n", output="step: LEAK", **fields):
     pins = Pins(requirements=(), header="", conda_file=None, create_command=None, local=())
     script = Reproduction(text=text, neighbours={}, pins=pins, loops=(TARGET,), trial=Trial(1, output))
-    return Dossier(**{"target": TARGET, "result": result(), "reproduction": script} | fields)
+    own = fields.pop("result", None) or result()
+    own = structs.replace(own, attribution=fields.pop("attribution")) if "attribution" in fields else own
+    return Dossier(target=TARGET, result=own, reproduction=script, **fields)
 
 
 def test_the_rate_is_carried_on_to_a_long_run():
     text = issue_text(evidence(), str)
 
     assert "16.0 GiB after 17,200,000 steps, which would take 5 hours" in text
-    assert "1,000 B a step from 100 to 700, then 1,000 B a step from 700 to 1,200" in text
+    assert "1,000 B per step from 100 to 700, then 1,000 B per step from 700 to 1,200" in text
 
 
 def test_everything_huge_still_fits():
@@ -105,7 +107,9 @@ def test_a_release_that_could_not_be_measured_is_neither_affected_nor_unaffected
 
     text = issue_text(evidence(result=own, releases=releases), str)
 
-    assert "| 1.0 | no | no leak above 20 B a step in 1,200 steps |\n| 1.5 | unknown | error: a\\|b |" in text
+    assert (
+        "| 1.0 | no | no leak above 20 B per step in 1,200 steps |\n| 1.5 | unknown | error: a\\|b |" in text
+    )
     assert "Do not file" not in text
 
 

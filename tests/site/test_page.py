@@ -64,7 +64,7 @@ def test_a_cell_opens_to_the_whole_story(visit):
         ["Variant", "lmdb 1.6.2", "lmdb 1.7.1", "Night of 2026-12-25"]
     )
     cell = page.locator(f'a[href="#{LEAK_CELL}"]')
-    assert " ".join(cell.inner_text().split()) == "▲ leak 8,192 B a batch 256 B a transaction"
+    assert " ".join(cell.inner_text().split()) == "▲ leak 8,192 B per batch 256 B per transaction"
     cell.press("Enter")
     dialog = page.get_by_role("dialog")
     for text in (

@@ -1,6 +1,6 @@
 """Drives the real pacer and judge over a generated series, on a fake clock."""
 
-from leakbench.measure.series import Budgets, Ending, Sample, Series
+from leakbench.measure.series import Budgets, Container, Count, Ending, Sample, Series
 from leakbench.units import GIB, MIB
 from leakbench.verdict.judge import judge
 from leakbench.verdict.pacing import Pacer
@@ -13,20 +13,37 @@ BASE = {
     "threads": 1,
     "descriptors": 5,
 }
-SAMPLE_S = 0.005
+MACHINE_BYTES = 32 * GIB
 
 
-def simulate(step_s=0.001, steps=None, budgets=None, **growth):
-    """Each keyword is a counter of the main process, and its growth as a function of the step."""
-    pacer = Pacer(budgets or Budgets(), max_memory_bytes=16 * GIB, timeout_s=600, steps=steps)
-    series, step, count, live = Series(), 0, 1, False
+def container(entries, entry_bytes, really=None, path="kept", **fields):
+    """`entries` is a function of the step. Each weighs `really`, where the census says `entry_bytes`."""
+    record = Container(
+        process="main",
+        path=path,
+        type="list",
+        entry_bytes=entry_bytes,
+        entry_error_bytes=0.05 * entry_bytes,
+        **fields,
+    )
+    return record, entries, really or entry_bytes
+
+
+def simulate(step_s=0.001, steps=None, budgets=None, containers=(), sample_s=0.005, quick=False, **growth):
+    """Each further keyword is a counter of the main process, and its growth as a function of the step."""
+    pacer = Pacer(budgets or Budgets(), 16 * GIB, timeout_s=600, steps=steps, quick=quick)
+    series = Series(containers=[record for record, _, _ in containers], memory_bytes=MACHINE_BYTES)
+    step, count, live = 0, 1, False
     while True:
         if count:
             step += count
             counters = BASE | {name: BASE.get(name, 0) + int(grow(step)) for name, grow in growth.items()}
-            time_s = step * step_s + len(series.samples) * SAMPLE_S
+            for record, entries, size in containers:
+                record.counts.append(Count(step, int(entries(step)), 1, 0, int(entries(step))))
+                counters["heap"] += int(record.counts[-1].entries * size)
+            time_s = step * step_s + len(series.samples) * sample_s
             series.samples.append(
-                Sample(step=step, time_s=time_s, stepping_s=step * step_s, seen={"main": dict(**counters)})
+                Sample(step=step, time_s=time_s, stepping_s=step * step_s, seen={"main": counters})
             )
         if live:
             series.samples[-1].live = series.samples[-1].seen

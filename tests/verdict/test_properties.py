@@ -201,9 +201,7 @@ def test_a_leak_once_an_epoch_is_never_called_bounded(epoch):
 
 @pytest.mark.parametrize(("gap", "cause"), [(1, "python-objects"), (40, "python-objects"), (250, "heap")])
 def test_a_handful_of_objects_is_not_blamed_for_a_steady_heap(gap, cause):
-    judgement = simulate(0.002, heap=lambda step: 5000 * step, python_large_blocks=lambda step: step // gap)[
-        1
-    ]
+    _, judgement = simulate(steps=2048, heap=lambda step: 5000 * step, python_large_blocks=lambda n: n // gap)
     assert judgement.cause == cause
 
 

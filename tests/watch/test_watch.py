@@ -62,7 +62,7 @@ def test_a_leak_in_a_worker_gets_its_rate_the_time_left_and_a_picture(tmp_path):
     assert result["judgement"]["findings"][0]["process"].startswith("worker")
     assert result["bytes_per_second"] == pytest.approx(4_000_000, rel=0.1)
     assert result["seconds_left"] > 0
-    assert all(words in process.stderr for words in ("an hour", "memory is full", "leakbench check"))
+    assert all(words in process.stderr for words in ("per hour", "memory is full", "leakbench check"))
     assert (tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -1,0 +1,56 @@
+"""`--explain`: the user's own line, and whether anything points to the memory."""
+
+import pytest
+
+from support import measured
+
+pytestmark = pytest.mark.stack  # memray comes from the index
+
+WORKLOAD = """
+import ctypes, functools, json, sqlite3
+libc = ctypes.CDLL(None)
+libc.malloc.restype = ctypes.c_void_p
+KEPT, HEAD = [], ctypes.c_void_p()
+
+def lost(): libc.malloc(3000)
+def address_in_an_int(): KEPT.append(libc.malloc(3000))
+def native_list():
+    block = libc.malloc(3000)
+    ctypes.c_void_p.from_address(block).value, HEAD.value = HEAD.value, block
+def deep():
+    KEPT.append(functools.reduce(lambda inner, _: [inner], range(40), []))
+    KEPT.append(__import__("copy").deepcopy(KEPT.pop()))
+"""
+
+
+def explained(folder, function, *options):
+    (folder / "job.py").write_text(WORKLOAD)
+    process, (result,) = measured(folder, "check", folder / f"job.py:{function}", "--explain", *options)
+    return process.stdout, result
+
+
+def test_a_proof_ends_the_run_long_before_its_budget(tmp_path):
+    output, result = explained(tmp_path, "lost", "--budget", 600)
+    assert (result["verdict"], result["series"]["ending"]) == ("leak", "decided")
+    assert [(one["kind"], one["path"]) for one in result["holders"]] == [("lost", None)]
+    assert (result["sites"][0]["own_line"], result["sites"][0]["lost"]) == ("job.py:7", True)
+    assert "which nothing points to" in output
+
+
+@pytest.mark.parametrize("function", ["native_list", "address_in_an_int"])
+def test_memory_that_something_points_to_is_never_called_lost(tmp_path, function):
+    output, result = explained(tmp_path, function, "--steps", 400)
+    assert (result["holders"][0]["kind"], result["sites"][0]["lost"]) == ("native", False)
+    assert "still points to this memory" in output
+
+
+def test_the_users_line_is_found_however_deep_the_library_goes(tmp_path):
+    _, result = explained(tmp_path, "deep", "--steps", 400)
+    assert {site["own_line"] for site in result["sites"]} == {"job.py:14"}
+    assert all(site["frames"][0]["file"] == "copy.py" for site in result["sites"])
+
+
+def test_without_it_check_says_that_it_would_help(tmp_path):
+    (tmp_path / "job.py").write_text(WORKLOAD)
+    process, (result,) = measured(tmp_path, "check", tmp_path / "job.py:lost")
+    assert ("Add --explain" in process.stdout, result["sites"]) == (True, None)

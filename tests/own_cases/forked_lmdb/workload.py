@@ -1,0 +1,1 @@
+../../fixtures/asv_history/cases/forked_lmdb/workload.py
