@@ -1,6 +1,6 @@
 import pytest
 
-from leakbench.attribution.growth import find_growth, keeps_growing
+from leakbench.attribution.growth import find_growth
 from leakbench.attribution.records import Mark, RawSite, Record, native_frames
 
 MARKS = [100, 125, 150, 175, 200]
@@ -25,7 +25,7 @@ def record(*sites, main=True, marks=None):
     ],
 )
 def test_what_keeps_growing(counts, grows):
-    assert keeps_growing(counts) is grows
+    assert bool(find_growth([record(RawSite(LINE, (), tuple(counts)))], MARKS).sites) is grows
 
 
 def test_workers_add_up_and_paths_are_as_imported():

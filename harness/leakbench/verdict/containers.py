@@ -80,9 +80,9 @@ def judge_containers(series: Series, since: float, lasting: Sequence[str], at_bu
 
 def _only_drifts(entries: Sequence[Point], since: float, pace: float) -> bool:
     """Entries that expire by the clock come to a level which follows the machine's speed."""
-    falls = sum(after < before for (_, before), (step, after) in pairwise(entries) if step > since)
+    falls = any(after < before for (_, before), (step, after) in pairwise(entries) if step > since)
     (start, first), (end, last) = entries[0], entries[-1]
-    return falls >= FEWEST_EVENTS and 0 < pace < LEAST_SHARE * (last - first) / (end - start)
+    return falls and 0 < pace < LEAST_SHARE * (last - first) / (end - start)
 
 
 def _growth(container: Container, since: float, series: Series, at_budget: bool) -> Growth | None:

@@ -94,7 +94,9 @@ class Kind:
         self.sizeof = next(own["__sizeof__"] for own in members if type(own.get("__sizeof__")) is _C_METHOD)
         self.header = 16 * bool(_flags_of(cls) & _COLLECTED) + 48 * any("__dict__" in own for own in members)
         self.is_leaf = cls is str or cls is int or cls is float
-        self.opaque = not self.sized and any(map(_is_foreign, bases))
+        # A StringIO takes one byte for each character or four, and does not say which.
+        is_text_file = any(base is _loaded("_io", "StringIO") for base in bases)
+        self.opaque = is_text_file or (not self.sized and any(map(_is_foreign, bases)))
 
 
 _BUFFERS = (("_io", "BytesIO"), ("_io", "StringIO"), ("array", "array"))
