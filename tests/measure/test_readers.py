@@ -10,7 +10,7 @@ from msgspec import structs
 
 from leakbench.measure.containment import INSIDE
 from leakbench.measure.limits import headroom
-from leakbench.measure.procfs import mappings, parse_mappings
+from leakbench.measure.procfs import mapping_sizes, mappings, parse_mappings
 from leakbench.pools import POOLS
 from leakbench.units import MIB
 
@@ -135,7 +135,7 @@ def test_a_stack_whose_guard_is_its_own_first_page_is_no_mapping():
     """As glibc 2.42 makes them."""
     stack = mmap.mmap(-1, 512 * MIB + mmap.PAGESIZE, flags=mmap.MAP_PRIVATE)
     stack.madvise(mmap.MADV_DONTDUMP)  # keeps it apart from its neighbours
-    before = mappings(os.getpid(), resident=False)["mapped"]
+    before = mapping_sizes(os.getpid())["mapped"]
     try:
         stack.madvise(102, 0, mmap.PAGESIZE)  # MADV_GUARD_INSTALL
     except OSError:

@@ -4,6 +4,7 @@ import mmap
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -19,6 +20,9 @@ _ARENA_BYTES = 64 * MIB
 _GUARD_BYTES = 64 * KIB
 # Of a page's entry in pagemap. The first two kernels that had guard pages showed them as swapped out.
 _GUARD_BIT = 62 if os.uname().release.startswith(("6.13.", "6.14.")) else 58
+
+
+_FORKED_WITHOUT_EXEC = 0x40  # of a process's flags
 
 
 class Segment(NamedTuple):
@@ -57,6 +61,22 @@ def status(pid: int) -> dict[str, int]:
     return _fields(pid, "status", wanted)
 
 
+def activity(pid: int) -> dict[str, int]:
+    """How much it has worked so far, and whether its main thread is now waiting for events."""
+    counters = {"in_event_loop": int(_read(pid, "wchan").startswith((b"ep_poll", b"do_epoll")))}
+    if wakeups := dict(_FIELD.findall(_read(pid, "status"))).get(b"voluntary_ctxt_switches"):
+        counters["wakeups"] = int(wakeups)
+    with suppress(OSError):  # the clock of clock_getcpuclockid(3), which is finer than the ticks in /proc
+        counters["cpu_us"] = time.clock_gettime_ns(~pid << 3 | 2) // 1000
+    return counters
+
+
+def is_a_fork(pid: int) -> bool:
+    """Whether it still runs the program that it inherited."""
+    fields = _read(pid, "stat").rpartition(b") ")[2].split()
+    return len(fields) > 6 and bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
+
+
 def rollup(pid: int) -> dict[str, int]:
     """Exact, but the kernel walks every page for it: about 5 ms a GiB."""
     wanted = {
@@ -67,9 +87,18 @@ def rollup(pid: int) -> dict[str, int]:
     return _fields(pid, "smaps_rollup", wanted)
 
 
-def mappings(pid: int, resident: bool = True) -> dict[str, int]:
-    """Anonymous memory by who mapped it. Without `resident` only sizes are read, which walks no pages."""
-    text = (resident and _read(pid, "smaps")) or _read(pid, "maps")
+def mappings(pid: int) -> dict[str, int]:
+    """Anonymous memory by who mapped it."""
+    return _sorted_out(pid, _read(pid, "smaps") or _read(pid, "maps"))
+
+
+def mapping_sizes(pid: int) -> dict[str, int]:
+    """The same without walking any pages, and the number of shared libraries."""
+    text = _read(pid, "maps")
+    return _sorted_out(pid, text) | {"libraries": text.count(b" r-xp ")} if text else {}
+
+
+def _sorted_out(pid: int, text: bytes) -> dict[str, int]:
     with suppress(OSError), open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pages:
 
         def is_guard(address: int) -> bool:

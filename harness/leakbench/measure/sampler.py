@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -52,8 +51,8 @@ class Sampler:
 
     def glance(self, patience_s: float, walk_pages: bool) -> dict[str, Reading]:
         """For a job that goes on running: it does not even wait for the GPU."""
-        sizes = partial(procfs.mappings, resident=False)
-        readings = self._read([sizes, *[procfs.rollup] * walk_pages], patience_s, wait=False)
+        readers = [procfs.activity, procfs.mapping_sizes, *[procfs.rollup] * walk_pages]
+        readings = self._read(readers, patience_s, passive=True)
         if walk_pages:
             self._note_peak(readings)
         return readings

@@ -21,13 +21,23 @@ MAIN = "main"
 #   python_blocks        the number of Python's blocks; python_large_blocks, of those that went to malloc
 #   garbage              what the collection before this reading freed
 #   cuda_driver          the process's GPU memory, as NVML sees it
+# `watch` adds these.
+#   cpu_us, wakeups      the CPU time so far, and the times that the main thread has gone to sleep
+#   agent_cpu_us         the part of that time which was leakbench's
+#   in_event_loop        1 if the main thread is waiting for events
+#   modules, libraries   how many have been loaded
+#   full_collections, young_collections, young_garbage   the job's own so far, and the objects that they freed
+#   traced               1 once `--explain` has traced the process
 Reading = dict[str, int]
 
 
-class Process(Struct, frozen=True):
+class Process(Struct, frozen=True, omit_defaults=True):
     name: str  # "main", "worker 1", ...
     parent: str | None
     command: str  # the kernel's short name for it, never its arguments
+    script: str = ""  # the name of the Python file or module that it runs
+    forked: bool = False  # it began with its parent's memory
+    pooled: bool = False  # it is a fork, or a worker that multiprocessing or loky started
 
 
 class Sample(Struct, kw_only=True, omit_defaults=True):
@@ -39,7 +49,7 @@ class Sample(Struct, kw_only=True, omit_defaults=True):
 
 
 class Count(Struct, frozen=True, array_like=True):
-    step: int
+    step: float  # the second, for a watched job
     entries: int | None  # bytes, for a text or an array. None for a chain that has become too long to count
     members: int  # the containers that the path leads to
     own_bytes: int  # without their entries

@@ -2,10 +2,11 @@
 
 import fcntl
 import os
+import re
 import signal
 import struct
 from contextlib import suppress
-from itertools import count
+from itertools import count, pairwise
 
 import psutil
 
@@ -16,17 +17,21 @@ from leakbench.measure.series import MAIN, Process
 _PIDFD_INFO = struct.Struct("Q52xi")
 _PIDFD_GET_INFO = 0xC040FF0B
 _PIDFD_INFO_EXIT = 8
+_POOL_WORKER = re.compile(r"^from multiprocessing\b|\bpopen_loky_posix$")
 
 
 class Tree:
-    """The root adopts orphans and is not itself measured. `main` is the command that it started."""
+    """The root adopts orphans and is not itself measured. `main` is the command that it started.
 
-    def __init__(self, root: int, main: int) -> None:
+    A job that leakbench did not start has no root.
+    """
+
+    def __init__(self, root: int | None, main: int) -> None:
         self.main = main
         self.processes: list[Process] = []
         self.unreplaced: dict[Process, int] = {}  # crashed workers with their return codes: see `note_deaths`
         self._root = root
-        self._parents: dict[int, int] = {}
+        self._parents: dict[int, int] = {} if root else {main: 0}
         self._numbers = count(1)
         self._outsiders: set[int] = set()
         self._named: dict[int, Process] = {}
@@ -54,8 +59,29 @@ class Tree:
         return list(self._parents)
 
     def disown(self, pid: int) -> None:
-        """For a child of the root that is no part of the command."""
+        """For a process of leakbench's own that descends from the root."""
         self._outsiders.add(pid)
+
+    def eldest(self) -> list[int]:
+        """Those whose parent is not in the tree, or has ended."""
+        alive = [pid for pid in self.pids() if procfs.zombie_status(pid) is None]
+        return [pid for pid in alive if self._parents[pid] not in alive]
+
+    def pid_of(self, name: str) -> int | None:
+        return next((pid for pid, process in self._named.items() if process.name == name), None)
+
+    def look_again(self, pid: int) -> None:
+        """Notes what it runs now, since a process can replace its program."""
+        known = self.process(pid)
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if words := process.cmdline():
+                forked = pid != self.main and procfs.is_a_fork(pid)
+                pooled = forked or any(_POOL_WORKER.search(word) for word in words)
+                now = Process(known.name, known.parent, process.name(), _script(words), forked, pooled)
+                if now != known:
+                    self._named[pid] = now
+                    self.processes[:] = [now if one is known else one for one in self.processes]
 
     def process(self, pid: int) -> Process:
         if pid not in self._named:
@@ -106,6 +132,18 @@ class Tree:
     def _forget(self, pid: int) -> None:
         if (pidfd := self._pidfds.pop(pid)) is not None:
             os.close(pidfd)
+
+
+def _script(words: list[str]) -> str:
+    """Never another argument, which may be private."""
+    if not os.path.basename(words[0]).startswith("python"):
+        return ""
+    for before, word in pairwise(words):
+        if word == "-c":
+            break
+        if not word.startswith("-") and before not in ("-X", "-W"):
+            return os.path.basename(word)
+    return ""
 
 
 def _reaped_status(pidfd: int | None) -> int | None:

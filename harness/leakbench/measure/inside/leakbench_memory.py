@@ -105,17 +105,31 @@ def _live_bytes() -> int:
     return sum(reading.get(pool["live"], 0) for pool in pools)
 
 
+def _progress() -> dict[str, int]:
+    """What tells imports, garbage and the agent's own work from the job's."""
+    *young, old = gc.get_stats()
+    return {
+        "modules": len(sys.modules),
+        "full_collections": old["collections"],
+        "young_collections": young[-1]["collections"],
+        "young_garbage": sum(generation["collected"] for generation in young),
+        "agent_cpu_us": int(time.thread_time() * 1e6),
+    }
+
+
 def configure(records: list[dict[str, Any]]) -> None:
     pools[:] = records
 
 
-def read(wait: bool = True, collect: bool = False, thorough: bool = False) -> dict[str, Any]:
+def read(passive: bool = False, collect: bool = False, thorough: bool = False) -> dict[str, Any]:
     if collect:
         collector.collect(thorough)
         for pool in pools:
             _call(pool, "trim")
     started = time.thread_time()
-    counters = _counters(wait)
+    counters = _counters(wait=not passive)
+    if passive:
+        counters.update(_progress())
     if collect:
         counters["garbage"], collector.freed_bytes = collector.freed_bytes, 0
     return {"counters": counters, "unreadable": _unreadable, "cost_s": time.thread_time() - started}
