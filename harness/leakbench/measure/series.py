@@ -124,6 +124,7 @@ class Series(Struct, kw_only=True, omit_defaults=True):
     budgets: Budgets = Budgets()  # as the pacer fitted them under the hard stops
     unreadable: dict[str, str] = {}  # by counter: why leakbench's own reader gave it up
     containers: list[Container] = []
+    counted: list[str] = []  # the watched processes whose containers `--explain` has counted
     uncounted: dict[str, str] = {}  # by process: why its last census failed
     memory_bytes: int | None = None  # what the machine, or its container, had for the run
 

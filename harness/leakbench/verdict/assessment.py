@@ -5,9 +5,9 @@ from math import inf
 
 from msgspec import Struct, structs
 
-from leakbench.verdict.containers import Growth
+from leakbench.verdict.containers import Growth, Yardstick
 from leakbench.verdict.model import Rate
-from leakbench.verdict.signals import HEAP, IN_POOLS, MAPPED, PYTHON, THREADS, TOUCHED, Signal
+from leakbench.verdict.signals import HEAP, IN_POOLS, MAPPED, PYTHON, SIGNALS, THREADS, TOUCHED, Signal
 from leakbench.verdict.thresholds import BLOCKS, MATTERS_BYTES, MATTERS_HANDLES, MOST
 from leakbench.verdict.tracks import Track, View, tracks_of
 from leakbench.verdict.trend import Shape, Trend, classify, rises_without
@@ -40,16 +40,16 @@ def later_half(views: Sequence[View]) -> float:
 
 def assess(
     views: Sequence[View],
-    since: float,
+    yardstick: Yardstick,
     containers: Sequence[Growth] = (),
-    at_budget: bool = False,
-    least_growth: Callable[[Signal, float], float] = Signal.least_growth,
+    signals: Sequence[Signal] = SIGNALS,
 ) -> list[Assessed]:
+    since = yardstick.since
     span, assessed = views[-1][0] - min(step for step, _ in views if step >= since), []
-    for track, margin in _less_harmless(tracks_of(views, since), containers, since):
-        least = least_growth(track.signal, span) + margin
+    for track, margin in _less_harmless(tracks_of(views, since, signals), containers, since):
+        least = yardstick.least_growth(track.signal, span) + margin
         in_jumps = max(least, MATTERS_BYTES) if track.signal.unit == "bytes" else least
-        if trend := classify(track.points, since, least, in_jumps, at_budget):
+        if trend := yardstick.trend_of(track.points, least, in_jumps):
             assessed.append(Assessed(track, trend))
     return _without_repeats([*assessed, *_shown_by_containers_alone(assessed, containers)])
 

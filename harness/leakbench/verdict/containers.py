@@ -1,7 +1,7 @@
 """Judges the containers that censuses followed: which grow, which have a limit, and what each holds."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from math import inf
 
@@ -9,9 +9,18 @@ from msgspec import Struct, structs
 
 from leakbench.measure.series import Container, Series
 from leakbench.verdict.model import Rate
-from leakbench.verdict.signals import HEAP
+from leakbench.verdict.signals import HEAP, Signal
 from leakbench.verdict.thresholds import FEWEST_EVENTS, LEAST_SHARE, MOST
-from leakbench.verdict.trend import Point, Shape, classify, theil_sen
+from leakbench.verdict.trend import Point, Shape, TrendTest, interpolate, theil_sen
+
+
+class Yardstick(Struct, frozen=True, kw_only=True):
+    """How the tracks and containers of one run are judged."""
+
+    since: float  # where the judged window starts
+    end: float
+    trend_of: TrendTest
+    least_growth: Callable[[Signal, float], float] = Signal.least_growth
 
 
 class Growth(Struct, frozen=True, kw_only=True):
@@ -67,14 +76,12 @@ class Growth(Struct, frozen=True, kw_only=True):
         return self.entries[max(0, bisect_right(self.entries, (step, inf)) - 1)][1]
 
     def bytes_at(self, step: float) -> float:
-        counts = self.container.counts
-        count = counts[max(0, bisect_right([one.step for one in counts], step) - 1)]
-        return count.own_bytes + (count.entries or 0) * self.container.entry_bytes
+        counts, entry_bytes = self.container.counts, self.container.entry_bytes
+        return interpolate([(one.step, one.own_bytes + (one.entries or 0) * entry_bytes) for one in counts], step)
 
 
-def judge_containers(series: Series, since: float, lasting: Sequence[str], at_budget: bool) -> list[Growth]:
-    """Those of a worker that is restarted go with it."""
-    judged = (_growth(one, since, series, at_budget) for one in series.containers if one.process in lasting)
+def judge_containers(series: Series, processes: Sequence[str], yardstick: Yardstick) -> list[Growth]:
+    judged = (_growth(one, series, yardstick) for one in series.containers if one.process in processes)
     return [growth for growth in judged if growth]
 
 
@@ -85,7 +92,8 @@ def _only_drifts(entries: Sequence[Point], since: float, pace: float) -> bool:
     return falls and 0 < pace < LEAST_SHARE * (last - first) / (end - start)
 
 
-def _growth(container: Container, since: float, series: Series, at_budget: bool) -> Growth | None:
+def _growth(container: Container, series: Series, yardstick: Yardstick) -> Growth | None:
+    since = yardstick.since
     counts = [count for count in container.counts if count.entries is not None]
     present = [count for count in counts if count.members]
     if len(counts) < 2 or not present:
@@ -100,9 +108,9 @@ def _growth(container: Container, since: float, series: Series, at_budget: bool)
     ]
     fullest = max(present, key=lambda count: count.entries or 0)
     entry_bytes = container.entry_bytes + fullest.own_bytes / max(1, fullest.entries or 0)
-    span = max(1, series.steps - since)
-    least = HEAP.least_growth(span)
-    trend = classify(entries, since, 1, FEWEST_EVENTS, at_budget)
+    span = max(1, yardstick.end - since)
+    least = yardstick.least_growth(HEAP, span)
+    trend = yardstick.trend_of(entries, 1, FEWEST_EVENTS)
     if trend and _only_drifts(entries, since, trend.rate.value):
         unseen = max(trend.floor, trend.rate.high)
         trend = structs.replace(trend, shape=Shape.LEVEL, rate=Rate(0, 0, unseen), floor=unseen)

@@ -11,7 +11,7 @@ from leakbench.verdict.advice import advice_for, compiling_advice, is_compilers
 from leakbench.verdict.assessment import Assessed
 from leakbench.verdict.containers import Growth
 from leakbench.verdict.leaks import name_processes
-from leakbench.verdict.model import Finding, Holder
+from leakbench.verdict.model import Finding, Holder, ProcessNames
 from leakbench.verdict.remedies import remedy
 from leakbench.verdict.signals import HEAP
 from leakbench.verdict.thresholds import LEAST_SHARE, MATTERS_BYTES, MATTERS_SHARE
@@ -23,20 +23,28 @@ def holders_of(
     containers: Sequence[Growth], rising: Sequence[Assessed], processes: Sequence[Process]
 ) -> tuple[Holder, ...]:
     """Largest first. `rising` are the tracks that leak or may do so."""
-    alike: dict[tuple[str | None, str], list[tuple[str, Holder]]] = defaultdict(list)
+    holders = []
     for process in dict.fromkeys(
         [*(one.track.process for one in rising), *(c.container.process for c in containers)]
     ):
         own = [one for one in containers if one.container.process == process]
-        for holder in _in_process(own, [one for one in rising if one.track.process == process]):
-            alike[holder.path, holder.type].append((process, holder))
+        found = _in_process(own, [one for one in rising if one.track.process == process])
+        holders += [structs.replace(one, processes=name_processes([process], processes)) for one in found]
+    return merge_holders(holders)
+
+
+def merge_holders(holders: Sequence[Holder]) -> tuple[Holder, ...]:
+    """One for each path, however many processes have it."""
+    alike: dict[tuple[str | None, str], list[Holder]] = defaultdict(list)
+    for holder in holders:
+        alike[holder.path, holder.type].append(holder)
     merged = [
         structs.replace(
-            group[0][1],
-            processes=name_processes([process for process, _ in group], processes),
-            bytes_per_step=sum(holder.bytes_per_step for _, holder in group),
-            size_bytes=sum(holder.size_bytes for _, holder in group),
-            ceiling_bytes=sum(holder.ceiling_bytes or 0 for _, holder in group) or None,
+            group[0],
+            processes=ProcessNames({name: of for one in group for name, of in one.processes.parents.items()}),
+            bytes_per_step=sum(one.bytes_per_step for one in group),
+            size_bytes=sum(one.size_bytes for one in group),
+            ceiling_bytes=sum(one.ceiling_bytes or 0 for one in group) or None,
         )
         for group in alike.values()
     ]

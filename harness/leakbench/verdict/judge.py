@@ -11,7 +11,7 @@ from leakbench.terms import Verdict
 from leakbench.verdict.assessment import Assessed, assess, later_half
 from leakbench.verdict.budgets import steady_since
 from leakbench.verdict.conclusion import conclude, resident_rate
-from leakbench.verdict.containers import Growth, judge_containers
+from leakbench.verdict.containers import Growth, Yardstick, judge_containers
 from leakbench.verdict.holders import may_hide_in_a_cache
 from leakbench.verdict.lookalikes import Phases
 from leakbench.verdict.model import Judgement
@@ -26,7 +26,7 @@ from leakbench.verdict.thresholds import (
     WARM_UP_STEPS,
 )
 from leakbench.verdict.tracks import View, lasting_processes, live_views
-from leakbench.verdict.trend import Shape
+from leakbench.verdict.trend import Shape, classify
 
 _OUT_OF_ROOM = (Ending.GROWTH_BUDGET, Ending.HANDLE_BUDGET, Ending.MAX_MEMORY)
 
@@ -45,8 +45,14 @@ def judge(series: Series, proved: bool = False) -> Judgement:
         since = later_half(live) if steady is None else steady
         window = [view for view in live if view[0] >= since]
         phases = Phases(warm_up=warm_up, undisturbed=undisturbed, seen=seen, live=live, window=window)
-        containers = judge_containers(series, since, lasting_processes(live, since), steady is not None)
-        assessed = assess(live, since, containers, at_budget=steady is not None)
+        yardstick = Yardstick(
+            since=since,
+            end=series.steps,
+            trend_of=lambda points, least, in_jumps: classify(points, since, least, in_jumps, steady is not None),
+        )
+        # The containers of a worker that is restarted go with it.
+        containers = judge_containers(series, lasting_processes(live, since), yardstick)
+        assessed = assess(live, yardstick, containers)
         unproved = {} if proved else _unproved(series, assessed, containers)
         assessed = [_in_doubt(one) if id(one) in unproved else one for one in assessed]
         doubts = list(dict.fromkeys(unproved.values()))

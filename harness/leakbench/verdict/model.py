@@ -36,6 +36,14 @@ class ProcessNames:
         return cls({name: parent or None for name, parent in pairs})
 
 
+class Span(Struct, frozen=True):
+    """When memory grew in a watched job, in seconds since the watching began."""
+
+    began_s: float
+    stopped_s: float
+    until: Literal["level", "idle", "ended", "now"]  # it levelled off, the work or the process ended, or neither
+
+
 class Finding(Struct, frozen=True, kw_only=True):
     verdict: Verdict
     cause: Cause
@@ -46,6 +54,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     amount: float | None = None  # of a plateau, of what is given back, or of a rise that came in jumps
     foreseen: bool = False  # the amount is a ceiling that has not been reached yet
     remedy: str = ""
+    span: Span | None = None
 
 
 class Holder(Struct, frozen=True, kw_only=True):

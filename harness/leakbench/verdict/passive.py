@@ -1,77 +1,152 @@
-"""Judges a job that was only watched: nothing was collected or trimmed, and time stands in for steps."""
+"""Judges a watched job: each process over its own life, and then all of them together."""
 
-from collections.abc import Sequence
-from math import inf
-from statistics import median
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from msgspec import structs
 
-from leakbench.measure.series import MAIN, Ending, Series
-from leakbench.verdict.assessment import Assessed, assess
-from leakbench.verdict.conclusion import conclude, resident_rate
-from leakbench.verdict.lookalikes import Phases
-from leakbench.verdict.model import Judgement
-from leakbench.verdict.signals import OBJECTS, Signal
-from leakbench.verdict.thresholds import FEWEST_EVENTS, MATTERS_BYTES, SAMPLES, SHUTDOWN_SHARE, START_UP_SHARE
-from leakbench.verdict.tracks import View
-from leakbench.verdict.trend import Shape
+from leakbench.measure.series import MAIN, Series
+from leakbench.terms import Cause, Verdict
+from leakbench.units import format_bytes
+from leakbench.verdict.conclusion import conclude
+from leakbench.verdict.holders import merge_holders
+from leakbench.verdict.leaks import add_rates
+from leakbench.verdict.life_verdict import judge_life, judge_tree
+from leakbench.verdict.lives import Life, is_restarted, lives_of, views_of
+from leakbench.verdict.model import Finding, Judgement, ProcessNames, Span
+from leakbench.verdict.thresholds import MOST, PAGES_BYTES, START_UP_SHARE
+from leakbench.verdict.tracks import resident_once
+from leakbench.wording import counted
 
-
-def _least_growth(signal: Signal, seconds: float) -> float:
-    """Uncollected garbage and work in flight make small growth meaningless."""
-    return max(signal.least, MATTERS_BYTES) if signal.unit == "bytes" else signal.least
-
-
-def steady_views(series: Series) -> list[View]:
-    """From the end of the imports until shutdown."""
-    views: list[View] = [(sample.time_s, sample.seen) for sample in series.samples if MAIN in sample.seen]
-    if views and series.ending is Ending.EXITED:
-        views = [view for view in views if view[0] <= (1 - SHUTDOWN_SHARE) * views[-1][0]]
-    if not views:
-        return []
-
-    def loaded(view: View) -> float:
-        return sum(reading.get("file_mappings", 0) for reading in view[1].values())
-
-    usual = median(map(loaded, views[len(views) // 2 :]))
-    first = next(index for index, view in enumerate(views) if loaded(view) >= usual)
-    return views[min(first + 1, len(views) // 2) :]
+_TOO_BRIEF = "{} ran too briefly after its imports for a verdict."
+_RESTARTED = (
+    "Workers grow by up to {} in their lives, and only their restart gives that back. "
+    "Watch persistent workers to see whether it is a leak."
+)
+Judged = tuple[Life, Judgement]
 
 
 def judge_watched(series: Series) -> Judgement:
-    views = steady_views(series)
-    if len(views) < SAMPLES / 2:
-        return conclude(series, [], None, ["It ran too briefly for a verdict."])
-    start = views[0][0]
-    views = [(time_s - start, view) for time_s, view in views]
-    since = views[-1][0] / 2
-    warmed = max(1, sum(time_s <= START_UP_SHARE * views[-1][0] for time_s, _ in views))
-    phases = Phases(
-        warm_up=views[:warmed],
-        undisturbed=views[warmed - 1 :],
-        seen=views,
-        live=[],
-        window=[view for view in views if view[0] >= since],
-        neighbours=inf,
-    )
-    assessed = [
-        one for one in assess(views, since, least_growth=_least_growth) if one.track.signal is not OBJECTS
+    lives, views = lives_of(series), views_of(series)
+    restarted = [life for life in lives if is_restarted(life, lives)]
+    lasting = [life for life in lives if not any(life is one for one in restarted)]
+    judged = [
+        (life, _after_its_end(judge_life(series, life, views, _family(life, lives)), life, lives))
+        for life in lasting
+        if life.is_long_enough
     ]
-    judgement = conclude(series, [_settled(one, views) for one in assessed], phases, [])
-    return structs.replace(judgement, resident_growth=resident_rate(views))
-
-
-def _settled(one: Assessed, views: Sequence[View]) -> Assessed:
-    """A job cannot be made to run longer, so a rise is a plateau once it has been over for as long."""
-    end_s = views[-1][0]
-    points = [point for point in one.track.points if point[0] >= START_UP_SHARE * end_s]
-    if one.trend.shape is not Shape.JUMPED or not points:
-        return one
-    start, top = points[0][1], median(size for _, size in points[-FEWEST_EVENTS:])
-    began_s, over_s = (
-        next(time_s for time_s, size in points if size >= min(top, start + share * (top - start)))
-        for share in (SHUTDOWN_SHARE, 1 - SHUTDOWN_SHARE)
+    if not judged:
+        return conclude(series, [], None, [_TOO_BRIEF.format("It")])
+    judged += [(life, judge_tree(series, life, views)) for life, _ in judged if life.name == MAIN]
+    brief = [life for life in lasting if not life.is_long_enough]
+    length_s = views[-1][0] - views[0][0]
+    doubts = [_TOO_BRIEF.format(one.name) for one in brief if one.length_s >= START_UP_SHARE * length_s]
+    notes = [*doubts, *_left_out(restarted, [one for one in brief if one.process.script and not one.process.pooled])]
+    stages = list(map(_together, _stages(judged)))
+    first = stages[0]
+    resident = [point for point in resident_once(views) if point[0] >= min(one.readings[0][0] for one, _ in judged)]
+    return structs.replace(
+        first,
+        verdict=Verdict.INCONCLUSIVE if doubts and first.verdict is not Verdict.LEAK else first.verdict,
+        findings=tuple(sorted((one for stage in stages for one in stage.findings), key=_gravity)),
+        holders=tuple(one for stage in stages for one in stage.holders),
+        floor=first.floor if first.verdict is Verdict.LEAK else _largest(stage.floor for stage in stages),
+        resident_growth=(resident[-1][1] - resident[0][1]) / (resident[-1][0] - resident[0][0])
+        if len(resident) > 1
+        else None,
+        notes=tuple(dict.fromkeys([*(note for stage in stages for note in stage.notes), *notes])),
     )
-    if end_s - over_s < over_s - began_s:
-        return one
-    return structs.replace(one, trend=structs.replace(one.trend, shape=Shape.LEVEL))
+
+
+def _gravity(one: Finding | Judgement) -> int:
+    return list(Verdict).index(one.verdict)
+
+
+def _largest(values: Iterable[float | None]) -> float | None:
+    return max((value for value in values if value is not None), default=None)
+
+
+def _total(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+def _family(life: Life, lives: Sequence[Life]) -> set[str]:
+    family = {life.name}
+    for other in lives:  # a parent comes before its children
+        if other.process.parent in family:
+            family.add(other.name)
+    return family
+
+
+def _after_its_end(judgement: Judgement, life: Life, lives: Sequence[Life]) -> Judgement:
+    """A short helper that has ended cannot be watched for longer, and has given everything back."""
+    longest_s = max(one.length_s for one in lives)
+    if judgement.verdict is Verdict.INCONCLUSIVE and life.ended and life.length_s < START_UP_SHARE * longest_s:
+        return structs.replace(judgement, verdict=Verdict.FLAT, findings=(), holders=(), notes=(), floor=None)
+    return judgement
+
+
+def _left_out(restarted: Sequence[Life], brief: Sequence[Life]) -> list[str]:
+    def growth(life: Life) -> int:
+        sizes = [reading.get("rss_anonymous", 0) for _, reading in life.readings[len(life.readings) // 2 :]]
+        return min(sizes[-2:]) - max(sizes[:2]) if len(sizes) > 2 else 0
+
+    grown = max(map(growth, restarted), default=0)
+    notes = [_RESTARTED.format(format_bytes(grown / MOST))] if grown > PAGES_BYTES else []
+    return notes + [f"{counted(len(brief), 'Python process')} ran too briefly to be judged."] * bool(brief)
+
+
+def _stages(judged: Sequence[Judged]) -> list[list[Judgement]]:
+    """Those that ran at the same time, the gravest first. Only their rates can be added up."""
+
+    def rank(pair: Judged) -> tuple[int, float]:
+        return _gravity(pair[1]), -(pair[1].growth.value if pair[1].growth else 0)
+
+    stages: list[list[Judged]] = []
+    for life, judgement in sorted(judged, key=rank):
+        beside = (one for one in stages if all(_overlap(life, other) for other, _ in one))
+        if stage := next(beside, None):
+            stage.append((life, judgement))
+        else:
+            stages.append([(life, judgement)])
+    return [[judgement for _, judgement in stage] for stage in stages]
+
+
+def _overlap(one: Life, other: Life) -> bool:
+    shared_s = min(one.last_s, other.last_s) - max(one.born_s, other.born_s)
+    return shared_s >= MOST * min(one.length_s, other.length_s)
+
+
+def _together(stage: Sequence[Judgement]) -> Judgement:
+    first = stage[0]
+    alike: dict[object, list[Finding]] = defaultdict(list)
+    for finding in (one for judgement in stage for one in judgement.findings):
+        alike[finding.verdict, finding.cause, finding.unit].append(finding)
+    leaking = [one for one in stage if one.verdict is Verdict.LEAK]
+    return structs.replace(
+        first,
+        findings=tuple(map(_as_one, alike.values())),
+        growth=add_rates(one.growth for one in leaking or stage if one.growth) if first.growth else None,
+        floor=_largest(one.floor for one in leaking or stage),
+        counted_floor=_largest(one.counted_floor for one in leaking or stage),
+        thread_growth=_total(one.thread_growth for one in stage),
+        descriptor_growth=_total(one.descriptor_growth for one in stage),
+        holders=merge_holders([holder for one in stage for holder in one.holders]),
+        notes=tuple(note for one in leaking or stage for note in one.notes),
+    )
+
+
+def _as_one(findings: Sequence[Finding]) -> Finding:
+    first, spans = findings[0], [one.span for one in findings if one.span]
+    parents = {name: parent for one in findings for name, parent in one.processes.parents.items()}
+    amounts = [one.amount for one in findings]
+    latest = max(spans, key=lambda span: span.stopped_s, default=None)
+    return structs.replace(
+        first,
+        processes=ProcessNames({name: parents[name] for name in sorted(parents, key=lambda name: (len(name), name))}),
+        rate=first.rate and add_rates(one.rate for one in findings if one.rate),
+        # Processes map the same files, so their file pages cannot be added up.
+        amount=first.amount and (_largest if first.cause is Cause.FILE_PAGES else _total)(amounts),
+        span=latest and Span(min(span.began_s for span in spans), latest.stopped_s, latest.until),
+    )

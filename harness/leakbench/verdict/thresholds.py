@@ -19,6 +19,11 @@ QUICK_STEPS, QUICK_SECONDS = 2048, 5
 HARD_STOP_SHARE = 0.6
 # A watched job loads its data in this first share of its time, and saves and tears down in this last one.
 START_UP_SHARE, SHUTDOWN_SHARE = 0.25, 0.1
+# Imports that go on for longer, even from a network disk, are part of the work.
+LONGEST_START_UP_S = 120
+# A server or a notebook kernel that only waits stays under this share of a core, and a loop that only
+# waits looks up no more often than this.
+IDLE_CORES, IDLE_WAKEUPS_PER_S = 0.05, 2
 
 # How much growth counts
 

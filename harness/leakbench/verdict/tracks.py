@@ -28,6 +28,24 @@ def resident_bytes(processes: dict[str, Reading]) -> int:
     return sum(reading.get("rss", 0) for reading in processes.values())
 
 
+def resident_once(views: Iterable[View]) -> list[Point]:
+    """With each page counted once, however many processes share it.
+
+    Only a walk of the pages shows what is shared. Between two walks it is taken to stay the same, and
+    where the processes have changed meanwhile there is no point.
+    """
+    points: list[Point] = []
+    walked: tuple[set[str], int] | None = None
+    for at, view in views:
+        if all("pss" in reading for reading in view.values()):
+            walked = set(view), resident_bytes(view) - sum(reading["pss"] for reading in view.values())
+        if walked and walked[0] == set(view):
+            points.append((at, resident_bytes(view) - walked[1]))
+        elif walked is None or len(view) == 1:
+            points.append((at, resident_bytes(view)))
+    return points
+
+
 def own_bytes(reading: Reading) -> int:
     return reading.get("pss_anonymous") or reading.get("rss_anonymous", 0)
 
@@ -76,12 +94,12 @@ def lasting_processes(views: Sequence[View], since: float) -> list[str]:
     ]
 
 
-def tracks_of(views: Sequence[View], since: float) -> list[Track]:
+def tracks_of(views: Sequence[View], since: float, signals: Sequence[Signal]) -> list[Track]:
     """A lasting process has its own tracks. The others share theirs."""
     readings, lasting = by_process(views), lasting_processes(views, since)
     transient = [name for name in readings if name not in lasting]
     tracks = []
-    for signal in SIGNALS:
+    for signal in signals:
         if signal in (SHARED, PROCESSES):
             tracks.append(Track(signal, _grower(signal, views), growth_of_tree(signal, views)))
             continue

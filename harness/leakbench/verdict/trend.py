@@ -4,10 +4,11 @@ Must be RISING: a line; a line under noise that it has outgrown; jumps that recu
 Must not be: a plateau; one jump; a sawtooth; a curve that is levelling off; noise, however correlated.
 """
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from itertools import combinations, pairwise
-from math import sqrt
+from math import inf, sqrt
 from statistics import NormalDist, fmean, median, quantiles
 
 from msgspec import Struct
@@ -42,6 +43,10 @@ class Trend(Struct, frozen=True):
     in_jumps: bool = False
 
 
+# Takes the points of a track, and the growth that counts if it is steady and if it comes in jumps.
+TrendTest = Callable[[Sequence[Point], float, float], Trend | None]
+
+
 def theil_sen(points: Sequence[Point]) -> Rate:
     """The median of the slopes between all pairs, with Sen's 95% interval.
 
@@ -55,6 +60,15 @@ def theil_sen(points: Sequence[Point]) -> Rate:
     ranks = NormalDist().inv_cdf(0.975) * sqrt(n * (n - 1) * (2 * n + 5) / 18)
     lowest = max(0, int((len(slopes) - ranks) / 2))
     return Rate(median(slopes), slopes[lowest], slopes[-1 - lowest])
+
+
+def interpolate(points: Sequence[Point], x: float) -> float:
+    """Level before the first point and after the last."""
+    index = bisect_left(points, (x, -inf))
+    if index in (0, len(points)):
+        return points[min(index, len(points) - 1)][1]
+    (x1, y1), (x2, y2) = points[index - 1 : index + 1]
+    return y1 + (y2 - y1) * (x - x1) / (x2 - x1)
 
 
 def high(values: Sequence[float]) -> float:
@@ -99,7 +113,7 @@ def _slopes_of_lows(points: Sequence[Point], slope: float) -> list[float]:
     return [(y2 - y1) / (x2 - x1) for (x1, y1), (x2, y2) in pairwise(lows)]
 
 
-def _noise(points: Sequence[Point]) -> float:
+def noise_of(points: Sequence[Point]) -> float:
     """How far a point usually is from where the two before it lead. A bend or a jump does not add to that."""
     triples = zip(points, points[1:], points[2:], strict=False)
     return median(abs(c - b - (b - a) * min(2, (z - y) / (y - x))) for (x, a), (y, b), (z, c) in triples)
@@ -122,7 +136,7 @@ def classify(
     window = [point for point in points if point[0] >= since]
     if len(window) < FEWEST_EVENTS:
         return None
-    span, rate, noise = window[-1][0] - window[0][0], theil_sen(window), _noise(window)
+    span, rate, noise = window[-1][0] - window[0][0], theil_sen(window), noise_of(window)
     residuals = [y - rate.value * x for x, y in window]
     floor = max(least, max(residuals) - min(residuals)) / span
     before = [point for point in points if since / 2 <= point[0] <= window[0][0]]

@@ -1,0 +1,108 @@
+"""Cuts a watched job into the lives of its processes, each from the end of its start-up to its shutdown."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from msgspec import Struct
+
+from leakbench.measure.series import MAIN, Ending, Process, Reading, Series
+from leakbench.pools import POOLS
+from leakbench.verdict.thresholds import (
+    LEAST_SHARE,
+    LONGEST_START_UP_S,
+    MATTERS_BYTES,
+    SAMPLES,
+    SHUTDOWN_SHARE,
+)
+from leakbench.verdict.tracks import View, by_process
+
+Readings = list[tuple[float, Reading]]  # by the second
+_GROWN_BY_IMPORTS = ("rss_anonymous", "rss_file", "mapped", *(pool.live for pool in POOLS), "python_arenas")
+
+
+class Life(Struct, frozen=True, kw_only=True):
+    process: Process
+    born_s: float  # the first sample that has it
+    last_s: float
+    ended: bool  # by itself, and not because the watching did
+    readings: Readings  # without start-up, later imports and shutdown
+
+    @property
+    def name(self) -> str:
+        return self.process.name
+
+    @property
+    def length_s(self) -> float:
+        return self.last_s - self.born_s
+
+    @property
+    def is_long_enough(self) -> bool:
+        return len(self.readings) >= SAMPLES / 2
+
+    @property
+    def views(self) -> list[View]:
+        return [(time_s, {self.name: reading}) for time_s, reading in self.readings]
+
+
+def views_of(series: Series) -> list[View]:
+    return [(sample.time_s, sample.seen) for sample in series.samples if sample.seen]
+
+
+def lives_of(series: Series) -> list[Life]:
+    views, known = views_of(series), {process.name: process for process in series.processes}
+    lives = []
+    for name, readings in by_process(views).items():
+        born_s, last_s = readings[0][0], readings[-1][0]
+        ended = name not in views[-1][1] or series.ending is Ending.EXITED
+        shutdown_s = last_s - SHUTDOWN_SHARE * (last_s - born_s) * ended
+        working = [one for one in _after_start_up(readings) if one[0] <= shutdown_s]
+        process = known.get(name) or Process(name, None if name == MAIN else MAIN, "?")
+        lives.append(
+            Life(process=process, born_s=born_s, last_s=last_s, ended=ended, readings=_less_imports(working))
+        )
+    return lives
+
+
+def is_restarted(life: Life, lives: Sequence[Life]) -> bool:
+    """Whether it is a pool's worker that took over from one like it, or that another took over from."""
+    return life.process.pooled and any(
+        other.length_s >= LEAST_SHARE * life.length_s or (other.born_s > life.last_s and not other.ended)
+        for other in lives
+        if other.process.pooled and other.process.parent == life.process.parent
+        if other.born_s > life.last_s or other.last_s < life.born_s
+    )
+
+
+def _imports(readings: Readings) -> list[int]:
+    """How many modules and libraries each reading has beyond all earlier ones."""
+    most: dict[str, int] = {}
+    added = []
+    for _, reading in readings:
+        counts = {name: reading[name] for name in ("modules", "libraries") if name in reading}
+        added.append(sum(max(0, count - most.get(name, count)) for name, count in counts.items()))
+        most |= {name: max(count, most.get(name, 0)) for name, count in counts.items()}
+    return added
+
+
+def _after_start_up(readings: Readings) -> Readings:
+    """Start-up goes on for as long as the next import comes before the process is twice as old."""
+    born_s, last = readings[0][0], min(1, len(readings) - 1)
+    for index, added in enumerate(_imports(readings)):
+        age_s, so_far_s = readings[index][0] - born_s, readings[min(last + 1, len(readings) - 1)][0] - born_s
+        if added and age_s <= min(2 * so_far_s, LONGEST_START_UP_S):
+            last = index
+    return readings[last + 1 :]
+
+
+def _less_imports(readings: Readings) -> Readings:
+    """Takes off what came with a lazy import, unless the process keeps importing."""
+    imports = _imports(readings)
+    if sum(map(bool, imports)) > LEAST_SHARE * len(readings):
+        return readings
+    taken = dict.fromkeys([*_GROWN_BY_IMPORTS, "file_mappings"], 0)
+    corrected = readings[:1]
+    for ((_, before), (time_s, after)), added in zip(pairwise(readings), imports[1:], strict=True):
+        for name in taken.keys() & before.keys() & after.keys() if added else ():
+            taken[name] += min(max(0, after[name] - before[name]), added * MATTERS_BYTES)
+        corrected.append((time_s, after | {name: after[name] - taken[name] for name in taken if name in after}))
+    return corrected
