@@ -3,11 +3,11 @@
 import random
 
 import pytest
+from leakbench.watch.recorder import MOST_SAMPLES, thin
 
 from leakbench.measure.series import Ending, Process, Sample, Series
 from leakbench.units import MIB
 from leakbench.verdict.passive import judge_watched
-from leakbench.watch.recorder import MOST_SAMPLES, thin
 
 
 def reading(heap=0, files=0, loaded=500, **more):

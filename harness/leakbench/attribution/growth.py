@@ -19,14 +19,14 @@ def _pace(counts: Sequence[int]) -> float:
     return mean if min(windows) > 0 and windows[-1] >= LEAST_SHARE * mean else 0
 
 
-def find_growth(records: Sequence[Record], marks: Sequence[int]) -> Attribution:
-    """`marks` are the steps at which stock was taken. A worker that missed one did not last."""
+def find_growth(records: Sequence[Record], marks: Sequence[float]) -> Attribution:
+    """`marks` are the steps, or seconds, at which stock was taken. A worker that missed one did not last."""
     lasting = [record for record in records if len(record.marks) == len(marks)]
     steps = marks[-1] - marks[0]
     tools = sorted({record.tool for record in lasting if record.tool})
     return Attribution(
         tool=" and ".join(tools) or None,
-        steps=(marks[0], marks[-1]),
+        steps=(int(marks[0]), int(marks[-1])),
         sites=_sites(lasting, steps),
         threads=_handles(lasting, steps, lambda mark: mark.threads, _origin),
         descriptors=_handles(lasting, steps, _descriptors, _kind_of_target),
@@ -47,7 +47,7 @@ class _Tally:
         if counts[-1] > counts[0]:
             self.processes.add("main" if record.main else "workers")
 
-    def per_step(self, steps: int, sign: int = 1) -> float:
+    def per_step(self, steps: float, sign: int = 1) -> float:
         """With a `sign` of -1, what it loses."""
         return _pace([sign * count for count in self.counts.values()]) * (len(self.counts) - 1) / steps
 
@@ -56,7 +56,7 @@ class _Tally:
         return " and ".join(sorted(self.processes))
 
 
-def _sites(records: Sequence[Record], steps: int) -> tuple[Site, ...]:
+def _sites(records: Sequence[Record], steps: float) -> tuple[Site, ...]:
     tallies: dict[tuple[Frames, Frames], _Tally] = defaultdict(_Tally)
     for record in records:
         for site in record.sites:
@@ -91,7 +91,7 @@ def _sites(records: Sequence[Record], steps: int) -> tuple[Site, ...]:
 
 def _handles(
     records: Sequence[Record],
-    steps: int,
+    steps: float,
     listed: Callable[[Mark], Sequence[RawHandle]],
     group_of: Callable[[RawHandle], Hashable],
 ) -> tuple[Handles, ...]:

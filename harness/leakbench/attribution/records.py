@@ -13,7 +13,7 @@ RawStack = tuple[tuple[str, str, int], ...]  # (function, file, line), innermost
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)|^<frozen ")
 _MOST_FRAMES = 16
 _STEPPING_FILES = ("leakbench_driver.py", "leakbench_workload.py")
-_TRACING_FILES = ("leakbench_agent.py", "leakbench_tracing.py")
+_TRACING_FILES = ("leakbench_agent.py", "leakbench_tracing.py", "leakbench_explain.py")
 _INTERPRETER_SOURCE = re.compile(r"(^|/)(Objects|Python|Include)(/\w+)?/\w+(\.[ch])+$|Modules/gcmodule\.c$")
 _EVALUATION = re.compile(r"_?PyEval_|_TAIL_CALL_|(start_thread|clone3?|__clone3?)$")
 # The interpreter's way into a C function, and C++'s and memray's way out of it, tell a maintainer nothing.

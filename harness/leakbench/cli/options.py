@@ -46,6 +46,17 @@ JsonOption = Annotated[
     Path | None,
     typer.Option("--json", metavar="FILE", dir_okay=False, help="Write the results, with their raw series."),
 ]
+PlotOption = Annotated[
+    Path | None, typer.Option("--plot", metavar="FILE", dir_okay=False, help="Draw the run as a PNG picture.")
+]
+
+
+def check_plot(plot: Path | None) -> None:
+    from leakbench.files import check_writable
+
+    if plot and plot.suffix.lower() not in ("", ".png"):
+        raise UsageError(f"--plot draws a PNG picture. Name it {plot.with_suffix('.png')}.")
+    check_writable(plot)
 
 
 def check_timeout(timeout_s: float, option: str = "--timeout") -> None:

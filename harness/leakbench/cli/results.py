@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -20,13 +19,14 @@ from leakbench.units import format_bytes
 _STYLES = {Verdict.LEAK: "bold red", Verdict.INCONCLUSIVE: "bold yellow", None: "bold yellow"}
 
 
-def show_verdict(title: str, run: Run, console: Console = terminal.out) -> None:
-    console.print(Text.assemble(f"{title}: ", (describe.verdict_text(run), _STYLES.get(run.verdict, "bold"))))
+def verdict_line(title: str, run: Run) -> Text:
+    return Text.assemble(f"{title}: ", (describe.verdict_text(run), _STYLES.get(run.verdict, "bold")))
 
 
 def show_result(result: Result) -> None:
     release = f" on {result.library} {result.release}" if result.release else ""
-    show_verdict(f"{result.name}{release}{', CUDA' if result.device is Device.CUDA else ''}", result)
+    device = ", CUDA" if result.device is Device.CUDA else ""
+    terminal.out.print(verdict_line(f"{result.name}{release}{device}", result))
     summary = summarise(result)
     terminal.show_rows([*summary.figures, *_curves(result), *summary.explanation])
 

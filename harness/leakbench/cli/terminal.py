@@ -63,6 +63,11 @@ def sparkline(points: Sequence[tuple[float, float]], least_range: float) -> str:
 
 
 def show_rows(rows: Sequence[tuple[str, str]], console: Console = out) -> None:
+    for text in row_lines(rows, console):
+        console.print(text)
+
+
+def row_lines(rows: Sequence[tuple[str, str]], console: Console) -> Iterator[str]:
     for label, text in rows:
         lines = text.splitlines()
         if console.is_terminal:
@@ -72,7 +77,7 @@ def show_rows(rows: Sequence[tuple[str, str]], console: Console = out) -> None:
                 for line in lines
                 for part in wrap(line, width, break_long_words=False, break_on_hyphens=False)
             ]
-        console.print(f"  {label:<9}" + ("\n" + " " * 11).join(lines))
+        yield f"  {label:<9}" + ("\n" + " " * 11).join(lines)
 
 
 def print_table(table: Table, console: Console = out) -> None:

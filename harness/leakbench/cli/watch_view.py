@@ -1,71 +1,129 @@
-"""What `watch` shows when the command has ended. Standard output stays the command's own."""
+"""What `watch` stores and shows, while it runs and at its end. Standard output stays the command's own."""
 
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime, timezone
 from operator import methodcaller
 from pathlib import Path
 
+from rich.console import Console, Group
+from rich.live import Live
 from rich.table import Table
+from rich.text import Text
 
 from leakbench.cli import terminal
-from leakbench.cli.results import show_verdict
-from leakbench.files import write_atomically
-from leakbench.measure.series import Ending, Series
-from leakbench.results import Watched, describe
+from leakbench.cli.results import verdict_line
+from leakbench.errors import LeakbenchError
+from leakbench.files import is_stream
+from leakbench.measure.series import Series
+from leakbench.results import Watched, write_results
 from leakbench.results.curves import KINDS, curves_over_time
 from leakbench.results.summary import Row, summarise
-from leakbench.units import format_bytes, format_duration, time_unit
-from leakbench.verdict.passive import steady_views
-from leakbench.verdict.tracks import View, by_process
-from leakbench.watch.outlook import Outlook
+from leakbench.units import format_bytes, format_duration
+from leakbench.verdict.lives import is_restarted, lives_of
 
 _MOST_ROWS = 12
-_ENDINGS: dict[Ending | None, str] = {
-    Ending.TIMEOUT: " until --timeout",
-    Ending.INTERRUPTED: " until it was interrupted",
-}
 _COLUMNS = KINDS | {"threads": methodcaller("get", "threads"), "files": methodcaller("get", "descriptors")}
 _NOT_SAVED = "not saved. To keep them, pass --json with a file that can be written."
+_NOT_LIVE = ("to do", "caveat")
 
 
-def show(run: Watched, future: Outlook | None, store: Path | None) -> None:
-    assert run.series is not None
-    summary = summarise(run)
-    rows = [
-        Row("ran", format_duration(run.duration_s) + _ENDINGS.get(run.series.ending, "")),
-        *summary.figures,
-    ]
-    if future:
-        rows.append(Row("left", f"about {format_duration(future.seconds)} until {future.limit}"))
-    if len(curve := curves_over_time(run.series)[0].points) > 1:
+class Store:
+    """A full disk must not cost the job, nor the verdict."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.is_written = False
+        self._warned = False
+
+    def write(self, run: Watched) -> None:
+        if run.running and is_stream(self.file):
+            return
+        try:
+            write_results(self.file, [run])
+            self.is_written = True
+        except LeakbenchError as error:
+            if not (self._warned and run.running):
+                terminal.err.print(f"leakbench: {error}")
+            self.is_written, self._warned = False, True
+
+
+@contextmanager
+def live(store: Store) -> Iterator[Callable[[Watched], None]]:
+    """Gives a listener that stores each verdict so far, and on a terminal shows it."""
+    hint = f"Ctrl-C ends the watching, and not the job. `leakbench show {shlex.quote(str(store.file))}` prints this."
+    is_first = True
+    with Live(console=terminal.err, transient=True, auto_refresh=False) as view:
+
+        def listen(run: Watched) -> None:
+            nonlocal is_first
+            store.write(run)
+            if terminal.err.is_terminal:
+                rows = terminal.row_lines(
+                    [row for row in _rows(run) if row.label not in _NOT_LIVE], terminal.err
+                )
+                view.update(
+                    Group(_title(run), *map(Text, rows), *_changes(run), Text(f"\n{hint}")), refresh=True
+                )
+            elif is_first and run.running:
+                terminal.err.print(f"leakbench: {hint.replace('this.', 'the verdict so far.')}")
+            is_first = False
+
+        yield listen
+
+
+def show(run: Watched, console: Console, store: Store | None = None) -> None:
+    rows = _rows(run)
+    if run.running and run.started:
+        age_s = (datetime.now(timezone.utc) - run.started).total_seconds() - run.duration_s
+        rows.insert(1, Row("written", f"{format_duration(age_s)} ago, while the job was being watched"))
+    if store:
+        rows.append(Row("samples", str(store.file) if store.is_written else _NOT_SAVED))
+    console.print(_title(run))
+    terminal.show_rows(rows, console)
+    for part in _changes(run):
+        terminal.print_table(part, console) if isinstance(part, Table) else console.print(part)
+
+
+def _title(run: Watched) -> Text:
+    return verdict_line("leakbench watch", run) + Text(" so far" * run.running)
+
+
+def _rows(run: Watched) -> list[Row]:
+    summary, chart = summarise(run), []
+    if run.series and len(curve := curves_over_time(run.series)[0].points) > 1:
         peak = max(size for _, size in curve)
-        rows.append(Row("resident", f"{terminal.sparkline(curve, peak / 10)}  up to {format_bytes(peak)}"))
-    terminal.err.print()
-    show_verdict("leakbench watch", run, terminal.err)
-    terminal.show_rows([*rows, *summary.explanation, ("samples", str(store or _NOT_SAVED))], terminal.err)
-    if views := steady_views(run.series):
-        terminal.err.print("\nChange from the end of start-up to the last steady sample:")
-        terminal.print_table(_table(run.series, views), terminal.err)
+        chart = [Row("resident", f"{terminal.sparkline(curve, peak / 10)}  up to {format_bytes(peak)}")]
+    return [*summary.figures, *chart, *summary.explanation]
 
 
-def _table(series: Series, views: list[View]) -> Table:
-    commands = {process.name: process.command for process in series.processes}
-    readings, last = by_process(views), views[-1][1]
-    labels = [one for one, read in _COLUMNS.items() if any(read(own[-1][1]) for own in readings.values())]
+def _changes(run: Watched) -> list[Text | Table]:
+    table = run.series and _table(run.series)
+    return [Text("\nChange in each process after its start-up:"), table] if table and table.rows else []
+
+
+def _table(series: Series) -> Table:
+    """Of those that were judged, with the ones that grew most."""
+    everyone = lives_of(series)
+    lives = [life for life in everyone if life.is_long_enough and not is_restarted(life, everyone)]
+    changes = {}
+    for life in lives:
+        values = {
+            label: [value for _, one in life.readings if (value := read(one)) is not None]
+            for label, read in _COLUMNS.items()
+        }
+        changes[life.name] = {label: own[-1] - own[0] for label, own in values.items() if own}
+    readings = [life.readings[-1][1] for life in lives]
+    labels = [label for label, read in _COLUMNS.items() if any(map(read, readings))]
     table = Table("process", *labels, box=None, pad_edge=False)
-    for name in sorted(last, key=lambda name: -last[name].get("rss", 0))[:_MOST_ROWS]:
-        cells = []
-        for label in labels:
-            values = [value for _, one in readings[name] if (value := _COLUMNS[label](one)) is not None]
-            change = values[-1] - values[0] if values else 0
-            text = format_bytes(change) if label in KINDS else f"{change:,}"
-            cells.append("+" * (change > 0) + text if values else "unavailable")
-        table.add_row(f"{name} ({commands.get(name, '?')})", *cells)
+    for life in sorted(lives, key=lambda life: -changes[life.name].get("anonymous", 0))[:_MOST_ROWS]:
+        cells = [_change_text(changes[life.name].get(label), label in KINDS) for label in labels]
+        table.add_row(f"{life.name} ({life.process.script or life.process.command})", *cells)
     return table
 
 
-def plot(run: Watched, file: Path) -> None:
-    from leakbench.report.picture import draw
-
-    assert run.series is not None
-    unit, size = time_unit(run.duration_s)
-    title, curves = f"leakbench watch: {describe.verdict_text(run)}", curves_over_time(run.series, size)
-    write_atomically(file, draw(curves, title, f"time ({unit}s)", "summed over the processes"))
+def _change_text(change: int | None, in_bytes: bool) -> str:
+    if change is None:
+        return "unavailable"
+    return "+" * (change > 0) + (format_bytes(change) if in_bytes else f"{change:,}")

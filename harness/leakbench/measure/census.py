@@ -12,18 +12,62 @@ from leakbench.measure.series import Container, Count, Series
 from leakbench.measure.session import Session
 
 PATIENCE_S = 25
-_MOST_FAILURES = 2  # after which a process is left alone, since each may have taken all of its time
+MOST_FAILURES = 2  # after which a process is left alone, since each may have taken all of its time
 # Beyond those that a verdict needs, full censuses get this long and this share of the time spent in steps.
 _SPARE_S, _SPARE_SHARE = 1, 0.1
 
 
+class Ledger:
+    """Takes the replies of censuses into the series."""
+
+    def __init__(self, series: Series, folder: Path) -> None:
+        self.folder = folder
+        self._series = series
+        self._known: dict[tuple[str, str], Container] = {}
+
+    def read(self, process: str, own_pid: int, full: bool, step: float, earlier_step: float) -> None:
+        """`earlier_step` is that of the process's last full census."""
+        file = self.folder / f"{own_pid}.reply"
+        reply = marshal.loads(file.read_bytes()) if file.exists() else "it crashed, or took too long"
+        file.unlink(missing_ok=True)
+        if isinstance(reply, str):
+            if full:
+                self._series.uncounted[process] = reply[:200]
+            return
+        if full:
+            self._series.uncounted.pop(process, None)
+        for record in reply:
+            self._add(process, record, step, earlier_step)
+        self._series.containers[:] = self._known.values()
+
+    def drop_unchanged(self) -> None:
+        """Most of what was followed is only an object that each step makes anew."""
+        containers = self._series.containers
+        containers[:] = [one for one in containers if len({count.entries for count in one.counts}) > 1]
+
+    def _add(self, process: str, record: dict[str, Any], step: float, earlier_step: float) -> None:
+        key = process, record["key"]
+        container = msgspec.convert(record | {"process": process, "counts": []}, Container)
+        entries, members, own_bytes, longest = record["now"]
+        if known := self._known.get(key):
+            container.counts = [count for count in known.counts if count.step < step]
+        elif record["earlier"] is not None and members == 1:
+            share = record["earlier"] / max(1, entries or 0)
+            container.counts.append(
+                Count(earlier_step, record["earlier"], 1, round(own_bytes * share), record["earlier"])
+            )
+        container.counts.append(Count(step, entries, members, own_bytes, longest))
+        self._known[key] = container
+
+
 class Census:
+    """Of a stepped workload, which stands still meanwhile."""
+
     def __init__(self, session: Session, series: Series) -> None:
+        self.ledger = Ledger(series, session.contained.scratch / "census")
+        self.ledger.folder.mkdir()
         self._session = session
         self._series = series
-        self._folder = session.contained.scratch / "census"
-        self._folder.mkdir()
-        self._known: dict[tuple[str, str], Container] = {}
         self._spent_s = 0.0
         self._failures: Counter[int] = Counter()
         self._last_full: tuple[int, bool] | None = None  # its step, and whether that sample was live
@@ -36,47 +80,15 @@ class Census:
         full = needed or self._spent_s < _SPARE_S + _SPARE_SHARE * self._series.stepping_s
         if step == sample.step:
             return
-        hopeless = [pid for pid, count in self._failures.items() if count >= _MOST_FAILURES]
+        hopeless = [pid for pid, count in self._failures.items() if count >= MOST_FAILURES]
         with self._session.watchdog.apart_from_the_peak():
             replies = self._session.ask(
-                "census", PATIENCE_S, folder=str(self._folder), full=full, but=hopeless
+                "census", PATIENCE_S, folder=str(self.ledger.folder), full=full, but=hopeless
             )
         for pid, own_pid in replies.items():
             process = self._session.tree.process(pid).name
-            self._read(process, self._folder / f"{own_pid}.reply", full, step)
+            self.ledger.read(process, own_pid, full, sample.step, step)
             self._failures[own_pid] += full and process in self._series.uncounted
         if full:
             self._last_full = sample.step, live
             self._spent_s += time.monotonic() - started
-
-    def drop_unchanged(self) -> None:
-        """Most of what was followed is only an object that each step makes anew."""
-        containers = self._series.containers
-        containers[:] = [one for one in containers if len({count.entries for count in one.counts}) > 1]
-
-    def _read(self, process: str, file: Path, full: bool, earlier_step: int) -> None:
-        reply = marshal.loads(file.read_bytes()) if file.exists() else "it crashed, or took too long"
-        file.unlink(missing_ok=True)
-        if isinstance(reply, str):
-            if full:
-                self._series.uncounted[process] = reply[:200]
-            return
-        if full:
-            self._series.uncounted.pop(process, None)
-        for record in reply:
-            self._add(process, record, earlier_step)
-
-    def _add(self, process: str, record: dict[str, Any], earlier_step: int) -> None:
-        step, key = self._series.steps, (process, record["key"])
-        container = msgspec.convert(record | {"process": process, "counts": []}, Container)
-        entries, members, own_bytes, longest = record["now"]
-        if known := self._known.get(key):
-            container.counts = [count for count in known.counts if count.step < step]
-        elif record["earlier"] is not None and members == 1:
-            share = record["earlier"] / max(1, entries or 0)
-            container.counts.append(
-                Count(earlier_step, record["earlier"], 1, round(own_bytes * share), record["earlier"])
-            )
-        container.counts.append(Count(step, entries, members, own_bytes, longest))
-        self._known[key] = container
-        self._series.containers[:] = self._known.values()

@@ -62,7 +62,9 @@ def default_max_memory_bytes() -> int:
     return int(headroom()[0] * SAFE_SHARE)
 
 
-def descriptor_limit() -> int:
+def descriptor_limit(pid: int = 0) -> int:
+    with suppress(OSError):  # it has ended
+        return resource.prlimit(pid, resource.RLIMIT_NOFILE)[0]
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 

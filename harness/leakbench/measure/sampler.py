@@ -53,6 +53,8 @@ class Sampler:
         """For a job that goes on running: it does not even wait for the GPU."""
         readers = [procfs.activity, procfs.mapping_sizes, *[procfs.rollup] * walk_pages]
         readings = self._read(readers, patience_s, passive=True)
+        for pid in self._tree.pids():
+            self._tree.look_again(pid)
         if walk_pages:
             self._note_peak(readings)
         return readings

@@ -120,6 +120,7 @@ class Series(Struct, kw_only=True, omit_defaults=True):
     peak_bytes: int | None = None  # of the whole tree, shared pages counted once
     ending: Ending | None = None  # None while it runs
     notes: list[str] = []
+    attached: bool = False  # the job was running already, and was read from outside alone
     asynchronous: bool = False  # the steps ran on an event loop
     budgets: Budgets = Budgets()  # as the pacer fitted them under the hard stops
     unreadable: dict[str, str] = {}  # by counter: why leakbench's own reader gave it up

@@ -39,7 +39,7 @@ def measure(launch: Launch, pacer: Pacer) -> Measurement:
         except LeakbenchError as error:
             return Measurement(series, error, session.steps)
         finally:
-            census.drop_unchanged()
+            census.ledger.drop_unchanged()
             series.peak_bytes = max(series.peak_bytes or 0, session.watchdog.peak_bytes)
         return Measurement(series)
 

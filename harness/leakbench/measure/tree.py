@@ -62,15 +62,14 @@ class Tree:
         """For a process of leakbench's own that descends from the root."""
         self._outsiders.add(pid)
 
-    def eldest(self) -> list[int]:
-        """Those whose parent is not in the tree, or has ended."""
-        alive = [pid for pid in self.pids() if procfs.zombie_status(pid) is None]
-        return [pid for pid in alive if self._parents[pid] not in alive]
+    def living(self) -> dict[int, int]:
+        """The parent that each had when it was first seen. Zombies are left out."""
+        return {pid: self._parents[pid] for pid in self.pids() if procfs.zombie_status(pid) is None}
 
     def pid_of(self, name: str) -> int | None:
         return next((pid for pid, process in self._named.items() if process.name == name), None)
 
-    def look_again(self, pid: int) -> None:
+    def look_again(self, pid: int) -> Process:
         """Notes what it runs now, since a process can replace its program."""
         known = self.process(pid)
         with suppress(psutil.Error):
@@ -82,6 +81,7 @@ class Tree:
                 if now != known:
                     self._named[pid] = now
                     self.processes[:] = [now if one is known else one for one in self.processes]
+        return self._named[pid]
 
     def process(self, pid: int) -> Process:
         if pid not in self._named:

@@ -16,14 +16,25 @@ from leakbench.report.issue import issue_text
 from leakbench.report.picture import picture
 from leakbench.report.script import SCRIPT
 from leakbench.report.scrub import Scrubber
-from leakbench.results import Result
+from leakbench.results import Result, Run
 from leakbench.results.stored import result_file
 from leakbench.runner import DEFAULTS, Settings
 from leakbench.stacks import cache_dir
 from leakbench.wording import Progress, silent
 
 # The keys of a result that can hold a path, a URL or a workload's own words.
-_FREE_TEXT = {"reason", "notes", "env", "pypi", "url", "command", "attribution", "sites", "uncounted"}
+_FREE_TEXT = {
+    "reason",
+    "notes",
+    "env",
+    "pypi",
+    "url",
+    "command",
+    "script",
+    "attribution",
+    "sites",
+    "uncounted",
+}
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -95,6 +106,13 @@ def _files(dossier: Dossier, scrub: Scrubber) -> dict[Path, bytes]:
 
 
 def _json(dossier: Dossier, scrub: Scrubber) -> bytes:
+    # The script holds the whole workload, so `--replay` needs only this folder.
+    file = SCRIPT if dossier.reproduction else dossier.target.file.name
+    workload = dossier.result.workload and f"{file}:{dossier.target.function}"
+    return scrubbed_json([structs.replace(one, workload=workload) for one in _results(dossier)], scrub)
+
+
+def scrubbed_json(runs: Sequence[Run], scrub: Scrubber) -> bytes:
     def scrubbed(value: object, free: bool = False) -> object:
         if isinstance(value, dict):
             return {key: scrubbed(inner, free or key in _FREE_TEXT) for key, inner in value.items()}
@@ -102,11 +120,7 @@ def _json(dossier: Dossier, scrub: Scrubber) -> bytes:
             return [scrubbed(inner, free) for inner in value]
         return scrub(value) if free and isinstance(value, str) else value
 
-    # The script holds the whole workload, so `--replay` needs only this folder.
-    file = SCRIPT if dossier.reproduction else dossier.target.file.name
-    workload = dossier.result.workload and f"{file}:{dossier.target.function}"
-    results = [structs.replace(one, workload=workload) for one in _results(dossier)]
-    return msgspec.json.encode(scrubbed(msgspec.to_builtins(result_file(results), enc_hook=str))) + b"\n"
+    return msgspec.json.encode(scrubbed(msgspec.to_builtins(result_file(runs), enc_hook=str))) + b"\n"
 
 
 def _summary(dossier: Dossier) -> tuple[tuple[str, str], ...]:

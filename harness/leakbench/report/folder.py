@@ -19,6 +19,8 @@ def check_folder(out: Path, workload: Path) -> None:
         raise UsageError(f"{out} is not a folder. Give --out a folder, which need not exist.")
     if (out / SCRIPT).resolve() == workload:
         raise UsageError(f"The report would replace the workload, {workload}. Choose another --out.")
+    if (out / "result.json").resolve() == workload.resolve():
+        raise UsageError(f"The report would replace {workload}, from which it is made. Choose another --out.")
     foreign = [name for name in _MARKED if not _is_ours(out / name)]
     foreign += [] if _is_ours(out / ISSUE) else _UNMARKED
     if in_the_way := [str(name) for name in foreign if (out / name).exists()]:

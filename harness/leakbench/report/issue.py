@@ -13,6 +13,7 @@ from leakbench.report.dossier import Dossier
 from leakbench.report.script import MARK
 from leakbench.results import Result, describe
 from leakbench.results.holder_text import holder_text
+from leakbench.results.model import Environment
 from leakbench.results.packages import local_code
 from leakbench.results.summary import summarise, to_do
 from leakbench.units import format_bytes
@@ -35,7 +36,7 @@ _COUNTED = {
 
 
 def issue_text(dossier: Dossier, scrub: Callable[[str], str]) -> str:
-    templates = _templates(scrub)
+    templates = templates_with(scrub)
     if not dossier.result.leaks:
         return templates.get_template("no_leak.md").render(_common(dossier) | _no_leak(dossier))
     template, values = templates.get_template("leak.md"), _common(dossier) | _leak(dossier)
@@ -43,7 +44,7 @@ def issue_text(dossier: Dossier, scrub: Callable[[str], str]) -> str:
     return text if len(text.encode()) < LIMIT_CHARACTERS else template.render(values, inline=False)
 
 
-def _templates(scrub: Callable[[str], str]) -> jinja2.Environment:
+def templates_with(scrub: Callable[[str], str]) -> jinja2.Environment:
     def clean(text: object, limit: int) -> str:
         return markdown.shortened(scrub(str(text)), limit)  # in this order, or half a secret would stay
 
@@ -142,16 +143,15 @@ def _releases(dossier: Dossier) -> list[tuple[str, str, str]]:
     return rows
 
 
+def machine_text(where: Environment) -> str:
+    parts = [f"Linux {where.kernel} {where.architecture}", where.libc, f"{where.cpu_count} cores", where.gpu]
+    return ", ".join(filter(None, parts))
+
+
 def _environment(dossier: Dossier) -> str:
     where, script = dossier.result.environment, dossier.reproduction
     assert where
-    machine = [
-        f"Linux {where.kernel} {where.architecture}",
-        where.libc,
-        f"{where.cpu_count} cores",
-        where.gpu,
-    ]
-    lines = [", ".join(filter(None, machine)), f"Python {where.python}"]
+    lines = [machine_text(where), f"Python {where.python}"]
     if script and script.pins.requirements:
         lines.append(", ".join(script.pins.requirements))
     elif dossier.result.library:

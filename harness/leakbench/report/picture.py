@@ -3,14 +3,13 @@
 import io
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from matplotlib.figure import Figure
 
-from leakbench.report.scrub import Scrubber
-from leakbench.results import Result, describe
-from leakbench.results.curves import Curve, from_zero, live_curve, seen_curve, signal_curve
-from leakbench.units import byte_unit
+from leakbench.results import Result, Watched, describe
+from leakbench.results.curves import Curve, curves_over_time, from_zero, live_curve, seen_curve, signal_curve
+from leakbench.units import byte_unit, time_unit
 from leakbench.wording import counted
 
 _COLOURS = ("#c4301c", "#1769aa", "#8a6d00", "#2e7d32", "#7b3fa0", "#555555")
@@ -18,7 +17,7 @@ _MARKERS = "os^Dv"  # so that colour is not the only difference
 _MOST_MARKERS = 12
 
 
-def picture(result: Result, control: Result | None, scrub: Scrubber) -> bytes:
+def picture(result: Result, control: Result | None, scrub: Callable[[str], str]) -> bytes:
     """A leak against its control, or what `top` shows against what is really live."""
     assert result.series and result.judgement
     runs = [(scrub(result.variant), result.series, False)]
@@ -43,6 +42,29 @@ def picture(result: Result, control: Result | None, scrub: Scrubber) -> bytes:
     title = f"{subject}: {describe.verdict_text(result)}, {describe.rate_text(result)}"
     x_label = counted(2, result.step.name).partition(" ")[2]
     return draw(curves, scrub(title), scrub(x_label), y_label, in_bytes)
+
+
+def picture_of_several(results: Sequence[Result], count: int) -> bytes:
+    curves = [
+        Curve(
+            f"{one.name} {one.release or ''}".strip() + f": {one.verdict}",
+            live_curve(one.series),
+            one.control,
+        )
+        for one in results
+        if one.series
+    ]
+    title = counted(count, "result") + (
+        f", of which these are the first {len(results)}" * (count > len(results))
+    )
+    return draw(curves, title, "steps", "live memory since the first collection")
+
+
+def picture_of_watched(run: Watched) -> bytes:
+    assert run.series
+    unit, size = time_unit(run.duration_s)
+    title = f"leakbench watch: {describe.verdict_text(run)}{' so far' * run.running}"
+    return draw(curves_over_time(run.series, size), title, f"time ({unit}s)", "all processes, each byte once")
 
 
 def draw(curves: Sequence[Curve], title: str, x_label: str, y_label: str, in_bytes: bool = True) -> bytes:

@@ -6,14 +6,14 @@ from operator import methodcaller
 from msgspec import Struct
 
 from leakbench.measure.series import Reading, Series
-from leakbench.pools import POOLS, Place
+from leakbench.pools import MALLOC, POOLS, Place
 from leakbench.verdict.budgets import host_and_device_growth
 from leakbench.verdict.signals import SIGNALS
-from leakbench.verdict.tracks import Point, growth_of_tree, live_views, resident_bytes
+from leakbench.verdict.tracks import Point, View, growth_of_tree, live_views, resident_bytes, resident_once
 
 # The kinds of memory that `watch` shows, by their labels.
 KINDS: dict[str, Callable[[Reading], int | None]] = {
-    "RSS": methodcaller("get", "rss"),
+    "anonymous": methodcaller("get", "rss_anonymous"),
     **{pool.label: methodcaller("get", pool.live) for pool in POOLS if pool.place is not Place.GPU},
     "file pages": methodcaller("get", "rss_file"),
     "shared": methodcaller("get", "shared_memory"),
@@ -48,13 +48,41 @@ def signal_curve(series: Series, name: str) -> list[Point]:
 
 
 def curves_over_time(series: Series, unit_s: float = 1) -> list[Curve]:
-    """RSS first, then each kind that is ever a hundredth of it."""
-    curves = {
-        label: [(one.time_s / unit_s, sum(read(r) or 0 for r in one.seen.values())) for one in series.samples]
-        for label, read in KINDS.items()
-    }
-    peaks = {label: max((size for _, size in points), default=0) for label, points in curves.items()}
-    return [Curve(name, curves[name], name == "RSS") for name in curves if peaks[name] >= peaks["RSS"] / 100]
+    """What is resident, then each kind that is ever a hundredth of that. Every byte counts once."""
+    views = [(sample.time_s / unit_s, sample.seen) for sample in series.samples if sample.seen]
+    forks = {process.name for process in series.processes if process.forked}
+    resident = resident_once(views)
+    least = max((size for _, size in resident), default=0) / 100
+    counted = any(MALLOC.live in reading for _, view in views for reading in view.values())
+    curves = [
+        Curve(label, _counted_once(label, views, forks))
+        for label in KINDS
+        if label != "anonymous" or not counted
+    ]
+    return [
+        Curve("resident", resident, True),
+        *(one for one in curves if any(y > least for _, y in one.points)),
+    ]
+
+
+def _counted_once(label: str, views: Sequence[View], forks: set[str]) -> list[Point]:
+    """A fork counts for what it has added to its inheritance, and processes mostly map the same files."""
+    first: dict[str, int] = {}
+    latest: dict[str, int] = {}  # stands in where an agent has missed a sample
+    points: list[Point] = []
+    for at, view in views:
+        latest |= {
+            name: size for name, reading in view.items() if (size := KINDS[label](reading)) is not None
+        }
+        sizes = {name: latest[name] for name in view if name in latest}
+        if label == "file pages":
+            points.append((at, max(sizes.values(), default=0)))
+            continue
+        inherited = {
+            name: first.setdefault(name, sizes[name]) for name in sizes.keys() & forks if label != "shared"
+        }
+        points.append((at, sum(max(0, size - inherited.get(name, 0)) for name, size in sizes.items())))
+    return points
 
 
 def from_zero(points: Sequence[Point]) -> list[Point]:

@@ -5,6 +5,7 @@ import shlex
 from leakbench.catalog import Step
 from leakbench.pools import BY_COUNTER
 from leakbench.results.model import Result, Run
+from leakbench.results.watched_text import span_text, with_scripts
 from leakbench.terms import Cause, Device, Verdict
 from leakbench.units import HOUR_S, format_bytes
 from leakbench.verdict.model import Finding
@@ -38,7 +39,7 @@ def quantity(value: float, unit: str) -> str:
 
 
 def per_step(value: float, unit: str, step: Step) -> str:
-    """For example "8,192 B a batch, 256 B a transaction"."""
+    """For example "8,192 B per batch, 256 B per transaction"."""
     text = f"{quantity(value, unit)} {each(step.name)}"
     if step.item and step.items > 1 and unit == "bytes":
         text += f", {quantity(value / step.items, unit)} {each(step.item)}"
@@ -56,11 +57,17 @@ def finding_text(finding: Finding, run: Run) -> str:
     what = _WHAT[finding.cause] + (f" ({pool.name})" if pool and pool.name else "")
     if finding.cause is Cause.PYTHON_OBJECTS and finding.signal in ("heap", "rss_anonymous"):
         what += " and the buffers that they hold"
+    where = str(finding.processes)
+    if not isinstance(run, Result):
+        where = with_scripts(finding.processes, run.series)
+        if finding.cause is Cause.UNCOUNTED and run.series and run.series.attached:
+            what = "anonymous memory"
     if finding.rate is not None and finding.amount is None:
-        return f"{what} in {finding.processes}: {per_step(scale * finding.rate.value, finding.unit, step)}"
-    how = "levelled off at" if finding.cause is Cause.CACHE else "grew by"
-    how = "will level off at" if finding.foreseen else how
-    return f"{what} in {finding.processes}: {how} {quantity(finding.amount or 0, finding.unit)}"
+        text = per_step(scale * finding.rate.value, finding.unit, step)
+    else:
+        how = "levelled off at" if finding.cause is Cause.CACHE and not finding.span else "grew by"
+        text = f"{'will level off at' if finding.foreseen else how} {quantity(finding.amount or 0, finding.unit)}"
+    return f"{what} in {where}: {text}" + (f", {span_text(finding.span)}" if finding.span else "")
 
 
 def rate_text(result: Result) -> str:
@@ -92,7 +99,7 @@ def verdict_text(result: Run) -> str:
 
 
 def outcome_text(result: Result) -> str:
-    """For example "leak (heap), 8,192 B a batch", or "error" and the reason."""
+    """For example "leak (heap), 8,192 B per batch", or "error" and the reason."""
     if result.verdict is Verdict.INCONCLUSIVE:
         return f"inconclusive after {counted(result.steps, 'step')}"
     if result.verdict is None:

@@ -7,7 +7,7 @@ from msgspec import structs
 from leakbench.catalog import Step
 from leakbench.results.attribution import Attribution, Site, culprit
 from leakbench.results.describe import per_step, quantity
-from leakbench.units import format_bytes
+from leakbench.units import HOUR_S, format_bytes
 from leakbench.verdict.model import Holder
 from leakbench.wording import counted, each
 
@@ -53,6 +53,21 @@ def _state(holder: Holder, step: Step) -> str:
     return f"it reached {size}, and was emptied" if holder.emptied else f"it levelled off at {size}"
 
 
+def holder_in_hours(holder: Holder) -> Holder:
+    """A watched job's rates are stored per second, and told per hour."""
+    entries = holder.entries_per_step and HOUR_S * holder.entries_per_step
+    return structs.replace(holder, bytes_per_step=HOUR_S * holder.bytes_per_step, entries_per_step=entries)
+
+
+def in_hours(found: Attribution) -> Attribution:
+    handles = {
+        kind: tuple(structs.replace(one, per_step=HOUR_S * one.per_step) for one in getattr(found, kind))
+        for kind in ("threads", "descriptors", "processes")
+    }
+    sites = tuple(structs.replace(one, bytes_per_step=HOUR_S * one.bytes_per_step) for one in found.sites)
+    return structs.replace(found, sites=sites, **handles)
+
+
 def by_line(sites: Sequence[Site]) -> list[Site]:
     """The largest site of each of the user's lines, with the bytes of all that line's sites."""
     merged: dict[object, Site] = {}
@@ -67,6 +82,7 @@ def site_text(site: Site, step: Step) -> str:
     """The user's own line, then the library's code that it led to."""
     own, inner = site.own_frame, culprit(site.python)
     lines = [f"{frame}: {frame.code}".rstrip(": ") for frame in dict.fromkeys(filter(None, [own, inner]))]
+    lines = lines or ["native code, with no Python frame"]
     native = " < ".join(frame.short_function for frame in site.native[:3])
     state = {True: ", which nothing points to", False: ", still pointed to", None: ""}[site.lost]
     amount = per_step(site.bytes_per_step, "bytes", step) + state

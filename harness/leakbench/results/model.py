@@ -63,6 +63,7 @@ class Run(Struct, frozen=True, kw_only=True):
     duration_s: float = 0
     environment: Environment | None = None  # None if no stack could be built
     series: Series | None = None  # old nights go without
+    attribution: Attribution | None = None  # None without --explain
 
     @property
     def judgement(self) -> Judgement | None:
@@ -122,6 +123,8 @@ class Watched(Run, frozen=True, kw_only=True):
 
     exit_status: int | None = None  # minus the signal that killed it
     seconds_left: float | None = None  # until its leak would have reached a limit
+    next_limit: str | None = None  # which that is, such as "the machine's memory is full"
+    running: bool = False  # the watching had not ended, so this is the verdict so far
 
 
 class Result(Run, frozen=True, kw_only=True):
@@ -137,7 +140,6 @@ class Result(Run, frozen=True, kw_only=True):
     steps: int = 0
     control: bool = False
     expectation: Expectation | None = None
-    attribution: Attribution | None = None  # None without a tracing pass
 
     @property
     def name(self) -> str:

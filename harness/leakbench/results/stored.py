@@ -38,6 +38,8 @@ class Stored(Struct, frozen=True, kw_only=True):
     bytes_per_second: float | None = None
     exit_status: int | None = None
     seconds_left: float | None = None
+    next_limit: str | None = None
+    running: bool = False
     library: str | None = None
     workload: str | None = None
     step: Step = Step(name="second")
@@ -75,7 +77,7 @@ class Stored(Struct, frozen=True, kw_only=True):
             verdict=run.verdict,
             cause=run.cause,
             holders=judgement.holders if judgement else (),
-            sites=run.attribution.sites if isinstance(run, Result) and run.attribution else None,
+            sites=run.attribution.sites if run.attribution else None,
             judgement=outcome.so_far if isinstance(outcome, Failed) else judgement,
             **fields,
         )

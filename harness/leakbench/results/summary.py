@@ -2,10 +2,17 @@
 
 from typing import NamedTuple
 
-from leakbench.results import describe
+from leakbench.results import describe, watched_text
 from leakbench.results.describe import per_step
-from leakbench.results.holder_text import by_line, handles_text, holder_text, site_text
-from leakbench.results.model import Failed, Result, Run
+from leakbench.results.holder_text import (
+    by_line,
+    handles_text,
+    holder_in_hours,
+    holder_text,
+    in_hours,
+    site_text,
+)
+from leakbench.results.model import Failed, Result, Run, Watched
 from leakbench.results.packages import local_code
 from leakbench.terms import Cause, Verdict
 from leakbench.units import HOUR_S, format_bytes, format_duration
@@ -13,13 +20,6 @@ from leakbench.verdict.model import Judgement
 from leakbench.verdict.remedies import RUN_LONGER
 from leakbench.verdict.thresholds import FEWEST_EVENTS, PAGES_BYTES
 from leakbench.wording import counted
-
-_WATCHED_CAVEAT = (
-    "Nothing was collected or trimmed, so garbage awaiting collection and a cache that is still filling "
-    "look like a leak{}. To tell them apart, put one step in a function and run `leakbench check "
-    "FILE.py:FUNCTION`: it collects, trims, and names who keeps the memory."
-)
-
 
 _LOST = (
     "Nothing points to this memory, so no program can free it. Report it to the library that allocates it."
@@ -51,11 +51,16 @@ class Summary(NamedTuple):
 def summarise(run: Run) -> Summary:
     figures = [Row("failed" if run.verdict else "reason", run.reason)] if run.reason else []
     explanation = []
+    if isinstance(run, Watched):
+        figures.insert(0, Row("watched", watched_text.length_text(run)))
     if run.judgement:
         figures += _figures(run, run.judgement)
         explanation += _explanation(run, run.judgement)
     elif isinstance(run.outcome, Failed) and run.outcome.so_far:
         explanation += [Row("before", describe.finding_text(one, run)) for one in run.outcome.so_far.findings]
+    if isinstance(run, Watched) and run.seconds_left is not None:
+        limit = run.next_limit or "it reaches a limit"
+        figures.append(Row("left", f"about {format_duration(run.seconds_left)} at this pace until {limit}"))
     if isinstance(run, Result):
         if run.expectation and run.verdict and run.verdict not in run.expectation.verdicts:
             explanation.append(Row("expected", describe.expectation_text(run)))
@@ -67,13 +72,17 @@ def to_do(run: Run) -> str:
     """The advice for whoever holds the memory, or else the remedy for its cause."""
     assert run.judgement and run.judgement.findings
     first = run.judgement.findings[0]
-    if not isinstance(run, Result):
-        return first.remedy
     holder = next((one for one in run.judgement.holders if one.accused == run.leaks), None)
     if holder and holder.advice and first.cause in _OF_HOLDERS:
         return holder.advice
+    if run.leaks and run.series and run.series.attached:
+        advice = [first.remedy] * (first.cause is not Cause.UNCOUNTED)
+        return " ".join([*advice, watched_text.RESTART_EXPLAINED])
     if not run.leaks or first.cause is Cause.UNCOUNTED:
         return first.remedy
+    if isinstance(run, Watched):
+        onward = watched_text.CHECK * (first.unit == "bytes") if run.attribution else watched_text.EXPLAIN
+        return f"{first.remedy} {onward}".strip()
     if run.attribution is None:
         return f"{first.remedy} {_UNTRACED if first.unit == 'bytes' else _UNTRACED_HANDLES}"
     if holder and first.unit == "bytes" and holder.kind == "lost":
@@ -127,8 +136,10 @@ def _explanation(run: Run, judgement: Judgement) -> list[Row]:
     rows += [
         Row("also", f"{one.verdict}, {describe.finding_text(one, run)}") for one in judgement.findings[1:]
     ]
-    found, step = run.attribution if isinstance(run, Result) else None, describe.unit_of(run)[0]
+    found, step = run.attribution, describe.unit_of(run)[0]
     holders = sorted(judgement.holders, key=lambda one: not one.accused)[:_MOST_SHOWN]
+    if isinstance(run, Watched):
+        found, holders = found and in_hours(found), list(map(holder_in_hours, holders))
     rows += [Row("held by", holder_text(one, step)) for one in holders]
     if found:
         rows += [Row("made at", site_text(site, step)) for site in by_line(found.sites)[:_MOST_SHOWN]]
@@ -137,10 +148,9 @@ def _explanation(run: Run, judgement: Judgement) -> list[Row]:
     if run.clean and isinstance(run, Result):
         rows += _coverage(run, judgement)
     if judgement.verdict is Verdict.INCONCLUSIVE:
-        rows.append(Row("to do", RUN_LONGER if isinstance(run, Result) else "Watch it for longer."))
+        rows.append(Row("to do", watched_text.if_undecided(run) if isinstance(run, Watched) else RUN_LONGER))
     elif judgement.findings:
         rows.append(Row("to do", to_do(run)))
-    if judgement.findings and not run.clean and not isinstance(run, Result):
-        blind = ", as does memory that the allocator keeps" if "heap" in judgement.unavailable else ""
-        rows.append(Row("caveat", _WATCHED_CAVEAT.format(blind)))
+    if isinstance(run, Watched) and (caveat := watched_text.caveat(run)):
+        rows.append(Row("caveat", caveat))
     return rows

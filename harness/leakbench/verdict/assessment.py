@@ -1,6 +1,6 @@
 """The trend of every live track of a run, once harmless containers have been taken off."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import inf
 
 from msgspec import Struct, structs
@@ -10,7 +10,7 @@ from leakbench.verdict.model import Rate
 from leakbench.verdict.signals import HEAP, IN_POOLS, MAPPED, PYTHON, SIGNALS, THREADS, TOUCHED, Signal
 from leakbench.verdict.thresholds import BLOCKS, MATTERS_BYTES, MATTERS_HANDLES, MOST
 from leakbench.verdict.tracks import Track, View, tracks_of
-from leakbench.verdict.trend import Shape, Trend, classify, rises_without
+from leakbench.verdict.trend import Shape, Trend, rises_without
 
 _LARGEST_SMALL_OBJECT_BYTES = 512  # Python takes larger ones from malloc
 

@@ -43,7 +43,12 @@ def conclude(
     doubts = [*doubts, *(f"The counter {name} was in use when it stopped being readable." for name in lost)]
     doubts = [] if verdict is Verdict.LEAK else doubts
     missing = _unavailable(readings)
-    notes = [*series.notes, *doubts, *(_COUNTERS[name] for name in missing if name in _COUNTERS)]
+    excused = (HEAP.name, PYTHON.name) if series.attached else ()  # nothing inside the job is read
+    notes = [
+        *series.notes,
+        *doubts,
+        *(_COUNTERS[name] for name in missing if name in _COUNTERS and name not in excused),
+    ]
     notes += [
         f"leakbench could not read its counter {name} ({why})." for name, why in series.unreadable.items()
     ]

@@ -77,7 +77,9 @@ class Growth(Struct, frozen=True, kw_only=True):
 
     def bytes_at(self, step: float) -> float:
         counts, entry_bytes = self.container.counts, self.container.entry_bytes
-        return interpolate([(one.step, one.own_bytes + (one.entries or 0) * entry_bytes) for one in counts], step)
+        return interpolate(
+            [(one.step, one.own_bytes + (one.entries or 0) * entry_bytes) for one in counts], step
+        )
 
 
 def judge_containers(series: Series, processes: Sequence[str], yardstick: Yardstick) -> list[Growth]:

@@ -47,7 +47,10 @@ def course_of(points: Sequence[Point], least: float, in_jumps: float, uneven: bo
 
 
 def _course(
-    points: Sequence[Point], trend_from: Callable[[float], Trend | None], starts: Sequence[float], least: float
+    points: Sequence[Point],
+    trend_from: Callable[[float], Trend | None],
+    starts: Sequence[float],
+    least: float,
 ) -> Course | None:
     """A bend after the first start leaves the last phase to be judged alone."""
     since, end = starts[0], points[-1][0]
@@ -68,7 +71,9 @@ def _course(
         if late and late.shape is Shape.RISING and _is_another_phase(points, starts, late):
             trend, since = late, starts[1]
     goes_on = trend.shape in (Shape.RISING, Shape.SLOWING)
-    return Course(trend=trend, since=since, began=began, stopped=end if goes_on else max(began, stopped), height=height)
+    return Course(
+        trend=trend, since=since, began=began, stopped=end if goes_on else max(began, stopped), height=height
+    )
 
 
 def _never_given_back(points: Sequence[Point]) -> list[Point]:
@@ -88,7 +93,9 @@ def _has_rested(kept: Sequence[Point], stopped: float, tolerance: float) -> bool
     if len(rises) == 2 and rises[0] <= START_UP_SHARE * end:  # start-up and one jump are no rhythm
         pauses = []
     enough = max(SHUTDOWN_SHARE * end, max(pauses, default=0) / MOST / STEADY_RATIO)
-    return end - stopped >= enough and sum(x > stopped for x, _ in kept) >= min(FEWEST_SAMPLES, len(kept) // 4)
+    return end - stopped >= enough and sum(x > stopped for x, _ in kept) >= min(
+        FEWEST_SAMPLES, len(kept) // 4
+    )
 
 
 def _is_another_phase(points: Sequence[Point], starts: Sequence[float], late: Trend) -> bool:
@@ -96,5 +103,7 @@ def _is_another_phase(points: Sequence[Point], starts: Sequence[float], late: Tr
     before = [point for point in points if MOST * starts[0] <= point[0] <= starts[1]]
     if len(before) < 2:
         return False
-    slower, faster = sorted([(before[-1][1] - before[0][1]) / (before[-1][0] - before[0][0]), late.rate.value])
+    slower, faster = sorted(
+        [(before[-1][1] - before[0][1]) / (before[-1][0] - before[0][0]), late.rate.value]
+    )
     return slower < LEAST_SHARE * faster or theil_sen(before).value < LEAST_SHARE * late.rate.value

@@ -48,7 +48,9 @@ def judge(series: Series, proved: bool = False) -> Judgement:
         yardstick = Yardstick(
             since=since,
             end=series.steps,
-            trend_of=lambda points, least, in_jumps: classify(points, since, least, in_jumps, steady is not None),
+            trend_of=lambda points, least, in_jumps: classify(
+                points, since, least, in_jumps, steady is not None
+            ),
         )
         # The containers of a worker that is restarted go with it.
         containers = judge_containers(series, lasting_processes(live, since), yardstick)

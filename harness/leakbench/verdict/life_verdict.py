@@ -66,7 +66,9 @@ def judge_tree(series: Series, life: Life, views: Sequence[View]) -> Judgement:
     judgement = _Examination(series, life, views, clock).judge(OF_THE_TREE)
     signals = {"pss_anonymous", *(signal.name for signal in OF_THE_TREE)}
     findings = tuple(one for one in judgement.findings if one.signal in signals)
-    return structs.replace(judgement, verdict=findings[0].verdict if findings else Verdict.FLAT, findings=findings)
+    return structs.replace(
+        judgement, verdict=findings[0].verdict if findings else Verdict.FLAT, findings=findings
+    )
 
 
 class _Examination:
@@ -141,7 +143,9 @@ class _Examination:
                 pass
             elif share is not None and share >= MOST:
                 unseen = max(trend.floor * (shape is Shape.RISING), (1 - share) * trend.rate.high)
-                trend = structs.replace(trend, rate=Rate(0, 0, unseen), floor=max(unseen, MATTERS_BYTES / clock.length_s))
+                trend = structs.replace(
+                    trend, rate=Rate(0, 0, unseen), floor=max(unseen, MATTERS_BYTES / clock.length_s)
+                )
                 shape = Shape.LEVEL
             elif share is None and garbage.leaves_cycles_behind(self._life.readings):
                 self._doubts.append(_AWAITS_COLLECTION.format(self._life.name))
@@ -149,7 +153,8 @@ class _Examination:
             elif share is not None and share >= LEAST_SHARE:
                 shape = Shape.SLOWING
         busy_s = clock.time_at(clock.length_s) - self._life.born_s
-        if shape is Shape.RISING and not clock.rested_first and busy_s < START_UP_SHARE * self._life.length_s:
+        from_its_start = not (clock.rested_first or self._series.attached)
+        if shape is Shape.RISING and from_its_start and busy_s < START_UP_SHARE * self._life.length_s:
             self._doubts.append(_ONLY_STARTED.format(self._life.name))
             shape = Shape.SLOWING
         footprint = max(reading.get("rss_anonymous", 0) for _, reading in self._life.readings)
@@ -166,7 +171,9 @@ class _Examination:
             shows = hidden > max(NOISE_MARGIN * PAGES_BYTES, START_UP_SHARE * footprint)
             is_open = one.track.signal in IN_POOLS and one.trend.shape is course.trend.shape is Shape.LEVEL
             if is_open and shows and one.trend.floor * HOUR_S > footprint:
-                self._doubts.append(_TOO_NOISY.format(self._life.name, format_bytes(one.trend.floor * HOUR_S)))
+                self._doubts.append(
+                    _TOO_NOISY.format(self._life.name, format_bytes(one.trend.floor * HOUR_S))
+                )
                 return
 
     def _dated(
@@ -177,7 +184,9 @@ class _Examination:
         dated = [
             structs.replace(one, span=spans.get(one.signal)) if one.rate else one
             for one in findings
-            if not (one.cause is Cause.CACHE and one.signal in spans and one.unit == "bytes" and not one.foreseen)
+            if not (
+                one.cause is Cause.CACHE and one.signal in spans and one.unit == "bytes" and not one.foreseen
+            )
         ]
         plateaus = [
             (one.track, course)
@@ -189,14 +198,26 @@ class _Examination:
         if plateaus and not any(one.foreseen for one in dated):
             track, course = max(plateaus, key=lambda pair: pair[1].height)
             amount = sum(course.height for _, course in plateaus)
-            dated.append(self._finding(Verdict.BOUNDED, Cause.CACHE, track.signal.name, track.process, amount, course))
+            dated.append(
+                self._finding(Verdict.BOUNDED, Cause.CACHE, track.signal.name, track.process, amount, course)
+            )
         if self._garbage_bytes >= phases.least_bytes:
             name = self._life.name
-            dated.append(self._finding(Verdict.RECLAIMABLE, Cause.GARBAGE, "garbage", name, self._garbage_bytes))
-        return sorted(dated, key=lambda one: (list(Verdict).index(one.verdict), one.cause is not Cause.GARBAGE))
+            dated.append(
+                self._finding(Verdict.RECLAIMABLE, Cause.GARBAGE, "garbage", name, self._garbage_bytes)
+            )
+        return sorted(
+            dated, key=lambda one: (list(Verdict).index(one.verdict), one.cause is not Cause.GARBAGE)
+        )
 
     def _finding(
-        self, verdict: Verdict, cause: Cause, signal: str, process: str, amount: float, course: Course | None = None
+        self,
+        verdict: Verdict,
+        cause: Cause,
+        signal: str,
+        process: str,
+        amount: float,
+        course: Course | None = None,
     ) -> Finding:
         return Finding(
             verdict=verdict,

@@ -104,5 +104,7 @@ def _less_imports(readings: Readings) -> Readings:
     for ((_, before), (time_s, after)), added in zip(pairwise(readings), imports[1:], strict=True):
         for name in taken.keys() & before.keys() & after.keys() if added else ():
             taken[name] += min(max(0, after[name] - before[name]), added * MATTERS_BYTES)
-        corrected.append((time_s, after | {name: after[name] - taken[name] for name in taken if name in after}))
+        corrected.append(
+            (time_s, after | {name: after[name] - taken[name] for name in taken if name in after})
+        )
     return corrected

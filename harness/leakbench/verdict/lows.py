@@ -6,7 +6,6 @@ from statistics import median
 
 from msgspec import Struct
 
-from leakbench.verdict.model import Rate
 from leakbench.verdict.thresholds import BLOCKS, FEWEST_EVENTS, LEAST_SHARE, MOST, NOISE_MARGIN, STEADY_RATIO
 from leakbench.verdict.trend import Point, Shape, Trend, interpolate, noise_of, theil_sen
 
@@ -64,7 +63,11 @@ def trend_of_lows(lows: Lows, since: float, least: float) -> Trend | None:
     (start, first), (end, last) = points[0], points[-1]
     rate, error = theil_sen(points), max(lows.error, noise_of(points))
     # A single low can be far off, so the later ones count by the lowest from there on.
-    middle = min(y for x, y in [((start + end) / 2, interpolate(points, (start + end) / 2)), *points] if 2 * x >= start + end)
+    middle = min(
+        y
+        for x, y in [((start + end) / 2, interpolate(points, (start + end) / 2)), *points]
+        if 2 * x >= start + end
+    )
     early, late = middle - first, last - middle
     rises = rate.low > 0 and min(early, late) > error and rate.value * (end - start) > least + error
     if rises and late + error >= STEADY_RATIO * early and early >= LEAST_SHARE * late:

@@ -41,7 +41,9 @@ class Span(Struct, frozen=True):
 
     began_s: float
     stopped_s: float
-    until: Literal["level", "idle", "ended", "now"]  # it levelled off, the work or the process ended, or neither
+    until: Literal[
+        "level", "idle", "ended", "now"
+    ]  # it levelled off, the work or the process ended, or neither
 
 
 class Finding(Struct, frozen=True, kw_only=True):

@@ -41,10 +41,15 @@ def judge_watched(series: Series) -> Judgement:
     brief = [life for life in lasting if not life.is_long_enough]
     length_s = views[-1][0] - views[0][0]
     doubts = [_TOO_BRIEF.format(one.name) for one in brief if one.length_s >= START_UP_SHARE * length_s]
-    notes = [*doubts, *_left_out(restarted, [one for one in brief if one.process.script and not one.process.pooled])]
+    notes = [
+        *doubts,
+        *_left_out(restarted, [one for one in brief if one.process.script and not one.process.pooled]),
+    ]
     stages = list(map(_together, _stages(judged)))
     first = stages[0]
-    resident = [point for point in resident_once(views) if point[0] >= min(one.readings[0][0] for one, _ in judged)]
+    resident = [
+        point for point in resident_once(views) if point[0] >= min(one.readings[0][0] for one, _ in judged)
+    ]
     return structs.replace(
         first,
         verdict=Verdict.INCONCLUSIVE if doubts and first.verdict is not Verdict.LEAK else first.verdict,
@@ -82,7 +87,11 @@ def _family(life: Life, lives: Sequence[Life]) -> set[str]:
 def _after_its_end(judgement: Judgement, life: Life, lives: Sequence[Life]) -> Judgement:
     """A short helper that has ended cannot be watched for longer, and has given everything back."""
     longest_s = max(one.length_s for one in lives)
-    if judgement.verdict is Verdict.INCONCLUSIVE and life.ended and life.length_s < START_UP_SHARE * longest_s:
+    if (
+        judgement.verdict is Verdict.INCONCLUSIVE
+        and life.ended
+        and life.length_s < START_UP_SHARE * longest_s
+    ):
         return structs.replace(judgement, verdict=Verdict.FLAT, findings=(), holders=(), notes=(), floor=None)
     return judgement
 
@@ -144,7 +153,9 @@ def _as_one(findings: Sequence[Finding]) -> Finding:
     latest = max(spans, key=lambda span: span.stopped_s, default=None)
     return structs.replace(
         first,
-        processes=ProcessNames({name: parents[name] for name in sorted(parents, key=lambda name: (len(name), name))}),
+        processes=ProcessNames(
+            {name: parents[name] for name in sorted(parents, key=lambda name: (len(name), name))}
+        ),
         rate=first.rate and add_rates(one.rate for one in findings if one.rate),
         # Processes map the same files, so their file pages cannot be added up.
         amount=first.amount and (_largest if first.cause is Cause.FILE_PAGES else _total)(amounts),

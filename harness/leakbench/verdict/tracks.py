@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from leakbench.measure.series import MAIN, Reading, Series
-from leakbench.verdict.signals import PROCESSES, RESIDENT, SHARED, SIGNALS, Signal
+from leakbench.verdict.signals import PROCESSES, RESIDENT, SHARED, Signal
 from leakbench.verdict.thresholds import STEADY_RATIO
 from leakbench.verdict.trend import Point
 

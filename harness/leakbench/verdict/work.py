@@ -74,7 +74,9 @@ def _intervals(views: Sequence[View], process: str | None, family: Collection[st
     used = []
     for _, view in views:
         agents |= {name: one["agent_cpu_us"] for name, one in view.items() if "agent_cpu_us" in one}
-        used.append({name: view[name].get("cpu_us", 0) - agents.get(name, 0) for name in view if name in family})
+        used.append(
+            {name: view[name].get("cpu_us", 0) - agents.get(name, 0) for name in view if name in family}
+        )
     intervals, top = [], size(views[0][1])
     for ((start_s, before), (end_s, after)), (had, has) in zip(pairwise(views), pairwise(used), strict=True):
         cpu_us = sum(max(0, has[name] - had.get(name, 0)) for name in has)
@@ -85,7 +87,9 @@ def _intervals(views: Sequence[View], process: str | None, family: Collection[st
         )
         is_known = any("cpu_us" in after[name] for name in has)
         seconds = end_s - start_s
-        intervals.append(_Interval(seconds, cpu_us / 1e6 if is_known else seconds, wakeups, max(0, size(after) - top)))
+        intervals.append(
+            _Interval(seconds, cpu_us / 1e6 if is_known else seconds, wakeups, max(0, size(after) - top))
+        )
         top = max(top, size(after))
     return intervals
 
@@ -105,7 +109,9 @@ def _at_work(intervals: Sequence[_Interval]) -> list[bool]:
 
     cores = [one.cpu_s / one.seconds for one in intervals]
     busy = min(IDLE_CORES, MOST * while_growing(cores))
-    turning = max(IDLE_WAKEUPS_PER_S, LEAST_SHARE * while_growing([one.wakeups / one.seconds for one in intervals]))
+    turning = max(
+        IDLE_WAKEUPS_PER_S, LEAST_SHARE * while_growing([one.wakeups / one.seconds for one in intervals])
+    )
 
     def keeps_turning(index: int) -> bool:
         ahead = intervals[index : index + _WAKEUP_SAMPLES]

@@ -1,3 +1,4 @@
-"""Follows a command that cannot be edited, without disturbing it."""
+"""Follows a job that cannot be edited: a command that leakbench starts, or one that is running already."""
 
-from leakbench.watch.recorder import watch
+from leakbench.watch.follow import watch_command, watch_pid
+from leakbench.watch.recording import Listener

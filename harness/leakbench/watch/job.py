@@ -5,15 +5,18 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from leakbench.errors import UsageError
 from leakbench.measure.keeper import adopt_orphans
+from leakbench.measure.tree import Tree
 
 ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 _PASSED_ON = ENDING_SIGNALS | {signal.SIGUSR1, signal.SIGUSR2}
 _AWAITED = _PASSED_ON | {signal.SIGCHLD}
+_DEAF_AFTER_S = 5
+_PAUSE_S = 0.02
 
 # A signal to the whole group, such as Ctrl-C, has reached the job already, and must not reach it twice.
 # Nothing in the signal says so. But then it has also reached this idle member of the group.
@@ -45,6 +48,10 @@ class Job:
                 f"Cannot run {argv[0]!r}: {error.strerror}. Check the command after --."
             ) from None
 
+    @property
+    def is_followed(self) -> bool:
+        return self.returncode is None
+
     def close(self) -> None:
         self.witness.communicate()
         while signal.sigtimedwait(_AWAITED, 0):  # they were meant for the job
@@ -63,17 +70,34 @@ class Job:
         if signal.sigpending() & ENDING_SIGNALS:
             self.signalled_at = time.monotonic()
 
-    def end(self, pids: Callable[[], Iterable[int]], grace_s: float) -> None:
-        """SIGTERM to the job and all that it started, then SIGKILL to what is left."""
-        for number in (signal.SIGTERM, signal.SIGKILL):
-            for pid in pids():
-                with suppress(ProcessLookupError, PermissionError):
-                    os.kill(pid, number)
-            deadline = time.monotonic() + grace_s
-            while pids() and time.monotonic() < deadline:
-                self.wait(0)
-                time.sleep(0.02)
+    def end(self, tree: Tree, grace_s: float) -> None:
+        """SIGTERM to the command, and to each other process when its parent has gone. Then SIGKILL.
+
+        So a job gets to stop its own workers, and never sees one die first.
+        """
+        asked: dict[int, float] = {}
+        deadline = time.monotonic() + grace_s
+        while (parents := tree.living()) and (now := time.monotonic()) < deadline:
+            for pid, parent in parents.items():
+                # A shell that traps the signal does nothing about it until its command has ended.
+                is_deaf = now - asked.get(parent, now) > _DEAF_AFTER_S and not tree.look_again(pid).pooled
+                if pid not in asked and (parent not in parents or is_deaf):
+                    asked[pid] = now
+                    _send(pid, signal.SIGTERM)
+            self._pause()
+        deadline = time.monotonic() + grace_s
+        while (parents := tree.living()) and time.monotonic() < deadline:
+            for pid in parents:
+                _send(pid, signal.SIGKILL)
+            self._pause()
         self._reap()
+
+    def _pause(self) -> None:
+        """The end of a child cuts it short."""
+        if self._reap() is None:
+            self.wait(_PAUSE_S)
+        else:
+            signal.sigtimedwait([signal.SIGCHLD], _PAUSE_S)
 
     def _pass_on(self, number: int) -> None:
         assert self.witness.stdin and self.witness.stdout
@@ -90,3 +114,8 @@ class Job:
                 if ended[0] == self.pid:
                     self.returncode = os.waitstatus_to_exitcode(ended[1])
         return self.returncode
+
+
+def _send(pid: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)

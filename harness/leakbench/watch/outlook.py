@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -20,6 +21,7 @@ class Room(Struct, frozen=True):
     host: str  # "machine" or "container"
     gpu_bytes: int | None
     shm_bytes: int | None
+    descriptors: int  # that a process may have open
 
 
 class Outlook(Struct, frozen=True):
@@ -27,24 +29,26 @@ class Outlook(Struct, frozen=True):
     limit: str
 
 
-def room_now() -> Room:
-    return Room(*headroom(), nvml.free_bytes(), shutil.disk_usage(SHM).free if os.path.isdir(SHM) else None)
+def room_now(pid: int) -> Room:
+    """Under that process's limits, which in a Slurm job are not leakbench's own."""
+    shm_bytes = shutil.disk_usage(SHM).free if os.path.isdir(SHM) else None
+    return Room(*headroom(Path(f"/proc/{pid}/cgroup")), nvml.free_bytes(), shm_bytes, descriptor_limit(pid))
 
 
 def outlook(judgement: Judgement, series: Series, room: Room) -> Outlook | None:
     """The nearest limit, if the leak goes on as it did."""
     if judgement.verdict is not Verdict.LEAK or judgement.growth is None:
         return None
-    leaks = {f.cause: (f.rate.value, len(f.processes.parents)) for f in judgement.findings if f.rate}
+    leaks = {f.cause: (f.rate.value, len(f.processes.parents)) for f in reversed(judgement.leaks) if f.rate}
     on_gpu, ranks = leaks.get(Cause.CUDA, (0, 1))
     opened, openers = leaks.get(Cause.DESCRIPTORS, (0, 1))
-    open_files = max(reading.get("descriptors", 0) for reading in series.samples[-1].seen.values())
+    open_files = max((one.get("descriptors", 0) for one in series.samples[-1].seen.values()), default=0)
     limits = [
         (room.host_bytes, judgement.growth.value - on_gpu, f"the {room.host}'s memory is full"),
         (room.shm_bytes, leaks.get(Cause.SHARED_MEMORY, (0, 1))[0], f"{SHM} is full"),
         # Each rank has a card of its own, and each process a limit of its own.
         (room.gpu_bytes, on_gpu / ranks, "the GPU's memory is full"),
-        (descriptor_limit() - open_files, opened / openers, "it can open no more files"),
+        (room.descriptors - open_files, opened / openers, "it can open no more files"),
     ]
     ahead = [
         Outlook(max(0, free) / rate, limit) for free, rate, limit in limits if free is not None and rate > 0

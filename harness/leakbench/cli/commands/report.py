@@ -4,15 +4,16 @@ from typing import Annotated
 import typer
 
 from leakbench.cli import options
+from leakbench.errors import Exit, UsageError
 from leakbench.terms import Device, Settings
+
+_TARGET = "CASE, CASE:VARIANT, your own FILE.py:FUNCTION, or a RESULT.json from `watch`."
 
 
 @options.measuring("explain")
 def command(
     settings: Settings,
-    target: Annotated[
-        str, typer.Argument(metavar="TARGET", help="CASE, CASE:VARIANT, or your own FILE.py:FUNCTION.")
-    ],
+    target: Annotated[str, typer.Argument(metavar="TARGET", help=_TARGET)],
     out: Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder for the report's files.")],
     release: options.ReleaseOption = None,
     requirements: options.WithOption = None,
@@ -26,6 +27,10 @@ def command(
     from leakbench.cli.targets import one_target
     from leakbench.report import write_report
 
+    if target.lower().endswith(".json") or (Path(target).is_file() and not target.endswith(".py")):
+        if release or requirements or python or json or device is not Device.CPU or settings != Settings():
+            raise UsageError("A result of `watch` is not measured again. Give only the file and --out.")
+        _from_watched(Path(target), out)
     chosen = one_target(target, release, device, requirements, python)
     with Recording(json) as recording, terminal.progress(chosen.name) as progress:
         report = write_report(chosen, out, settings, progress, on_result=recording.add)
@@ -36,3 +41,15 @@ def command(
     for warning in report.warnings:
         terminal.err.print(f"warning: {warning}")
     raise typer.Exit(report.exit_code)
+
+
+def _from_watched(file: Path, out: Path) -> None:
+    from leakbench.cli import terminal, watch_view
+    from leakbench.report.watched import read_watched, write_watched_report
+
+    run = read_watched(file)
+    files, standing = write_watched_report(run, file, out)
+    watch_view.show(run, terminal.out)
+    terminal.out.print()
+    terminal.show_rows([("report", standing), ("wrote", "\n".join(map(str, files)))])
+    raise typer.Exit(Exit.OK if run.decided else Exit.UNMEASURED)

@@ -37,6 +37,7 @@ _PACKET_BYTES = 60_000
 _MARSHAL_VERSION = 2  # every Python reads and writes it alike
 _connection: tuple[_socket.socket, int] | None = None  # with its inode
 _has_thread = False
+_fork_hooks = 0
 
 
 def _is_open(connection: _socket.socket, inode: int) -> bool:
@@ -98,6 +99,8 @@ def _serve_in_background() -> None:
         except Exception:  # never the workload's problem: the supervisor reports the counters missing
             pass
         _disconnect()
+    if "window_end" in REQUESTS:  # or a job that outlives leakbench would be traced for ever
+        REQUESTS["window_end"]()
 
 
 def start_thread() -> None:
@@ -118,10 +121,15 @@ def _before_fork() -> None:
         warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
 
 
-def _after_fork() -> None:
-    memory.after_fork(_COLLECTS)
-    start_thread()
-
-
 def follow_forks() -> None:
-    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+    """Called again, it moves the agent's start in a child behind the hooks that have been added since."""
+    global _fork_hooks
+    number = _fork_hooks + 1
+
+    def in_the_child() -> None:
+        if number == _fork_hooks:
+            memory.after_fork(_COLLECTS)
+            start_thread()
+
+    os.register_at_fork(before=_before_fork, after_in_child=in_the_child)
+    _fork_hooks = number

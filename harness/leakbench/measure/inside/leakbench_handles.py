@@ -59,6 +59,10 @@ def _read(path: str) -> str:
         return ""
 
 
+def listed() -> dict[str, Any]:
+    return {"threads": threads(), "descriptors": descriptors(), "children": children()}
+
+
 def threads() -> list[dict[str, Any]]:
     frames = sys._current_frames()
     known = {thread.ident: thread for thread in threading.enumerate()}

@@ -20,6 +20,7 @@ _CLONE = {"x86_64": 56, "aarch64": 220, "riscv64": 220, "ppc64le": 120, "s390x":
 _WAIT_FOR_ANY_KIND = 0x40000000  # __WALL
 # A copy that is asked to hand the GIL to another thread would wait for ever, since it has no other.
 _KEEP_THE_GIL_S = 0.25
+_MOST_DESCRIPTORS = 65_536  # an older Python closes them one by one
 _libc = ctypes.PyDLL(None)
 
 
@@ -52,7 +53,13 @@ def _serve(function: Callable[[], object], reply_file: str, patience_s: int) -> 
         _libc.signal(number, None)
     _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGALRM])
     _libc.alarm(patience_s)  # another thread may have held a lock at the moment of copying
-    os.closerange(0, 16)  # the workload may have used up its descriptors
+    # The workload may have used up its descriptors, and may be waiting for a pipe or a lock to be let go.
+    os.closerange(0, min(os.sysconf("SC_OPEN_MAX"), _MOST_DESCRIPTORS))
+    try:
+        with open("/proc/self/oom_score_adj", "w") as score:
+            score.write("1000")  # if memory runs out, the kernel ends the copy first
+    except OSError:
+        pass
     try:
         reply = function()
     except Exception as error:

@@ -168,8 +168,7 @@ class Trace:
         clear_type_cache()
         if self._tracer:
             self._tracer.mark()
-        kinds = (leakbench_handles.threads, leakbench_handles.descriptors, leakbench_handles.children)
-        self._marks.append({listed.__name__: listed() for listed in kinds})
+        self._marks.append(leakbench_handles.listed())
 
     def begin_proof(self, folder: str) -> None:
         """Addresses can be had only record by record, so they get a short capture of their own."""

@@ -21,6 +21,10 @@ def _start_agent() -> None:
         import leakbench_tracing
 
         leakbench_agent.REQUESTS.update(leakbench_tracing.install())
+    elif "LEAKBENCH_EXPLAINS" in os.environ:
+        import leakbench_explain
+
+        leakbench_agent.REQUESTS.update(leakbench_explain.install(leakbench_agent.follow_forks))
     leakbench_agent.follow_forks()
     # The driver answers from its main thread, between steps.
     if os.environ.pop("LEAKBENCH_DRIVER", None) is None:

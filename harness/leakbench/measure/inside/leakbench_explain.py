@@ -1,0 +1,153 @@
+"""The agent's answers under `watch --explain`. They come while the job runs, and must never harm it."""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import ctypes
+import gc
+import os
+import sys
+
+import leakbench_census
+import leakbench_handles
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any
+
+SNAPSHOT_INTERVAL_MS = 50
+_FORK_PATIENCE_S = 10
+_python = ctypes.PyDLL(None)
+_profilers: list[object] = [None]  # the last is the main thread's
+
+
+def _for_the_main_thread(calls: Iterator[object]) -> Callable[[], object]:
+    """Gives a function that has the main thread take the next of these, between two of its instructions.
+
+    No Python code runs there for this, since it would swallow a KeyboardInterrupt that came meanwhile.
+    """
+    errand = type("Errand", (), {"__bool__": staticmethod(map(callable, calls).__next__)})()
+    return lambda: _python.Py_AddPendingCall(_python.PyObject_IsTrue, ctypes.py_object(errand))
+
+
+_collect = _for_the_main_thread(iter(gc.collect, None))
+_note_profiler = _for_the_main_thread(map(_profilers.append, iter(sys.getprofile, False)))
+
+
+def collect() -> bool:
+    """Finalizers may belong to the main thread, and a job that has switched collection off means it."""
+    return gc.isenabled() and _collect() == 0
+
+
+def describe() -> dict[str, Any]:
+    del _profilers[:-1]
+    _note_profiler()
+    return {"python": sys.executable or "", "search_path": [os.path.abspath(str(one)) for one in sys.path]}
+
+
+class _Finder:
+    """Lets this thread alone import from a folder, and only what is found nowhere else."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder, self._thread = folder, _thread.get_ident()
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+        from importlib.machinery import PathFinder
+
+        is_ours = path is None and _thread.get_ident() == self._thread
+        return PathFinder.find_spec(name, [self._folder]) if is_ours else None
+
+
+class Window:
+    """A short stretch of the job under memray, which is imported only in a process that needs it."""
+
+    def __init__(self, follow_forks: Callable[[], None]) -> None:
+        self._follow_forks = follow_forks
+        self._tracker: Any = None
+        self._tools: dict[str, Any] = {}  # kept out of `sys.modules`, where the job could come upon them
+        self._busy = _thread.allocate_lock()
+        self._forking = False
+        os.register_at_fork(
+            before=self._before_fork, after_in_parent=self._after_fork, after_in_child=self._forget
+        )
+
+    def begin(self, tools: str, folder: str, small_objects: bool) -> str | None:
+        """Returns the capture's file, or None where memray would displace the job's own profiler."""
+        if _profilers[-1] is not None:
+            return None
+        capture, finder = os.path.join(folder, f"{os.getpid()}.capture"), _Finder(tools)
+        with self._busy:
+            sys.meta_path.append(finder)
+            sys.modules.update(self._tools)
+            try:
+                memray = __import__("memray")
+                # memray's hook must come first in a child, or the agent would write into the parent's file.
+                self._follow_forks()
+                tracker = memray.Tracker(
+                    destination=memray.FileDestination(capture, overwrite=True, compress_on_exit=False),
+                    trace_python_allocators=small_objects,
+                    memory_interval_ms=SNAPSHOT_INTERVAL_MS,
+                )
+                tracker.__enter__()
+                self._tracker = tracker
+                atexit.register(self.end)
+            finally:
+                sys.meta_path.remove(finder)
+                self._hide(tools)
+        return capture
+
+    def end(self) -> None:
+        with self._busy:
+            tracker, self._tracker = self._tracker, None
+            if tracker:
+                sys.modules.update(self._tools)
+                tracker.__exit__(None, None, None)
+                for name in self._tools:
+                    sys.modules.pop(name, None)
+
+    def _hide(self, tools: str) -> None:
+        for name, module in list(sys.modules.items()):
+            if type(module) is type(sys) and str(vars(module).get("__file__")).startswith(tools + os.sep):
+                self._tools[name] = sys.modules.pop(name)
+
+    def _before_fork(self) -> None:
+        """A child must not inherit half an import, or half a tracker."""
+        self._forking = self._busy.acquire(timeout=_FORK_PATIENCE_S)
+
+    def _after_fork(self) -> None:
+        if self._forking:
+            self._forking = False
+            self._busy.release()
+
+    def _forget(self) -> None:
+        self._busy, self._forking = _thread.allocate_lock(), False
+        if self._tracker:  # memray has switched it off, and it must not be closed from here
+            _python.Py_IncRef(ctypes.py_object(self._tracker))
+            self._tracker = None
+
+
+def _harmless(request: Callable[..., object]) -> Callable[..., object]:
+    """Its reply is a pair: what it returned, and the text of what it raised."""
+
+    def answer(**arguments: object) -> tuple[object, str]:
+        try:
+            return request(**arguments), ""
+        except Exception as error:
+            return None, f"{type(error).__name__}: {error}"[:200]
+
+    return answer
+
+
+def install(follow_forks: Callable[[], None]) -> dict[str, Callable[..., object]]:
+    """Returns the requests that the agent can now answer."""
+    window = Window(follow_forks)
+    requests: dict[str, Callable[..., object]] = {
+        "describe": describe,
+        "collect_fully": collect,
+        "handles": leakbench_handles.listed,
+        "window_begin": window.begin,
+        "window_end": window.end,
+    }
+    return {"census": leakbench_census.take, **{name: _harmless(one) for name, one in requests.items()}}

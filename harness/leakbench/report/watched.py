@@ -1,0 +1,97 @@
+"""A report from a result of `watch`. Nothing is run again, so it has no script and no releases."""
+
+import tempfile
+from pathlib import Path
+
+from leakbench.errors import UsageError
+from leakbench.report import culprits
+from leakbench.report.bundle import scrubbed_json
+from leakbench.report.folder import ISSUE, check_folder, write_files
+from leakbench.report.issue import machine_text, templates_with
+from leakbench.report.picture import picture_of_watched
+from leakbench.report.script import MARK
+from leakbench.report.scrub import Scrubber
+from leakbench.results import Watched, describe
+from leakbench.results.holder_text import in_hours
+from leakbench.results.stored import read_runs
+from leakbench.results.summary import summarise
+from leakbench.stacks import cache_dir
+
+_MOST_ROWS = 30
+_NOTHING = "Nothing. leakbench found no lasting growth."
+
+
+def read_watched(file: Path) -> Watched:
+    run = next(iter(read_runs(file)), None)
+    if not isinstance(run, Watched):
+        raise UsageError(
+            f"{file} is not a result of `leakbench watch`. "
+            "For a case or a function, give its name, as in `leakbench report FILE.py:FUNCTION`."
+        )
+    if run.series is None:
+        raise UsageError(f"{file} holds no samples. Watch the job again.")
+    return run
+
+
+def write_watched_report(run: Watched, file: Path, out: Path) -> tuple[tuple[Path, ...], str]:
+    """Returns the files, and what the draft is good for."""
+    check_folder(out, file)
+    scrub = Scrubber({cache_dir(): "<cache>", Path(tempfile.gettempdir()): "/tmp"})
+    rows, (standing, why) = summarise(run).rows, _standing(run)
+    found = in_hours(run.attribution) if run.attribution else None
+    text = (
+        templates_with(scrub)
+        .get_template("watched.md")
+        .render(
+            mark=MARK,
+            result=run,
+            title=_title(run),
+            standing=standing,
+            why=why,
+            rows=[row for row in rows if row.label not in ("to do", "made at", "started")][:_MOST_ROWS],
+            culprits=found and "\n\n".join(culprits.paragraphs(found, describe.unit_of(run)[0])),
+            to_do=next((row.text for row in rows if row.label == "to do"), run.reason or _NOTHING),
+            environment=_environment(run),
+        )
+    )
+    files = {
+        ISSUE: text.encode(errors="replace"),
+        Path("memory.png"): picture_of_watched(run),
+        Path("result.json"): scrubbed_json([run], scrub),
+    }
+    return write_files(out, files), f"{standing} {why}"
+
+
+def _title(run: Watched) -> str:
+    holder = next((one for one in (run.judgement.holders if run.judgement else ()) if one.accused), None)
+    if not run.leaks:
+        return f"Do not file a leak report: the watched program is {describe.verdict_text(run)}"
+    if holder and holder.path:
+        return f"Memory keeps growing in {holder.path}"
+    return f"Memory keeps growing: {describe.finding_text(run.leak_findings[0], run)}"
+
+
+def _standing(run: Watched) -> tuple[str, str]:
+    if not (run.judgement and run.leaks):
+        return "There is no leak to report.", "The watching showed none, for the reasons below."
+    holder = next((one for one in run.judgement.holders if one.accused), None)
+    if run.attribution is None:
+        return "This draft names no culprit.", "A result of `leakbench watch --explain` would give one."
+    if holder and holder.path and not holder.package:
+        return "Do not file this with a library.", "The program's own code keeps the memory."
+    return "This draft has no reproduction.", "Try the advice below first, and add one before you file it."
+
+
+def _environment(run: Watched) -> str:
+    """With the packages that hold the memory, or through which it is allocated."""
+    if not (where := run.environment):
+        return "It was not recorded."
+    sites = run.attribution.sites if run.attribution else ()
+    named = {frame.file.partition("/")[0].lower() for site in sites for frame in site.python if not frame.own}
+    named |= {one.package.lower() for one in (run.judgement.holders if run.judgement else ()) if one.package}
+    pins = [
+        f"{one.name}=={one.version}" for one in where.packages if one.name.lower().replace("-", "_") in named
+    ]
+    lines = [machine_text(where), where.python and f"Python {where.python}", ", ".join(pins)]
+    listed = "; result.json lists every package" * bool(where.packages)
+    return "\n".join([*filter(None, lines), f"Measured with leakbench {where.leakbench}{listed}"])

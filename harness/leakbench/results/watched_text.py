@@ -1,0 +1,65 @@
+"""What is said about a watched job alone: when it grew, what the watching could not tell, and what to run next."""
+
+from datetime import timedelta
+
+from leakbench.measure.series import Ending, Series
+from leakbench.results.model import Watched
+from leakbench.units import format_duration
+from leakbench.verdict.model import ProcessNames, Span
+
+_ENDINGS: dict[Ending | None, str] = {
+    None: " so far",
+    Ending.TIMEOUT: ", until --timeout",
+    Ending.INTERRUPTED: ", until it was interrupted",
+}
+_UNTIL = {
+    "level": "until it levelled off at {}",
+    "idle": "until the job went idle at {}",
+    "ended": "until the process ended at {}",
+    "now": "to the last sample at {}",
+}
+_EXPLAIN = "`leakbench watch --explain -- COMMAND`"
+_FROM_OUTSIDE = (
+    "From outside, leakbench sees only pages. It cannot tell Python's objects from native memory, nor a leak "
+    "from garbage awaiting collection, from freed memory that the allocator keeps, or from a cache that is "
+    "still filling."
+)
+_PASSIVE = "Nothing was collected or counted, so a cache that is still filling looks like a leak{}."
+RESTART_EXPLAINED = f"The next time that you start the job, start it as {_EXPLAIN}."
+EXPLAIN = f"Run it again as {_EXPLAIN} to learn who keeps the memory, and which line allocates it."
+CHECK = (
+    "To learn whether anything still points to it, put one step in a function and run "
+    "`leakbench check FILE.py:FUNCTION --explain`."
+)
+
+
+def length_text(run: Watched) -> str:
+    return format_duration(run.duration_s) + _ENDINGS.get(run.series.ending if run.series else None, "")
+
+
+def span_text(span: Span) -> str:
+    began, stopped = (str(timedelta(seconds=round(at))) for at in (span.began_s, span.stopped_s))
+    return f"from {began} {_UNTIL[span.until].format(stopped)}"
+
+
+def with_scripts(names: ProcessNames, series: Series | None) -> str:
+    """For example "worker 1 (train.py)"."""
+    runs = {one.name: one.script or one.command for one in (series.processes if series else ())}
+    return ", ".join(f"{name} ({runs[name]})" if name in runs else name for name in names.parents)
+
+
+def if_undecided(run: Watched) -> str:
+    if run.series and run.series.attached:
+        return f"Watch it for longer. {RESTART_EXPLAINED}"
+    grows = run.judgement and run.judgement.findings and not run.attribution
+    return f"Watch it for longer, or run it as {_EXPLAIN}." if grows else "Watch it for longer."
+
+
+def caveat(run: Watched) -> str | None:
+    """What this way of watching cannot tell apart."""
+    if run.series and run.series.attached:
+        return _FROM_OUTSIDE
+    if run.attribution or run.clean or not (run.judgement and run.judgement.findings):
+        return None
+    blind = "heap" in run.judgement.unavailable
+    return _PASSIVE.format(", as does freed memory that the allocator keeps" if blind else "")

@@ -1,0 +1,63 @@
+"""A job that was running already. It is only ever read, and never gets a signal from here."""
+
+import os
+import signal
+from pathlib import Path
+
+import psutil
+
+from leakbench.errors import UsageError
+from leakbench.measure import procfs
+from leakbench.measure.series import Ending
+from leakbench.watch.job import ENDING_SIGNALS
+
+_FIND_IT = "`pgrep -af python` lists those that are running."
+
+
+class Attached:
+    def __init__(self, pid: int) -> None:
+        self.ending: Ending | None = None
+        self._process = _find(pid)
+        self._signals = {one for one in ENDING_SIGNALS if signal.getsignal(one) is not signal.SIG_IGN}
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._signals)
+
+    @property
+    def is_followed(self) -> bool:
+        return self.ending is None
+
+    def wait(self, seconds: float) -> None:
+        if signal.sigtimedwait(self._signals, seconds):
+            self.ending = Ending.INTERRUPTED
+        elif not self._process.is_running() or procfs.zombie_status(self._process.pid) is not None:
+            self.ending = Ending.EXITED
+
+    def close(self) -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+
+
+def _find(pid: int) -> psutil.Process:
+    try:
+        status = Path(f"/proc/{pid}/status").read_text(errors="replace")
+        process = psutil.Process(pid)
+        if procfs.zombie_status(pid) is not None:
+            raise UsageError(f"Process {pid} has ended. {_FIND_IT}")
+        if f"\nTgid:\t{pid}\n" not in status:
+            owner = status.partition("\nTgid:")[2].split()[0]
+            raise UsageError(f"{pid} is a thread of process {owner}. Pass --pid {owner}.")
+        if pid == os.getpid() or "rss" not in procfs.status(pid):
+            raise UsageError(f"Process {pid} is the kernel's or leakbench's own, not a job. {_FIND_IT}")
+        try:
+            Path(f"/proc/{pid}/maps").open().close()
+            os.listdir(f"/proc/{pid}/fd")
+        except PermissionError:
+            user = process.username()
+            raise UsageError(
+                f"You may not read the memory of process {pid}, which runs as {user}. "
+                "Run leakbench as the user who started it, or with sudo."
+            ) from None
+    except (OSError, psutil.Error):
+        raise UsageError(
+            f"There is no process {pid} that you can see. {_FIND_IT} "
+            "Run leakbench on the job's own machine, and in its container if it has one."
+        ) from None
+    return process

@@ -1,0 +1,155 @@
+"""`--explain`: when to collect, to count containers and to trace, so that the job hardly feels it."""
+
+import tempfile
+import time
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from leakbench.measure.census import MOST_FAILURES, PATIENCE_S, Ledger
+from leakbench.measure.series import Series
+from leakbench.results import Watched
+from leakbench.terms import Verdict
+from leakbench.verdict.lives import Life, is_restarted, lives_of
+from leakbench.verdict.model import Judgement
+from leakbench.verdict.thresholds import FEWEST_EVENTS, MATTERS_BYTES, SAMPLES
+from leakbench.verdict.work import size_of
+from leakbench.watch.line import Line
+from leakbench.watch.windows import Windows
+from leakbench.wording import counted
+
+ENVIRONMENT = {"LEAKBENCH_EXPLAINS": "1"}
+# Censuses get this share of the run. While it is young they get the larger one, up to so many seconds more.
+CENSUS_SHARE, YOUNG_SHARE, YOUNG_S = 0.02, 0.3, 10
+# A process gets a full census, and a collection, each time that it has grown older by this factor.
+# The smaller one holds while it leaks, and no container is known to be the cause.
+FULL_FACTORS = (1.5, 1.2)
+_SHORTEST_GAP_S = 0.4
+_NO_ROOM = "a copy of it might not have fitted into the free memory"
+
+
+class _Subject(Struct):
+    """A process that has grown, and whose containers are counted from then on."""
+
+    born_s: float
+    forked: bool
+    last_s: float = 0
+    last_full_s: float = 0
+    fulls: int = 0
+    failures: int = 0
+    unexplained: bool = False
+
+
+class Explainer:
+    def __init__(self, series: Series, line: Line) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="leakbench-", ignore_cleanup_errors=True)
+        self._series = series
+        self._line = line
+        self._ledger = Ledger(series, Path(self._folder.name))
+        self._windows = Windows(series, line, Path(self._folder.name), self._collect)
+        self._subjects: dict[str, _Subject] = {}
+        self._free_bytes = 0
+        self._spent_s = 0.0
+        self._censuses = self._collections = 0
+
+    def after_a_sample(self) -> None:
+        self._windows.after_a_sample()
+        sample = self._series.samples[-1]
+        now_s = sample.time_s
+        if self._spent_s > CENSUS_SHARE * now_s + min(YOUNG_S, YOUNG_SHARE * now_s):
+            return
+        due = {
+            name: one
+            for name, one in self._subjects.items()
+            if "modules" in sample.seen.get(name, ()) and one.failures < MOST_FAILURES
+            if now_s - one.last_s >= max(_SHORTEST_GAP_S, (now_s - one.born_s) / SAMPLES)
+        }
+        full = [name for name, one in due.items() if _needs_a_full_one(one, now_s)]
+        started = time.monotonic()
+        self._count(full, full=True)
+        self._count([name for name in due if name not in full], full=False)
+        self._collect([name for name in full if due[name].fulls > 1])
+        self._spent_s += time.monotonic() - started
+
+    def after_a_verdict(self, judgement: Judgement, free_bytes: int) -> None:
+        self._free_bytes = free_bytes
+        lives = lives_of(self._series)
+        lasting = [life for life in lives if not life.ended and not is_restarted(life, lives)]
+        for life in filter(_has_grown, lasting):
+            self._subjects.setdefault(life.name, _Subject(life.born_s, life.process.forked))
+        rising = [one for one in judgement.findings if one.verdict is Verdict.LEAK]
+        leaking = {name for one in rising for name in one.processes.parents}
+        explained = {
+            name for one in judgement.holders if one.accused and one.path for name in one.processes.parents
+        }
+        for name, subject in self._subjects.items():
+            subject.unexplained = name in leaking - explained
+        self._windows.after_a_verdict(judgement, lasting)
+
+    def let_go(self) -> None:
+        """Leaves the job as it would be without leakbench."""
+        self._windows.end()
+
+    def finish(self) -> None:
+        self._ledger.drop_unchanged()
+        self._windows.await_readers()
+
+    def added_to(self, result: Watched) -> Watched:
+        result = self._windows.added_to(result)
+        assert result.attribution
+        done = (
+            f"--explain took {counted(self._censuses, 'census')}, asked for "
+            f"{counted(self._collections, 'full garbage collection')}, and traced allocations for "
+            f"{counted(round(self._windows.spent_s), 'second')}."
+        )
+        found = structs.replace(result.attribution, notes=(*result.attribution.notes, done))
+        return structs.replace(result, attribution=found)
+
+    def close(self) -> None:
+        self._windows.close()
+        self._folder.cleanup()
+
+    def _count(self, names: list[str], full: bool) -> None:
+        sample, series = self._series.samples[-1], self._series
+        # At worst a copy comes to own all of the process's pages. Those that do not fit wait their turn.
+        room_bytes, asked = self._free_bytes, []
+        for name in sorted(names, key=lambda name: self._subjects[name].last_s):
+            size = sample.seen[name].get("rss_anonymous", 0)
+            if size > self._free_bytes:
+                series.uncounted[name] = _NO_ROOM
+            elif (room_bytes := room_bytes - size) >= 0:
+                asked.append(name)
+        if not asked:
+            return
+        replies = self._line.ask_these(
+            asked, "census", PATIENCE_S, folder=str(self._ledger.folder), full=full
+        )
+        for name, own_pid in replies.items():
+            subject = self._subjects[name]
+            self._ledger.read(name, own_pid, full, sample.time_s, subject.last_full_s)
+            subject.last_s = sample.time_s
+            self._censuses += 1
+            if full and name in series.uncounted:
+                subject.failures += 1
+            elif full:
+                subject.last_full_s, subject.fulls = sample.time_s, subject.fulls + 1
+                series.counted += [name] * (subject.fulls == 2)
+
+    def _collect(self, names: list[str]) -> None:
+        """Never in a fork, where it would finalize what the parent still uses."""
+        if names := [name for name in names if name in self._subjects and not self._subjects[name].forked]:
+            replies = self._line.ask_these(names, "collect_fully", PATIENCE_S)
+            self._collections += sum(bool(asked) for asked, _ in replies.values())
+
+
+def _needs_a_full_one(subject: _Subject, now_s: float) -> bool:
+    """The first notes every length, and the second finds the containers that have changed."""
+    factor = FULL_FACTORS[subject.unexplained]
+    return subject.fulls < 2 or now_s - subject.born_s >= factor * (subject.last_full_s - subject.born_s)
+
+
+def _has_grown(life: Life) -> bool:
+    """A pool's worker has to be some seconds old, since most of them end with their epoch."""
+    sizes = [size_of(reading) for _, reading in life.readings if "modules" in reading]
+    enough = SAMPLES if life.process.pooled else FEWEST_EVENTS
+    return len(sizes) >= enough and max(sizes[-FEWEST_EVENTS:]) - min(sizes) >= MATTERS_BYTES / 2

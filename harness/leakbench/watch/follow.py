@@ -1,0 +1,81 @@
+"""The loop of `watch`: it waits for the job, and has it sampled, until one of them ends."""
+
+import os
+import signal
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from math import inf
+
+from leakbench.measure.agents import Agents
+from leakbench.measure.containment import with_hooks
+from leakbench.measure.failures import describe_exit
+from leakbench.measure.series import Ending, Series
+from leakbench.measure.tree import Tree
+from leakbench.results import Watched
+from leakbench.watch.attached import Attached
+from leakbench.watch.explainer import ENVIRONMENT, Explainer
+from leakbench.watch.job import Job
+from leakbench.watch.line import Line
+from leakbench.watch.recording import SHORTEST_INTERVAL_S, Listener, Recording
+
+GRACE_S = 20
+# A job that ends this soon after a signal was ended by it: as long as it had run and 3 s, but at most 5 min.
+SHUTDOWN_S = (3, 300)
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGKILL)
+
+
+def watch_command(argv: Sequence[str], timeout_s: float | None, explain: bool, listener: Listener) -> Watched:
+    with ExitStack() as stack:
+        series, agents = Series(peak_bytes=0), stack.enter_context(closing(Agents()))
+        recording = Recording(series, listener)
+        env = with_hooks(os.environ) | agents.environment | (ENVIRONMENT if explain else {})
+        job = stack.enter_context(closing(Job(argv, env)))
+        tree = Tree(os.getpid(), job.pid)
+        tree.disown(job.witness.pid)
+        line = Line(agents, tree, meanwhile=lambda: job.wait(0))
+        explainer = stack.enter_context(closing(Explainer(series, line))) if explain else None
+        recording.begin(tree, line.ask, explainer)
+
+        def is_shutting_down() -> bool:
+            return time.monotonic() - (job.signalled_at or -inf) < SHUTDOWN_S[0]
+
+        _follow(job, tree, recording, timeout_s, is_shutting_down)
+        if explainer:
+            explainer.let_go()
+        if job.returncode is None:
+            job.end(tree, GRACE_S)
+            return recording.finish(Ending.TIMEOUT, job.returncode)
+        signalled_s = (job.signalled_at or inf) - recording.began
+        if recording.elapsed_s < signalled_s + min(signalled_s + SHUTDOWN_S[0], SHUTDOWN_S[1]) < inf:
+            series.samples[:] = [sample for sample in series.samples if sample.time_s < signalled_s]
+            ending, failed = Ending.INTERRUPTED, -job.returncode in _CRASHES
+        else:
+            ending, failed = Ending.EXITED, job.returncode != 0
+        failure = f"The command {describe_exit(job.returncode)}." if failed else None
+        return recording.finish(ending, job.returncode, failure)
+
+
+def watch_pid(pid: int, timeout_s: float | None, listener: Listener) -> Watched:
+    with closing(Attached(pid)) as job:
+        recording, tree = Recording(Series(peak_bytes=0, attached=True), listener), Tree(None, pid)
+        tree.disown(os.getpid())  # the job may be the shell or the notebook that started leakbench
+        recording.begin(tree, lambda *_, **__: {}, None)
+        _follow(job, tree, recording, timeout_s, lambda: False)
+        return recording.finish(job.ending or Ending.TIMEOUT)
+
+
+def _follow(
+    job: Job | Attached,
+    tree: Tree,
+    recording: Recording,
+    timeout_s: float | None,
+    is_shutting_down: Callable[[], bool],
+) -> None:
+    deadline = time.monotonic() + (timeout_s or inf)
+    due = time.monotonic() + SHORTEST_INTERVAL_S
+    while job.is_followed and time.monotonic() < deadline:
+        job.wait(min(1, max(0, min(due, deadline) - time.monotonic())))
+        tree.pids()  # every second, or a pid could be reused unseen between two samples
+        if job.is_followed and time.monotonic() >= due:
+            due = recording.sample(is_shutting_down()) + time.monotonic()

@@ -1,0 +1,137 @@
+"""Samples a job at a pace that it cannot feel, and judges it as it goes."""
+
+import os
+import random
+import time
+from collections.abc import Callable
+from datetime import datetime, timezone
+from pathlib import Path
+
+from msgspec import structs
+
+from leakbench.measure import nvml
+from leakbench.measure.sampler import Ask, Sampler
+from leakbench.measure.series import Ending, Sample, Series
+from leakbench.measure.shared_memory import SharedMemory
+from leakbench.measure.tree import Tree
+from leakbench.results import Failed, Judged, Watched
+from leakbench.results.environment import describe_machine
+from leakbench.terms import Verdict
+from leakbench.verdict.model import Judgement
+from leakbench.verdict.passive import judge_watched
+from leakbench.verdict.tracks import resident_once
+from leakbench.watch.explainer import Explainer
+from leakbench.watch.outlook import outlook, room_now
+from leakbench.watch.thinning import STRETCHES, thin
+
+SHORTEST_INTERVAL_S, USUAL_INTERVAL_S = 0.1, 1
+# Of the job's own time. Reading the heap takes well under a millisecond, unless it is badly fragmented.
+JOB_SHARE = 0.01
+# Of one core, in leakbench's own process: for sampling, and as much again for judging.
+CPU_SHARE = 0.02
+# A young process needs its samples and verdicts all the same, so the pace falls to that share as it ages.
+SAMPLES_WHILE_YOUNG, VERDICTS_WHILE_YOUNG = 60, 8
+VERDICT_INTERVALS_S = (0.5, 10)  # the second is passed only where judging costs more than its share
+ANSWER_PATIENCE_S = 1
+
+Listener = Callable[[Watched], None]  # gets each verdict so far, and then the last
+
+
+class Recording:
+    def __init__(self, series: Series, listener: Listener) -> None:
+        """Make it before the job starts, so that it knows whose shared memory is older."""
+        self._series = series
+        self._listener = listener
+        self._shared = SharedMemory(Path(os.devnull))
+        self._gpu = nvml.gpu_name() is not None
+        self._started = datetime.now(timezone.utc).replace(microsecond=0)
+        self._machine = describe_machine(self._gpu)
+        self._next_walk_s = self._next_verdict_s = 0.0
+        self._born_s: dict[str, float] = {}  # of the running processes that are no pool's workers
+
+    def begin(self, tree: Tree, ask: Ask, explainer: Explainer | None) -> None:
+        self.began = time.monotonic()
+        self._tree = tree
+        self._explainer = explainer
+        self._sampler = Sampler(self._series, tree, self._shared, ask, self._gpu)
+        self._room = room_now(tree.main)
+        self._series.processes = tree.processes
+        self._series.memory_bytes = self._room.host_bytes
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self.began
+
+    def sample(self, shutting_down: bool) -> float:
+        """Returns how long to wait before the next."""
+        cpu_before_s, series, time_s = time.process_time(), self._series, round(self.elapsed_s, 3)
+        # Sharing between processes is known only by walking their pages, which takes 5 ms a GiB.
+        walk_pages = time_s >= self._next_walk_s
+        seen = self._sampler.glance(ANSWER_PATIENCE_S, walk_pages)
+        series.samples.append(Sample(step=series.steps + 1, time_s=time_s, stepping_s=time_s, seen=seen))
+        thin(series)
+        affordable_s = (time.process_time() - cpu_before_s) / CPU_SHARE
+        age_s = self._youngest_age_s()
+        if walk_pages:
+            self._next_walk_s = time_s + min(2 * affordable_s, time_s / VERDICTS_WHILE_YOUNG)
+        if not shutting_down:
+            if self._explainer:
+                self._explainer.after_a_sample()
+            if time_s >= self._next_verdict_s:
+                self._give_verdict_so_far()
+        usual_s = max(SHORTEST_INTERVAL_S, min(USUAL_INTERVAL_S, age_s / STRETCHES / 2))
+        longest_s = max(2 * SHORTEST_INTERVAL_S, age_s / SAMPLES_WHILE_YOUNG)
+        interval_s = max(usual_s, min(affordable_s, longest_s), self._sampler.cost_s / JOB_SHARE)
+        return interval_s * random.uniform(0.75, 1.25)  # or it could keep time with the job's epochs
+
+    def finish(self, ending: Ending, exit_status: int | None = None, failure: str | None = None) -> Watched:
+        self._series.ending, duration_s = ending, self.elapsed_s
+        if self._explainer:
+            self._explainer.finish()
+        result = structs.replace(self._result(self._judge(), duration_s), exit_status=exit_status)
+        if failure and result.judgement:
+            # A crash is never a clean result, but a leak may well be its cause.
+            leaks = result.verdict is Verdict.LEAK
+            outcome = Judged(result.judgement, failure) if leaks else Failed(failure, so_far=result.judgement)
+            result = structs.replace(result, outcome=outcome)
+        self._listener(result)
+        return result
+
+    def _youngest_age_s(self) -> float:
+        """A job that starts one short helper after another is not young for that."""
+        sample = self._series.samples[-1]
+        own = [one.name for one in self._series.processes if one.name in sample.seen and not one.pooled]
+        self._born_s = {name: self._born_s.get(name, sample.time_s) for name in own}
+        ages = [sample.time_s - born_s for born_s in self._born_s.values()]
+        return min((age_s for age_s in ages if age_s >= USUAL_INTERVAL_S), default=sample.time_s)
+
+    def _give_verdict_so_far(self) -> None:
+        cpu_before_s, (shortest_s, longest_s) = time.process_time(), VERDICT_INTERVALS_S
+        self._room = room_now(self._tree.main)
+        judgement = self._judge()
+        self._listener(structs.replace(self._result(judgement, self.elapsed_s), running=True))
+        if self._explainer:
+            self._explainer.after_a_verdict(judgement, self._room.host_bytes)
+        affordable_s = (time.process_time() - cpu_before_s) / CPU_SHARE
+        young_s = self.elapsed_s / VERDICTS_WHILE_YOUNG
+        interval_s = max(shortest_s, min(young_s / 2, longest_s), min(young_s, affordable_s))
+        self._next_verdict_s = self.elapsed_s + interval_s
+
+    def _judge(self) -> Judgement:
+        series = self._series
+        resident = resident_once((sample.time_s, sample.seen) for sample in series.samples)
+        series.peak_bytes = max([series.peak_bytes or 0, *(int(size) for _, size in resident)])
+        return judge_watched(series)
+
+    def _result(self, judgement: Judgement, duration_s: float) -> Watched:
+        future = outlook(judgement, self._series, self._room)
+        result = Watched(
+            outcome=Judged(judgement),
+            started=self._started,
+            duration_s=round(duration_s, 3),
+            environment=self._machine,
+            series=self._series,
+            seconds_left=future.seconds if future else None,
+            next_limit=future.limit if future else None,
+        )
+        return self._explainer.added_to(result) if self._explainer else result
