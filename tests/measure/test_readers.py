@@ -69,7 +69,7 @@ def read_cuda(monkeypatch):
 
     def read(cuda, wait=True):
         monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
-        reply = memory.read(wait)
+        reply = memory.read(passive=not wait)
         assert reply["unreadable"] == {}
         return reply["counters"]
 
