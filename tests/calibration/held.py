@@ -1,5 +1,7 @@
 """Workloads whose holder is known because it was put there. `HELD` says how each must be named."""
 
+from __future__ import annotations
+
 import asyncio
 import collections
 import ctypes

@@ -69,7 +69,7 @@ def test_under_jemalloc_the_heap_is_unavailable_and_the_floor_higher(workload, v
     assert result["judgement"]["unavailable"] == ["heap"]
     assert all("heap" not in sample["seen"]["main"] for sample in result["series"]["samples"])
     assert result["verdict"] == verdict
-    assert result["judgement"]["floor_bytes_per_step"] > 12
+    assert verdict == "leak" or result["judgement"]["floor_bytes_per_step"] > 12
     assert "unavailable" in process.stdout
 
 

@@ -29,6 +29,7 @@ def keeps(): tape.spare += 65536
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pool")
     package = shutil.copytree(ROOT / "harness" / "leakbench", folder / "leakbench")
+    (package / "cases").mkdir()
     table = (package / "pools.py").read_text()
     (package / "pools.py").write_text(table.replace("POOLS = (\n", "POOLS = (" + RECORD))
     with (package / "measure" / "inside" / "leakbench_readers.py").open("a") as readers:
@@ -48,6 +49,6 @@ def test_what_it_keeps_is_reclaimable_with_its_remedy(folder):
 @pytest.mark.stack
 def test_a_leak_in_it_is_reported_and_reproduced(folder):
     process = leakbench("report", "job.py:leaks", "--steps", 600, "--out", "out", cwd=folder, afresh=True)
-    assert (process.returncode, "4,096 B" in process.stdout) == (0, True), process.stdout
+    assert (process.returncode, "4,096 B" in process.stdout) == (0, True), process.stderr
     script = run(sys.executable, "-S", folder / "out" / "repro.py")
     assert (script.returncode, "4,096.00 B of recorded tape" in script.stdout) == (1, True)

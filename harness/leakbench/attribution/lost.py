@@ -16,7 +16,7 @@ from leakbench.units import MIB
 Words = np.ndarray[Any, np.dtype[np.uint64]]
 _WRITABLE = re.compile(r"(?m)^([0-9a-f]+)-([0-9a-f]+) rw.p[^\n]*\n(?:[^\n]*\n)*?Rss: +(\d+)")
 _CHUNK_BYTES = 16 * MIB
-_WORD = 8
+_WORD, _CHUNK_STEP = 8, 16
 _DIGIT_BITS = 30  # of a Python int
 
 
@@ -26,8 +26,10 @@ def lost_blocks(pid: int, starts: Words, sizes: Words, links: Words) -> Any:
     `links` are where the garbage collector links its lists, through which every object would seem to be kept.
     """
     ends = starts + np.maximum(sizes, 1)
+    # The header of malloc's next chunk can lie in a block's last word, and malloc points to its free chunks.
+    before_next = np.minimum(ends, starts + np.maximum(_CHUNK_STEP, (sizes + 7) // _CHUNK_STEP * _CHUNK_STEP))
 
-    def block_of(addresses: Words) -> Any:
+    def block_of(addresses: Words, ends: Words) -> Any:
         index = np.searchsorted(starts, addresses, side="right") - 1
         return np.where((index >= 0) & (addresses < ends[index]), index, -1)
 
@@ -36,9 +38,9 @@ def lost_blocks(pid: int, starts: Words, sizes: Words, links: Words) -> Any:
         for values in (words, _as_ints(words)):
             near = np.flatnonzero((values >= starts[0]) & (values < ends[-1]))
             places = np.uint64(address) + near.astype(np.uint64) * np.uint64(_WORD)
-            target = block_of(values[near])
+            target = block_of(values[near], before_next)
             wanted = (target >= 0) & ~_among(places, links)
-            sources.append(block_of(places[wanted]))
+            sources.append(block_of(places[wanted], ends))
             targets.append(target[wanted])
     return ~_reached(np.concatenate(sources), np.concatenate(targets), len(starts))
 

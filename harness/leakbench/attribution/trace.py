@@ -13,6 +13,7 @@ from msgspec import Struct, structs
 from leakbench.attribution.growth import find_growth
 from leakbench.attribution.records import Record, native_frames
 from leakbench.errors import LeakbenchError
+from leakbench.measure.failures import Returned
 from leakbench.measure.series import Ending, Series
 from leakbench.measure.session import Launch, Session, start
 from leakbench.results.attribution import Attribution
@@ -42,6 +43,8 @@ _FOR_A_PROOF = {
     "GLIBC_TUNABLES": "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
 }
 PROOF_CAPTURE_BYTES = 4 * MIB  # each of its records is read in Python
+# Stale pointers in stacks and free lists pin a few blocks, so quick steps go on until those are a small part.
+PROOF_WINDOWS, PROOF_S = 4, 2
 _TRACEMALLOC_MISSES = (
     "tracemalloc stood in for it, which gives no native frames and sees only memory taken through Python's "
     "allocators, not what a C library takes from malloc."
@@ -143,7 +146,7 @@ def _trace(launch: Launch, plan: Plan, tools: Path | None, memray: bool) -> Attr
     return structs.replace(find_growth(records, marks), notes=notes)
 
 
-def _lost_shares(session: Session, most_steps: int) -> dict[int, dict[object, float]]:
+def _lost_shares(session: Session, window: int) -> dict[int, dict[object, float]]:
     """Traces a few more steps. Gives the share of what survives that is lost, by process and call stack."""
     import numpy as np
 
@@ -151,10 +154,14 @@ def _lost_shares(session: Session, most_steps: int) -> dict[int, dict[object, fl
 
     folder, first = session.contained.scratch, session.steps
     session.ask("proof_begin", ANSWER_PATIENCE_S, folder=str(folder))
-    while (done := session.steps - first) < most_steps:
-        session.step(min(max(1, done), most_steps - done))
-        if any(file.stat().st_blocks * 512 > PROOF_CAPTURE_BYTES for file in folder.glob("*.proof")):
-            break
+    deadline_s = session.elapsed_s + PROOF_S
+    with suppress(Returned):
+        while (done := session.steps - first) < (
+            PROOF_WINDOWS if session.elapsed_s < deadline_s else 1
+        ) * window:
+            session.step(min(max(1, done), window))
+            if any(file.stat().st_blocks * 512 > PROOF_CAPTURE_BYTES for file in folder.glob("*.proof")):
+                break
     session.pause(SETTLE_S)
     shares: dict[int, dict[object, float]] = {}
     for pid, reply in session.ask("proof_end", RECORD_PATIENCE_S).items():

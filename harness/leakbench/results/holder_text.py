@@ -67,6 +67,7 @@ def site_text(site: Site, step: Step) -> str:
     """The user's own line, then the library's code that it led to."""
     own, inner = site.own_frame, culprit(site.python)
     lines = [f"{frame}: {frame.code}".rstrip(": ") for frame in dict.fromkeys(filter(None, [own, inner]))]
+    lines = lines or ["native code, with no Python frame"]
     native = " < ".join(frame.short_function for frame in site.native[:3])
     state = {True: ", which nothing points to", False: ", still pointed to", None: ""}[site.lost]
     amount = per_step(site.bytes_per_step, "bytes", step) + state

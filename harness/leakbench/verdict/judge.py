@@ -25,8 +25,8 @@ from leakbench.verdict.thresholds import (
     UNDISTURBED_SHARE,
     WARM_UP_STEPS,
 )
-from leakbench.verdict.tracks import View, lasting_processes, live_views
-from leakbench.verdict.trend import Shape
+from leakbench.verdict.tracks import View, by_process, lasting_processes, live_views, points_of
+from leakbench.verdict.trend import Shape, classify
 
 _OUT_OF_ROOM = (Ending.GROWTH_BUDGET, Ending.HANDLE_BUDGET, Ending.MAX_MEMORY)
 
@@ -47,6 +47,7 @@ def judge(series: Series, proved: bool = False) -> Judgement:
         phases = Phases(warm_up=warm_up, undisturbed=undisturbed, seen=seen, live=live, window=window)
         containers = judge_containers(series, since, lasting_processes(live, since), steady is not None)
         assessed = assess(live, since, containers, at_budget=steady is not None)
+        assessed = [_with_early_jumps(one, undisturbed, since) for one in assessed]
         unproved = {} if proved else _unproved(series, assessed, containers)
         assessed = [_in_doubt(one) if id(one) in unproved else one for one in assessed]
         doubts = list(dict.fromkeys(unproved.values()))
@@ -62,6 +63,17 @@ def judge(series: Series, proved: bool = False) -> Judgement:
         resident_growth=resident_rate(undisturbed if len(undisturbed) > 1 else seen),
         seconds_per_step=_step_time_s(series),
     )
+
+
+def _with_early_jumps(one: Assessed, undisturbed: Sequence[View], since: float) -> Assessed:
+    """A buffer that doubles jumps only twice after the first collection, however long the run is."""
+    track = one.track
+    if not (one.trend.shape is Shape.JUMPED and track.signal.exact and track.signal.unit == "bytes"):
+        return one
+    early = points_of(track.signal, by_process(undisturbed).get(track.process, []))
+    points = [*(point for point in early if point[0] < track.points[0][0]), *track.points]
+    trend = classify(points, since, MATTERS_BYTES, MATTERS_BYTES)
+    return structs.replace(one, trend=trend) if trend and trend.in_jumps else one
 
 
 def _unproved(series: Series, assessed: Sequence[Assessed], containers: Sequence[Growth]) -> dict[int, str]:

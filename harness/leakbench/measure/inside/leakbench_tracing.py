@@ -176,6 +176,7 @@ class Trace:
         if isinstance(self._tracer, Memray):
             self._tracer.stop()
             self._proof = Memray(self._memray, os.path.join(folder, f"{os.getpid()}.proof"), False)
+            gc.collect()  # it empties the free lists, whose untraced blocks would count as roots
 
     def end_proof(self) -> str | None:
         """Returns the file that lists the surviving blocks."""

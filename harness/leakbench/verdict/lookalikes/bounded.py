@@ -1,7 +1,7 @@
 """Live memory that grew and has a limit: plateaus, and copy-on-write."""
 
 from collections.abc import Collection, Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from leakbench.measure.series import Reading
 from leakbench.pools import Place
@@ -12,6 +12,7 @@ from leakbench.verdict.thresholds import FEWEST_EVENTS, MATTERS_HANDLES, NOISE_M
 from leakbench.verdict.tracks import TRANSIENT, by_process, growth_of_tree, points_of
 from leakbench.verdict.trend import shift
 
+Readings = list[tuple[float, Reading]]
 Rising = Collection[tuple[str, str]]  # signals and processes that have a finding of their own
 
 
@@ -62,7 +63,24 @@ def _levels(phases: Phases, signal: Signal, least: float) -> Iterator[tuple[str,
         # Both halves are tried, because late in a long run samples are too far apart to see one worker twice.
         halves = growth[: len(growth) // 2], growth[len(growth) // 2 :]
         size = max(shift([(0, 0)], half, least) for half in halves)
+        # In a run of many epochs, only the first workers are seen often enough to show their growth.
+        size = max(
+            size,
+            sum(
+                _rise_in_life(phases, signal, least, warm_up[name], start[name])
+                for name in others
+                if name in warm_up
+            ),
+        )
         yield others[0] if len(others) == 1 else TRANSIENT, size
+
+
+def _rise_in_life(phases: Phases, signal: Signal, least: float, warm_up: Readings, life: Readings) -> float:
+    """It must have risen at each sample since its warm-up, or it may only have had batches in flight."""
+    early, points = points_of(signal, warm_up), points_of(signal, life)
+    late = points[len(early) - 1 :]
+    rises = len(late) >= FEWEST_EVENTS and all(after > before for (_, before), (_, after) in pairwise(late))
+    return shift(early, late[-1:], least, phases.jitter(early)) if rises else 0
 
 
 def _is_part_of_a_leak(signal: Signal, process: str, rising: Rising) -> bool:
