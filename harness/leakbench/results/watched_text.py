@@ -1,4 +1,4 @@
-"""What is said about a watched job alone: when it grew, what the watching could not tell, and what to run next."""
+"""What is said about a watched job alone: when it grew, what could not be told, and what to run next."""
 
 from datetime import timedelta
 

@@ -85,7 +85,8 @@ def _never_given_back(points: Sequence[Point]) -> list[Point]:
 def _has_rested(kept: Sequence[Point], stopped: float, tolerance: float) -> bool:
     """For much longer than it ever did while it grew, so that the next rise would be overdue."""
     end = kept[-1][0]
-    rises, level = [], kept[0][1]
+    rises: list[float] = []
+    level = kept[0][1]
     for x, y in kept:
         if y - level > tolerance:
             rises, level = [*rises, x], y

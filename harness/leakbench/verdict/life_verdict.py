@@ -226,7 +226,7 @@ class _Examination:
             processes=name_processes([process], self._series.processes),
             amount=amount,
             remedy=remedy(verdict, cause, signal),
-            span=course and self._span(course),
+            span=self._span(course) if course else None,
         )
 
     def _span(self, course: Course) -> Span:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from leakbench.errors import LeakbenchError
 from leakbench.files import write_json
@@ -65,14 +65,13 @@ class Helper:
 
 
 def prepare(python: Path) -> Interpreter:
-    stack = None
+    known = Interpreter()
     try:
         stack = own_stack(python)
-        return Interpreter(stack.python_version, stack.packages, str(with_tools(stack, ["memray"])))
+        known = Interpreter(stack.python_version, stack.packages)
+        return structs.replace(known, tools=str(with_tools(stack, ["memray"])))
     except LeakbenchError as error:
-        return Interpreter(
-            stack and stack.python_version, stack.packages if stack else (), failure=str(error)
-        )
+        return structs.replace(known, failure=str(error))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
-"""Traces the processes of a watched job that leak, each for a short window, to find the line that allocates."""
+"""Traces the leaking processes of a watched job for short windows, to find the line that allocates."""
 
 import linecache
 import shutil
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -88,7 +88,8 @@ class Windows:
         leaks = [one for one in judgement.leaks if not one.span or one.span.until == "now"]
         leaking = {name for one in leaks for name in one.processes.parents}
         seen = self._series.samples[-1].seen
-        self._describe([life.name for life in lives if "modules" in seen.get(life.name, ())])
+        names = {life.name for life in lives if "modules" in seen.get(life.name, ())}
+        self._describe((names - self._described.keys()) | (names & leaking - self._traced))
         suspects = [
             life
             for life in lives
@@ -156,13 +157,13 @@ class Windows:
         for helper in (*self._preparing.values(), *(self._reading.readers.values() if self._reading else ())):
             helper.close()
 
-    def _ask(self, names: Any, request: str, **arguments: object) -> dict[str, Any]:
+    def _ask(self, names: Collection[str], request: str, **arguments: object) -> dict[str, Any]:
         """The answers of those in which the request did not fail."""
         replies = self._line.ask_these(names, request, _PATIENCE_S, **arguments)
         self._refusals |= {name: failure for name, (_, failure) in replies.items() if failure}
         return {name: answer for name, (answer, failure) in replies.items() if not failure}
 
-    def _describe(self, names: list[str]) -> None:
+    def _describe(self, names: set[str]) -> None:
         """memray is fetched at once, so that it is there by the time that a short job shows its leak."""
         self._described |= self._ask(names, "describe")
         for python in {one["python"] for one in self._described.values()} - self._preparing.keys():
@@ -203,11 +204,11 @@ class Windows:
         records = []
         for name, reader in window.readers.items():
             with suppress(OSError, msgspec.DecodeError):
-                sites = msgspec.json.decode(reader.out.read_bytes(), type=tuple[RawSite, ...])
+                raw = msgspec.json.decode(reader.out.read_bytes(), type=tuple[RawSite, ...])
                 marks = msgspec.convert(
                     [handles.get(name, {}) for _, handles in window.marks], tuple[Mark, ...]
                 )
-                records.append(_record(name, sites, marks, self._described[name]["search_path"]))
+                records.append(_record(name, raw, marks, self._described[name]["search_path"]))
             reader.close()
             for file in (reader.out, Path(window.captures[name])):
                 file.unlink(missing_ok=True)
