@@ -9,28 +9,42 @@ from statistics import fmean
 
 from leakbench.attribution.records import Mark, RawHandle, Record, is_our_own, native_frames
 from leakbench.results.attribution import Attribution, Frames, Handles, Site
-from leakbench.verdict.thresholds import LEAST_SHARE, MATTERS_SHARE, MOST, NOISE_MARGIN
+from leakbench.verdict.thresholds import FEWEST_EVENTS, LEAST_SHARE, MATTERS_SHARE, MOST, NOISE_MARGIN
+
+Pace = Callable[[Sequence[int]], float]  # from the amounts at the marks: the growth between two, or zero
 
 
-def _pace(counts: Sequence[int]) -> float:
-    """Per window, if it keeps growing. A leak's windows are alike, and a cache's last window tails off."""
+def steady_pace(counts: Sequence[int]) -> float:
+    """If it grows between any two marks. A leak's windows are alike, and a cache's last window tails off."""
     windows = [after - before for before, after in pairwise(counts)]
     mean = sum(windows) / len(windows)
     return mean if min(windows) > 0 and windows[-1] >= LEAST_SHARE * mean else 0
 
 
-def find_growth(records: Sequence[Record], marks: Sequence[float]) -> Attribution:
+def recurring_pace(counts: Sequence[int]) -> float:
+    """If it grows again and again. For marks that know nothing of the workload's steps."""
+    rises = {mark: after - before for mark, (before, after) in enumerate(pairwise(counts)) if after > before}
+    if len(rises) < FEWEST_EVENTS or max(rises.values()) > MOST * (counts[-1] - counts[0]):
+        return 0
+    first, *_, last = rises
+    return max(0, counts[last + 1] - counts[first + 1]) / (last - first)
+
+
+def find_growth(records: Sequence[Record], marks: Sequence[float], pace: Pace = steady_pace) -> Attribution:
     """`marks` are the steps, or seconds, at which stock was taken. A worker that missed one did not last."""
     lasting = [record for record in records if len(record.marks) == len(marks)]
-    steps = marks[-1] - marks[0]
+
+    def per_step(counts: Sequence[int]) -> float:
+        return pace(counts) * (len(marks) - 1) / (marks[-1] - marks[0])
+
     tools = sorted({record.tool for record in lasting if record.tool})
     return Attribution(
         tool=" and ".join(tools) or None,
         steps=(int(marks[0]), int(marks[-1])),
-        sites=_sites(lasting, steps),
-        threads=_handles(lasting, steps, lambda mark: mark.threads, _origin),
-        descriptors=_handles(lasting, steps, _descriptors, _kind_of_target),
-        processes=_handles(lasting, steps, lambda mark: mark.children, _origin),
+        sites=_sites(lasting, per_step),
+        threads=_handles(lasting, per_step, lambda mark: mark.threads, _origin),
+        descriptors=_handles(lasting, per_step, _descriptors, _kind_of_target),
+        processes=_handles(lasting, per_step, lambda mark: mark.children, _origin),
     )
 
 
@@ -47,16 +61,16 @@ class _Tally:
         if counts[-1] > counts[0]:
             self.processes.add("main" if record.main else "workers")
 
-    def per_step(self, steps: float, sign: int = 1) -> float:
+    def per_step(self, pace: Pace, sign: int = 1) -> float:
         """With a `sign` of -1, what it loses."""
-        return _pace([sign * count for count in self.counts.values()]) * (len(self.counts) - 1) / steps
+        return pace([sign * count for count in self.counts.values()])
 
     @property
     def process(self) -> str:
         return " and ".join(sorted(self.processes))
 
 
-def _sites(records: Sequence[Record], steps: float) -> tuple[Site, ...]:
+def _sites(records: Sequence[Record], pace: Pace) -> tuple[Site, ...]:
     tallies: dict[tuple[Frames, Frames], _Tally] = defaultdict(_Tally)
     for record in records:
         for site in record.sites:
@@ -67,7 +81,7 @@ def _sites(records: Sequence[Record], steps: float) -> tuple[Site, ...]:
     sites = [
         Site(
             process=tally.process,
-            bytes_per_step=tally.per_step(steps),
+            bytes_per_step=tally.per_step(pace),
             python=python,
             native=native,
             own_line=next((f"{frame.file}:{frame.line}" for frame in python if frame.own), None),
@@ -75,7 +89,7 @@ def _sites(records: Sequence[Record], steps: float) -> tuple[Site, ...]:
         )
         for (python, native), tally in tallies.items()
     ]
-    for drained in filter(None, (tally.per_step(steps, -1) for tally in tallies.values())):
+    for drained in filter(None, (tally.per_step(pace, -1) for tally in tallies.values())):
         # A cache that one line filled and another turns over: the second gains what the first loses.
         heirs = [
             site
@@ -91,7 +105,7 @@ def _sites(records: Sequence[Record], steps: float) -> tuple[Site, ...]:
 
 def _handles(
     records: Sequence[Record],
-    steps: float,
+    pace: Pace,
     listed: Callable[[Mark], Sequence[RawHandle]],
     group_of: Callable[[RawHandle], Hashable],
 ) -> tuple[Handles, ...]:
@@ -105,7 +119,7 @@ def _handles(
             added[group_of(handle)].append((record, handle))
     found = []
     for group, tally in tallies.items():
-        if per_step := tally.per_step(steps):
+        if per_step := tally.per_step(pace):
             # Threads that poll are caught at various lines: show the commonest.
             blocked = Counter(record.python_frames(handle.blocked) for record, handle in added[group])
             record, handle = added[group][0]

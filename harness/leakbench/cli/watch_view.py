@@ -52,7 +52,8 @@ class Store:
 @contextmanager
 def live(store: Store) -> Iterator[Callable[[Watched], None]]:
     """Gives a listener that stores each verdict so far, and on a terminal shows it."""
-    hint = f"Ctrl-C ends the watching, and not the job. `leakbench show {shlex.quote(str(store.file))}` prints this."
+    command = f"leakbench show {shlex.quote(str(store.file))}"
+    hint = f"Ctrl-C ends the watching, and not the job. `{command}` prints the verdict so far."
     is_first = True
     with Live(console=terminal.err, transient=True, auto_refresh=False) as view:
 
@@ -67,7 +68,7 @@ def live(store: Store) -> Iterator[Callable[[Watched], None]]:
                     Group(_title(run), *map(Text, rows), *_changes(run), Text(f"\n{hint}")), refresh=True
                 )
             elif is_first and run.running:
-                terminal.err.print(f"leakbench: {hint.replace('this.', 'the verdict so far.')}")
+                terminal.err.print(f"leakbench: {hint}")
             is_first = False
 
         yield listen

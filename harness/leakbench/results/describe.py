@@ -66,7 +66,8 @@ def finding_text(finding: Finding, run: Run) -> str:
         text = per_step(scale * finding.rate.value, finding.unit, step)
     else:
         how = "levelled off at" if finding.cause is Cause.CACHE and not finding.span else "grew by"
-        text = f"{'will level off at' if finding.foreseen else how} {quantity(finding.amount or 0, finding.unit)}"
+        how = "will level off at" if finding.foreseen else how
+        text = f"{how} {quantity(finding.amount or 0, finding.unit)}"
     return f"{what} in {where}: {text}" + (f", {span_text(finding.span)}" if finding.span else "")
 
 

@@ -80,9 +80,11 @@ def to_do(run: Run) -> str:
         return " ".join([*advice, watched_text.RESTART_EXPLAINED])
     if not run.leaks or first.cause is Cause.UNCOUNTED:
         return first.remedy
+    if isinstance(run, Watched) and run.attribution is None:
+        # Without a census, memory in the heap may as well be tensors in a list of the user's.
+        return " ".join([*[first.remedy] * (first.cause not in _OF_HOLDERS), watched_text.EXPLAIN])
     if isinstance(run, Watched):
-        onward = watched_text.CHECK * (first.unit == "bytes") if run.attribution else watched_text.EXPLAIN
-        return f"{first.remedy} {onward}".strip()
+        return " ".join([first.remedy, *[watched_text.CHECK] * (first.unit == "bytes")])
     if run.attribution is None:
         return f"{first.remedy} {_UNTRACED if first.unit == 'bytes' else _UNTRACED_HANDLES}"
     if holder and first.unit == "bytes" and holder.kind == "lost":

@@ -9,6 +9,10 @@ from leakbench.measure.series import Container
 _COMPILERS = r"^(jax|jaxlib|numba|llvmlite) |\btorch\.(_dynamo|_inductor|_guards|_functorch|fx)\b"
 _BY_PLACE = {
     r"^matplotlib .*\.figs\b": "pyplot keeps each figure until it is closed. Call plt.close(figure) on it.",
+    r" __main__\.(Out|_oh)$": (
+        "IPython keeps the result of each cell in Out. End a cell with a semicolon, or assign its result. "
+        "`%reset -f out` lets go of those so far."
+    ),
     r"^torchmetrics ": "The metric stores every batch. Call its reset() at the end of each epoch.",
     r"^logging .*handler": "A handler is added at every step. Add it once, or call removeHandler afterwards.",
     r"^logging .*loggerDict": "logging keeps every logger for ever. Use a fixed name in getLogger().",
@@ -71,4 +75,6 @@ def advice_for(container: Container, limited: bool, harmless: bool) -> str:
             f"{owner} keeps these. Look for a way to close, clear or reset it, or make it anew now and then. "
             f"If there is none, report it to {container.package}."
         )
-    return [*known, _FOR_BYTES if container.in_bytes else _BY_TYPE.get(container.type, _FOR_ANY)][0]
+    advice = [*known, _FOR_BYTES if container.in_bytes else _BY_TYPE.get(container.type, _FOR_ANY)][0]
+    is_in_own_class = container.part_of and not container.package
+    return f"It is part of your class {container.part_of}. {advice}" if is_in_own_class else advice

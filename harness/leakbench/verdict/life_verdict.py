@@ -102,7 +102,7 @@ class _Examination:
             undisturbed=views[warmed - 1 :],
             seen=views,
             live=[],
-            window=[view for view in views if view[0] >= since],
+            window=[view for view in views if since <= view[0] <= end] or views[-1:],
             neighbours=inf,
         )
         self._doubt_a_high_floor(known, phases)

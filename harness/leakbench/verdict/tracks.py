@@ -40,7 +40,8 @@ def resident_once(views: Iterable[View]) -> list[Point]:
         if all("pss" in reading for reading in view.values()):
             walked = set(view), resident_bytes(view) - sum(reading["pss"] for reading in view.values())
         if walked and walked[0] == set(view):
-            points.append((at, resident_bytes(view) - walked[1]))
+            largest = max((reading.get("rss", 0) for reading in view.values()), default=0)
+            points.append((at, max(largest, resident_bytes(view) - walked[1])))
         elif walked is None or len(view) == 1:
             points.append((at, resident_bytes(view)))
     return points

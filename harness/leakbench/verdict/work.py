@@ -60,7 +60,7 @@ class WorkClock:
 
 
 def size_of(reading: Reading) -> int:
-    """One figure that moves with any kind of leak. A handle counts as much as the least growth that matters."""
+    """One figure that moves with any kind of leak. A handle counts as the least growth that matters."""
     handles = reading.get("threads", 0) + reading.get("descriptors", 0)
     memory = live_bytes(reading) if "heap" in reading else reading.get("rss_anonymous", 0)
     return memory + reading.get("shared_memory", 0) + reading.get("cuda_driver", 0) + handles * MATTERS_BYTES

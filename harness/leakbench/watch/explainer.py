@@ -12,15 +12,16 @@ from leakbench.results import Watched
 from leakbench.terms import Verdict
 from leakbench.verdict.lives import Life, is_restarted, lives_of
 from leakbench.verdict.model import Judgement
-from leakbench.verdict.thresholds import FEWEST_EVENTS, MATTERS_BYTES, SAMPLES
+from leakbench.verdict.thresholds import FEWEST_EVENTS, FEWEST_SAMPLES, MATTERS_BYTES, SAMPLES
 from leakbench.verdict.work import size_of
 from leakbench.watch.line import Line
 from leakbench.watch.windows import Windows
 from leakbench.wording import counted
 
 ENVIRONMENT = {"LEAKBENCH_EXPLAINS": "1"}
-# Censuses get this share of the run. While it is young they get the larger one, up to so many seconds more.
+# Full censuses get this share of the run. While it is young they get the larger one, for some seconds.
 CENSUS_SHARE, YOUNG_SHARE, YOUNG_S = 0.02, 0.3, 10
+QUICK_SHARE = 0.01  # for counting the containers that are known
 # A process gets a full census, and a collection, each time that it has grown older by this factor.
 # The smaller one holds while it leaks, and no container is known to be the cause.
 FULL_FACTORS = (1.5, 1.2)
@@ -49,27 +50,30 @@ class Explainer:
         self._windows = Windows(series, line, Path(self._folder.name), self._collect)
         self._subjects: dict[str, _Subject] = {}
         self._free_bytes = 0
-        self._spent_s = 0.0
+        self._spent_s = self._quick_s = 0.0
         self._censuses = self._collections = 0
 
     def after_a_sample(self) -> None:
         self._windows.after_a_sample()
         sample = self._series.samples[-1]
         now_s = sample.time_s
-        if self._spent_s > CENSUS_SHARE * now_s + min(YOUNG_S, YOUNG_SHARE * now_s):
-            return
         due = {
             name: one
             for name, one in self._subjects.items()
             if "modules" in sample.seen.get(name, ()) and one.failures < MOST_FAILURES
-            if now_s - one.last_s >= max(_SHORTEST_GAP_S, (now_s - one.born_s) / SAMPLES)
+            if not self._windows.is_tracing(name)  # a copy would write into the process's own capture
+            if now_s - one.last_s >= self._gap_s(now_s - one.born_s)
         }
-        full = [name for name, one in due.items() if _needs_a_full_one(one, now_s)]
+        affordable = self._spent_s <= CENSUS_SHARE * now_s + min(YOUNG_S, YOUNG_SHARE * now_s)
+        full = [name for name, one in due.items() if affordable and _needs_a_full_one(one, now_s)]
         started = time.monotonic()
         self._count(full, full=True)
-        self._count([name for name in due if name not in full], full=False)
         self._collect([name for name in full if due[name].fulls > 1])
         self._spent_s += time.monotonic() - started
+        if quick := [name for name, one in due.items() if name not in full and one.fulls > 1]:
+            started = time.monotonic()
+            self._count(quick, full=False)
+            self._quick_s = time.monotonic() - started
 
     def after_a_verdict(self, judgement: Judgement, free_bytes: int) -> None:
         self._free_bytes = free_bytes
@@ -84,7 +88,9 @@ class Explainer:
         }
         for name, subject in self._subjects.items():
             subject.unexplained = name in leaking - explained
-        self._windows.after_a_verdict(judgement, lasting)
+        ready = explained | self._series.uncounted.keys()
+        ready |= {name for name, one in self._subjects.items() if one.fulls > FEWEST_EVENTS}
+        self._windows.after_a_verdict(judgement, lasting, ready)
 
     def let_go(self) -> None:
         """Leaves the job as it would be without leakbench."""
@@ -108,6 +114,11 @@ class Explainer:
     def close(self) -> None:
         self._windows.close()
         self._folder.cleanup()
+
+    def _gap_s(self, age_s: float) -> float:
+        """Between two counts. A trend needs some of them in the later half, whatever they cost."""
+        affordable_s = min(self._quick_s / QUICK_SHARE, age_s / (2 * FEWEST_SAMPLES))
+        return max(_SHORTEST_GAP_S, age_s / SAMPLES, affordable_s)
 
     def _count(self, names: list[str], full: bool) -> None:
         sample, series = self._series.samples[-1], self._series

@@ -1,7 +1,4 @@
-"""Work that `--explain` does beside the job, in processes that are never taken for the job's own.
-
-Run as a program, it gets memray for an interpreter: `python -m leakbench.watch.helpers PYTHON OUT`.
-"""
+"""Work that `--explain` does beside the job, in processes that are never taken for the job's own."""
 
 import os
 import signal
@@ -64,7 +61,7 @@ class Helper:
                 self.wait(_PATIENCE_AT_THE_END_S)
 
 
-def prepare(python: Path) -> Interpreter:
+def _prepare(python: Path) -> Interpreter:
     known = Interpreter()
     try:
         stack = own_stack(python)
@@ -74,5 +71,12 @@ def prepare(python: Path) -> Interpreter:
         return structs.replace(known, failure=str(error))
 
 
-if __name__ == "__main__":
-    write_json(Path(sys.argv[2]), prepare(Path(sys.argv[1])))
+def start_preparing(python: str, out: Path, tree: Tree) -> Helper:
+    """Gets memray for that interpreter, and writes an `Interpreter`."""
+    # The job's folder is taken off the path, since its files may be named like the modules that this needs.
+    program = f"import sys; del sys.path[0]; import {__name__} as own; own.write_prepared(*sys.argv[1:])"
+    return Helper([sys.executable, "-c", program, python, str(out)], out, tree)
+
+
+def write_prepared(python: str, out: str) -> None:
+    write_json(Path(out), _prepare(Path(python)))

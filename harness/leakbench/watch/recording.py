@@ -72,7 +72,7 @@ class Recording:
         thin(series)
         affordable_s = (time.process_time() - cpu_before_s) / CPU_SHARE
         age_s = self._youngest_age_s()
-        if walk_pages:
+        if walk_pages and all("pss" in reading for reading in seen.values()):
             self._next_walk_s = time_s + min(2 * affordable_s, time_s / VERDICTS_WHILE_YOUNG)
         if not shutting_down:
             if self._explainer:

@@ -2,17 +2,17 @@
 
 import linecache
 import shutil
-import sys
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct, structs
 
-from leakbench.attribution.growth import find_growth
+from leakbench.attribution.growth import find_growth, recurring_pace
 from leakbench.attribution.records import Mark, RawSite, Record
 from leakbench.measure.containment import INSIDE
 from leakbench.measure.series import MAIN, Series
@@ -21,13 +21,16 @@ from leakbench.results.attribution import Attribution
 from leakbench.units import MIB
 from leakbench.verdict.lives import Life
 from leakbench.verdict.model import Judgement
-from leakbench.verdict.thresholds import FEWEST_EVENTS, LEAST_SHARE
-from leakbench.watch.helpers import Helper, Interpreter
+from leakbench.verdict.thresholds import BLOCKS, FEWEST_EVENTS, LEAST_SHARE, SAMPLES
+from leakbench.verdict.work import size_of
+from leakbench.watch.footprint import Footprint
+from leakbench.watch.helpers import Helper, Interpreter, start_preparing
 from leakbench.watch.line import Line
 
-# All windows together get this long, or this share of the run. One that finds nothing is tried twice as long.
+# All windows together get this long, or this share of the run.
 BUDGET_S, BUDGET_SHARE = 30, 0.05
-FIRST_WINDOW_S = 8
+# A window lasts until memory has reached so many new highs. After one that found too little, both double.
+SHORTEST_S, FEWEST_HIGHS = 4, 12
 CAPTURE_LIMIT_BYTES = 256 * MIB
 _PATIENCE_S, _READER_PATIENCE_S = 15, 120
 _PROFILED = "it has a profiler of its own, which memray would displace"
@@ -35,12 +38,13 @@ _PROFILED = "it has a profiler of its own, which memray would displace"
 
 class _Window(Struct):
     captures: dict[str, str]  # by process
-    length_s: float
+    longest_s: float
     bytes_per_second: float  # as measured in those processes
     with_handles: bool
     began: float
     # At each sample: the time of day, which is memray's clock, and the handles of each process.
     marks: list[tuple[float, dict[str, Any]]] = []
+    sizes: list[int] = []  # of those processes together
     collected: bool = False
     readers: dict[str, Helper] = {}
 
@@ -58,15 +62,19 @@ class Windows:
         self._preparing: dict[str, Helper] = {}  # by interpreter
         self._open: _Window | None = None
         self._reading: _Window | None = None
-        self._next_length_s: float = FIRST_WINDOW_S
-        self._traced: set[str] = set()
+        self._patience = 1
+        self._traced: dict[str, Footprint] = {}
         self._answers: dict[str, Attribution] = {}  # by process. Those of one window share theirs
+        self._explained: set[str] = set()  # their answers account for the leak
         self._refusals: dict[str, str] = {}
+
+    def is_tracing(self, name: str) -> bool:
+        return bool(self._open and name in self._open.captures)
 
     def after_a_sample(self) -> None:
         seen = self._series.samples[-1].seen
-        for name in self._traced & seen.keys():
-            seen[name]["traced"] = 1
+        for name in self._traced.keys() & seen.keys():
+            self._traced[name].take_off(seen[name], is_open=self._open is not None)
         if self._reading and not any(one.is_running() for one in self._reading.readers.values()):
             self._take_answer()
         if not (window := self._open):
@@ -76,31 +84,34 @@ class Windows:
             return
         handles = self._ask(window.captures, "handles") if window.with_handles else {}
         window.marks.append((time.time(), handles))
+        window.sizes.append(sum(size_of(seen[name]) for name in window.captures))
         written = sum(file.stat().st_blocks * 512 for file in self._folder.glob("*.capture"))
         if window.collected:
             self.end()
-        elif time.monotonic() - window.began >= window.length_s or written > CAPTURE_LIMIT_BYTES:
+        elif self._has_seen_enough(window) or written > CAPTURE_LIMIT_BYTES:
             self._collect(list(window.captures))  # so that garbage does not pass for what survives
             window.collected = True
 
-    def after_a_verdict(self, judgement: Judgement, lives: Sequence[Life]) -> None:
-        """`lives` are those that go on."""
+    def after_a_verdict(self, judgement: Judgement, lives: Sequence[Life], ready: Collection[str]) -> None:
+        """`lives` are those that go on, and `ready` those whose censuses can pause."""
         leaks = [one for one in judgement.leaks if not one.span or one.span.until == "now"]
         leaking = {name for one in leaks for name in one.processes.parents}
         seen = self._series.samples[-1].seen
         names = {life.name for life in lives if "modules" in seen.get(life.name, ())}
-        self._describe((names - self._described.keys()) | (names & leaking - self._traced))
+        self._describe((names - self._described.keys()) | (names & leaking - self._traced.keys()))
         suspects = [
             life
             for life in lives
-            if life.name in leaking - self._answers.keys() - self._refusals.keys()
-            if self._interpreter(life.name)
+            if life.name in leaking - self._explained - self._refusals.keys()
+            if life.name in ready and self._interpreter(life.name)
         ]
         left_s = max(BUDGET_S, BUDGET_SHARE * self._series.samples[-1].time_s) - self.spent_s
         has_room = shutil.disk_usage(self._folder).free > 4 * CAPTURE_LIMIT_BYTES
-        if suspects and not (self._open or self._reading) and left_s >= self._next_length_s and has_room:
+        is_due = left_s >= self._patience * SHORTEST_S and not (self._open or self._reading)
+        if suspects and is_due and has_room:
             rate = sum(one.rate.value for one in leaks if one.rate and one.unit == "bytes")
-            self._begin(suspects, rate, with_handles=any(one.unit != "bytes" for one in leaks))
+            longest_s = min(left_s, max(FEWEST_EVENTS * SHORTEST_S, suspects[0].length_s))
+            self._begin(suspects, longest_s, rate, with_handles=any(one.unit != "bytes" for one in leaks))
 
     def end(self) -> None:
         window, self._open = self._open, None
@@ -113,9 +124,12 @@ class Windows:
         # A process that has ended may have freed everything by its last sample.
         end = window.marks[-1 if window.collected else -2][0]
         # What was allocated in the last quarter may only be in use, so the marks end before it.
-        start, parts = window.marks[0][0], FEWEST_EVENTS + 1
-        moments = [start + (end - start) * part / parts for part in range(parts)]
-        window.marks = [(at, min(window.marks, key=lambda mark: abs(mark[0] - at))[1]) for at in moments]
+        last = end - (end - window.marks[0][0]) / BLOCKS
+        marks = [mark for mark in window.marks if mark[0] <= last]
+        window.marks = marks[:: 1 + len(marks) // (2 * SAMPLES)]
+        if len(window.marks) <= FEWEST_EVENTS:
+            return
+        moments = [moment for moment, _ in window.marks]
         for name, capture in window.captures.items():
             interpreter, out = self._interpreter(name), Path(capture).with_suffix(".sites")
             assert interpreter
@@ -139,7 +153,7 @@ class Windows:
         answers = list({id(one): one for name, one in self._answers.items() if name in leaking}.values())
         notes = [f"{name} was not traced: {why}." for name, why in self._refusals.items() if name in leaking]
         if leaking and not answers and not notes:
-            notes.append(_why_no_line(traced=bool(self._traced.intersection(leaking))))
+            notes.append(_why_no_line(traced=bool(self._traced.keys() & set(leaking))))
         found = Attribution(
             tool="memray" if answers else None,
             notes=tuple(notes),
@@ -157,6 +171,13 @@ class Windows:
         for helper in (*self._preparing.values(), *(self._reading.readers.values() if self._reading else ())):
             helper.close()
 
+    def _has_seen_enough(self, window: _Window) -> bool:
+        highs, length_s = list(accumulate(window.sizes, max)), time.monotonic() - window.began
+        least = (highs[-1] - highs[0]) / (BLOCKS * self._patience * FEWEST_HIGHS)
+        count = sum(after - before > least for before, after in pairwise(highs))
+        is_enough = count >= self._patience * FEWEST_HIGHS and length_s >= self._patience * SHORTEST_S
+        return is_enough or length_s >= window.longest_s
+
     def _ask(self, names: Collection[str], request: str, **arguments: object) -> dict[str, Any]:
         """The answers of those in which the request did not fail."""
         replies = self._line.ask_these(names, request, _PATIENCE_S, **arguments)
@@ -168,15 +189,16 @@ class Windows:
         self._described |= self._ask(names, "describe")
         for python in {one["python"] for one in self._described.values()} - self._preparing.keys():
             out = self._folder / f"{len(self._preparing)}.interpreter"
-            argv = [sys.executable, "-m", "leakbench.watch.helpers", python, str(out)]
-            self._preparing[python] = Helper(argv, out, self._line.tree)
+            self._preparing[python] = start_preparing(python, out, self._line.tree)
 
     def _interpreter(self, name: str) -> Interpreter | None:
         helper = self._preparing.get(self._described.get(name, {}).get("python", ""))
         ready = helper and helper.out.exists()
         return msgspec.json.decode(helper.out.read_bytes(), type=Interpreter) if helper and ready else None
 
-    def _begin(self, suspects: Sequence[Life], bytes_per_second: float, with_handles: bool) -> None:
+    def _begin(
+        self, suspects: Sequence[Life], longest_s: float, bytes_per_second: float, with_handles: bool
+    ) -> None:
         began, interpreter = time.monotonic(), self._interpreter(suspects[0].name)
         assert interpreter
         names = [life.name for life in suspects if self._interpreter(life.name) == interpreter]
@@ -195,14 +217,17 @@ class Windows:
                 self._refusals[name] = _PROFILED if name in captures else "it did not answer in time"
         # One that was late may begin all the same, and must be stopped with the others.
         if captures := {name: capture for name, capture in captures.items() if capture}:
-            self._open = _Window(captures, self._next_length_s, bytes_per_second, with_handles, began)
-            self._traced |= captures.keys()
+            self._open = _Window(captures, longest_s, bytes_per_second, with_handles, began)
+            for name in captures:
+                self._traced.setdefault(name, Footprint()).begin(self._series.samples[-1].seen[name])
 
     def _take_answer(self) -> None:
         window, self._reading = self._reading, None
         assert window
         records = []
         for name, reader in window.readers.items():
+            if not reader.out.exists():
+                self._refusals[name] = "memray could not read what it had recorded"
             with suppress(OSError, msgspec.DecodeError):
                 raw = msgspec.json.decode(reader.out.read_bytes(), type=tuple[RawSite, ...])
                 marks = msgspec.convert(
@@ -212,17 +237,18 @@ class Windows:
             reader.close()
             for file in (reader.out, Path(window.captures[name])):
                 file.unlink(missing_ok=True)
-        found = find_growth(records, [moment for moment, _ in window.marks])
+        found = find_growth(records, [moment for moment, _ in window.marks], recurring_pace)
         # A window cannot see what a cache frees of its older entries, so one that turns over seems to grow.
         sites = tuple(
             one for one in found.sites if LEAST_SHARE * one.bytes_per_step <= window.bytes_per_second
         )
-        accounts = sum(one.bytes_per_step for one in sites) >= LEAST_SHARE**2 * window.bytes_per_second > 0
-        if accounts or found.threads or found.descriptors or found.processes:
+        handles = found.threads or found.descriptors or found.processes
+        if sites or handles:
             self._answers |= dict.fromkeys(window.captures, structs.replace(found, sites=sites))
-            self._next_length_s = FIRST_WINDOW_S
+        if handles or sum(one.bytes_per_step for one in sites) >= LEAST_SHARE * window.bytes_per_second > 0:
+            self._explained |= window.captures.keys()
         else:
-            self._next_length_s *= 2
+            self._patience *= 2
 
 
 def _why_no_line(traced: bool) -> str:

@@ -9,9 +9,7 @@ from leakbench.errors import Exit, UsageError, require_linux
 
 # Whatever follows the command's first word is the command's, with or without "--".
 CONTEXT = {"allow_interspersed_args": False}
-_EXPLAIN = (
-    "Name who keeps the memory and the line that allocates it. This collects, counts and traces now and then."
-)
+_EXPLAIN = "Name who keeps the memory, and the line that allocates it. It collects and traces now and then."
 _PID = "Follow a job that is running already, from outside. It gets no signal, and nothing is put into it."
 _TIMEOUT = "End the command after this long. With --pid, end only the watching. By default never."
 _NOTICE = (

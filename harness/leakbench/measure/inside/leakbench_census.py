@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 PATIENCE_S = 20
 _MOST_WEIGHED, _MOST_NEW, _MOST_FOLLOWED = 200, 24, 64
 _MOST_LINKS = 20_000  # a longer chain is not counted
+_MOST_STEPS_ROUND = 3  # a way that is longer by more than this comes upon a container by chance
 _CHAIN, _GRAPH = "linked chain", "autograd graph"
 
 
@@ -65,12 +66,9 @@ def _census(prefix: str, full: bool) -> list[dict[str, Any]]:
         busiest = sorted(followed, key=lambda key: followed[key]["rests"])[: _MOST_FOLLOWED - _MOST_NEW]
         followed = {key: followed[key] for key in busiest}
         _store(prefix + ".lengths", (_discover(roots, followed, lengths, constant), constant))
-    replies, matches = [], {key: _members(roots, key) for key in followed}
-    among_many = {id(one) for members in matches.values() if len(members) > 1 for one in members}
-    for key, record in followed.items():
-        members = matches[key]
-        if len(members) == 1 and id(members[0]) in among_many:  # as a loop's variable is
-            continue
+    replies = []
+    for key, members in _matches(roots, followed).items():
+        record = followed[key]
         members = members[:1] if record["kind"] == _CHAIN else members  # several heads share their links
         counts = [_count(one, record) for one in members]
         entries = None if None in counts else sum(filter(None, counts))
@@ -90,6 +88,20 @@ def _census(prefix: str, full: bool) -> list[dict[str, Any]]:
     if followed or os.path.exists(prefix + ".followed"):
         _store(prefix + ".followed", {key: {**one, "earlier": None} for key, one in followed.items()})
     return replies
+
+
+def _matches(roots: dict[str, Any], followed: Followed) -> dict[Key, list[Any]]:
+    """A container that one way leads to alone, and another among many, counts for one of them."""
+    matches = {key: _members(roots, key) for key in followed}
+    many = [key for key in matches if len(matches[key]) > 1]
+    for key in [key for key in matches if len(matches[key]) == 1]:
+        alone = matches[key][0]
+        for other in (other for other in many if any(one is alone for one in matches[other])):
+            if len(other[1]) <= len(key[1]) + _MOST_STEPS_ROUND:  # as with a loop's variable
+                matches.pop(key, None)
+            else:
+                matches[other] = [one for one in matches[other] if one is not alone]
+    return matches
 
 
 def _members(roots: dict[str, Any], key: Key) -> list[Any]:
@@ -130,7 +142,7 @@ def _discover(
     roots: dict[str, Any], followed: Followed, earlier: dict[int, int] | None, constant: dict[Key, list[int]]
 ) -> dict[int, int]:
     """Adds to `followed`, and weighs again what is there. Returns every length, by id."""
-    known = {id(one): key for key in followed for one in _members(roots, key)}
+    known = {id(one): key for key, members in _matches(roots, followed).items() for one in members}
     names = {id(root): name for name, own in roots.items() for root in own}
     walk = Walk(earlier)
     deep = walk.from_roots([root for own in roots.values() for root in own])
@@ -141,7 +153,9 @@ def _discover(
     starts = {**earlier, **{number: followed[key]["start"] for number, key in known.items()}}
     for one, weight in reversed(_weighed(walk, scales, starts)):
         if id(one) not in known:
-            new.append((one, {**weight, "earlier": earlier.get(id(one))}))
+            # A text or an array may be a new one, at the address of something else.
+            has_entries = kind_of(one).collection or kind_of(one).cache_info
+            new.append((one, {**weight, "earlier": earlier.get(id(one)) if has_entries else None}))
         elif weight["entry"]:
             followed[known[id(one)]].update(weight)
     for one in deep[:_MOST_NEW]:

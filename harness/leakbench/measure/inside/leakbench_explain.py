@@ -11,6 +11,7 @@ import sys
 
 import leakbench_census
 import leakbench_handles
+from leakbench_memory import hidden_modules
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,7 +67,6 @@ class Window:
     def __init__(self, follow_forks: Callable[[], None]) -> None:
         self._follow_forks = follow_forks
         self._tracker: Any = None
-        self._tools: dict[str, Any] = {}  # kept out of `sys.modules`, where the job could come upon them
         self._busy = _thread.allocate_lock()
         self._forking = False
         os.register_at_fork(
@@ -80,7 +80,7 @@ class Window:
         capture, finder = os.path.join(folder, f"{os.getpid()}.capture"), _Finder(tools)
         with self._busy:
             sys.meta_path.append(finder)
-            sys.modules.update(self._tools)
+            sys.modules.update(hidden_modules)
             try:
                 memray = __import__("memray")
                 # memray's hook must come first in a child, or the agent would write into the parent's file.
@@ -102,15 +102,15 @@ class Window:
         with self._busy:
             tracker, self._tracker = self._tracker, None
             if tracker:
-                sys.modules.update(self._tools)
+                sys.modules.update(hidden_modules)
                 tracker.__exit__(None, None, None)
-                for name in self._tools:
+                for name in hidden_modules:
                     sys.modules.pop(name, None)
 
     def _hide(self, tools: str) -> None:
         for name, module in list(sys.modules.items()):
             if type(module) is type(sys) and str(vars(module).get("__file__")).startswith(tools + os.sep):
-                self._tools[name] = sys.modules.pop(name)
+                hidden_modules[name] = sys.modules.pop(name)
 
     def _before_fork(self) -> None:
         """A child must not inherit half an import, or half a tracker."""

@@ -93,7 +93,15 @@ def our_own() -> list[object]:
 
 
 def _package_of_root(root: Any) -> str | None:
-    return package_of(root.f_code.co_filename if type(root) is _FRAME else namespace(root).get("__file__"))
+    if type(root) is _FRAME:
+        return package_of(root.f_code.co_filename)
+    names = namespace(root)
+    # In a notebook, the user's own module has no file.
+    return (
+        None
+        if "__file__" not in names and root is sys.modules.get("__main__")
+        else package_of(names.get("__file__"))
+    )
 
 
 def _frame_of(one: Any) -> Any:
@@ -186,7 +194,9 @@ def _mentions(cls: type, name: str) -> bool:
 
 def _package_of_class(cls: type) -> str | None:
     module = objects.module_of(cls)
-    return package_of(_file_of(module)) if _file_of(module) else module.partition(".")[0].lstrip("_")
+    if _file_of(module):
+        return package_of(_file_of(module))
+    return None if module == "__main__" else module.partition(".")[0].lstrip("_")
 
 
 def owner(steps: list[tuple[Any, str, Any]]) -> tuple[str | None, str]:
@@ -196,7 +206,7 @@ def owner(steps: list[tuple[Any, str, Any]]) -> tuple[str | None, str]:
         if frame or type(one) is FUNCTION:
             package, cls = package_of((frame.f_code if frame else one.__code__).co_filename), ""
         elif any(base is MODULE for base in bases):
-            return package_of(namespace(one).get("__file__")), ""
+            return _package_of_root(one), ""
         elif any(base is type for base in bases):
             package, cls = _package_of_class(one), objects.name_of(one)
         else:  # a subclass of the user's may have inherited the attribute from a library

@@ -25,6 +25,10 @@ _SHORTEST_TEXT, _SHORTEST_NEW = 256, 16
 _GETTER, _METHOD, _SLOT = type(type.__dict__["__dict__"]), type(list.append), type(list.__len__)
 
 
+def _is_numbered(name: object) -> bool:
+    return type(name) is str and name[:1] == "_" and name[1:].isdigit()
+
+
 class Walk:
     def __init__(self, earlier: dict[int, int] | None) -> None:
         """`earlier` are the lengths at the last census, by id."""
@@ -44,6 +48,8 @@ class Walk:
         level = []
         for root in roots:
             variables = namespace(root) or named(root)
+            if "Out" in variables:  # IPython also gives each entry of it a name, such as _12
+                variables = {name: one for name, one in variables.items() if not _is_numbered(name)}
             level += self.entered(
                 [one for one in variables.values() if type(one) is not str or len(one) >= _SHORTEST_TEXT],
                 root,

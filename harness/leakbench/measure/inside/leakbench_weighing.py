@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MOST_ENTRIES = 1000
 _MOST_OBJECTS = 40_000  # after these, no further entry is begun
+_MOST_IN_USE = 3
 _FEWEST_GAINED = 16  # less may be another object that has been given the same id
 # What an estimate may be short by: padding and private fields of each object, and pages of large blocks.
 _ERROR_BYTES_PER_OBJECT, _ERROR_BYTES_PER_TENSOR, _ERROR_SHARE = 32, 300, 0.03
@@ -45,7 +46,12 @@ class Scales:
     def weigh(self, container: object, count: int) -> dict[str, Any]:
         """The newest `count` entries, or as many of them as there is time for."""
         self._counted, self._storages = {id(None)}, set()
-        return self.weigh_entries(objects.newest_entries(container, min(count, MOST_ENTRIES)))
+        count = min(count, MOST_ENTRIES)
+        entries = list(objects.newest_entries(container, count + _MOST_IN_USE))
+        # Variables still point to the very newest, which would weigh nothing. Older ones stand in for them.
+        is_free = [id(entry[-1]) not in self._walk.parents for entry in entries[: _MOST_IN_USE + 1]]
+        in_use = is_free.index(True) if True in is_free else 0
+        return self.weigh_entries(entries[in_use : in_use + count])
 
     def weigh_link(self, before: object, link: object, after: object) -> dict[str, Any]:
         """The walk has seen the chain, so a link's own objects are those that the next does not reach."""
