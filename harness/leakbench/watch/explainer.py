@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from leakbench.measure.census import MOST_FAILURES, PATIENCE_S, Ledger
-from leakbench.measure.series import Series
+from leakbench.measure.series import MAIN, Series
 from leakbench.results import Watched
 from leakbench.terms import Verdict
 from leakbench.verdict.lives import Life, is_restarted, lives_of
@@ -15,7 +15,7 @@ from leakbench.verdict.model import Judgement
 from leakbench.verdict.thresholds import FEWEST_EVENTS, FEWEST_SAMPLES, MATTERS_BYTES, SAMPLES
 from leakbench.verdict.work import size_of
 from leakbench.watch.line import Line
-from leakbench.watch.windows import Windows
+from leakbench.watch.tracing import Tracing
 from leakbench.wording import counted
 
 ENVIRONMENT = {"LEAKBENCH_EXPLAINS": "1"}
@@ -47,21 +47,21 @@ class Explainer:
         self._series = series
         self._line = line
         self._ledger = Ledger(series, Path(self._folder.name))
-        self._windows = Windows(series, line, Path(self._folder.name), self._collect)
+        self._tracing = Tracing(series, line, Path(self._folder.name), self._collect)
         self._subjects: dict[str, _Subject] = {}
         self._free_bytes = 0
         self._spent_s = self._quick_s = 0.0
         self._censuses = self._collections = 0
 
     def after_a_sample(self) -> None:
-        self._windows.after_a_sample()
+        self._tracing.after_a_sample()
         sample = self._series.samples[-1]
         now_s = sample.time_s
         due = {
             name: one
             for name, one in self._subjects.items()
             if "modules" in sample.seen.get(name, ()) and one.failures < MOST_FAILURES
-            if not self._windows.is_tracing(name)  # a copy would write into the process's own capture
+            if not self._tracing.is_tracing(name)  # a copy would write into the process's own capture
             if now_s - one.last_s >= self._gap_s(now_s - one.born_s)
         }
         affordable = self._spent_s <= CENSUS_SHARE * now_s + min(YOUNG_S, YOUNG_SHARE * now_s)
@@ -90,29 +90,32 @@ class Explainer:
             subject.unexplained = name in leaking - explained
         ready = explained | self._series.uncounted.keys()
         ready |= {name for name, one in self._subjects.items() if one.fulls > FEWEST_EVENTS}
-        self._windows.after_a_verdict(judgement, lasting, ready)
+        self._tracing.after_a_verdict(judgement, lasting, ready)
 
     def let_go(self) -> None:
         """Leaves the job as it would be without leakbench."""
-        self._windows.end()
+        self._tracing.end()
 
     def finish(self) -> None:
         self._ledger.drop_unchanged()
-        self._windows.await_readers()
+        self._tracing.take_answer()
 
     def added_to(self, result: Watched) -> Watched:
-        result = self._windows.added_to(result)
-        assert result.attribution
+        assert result.judgement and result.environment
+        found, environment = self._tracing.attribution(result.judgement), result.environment
         done = (
             f"--explain took {counted(self._censuses, 'census')}, asked for "
             f"{counted(self._collections, 'full garbage collection')}, and traced allocations for "
-            f"{counted(round(self._windows.spent_s), 'second')}."
+            f"{counted(round(self._tracing.spent_s), 'second')}."
         )
-        found = structs.replace(result.attribution, notes=(*result.attribution.notes, done))
-        return structs.replace(result, attribution=found)
+        leaking = [name for one in result.leak_findings for name in one.processes.parents]
+        if known := next(filter(None, map(self._tracing.interpreters.of, [*leaking, MAIN])), None):
+            environment = structs.replace(environment, python=known.version, packages=known.packages)
+        found = structs.replace(found, notes=(*found.notes, done))
+        return structs.replace(result, attribution=found, environment=environment)
 
     def close(self) -> None:
-        self._windows.close()
+        self._tracing.close()
         self._folder.cleanup()
 
     def _gap_s(self, age_s: float) -> float:
@@ -149,8 +152,7 @@ class Explainer:
     def _collect(self, names: list[str]) -> None:
         """Never in a fork, where it would finalize what the parent still uses."""
         if names := [name for name in names if name in self._subjects and not self._subjects[name].forked]:
-            replies = self._line.ask_these(names, "collect_fully", PATIENCE_S)
-            self._collections += sum(bool(asked) for asked, _ in replies.values())
+            self._collections += sum(self._line.attempt(names, "collect_fully")[0].values())
 
 
 def _needs_a_full_one(subject: _Subject, now_s: float) -> bool:

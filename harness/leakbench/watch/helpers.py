@@ -2,28 +2,16 @@
 
 import os
 import signal
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from msgspec import Struct, structs
 
-from leakbench.errors import LeakbenchError
-from leakbench.files import write_json
 from leakbench.measure.tree import Tree
-from leakbench.stacks import Package, own_stack, with_tools
 
 _PATIENCE_AT_THE_END_S = 3
-
-
-class Interpreter(Struct, frozen=True):
-    version: str | None = None
-    packages: tuple[Package, ...] = ()
-    tools: str = os.devnull  # the folder with memray. The interpreter may also have one of its own
-    failure: str = ""
 
 
 class Helper:
@@ -59,24 +47,3 @@ class Helper:
                 with suppress(ProcessLookupError):
                     os.killpg(self._process.pid, number)
                 self.wait(_PATIENCE_AT_THE_END_S)
-
-
-def _prepare(python: Path) -> Interpreter:
-    known = Interpreter()
-    try:
-        stack = own_stack(python)
-        known = Interpreter(stack.python_version, stack.packages)
-        return structs.replace(known, tools=str(with_tools(stack, ["memray"])))
-    except LeakbenchError as error:
-        return structs.replace(known, failure=str(error))
-
-
-def start_preparing(python: str, out: Path, tree: Tree) -> Helper:
-    """Gets memray for that interpreter, and writes an `Interpreter`."""
-    # The job's folder is taken off the path, since its files may be named like the modules that this needs.
-    program = f"import sys; del sys.path[0]; import {__name__} as own; own.write_prepared(*sys.argv[1:])"
-    return Helper([sys.executable, "-c", program, python, str(out)], out, tree)
-
-
-def write_prepared(python: str, out: str) -> None:
-    write_json(Path(out), _prepare(Path(python)))

@@ -8,6 +8,8 @@ from msgspec import Struct
 from leakbench.measure.agents import Agents
 from leakbench.measure.tree import Tree
 
+_PATIENCE_S = 15
+
 
 class Line(Struct, frozen=True):
     agents: Agents
@@ -25,3 +27,11 @@ class Line(Struct, frozen=True):
         pids = {pid: name for name in names if (pid := self.tree.pid_of(name))}
         replies = self.agents.ask(request, pids, patience_s, self.meanwhile, None, **arguments)
         return {pids[pid]: reply for pid, reply in replies.items()}
+
+    def attempt(
+        self, names: Collection[str], request: str, **arguments: object
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        """For the requests of `--explain`: the answers, and why it failed in the other processes."""
+        replies = self.ask_these(names, request, _PATIENCE_S, **arguments)
+        answers = {name: answer for name, (answer, failure) in replies.items() if not failure}
+        return answers, {name: failure for name, (_, failure) in replies.items() if failure}

@@ -8,9 +8,11 @@ import ctypes
 import gc
 import os
 import sys
+import time
 
 import leakbench_census
 import leakbench_handles
+import leakbench_memory
 from leakbench_memory import hidden_modules
 
 TYPE_CHECKING = False
@@ -69,12 +71,16 @@ class Window:
         self._tracker: Any = None
         self._busy = _thread.allocate_lock()
         self._forking = False
+        self._deadline = 0.0
         os.register_at_fork(
             before=self._before_fork, after_in_parent=self._after_fork, after_in_child=self._forget
         )
 
-    def begin(self, tools: str, folder: str, small_objects: bool) -> str | None:
+    def begin(self, tools: str, folder: str, small_objects: bool, seconds: float) -> str | None:
         """Returns the capture's file, or None where memray would displace the job's own profiler."""
+        time.sleep(sys.getswitchinterval())  # for the main thread to do what `describe` has asked
+        self.end()
+        self._deadline = time.monotonic() + seconds
         if _profilers[-1] is not None:
             return None
         capture, finder = os.path.join(folder, f"{os.getpid()}.capture"), _Finder(tools)
@@ -106,6 +112,11 @@ class Window:
                 tracker.__exit__(None, None, None)
                 for name in hidden_modules:
                     sys.modules.pop(name, None)
+
+    def end_if_overdue(self) -> None:
+        """The request to end it never comes to a process that was late with an answer."""
+        if self._tracker and time.monotonic() > self._deadline:
+            self.end()
 
     def _hide(self, tools: str) -> None:
         for name, module in list(sys.modules.items()):
@@ -143,6 +154,15 @@ def _harmless(request: Callable[..., object]) -> Callable[..., object]:
 def install(follow_forks: Callable[[], None]) -> dict[str, Callable[..., object]]:
     """Returns the requests that the agent can now answer."""
     window = Window(follow_forks)
+
+    def census(**arguments: Any) -> int:
+        window.end()  # or the copy would write into this process's capture
+        return leakbench_census.take(**arguments)
+
+    def read(**arguments: bool) -> object:
+        window.end_if_overdue()
+        return leakbench_memory.read(**arguments)
+
     requests: dict[str, Callable[..., object]] = {
         "describe": describe,
         "collect_fully": collect,
@@ -150,4 +170,4 @@ def install(follow_forks: Callable[[], None]) -> dict[str, Callable[..., object]
         "window_begin": window.begin,
         "window_end": window.end,
     }
-    return {"census": leakbench_census.take, **{name: _harmless(one) for name, one in requests.items()}}
+    return {"census": census, "read": read, **{name: _harmless(one) for name, one in requests.items()}}

@@ -1,0 +1,68 @@
+"""The interpreters of a watched job, and memray for each."""
+
+import os
+import sys
+from collections.abc import Collection
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, structs
+
+from leakbench.errors import LeakbenchError
+from leakbench.files import write_json
+from leakbench.stacks import Package, own_stack, with_tools
+from leakbench.watch.helpers import Helper
+from leakbench.watch.line import Line
+
+# The job's folder is taken off the path, since its files may be named like the modules that this needs.
+_PREPARE = f"import sys; del sys.path[0]; import {__name__} as own; own.prepare(*sys.argv[1:])"
+
+
+class Interpreter(Struct, frozen=True):
+    python: str
+    version: str | None = None
+    packages: tuple[Package, ...] = ()
+    tools: str = os.devnull  # the folder with memray. The interpreter may also have one of its own
+    failure: str = ""
+
+
+class Interpreters:
+    def __init__(self, line: Line, folder: Path) -> None:
+        self.search_paths: dict[str, list[str]] = {}  # by process
+        self._line = line
+        self._folder = folder
+        self._pythons: dict[str, str] = {}  # by process
+        self._helpers: dict[str, Helper] = {}  # by interpreter
+
+    def look_at(self, names: Collection[str]) -> None:
+        """memray is fetched at once, so that it is there by the time that a short job shows its leak."""
+        for name, answer in self._line.attempt(names, "describe")[0].items():
+            python = self._pythons[name] = answer["python"]
+            self.search_paths[name] = answer["search_path"]
+            if python not in self._helpers:
+                out = self._folder / f"{len(self._helpers)}.interpreter"
+                self._helpers[python] = Helper(
+                    [sys.executable, "-c", _PREPARE, python, str(out)], out, self._line.tree
+                )
+
+    def of(self, name: str) -> Interpreter | None:
+        """None until it is ready."""
+        helper = self._helpers.get(self._pythons.get(name, ""))
+        if helper and helper.out.exists():
+            return msgspec.json.decode(helper.out.read_bytes(), type=Interpreter)
+        return None
+
+    def close(self) -> None:
+        for helper in self._helpers.values():
+            helper.close()
+
+
+def prepare(python: str, out: str) -> None:
+    known = Interpreter(python)
+    try:
+        stack = own_stack(Path(python))
+        known = Interpreter(python, stack.python_version, stack.packages)
+        known = structs.replace(known, tools=str(with_tools(stack, ["memray"])))
+    except LeakbenchError as error:
+        known = structs.replace(known, failure=str(error))
+    write_json(Path(out), known)

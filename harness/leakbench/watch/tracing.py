@@ -1,0 +1,180 @@
+"""Chooses when to trace which processes of a watched job, and which of the lines that it finds to believe."""
+
+import shutil
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+from msgspec import structs
+
+from leakbench.measure.series import Series
+from leakbench.results.attribution import Attribution
+from leakbench.verdict.lives import Life
+from leakbench.verdict.model import Judgement, Rate
+from leakbench.verdict.thresholds import BLOCKS, FEWEST_EVENTS, LEAST_SHARE
+from leakbench.watch.footprint import Footprint
+from leakbench.watch.interpreters import Interpreters
+from leakbench.watch.line import Line
+from leakbench.watch.window import CAPTURE_LIMIT_BYTES, SHORTEST_S, Window
+
+# All windows together get this long, or this share of the run.
+BUDGET_S, BUDGET_SHARE = 30, 0.05
+_READER_PATIENCE_S = 120
+_KINDS = ("sites", "threads", "descriptors", "processes")
+_PROFILED = "it has a profiler of its own, which memray would displace"
+_NOTHING_FOUND = "No line kept allocating while it was traced. A longer run gets longer windows of tracing."
+_NOT_TRACED = "No line is named, since the leak has not gone on for long enough to be traced."
+
+
+class Tracing:
+    def __init__(
+        self, series: Series, line: Line, folder: Path, collect: Callable[[list[str]], None]
+    ) -> None:
+        self.spent_s = 0.0
+        self.interpreters = Interpreters(line, folder)
+        self._series = series
+        self._line = line
+        self._folder = folder
+        self._collect = collect
+        self._open: Window | None = None
+        self._closing = False  # the open one ends at the next sample
+        self._reading: Window | None = None
+        # These are by process.
+        self._windows: Counter[str] = Counter()
+        self._footprints: dict[str, Footprint] = {}
+        self._answers: dict[str, Attribution] = {}
+        self._refusals: dict[str, str] = {}
+
+    def is_tracing(self, name: str) -> bool:
+        return bool(self._open and name in self._open.captures)
+
+    def after_a_sample(self) -> None:
+        seen = self._series.samples[-1].seen
+        for name in self._footprints.keys() & seen.keys():
+            self._footprints[name].take_off(seen[name], self.is_tracing(name))
+        if self._reading and not any(one.is_running() for one in self._reading.readers.values()):
+            self.take_answer()
+        if not (window := self._open):
+            return
+        if all_there := window.captures.keys() <= seen.keys():
+            window.note(seen)
+        if self._closing or not all_there:
+            self.end()
+        elif window.has_seen_enough():
+            self._collect(list(window.captures))  # so that garbage does not pass for what survives
+            self._closing = True
+
+    def after_a_verdict(self, judgement: Judgement, lives: Sequence[Life], ready: Collection[str]) -> None:
+        """`lives` are those that go on, and `ready` those whose censuses can pause."""
+        leaks = [one for one in judgement.leaks if not one.span or one.span.until == "now"]
+        leaking = {name for one in leaks for name in one.processes.parents} - self._refusals.keys()
+        suspects = [
+            life for life in lives if life.name in leaking and not self._is_explained(life.name, judgement)
+        ]
+        seen, known = self._series.samples[-1].seen, self.interpreters.search_paths
+        new = [life for life in lives if life.name not in known and "modules" in seen.get(life.name, ())]
+        self.interpreters.look_at([life.name for life in new])
+        suspects = [life for life in suspects if life.name in ready and self.interpreters.of(life.name)]
+        # After a window that found too little, the next is twice as patient.
+        patience = 2 ** min((self._windows[life.name] for life in suspects), default=0)
+        left_s = max(BUDGET_S, BUDGET_SHARE * self._series.samples[-1].time_s) - self.spent_s
+        if suspects and left_s >= patience * SHORTEST_S and not (self._open or self._reading):
+            longest_s = min(left_s, max(FEWEST_EVENTS * SHORTEST_S, suspects[0].length_s))
+            self._begin(suspects, longest_s, patience, with_handles=any(one.unit != "bytes" for one in leaks))
+
+    def end(self) -> None:
+        if window := self._open:
+            window.end(cut_short=not self._closing)
+            self.spent_s += time.monotonic() - window.began
+            self._open, self._reading, self._closing = None, window, False
+
+    def take_answer(self) -> None:
+        window, self._reading = self._reading, None
+        if window is None:
+            return
+        for reader in window.readers.values():
+            reader.wait(_READER_PATIENCE_S)
+        found, unread = window.survivors(self.interpreters.search_paths)
+        window.close()
+        self._refusals |= dict.fromkeys(unread, "memray could not read what it had recorded")
+        if any(getattr(found, kind) for kind in _KINDS):
+            self._answers |= dict.fromkeys(window.captures, found)
+
+    def attribution(self, judgement: Judgement) -> Attribution:
+        leaking = dict.fromkeys(name for one in judgement.leaks for name in one.processes.parents)
+        answers = dict.fromkeys(filter(None, (self._answer(name, judgement) for name in leaking)))
+        notes = [f"{name} was not traced: {why}." for name, why in self._refusals.items() if name in leaking]
+        if leaking and not answers and not notes:
+            notes.append(_NOTHING_FOUND if leaking.keys() & self._windows.keys() else _NOT_TRACED)
+        found = {kind: tuple(one for answer in answers for one in getattr(answer, kind)) for kind in _KINDS}
+        return structs.replace(Attribution(tool="memray" if answers else None, notes=tuple(notes)), **found)
+
+    def close(self) -> None:
+        self.interpreters.close()
+        if self._reading:
+            self._reading.close()
+
+    def _begin(self, suspects: Sequence[Life], longest_s: float, patience: int, with_handles: bool) -> None:
+        interpreter = self.interpreters.of(suspects[0].name)
+        names = [life.name for life in suspects if self.interpreters.of(life.name) == interpreter]
+        if not interpreter or shutil.disk_usage(self._folder).free < BLOCKS * CAPTURE_LIMIT_BYTES:
+            self._refusals |= dict.fromkeys(
+                names, "the temporary folder has less than 1 GiB free. Set TMPDIR"
+            )
+            return
+        self.interpreters.look_at(names)  # which also has them look for a profiler
+        captures, failures = self._line.attempt(
+            names,
+            "window_begin",
+            tools=interpreter.tools,
+            folder=str(self._folder),
+            small_objects=any(map(_grows_in_small_objects, suspects)),
+            seconds=2 * longest_s,
+        )
+        if interpreter.failure:
+            failures = dict.fromkeys(failures, f"memray could not be installed ({interpreter.failure})")
+        self._refusals |= failures | {name: _PROFILED for name in captures if not captures[name]}
+        self._windows.update(names)
+        if captures := {name: capture for name, capture in captures.items() if capture}:
+            self._open = Window(
+                line=self._line,
+                interpreter=interpreter,
+                captures=captures,
+                longest_s=longest_s,
+                patience=patience,
+                with_handles=with_handles,
+            )
+        for name in captures:
+            self._footprints.setdefault(name, Footprint()).begin(self._series.samples[-1].seen.get(name, {}))
+
+    def _answer(self, name: str, judgement: Judgement) -> Attribution | None:
+        """A cache that turns over seems to grow, since its older entries were made before the window."""
+        if not (found := self._answers.get(name)):
+            return None
+        most = sum(rate.high for rate in _rates(name, judgement)) / LEAST_SHARE
+        found = structs.replace(found, sites=tuple(one for one in found.sites if one.bytes_per_step <= most))
+        return found if any(getattr(found, kind) for kind in _KINDS) else None
+
+    def _is_explained(self, name: str, judgement: Judgement) -> bool:
+        found, rate = self._answer(name, judgement), sum(rate.value for rate in _rates(name, judgement))
+        return found is not None and (
+            bool(found.threads or found.descriptors or found.processes)
+            or sum(one.bytes_per_step for one in found.sites) >= LEAST_SHARE * rate
+        )
+
+
+def _rates(name: str, judgement: Judgement) -> list[Rate]:
+    own = (one for one in judgement.findings if name in one.processes.parents and one.unit == "bytes")
+    return [one.rate for one in own if one.rate]
+
+
+def _grows_in_small_objects(life: Life) -> bool:
+    """Tracing Python's own allocator is several times slower, so it is done only where that is much of it."""
+    later = [reading for _, reading in life.readings[len(life.readings) // 2 :] if "modules" in reading]
+
+    def growth(counter: str) -> int:
+        sizes = [reading.get(counter, 0) for reading in later]
+        return min(sizes[-FEWEST_EVENTS:], default=0) - min(sizes[:FEWEST_EVENTS], default=0)
+
+    return growth("python") >= LEAST_SHARE * growth("heap")
