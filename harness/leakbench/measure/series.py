@@ -28,6 +28,7 @@ MAIN = "main"
 #   modules, libraries   how many have been loaded
 #   full_collections, young_collections, young_garbage   the job's own so far, and the objects that they freed
 #   traced               1 once `--explain` has traced the process
+#   collected            1 if `--explain` has had it collect since the last sample
 Reading = dict[str, int]
 
 

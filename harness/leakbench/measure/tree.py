@@ -139,7 +139,7 @@ def _script(words: list[str]) -> str:
     if not os.path.basename(words[0]).startswith("python"):
         return ""
     for before, word in pairwise(words):
-        if word == "-c":
+        if word in ("-c", "-"):
             break
         if not word.startswith("-") and before not in ("-X", "-W"):
             return os.path.basename(word)

@@ -27,6 +27,7 @@ class _Interval(Struct, frozen=True):
     cpu_s: float
     wakeups: int  # an event loop wakes up to look at its timers even when it has nothing to do
     gain: float  # by how much the memory passed its earlier high
+    collected: bool  # at leakbench's request, which is no work of the job's
 
 
 class WorkClock:
@@ -87,9 +88,9 @@ def _intervals(views: Sequence[View], process: str | None, family: Collection[st
         )
         is_known = any("cpu_us" in after[name] for name in has)
         seconds = end_s - start_s
-        intervals.append(
-            _Interval(seconds, cpu_us / 1e6 if is_known else seconds, wakeups, max(0, size(after) - top))
-        )
+        collected = any(reading.get("collected") for reading in after.values())
+        cpu_s, gain = cpu_us / 1e6 if is_known else seconds, max(0, size(after) - top)
+        intervals.append(_Interval(seconds, cpu_s, wakeups, gain, collected))
         top = max(top, size(after))
     return intervals
 
@@ -117,4 +118,8 @@ def _at_work(intervals: Sequence[_Interval]) -> list[bool]:
         ahead = intervals[index : index + _WAKEUP_SAMPLES]
         return ahead[0].wakeups > 0 and sum(one.wakeups - turning * one.seconds for one in ahead) > 0
 
-    return [one.gain > least_gain or cores[n] >= busy or keeps_turning(n) for n, one in enumerate(intervals)]
+    works: list[bool] = []
+    for index, one in enumerate(intervals):
+        is_active = works[-1] if one.collected and works else cores[index] >= busy or keeps_turning(index)
+        works.append(one.gain > least_gain or is_active)
+    return works

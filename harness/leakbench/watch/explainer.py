@@ -49,13 +49,17 @@ class Explainer:
         self._ledger = Ledger(series, Path(self._folder.name))
         self._tracing = Tracing(series, line, Path(self._folder.name), self._collect)
         self._subjects: dict[str, _Subject] = {}
+        self._collecting: set[str] = set()
         self._free_bytes = 0
         self._spent_s = self._quick_s = 0.0
         self._censuses = self._collections = 0
 
     def after_a_sample(self) -> None:
-        self._tracing.after_a_sample()
         sample = self._series.samples[-1]
+        for name in self._collecting & sample.seen.keys():
+            sample.seen[name]["collected"] = 1
+        self._collecting.clear()
+        self._tracing.after_a_sample()
         now_s = sample.time_s
         due = {
             name: one
@@ -152,6 +156,7 @@ class Explainer:
     def _collect(self, names: list[str]) -> None:
         """Never in a fork, where it would finalize what the parent still uses."""
         if names := [name for name in names if name in self._subjects and not self._subjects[name].forked]:
+            self._collecting.update(names)
             self._collections += sum(self._line.attempt(names, "collect_fully")[0].values())
 
 
