@@ -3,29 +3,34 @@
 import random
 
 import pytest
-from leakbench.watch.recorder import MOST_SAMPLES, thin
 
 from leakbench.measure.series import Ending, Process, Sample, Series
 from leakbench.units import MIB
 from leakbench.verdict.passive import judge_watched
+from leakbench.watch.thinning import STRETCHES, thin
 
 
 def reading(heap=0, files=0, loaded=500, **more):
-    return dict(
-        heap=int(50 * MIB + heap), rss_file=int(files), file_mappings=loaded, threads=2, descriptors=9, **more
-    )
+    size = int(50 * MIB + heap)
+    usual = {"python": 0, "rss_anonymous": size, "threads": 2, "descriptors": 9}
+    return usual | dict(heap=size, rss_file=int(files), file_mappings=loaded, libraries=loaded, **more)
 
 
-def job(processes, ending=Ending.EXITED):
+def job(processes, ending=Ending.EXITED, pooled=True):
     """`processes` maps the share of the run that has passed to its readings."""
     samples = [Sample(step=n, time_s=36 * n, stepping_s=0, seen=processes(n / 100)) for n in range(1, 101)]
-    return judge_watched(Series(samples=samples, ending=ending))
+    names = dict.fromkeys(name for sample in samples for name in sample.seen if name != "main")
+    known = [
+        Process("main", None, "python"),
+        *(Process(name, "main", "python", pooled=pooled) for name in names),
+    ]
+    return judge_watched(Series(samples=samples, processes=known, ending=ending))
 
 
 def test_start_up_and_shutdown_are_not_growth():
     def processes(done):
         heap = min(done, 0.2) * 5000 * MIB + max(0, done - 0.92) * 9000 * MIB
-        return {"main": reading(heap, min(done, 0.1) * 2000 * MIB, int(min(done, 0.1) * 5000))}
+        return {"main": reading(heap, min(done, 0.03) * 6000 * MIB, int(min(done, 0.03) * 15000))}
 
     assert job(processes).verdict == "flat"
 
@@ -77,21 +82,148 @@ def test_one_allocation_half_way_is_a_plateau():
     assert job(lambda done: {"main": reading(200 * MIB * (done > 0.65))}).verdict == "bounded"
 
 
-def test_thinning_keeps_the_newest_sample_and_forgets_processes_with_none():
-    series = Series(
-        samples=[
-            Sample(step=n, time_s=n, stepping_s=n, seen={str(n): reading()}) for n in range(MOST_SAMPLES)
-        ],
-        processes=[Process(str(n), None, "python") for n in range(MOST_SAMPLES)],
-    )
-    thin(series)
-    assert (len(series.samples), len(series.processes), series.steps) == (128, 128, MOST_SAMPLES - 1)
+def test_a_rise_with_each_epoch_is_not_a_plateau():
+    judgement = job(lambda done: {"main": reading(int(done * 4.2) * 40 * MIB)})
+    assert judgement.verdict in ("leak", "inconclusive")
 
 
-@pytest.mark.parametrize(
-    "growth",
-    [lambda done: int(done * 4.2) * 40, lambda done: min(done, 0.7) * 400],
-    ids=["each epoch", "until the end"],
-)
-def test_a_rise_that_took_longer_than_it_has_been_over_is_not_a_plateau(growth):
-    assert job(lambda done: {"main": reading(growth(done) * MIB)}).verdict in ("leak", "inconclusive")
+@pytest.mark.parametrize("stops", [0.45, 0.6, 0.7])
+def test_growth_that_stops_while_the_work_goes_on_is_a_plateau_with_its_times(stops):
+    judgement = job(lambda done: {"main": reading(min(done, stops) * 400 * MIB, cpu_us=int(done * 3600e6))})
+    span = judgement.findings[0].span
+    assert (judgement.verdict, span.until) == ("bounded", "level")
+    assert span.stopped_s == pytest.approx(stops * 3600, rel=0.06)
+
+
+@pytest.mark.parametrize("stops", [0.35, 0.5, 0.8])
+def test_growth_that_stops_with_the_work_is_a_leak(stops):
+    def processes(done):
+        worked = min(done, stops)
+        return {"main": reading(worked * 3600 * MIB, cpu_us=int(worked * 3600e6))}
+
+    judgement = job(processes, Ending.TIMEOUT)
+    span = judgement.findings[0].span
+    assert (judgement.verdict, span.until) == ("leak", "idle")
+    assert span.stopped_s == pytest.approx(stops * 3600, rel=0.06)
+    assert judgement.growth.value == pytest.approx(MIB, rel=0.05)
+
+
+def test_a_stage_that_leaked_and_ended_is_named():
+    def processes(done):
+        stage = {"train": reading(done * 3600 * MIB)} if done < 0.6 else {"evaluate": reading()}
+        return {"main": reading(), **stage}
+
+    (finding,) = job(processes, pooled=False).findings
+    assert (finding.verdict, str(finding.processes), finding.span.until) == ("leak", "train", "ended")
+
+
+def test_the_rates_of_stages_in_turn_are_not_added_up():
+    def processes(done):
+        stage, share = divmod((done - 0.005) * 3, 1)
+        return {"main": reading(), f"seed {stage}": reading(share * 1200 * MIB)}
+
+    judgement = job(processes, pooled=False)
+    assert len(judgement.leaks) == 3
+    assert judgement.growth.value == pytest.approx(MIB, rel=0.05)
+
+
+def test_a_leak_that_begins_late_is_found():
+    judgement = job(lambda done: {"main": reading(max(0, done - 0.62) * 3600 * MIB)}, Ending.TIMEOUT)
+    assert judgement.verdict == "leak"
+    assert judgement.findings[0].span.began_s == pytest.approx(0.62 * 3600, rel=0.06)
+
+
+@pytest.mark.parametrize("epochs", [5.3, 7.1, 9.6, 13.2])
+def test_a_sawtooth_is_a_leak_only_if_its_lows_rise(epochs):
+    def verdict(leak):
+        return job(lambda done: {"main": reading((done * epochs % 1 * 60 + done * leak) * MIB)}).verdict
+
+    assert verdict(60) == "leak"
+    assert verdict(0) in ("flat", "bounded")
+
+
+def test_noise_is_never_a_leak():
+    for seed in range(60):
+        noise = random.Random(seed).random
+        assert job(lambda done, noise=noise: {"main": reading(noise() * 80 * MIB)}).verdict != "leak", seed
+
+
+def test_noise_that_would_hide_any_leak_is_not_called_flat():
+    noise = random.Random(0).random
+    samples = [
+        Sample(
+            step=n,
+            time_s=n / 5,
+            stepping_s=0,
+            seen={"main": reading(size)},
+        )
+        for n, size in enumerate((noise() ** 0.2 * 900 * MIB for _ in range(40)), 1)
+    ]
+    judgement = judge_watched(Series(samples=samples, ending=Ending.TIMEOUT))
+    assert judgement.verdict == "inconclusive"
+    assert "would not have shown" in judgement.notes[0]
+
+
+@pytest.mark.parametrize(("kept", "verdict"), [(0, "reclaimable"), (0.9, "leak")])
+def test_the_jobs_own_collections_show_what_survives(kept, verdict):
+    def processes(done):
+        collected = done > 0.45
+        heap = (done - collected * 0.45 * (1 - kept)) * 400 * MIB
+        return {"main": reading(heap, full_collections=int(collected))}
+
+    assert job(processes, Ending.TIMEOUT).verdict == verdict
+
+
+def test_cycles_that_no_collection_has_looked_at_are_not_accused():
+    def processes(done):
+        counts = {
+            "young_collections": int(done * 90),
+            "young_garbage": int(done * 4e5),
+            "full_collections": 0,
+        }
+        return {
+            "main": reading(
+                done * 90 * MIB, python=int(done * 9 * MIB), python_blocks=int(done * 1e5), **counts
+            )
+        }
+
+    assert job(processes, Ending.TIMEOUT).verdict == "inconclusive"
+
+
+def test_lazy_imports_are_start_up():
+    def processes(done):
+        imports = sum(done > at for at in (0.3, 0.5, 0.65, 0.8))
+        return {"main": reading(imports * 40 * MIB, modules=900 + 200 * imports)}
+
+    assert job(processes, Ending.TIMEOUT).verdict == "flat"
+
+
+def thinned(processes, seconds, interval_s):
+    series, jitter = Series(ending=Ending.TIMEOUT), random.Random(0).random
+    for step in range(1, int(seconds / interval_s)):
+        time_s = (step + jitter() / 2) * interval_s
+        series.samples.append(Sample(step=step, time_s=time_s, stepping_s=time_s, seen=processes(time_s)))
+        known = {process.name for process in series.processes}
+        series.processes += [Process(name, None, "python") for name in series.samples[-1].seen.keys() - known]
+        if step % 20 == 0:
+            thin(series)
+    return series
+
+
+@pytest.mark.parametrize(("leak", "verdicts"), [(30, ["leak"]), (0, ["flat", "bounded"])])
+def test_a_long_run_stays_small_and_keeps_its_lows(leak, verdicts):
+    series = thinned(lambda at: {"main": reading((at / 47 % 1 * 200 + at / 86400 * leak) * MIB)}, 86400, 7)
+    assert len(series.samples) <= 3 * STRETCHES
+    assert judge_watched(series).verdict in verdicts
+
+
+def test_a_short_stage_that_leaked_outlasts_the_thinning():
+    def processes(at):
+        return {"main": reading(), **({"prepare": reading(at * MIB)} if at < 200 else {})}
+
+    assert str(judge_watched(thinned(processes, 20_000, 3)).leaks[0].processes) == "prepare"
+
+
+def test_processes_that_no_sample_shows_are_forgotten():
+    series = thinned(lambda at: {f"helper {at}": reading()}, 1001, 1)
+    assert len(series.processes) == len(series.samples) <= 2 * STRETCHES + 2

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,9 +9,10 @@ from contextlib import contextmanager
 import pytest
 
 from leakbench.catalog import load_case
+from leakbench.results.curves import curves_over_time
 from leakbench.results.stored import read_runs
 from leakbench.stacks import ensure_stack
-from support import COMMAND, measured, running, wait_until
+from support import COMMAND, leakbench, measured, running, wait_until
 
 LEAKY_WORKER = """
 import ctypes, multiprocessing, time
@@ -26,6 +28,13 @@ def work():
 if __name__ == "__main__":
     multiprocessing.get_context("spawn").Process(target=work, daemon=True).start()
     time.sleep(600)
+"""
+KEEPS = """
+import os, time
+kept = []
+while True:
+    kept.append(os.urandom(50_000))
+    time.sleep(0.01)
 """
 COUNTS_SIGNALS = """
 import signal, sys, time
@@ -62,7 +71,7 @@ def test_a_leak_in_a_worker_gets_its_rate_the_time_left_and_a_picture(tmp_path):
     assert result["judgement"]["findings"][0]["process"].startswith("worker")
     assert result["bytes_per_second"] == pytest.approx(4_000_000, rel=0.1)
     assert result["seconds_left"] > 0
-    assert all(words in process.stderr for words in ("per hour", "memory is full", "leakbench check"))
+    assert all(words in process.stderr for words in ("per hour", "memory is full", "watch --explain"))
     assert (tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -121,6 +130,52 @@ def test_samples_are_on_disk_and_the_job_lives_when_leakbench_is_killed(tmp_path
         os.killpg(process.pid, signal.SIGTERM)
         assert process.communicate()[0] == f"{int(signal.SIGTERM)}\n"
     assert len(read_runs(file)[0].series.samples) >= 3
+
+
+STOPS_ITS_OWN_WORKER = """
+import multiprocessing, signal, sys, time
+worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,))
+worker.start()
+asked = []
+signal.signal(signal.SIGTERM, lambda *_: asked.append(1))
+while not asked:
+    time.sleep(0.01)
+time.sleep(0.5)
+print("worker alive:", worker.is_alive())
+worker.terminate()
+"""
+
+
+def test_a_timeout_signals_a_command_behind_a_shell_before_its_workers(tmp_path):
+    shell = "sh", "-c", '"$0" -c "$1"; echo never', sys.executable, STOPS_ITS_OWN_WORKER
+    process, _ = measured(tmp_path, "watch", "--timeout", 3, "--", *shell)
+    assert process.stdout == "worker alive: True\n"
+
+
+def test_the_verdict_so_far_can_be_shown_and_drawn_while_it_runs(tmp_path):
+    file = tmp_path / "out.json"
+    with watching(tmp_path, 'print("ready", flush=True)\n' + KEEPS):
+        wait_until(lambda: file.exists() and read_runs(file)[0].leaks)
+        shutil.copy(file, tmp_path / "then.json")
+    shown = leakbench("show", tmp_path / "then.json", "--plot", tmp_path / "then.png")
+    assert shown.returncode == 1
+    assert shown.stdout.startswith("leakbench watch: leak (")
+    assert all(words in shown.stdout for words in ("so far", "per hour", "while the job was being watched"))
+    assert (tmp_path / "then.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_what_forks_inherit_is_counted_once(tmp_path):
+    script = """
+    import multiprocessing, time
+    data = b"x" * 200_000_000
+    workers = [multiprocessing.get_context("fork").Process(target=time.sleep, args=(2,)) for _ in range(3)]
+    [worker.start() for worker in workers]
+    """
+    watch(tmp_path, script)
+    series = read_runs(tmp_path / "results.json")[0].series
+    assert max(len(sample.seen) for sample in series.samples) == 4
+    peaks = {curve.label: max(size for _, size in curve.points) for curve in curves_over_time(series)}
+    assert [peaks["resident"], peaks["heap"], series.peak_bytes] == pytest.approx([210e6] * 3, rel=0.15)
 
 
 TRAINING = """

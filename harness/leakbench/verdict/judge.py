@@ -15,10 +15,12 @@ from leakbench.verdict.containers import Growth, Yardstick, judge_containers
 from leakbench.verdict.holders import may_hide_in_a_cache
 from leakbench.verdict.lookalikes import Phases
 from leakbench.verdict.model import Judgement
+from leakbench.verdict.signals import MAPPED
 from leakbench.verdict.thresholds import (
     BLOCKS,
     FEWEST_EVENTS,
     FEWEST_SAMPLES,
+    LEAST_SHARE,
     MATTERS_BYTES,
     MOST,
     QUICK_STEPS,
@@ -56,6 +58,7 @@ def judge(series: Series, proved: bool = False) -> Judgement:
         containers = judge_containers(series, lasting_processes(live, since), yardstick)
         assessed = assess(live, yardstick, containers)
         assessed = [_with_early_jumps(one, undisturbed, since) for one in assessed]
+        assessed = [one for one in assessed if not _only_reserves(one, live)]
         unproved = {} if proved else _unproved(series, assessed, containers)
         assessed = [_in_doubt(one) if id(one) in unproved else one for one in assessed]
         doubts = list(dict.fromkeys(unproved.values()))
@@ -82,6 +85,18 @@ def _with_early_jumps(one: Assessed, undisturbed: Sequence[View], since: float) 
     points = [*(point for point in early if point[0] < track.points[0][0]), *track.points]
     trend = classify(points, since, MATTERS_BYTES, MATTERS_BYTES)
     return structs.replace(one, trend=trend) if trend and trend.in_jumps else one
+
+
+def _only_reserves(one: Assessed, live: Sequence[View]) -> bool:
+    """An allocator takes more address space now and then, and leaves it unused."""
+    if not (one.track.signal is MAPPED and one.trend.in_jumps):
+        return False
+    used = [
+        r["mapped_resident"] for _, r in by_process(live).get(one.track.process, []) if "mapped_resident" in r
+    ]
+    return bool(used) and used[-1] - used[0] < LEAST_SHARE * (
+        one.track.points[-1][1] - one.track.points[0][1]
+    )
 
 
 def _unproved(series: Series, assessed: Sequence[Assessed], containers: Sequence[Growth]) -> dict[int, str]:

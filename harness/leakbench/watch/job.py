@@ -90,7 +90,7 @@ class Job:
             for pid in parents:
                 _send(pid, signal.SIGKILL)
             self._pause()
-        self._reap()
+        self.wait(grace_s)  # it looks like a zombie while its other threads are still ending
 
     def _pause(self) -> None:
         """The end of a child cuts it short."""

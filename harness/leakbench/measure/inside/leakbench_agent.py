@@ -16,6 +16,7 @@ import stat
 import sys
 
 import leakbench_memory as memory
+import leakbench_quiet as quiet
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -81,7 +82,10 @@ def _send(connection: _socket.socket, message: tuple[int | None, object]) -> Non
 def serve() -> None:
     """Returns when the supervisor has gone."""
     while True:
-        request = _line().recv(4096)
+        line = _line()
+        quiet.resume()
+        request = line.recv(4096)
+        quiet.pause()
         if not request:
             return
         serial, name, arguments = marshal.loads(request)
@@ -101,6 +105,7 @@ def _serve_in_background() -> None:
         _disconnect()
     if "window_end" in REQUESTS:  # or a job that outlives leakbench would be traced for ever
         REQUESTS["window_end"]()
+    quiet.resume()
 
 
 def start_thread() -> None:

@@ -13,7 +13,8 @@ import time
 import leakbench_census
 import leakbench_handles
 import leakbench_memory
-from leakbench_memory import hidden_modules
+import leakbench_memray
+import leakbench_quiet
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 SNAPSHOT_INTERVAL_MS = 50
 _FORK_PATIENCE_S = 10
+_ONLY_CRITICAL = 50
 _python = ctypes.PyDLL(None)
 _profilers: list[object] = [None]  # the last is the main thread's
 
@@ -50,19 +52,6 @@ def describe() -> dict[str, Any]:
     return {"python": sys.executable or "", "search_path": [os.path.abspath(str(one)) for one in sys.path]}
 
 
-class _Finder:
-    """Lets this thread alone import from a folder, and only what is found nowhere else."""
-
-    def __init__(self, folder: str) -> None:
-        self._folder, self._thread = folder, _thread.get_ident()
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
-        from importlib.machinery import PathFinder
-
-        is_ours = path is None and _thread.get_ident() == self._thread
-        return PathFinder.find_spec(name, [self._folder]) if is_ours else None
-
-
 class Window:
     """A short stretch of the job under memray, which is imported only in a process that needs it."""
 
@@ -83,45 +72,32 @@ class Window:
         self._deadline = time.monotonic() + seconds
         if _profilers[-1] is not None:
             return None
-        capture, finder = os.path.join(folder, f"{os.getpid()}.capture"), _Finder(tools)
+        capture = os.path.join(folder, f"{os.getpid()}.capture")
         with self._busy:
-            sys.meta_path.append(finder)
-            sys.modules.update(hidden_modules)
-            try:
-                memray = __import__("memray")
-                # memray's hook must come first in a child, or the agent would write into the parent's file.
-                self._follow_forks()
-                tracker = memray.Tracker(
-                    destination=memray.FileDestination(capture, overwrite=True, compress_on_exit=False),
-                    trace_python_allocators=small_objects,
-                    memory_interval_ms=SNAPSHOT_INTERVAL_MS,
-                )
-                tracker.__enter__()
-                self._tracker = tracker
-                atexit.register(self.end)
-            finally:
-                sys.meta_path.remove(finder)
-                self._hide(tools)
+            memray = leakbench_memray.load(tools)
+            memray.set_log_level(_ONLY_CRITICAL)  # its warnings would go among the job's output
+            # memray's hook must come first in a child, or the agent would write into the parent's file.
+            self._follow_forks()
+            tracker = memray.Tracker(
+                destination=memray.FileDestination(capture, overwrite=True, compress_on_exit=False),
+                trace_python_allocators=small_objects,
+                memory_interval_ms=SNAPSHOT_INTERVAL_MS,
+            )
+            tracker.__enter__()
+            self._tracker = tracker
+            atexit.register(self.end)
         return capture
 
     def end(self) -> None:
         with self._busy:
             tracker, self._tracker = self._tracker, None
             if tracker:
-                sys.modules.update(hidden_modules)
                 tracker.__exit__(None, None, None)
-                for name in hidden_modules:
-                    sys.modules.pop(name, None)
 
     def end_if_overdue(self) -> None:
         """The request to end it never comes to a process that was late with an answer."""
         if self._tracker and time.monotonic() > self._deadline:
             self.end()
-
-    def _hide(self, tools: str) -> None:
-        for name, module in list(sys.modules.items()):
-            if type(module) is type(sys) and str(vars(module).get("__file__")).startswith(tools + os.sep):
-                hidden_modules[name] = sys.modules.pop(name)
 
     def _before_fork(self) -> None:
         """A child must not inherit half an import, or half a tracker."""
@@ -154,6 +130,8 @@ def _harmless(request: Callable[..., object]) -> Callable[..., object]:
 def install(follow_forks: Callable[[], None]) -> dict[str, Callable[..., object]]:
     """Returns the requests that the agent can now answer."""
     window = Window(follow_forks)
+    leakbench_quiet.is_wanted = True
+    os.register_at_fork(after_in_child=leakbench_quiet.resume)
 
     def census(**arguments: Any) -> int:
         window.end()  # or the copy would write into this process's capture

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 _HIDDEN_GARBAGE_BYTES = 256
 _HEAP_IS_COUNTED = readers.heap_is_counted()
 pools: list[dict[str, Any]] = []  # the records of leakbench/pools.py, which the supervisor sends
-hidden_modules: dict[str, Any] = {}  # the tracer's, kept out of `sys.modules` where the job could find them
 _unreadable: dict[str, str] = {}  # why a pool was given up, by its live counter
 
 
@@ -110,7 +109,7 @@ def _progress() -> dict[str, int]:
     """What tells imports, garbage and the agent's own work from the job's."""
     *young, old = gc.get_stats()
     return {
-        "modules": len(sys.modules) + len(hidden_modules),
+        "modules": len(sys.modules),
         "full_collections": old["collections"],
         "young_collections": young[-1]["collections"],
         "young_garbage": sum(generation["collected"] for generation in young),

@@ -28,9 +28,18 @@ _TENSOR_BYTES, NODE_BYTES = 400, 600
 
 _get_dict = ctypes.PyDLL(None).PyObject_GenericGetDict
 _get_dict.restype = ctypes.py_object
-mro_of, _flags_of, _members_of, name_of = (
+_mro_of, _flags_of, _dict_of, name_of = (
     type.__dict__[name].__get__ for name in ("__mro__", "__flags__", "__dict__", "__name__")
 )
+
+
+def mro_of(cls: type) -> tuple[type, ...]:
+    """A type of C's has neither bases nor members until something has made it ready."""
+    return _mro_of(cls) or (cls, object)
+
+
+def _members_of(cls: type) -> Any:
+    return _dict_of(cls) or {}
 
 
 def namespace(one: object) -> dict[str, Any]:

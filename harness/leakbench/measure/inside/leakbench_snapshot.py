@@ -10,6 +10,8 @@ import os
 import sys
 import time
 
+import leakbench_quiet as quiet
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -40,7 +42,9 @@ def in_a_copy(function: Callable[[], object], reply_file: str, patience_s: int) 
     sys.setswitchinterval(interval_s)
     _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
     if pid > 0:
+        quiet.resume()  # a watched job goes on meanwhile
         os.waitpid(pid, _WAIT_FOR_ANY_KIND)
+        quiet.pause()
 
 
 def _serve(function: Callable[[], object], reply_file: str, patience_s: int) -> None:

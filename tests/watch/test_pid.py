@@ -1,0 +1,111 @@
+"""`watch --pid`, on jobs that the tests start."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from leakbench.errors import UsageError
+from leakbench.results.stored import read_runs
+from leakbench.watch.attached import Attached
+from support import COMMAND, leakbench, measured, running, wait_until
+
+JOB = """
+import os, signal, sys, time
+for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    signal.signal(number, lambda *_: os._exit(9))
+if os.fork():
+    print("ready", flush=True)
+    time.sleep(600)
+kept = []
+while True:
+    kept.append(os.urandom(50_000))
+    time.sleep(0.01)
+"""
+
+
+@contextmanager
+def job(script=JOB):
+    with running(sys.executable, "-c", script, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == "ready\n"
+        yield process
+
+
+def test_a_leak_in_its_child_is_found_and_the_timeout_ends_only_the_watching(tmp_path):
+    with job() as process:
+        watched, (result,) = measured(tmp_path, "watch", "--pid", process.pid, "--timeout", 6)
+        assert process.poll() is None
+    assert (watched.returncode, result["verdict"], result["running"]) == (1, "leak", False)
+    assert result["judgement"]["findings"][0]["process"] == "worker 1"
+    assert all(words in watched.stderr for words in ("cannot tell", "watch --explain", "anonymous memory"))
+
+
+def test_a_terminal_gets_a_live_view_and_ctrl_c_leaves_the_job_alone(tmp_path):
+    ours, theirs = pty.openpty()
+    file, seen = tmp_path / "out.json", b""
+    with job() as process:
+        arguments = "watch", "--pid", process.pid, "--json", file
+        with running(*COMMAND, *arguments, stderr=theirs, env={"TERM": "xterm"}) as watcher:
+            os.close(theirs)
+            while seen.count(b"seconds so far") < 2:
+                seen += os.read(ours, 65536)
+            watcher.send_signal(signal.SIGINT)
+            with suppress(OSError):
+                while os.read(ours, 65536):
+                    pass
+            watcher.wait()
+        assert process.poll() is None
+    os.close(ours)
+    assert read_runs(file)[0].series.ending == "interrupted"
+
+
+def test_it_ends_with_the_job(tmp_path):
+    with job("import time; print('ready', flush=True); time.sleep(600)") as process:
+        file = tmp_path / "out.json"
+        with running(
+            *COMMAND, "watch", "--pid", process.pid, "--json", file, stderr=subprocess.PIPE
+        ) as watcher:
+            wait_until(file.exists)
+            process.kill()
+            assert "Traceback" not in watcher.communicate()[1]
+    assert read_runs(file)[0].series.ending == "exited"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--pid", 2**40], "There is no process"),
+        (["--pid", 0], "There is no process"),
+        (["--pid", -1], "There is no process"),
+        ([], "either a command"),
+        (["--pid", 2**40, "--", "true"], "either a command"),
+        (["--pid", 2**40, "--explain"], "puts nothing into the job"),
+    ],
+)
+def test_bad_usage(arguments, words):
+    process = leakbench("watch", *arguments)
+    assert (process.returncode, words in process.stderr) == (2, True), process.stderr
+
+
+def test_a_thread_is_told_from_its_process():
+    done = threading.Event()
+    thread = threading.Thread(target=done.wait)
+    thread.start()
+    process = leakbench("watch", "--pid", thread.native_id)
+    done.set()
+    assert f"Pass --pid {os.getpid()}." in process.stderr
+
+
+def test_a_process_that_may_not_be_read_is_refused(monkeypatch):
+    def refuse(path):
+        raise PermissionError
+
+    with job() as process, monkeypatch.context() as patch:
+        patch.setattr(os, "listdir", refuse)
+        with pytest.raises(UsageError, match="as the user who started it"):
+            Attached(process.pid)
