@@ -140,5 +140,5 @@ def test_a_stack_whose_guard_is_its_own_first_page_is_no_mapping():
         stack.madvise(102, 0, mmap.PAGESIZE)  # MADV_GUARD_INSTALL
     except OSError:
         pytest.skip("guard pages need Linux 6.13")
-    for resident in (False, True):
-        assert before - mappings(os.getpid(), resident)["mapped"] == pytest.approx(len(stack), rel=0.02)
+    for read in (mapping_sizes, mappings):
+        assert before - read(os.getpid())["mapped"] == pytest.approx(len(stack), rel=0.02)
