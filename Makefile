@@ -32,6 +32,7 @@ calibrate: $(VENV)/.installed-dev $(VENV)/.installed-calibrate
 speed: $(VENV)/.installed
 	$(BIN)/python -m speed.overhead
 	$(BIN)/python -m speed.census
+	$(BIN)/python -m speed.explained
 	$(BIN)/python -m speed.stacks
 	$(BIN)/python -m speed.publish_nights
 

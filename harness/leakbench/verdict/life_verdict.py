@@ -48,7 +48,8 @@ _TOO_NOISY = "The memory of {} swings so much that a leak of {} per hour would n
 
 def _least_growth(signal: Signal, seconds: float) -> float:
     """Uncollected garbage and work in flight make small growth meaningless."""
-    return max(signal.least, MATTERS_BYTES) if signal.unit == "bytes" else signal.least
+    least_bytes = PAGES_BYTES if signal is MAPPED else MATTERS_BYTES
+    return max(signal.least, least_bytes) if signal.unit == "bytes" else signal.least
 
 
 def judge_life(series: Series, life: Life, views: Sequence[View], family: Collection[str]) -> Judgement:
@@ -159,7 +160,9 @@ class _Examination:
             shape = Shape.SLOWING
         footprint = max(reading.get("rss_anonymous", 0) for _, reading in self._life.readings)
         is_small = signal.unit == "bytes" and trend.height < MATTERS_SHARE * footprint
-        if trend.shape in (Shape.SLOWING, Shape.JUMPED) and is_small:
+        # Libraries reserve a little more address space now and then, and mostly leave it unused.
+        is_unsteady = trend.shape in (Shape.SLOWING, Shape.JUMPED) or (signal is MAPPED and trend.in_jumps)
+        if is_unsteady and is_small:
             trend, shape = structs.replace(trend, floor=max(trend.floor, trend.rate.high)), Shape.LEVEL
         return Assessed(one.track, structs.replace(trend, shape=shape))
 
