@@ -115,7 +115,7 @@ def test_a_job_that_forks_and_runs_threads_all_the_while_is_unharmed(tmp_path, v
     result, output = explained(tmp_path, script, python, until)
     assert (result["exit_status"], bool(result["sites"]) or version == "3.7") == (0, True), output
     assert "finished as it began: True None True" in output
-    assert "Traceback" not in output
+    assert "Traceback" not in output and "error of its own" not in output
 
 
 def test_a_job_with_its_own_profiler_keeps_it(tmp_path):

@@ -227,3 +227,24 @@ def test_a_short_stage_that_leaked_outlasts_the_thinning():
 def test_processes_that_no_sample_shows_are_forgotten():
     series = thinned(lambda at: {f"helper {at}": reading()}, 1001, 1)
     assert len(series.processes) == len(series.samples) <= 2 * STRETCHES + 2
+
+
+@pytest.mark.parametrize(("ending", "verdict"), [(Ending.EXITED, "leak"), (Ending.TIMEOUT, "inconclusive")])
+def test_a_forked_stage_that_fills_most_of_the_run_is_not_excused_as_a_restart(ending, verdict):
+    def processes(done):
+        stage = {"train": reading(done * 3600 * MIB)} if done < 0.7 else {"evaluate": reading()}
+        return {"main": reading(), **stage}
+
+    assert job(processes, ending).verdict == verdict
+
+
+def test_a_leak_that_imports_something_each_time_is_no_start_up():
+    def processes(done):
+        return {"main": reading(int(done * 20) * 20 * MIB, modules=3000 + int(done * 20) * 50)}
+
+    assert job(processes, Ending.TIMEOUT).verdict == "leak"
+
+
+def test_much_growth_in_the_shutdown_is_mentioned():
+    judgement = job(lambda done: {"main": reading(max(0, done - 0.92) * 50_000 * MIB)})
+    assert "taken for its shutdown" in " ".join(judgement.notes)

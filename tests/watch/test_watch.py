@@ -236,3 +236,12 @@ def test_an_lmdb_scan_whose_rss_triples_is_file_pages(tmp_path):
     rss = [sample["seen"]["main"].get("rss", 0) for sample in result["series"]["samples"]]
     assert max(rss) > 3 * rss[0] > 0
     assert (result["verdict"], result["cause"]) == ("reclaimable", "file-pages")
+
+
+def test_a_name_that_the_kernel_cuts_in_a_character_is_still_text(tmp_path):
+    script = tmp_path / "ab训练模型脚本.sh"
+    script.write_text("#!/bin/sh\nsleep 0.6\n")
+    script.chmod(0o755)
+    process, (result,) = measured(tmp_path, "watch", "--", script)
+    assert result["series"]["processes"][0]["command"].startswith("ab训练模型")
+    assert "error of its own" not in process.stderr

@@ -77,7 +77,14 @@ class Tree:
             if words := process.cmdline():
                 forked = pid != self.main and procfs.is_a_fork(pid)
                 pooled = forked or any(_POOL_WORKER.search(word) for word in words)
-                now = Process(known.name, known.parent, process.name(), _script(words), forked, pooled)
+                now = Process(
+                    known.name,
+                    known.parent,
+                    _as_text(process.name()),
+                    _as_text(_script(words)),
+                    forked,
+                    pooled,
+                )
                 if now != known:
                     self._named[pid] = now
                     self.processes[:] = [now if one is known else one for one in self.processes]
@@ -87,7 +94,7 @@ class Tree:
         if pid not in self._named:
             command = "?"
             with suppress(psutil.Error):
-                command = psutil.Process(pid).name()
+                command = _as_text(psutil.Process(pid).name())
             name = MAIN if pid == self.main else f"worker {next(self._numbers)}"
             parent = self._named.get(self._parents.get(pid, 0))
             self._named[pid] = Process(name, parent.name if parent else None, command)
@@ -132,6 +139,11 @@ class Tree:
     def _forget(self, pid: int) -> None:
         if (pidfd := self._pidfds.pop(pid)) is not None:
             os.close(pidfd)
+
+
+def _as_text(name: str) -> str:
+    """The kernel cuts a name at 15 bytes, even in the middle of a character."""
+    return os.fsencode(name).decode(errors="replace")
 
 
 def _script(words: list[str]) -> str:

@@ -72,7 +72,9 @@ def _title(run: Watched) -> str:
 
 
 def _standing(run: Watched) -> tuple[str, str]:
-    if not (run.judgement and run.leaks):
+    if not (run.judgement and run.decided):
+        return "There is no verdict to report.", "The watching failed, or was inconclusive."
+    if not run.leaks:
         return "There is no leak to report.", "The watching showed none, for the reasons below."
     holder = next((one for one in run.judgement.holders if one.accused), None)
     if run.attribution is None:

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from math import inf
 
+from msgspec import structs
+
 from leakbench.measure.series import Reading, Series
 from leakbench.pools import POOLS, Place
 from leakbench.terms import Cause, Verdict
@@ -43,7 +45,11 @@ def conclude(
     doubts = [*doubts, *(f"The counter {name} was in use when it stopped being readable." for name in lost)]
     doubts = [] if verdict is Verdict.LEAK else doubts
     missing = _unavailable(readings)
-    excused = (HEAP.name, PYTHON.name) if series.attached else ()  # nothing inside the job is read
+    has_agents = any("python_blocks" in reading or HEAP.name in reading for reading in readings)
+    excused = () if has_agents else (HEAP.name, PYTHON.name)
+    if readings and not has_agents and not series.attached:
+        note = "No Python process answered from inside, so only pages were counted: the floor is higher."
+        series = structs.replace(series, notes=[*series.notes, note])
     notes = [
         *series.notes,
         *doubts,

@@ -101,7 +101,7 @@ def _only_reserves(one: Assessed, live: Sequence[View]) -> bool:
 
 def _unproved(series: Series, assessed: Sequence[Assessed], containers: Sequence[Growth]) -> dict[int, str]:
     """Why a track that rises may not be called a leak, by the track's id."""
-    reasons = {}
+    reasons, is_short = {}, series.ending is Ending.TIME_BUDGET and series.steps < QUICK_STEPS
     for one in (one for one in assessed if one.leaks):
         small = one.track.signal.unit == "bytes" and one.trend.rate.value * series.steps < MATTERS_BYTES
         held = any(growth.leaks and growth.container.process == one.track.process for growth in containers)
@@ -113,7 +113,7 @@ def _unproved(series: Series, assessed: Sequence[Assessed], containers: Sequence
             )
         elif one.track.process in series.uncounted and any(growth.is_filling for growth in containers):
             reasons[id(one)] = "A container with a limit was filling when the census failed."
-        elif small and not held and series.ending is Ending.TIME_BUDGET and series.steps < QUICK_STEPS:
+        elif small and not held and (is_short or one.trend.rate.low < one.trend.floor):
             reasons[id(one)] = "So little growth in so few steps may be a library that is still settling."
     return reasons
 

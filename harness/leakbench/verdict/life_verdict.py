@@ -88,7 +88,13 @@ class _Examination:
         views, clock, name = self._views, self._clock, self._life.name
         since, end = clock.time_at(MOST * clock.length_s), clock.time_at(clock.length_s)
         yardstick = Yardstick(since=since, end=end, trend_of=self._trend_of, least_growth=_least_growth)
-        containers = judge_containers(self._series, [name] * (HEAP in signals), yardstick)
+        # What changed only during start-up is none of the job's work.
+        counted = [
+            structs.replace(one, counts=[count for count in one.counts if count.step >= views[0][0]])
+            for one in self._series.containers
+        ]
+        series = structs.replace(self._series, containers=counted)
+        containers = judge_containers(series, [name] * (HEAP in signals), yardstick)
         # Counts are too far apart to take off a container that fills and is emptied. Its lows show the same.
         accounted = [one for one in containers if one.limit or not one.harmless]
         assessed = assess(views, yardstick, accounted, signals)
@@ -118,17 +124,39 @@ class _Examination:
     def _trend_of(self, points: Sequence[Point], least: float, in_jumps: float) -> Trend | None:
         """Its rates are by the clock on the wall, for as long as there was work."""
         clock = self._clock
-        working = clock.convert([point for point in points if point[0] >= self._views[0][0]])
+        points = [point for point in points if point[0] >= self._views[0][0]]
+        working = clock.convert(points)
         traced = any(reading.get("traced") for _, reading in self._life.readings)
         course = course_of(working, least, in_jumps, traced) if len(working) >= FEWEST_SAMPLES else None
         if course is None:
             return None
+        if course.trend.shape in (Shape.SLOWING, Shape.JUMPED):
+            course = self._by_the_wall(points, least, in_jumps, traced) or course
         start, end = course.since, working[-1][0]
         scale = (end - start) / (clock.time_at(end) - clock.time_at(start, latest=True))
         rate = Rate(*(scale * value for value in structs.astuple(course.trend.rate)))
         self._trends.append(structs.replace(course.trend, rate=rate, floor=scale * course.trend.floor))
         self._courses[id(self._trends[-1])] = course
         return self._trends[-1]
+
+    def _by_the_wall(
+        self, points: Sequence[Point], least: float, in_jumps: float, traced: bool
+    ) -> Course | None:
+        """Short bursts of work cannot be timed well, so a steady rise by the wall's clock counts too."""
+        clock, first = self._clock, points[0][0]
+        points = [(at - first, size) for at, size in points if at <= clock.time_at(clock.length_s)]
+        course = course_of(points, least, in_jumps, traced) if len(points) >= FEWEST_SAMPLES else None
+        if not (course and course.trend.shape is Shape.RISING):
+            return None
+        since, began, stopped = (
+            clock.worked_by(first + at) for at in (course.since, course.began, course.stopped)
+        )
+        if stopped <= since:
+            return None
+        scale = (clock.time_at(stopped) - clock.time_at(since, latest=True)) / (stopped - since)
+        rate = Rate(*(scale * value for value in structs.astuple(course.trend.rate)))
+        trend = structs.replace(course.trend, rate=rate, floor=scale * course.trend.floor)
+        return structs.replace(course, trend=trend, since=since, began=began, stopped=stopped)
 
     def _weighed(self, one: Assessed, course: Course | None, containers: Sequence[Growth]) -> Assessed:
         """A rise may be garbage, or start-up, or too small to leave the verdict open."""

@@ -8,15 +8,20 @@ from msgspec import Struct
 from leakbench.measure.series import MAIN, Ending, Process, Reading, Series
 from leakbench.pools import POOLS
 from leakbench.verdict.thresholds import (
-    LEAST_SHARE,
+    BLOCKS,
     LONGEST_START_UP_S,
     MATTERS_BYTES,
+    MATTERS_SHARE,
+    MOST,
     SAMPLES,
     SHUTDOWN_SHARE,
+    START_UP_SHARE,
+    STEADY_RATIO,
 )
 from leakbench.verdict.tracks import View, by_process
 
 Readings = list[tuple[float, Reading]]  # by the second
+_TORCH_WORKER = "pt_data_worker"  # as PyTorch names a DataLoader's
 _GROWN_BY_IMPORTS = ("rss_anonymous", "rss_file", "mapped", *(pool.live for pool in POOLS), "python_arenas")
 
 
@@ -26,6 +31,7 @@ class Life(Struct, frozen=True, kw_only=True):
     last_s: float
     ended: bool  # by itself, and not because the watching did
     readings: Readings  # without start-up, later imports and shutdown
+    shutdown_bytes: int  # what it gained in its shutdown
 
     @property
     def name(self) -> str:
@@ -58,18 +64,40 @@ def lives_of(series: Series) -> list[Life]:
         working = [one for one in _after_start_up(readings) if one[0] <= shutdown_s]
         process = known.get(name) or Process(name, None if name == MAIN else MAIN, "?")
         lives.append(
-            Life(process=process, born_s=born_s, last_s=last_s, ended=ended, readings=_less_imports(working))
+            Life(
+                shutdown_bytes=_gain(readings, shutdown_s),
+                process=process,
+                born_s=born_s,
+                last_s=last_s,
+                ended=ended,
+                readings=_less_imports(working),
+            )
         )
     return lives
 
 
-def is_restarted(life: Life, lives: Sequence[Life]) -> bool:
-    """Whether it is a pool's worker that took over from one like it, or that another took over from."""
-    return life.process.pooled and any(
-        other.length_s >= LEAST_SHARE * life.length_s or (other.born_s > life.last_s and not other.ended)
+def _gain(readings: Readings, since_s: float) -> int:
+    sizes = [(time_s > since_s, reading.get("rss_anonymous", 0)) for time_s, reading in readings]
+    return max(size for _, size in sizes) - max((size for is_late, size in sizes if not is_late), default=0)
+
+
+def in_turn_with(life: Life, lives: Sequence[Life]) -> list[Life]:
+    """The workers of the same pool that ran before this one, or after it."""
+    return [
+        other
         for other in lives
-        if other.process.pooled and other.process.parent == life.process.parent
+        if life.process.pooled and other.process.pooled and other.process.parent == life.process.parent
         if other.born_s > life.last_s or other.last_s < life.born_s
+    ]
+
+
+def is_restarted(life: Life, lives: Sequence[Life]) -> bool:
+    """Whether it is one of a row of workers, and not a stage of its own that fills most of the run."""
+    others = in_turn_with(life, lives)
+    is_brief = life.length_s < MOST * max(one.length_s for one in lives) if others else False
+    return any(
+        is_brief or other.length_s >= STEADY_RATIO * life.length_s or other.process.command == _TORCH_WORKER
+        for other in others
     )
 
 
@@ -85,11 +113,20 @@ def _imports(readings: Readings) -> list[int]:
 
 
 def _after_start_up(readings: Readings) -> Readings:
-    """Start-up goes on for as long as the next import comes before the process is twice as old."""
-    born_s, last = readings[0][0], min(1, len(readings) - 1)
+    """Start-up goes on for as long as the next sizeable import comes before the process is twice as old.
+
+    The small ones of the first step follow soon after, and are part of it.
+    """
+    ages = [time_s - readings[0][0] for time_s, _ in readings]
+    last = sizeable = min(1, len(readings) - 1)
+    since = 0
     for index, added in enumerate(_imports(readings)):
-        age_s, so_far_s = readings[index][0] - born_s, readings[min(last + 1, len(readings) - 1)][0] - born_s
-        if added and age_s <= min(2 * so_far_s, LONGEST_START_UP_S):
+        so_far_s, reading, since = ages[min(sizeable + 1, len(ages) - 1)], readings[index][1], since + added
+        if not added or ages[index] > min(2 * so_far_s, LONGEST_START_UP_S):
+            continue
+        if since >= MATTERS_SHARE * (reading.get("modules", 0) + reading.get("libraries", 0)):
+            last, sizeable, since = index, index, 0
+        elif ages[index] <= (1 + START_UP_SHARE) * so_far_s:
             last = index
     return readings[last + 1 :]
 
@@ -97,7 +134,7 @@ def _after_start_up(readings: Readings) -> Readings:
 def _less_imports(readings: Readings) -> Readings:
     """Takes off what came with a lazy import, unless the process keeps importing."""
     imports = _imports(readings)
-    if sum(map(bool, imports)) > LEAST_SHARE * len(readings):
+    if sum(map(bool, imports[len(imports) // 2 :])) > BLOCKS:
         return readings
     taken = dict.fromkeys([*_GROWN_BY_IMPORTS, "file_mappings"], 0)
     corrected = readings[:1]

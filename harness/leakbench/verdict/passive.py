@@ -12,10 +12,10 @@ from leakbench.verdict.conclusion import conclude
 from leakbench.verdict.holders import merge_holders
 from leakbench.verdict.leaks import add_rates
 from leakbench.verdict.life_verdict import judge_life, judge_tree
-from leakbench.verdict.lives import Life, is_restarted, lives_of, views_of
+from leakbench.verdict.lives import Life, in_turn_with, is_restarted, lives_of, views_of
 from leakbench.verdict.model import Finding, Judgement, ProcessNames, Span
 from leakbench.verdict.thresholds import MOST, PAGES_BYTES, START_UP_SHARE
-from leakbench.verdict.tracks import resident_once
+from leakbench.verdict.tracks import View, resident_once
 from leakbench.wording import counted
 
 _TOO_BRIEF = "{} ran too briefly after its imports for a verdict."
@@ -23,6 +23,8 @@ _RESTARTED = (
     "Workers grow by up to {} in their lives, and only their restart gives that back. "
     "Watch persistent workers to see whether it is a leak."
 )
+_MAY_RESTART = "{} grew all its life, but it has been replaced, as a pool's workers are with each epoch."
+_IN_SHUTDOWN = "{} grew by {} in the last tenth of its life, which was taken for its shutdown and not judged."
 Judged = tuple[Life, Judgement]
 
 
@@ -30,11 +32,7 @@ def judge_watched(series: Series) -> Judgement:
     lives, views = lives_of(series), views_of(series)
     restarted = [life for life in lives if is_restarted(life, lives)]
     lasting = [life for life in lives if not any(life is one for one in restarted)]
-    judged = [
-        (life, _after_its_end(judge_life(series, life, views, _family(life, lives)), life, lives))
-        for life in lasting
-        if life.is_long_enough
-    ]
+    judged = [(life, _judge_among(life, lives, series, views)) for life in lasting if life.is_long_enough]
     if not judged:
         return conclude(series, [], None, [_TOO_BRIEF.format("It")])
     judged += [(life, judge_tree(series, life, views)) for life, _ in judged if life.name == MAIN]
@@ -84,15 +82,25 @@ def _family(life: Life, lives: Sequence[Life]) -> set[str]:
     return family
 
 
-def _after_its_end(judgement: Judgement, life: Life, lives: Sequence[Life]) -> Judgement:
-    """A short helper that has ended cannot be watched for longer, and has given everything back."""
-    longest_s = max(one.length_s for one in lives)
-    if (
-        judgement.verdict is Verdict.INCONCLUSIVE
-        and life.ended
-        and life.length_s < START_UP_SHARE * longest_s
-    ):
+def _judge_among(life: Life, lives: Sequence[Life], series: Series, views: Sequence[View]) -> Judgement:
+    judgement = judge_life(series, life, views, _family(life, lives))
+    is_helper = life.ended and life.length_s < START_UP_SHARE * max(one.length_s for one in lives)
+    if judgement.verdict is Verdict.INCONCLUSIVE and is_helper:
+        # It cannot be watched for longer, and has given everything back.
         return structs.replace(judgement, verdict=Verdict.FLAT, findings=(), holders=(), notes=(), floor=None)
+    if judgement.verdict is Verdict.LEAK:
+        if any(not other.ended for other in in_turn_with(life, lives)):
+            findings = [
+                structs.replace(one, verdict=Verdict.INCONCLUSIVE) if one.verdict is Verdict.LEAK else one
+                for one in judgement.findings
+            ]
+            notes = (*judgement.notes, _MAY_RESTART.format(life.name))
+            return structs.replace(
+                judgement, verdict=Verdict.INCONCLUSIVE, findings=tuple(findings), notes=notes
+            )
+    elif life.shutdown_bytes > max(PAGES_BYTES, MOST * life.readings[-1][1].get("rss_anonymous", 0)):
+        note = _IN_SHUTDOWN.format(life.name, format_bytes(life.shutdown_bytes))
+        return structs.replace(judgement, notes=(*judgement.notes, note))
     return judgement
 
 

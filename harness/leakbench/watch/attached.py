@@ -26,7 +26,8 @@ class Attached:
         return self.ending is None
 
     def wait(self, seconds: float) -> None:
-        if signal.sigtimedwait(self._signals, seconds):
+        received = signal.sigtimedwait(self._signals, seconds)
+        if received and received.si_signo in self._signals:  # after Ctrl-Z, Python can make one up
             self.ending = Ending.INTERRUPTED
         elif not self._process.is_running() or procfs.zombie_status(self._process.pid) is not None:
             self.ending = Ending.EXITED

@@ -12,7 +12,7 @@ from leakbench.results import Watched
 from leakbench.terms import Verdict
 from leakbench.verdict.lives import Life, is_restarted, lives_of
 from leakbench.verdict.model import Judgement
-from leakbench.verdict.thresholds import FEWEST_EVENTS, FEWEST_SAMPLES, MATTERS_BYTES, SAMPLES
+from leakbench.verdict.thresholds import FEWEST_EVENTS, FEWEST_SAMPLES, LEAST_SHARE, MATTERS_BYTES, SAMPLES
 from leakbench.verdict.work import size_of
 from leakbench.watch.line import Line
 from leakbench.watch.tracing import Tracing
@@ -150,7 +150,7 @@ class Explainer:
             if full and name in series.uncounted:
                 subject.failures += 1
             elif full:
-                subject.last_full_s, subject.fulls = sample.time_s, subject.fulls + 1
+                subject.last_full_s, subject.fulls, subject.failures = sample.time_s, subject.fulls + 1, 0
                 series.counted += [name] * (subject.fulls == 2)
 
     def _collect(self, names: list[str]) -> None:
@@ -170,4 +170,6 @@ def _has_grown(life: Life) -> bool:
     """A pool's worker has to be some seconds old, since most of them end with their epoch."""
     sizes = [size_of(reading) for _, reading in life.readings if "modules" in reading]
     enough = SAMPLES if life.process.pooled else FEWEST_EVENTS
-    return len(sizes) >= enough and max(sizes[-FEWEST_EVENTS:]) - min(sizes) >= MATTERS_BYTES / 2
+    # Imports can stall for seconds, and censuses among them would use up the time for those that count.
+    is_at_work = len(sizes) >= enough and life.last_s - life.readings[0][0] >= LEAST_SHARE * life.length_s
+    return is_at_work and max(sizes[-FEWEST_EVENTS:]) - min(sizes) >= MATTERS_BYTES / 2

@@ -75,10 +75,7 @@ class Recording:
         if walk_pages and all("pss" in reading for reading in seen.values()):
             self._next_walk_s = time_s + min(2 * affordable_s, time_s / VERDICTS_WHILE_YOUNG)
         if not shutting_down:
-            if self._explainer:
-                self._explainer.after_a_sample()
-            if time_s >= self._next_verdict_s:
-                self._give_verdict_so_far()
+            self._look_closer(time_s)
         usual_s = max(SHORTEST_INTERVAL_S, min(USUAL_INTERVAL_S, age_s / STRETCHES / 2))
         longest_s = max(2 * SHORTEST_INTERVAL_S, age_s / SAMPLES_WHILE_YOUNG)
         interval_s = max(usual_s, min(affordable_s, longest_s), self._sampler.cost_s / JOB_SHARE)
@@ -96,6 +93,17 @@ class Recording:
             result = structs.replace(result, outcome=outcome)
         self._listener(result)
         return result
+
+    def _look_closer(self, time_s: float) -> None:
+        """A fault here must not leave a job of days unwatched."""
+        try:
+            if self._explainer:
+                self._explainer.after_a_sample()
+            if time_s >= self._next_verdict_s:
+                self._give_verdict_so_far()
+        except Exception as error:
+            self._next_verdict_s = time_s + VERDICT_INTERVALS_S[1]
+            self._series.notes[:] = [f"leakbench met an error of its own, and went on sampling: {error!r}"]
 
     def _youngest_age_s(self) -> float:
         """A job that starts one short helper after another is not young for that."""

@@ -23,7 +23,7 @@ BUDGET_S, BUDGET_SHARE = 30, 0.05
 _READER_PATIENCE_S = 120
 _KINDS = ("sites", "threads", "descriptors", "processes")
 _PROFILED = "it has a profiler of its own, which memray would displace"
-_NOTHING_FOUND = "No line kept allocating while it was traced. A longer run gets longer windows of tracing."
+_NOTHING_FOUND = "No line was seen to keep allocating in the time that it was traced. A longer run gets more."
 _NOT_TRACED = "No line is named, since the leak has not gone on for long enough to be traced."
 
 

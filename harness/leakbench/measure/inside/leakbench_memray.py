@@ -6,6 +6,7 @@ Importing those would change the job: rich, for one, draws from Python's shared 
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 import time
 from importlib.machinery import PathFinder
@@ -16,6 +17,7 @@ _EXTENSION = "memray._memray"
 _TYPES = "typing_extensions"  # the one dependency that a tracker needs
 _FOR_PROGRESS_BARS = ("rich", "rich.progress")
 _ITS_IMPORTS = ("contextlib", "dataclasses", "datetime", "pathlib", "platform", "threading", "typing")
+_THEIR_IMPORTS = "ast copy dis fnmatch inspect ipaddress linecache opcode token tokenize urllib weakref"
 _ITS_OWN_IMPORTS = ("_destination", "_errors", "_metadata", "_stats", "_thread_name_interceptor")
 _KEEP_THE_GIL_S = 0.25
 
@@ -23,6 +25,7 @@ _KEEP_THE_GIL_S = 0.25
 def load(tools: str) -> Any:
     """The job's own memray is preferred to the one in the folder `tools`."""
     if _EXTENSION not in sys.modules:
+        _refuse_hidden_modules()
         package = _unexecuted("memray", [*sys.path, tools])
         sys.modules["memray"] = package  # it looks itself up by name, from inside the job's threads
         try:
@@ -36,6 +39,14 @@ def load(tools: str) -> Any:
         sys.modules[_TYPES] = types
         types.__spec__.loader.exec_module(types)
     return sys.modules[_EXTENSION]
+
+
+def _refuse_hidden_modules() -> None:
+    """A file of the job's that is named like one of Python's would be run in its place."""
+    for name in {*_ITS_IMPORTS, *_THEIR_IMPORTS.split()} - sys.modules.keys():
+        spec = PathFinder.find_spec(name)
+        if spec and not str(spec.origin).startswith(os.path.dirname(os.__file__)):
+            raise ImportError(f"the job's own module {name} hides Python's, which memray needs")
 
 
 def _unexecuted(name: str, path: list[str]) -> Any:

@@ -9,18 +9,17 @@ import gc
 
 _NEVER = 2**31 - 1
 is_wanted = False  # only `watch --explain` allocates enough for this to matter
-_threshold: int | None = None  # the job's own, while it is put aside
+_threshold = gc.get_threshold()[0]  # the job's own, as it last was
 
 
 def pause() -> None:
     global _threshold
-    if is_wanted and _threshold is None:
-        _threshold = gc.get_threshold()[0]
+    if is_wanted:
+        # A job that saved the threshold during a pause, and has put that back, gets its own again.
+        _threshold = _threshold if gc.get_threshold()[0] == _NEVER else gc.get_threshold()[0]
         gc.set_threshold(_NEVER)
 
 
 def resume() -> None:
-    global _threshold
-    if _threshold is not None and gc.get_threshold()[0] == _NEVER:  # or the job has set its own meanwhile
+    if is_wanted and gc.get_threshold()[0] == _NEVER:  # or the job has set its own meanwhile
         gc.set_threshold(_threshold)
-    _threshold = None

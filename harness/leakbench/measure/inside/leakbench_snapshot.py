@@ -23,6 +23,7 @@ _WAIT_FOR_ANY_KIND = 0x40000000  # __WALL
 # A copy that is asked to hand the GIL to another thread would wait for ever, since it has no other.
 _KEEP_THE_GIL_S = 0.25
 _MOST_DESCRIPTORS = 65_536  # an older Python closes them one by one
+_STUCK_S = 2
 _libc = ctypes.PyDLL(None)
 
 
@@ -43,8 +44,24 @@ def in_a_copy(function: Callable[[], object], reply_file: str, patience_s: int) 
     _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
     if pid > 0:
         quiet.resume()  # a watched job goes on meanwhile
-        os.waitpid(pid, _WAIT_FOR_ANY_KIND)
+        _await(pid)
         quiet.pause()
+
+
+def _await(pid: int) -> None:
+    """A copy that uses no CPU waits for a lock which another thread held at the moment of copying."""
+    used, since, pause_s = 0, time.monotonic(), 0.001
+    while not os.waitpid(pid, _WAIT_FOR_ANY_KIND | os.WNOHANG)[0]:
+        time.sleep(pause_s)
+        pause_s = min(1.2 * pause_s, 0.02)
+        try:
+            now = time.clock_gettime_ns(~pid << 3 | 2)  # the clock of clock_getcpuclockid(3)
+        except OSError:
+            continue
+        if now != used:
+            used, since = now, time.monotonic()
+        elif time.monotonic() - since > _STUCK_S:
+            os.kill(pid, _signal.SIGKILL)
 
 
 def _serve(function: Callable[[], object], reply_file: str, patience_s: int) -> None:
