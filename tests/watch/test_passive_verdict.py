@@ -248,3 +248,12 @@ def test_a_leak_that_imports_something_each_time_is_no_start_up():
 def test_much_growth_in_the_shutdown_is_mentioned():
     judgement = job(lambda done: {"main": reading(max(0, done - 0.92) * 50_000 * MIB)})
     assert "taken for its shutdown" in " ".join(judgement.notes)
+
+
+@pytest.mark.parametrize(("free", "verdict"), [(1, "reclaimable"), (0, "inconclusive")])
+def test_pages_that_climb_beside_a_level_heap_are_not_flat(free, verdict):
+    def processes(done):
+        pages = int(done * 400 * MIB)
+        return {"main": reading(rss_anonymous=60 * MIB + pages, heap_free=free * pages, python_arenas=MIB)}
+
+    assert job(processes, Ending.TIMEOUT).verdict == verdict

@@ -245,3 +245,16 @@ def test_a_name_that_the_kernel_cuts_in_a_character_is_still_text(tmp_path):
     process, (result,) = measured(tmp_path, "watch", "--", script)
     assert result["series"]["processes"][0]["command"].startswith("ab训练模型")
     assert "error of its own" not in process.stderr
+
+
+def test_at_a_timeout_no_worker_sees_its_parent_die(tmp_path):
+    script = """
+    import os
+    ours, theirs = os.pipe()
+    if os.fork():
+        os.read(ours, 1)
+    os.close(theirs)
+    os.read(ours, 1)
+    os.write(1, b"the parent has gone")
+    """
+    assert watch(tmp_path, script, "--timeout", 1.5)[0].stdout == ""

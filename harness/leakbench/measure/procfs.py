@@ -77,6 +77,12 @@ def is_a_fork(pid: int) -> bool:
     return len(fields) > 6 and bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
 
 
+def dies_of(pid: int, signal: int) -> bool:
+    """Whether it neither catches, ignores nor blocks that signal."""
+    masks = re.findall(rb"\nSig(?:Cgt|Ign|Blk):\s+([0-9a-f]+)", _read(pid, "status"))
+    return bool(masks) and not any(int(mask, 16) >> (signal - 1) & 1 for mask in masks)
+
+
 def rollup(pid: int) -> dict[str, int]:
     """Exact, but the kernel walks every page for it: about 5 ms a GiB."""
     wanted = {

@@ -18,6 +18,7 @@ MAIN = "main"
 #   mapped               anonymous mappings, except malloc's arenas and threads' stacks
 #   mapped_resident      the part of those that has been touched
 #   heap_mapped          the part of the live heap that has mappings of its own
+#   heap_free            what malloc has taken from the system and not handed out
 #   python_blocks        the number of Python's blocks; python_large_blocks, of those that went to malloc
 #   garbage              what the collection before this reading freed
 #   cuda_driver          the process's GPU memory, as NVML sees it

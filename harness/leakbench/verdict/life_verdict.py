@@ -11,6 +11,7 @@ from leakbench.terms import Cause, Verdict
 from leakbench.units import HOUR_S, format_bytes
 from leakbench.verdict import garbage
 from leakbench.verdict.assessment import Assessed, assess
+from leakbench.verdict.beside import KEPT, UNREAD
 from leakbench.verdict.conclusion import conclude
 from leakbench.verdict.containers import Growth, Yardstick, judge_containers
 from leakbench.verdict.course import Course, course_of
@@ -32,7 +33,7 @@ from leakbench.verdict.thresholds import (
     SHUTDOWN_SHARE,
     START_UP_SHARE,
 )
-from leakbench.verdict.tracks import View
+from leakbench.verdict.tracks import View, points_of
 from leakbench.verdict.trend import Point, Shape, Trend
 from leakbench.verdict.work import WorkClock
 
@@ -41,6 +42,10 @@ _OF_A_PROCESS = [signal for signal in SIGNALS if signal not in (*OF_THE_TREE, OB
 _AWAITS_COLLECTION = (
     "{} makes reference cycles, and no full collection has shown whether its growth is garbage. "
     "With --explain, leakbench has it collect."
+)
+_UNREAD = (
+    "{} gains {} per hour that no counter reads. It may be a library's own allocator, or a large array that "
+    "is being filled. `leakbench check` can tell."
 )
 _ONLY_STARTED = "{} grew as it started, and has been idle ever since. Watch it while it has work."
 _TOO_NOISY = "The memory of {} swings so much that a leak of {} per hour would not have shown."
@@ -83,6 +88,7 @@ class _Examination:
         self._doubts: list[str] = []
         self._collections = garbage.full_collections(life.readings)
         self._garbage_bytes = 0.0
+        self._garbage_signals: set[str] = set()  # their ups and downs are neither noise nor a plateau
 
     def judge(self, signals: Sequence[Signal]) -> Judgement:
         views, clock, name = self._views, self._clock, self._life.name
@@ -113,8 +119,9 @@ class _Examination:
             neighbours=inf,
         )
         self._doubt_a_high_floor(known, phases)
+        beside = self._beside_the_live(phases) if HEAP in signals else []
         judgement = conclude(self._series, assessed, phases, self._doubts, containers)
-        findings = self._dated(judgement.findings, known, phases)
+        findings = self._dated([*judgement.findings, *beside], known, phases)
         in_doubt = self._doubts and judgement.verdict is not Verdict.LEAK
         verdict = Verdict.INCONCLUSIVE if in_doubt else findings[0].verdict if findings else Verdict.FLAT
         # Without a census, nothing is known about who holds it.
@@ -168,6 +175,8 @@ class _Examination:
             self._garbage_bytes += max(freed, default=0)
             share = garbage.share_of_garbage(one.track.points, self._collections, MATTERS_BYTES)
             shown_by_lows = course and course.by_lows and sum(map(bool, freed)) >= FEWEST_EVENTS
+            if share is not None and share >= MOST and not held:
+                self._garbage_signals.add(signal.name)
             if shape is Shape.LEVEL or held or shown_by_lows:
                 pass
             elif share is not None and share >= MOST:
@@ -201,11 +210,26 @@ class _Examination:
             hidden = course.trend.floor * (self._clock.length_s - course.since)
             shows = hidden > max(NOISE_MARGIN * PAGES_BYTES, START_UP_SHARE * footprint)
             is_open = one.track.signal in IN_POOLS and one.trend.shape is course.trend.shape is Shape.LEVEL
+            is_open = is_open and one.track.signal.name not in self._garbage_signals
             if is_open and shows and one.trend.floor * HOUR_S > footprint:
                 self._doubts.append(
                     _TOO_NOISY.format(self._life.name, format_bytes(one.trend.floor * HOUR_S))
                 )
                 return
+
+    def _beside_the_live(self, phases: Phases) -> list[Finding]:
+        """RSS that climbs is never `flat`, even where nothing live does."""
+        name, least = (
+            self._life.name,
+            max(NOISE_MARGIN * PAGES_BYTES, START_UP_SHARE * phases.footprint_bytes),
+        )
+        trend = self._trend_of(points_of(UNREAD, self._life.readings), UNREAD.least, least)
+        if trend and trend.shape is Shape.RISING and self._courses[id(trend)].height > least:
+            self._doubts.append(_UNREAD.format(name, format_bytes(trend.rate.value * HOUR_S)))
+        trend = self._trend_of(points_of(KEPT, self._life.readings), KEPT.least, least)
+        if not trend or (course := self._courses[id(trend)]).height <= least:
+            return []
+        return [self._finding(Verdict.RECLAIMABLE, Cause.ALLOCATOR, KEPT.name, name, course.height, course)]
 
     def _dated(
         self, findings: Sequence[Finding], known: Sequence[tuple[Assessed, Course]], phases: Phases
@@ -224,6 +248,7 @@ class _Examination:
             for one, course in known
             if course.trend.shape is Shape.LEVEL and one.track.signal.unit == "bytes"
             if one.track.signal is not MAPPED and course.stopped > START_UP_SHARE * self._clock.length_s
+            if one.track.signal.name not in self._garbage_signals
             if course.height >= max(phases.least_bytes, one.track.signal.least)
         ]
         if plateaus and not any(one.foreseen for one in dated):

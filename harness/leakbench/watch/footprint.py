@@ -1,7 +1,9 @@
 """What the tracer itself adds to a process, which must not pass for the job's growth."""
 
 from leakbench.measure.series import Reading
+from leakbench.pools import PYMALLOC
 
+_ARENAS = PYMALLOC.held or ""
 _HANDLES = {"threads", "descriptors"}
 _WITH_FILE_PAGES = {"rss_file", "rss", "pss"}
 
@@ -29,6 +31,14 @@ class Footprint:
                 first = self._handles.setdefault(counter, added)
                 self._handles[counter] = first if is_open else min(first, added)
             reading[counter] = max(0, reading[counter] - self._handles.get(counter, 0))
+        if reading.get(_ARENAS) == 0 and before.get(_ARENAS) and "mapped" in reading.keys() & before.keys():
+            # Python gives no sizes while its allocator is traced. New arenas still show as mappings.
+            gained = max(0, _own_mappings(reading) - _own_mappings(before))
+            reading |= {counter: before[counter] + gained for counter in (PYMALLOC.live, _ARENAS)}
         if not is_open:
             self._before = {}
         reading["traced"] = 1
+
+
+def _own_mappings(reading: Reading) -> int:
+    return reading["mapped"] - reading.get("heap_mapped", 0)

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from leakbench.errors import UsageError
+from leakbench.measure import procfs
 from leakbench.measure.keeper import adopt_orphans
 from leakbench.measure.tree import Tree
 
@@ -83,7 +84,12 @@ class Job:
                 is_deaf = now - asked.get(parent, now) > _DEAF_AFTER_S and not tree.look_again(pid).pooled
                 if pid not in asked and (parent not in parents or is_deaf):
                     asked[pid] = now
+                    # Workers that saw it die at once would print a traceback before their own signal came.
+                    if procfs.dies_of(pid, signal.SIGTERM):
+                        for child in (one for one in parents if parents[one] == pid):
+                            _send(child, signal.SIGSTOP if tree.look_again(child).pooled else 0)
                     _send(pid, signal.SIGTERM)
+                    _send(pid, signal.SIGCONT)
             self._pause()
         deadline = time.monotonic() + grace_s
         while (parents := tree.living()) and time.monotonic() < deadline:

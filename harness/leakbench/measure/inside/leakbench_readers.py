@@ -24,7 +24,7 @@ def read_heap() -> dict[str, int]:
     """What malloc has handed out and not got back: uordblks + hblkhd. It needs glibc 2.33."""
     libc.mallinfo2.restype = MallocInfo
     counters = libc.mallinfo2().counters
-    return {"heap": counters[7] + counters[4], "heap_mapped": counters[4]}
+    return {"heap": counters[7] + counters[4], "heap_mapped": counters[4], "heap_free": counters[8]}
 
 
 def heap_is_counted() -> bool:
