@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from math import inf
-from typing import Literal
 
 from msgspec import structs
 
@@ -14,27 +13,26 @@ from leakbench.verdict.assessment import Assessed, assess
 from leakbench.verdict.beside import KEPT, UNREAD
 from leakbench.verdict.conclusion import conclude
 from leakbench.verdict.containers import Growth, Yardstick, judge_containers
-from leakbench.verdict.course import Course, course_of
+from leakbench.verdict.course import Course
 from leakbench.verdict.leaks import name_processes
 from leakbench.verdict.lives import Life
 from leakbench.verdict.lookalikes import Phases
-from leakbench.verdict.model import Finding, Judgement, Rate, Span
+from leakbench.verdict.model import Finding, Judgement, Rate
 from leakbench.verdict.remedies import remedy
 from leakbench.verdict.signals import HEAP, IN_POOLS, MAPPED, OBJECTS, PROCESSES, SHARED, SIGNALS, Signal
 from leakbench.verdict.thresholds import (
     FEWEST_EVENTS,
-    FEWEST_SAMPLES,
     LEAST_SHARE,
     MATTERS_BYTES,
     MATTERS_SHARE,
     MOST,
     NOISE_MARGIN,
     PAGES_BYTES,
-    SHUTDOWN_SHARE,
     START_UP_SHARE,
 )
+from leakbench.verdict.timing import Timing
 from leakbench.verdict.tracks import View, points_of
-from leakbench.verdict.trend import Point, Shape, Trend
+from leakbench.verdict.trend import Shape
 from leakbench.verdict.work import WorkClock
 
 OF_THE_TREE = (SHARED, PROCESSES)
@@ -83,8 +81,7 @@ class _Examination:
         self._life = life
         self._views = views
         self._clock = clock
-        self._courses: dict[int, Course] = {}  # by the id of the trend that was made of each
-        self._trends: list[Trend] = []  # which keeps those ids in use
+        self._timing = Timing(life, clock)
         self._doubts: list[str] = []
         self._collections = garbage.full_collections(life.readings)
         self._garbage_bytes = 0.0
@@ -93,7 +90,9 @@ class _Examination:
     def judge(self, signals: Sequence[Signal]) -> Judgement:
         views, clock, name = self._views, self._clock, self._life.name
         since, end = clock.time_at(MOST * clock.length_s), clock.time_at(clock.length_s)
-        yardstick = Yardstick(since=since, end=end, trend_of=self._trend_of, least_growth=_least_growth)
+        yardstick = Yardstick(
+            since=since, end=end, trend_of=self._timing.trend_of, least_growth=_least_growth
+        )
         # What changed only during start-up is none of the job's work.
         counted = [
             structs.replace(one, counts=[count for count in one.counts if count.step >= views[0][0]])
@@ -106,7 +105,7 @@ class _Examination:
         assessed = assess(views, yardstick, accounted, signals)
         if not assessed:
             return conclude(self._series, [], None, [_ONLY_STARTED.format(name)])
-        courses = [self._courses.get(id(one.trend)) for one in assessed]
+        courses = [self._timing.course_behind(one.trend) for one in assessed]
         assessed = [self._weighed(*pair, containers) for pair in zip(assessed, courses, strict=True)]
         known = [(one, course) for one, course in zip(assessed, courses, strict=True) if course]
         warmed = max(1, sum(at <= clock.time_at(START_UP_SHARE * clock.length_s) for at, _ in views))
@@ -127,43 +126,6 @@ class _Examination:
         # Without a census, nothing is known about who holds it.
         holders = judgement.holders if name in self._series.counted else ()
         return structs.replace(judgement, verdict=verdict, findings=tuple(findings), holders=holders)
-
-    def _trend_of(self, points: Sequence[Point], least: float, in_jumps: float) -> Trend | None:
-        """Its rates are by the clock on the wall, for as long as there was work."""
-        clock = self._clock
-        points = [point for point in points if point[0] >= self._views[0][0]]
-        working = clock.convert(points)
-        traced = any(reading.get("traced") for _, reading in self._life.readings)
-        course = course_of(working, least, in_jumps, traced) if len(working) >= FEWEST_SAMPLES else None
-        if course is None:
-            return None
-        if course.trend.shape in (Shape.SLOWING, Shape.JUMPED):
-            course = self._by_the_wall(points, least, in_jumps, traced) or course
-        start, end = course.since, working[-1][0]
-        scale = (end - start) / (clock.time_at(end) - clock.time_at(start, latest=True))
-        rate = Rate(*(scale * value for value in structs.astuple(course.trend.rate)))
-        self._trends.append(structs.replace(course.trend, rate=rate, floor=scale * course.trend.floor))
-        self._courses[id(self._trends[-1])] = course
-        return self._trends[-1]
-
-    def _by_the_wall(
-        self, points: Sequence[Point], least: float, in_jumps: float, traced: bool
-    ) -> Course | None:
-        """Short bursts of work cannot be timed well, so a steady rise by the wall's clock counts too."""
-        clock, first = self._clock, points[0][0]
-        points = [(at - first, size) for at, size in points if at <= clock.time_at(clock.length_s)]
-        course = course_of(points, least, in_jumps, traced) if len(points) >= FEWEST_SAMPLES else None
-        if not (course and course.trend.shape is Shape.RISING):
-            return None
-        since, began, stopped = (
-            clock.worked_by(first + at) for at in (course.since, course.began, course.stopped)
-        )
-        if stopped <= since:
-            return None
-        scale = (clock.time_at(stopped) - clock.time_at(since, latest=True)) / (stopped - since)
-        rate = Rate(*(scale * value for value in structs.astuple(course.trend.rate)))
-        trend = structs.replace(course.trend, rate=rate, floor=scale * course.trend.floor)
-        return structs.replace(course, trend=trend, since=since, began=began, stopped=stopped)
 
     def _weighed(self, one: Assessed, course: Course | None, containers: Sequence[Growth]) -> Assessed:
         """A rise may be garbage, or start-up, or too small to leave the verdict open."""
@@ -219,15 +181,14 @@ class _Examination:
 
     def _beside_the_live(self, phases: Phases) -> list[Finding]:
         """RSS that climbs is never `flat`, even where nothing live does."""
-        name, least = (
-            self._life.name,
-            max(NOISE_MARGIN * PAGES_BYTES, START_UP_SHARE * phases.footprint_bytes),
-        )
-        trend = self._trend_of(points_of(UNREAD, self._life.readings), UNREAD.least, least)
-        if trend and trend.shape is Shape.RISING and self._courses[id(trend)].height > least:
-            self._doubts.append(_UNREAD.format(name, format_bytes(trend.rate.value * HOUR_S)))
-        trend = self._trend_of(points_of(KEPT, self._life.readings), KEPT.least, least)
-        if not trend or (course := self._courses[id(trend)]).height <= least:
+        name, timing, readings = self._life.name, self._timing, self._life.readings
+        least = max(NOISE_MARGIN * PAGES_BYTES, START_UP_SHARE * phases.footprint_bytes)
+        unread, kept = (timing.trend_of(points_of(one, readings), one.least, least) for one in (UNREAD, KEPT))
+        course = timing.course_behind(unread)
+        if unread and course and unread.shape is Shape.RISING and course.height > least:
+            self._doubts.append(_UNREAD.format(name, format_bytes(unread.rate.value * HOUR_S)))
+        course = timing.course_behind(kept)
+        if not course or course.height <= least:
             return []
         return [self._finding(Verdict.RECLAIMABLE, Cause.ALLOCATOR, KEPT.name, name, course.height, course)]
 
@@ -235,7 +196,7 @@ class _Examination:
         self, findings: Sequence[Finding], known: Sequence[tuple[Assessed, Course]], phases: Phases
     ) -> list[Finding]:
         """With when each grew. Plateaus are taken from the courses, which know where they began."""
-        spans = {one.track.signal.name: self._span(course) for one, course in known}
+        spans = {one.track.signal.name: self._timing.span(course) for one, course in known}
         dated = [
             structs.replace(one, span=spans.get(one.signal)) if one.rate else one
             for one in findings
@@ -282,16 +243,5 @@ class _Examination:
             processes=name_processes([process], self._series.processes),
             amount=amount,
             remedy=remedy(verdict, cause, signal),
-            span=self._span(course) if course else None,
+            span=self._timing.span(course) if course else None,
         )
-
-    def _span(self, course: Course) -> Span:
-        clock, life = self._clock, self._life
-        began_s = clock.time_at(course.began, latest=True)
-        until: Literal["level", "idle", "ended", "now"] = "ended" if life.ended else "now"
-        stopped_s = life.last_s
-        if course.trend.shape is Shape.LEVEL:
-            until, stopped_s = "level", clock.time_at(course.stopped)
-        elif clock.idle_s >= SHUTDOWN_SHARE * life.length_s:
-            until, stopped_s = "idle", clock.time_at(clock.length_s)
-        return Span(round(min(began_s, stopped_s), 1), round(stopped_s, 1), until)
