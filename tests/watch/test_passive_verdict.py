@@ -257,3 +257,16 @@ def test_pages_that_climb_beside_a_level_heap_are_not_flat(free, verdict):
         return {"main": reading(rss_anonymous=60 * MIB + pages, heap_free=free * pages, python_arenas=MIB)}
 
     assert job(processes, Ending.TIMEOUT).verdict == verdict
+
+
+def test_a_brief_spike_leaves_the_floor_low():
+    judgement = job(lambda done: {"main": reading(900 * MIB * (round(done * 100) in (55, 56, 80)))})
+    assert (judgement.verdict, judgement.floor < 10_000) == ("flat", True)
+
+
+def test_a_fall_beside_a_collection_that_freed_nothing_is_no_garbage():
+    def processes(done):
+        counts = {"full_collections": int(done * 7), "full_garbage": 0}
+        return {"main": reading(done * 7 % 1 * 60 * MIB, **counts)}
+
+    assert "garbage" not in [finding.cause for finding in job(processes).findings]

@@ -27,7 +27,7 @@ MAIN = "main"
 #   agent_cpu_us         the part of that time which was leakbench's
 #   in_event_loop        1 if the main thread is waiting for events
 #   modules, libraries   how many have been loaded
-#   full_collections, young_collections, young_garbage   the job's own so far, and the objects that they freed
+#   full_collections, young_collections   so far; full_garbage and young_garbage, the objects that they freed
 #   traced               1 once `--explain` has traced the process
 #   collected            1 if `--explain` has had it collect since the last sample
 Reading = dict[str, int]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
+from math import inf
 
 from msgspec import Struct, structs
 
@@ -12,11 +13,12 @@ from leakbench.verdict.thresholds import (
     LEAST_SHARE,
     MATTERS_SHARE,
     MOST,
+    NOISE_MARGIN,
     SHUTDOWN_SHARE,
     START_UP_SHARE,
     STEADY_RATIO,
 )
-from leakbench.verdict.trend import Point, Shape, Trend, classify, theil_sen
+from leakbench.verdict.trend import Point, Shape, Trend, classify, high, theil_sen
 
 
 class Course(Struct, frozen=True, kw_only=True):
@@ -38,12 +40,25 @@ def course_of(points: Sequence[Point], least: float, in_jumps: float, uneven: bo
         return classify(points, since, least, in_jumps, at_budget=uneven)
 
     plain = _course(points, as_they_are, [MOST * end, (1 - START_UP_SHARE) * end], least)
+    if plain and plain.trend.shape is Shape.LEVEL:
+        floor = min(
+            plain.trend.floor, _floor_under_spikes([one for one in points if one[0] >= plain.since], least)
+        )
+        plain = structs.replace(plain, trend=structs.replace(plain.trend, floor=floor))
     lows = lows_of(points, least)
     if lows is None or (plain and plain.trend.shape is Shape.RISING and plain.since == MOST * end):
         return plain
     starts = [START_UP_SHARE * end, MOST * end]
     course = _course(lows.points, lambda since: trend_of_lows(lows, since, least), starts, least + lows.error)
     return structs.replace(course, by_lows=True) if course else plain
+
+
+def _floor_under_spikes(points: Sequence[Point], least: float) -> float:
+    """A checkpoint's brief copy of the model hides nothing, if the track usually lies at one level."""
+    sizes = sorted(size for _, size in points)
+    if len(sizes) < FEWEST_SAMPLES:
+        return inf
+    return (least + NOISE_MARGIN * (high(sizes) - sizes[0])) / (points[-1][0] - points[0][0])
 
 
 def _course(

@@ -1,6 +1,6 @@
 """What a watched process's own garbage collections show about its growth."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from leakbench.measure.series import Reading
@@ -11,10 +11,14 @@ from leakbench.verdict.trend import Point, theil_sen
 Readings = Sequence[tuple[float, Reading]]
 
 
-def full_collections(readings: Readings) -> list[float]:
-    """The time of the first reading after each."""
-    counts = [(time_s, one["full_collections"]) for time_s, one in readings if "full_collections" in one]
-    return [time_s for (_, before), (time_s, after) in pairwise(counts) if after > before]
+def full_collections(readings: Readings) -> dict[float, bool]:
+    """The time of the first reading after each, and whether it freed any object."""
+    known = [(time_s, one) for time_s, one in readings if "full_collections" in one]
+    return {
+        time_s: after.get("full_garbage", 1) > before.get("full_garbage", 0)
+        for (_, before), (time_s, after) in pairwise(known)
+        if after["full_collections"] > before["full_collections"]
+    }
 
 
 def given_back(points: Sequence[Point], at: float) -> float:
@@ -24,13 +28,15 @@ def given_back(points: Sequence[Point], at: float) -> float:
     return max(0, min(before) - min(after)) if before and after else 0
 
 
-def share_of_garbage(points: Sequence[Point], collections: Sequence[float], least: float) -> float | None:
+def share_of_garbage(
+    points: Sequence[Point], collections: Mapping[float, bool], least: float
+) -> float | None:
     """Of what the track had gained before them. None if no collection came after it had gained enough."""
     gained = freed = 0.0
     for start, end in pairwise([points[0][0], *collections]):
         if len(stretch := [point for point in points if start <= point[0] < end]) >= FEWEST_EVENTS:
             gained += max(0, theil_sen(stretch).value) * (end - start)
-            freed += given_back(points, end)
+            freed += given_back(points, end) * collections[end]
     total = max(y for _, y in points[-FEWEST_EVENTS:]) - points[0][1]
     return min(1, freed / gained) if gained > max(least, MOST * MOST * total) else None
 

@@ -133,7 +133,9 @@ class _Examination:
         held = sum(growth.bytes_per_step for growth in containers if growth.leaks) >= MOST * trend.rate.value
         shape = trend.shape
         if signal in IN_POOLS:
-            freed = [garbage.given_back(one.track.points, at) for at in self._collections]
+            freed = [
+                garbage.given_back(one.track.points, at) for at, found in self._collections.items() if found
+            ]
             self._garbage_bytes += max(freed, default=0)
             share = garbage.share_of_garbage(one.track.points, self._collections, MATTERS_BYTES)
             shown_by_lows = course and course.by_lows and sum(map(bool, freed)) >= FEWEST_EVENTS

@@ -111,6 +111,7 @@ def _progress() -> dict[str, int]:
     return {
         "modules": len(sys.modules),
         "full_collections": old["collections"],
+        "full_garbage": old["collected"],
         "young_collections": young[-1]["collections"],
         "young_garbage": sum(generation["collected"] for generation in young),
         "agent_cpu_us": int(time.thread_time() * 1e6),
