@@ -61,12 +61,9 @@ def live(store: Store) -> Iterator[Callable[[Watched], None]]:
             nonlocal is_first
             store.write(run)
             if terminal.err.is_terminal:
-                rows = terminal.row_lines(
-                    [row for row in _rows(run) if row.label not in _NOT_LIVE], terminal.err
-                )
-                view.update(
-                    Group(_title(run), *map(Text, rows), *_changes(run), Text(f"\n{hint}")), refresh=True
-                )
+                rows = [*(row for row in _rows(run) if row.label not in _NOT_LIVE), Row("note", hint)]
+                lines = map(Text, terminal.row_lines(rows, terminal.err))
+                view.update(Group(_title(run), *lines, *_changes(run)), refresh=True)
             elif is_first and run.running:
                 terminal.err.print(f"leakbench: {hint}")
             is_first = False

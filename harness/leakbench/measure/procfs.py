@@ -71,10 +71,10 @@ def activity(pid: int) -> dict[str, int]:
     return counters
 
 
-def is_a_fork(pid: int) -> bool:
-    """Whether it still runs the program that it inherited."""
+def is_a_fork(pid: int) -> bool | None:
+    """Whether it still runs the program that it inherited. None if it has gone."""
     fields = _read(pid, "stat").rpartition(b") ")[2].split()
-    return len(fields) > 6 and bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
+    return bool(int(fields[6]) & _FORKED_WITHOUT_EXEC) if len(fields) > 6 else None
 
 
 def dies_of(pid: int, signal: int) -> bool:

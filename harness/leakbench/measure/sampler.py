@@ -52,7 +52,9 @@ class Sampler:
     def glance(self, patience_s: float, walk_pages: bool) -> dict[str, Reading]:
         """For a job that goes on running: it does not even wait for the GPU."""
         readers = [procfs.activity, procfs.mapping_sizes, *[procfs.rollup] * walk_pages]
-        readings = self._read([self._look_again, *readers], patience_s, passive=True)
+        for pid in self._tree.pids():  # first, since a worker may be gone by the time that it has answered
+            self._tree.look_again(pid)
+        readings = self._read(readers, patience_s, passive=True)
         if readings.keys() != {self._tree.process(pid).name for pid in self._tree.living()}:
             for reading in readings.values():  # the shares were of another set of processes
                 reading.pop("pss", None)
@@ -60,10 +62,6 @@ class Sampler:
         elif walk_pages:
             self._note_peak(readings)
         return readings
-
-    def _look_again(self, pid: int) -> Reading:
-        self._tree.look_again(pid)
-        return {}
 
     def live(self, thorough: bool, sleep: Sleep, earlier: dict[str, Reading]) -> dict[str, Reading]:
         """`earlier` is the last live reading at the same step, whose garbage still counts."""

@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import count, pairwise
 
 import psutil
+from msgspec import structs
 
 from leakbench.measure import procfs
 from leakbench.measure.series import MAIN, Process
@@ -74,20 +75,18 @@ class Tree:
         known = self.process(pid)
         with suppress(psutil.Error):
             process = psutil.Process(pid)
-            if words := process.cmdline():
-                forked = pid != self.main and procfs.is_a_fork(pid)
+            words, is_fork = process.cmdline(), procfs.is_a_fork(pid)
+            if is_fork is None:
+                return known
+            forked = is_fork and pid != self.main
+            now = structs.replace(known, forked=forked, pooled=forked or known.pooled)
+            if words:  # one that is ending has none
                 pooled = forked or any(_POOL_WORKER.search(word) for word in words)
-                now = Process(
-                    known.name,
-                    known.parent,
-                    _as_text(process.name()),
-                    _as_text(_script(words)),
-                    forked,
-                    pooled,
-                )
-                if now != known:
-                    self._named[pid] = now
-                    self.processes[:] = [now if one is known else one for one in self.processes]
+                command, script = _as_text(process.name()), _as_text(_script(words))
+                now = structs.replace(now, command=command, script=script, pooled=pooled)
+            if now != known:
+                self._named[pid] = now
+                self.processes[:] = [now if one is known else one for one in self.processes]
         return self._named[pid]
 
     def process(self, pid: int) -> Process:
@@ -97,7 +96,8 @@ class Tree:
                 command = _as_text(psutil.Process(pid).name())
             name = MAIN if pid == self.main else f"worker {next(self._numbers)}"
             parent = self._named.get(self._parents.get(pid, 0))
-            self._named[pid] = Process(name, parent.name if parent else None, command)
+            forked = pid != self.main and bool(procfs.is_a_fork(pid))
+            self._named[pid] = Process(name, parent.name if parent else None, command, "", forked, forked)
             self.processes.append(self._named[pid])
         return self._named[pid]
 
