@@ -1,4 +1,7 @@
-"""Series of real runs, judged again. scripts/record_series.py records those that have the right verdict."""
+"""Series of real runs, judged again. scripts/record_series.py records those that have the right verdict.
+
+Those named "busy" are of controls on a busy machine, where a library that settles looks most like a leak.
+"""
 
 import lzma
 
