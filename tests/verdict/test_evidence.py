@@ -144,3 +144,11 @@ def test_entries_that_expire_by_the_clock_are_no_leak_on_a_machine_that_speeds_u
         timers = container(lambda step, rng=rng: min(step, 4000 + step / 60 + rng.uniform(0, 100)), 3000)
         judgement = simulate(containers=[timers])[1]
         assert (judgement.verdict, judgement.floor >= 3000 / 60 * 0.8) == ("bounded", True)
+
+
+def test_a_rise_that_keeps_its_pace_under_heavy_noise_is_a_leak_unless_it_is_under_the_stated_floor():
+    for rng in map(random.Random, range(40)):
+        judgement = simulate(quick=True, heap=lambda step, rng=rng: 8 * KIB * step + rng.randrange(8 * MIB))[
+            1
+        ]
+        assert judgement.verdict == "leak" or judgement.floor > 8 * KIB

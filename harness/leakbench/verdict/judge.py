@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from math import inf
 from statistics import median
 
 from msgspec import structs
@@ -24,6 +25,7 @@ from leakbench.verdict.thresholds import (
     MATTERS_BYTES,
     MOST,
     QUICK_STEPS,
+    STEADY_RATIO,
     UNDISTURBED_SHARE,
     WARM_UP_STEPS,
 )
@@ -66,6 +68,9 @@ def judge(series: Series, proved: bool = False) -> Judgement:
         if series.ending in (Ending.TIMEOUT, Ending.MAX_MEMORY) or (out_of_room and not explained):
             doubts.append("It was stopped before a trend was clear.")
         judgement = conclude(series, assessed, phases, doubts, containers)
+        if climbing := {id(one) for one in assessed if _is_no_plateau(one, judgement, series.steps)}:
+            assessed = [_in_doubt(one) if id(one) in climbing else one for one in assessed]
+            judgement = conclude(series, assessed, phases, doubts, containers)
     if judgement.verdict is Verdict.LEAK and not (proved or out_of_room) and series.steps < QUICK_STEPS:
         caution = f"A cache of more than {series.steps:,} entries would look the same. More --steps can tell."
         judgement = structs.replace(judgement, notes=(*judgement.notes, caution))
@@ -116,6 +121,15 @@ def _unproved(series: Series, assessed: Sequence[Assessed], containers: Sequence
         elif small and not held and (is_short or one.trend.rate.low < one.trend.floor):
             reasons[id(one)] = "So little growth in so few steps may be a library that is still settling."
     return reasons
+
+
+def _is_no_plateau(one: Assessed, judgement: Judgement, steps: int) -> bool:
+    """Under heavy noise a rise may fail the test of a trend. It has not levelled off if it keeps its pace."""
+    rate, signal = one.trend.rate, one.track.signal
+    if judgement.verdict is not Verdict.BOUNDED or not signal.exact or rate.low <= 0:
+        return False
+    plateau = judgement.findings[0]
+    return plateau.signal == signal.name and rate.value * steps >= STEADY_RATIO * (plateau.amount or inf)
 
 
 def _in_doubt(one: Assessed) -> Assessed:
