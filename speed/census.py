@@ -1,7 +1,6 @@
 """What a census costs: `python -m speed.census`. It builds a stack with torch and transformers."""
 
 import json
-import os
 import subprocess
 import sys
 from statistics import median
@@ -14,6 +13,7 @@ from leakbench.stacks import ensure_stack
 PROGRAM = """
 import gc, json, marshal, sys, tempfile, time
 exec(sys.argv[1])
+sys.path.insert(0, sys.argv[2])
 import leakbench_census
 kept, seconds = [], []
 with tempfile.TemporaryDirectory() as folder:
@@ -37,8 +37,8 @@ LIBRARIES = {
 
 
 def census(python: object, set_up: str) -> tuple[float, int]:
-    argv = [str(python), "-c", PROGRAM, set_up]
-    seconds, objects = json.loads(subprocess.check_output(argv, env=os.environ | {"PYTHONPATH": str(INSIDE)}))
+    argv = [str(python), "-c", PROGRAM, set_up, str(INSIDE)]
+    seconds, objects = json.loads(subprocess.check_output(argv))
     return median(seconds), objects
 
 

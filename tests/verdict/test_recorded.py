@@ -27,3 +27,12 @@ def test_a_recorded_series_gets_the_verdict_that_it_had(file, tmp_path):
     for new, old in zip(now.findings[:1], then.findings[:1], strict=True):
         assert new.processes == old.processes
         assert (new.amount or new.rate.value) == pytest.approx(old.amount or old.rate.value, rel=0.1)
+
+
+@pytest.mark.parametrize(("kept_mib", "is_a_cause"), [(16, False), (200, True)])
+def test_the_room_that_garbage_took_is_not_blamed_on_the_allocator(tmp_path, kept_mib, is_a_cause):
+    series = recorded(ROOT / "tests/recorded/planted-cyclic_garbage.json.xz", tmp_path).series
+    for sample in series.samples:
+        main = sample.seen["main"]
+        main["arenas_resident"] = main["heap"] + (sample.step > 8) * kept_mib * 2**20
+    assert ("allocator" in [one.cause for one in judge(series).findings]) == is_a_cause

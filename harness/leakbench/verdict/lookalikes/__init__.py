@@ -16,11 +16,7 @@ from leakbench.verdict.tracks import TRANSIENT
 def find_lookalikes(phases: Phases, rising: bounded.Rising, processes: Sequence[Process]) -> list[Finding]:
     amounts = {
         Verdict.BOUNDED: [*bounded.plateaus(phases, rising), *bounded.copy_on_write(phases)],
-        Verdict.RECLAIMABLE: [
-            *reclaimable.garbage(phases),
-            *reclaimable.retention(phases),
-            *reclaimable.file_pages(phases),
-        ],
+        Verdict.RECLAIMABLE: [*reclaimable.garbage_and_retention(phases), *reclaimable.file_pages(phases)],
     }
     groups: dict[tuple[Verdict, Cause, Unit], list[Amount]] = defaultdict(list)
     for verdict, own in amounts.items():

@@ -25,7 +25,14 @@ from leakbench.verdict.trend import shift
 Readings = Sequence[tuple[float, Reading]]
 
 
-def garbage(phases: Phases) -> Iterator[Amount]:
+def garbage_and_retention(phases: Phases) -> list[Amount]:
+    """Between two collections an allocator keeps the room that the garbage took, which is no second cause."""
+    found = list(_garbage(phases))
+    sizes = {one.process: one.size for one in found}
+    return [*found, *(one for one in _retention(phases) if MOST * one.size > sizes.get(one.process, 0))]
+
+
+def _garbage(phases: Phases) -> Iterator[Amount]:
     undisturbed = by_process(phases.undisturbed)
     for name, readings in by_process(phases.live).items():
         freed = [reading.get("garbage", 0) for _, reading in readings]
@@ -53,7 +60,7 @@ def _spare_bytes(pool: Pool, reading: Reading) -> int | None:
     return reading[pool.held] - reading[pool.live] + in_mappings
 
 
-def retention(phases: Phases) -> Iterator[Amount]:
+def _retention(phases: Phases) -> Iterator[Amount]:
     warm_up, undisturbed = by_process(phases.warm_up), by_process(phases.undisturbed)
     seen, live = by_process(phases.seen), by_process(phases.live)
     for name in (name for name in warm_up if name in undisturbed):
