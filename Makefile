@@ -33,6 +33,7 @@ speed: $(VENV)/.installed
 	$(BIN)/python -m speed.overhead
 	$(BIN)/python -m speed.census
 	$(BIN)/python -m speed.explained
+	$(BIN)/python -m speed.sweep
 	$(BIN)/python -m speed.stacks
 	$(BIN)/python -m speed.publish_nights
 

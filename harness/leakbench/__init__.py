@@ -1,6 +1,23 @@
 """Reproducible memory-leak benchmarks.
 
-The public surface is the `leakbench` command, its JSON and `case.toml`. The modules are private.
+The public surface is the `leakbench` command, its files, the pytest plugin and the names in `__all__`.
+The modules are private.
 """
 
+from typing import TYPE_CHECKING
+
 __version__ = "0.1.0"
+__all__ = ["Checked", "LeakbenchError", "check"]
+
+if TYPE_CHECKING:
+    from leakbench.api import Checked, check
+    from leakbench.errors import LeakbenchError
+else:
+
+    def __getattr__(name: str) -> object:
+        """They are loaded when first used, so that the command and the pytest plugin start quickly."""
+        if name not in __all__:
+            raise AttributeError(f"module 'leakbench' has no attribute {name!r}")
+        from leakbench import api
+
+        return getattr(api, name)

@@ -12,8 +12,10 @@ from leakbench.runner import DEFAULTS, launch_of, run_target, stack_for
 from leakbench.terms import Settings
 from leakbench.verdict.judge import judge
 from leakbench.verdict.model import Judgement
-from leakbench.verdict.thresholds import LEAST_SHARE
+from leakbench.verdict.thresholds import LEAST_SHARE, QUICK_SECONDS
 from leakbench.wording import Progress, silent
+
+_SMALLEST_BLOCK_BYTES = 32  # of malloc's
 
 
 def run_explained(target: Target, settings: Settings = DEFAULTS, progress: Progress = silent) -> Result:
@@ -39,7 +41,10 @@ def trace(
 ) -> Attribution:
     try:
         stack = stack_for(target, settings, progress)
-        return attribute(launch_of(target, stack, settings), stack, plan_for(series, judgement), progress)
+        plan = plan_for(series, judgement)
+        if target.pytest_arguments is not None and settings.quick:  # a sweep has many to trace
+            plan = structs.replace(plan, stepping_s=QUICK_SECONDS)
+        return attribute(launch_of(target, stack, settings), stack, plan, progress)
     except LeakbenchError as error:
         return Attribution(notes=(f"The tracing pass could not start: {error}",))
 
@@ -61,4 +66,4 @@ def _is_proof(found: Attribution, judgement: Judgement) -> bool:
     """Traced sizes lack the allocator's overhead, which is much of a small block."""
     unexplained = sum(one.bytes_per_step for one in judgement.holders if one.kind == "native")
     lost = sum(site.bytes_per_step for site in found.sites if site.lost)
-    return lost >= LEAST_SHARE * unexplained > 0
+    return lost > 0 and lost + _SMALLEST_BLOCK_BYTES >= LEAST_SHARE * unexplained > 0

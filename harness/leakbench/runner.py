@@ -8,7 +8,7 @@ from sys import executable
 from msgspec import structs
 
 from leakbench import stacks
-from leakbench.catalog import Target, read_case
+from leakbench.catalog import StackSpec, Target, read_case
 from leakbench.errors import LeakbenchError, UsageError, explained
 from leakbench.measure.containment import run_contained, workload_environment
 from leakbench.measure.failures import Hung, Returned
@@ -36,9 +36,13 @@ def available_devices() -> tuple[Device, ...]:
 
 
 def stack_for(target: Target, settings: Settings = DEFAULTS, progress: Progress = silent) -> Stack:
-    if settings.python or target.stack is None:
+    return stack_of(target.stack, settings, progress)
+
+
+def stack_of(spec: StackSpec | None, settings: Settings, progress: Progress) -> Stack:
+    if settings.python or spec is None:
         return stacks.own_stack(settings.python or Path(executable))
-    return stacks.ensure_stack(target.stack, progress)
+    return stacks.ensure_stack(spec, progress)
 
 
 def run_target(

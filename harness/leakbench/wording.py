@@ -1,5 +1,6 @@
 """Small pieces of English that every stage needs, and how long work says what it is doing."""
 
+import hashlib
 import re
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
@@ -22,6 +23,11 @@ def unknown(kind: str, word: str, valid: Iterable[str]) -> str:
 
 def each(name: str) -> str:
     return f"per {name}"
+
+
+def digest(*parts: object) -> str:
+    """Stands for these values, on any machine."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 def counted(count: int, name: str) -> str:

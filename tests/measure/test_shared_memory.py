@@ -2,10 +2,13 @@
 
 import os
 import sys
+import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from leakbench.measure import shared_memory
 from leakbench.results import read_results
 from support import COMMAND, measured, running, wait_until
 
@@ -74,3 +77,16 @@ def test_openmps_files_of_ended_workers_are_removed_and_no_leak(workshop):
     )
     assert result["verdict"] == "flat"
     assert [os.path.exists(name) for name in log.read_text().split()] == [False] * 300
+
+
+def test_two_runs_do_not_try_whose_files_they_are_at_the_same_time():
+    waits = []
+
+    def hold(seconds):
+        waits.append(seconds)
+        first.close()
+
+    with ExitStack() as first:
+        first.enter_context(shared_memory._alone(time.sleep))
+        with shared_memory._alone(hold):
+            assert waits

@@ -9,8 +9,9 @@ from leakbench.history.scenarios import scenarios_of
 from leakbench.history.store import History
 from leakbench.nightly import job
 from leakbench.nightly.job import merge_night, run_night
-from leakbench.nightly.shards import Shard
+from leakbench.nightly.shards import share_of
 from leakbench.nightly.tonight import NightOptions
+from leakbench.sharding import Shard
 from leakbench.site.page import publish_site
 from support import leakbench
 
@@ -47,7 +48,7 @@ def contents(folder):
 @pytest.mark.parametrize("count", [1, 4, 40])
 def test_each_scenario_and_each_stack_has_one_shard(count):
     scenarios = scenarios_of(load_cases()[0])
-    shares = [Shard(index + 1, count).share_of(scenarios) for index in range(count)]
+    shares = [share_of(Shard(index + 1, count), scenarios) for index in range(count)]
     assert sorted(scenario.name for share in shares for scenario in share) == sorted(
         each.name for each in scenarios
     )

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support import leakbench
+from support import ROOT, leakbench
 
 pytestmark = pytest.mark.stack
 
@@ -15,7 +15,8 @@ def report(folder, target, *args):
     assert process.returncode == 0, process.stdout + process.stderr
     issue = (folder / "issue.md").read_text()
     assert len((folder / "repro.py").read_text().splitlines()) <= 140
-    return issue, re.search(r"(?s)## Culprit(.*?)\n## ", issue)[1]
+    assert len(issue.partition("<details>")[0].splitlines()) <= 45
+    return issue, issue.partition("This kept accumulating")[2]
 
 
 def test_a_leak_that_a_later_release_fixed(tmp_path):
@@ -33,6 +34,36 @@ def test_a_leak_that_a_later_release_fixed(tmp_path):
         ("reported", "1.8.1"),
         ("as_list", "1.8.1"),
     ]
+
+
+def test_a_function_of_ones_own_is_tried_on_the_newest_release_first(tmp_path):
+    workload = f"{ROOT}/cases/h5py_open_close/workload.py:reported"
+
+    process = leakbench("report", workload, "--with", "h5py==3.15.1", "--out", tmp_path)
+
+    opening = (tmp_path / "issue.md").read_text().partition("<details>")[0]
+    assert re.match(r"# `h5py\.\S+` leaks .* in h5py 3\.15\.1\n", opening), process.stdout
+    assert re.search(r"h5py [\d.]+ does not leak: upgrade", opening)
+    assert re.search(r"Versions: h5py 3\.15\.1, HDF5 [\d.]+, numpy [\d.]+, Python", opening)
+    assert "github.com" not in opening
+
+
+def test_a_function_of_ones_own_is_shrunk_to_the_call_that_leaks(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import ctypes, json\n"
+        "libc = ctypes.CDLL(None)\n"
+        "def step():\n"
+        "    text = json.dumps(list(range(9)))\n"
+        "    libc.malloc(5000)\n"
+        "    assert json.loads(text)\n"
+    )
+
+    process = leakbench("report", "job.py:step", "--out", "out", cwd=tmp_path)
+
+    assert "job.py:5" in process.stdout
+    assert "json" not in (tmp_path / "out/repro.py").read_text()
+    loop = "import ctypes\nlibc = ctypes.CDLL(None)\n\nwhile True:\n    libc.malloc(5000)\n"
+    assert f"```python\n{loop}```" in (tmp_path / "out/issue.md").read_text()
 
 
 @pytest.mark.full

@@ -70,14 +70,13 @@ def test_the_files_and_the_neighbours(leak):
 def test_the_issue_has_every_part_and_the_real_script(leak):
     tokens = MarkdownIt().parse((leak[1] / "issue.md").read_text())
 
-    headings = [after.content for token, after in pairwise(tokens) if token.type == "heading_open"]
-    assert re.fullmatch(r"job\.py:step leaks 5,0\d\d B per step", headings[0])
-    assert headings[1:] == [
-        *("Observed", "Expected", "Releases", "Culprit", "Why it is not a cache, garbage or the allocator"),
-        *("Workaround", "Reproduction", "Environment", "Known threads"),
-    ]
+    (title,) = [after.content for token, after in pairwise(tokens) if token.type == "heading_open"]
+    assert re.fullmatch(r"job\.py:step leaks 5,0\d\d B per step", title)
     fences = [token.content for token in tokens if token.type == "fence"]
-    assert (leak[1] / "repro.py").read_text() in fences
+    assert fences[0].endswith("while True:\n    remember()\n")
+    script = (leak[1] / "repro.py").read_text()
+    assert script in fences
+    assert f"step (repro.py:{script.splitlines().index('    remember()') + 1})" in fences[1]
     assert any("# heading <img src=x> <secret> ~/data\nstep: 5,0" in fence for fence in fences)
 
 

@@ -65,10 +65,9 @@ def evidence(text="pass\n", output="step: LEAK", **fields):
     return Dossier(target=TARGET, result=own, reproduction=script, **fields)
 
 
-def test_the_rate_is_carried_on_to_a_long_run():
+def test_the_rate_of_each_half_of_the_run_is_given():
     text = issue_text(evidence(), str)
 
-    assert "16.0 GiB after 17,200,000 steps, which would take 5 hours" in text
     assert "1,000 B per step from 100 to 700, then 1,000 B per step from 700 to 1,200" in text
 
 
@@ -96,20 +95,21 @@ def test_markup_in_names_code_and_output_stays_text():
 
     html = MarkdownIt().render(issue_text(awkward, str))
 
-    assert ("<script>" in html, "<a " in html, html.count("</details>")) == (False, False, 1)
+    assert ("<script>" in html, "<a " in html, html.count("</details>")) == (False, False, 2)
     assert picture(awkward.result, None, Scrubber()).startswith(b"\x89PNG")
 
 
 def test_a_release_that_could_not_be_measured_is_neither_affected_nor_unaffected():
     own = result(library="lib", release="2.0")
     failed = Result(case="job", variant="step", release="1.5", outcome=Failed("a|b"))
-    releases = (result(Verdict.FLAT, None, release="1.0"), failed, own)
+    releases = (result(Verdict.FLAT, None, release="1.0"), failed)
 
-    text = issue_text(evidence(result=own, releases=releases), str)
+    text = issue_text(evidence(result=own, others=releases), str)
 
     assert (
         "| 1.0 | no | no leak above 20 B per step in 1,200 steps |\n| 1.5 | unknown | error: a\\|b |" in text
     )
+    assert "Affected: 2.0. Not affected: 1.0." in text
     assert "Do not file" not in text
 
 

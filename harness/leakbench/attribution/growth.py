@@ -140,11 +140,16 @@ def _origin(handle: RawHandle) -> Hashable:
 
 
 def _descriptors(mark: Mark) -> list[RawHandle]:
-    return [RawHandle(re.sub(r"^(socket|pipe):\[\d+\]$", r"\1", target)) for target in mark.descriptors]
+    return [
+        RawHandle(re.sub(r"^(socket|pipe):\[\d+\]$", r"\1", target), mark.opened.get(target, ()))
+        for target in mark.descriptors
+    ]
 
 
 def _kind_of_target(descriptor: RawHandle) -> Hashable:
     """Temporary files have a new name each time, so files are grouped by top folder and extension."""
+    if descriptor.started:
+        return descriptor.started
     path = PurePosixPath(re.sub(r"\d+", "", descriptor.name))
     return (path.parent.parts[:2], path.suffix) if path.is_absolute() else path
 

@@ -12,7 +12,8 @@ RawStack = tuple[tuple[str, str, int], ...]  # (function, file, line), innermost
 
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)|^<frozen ")
 _MOST_FRAMES = 16
-_STEPPING_FILES = ("leakbench_driver.py", "leakbench_workload.py")
+_STEPPING_FILES = ("leakbench_driver.py", "leakbench_workload.py", "leakbench_pytest.py")
+_CALLS_A_TEST = re.compile(r"/(pluggy/\w+|_pytest/(python|fixtures|unittest|doctest|runner))\.py$")
 _TRACING_FILES = ("leakbench_agent.py", "leakbench_tracing.py", "leakbench_explain.py")
 _INTERPRETER_SOURCE = re.compile(r"(^|/)(Objects|Python|Include)(/\w+)?/\w+(\.[ch])+$|Modules/gcmodule\.c$")
 _EVALUATION = re.compile(r"_?PyEval_|_TAIL_CALL_|(start_thread|clone3?|__clone3?)$")
@@ -20,6 +21,7 @@ _EVALUATION = re.compile(r"_?PyEval_|_TAIL_CALL_|(start_thread|clone3?|__clone3?
 _PLUMBING = re.compile(
     r"memray::|<unknown>$|_?PyMem_Raw|_?Py\w*(Call|call)|(cfunction|method|type|slot_tp|wrapperdescr)_\w*call"
     r"|(do_)?call_function|do_call_core|trace_call_function|__Pyx_|__pyx_pw_"
+    r"|ffi_call|_call_function_pointer|_ctypes_callproc"
     r"|operator new|(\w+\*? )?(std|__gnu_cxx)::"
 )
 
@@ -40,12 +42,14 @@ class RawHandle(Struct, frozen=True):
 class Mark(Struct, frozen=True):
     threads: tuple[RawHandle, ...] = ()
     descriptors: tuple[str, ...] = ()
+    opened: dict[str, RawStack] = {}  # where Python code opened a bare descriptor, by its target
     children: tuple[RawHandle, ...] = ()
 
 
 class Record(Struct, frozen=True, kw_only=True):
     main: bool
     own_folder: str = ""  # the workload's, whose files are the user's wherever it lies
+    test_files: frozenset[str] | None = None  # if the workload is a test, only these are the user's
     marks: tuple[Mark, ...]
     tool: str | None = None
     sites: tuple[RawSite, ...] = ()
@@ -70,6 +74,8 @@ class Record(Struct, frozen=True, kw_only=True):
         return (*frames[:_MOST_FRAMES], *[one for one in further if one.own][:1])
 
     def _is_own(self, file: str) -> bool:
+        if self.test_files is not None:
+            return file in self.test_files
         installed = "-packages/" in file or _STANDARD_LIBRARY.search(file) or not file.startswith("/")
         return not installed or str(PurePosixPath(file).parent) == self.own_folder
 
@@ -81,12 +87,13 @@ class Record(Struct, frozen=True, kw_only=True):
 
 def _inside_the_step(stack: RawStack) -> RawStack:
     """Without the frames that step the workload, which even a forked worker's stack still has."""
-    return tuple(takewhile(lambda frame: not frame[1].endswith(_STEPPING_FILES), stack))
+    inside = tuple(takewhile(lambda frame: not frame[1].endswith(_STEPPING_FILES), stack))
+    return tuple(takewhile(lambda frame: not _CALLS_A_TEST.search(frame[1]), inside)) or inside
 
 
 def is_our_own(stack: RawStack) -> bool:
     """The pass itself made this allocation."""
-    if stack and stack[0][1].endswith(("leakbench_handles.py", "leakbench_driver.py")):
+    if stack and stack[0][1].endswith(("leakbench_handles.py", "leakbench_driver.py", "leakbench_pytest.py")):
         return True
     return any(file.endswith(_TRACING_FILES) for _, file, _ in _inside_the_step(stack))
 
@@ -97,7 +104,12 @@ def native_frames(stack: RawStack) -> Frames:
     frames = [frame for frame in called if not _PLUMBING.match(frame[0])]
     entry = list(takewhile(_is_interpreter, frames))[-1:]
     return tuple(
-        Frame(function, "" if file.startswith("<") else PurePosixPath(file).name, line)
+        Frame(
+            function,
+            "" if file.startswith("<") else PurePosixPath(file).name,
+            line,
+            standard=(function, file, line) in entry,
+        )
         for function, file, line in [*entry, *filterfalse(_is_interpreter, frames)]
     )
 

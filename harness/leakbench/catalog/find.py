@@ -86,8 +86,13 @@ def function_target(
     file = Path(path).expanduser().resolve()
     if not file.is_file():
         raise UsageError(f"There is no file {path}. Check the path.")
-    pypi = tuple(map(normal_requirement, requirements))
-    stack = None
-    if requirements or python:
-        stack = StackSpec(python=python or "{}.{}".format(*sys.version_info), pypi=pypi)
+    stack = own_spec(requirements, python)
     return Target(case=file.stem, variant=function, file=file, function=function, device=device, stack=stack)
+
+
+def own_spec(requirements: Sequence[str], python: str | None) -> StackSpec | None:
+    """None where the user asks for no stack."""
+    pypi = tuple(map(normal_requirement, requirements))
+    return (
+        StackSpec(python=python or "{}.{}".format(*sys.version_info), pypi=pypi) if pypi or python else None
+    )

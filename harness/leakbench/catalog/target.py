@@ -47,6 +47,7 @@ class Target(Struct, frozen=True, kw_only=True):
     requires: tuple[str, ...] = ()
     control: bool = False
     expectation: Expectation | None = None
+    pytest_arguments: tuple[str, ...] | None = None  # for a test, whose name in its file is `function`
     skip: str | None = None  # why it cannot be measured on this release or device
 
     @property

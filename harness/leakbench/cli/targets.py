@@ -29,11 +29,15 @@ def names_a_file(text: str) -> bool:
     return not set(text.partition(":")[0]).isdisjoint("./")
 
 
-def own_target(text: str, device: Device, requirements: Sequence[str] | None, python: str | None) -> Target:
+def check_with(requirements: Sequence[str] | None, python: str | None) -> None:
     if requirements and interpreter_path(python):
         raise UsageError(
             "--with builds a stack, and --python PATH uses yours as it is. Drop one, or write --python X.Y."
         )
+
+
+def own_target(text: str, device: Device, requirements: Sequence[str] | None, python: str | None) -> Target:
+    check_with(requirements, python)
     return function_target(text, device, requirements or (), python_version(python))
 
 

@@ -25,6 +25,10 @@ def _peer(connection: socket.socket) -> tuple[int, int]:
     return pid, uid
 
 
+def pool_records() -> list[dict[str, str | None]]:
+    return [{key: getattr(pool, key) for key in _FOR_AGENTS} for pool in POOLS]
+
+
 class Agents:
     def __init__(self) -> None:
         # An abstract address leaves no file behind. Only this user's processes are listened to.
@@ -122,8 +126,7 @@ class Agents:
             pid = reply if pid in (0, os.getpid()) else pid
             self._selector.modify(connection, selectors.EVENT_READ, pid)
             self._connections[pid] = connection
-            records = [{key: getattr(pool, key) for key in _FOR_AGENTS} for pool in POOLS]
-            _send(connection, 0, "configure", {"records": records})
+            _send(connection, 0, "configure", {"records": pool_records()})
         elif serial == self._serial:
             self.replies[pid] = reply
         self.late.discard(pid)

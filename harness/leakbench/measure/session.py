@@ -58,7 +58,8 @@ class Session:
         argv = [launch.python, INSIDE / "leakbench_driver.py", target.file, target.function, target.device]
         env = workload_environment(launch.env, target.device) | agents.environment
         env |= {"LEAKBENCH_DRIVER": "1", "LEAKBENCH_COLLECTS": "1"}
-        self.tree = contained.start([*map(str, argv), str(control_file)], env)
+        pytest = () if target.pytest_arguments is None else ("pytest", *target.pytest_arguments)
+        self.tree = contained.start([*map(str, argv), str(control_file), *pytest], env)
         self.watchdog = Watchdog(self.tree, contained.shared_memory, launch.max_memory_bytes)
         self.contained = contained
         self.agents = agents

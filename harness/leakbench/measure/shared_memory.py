@@ -2,10 +2,11 @@
 
 import os
 import re
+import socket
 import stat
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from leakbench.measure import procfs
@@ -112,6 +113,18 @@ def shm_used_bytes() -> int:
     return (status.f_blocks - status.f_bfree) * status.f_frsize
 
 
+@contextmanager
+def _alone(hold: Callable[[float], None]) -> Iterator[None]:
+    """Another leakbench that made the same trial in the same rhythm would have its files taken for ours."""
+    with socket.socket(socket.AF_UNIX) as lock:
+        while True:
+            with suppress(OSError):
+                lock.bind("\0leakbench-shared-memory-trial")
+                break
+            hold(0.1)
+        yield
+
+
 def count_unowned_files(
     series: Series, used: Sequence[int], hold: Callable[[float], None], step: Callable[[int], object]
 ) -> None:
@@ -128,14 +141,15 @@ def count_unowned_files(
     if grown < _LEAST_UNOWNED_BYTES or known[-1] > known[half] or used[-1] <= used[-len(known) // 4]:
         return
     middle, last = series.samples[half], series.samples[-1]
-    for _ in range(3):  # each trial repeats a quarter of the run's later half
-        before = shm_used_bytes()
-        hold(max(0.5, (last.time_s - middle.time_s) / 4))
-        if abs(shm_used_bytes() - before) > grown / 32:
-            return
-        step(max(1, round((last.step - middle.step) / 4)))
-        if shm_used_bytes() - before < grown / 8:
-            return
+    with _alone(hold):
+        for _ in range(3):  # each trial repeats a quarter of the run's later half
+            before = shm_used_bytes()
+            hold(max(0.5, (last.time_s - middle.time_s) / 4))
+            if abs(shm_used_bytes() - before) > grown / 32:
+                return
+            step(max(1, round((last.step - middle.step) / 4)))
+            if shm_used_bytes() - before < grown / 8:
+                return
     for sample, size in zip(series.samples, used, strict=True):
         for view in filter(None, (sample.seen, sample.live)):
             view[MAIN]["shared_memory"] += max(0, size - used[0])

@@ -17,17 +17,17 @@ from leakbench.nightly.junit import junit_xml
 from leakbench.nightly.ledger import RECENT, findings_since, write_ledger
 from leakbench.nightly.review import Outcome, review_case
 from leakbench.nightly.shards import (
+    PLAN_FILE,
     NightPlan,
-    Shard,
     merge_shard,
-    missing_shards,
     read_plan,
-    shard_folders,
+    share_of,
     write_plan,
 )
 from leakbench.nightly.summary import summary_markdown
 from leakbench.nightly.tonight import Night, NightOptions
 from leakbench.results.describe import outcome_text
+from leakbench.sharding import Shard, missing_shards, shard_folders
 from leakbench.site.page import publish_site
 from leakbench.stacks.cache import today
 from leakbench.terms import Device
@@ -43,7 +43,7 @@ def run_night(
     history = History(options.out)
     night = Night(history, day, options)
     wanted = scenarios_of(cases, [device] if device else Device)
-    scenarios = shard.share_of([scenario for scenario in wanted if night.can_measure(scenario)])
+    scenarios = share_of(shard, [scenario for scenario in wanted if night.can_measure(scenario)])
     with own_folder(options.out):
         refuse_going_back(history, day, scenarios)
         plan = NightPlan(
@@ -63,7 +63,7 @@ def run_night(
 def merge_night(options: NightOptions, folders: Sequence[Path]) -> Outcome:
     cases, bad_files = _cases(options.cases)
     plans: dict[Path, NightPlan] = {}
-    for folder in shard_folders(folders):
+    for folder in shard_folders(folders, PLAN_FILE):
         try:
             plans[folder] = read_plan(folder)
         except UsageError as error:
@@ -84,7 +84,7 @@ def merge_night(options: NightOptions, folders: Sequence[Path]) -> Outcome:
         for folder, plan in plans.items():
             merge_shard(history, folder)
             night.problems += plan.problems
-        night.problems += [f"Shard {each} is missing." for each in missing_shards(list(plans.values()))]
+        night.problems += missing_shards(plan.shard for plan in plans.values())
         if absent := [scenario.name for scenario in scenarios if not night.measurements(scenario)]:
             night.problems.append(f"No shard has a result for {', '.join(absent)}.")
         if not options.cases and (unknown := sorted(planned - {scenario.name for scenario in scenarios})):

@@ -1,11 +1,11 @@
 """A night as JUnit XML: one test a scenario, and one failure a finding."""
 
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
+from xml.etree.ElementTree import Element, SubElement
 
 from leakbench.history.scenarios import Scenario
+from leakbench.junit import junit_text
 from leakbench.nightly.review import Outcome
 from leakbench.results.describe import outcome_text
-from leakbench.wording import printable
 
 
 def junit_xml(outcome: Outcome) -> str:
@@ -31,13 +31,7 @@ def junit_xml(outcome: Outcome) -> str:
     for number, problem in enumerate([*outcome.bad_files, *outcome.problems], start=1):
         test = SubElement(suite, "testcase", classname="leakbench", name=f"problem {number}")
         SubElement(test, "error", message=problem)
-    suite.set("tests", str(len(suite)))
-    for count, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
-        suite.set(count, str(len(suite.findall(f"testcase/{tag}"))))
-    suites = Element("testsuites")
-    suites.append(suite)
-    indent(suites)
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{printable(tostring(suites, "unicode"))}\n'
+    return junit_text(suite)
 
 
 def _test(suite: Element, scenario: Scenario) -> Element:

@@ -9,8 +9,8 @@ from msgspec import Struct, structs
 
 from leakbench.catalog import Target
 from leakbench.errors import Exit
-from leakbench.report import wording
-from leakbench.report.dossier import Dossier, gather
+from leakbench.report import opening, wording
+from leakbench.report.dossier import Dossier, Gatherer
 from leakbench.report.folder import ISSUE, check_folder, write_files
 from leakbench.report.issue import issue_text
 from leakbench.report.picture import picture
@@ -20,7 +20,7 @@ from leakbench.results import Result, Run
 from leakbench.results.stored import result_file
 from leakbench.runner import DEFAULTS, Settings
 from leakbench.stacks import cache_dir
-from leakbench.wording import Progress, silent
+from leakbench.wording import Progress, counted, silent
 
 # The keys of a result that can hold a path, a URL or a workload's own words.
 _FREE_TEXT = {
@@ -53,16 +53,18 @@ def write_report(
     known: Sequence[Result] = (),
     on_result: Callable[[Result], None] = lambda result: None,
 ) -> Report:
-    """A result in `known` for the same variant, release, device and stack saves measuring it again.
-
-    `on_result` gets the target's result, then those of its control and of the other releases.
-    """
+    """`on_result` gets the target's result, then those of its control and of the other releases."""
     check_folder(out, target.file)
-    dossier = gather(target, settings, progress, known, on_result)
-    result = dossier.result
+    return write_dossier(Gatherer(settings, progress, known, on_result).gather(target), out)
+
+
+def write_dossier(dossier: Dossier, out: Path) -> Report:
+    result = dossier.unshrunk or dossier.result
     if result.judgement is None:
         return Report(result=result, exit_code=result.exit_code)
-    scrub = Scrubber({cache_dir(): "<cache>", target.file.parent: ".", Path(tempfile.gettempdir()): "/tmp"})
+    scrub = Scrubber(
+        {cache_dir(): "<cache>", dossier.target.file.parent: ".", Path(tempfile.gettempdir()): "/tmp"}
+    )
     files = _files(dossier, scrub)
     written = write_files(out, files)
     warnings = []
@@ -88,8 +90,9 @@ def write_report(
 
 
 def _results(dossier: Dossier) -> tuple[Result, ...]:
-    others = (one for one in dossier.releases if one is not dossier.result)
-    return (dossier.result, *filter(None, [dossier.control]), *others)
+    found = opening.as_in_the_script(dossier) if dossier.result.attribution else None
+    own = structs.replace(dossier.result, attribution=found)
+    return (own, *filter(None, [dossier.control]), *dossier.others)
 
 
 def _files(dossier: Dossier, scrub: Scrubber) -> dict[Path, bytes]:
@@ -133,6 +136,8 @@ def _summary(dossier: Dossier) -> tuple[tuple[str, str], ...]:
         rows.append(
             ("releases", f"affected: {', '.join(leaking)}; unaffected: {', '.join(clean) or 'none seen'}")
         )
+    if dossier.unshrunk:
+        rows.append(("shrunk", f"to {counted(len(dossier.source.splitlines()), 'line')} with the same leak"))
     if dossier.reproduction:
         names = tuple(f"{loop.variant}: " for loop in dossier.reproduction.loops)
         lines = dossier.reproduction.trial.output.splitlines()

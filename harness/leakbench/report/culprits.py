@@ -6,11 +6,13 @@ from msgspec import structs
 
 from leakbench.attribution import Attribution, Frame, Frames, Handles, Site, culprit
 from leakbench.catalog import Step
+from leakbench.results import Result
 from leakbench.results.describe import per_step
+from leakbench.results.signature import blamed_handles, blamed_sites
 
 _MOST_SITES = 8
 _MOST_HANDLES = 3
-_MOST_FRAMES = 6
+_MOST_FRAMES, _MOST_NATIVE_FRAMES = 6, 3
 _LONGEST_LINE = 160
 _WORKER_START = ("multiprocessing/process.py", "threading.py")
 
@@ -32,6 +34,22 @@ def paragraphs(attribution: Attribution, step: Step) -> list[str]:
     return found
 
 
+def origin(result: Result) -> str:
+    """The one stack that says most, in a few lines."""
+    for unit, handles in blamed_handles(result)[:1]:
+        places = [f"{verb} {culprit(frames)}" for verb, frames in _places(handles)]
+        return "\n  ".join([f"The {unit} are {handles.name[:_LONGEST_LINE]}", *places])
+    for site in blamed_sites(result.attribution or Attribution())[:1]:
+        native = [_native_line(frame) for frame in site.native[:_MOST_NATIVE_FRAMES]]
+        python = map(_with_code, dict.fromkeys(filter(None, [culprit(site.python), site.own_frame])))
+        return "\n  ".join(["The largest part is allocated in", *native, *python])
+    return ""
+
+
+def _native_line(frame: Frame) -> str:
+    return _short(str(structs.replace(frame, function=frame.short_function)))
+
+
 def _places(handles: Handles) -> list[tuple[str, Frames]]:
     return [pair for pair in (("started at", handles.started), ("blocked at", handles.blocked)) if pair[1]]
 
@@ -46,7 +64,7 @@ def _handles(handles: Handles, unit: str, step: Step) -> str:
 
 
 def _site(site: Site, step: Step, repeats: bool) -> str:
-    native = [_short(str(structs.replace(frame, function=frame.short_function))) for frame in site.native]
+    native = list(map(_native_line, site.native))
     if len(native) > _MOST_FRAMES:  # the allocator's caller and the library's entry point say most
         native[_MOST_FRAMES - 2 : -2] = ["..."]
     python = _python_lines(site.python)

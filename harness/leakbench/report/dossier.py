@@ -6,25 +6,46 @@ from msgspec import Struct, structs
 from packaging.version import Version
 
 from leakbench.attribution import Attribution
+from leakbench.bisection.subject import Subject
 from leakbench.catalog import Case, Target, case_of
 from leakbench.errors import LeakbenchError
 from leakbench.explaining import trace, with_attribution
+from leakbench.measure.series import MAIN
 from leakbench.report.gauges import gauges_for
-from leakbench.report.reproduction import Reproduction, Trial, reproduce, run_script, staged
+from leakbench.report.library import Accused, accused_of, is_held_by_the_caller
+from leakbench.report.neighbours import neighbours
+from leakbench.report.pins import installed_modules
+from leakbench.report.reproduction import Reproduction, Trial, reproduce, run_script
+from leakbench.report.shrinking import shortest, signature_of_script
+from leakbench.report.workload import Workload, laid_out, source_of
 from leakbench.results import Result
-from leakbench.runner import Settings, run_target, stack_for
+from leakbench.runner import Settings, run_target, stack_for, unmeasured
+from leakbench.stacks import releases_of
 from leakbench.wording import Progress, titled
+
+
+class Shown(Struct, frozen=True, kw_only=True):
+    """By a library's own tests."""
+
+    tests: tuple[str, ...]
+    command: str  # runs the one that the report is made from
 
 
 class Dossier(Struct, frozen=True, kw_only=True):
     target: Target
-    result: Result
+    result: Result  # of `workload`, if there is one
+    workload: Workload | None = None  # in place of the target's file
+    unshrunk: Result | None = None
+    source: str = ""  # what `result` measured
     case: Case | None = None
     control: Result | None = None
-    releases: tuple[Result, ...] = ()  # the same variant on each release, this one included, oldest first
+    accused: Accused | None = None
+    others: tuple[Result, ...] = ()  # the same workload on other releases
+    newest: str | None = None  # the library's newest release, if its index could be asked
     reproduction: Reproduction | None = None
     no_script: str | None = None  # why there is no reproduction of a leak
     unaffected_trial: tuple[str, Trial] | None = None  # the script on a release that does not leak
+    shown: Shown | None = None
 
     @property
     def attribution(self) -> Attribution:
@@ -34,38 +55,160 @@ class Dossier(Struct, frozen=True, kw_only=True):
     def reproduced(self) -> bool:
         return self.reproduction is not None and self.reproduction.trial.leaked
 
+    @property
+    def release(self) -> str | None:
+        return self.result.release or (self.accused.version if self.accused else None)
 
-def gather(
-    target: Target,
-    settings: Settings,
-    progress: Progress,
-    known: Sequence[Result],
-    on_result: Callable[[Result], None],
-) -> Dossier:
-    def measured(one: Target, steps: int | None = settings.steps) -> Result:
-        title = " on ".join(filter(None, [one.variant, one.release]))
-        stored = None if settings.python else _stored(one, known)
-        result = stored or run_target(one, structs.replace(settings, steps=steps), titled(progress, title))
-        on_result(result)
+    @property
+    def releases(self) -> list[Result]:
+        """Oldest first, this one included."""
+        own = [structs.replace(self.result, release=self.release)] if self.release else []
+        return sorted([*own, *self.others], key=lambda one: Version(one.release or "0"))
+
+    @property
+    def fixed_in(self) -> str | None:
+        """The first of the newer releases from which on none that was measured leaks."""
+        fixed = None
+        for one in self.releases:
+            if one.leaks:
+                fixed = None
+            elif one.clean and Version(one.release or "0") > Version(self.release or "0"):
+                fixed = fixed or one.release
+        return fixed
+
+
+class Gatherer:
+    """A result in `known` for the same variant, release, device and stack saves measuring it again."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        progress: Progress,
+        known: Sequence[Result] = (),
+        on_result: Callable[[Result], None] = lambda result: None,
+    ) -> None:
+        self._settings, self._progress, self._known, self._on_result = settings, progress, known, on_result
+
+    def gather(self, target: Target) -> Dossier:
+        result = self._measured(target, self._settings)
+        if not (result.judgement and result.series):
+            return Dossier(target=target, result=result)
+        case = case_of(target)
+        dossier = Dossier(target=target, result=result, case=case)
+        if control := _control(dossier):
+            # As many steps as the target took, so that the two curves can be compared end to end.
+            measured = self._measured(control, structs.replace(self._settings, steps=result.steps))
+            dossier = structs.replace(dossier, control=measured)
+        if not result.leaks:
+            return dossier
+        found = trace(target, self._settings, result.series, result.judgement, self._progress)
+        dossier = self.with_releases(structs.replace(dossier, result=with_attribution(result, found)))
+        return self.with_script(self._shrunk(dossier))
+
+    def with_releases(self, dossier: Dossier) -> Dossier:
+        """The newest is tried first, since a leak that it has fixed is not worth a report."""
+        with laid_out(dossier.target, dossier.workload) as target:
+            source, stack = source_of(target), stack_for(target, self._settings, self._progress)
+            try:
+                accused = accused_of(target, dossier.result, source, stack, dossier.shown is not None)
+            except SyntaxError:  # it is written for a newer Python than leakbench runs in
+                accused, source = None, ""
+            dossier = structs.replace(dossier, source=source, accused=accused)
+            pins = [] if self._settings.python or not dossier.case else dossier.case.releases(target.variant)
+            dossier = self._with_newest(dossier, target, pins)
+        own = Version(dossier.release or "0")
+        others = [
+            self._measured(dossier.case.target(target.variant, release, target.device), self._settings)
+            for release in reversed(pins)
+            if dossier.case and Version(release) != own
+        ]
+        return structs.replace(dossier, others=(*dossier.others, *others))
+
+    def with_script(self, dossier: Dossier) -> Dossier:
+        gauges = list(gauges_for(dossier.result, dossier.control))
+        if not gauges:
+            why = "no small script can read the signal that showed the leak."
+            return structs.replace(dossier, no_script=why)
+        control = _control(dossier)
+        shares = control and dossier.control and _can_share_a_script(dossier.result, dossier.control)
+        try:
+            with laid_out(dossier.target, dossier.workload) as target:
+                loops = [target, control] if control and shares else [target]
+                stack = stack_for(loops[-1], self._settings, self._progress)
+                script = reproduce(loops, gauges, stack, self._settings, self._progress)
+        except LeakbenchError as error:
+            return structs.replace(dossier, no_script=str(error))
+        except SyntaxError as error:
+            why = f"{error}. Run leakbench in a Python as new as the workload's."
+            return structs.replace(dossier, no_script=why)
+        return self._with_unaffected_trial(structs.replace(dossier, reproduction=script))
+
+    def _measured(self, target: Target, settings: Settings, release: str | None = None) -> Result:
+        title = " on ".join(filter(None, [target.variant, release or target.release]))
+        stored = None if settings.python else _stored(target, self._known)
+        result = stored or run_target(target, settings, titled(self._progress, title))
+        result = structs.replace(result, release=release or result.release)
+        self._on_result(result)
         return result
 
-    dossier = Dossier(target=target, result=measured(target))
-    if dossier.result.judgement is None:
-        return dossier
-    case = case_of(target)
-    control = _control(case, target) if case else None
-    # As many steps as the target took, so that the two curves can be compared end to end.
-    dossier = structs.replace(dossier, case=case, control=control and measured(control, dossier.result.steps))
-    if not dossier.result.leaks:
-        return dossier
-    others = [] if settings.python or not case else _other_releases(case, target)
-    releases = [dossier.result, *map(measured, others)] if dossier.result.release else []
-    releases.sort(key=lambda one: Version(one.release or "0"))
-    dossier = _with_script(structs.replace(dossier, releases=tuple(releases)), control, settings, progress)
-    dossier = _with_unaffected_trial(dossier, settings, progress)
-    result = with_attribution(dossier.result, _traced(dossier, settings, progress))
-    releases = [result if one is dossier.result else one for one in releases]
-    return structs.replace(dossier, result=result, releases=tuple(releases))
+    def _with_newest(self, dossier: Dossier, target: Target, pins: Sequence[str]) -> Dossier:
+        accused = dossier.accused
+        if not (accused and accused.version) or accused.is_local:
+            return dossier
+        subject = Subject.of(target, accused.name, self._settings)
+        try:
+            listed = [one for one in releases_of(subject.library()) if not one.yanked]
+        except LeakbenchError:  # the report then says nothing of the newest release
+            return dossier
+        finals = [one.version for one in listed if not Version(one.version).is_prerelease]
+        newest = max([accused.version, *finals], key=Version)
+        dossier = structs.replace(dossier, newest=newest)
+        if Version(newest) in map(Version, [accused.version, *pins]):
+            return dossier
+        try:
+            result = self._measured(*subject.named(self._progress).prepare(newest, self._progress), newest)
+        except LeakbenchError as error:
+            result = structs.replace(unmeasured(target), release=newest).failed_with(error)
+        return structs.replace(dossier, others=(result,))
+
+    def _shrunk(self, dossier: Dossier) -> Dossier:
+        """A case is short already. Screening does not see into workers, nor does it use a GPU."""
+        target, result = dossier.target, dossier.result
+        in_main = all(list(one.processes.parents) == [MAIN] for one in result.leak_findings)
+        is_worth_it = dossier.source and not (
+            dossier.case or dossier.fixed_in or is_held_by_the_caller(result)
+        )
+        if not (is_worth_it and in_main and target.device == "cpu"):
+            return dossier
+        try:
+            stack = stack_for(target, self._settings, self._progress)
+            beside = neighbours(dossier.source, target.file.parent, installed_modules(stack))[0]
+            wanted = signature_of_script(result, target)
+            found = shortest(target, Workload(dossier.source, beside), wanted, self._settings, self._progress)
+        except LeakbenchError:  # the whole workload serves as well
+            return dossier
+        if found is None:
+            return dossier
+        return structs.replace(
+            dossier, workload=found[0], source=found[0].source, result=found[1], unshrunk=result
+        )
+
+    def _with_unaffected_trial(self, dossier: Dossier) -> Dossier:
+        """`git bisect run` needs the script to pass on a good release, so try the nearest."""
+        releases = dossier.releases
+        unaffected = [index for index, one in enumerate(releases) if one.clean]
+        if not (unaffected and dossier.accused and dossier.reproduction and dossier.reproduced):
+            return dossier
+        own = [one.release for one in releases].index(dossier.release)
+        release = releases[min(unaffected, key=lambda index: (abs(index - own), -index))].release or ""
+        self._progress(f"running repro.py on {release}")
+        try:
+            subject = Subject.of(dossier.target, dossier.accused.name, self._settings).on_stack_of(release)
+            stack = stack_for(*subject.named(self._progress).prepare(release, self._progress))
+            trial = run_script(dossier.reproduction, stack, self._settings)
+        except LeakbenchError as error:
+            trial = Trial(None, str(error))
+        return structs.replace(dossier, unaffected_trial=(release, trial))
 
 
 def _stored(target: Target, known: Sequence[Result]) -> Result | None:
@@ -81,9 +224,10 @@ def _stored(target: Target, known: Sequence[Result]) -> Result | None:
     )
 
 
-def _control(case: Case, target: Target) -> Target | None:
-    name = case.control_of(target.variant)
-    if name is None:
+def _control(dossier: Dossier) -> Target | None:
+    case, target = dossier.case, dossier.target
+    name = case.control_of(target.variant) if case else None
+    if case is None or name is None:
         return None
     control = case.target(
         name, target.release if case.library(name) == target.library else None, target.device
@@ -93,59 +237,8 @@ def _control(case: Case, target: Target) -> Target | None:
     return structs.replace(control, stack=target.stack) if shared else control
 
 
-def _other_releases(case: Case, target: Target) -> list[Target]:
-    own = Version(target.release or "0")
-    releases = (release for release in case.releases(target.variant) if Version(release) != own)
-    return [case.target(target.variant, release, target.device) for release in releases]
-
-
-def _with_script(dossier: Dossier, control: Target | None, settings: Settings, progress: Progress) -> Dossier:
-    loops = [dossier.target]
-    if control and dossier.control and _can_share_a_script(dossier.result, dossier.control):
-        loops.append(control)
-    gauges = list(gauges_for(dossier.result, dossier.control))
-    if not gauges:
-        return structs.replace(dossier, no_script="no small script can read the signal that showed the leak.")
-    try:
-        stack = stack_for(loops[-1], settings, progress)
-        return structs.replace(dossier, reproduction=reproduce(loops, gauges, stack, settings, progress))
-    except LeakbenchError as error:
-        return structs.replace(dossier, no_script=str(error))
-    except SyntaxError as error:
-        return structs.replace(
-            dossier, no_script=f"{error}. Run leakbench in a Python as new as the workload's."
-        )
-
-
 def _can_share_a_script(result: Result, control: Result) -> bool:
     """The control's stack must hold all of the target's."""
     if control.judgement is None or not (result.environment and control.environment):
         return False
     return set(result.environment.packages) <= set(control.environment.packages)
-
-
-def _with_unaffected_trial(dossier: Dossier, settings: Settings, progress: Progress) -> Dossier:
-    """`git bisect run` needs the script to pass on a good release, so try the nearest."""
-    unaffected = [index for index, one in enumerate(dossier.releases) if one.clean]
-    if not (unaffected and dossier.case and dossier.reproduction and dossier.reproduced):
-        return dossier
-    own = dossier.releases.index(dossier.result)
-    release = dossier.releases[min(unaffected, key=lambda index: (abs(index - own), -index))].release or ""
-    progress(f"running repro.py on {release}")
-    try:
-        stack = stack_for(dossier.case.target(dossier.target.variant, release, dossier.target.device))
-        trial = run_script(dossier.reproduction, stack, settings)
-    except LeakbenchError as error:
-        trial = Trial(None, str(error))
-    return structs.replace(dossier, unaffected_trial=(release, trial))
-
-
-def _traced(dossier: Dossier, settings: Settings, progress: Progress) -> Attribution:
-    target, series, judgement = dossier.target, dossier.result.series, dossier.result.judgement
-    assert series and judgement
-    if not (dossier.reproduction and dossier.reproduced):
-        return trace(target, settings, series, judgement, progress)
-    # The script is traced in the workload's place, so that line numbers are those that its reader has.
-    with staged(dossier.reproduction) as script:
-        target = structs.replace(target, file=script, stack=dossier.reproduction.loops[-1].stack)
-        return trace(target, settings, series, judgement, progress)

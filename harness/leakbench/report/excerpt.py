@@ -62,7 +62,7 @@ def imported_modules(source: str) -> set[str]:
     return {module.partition(".")[0] for module in modules}
 
 
-def _used_names(*nodes: ast.AST) -> set[str]:
+def used_names(*nodes: ast.AST) -> set[str]:
     return {one.id for node in nodes for one in ast.walk(node) if isinstance(one, ast.Name)}
 
 
@@ -93,11 +93,11 @@ def _defined(piece: _Piece) -> set[str]:
         case [ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name))]:
             return {name}
         case [ast.Import(names=aliases) | ast.ImportFrom(names=aliases)]:
-            return set(map(_bound, aliases))
+            return set(map(bound_name, aliases))
     return set()
 
 
-def _bound(alias: ast.alias) -> str:
+def bound_name(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
 
 
@@ -110,7 +110,7 @@ def _is_typing(node: ast.stmt) -> bool:
 
 
 def _needed(pieces: list[_Piece], roots: Collection[str]) -> set[str]:
-    mentioned = _used_names(*(node for piece in pieces for node in piece.nodes))
+    mentioned = used_names(*(node for piece in pieces for node in piece.nodes))
     # An import that nothing mentions is there for its effect, such as the order in which libraries load.
     imported = (name for piece in pieces if isinstance(piece.nodes[0], _IMPORTS) for name in _defined(piece))
     return _closure(pieces, {*roots, *(name for name in imported if name not in mentioned)})
@@ -119,7 +119,7 @@ def _needed(pieces: list[_Piece], roots: Collection[str]) -> set[str]:
 def _closure(pieces: list[_Piece], needed: set[str]) -> set[str]:
     while True:
         kept = (piece for piece in pieces if not _defined(piece) or _defined(piece) & needed)
-        used = _used_names(*(node for piece in kept for node in piece.nodes if not _is_main_block(node)))
+        used = used_names(*(node for piece in kept for node in piece.nodes if not _is_main_block(node)))
         if used <= needed:
             return needed
         needed |= used
@@ -133,6 +133,6 @@ def _kept_text(piece: _Piece, needed: set[str] | None) -> str:
         return piece.text
     if isinstance(node, _IMPORTS) and _defined(piece) & needed:
         shorter = copy.copy(node)
-        shorter.names = [alias for alias in node.names if _bound(alias) in needed]
+        shorter.names = [alias for alias in node.names if bound_name(alias) in needed]
         return ast.unparse(shorter) + "\n"
     return ""

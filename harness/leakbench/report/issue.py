@@ -4,30 +4,29 @@ from collections.abc import Callable
 from typing import Any
 
 import jinja2
+from msgspec import structs
 from packaging.version import Version
 
-from leakbench.catalog import load_cases
 from leakbench.pools import POOLS
-from leakbench.report import culprits, markdown, wording
+from leakbench.report import culprits, markdown, opening, wording
 from leakbench.report.dossier import Dossier
 from leakbench.report.script import MARK
 from leakbench.results import Result, describe
-from leakbench.results.holder_text import holder_text
 from leakbench.results.model import Environment
 from leakbench.results.packages import local_code
-from leakbench.results.summary import summarise, to_do
+from leakbench.results.summary import summarise
 from leakbench.units import format_bytes
 from leakbench.wording import counted, each
 
 LIMIT_CHARACTERS = 65_536  # of an issue's body on GitHub
 _LONGEST_TEXT = 800
 _MOST_ROWS = 30
-_MOST_THREADS = 10
+_MOST_THREADS = 5
 _LIVE_BLOCKS = "The memory counted here is in blocks that were never freed."
 _AFTER_TRIMMING = "Each reading followed malloc_trim(0), which gives that memory back."
 _COUNTED = {
     **dict.fromkeys(["python_blocks", *(pool.live for pool in POOLS)], _LIVE_BLOCKS),
-    "shared_memory": "Shared memory does not pass through it.",
+    "shared_memory": "This counts shared memory, which no allocator keeps for reuse.",
     "mapped": "This counts mappings that are neither malloc's nor Python's.",
     "mapped_resident": f"{_AFTER_TRIMMING} A library's own allocator is not ruled out.",
     "rss_anonymous": f"{_AFTER_TRIMMING} With no heap counter, fragmentation is not ruled out.",
@@ -93,28 +92,26 @@ def _no_leak(dossier: Dossier) -> dict[str, Any]:
 
 
 def _leak(dossier: Dossier) -> dict[str, Any]:
-    result, script = dossier.result, dossier.reproduction
-    assert result.judgement
-    leaks = result.leak_findings
-    trials = [(f"on {wording.subject(result)}" if result.library else "here", script.trial)] if script else []
-    if dossier.unaffected_trial:
-        trials.append((f"on {result.library} {dossier.unaffected_trial[0]}", dossier.unaffected_trial[1]))
+    result, script, accused = dossier.result, dossier.reproduction, dossier.accused
+    trials = [(f"on {accused}" if accused else "here", script.trial)] if script else []
+    if accused and dossier.unaffected_trial:
+        trials.append((f"on {accused.name} {dossier.unaffected_trial[0]}", dossier.unaffected_trial[1]))
+    found, (lead, loop) = opening.as_in_the_script(dossier), opening.lead_and_loop(dossier)
     return {
-        "title": wording.title(dossier),
+        "title": opening.title(dossier),
         "reasons_not_to_file": wording.reasons_not_to_file(dossier),
-        "findings": [describe.finding_text(finding, result) for finding in leaks],
-        "interval": wording.interval(result),
-        "long_run": wording.long_run(result),
+        "lead": lead,
+        "loop": loop,
+        "evidence": list(opening.evidence(dossier)),
+        "origin": culprits.origin(structs.replace(result, attribution=found)),
+        "versions": opening.versions(dossier),
+        "library": accused.name if accused else result.library,
         "releases": _releases(dossier)[-_MOST_ROWS:],
-        "holders": [holder_text(one, result.step) for one in result.judgement.holders if one.accused],
-        "attribution": dossier.attribution,
-        "culprits": "\n\n".join(culprits.paragraphs(dossier.attribution, result.step)),
+        "attribution": found,
+        "culprits": "\n\n".join(culprits.paragraphs(found, result.step)),
         "attribution_notes": wording.attribution_notes(dossier),
         "steadiness": wording.steadiness(result),
-        "counted": " ".join(
-            dict.fromkeys(_COUNTED.get(one.signal, f"It keeps no {one.unit}.") for one in leaks)
-        ),
-        "workaround": (dossier.case and dossier.case.spec.workaround) or to_do(result),
+        "counted": " ".join(dict.fromkeys(_COUNTED.get(one.signal, "") for one in result.leak_findings)),
         "script": script,
         "neighbours": script and ", ".join(map(str, script.neighbours)),
         "trials": trials,
@@ -157,13 +154,10 @@ def _environment(dossier: Dossier) -> str:
     elif dossier.result.library:
         lines.append(wording.subject(dossier.result))
     lines += [f"{name}={value}" for name, value in where.env.items()]
-    return "\n".join([*lines, f"Measured with leakbench {where.leakbench}; result.json lists every package"])
+    return "\n".join([*lines, f"Measured with leakbench {where.leakbench}"])
 
 
 def _threads(dossier: Dossier) -> list[str]:
-    """A user's own function gets those of the cases on libraries that its script uses."""
-    cases = [dossier.case] if dossier.case else []
-    if dossier.reproduction and not cases:
-        used = {pin.partition("==")[0] for pin in dossier.reproduction.pins.requirements}
-        cases = [case for case in load_cases()[0] if case.spec.library in used]
-    return list(dict.fromkeys(url for case in cases for url in (case.spec.source, *case.spec.related) if url))
+    """Only a case knows which threads are about its own leak."""
+    spec = dossier.case.spec if dossier.case else None
+    return list(dict.fromkeys(filter(None, [spec.source, *spec.related]))) if spec else []

@@ -60,11 +60,23 @@ def pins_for(spec: StackSpec | None, stack: Stack, modules: Collection[str]) -> 
 
 
 def installed_modules(stack: Stack) -> set[str]:
-    return {module for distribution in _distributions(stack) for module in _modules(distribution)}
+    return set(packages_by_module(stack))
+
+
+def packages_by_module(stack: Stack) -> dict[str, str]:
+    return {
+        module: canonicalize_name(str(distribution.metadata.json.get("name", "")))
+        for distribution in _distributions(stack)
+        for module in _modules(distribution)
+    }
+
+
+def search_path(stack: Stack) -> list[str]:
+    return describe(stack.python, os.environ | stack.env).path
 
 
 def _distributions(stack: Stack) -> Iterable[Distribution]:
-    return distributions(path=describe(stack.python, os.environ | stack.env).path)
+    return distributions(path=search_path(stack))
 
 
 def _modules(distribution: Distribution) -> set[str]:

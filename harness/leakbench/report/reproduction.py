@@ -1,22 +1,20 @@
 """Makes repro.py, and runs it in the stack to see that it shows the leak."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from importlib.util import decode_source
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct, structs
 
 from leakbench.catalog import Target
 from leakbench.errors import LeakbenchError
-from leakbench.files import read_limited, write_atomically
-from leakbench.measure.containment import contain, run_contained, workload_environment
+from leakbench.measure.containment import run_contained, workload_environment
 from leakbench.report.excerpt import excerpt
 from leakbench.report.gauges import Gauge
-from leakbench.report.neighbours import FILE_LIMIT_BYTES, neighbours
+from leakbench.report.neighbours import neighbours
 from leakbench.report.pins import Pins, installed_modules, pins_for
 from leakbench.report.script import SCRIPT, script_text
+from leakbench.report.workload import folder_with, source_of
 from leakbench.runner import Settings
 from leakbench.stacks import Stack
 from leakbench.terms import Device
@@ -47,7 +45,7 @@ def reproduce(
 ) -> Reproduction:
     """With the first gauge that shows the leak, or else the first of all. `stack` is the last loop's."""
     target = loops[0]
-    source = decode_source(read_limited(target.file, FILE_LIMIT_BYTES))
+    source = source_of(target)
     # A user's file stays whole: nobody has promised that its other parts are without effect.
     workload = excerpt(source, [loop.function for loop in loops] if target.library else None)
     beside, modules = neighbours(workload.code, target.file.parent, installed_modules(stack))
@@ -73,7 +71,8 @@ def run_script(reproduction: Reproduction, stack: Stack, settings: Settings) -> 
     """The case's variables are left to the script, as they will be on a maintainer's machine."""
     env = workload_environment(stack.env, reproduction.loops[0].device)
     env.pop("REPRO_LOOP", None)
-    with staged(reproduction) as script:
+    with folder_with({**reproduction.neighbours, SCRIPT: reproduction.text.encode()}) as folder:
+        script = folder / SCRIPT
         try:
             completed = run_contained(
                 [str(stack.python), str(script)], env, settings.timeout_s, settings.max_memory_bytes
@@ -82,13 +81,3 @@ def run_script(reproduction: Reproduction, stack: Stack, settings: Settings) -> 
             return Trial(None, str(error))
         shown = re.sub(r"(?m)^.*\r(?=.)", "", completed.output)  # of a progress bar, its last state
         return Trial(completed.returncode, shown.replace(f"{script.parent}/", ""))
-
-
-@contextmanager
-def staged(reproduction: Reproduction) -> Iterator[Path]:
-    """The script in a folder that holds only what a maintainer will get."""
-    with contain() as idle:
-        folder = idle.scratch / "work"
-        for path, content in {**reproduction.neighbours, SCRIPT: reproduction.text.encode()}.items():
-            write_atomically(folder / path, content)
-        yield folder / SCRIPT

@@ -1,19 +1,16 @@
 """The sentences of a report that depend on what was measured. They are plain text, not Markdown."""
 
-from packaging.version import Version
-
 from leakbench.catalog.names import same_package
 from leakbench.report.dossier import Dossier
+from leakbench.report.library import is_held_by_the_caller
 from leakbench.results import Result, describe
 from leakbench.results.curves import signal_curve
 from leakbench.results.packages import local_packages
 from leakbench.results.summary import to_do
 from leakbench.terms import Cause, Verdict
-from leakbench.units import GIB, format_bytes, format_duration
 from leakbench.verdict.remedies import RUN_LONGER
 from leakbench.wording import counted, each
 
-_HANDLE_LIMITS = {"descriptors": 1024, "threads": 1000, "processes": 1000, "mappings": 65_530}
 _NOT_A_LEAK = {
     Cause.CACHE: "Live memory grew, and has a limit or has levelled off. A leak would go on growing.",
     Cause.COPY_ON_WRITE: (
@@ -44,46 +41,6 @@ def release_text(result: Result) -> str | None:
     names = [result.library or "", spec.library.package if spec and spec.library else ""]
     is_local = any(same_package(one.name, name) for name in names for one in local_packages(result))
     return f"{result.release or ''} (local code)".lstrip() if is_local else result.release
-
-
-def title(dossier: Dossier) -> str:
-    result, step = dossier.result, dossier.result.step
-    first, rate = result.leak_findings[0], describe.rate_text(result)
-    if first.unit == "bytes" and step.item and result.bytes_per_step:
-        rate = f"{format_bytes(result.bytes_per_step / step.items)} {each(step.item)}"
-    about = dossier.case and (dossier.case.variant(dossier.target.variant).about or dossier.case.spec.title)
-    return f"{subject(result)} leaks {rate}" + (f". {about.rstrip('.')}" if about else "")
-
-
-def interval(result: Result) -> str | None:
-    rate = result.judgement and result.judgement.growth
-    if not rate or all(finding.unit != "bytes" for finding in result.leak_findings):
-        return None
-    ends = f"{format_bytes(rate.low)} to {format_bytes(rate.high)} {each(result.step.name)}"
-    return (
-        f"live memory grows by {describe.per_step(rate.value, 'bytes', result.step)} (95% interval: {ends})"
-    )
-
-
-def long_run(result: Result) -> str:
-    assert result.judgement
-    step, seconds = result.step, result.judgement.seconds_per_step
-    leaks = result.leak_findings
-    rates = {one.unit: one.rate.value for one in leaks if one.rate and one.unit in _HANDLE_LIMITS}
-    limits = {unit: float(_HANDLE_LIMITS[unit]) for unit in rates}
-    if any(one.unit == "bytes" for one in leaks) and result.bytes_per_step > 0:
-        rates["bytes"], limits["bytes"] = result.bytes_per_step, 16 * GIB
-    if not rates:
-        rates, limits = {one.unit: one.rate.value for one in leaks[:1] if one.rate}, {leaks[0].unit: 10**8}
-    unit = min(rates, key=lambda unit: limits[unit] / rates[unit])
-    steps = int(float(f"{max(1, limits[unit] / rates[unit]):.3g}"))
-    totals = (describe.quantity(limits[unit] / rates[unit] * rate, one) for one, rate in rates.items())
-    text = f"{' and '.join(totals)} after {counted(steps, step.name)}"
-    return (
-        f"{text}, which would take {format_duration(steps * seconds)} at this script's pace"
-        if seconds
-        else text
-    )
 
 
 def steadiness(result: Result) -> str:
@@ -119,22 +76,11 @@ def remedy(result: Result) -> str:
     return "Nothing. If your real job does grow, the cause is outside this loop: try leakbench watch on it."
 
 
-def fixed_in(dossier: Dossier) -> str | None:
-    """The first of the newer releases from which on none that was measured leaks."""
-    fixed = None
-    for one in dossier.releases:
-        if one.leaks:
-            fixed = None
-        elif one.clean and Version(one.release or "0") > Version(dossier.result.release or "0"):
-            fixed = fixed or one.release
-    return fixed
-
-
 def reasons_not_to_file(dossier: Dossier) -> list[str]:
     reasons, script = [], dossier.reproduction
-    if script is None:
+    if script is None and not dossier.shown:
         reasons.append(f"There is no repro.py: {dossier.no_script}")
-    elif not dossier.reproduced:
+    elif script and not dossier.reproduced:
         ending = (
             "it had to be stopped" if script.trial.status is None else f"exit status {script.trial.status}"
         )
@@ -146,12 +92,16 @@ def reasons_not_to_file(dossier: Dossier) -> list[str]:
         reasons.append(
             f"The control, {dossier.control.variant}, leaks too, so it does not isolate the cause."
         )
-    if fixed := fixed_in(dossier):
-        reasons.append(f"{dossier.result.library} {fixed} does not leak: upgrade rather than report.")
+    if dossier.accused and dossier.fixed_in:
+        reasons.append(
+            f"{dossier.accused.name} {dossier.fixed_in} does not leak: upgrade rather than report."
+        )
     holders = dossier.result.judgement.holders if dossier.result.judgement else ()
     first = next((one for one in holders if one.accused), None)
-    if first and first.kind == "container" and first.package is None and not dossier.case:
-        reasons.append(f"{first.path} holds this memory, and it is in your own code, not in a library's.")
+    if first and is_held_by_the_caller(dossier.result) and not (dossier.case or dossier.shown):
+        reasons.append(
+            f"{first.path} holds this memory, and it is in your own code, not in a library's. {first.advice}"
+        )
     if dossier.case and dossier.case.spec.fault == "caller":
         reasons.append("The calling code holds this memory, not the library: apply the workaround.")
     return reasons
@@ -171,6 +121,11 @@ def cautions(dossier: Dossier) -> list[str]:
         found.append(f"The control, {dossier.control.variant}, is not in repro.py. {why}")
     if dossier.unaffected_trial and dossier.unaffected_trial[1].status != 0:
         found.append(f"repro.py does not exit 0 on {dossier.unaffected_trial[0]}, which is unaffected.")
+    if dossier.accused and dossier.accused.version and not dossier.accused.is_local:
+        tried = next((one for one in dossier.releases if one.release == dossier.newest), None)
+        if not (tried and tried.decided):
+            why = (tried.reason or "It was inconclusive.") if tried else "Its index could not be asked."
+            found.append(f"It is not known whether the newest {dossier.accused.name} leaks too. {why}")
     return found
 
 

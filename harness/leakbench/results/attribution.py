@@ -10,7 +10,7 @@ class Frame(Struct, frozen=True):
     file: str  # as it is imported: "ffcv/loader/epoch_iterator.py"
     line: int  # 0 where a library has no debugging information
     code: str = ""
-    standard: bool = False  # it belongs to Python's own library
+    standard: bool = False  # it belongs to Python's own library, or to the interpreter
     own: bool = False  # it is the user's, and no installed package's
 
     @property

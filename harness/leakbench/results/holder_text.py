@@ -100,4 +100,6 @@ def handles_text(found: Attribution) -> list[str]:
             lines.append(
                 ", ".join([f"{one.name} {kind}", *(f"{verb} {at}" for verb, at in places.items() if at)])
             )
-    return lines + [f"descriptors of {one.name}" for one in found.descriptors[:1]]
+    for one in found.descriptors[:1]:
+        lines.append(f"descriptors of {one.name}" + f", opened at {culprit(one.started)}" * bool(one.started))
+    return lines

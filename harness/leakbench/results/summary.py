@@ -68,6 +68,12 @@ def summarise(run: Run) -> Summary:
     return Summary(figures, explanation)
 
 
+def as_text(result: Result, name: str | None = None) -> str:
+    """For where there is no terminal to lay it out for."""
+    rows = [f"  {label:<9}" + text.replace("\n", "\n" + " " * 11) for label, text in summarise(result).rows]
+    return "\n".join([f"{name or result.variant}: {describe.verdict_text(result)}", *rows])
+
+
 def to_do(run: Run) -> str:
     """The advice for whoever holds the memory, or else the remedy for its cause."""
     assert run.judgement and run.judgement.findings

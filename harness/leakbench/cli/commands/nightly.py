@@ -33,9 +33,9 @@ def command(
     from leakbench.cli import terminal
     from leakbench.cli.results import Recording
     from leakbench.nightly.job import merge_night, run_night
-    from leakbench.nightly.shards import Shard
     from leakbench.nightly.tonight import NightOptions
     from leakbench.results.describe import outcome_text
+    from leakbench.sharding import Shard
 
     names, folders = cases or [], merge or []
     if merge:

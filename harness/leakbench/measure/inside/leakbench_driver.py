@@ -13,20 +13,21 @@ sys.path.insert(0, os.path.dirname(__file__))
 
 import leakbench_agent
 import leakbench_paths
+import leakbench_pytest
 import leakbench_workload
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Generator
 
 # The words of the page shared with the supervisor.
 STEPS_DONE, PAUSE_NOW, AGENT_FAILED = 0, 1, 2
 
 
 class Driver:
-    def __init__(self, file: str, function: str, device: str, control: memoryview) -> None:
+    def __init__(self, file: str, steps: Generator[None, None, None], control: memoryview) -> None:
         self._file = file
-        self._steps = leakbench_workload.steps(file, function, device)
+        self._steps = steps
         self._control = control
         self._pid = os.getpid()
         self._stepping_s = 0.0
@@ -77,16 +78,29 @@ class Driver:
         theirs = [frame for frame in frames if os.path.dirname(frame.filename) != os.path.dirname(__file__)]
         own = [frame for frame in theirs if frame.filename == self._file][-1:] or theirs[-1:]
         where = "".join(f" (at {os.path.basename(frame.filename)}:{frame.lineno})" for frame in own)
+        if isinstance(error, leakbench_pytest.NotPassed):
+            return str(error)
         if isinstance(error, SystemExit):
             return f"called exit({error.code!r}){where}"
         verb = "failed at import with" if not theirs or theirs[0].name == "<module>" else "raised"
         return f"{verb} {type(error).__name__}{where}: {error}".rstrip(": ")
 
 
-def main(file: str, function: str, device: str, control_file: str) -> None:
+def main(file: str, function: str, device: str, control_file: str, *pytest: str) -> None:
+    def serve_test(suite: leakbench_pytest.Suite) -> None:
+        leakbench_paths.know_tests(file, is_doctest=hasattr(suite.items.get((file, function)), "dtest"))
+        serve(file, suite.steps(file, function), control_file)
+
+    if pytest:
+        leakbench_pytest.run(list(pytest[1:]), [file], serve_test)
+    else:
+        serve(file, leakbench_workload.steps(file, function, device), control_file)
+
+
+def serve(file: str, steps: Generator[None, None, None], control_file: str) -> None:
     with open(control_file, "r+b") as page:
         control = memoryview(mmap.mmap(page.fileno(), 0)).cast("q")
-    driver, pid = Driver(file, function, device, control), os.getpid()
+    driver, pid = Driver(file, steps, control), os.getpid()
     leakbench_agent.REQUESTS.update(step=driver.step, stop=driver.stop)
     leakbench_paths.workload = leakbench_workload.running
     try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _posixsubprocess
-import contextlib
 import functools
 import marshal
 import os
@@ -16,6 +15,7 @@ DEPTH = 16
 # Origins are kept as bytes. Lists and tuples are recycled, and would be traced to whoever had them first.
 _UNKNOWN = marshal.dumps([])
 _child_origins: dict[int, bytes] = {}
+_descriptor_origins: dict[int, bytes] = {}
 
 
 def remember_origins() -> None:
@@ -43,6 +43,30 @@ def _remembering(launch: Callable[..., int]) -> Callable[..., int]:
     return start_process
 
 
+def remember_openers() -> None:
+    """Of bare descriptors, which no object closes."""
+
+    def opening(open_: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        opened = open_(*args, **kwargs)
+        for one in opened if isinstance(opened, tuple) else [opened]:
+            _descriptor_origins[one] = marshal.dumps((_target(one), _stack(sys._getframe(1))))
+        return opened
+
+    for name in ("open", "pipe", "dup"):
+        # A partial, since pathlib keeps `os.open` in a class, where a function would become a method.
+        wrapper = functools.update_wrapper(functools.partial(opening, getattr(os, name)), getattr(os, name))
+        if getattr(os, name) in os.supports_dir_fd:
+            os.supports_dir_fd.add(wrapper)
+        setattr(os, name, wrapper)
+
+
+def _target(descriptor: int | str) -> str:
+    try:
+        return os.readlink(f"/proc/self/fd/{descriptor}").replace(" (deleted)", "")
+    except OSError:  # it has been closed
+        return ""
+
+
 def _stack(frame: FrameType | None) -> list[tuple[str, str, int]]:
     stack: list[tuple[str, str, int]] = []
     while frame is not None and len(stack) < DEPTH:
@@ -60,7 +84,9 @@ def _read(path: str) -> str:
 
 
 def listed() -> dict[str, Any]:
-    return {"threads": threads(), "descriptors": descriptors(), "children": children()}
+    origins = {one: marshal.loads(origin) for one, origin in _descriptor_origins.copy().items()}
+    opened = {target: stack for one, (target, stack) in origins.items() if target == _target(one)}
+    return {"threads": threads(), "descriptors": descriptors(), "opened": opened, "children": children()}
 
 
 def threads() -> list[dict[str, Any]]:
@@ -85,11 +111,7 @@ def threads() -> list[dict[str, Any]]:
 
 
 def descriptors() -> list[str]:
-    targets = []
-    for descriptor in sorted(os.listdir("/proc/self/fd"), key=int):
-        with contextlib.suppress(OSError):
-            targets.append(os.readlink(f"/proc/self/fd/{descriptor}"))
-    return targets
+    return list(filter(None, map(_target, sorted(os.listdir("/proc/self/fd"), key=int))))
 
 
 def children() -> list[dict[str, Any]]:

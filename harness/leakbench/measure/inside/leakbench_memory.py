@@ -45,7 +45,7 @@ _USED_NAMES = {
 }
 
 
-def _counters(wait: bool = False) -> dict[str, int]:
+def read_pools(wait: bool = False) -> dict[str, int]:
     reading = {}
     # The heap comes last, since the other readers allocate.
     for pool in reversed(pools):
@@ -101,7 +101,7 @@ def clear_type_cache() -> None:
 
 
 def _live_bytes() -> int:
-    reading = _counters(wait=True)
+    reading = read_pools(wait=True)
     return sum(reading.get(pool["live"], 0) for pool in pools)
 
 
@@ -128,7 +128,7 @@ def read(passive: bool = False, collect: bool = False, thorough: bool = False) -
         for pool in pools:
             _call(pool, "trim")
     started = time.thread_time()
-    counters = _counters(wait=not passive)
+    counters = read_pools(wait=not passive)
     if passive:
         counters.update(_progress())
     if collect:

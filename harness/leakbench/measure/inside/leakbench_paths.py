@@ -38,20 +38,43 @@ _WRAPPERS = {"queue", "asyncio", "cachetools", "collections", "functools", "type
 _WRAPPERS |= {"weakref", "weakrefset", "threading_local", "thread"}
 
 workload: list[Any] = []  # the file, and the generator that is being stepped
+tests: list[tuple[str, ...]] = []  # if the workload is a test: how the paths of its suite's files begin
 materialised: set[int] = set()  # namespaces, which may exist only because they were asked for
+
+
+def know_tests(file: str, is_doctest: bool) -> None:
+    """From now on only the tests are the user's own code. What they import is a library, wherever it lies."""
+    folders = [folder + os.sep for folder in (os.path.dirname(file), os.path.dirname(os.path.dirname(file)))]
+    suite = [folder for folder in folders if folder.endswith(("/tests/", "/test/"))]
+    tests[:] = [("<doctest",) if is_doctest else (file, *suite)]
+
+
+def is_test_code(file: str) -> bool:
+    name = os.path.basename(file)
+    is_named = name == "conftest.py" or name.startswith("test_") or name.endswith("_test.py")
+    return is_named or file.startswith(tests[0])
 
 
 def package_of(file: object) -> str | None:
     """None for the user's own code."""
     if type(file) is not str or file.startswith("<frozen"):
         return "Python"
+    if tests and is_test_code(file):
+        return None
     if workload and os.path.dirname(file) == os.path.dirname(workload[0]):
         return None
     inner = file.rpartition("-packages" + os.sep)
     if inner[1] or file.startswith(_STANDARD):
         within = inner[2] if inner[1] else file[len(_STANDARD) :].replace("lib-dynload" + os.sep, "")
         return within.split(os.sep)[0].split(".")[0].lstrip("_")
-    return None
+    return _top_module(file) if tests else None
+
+
+def _top_module(file: str) -> str:
+    folder, name = os.path.split(file)
+    while os.path.exists(os.path.join(folder, "__init__.py")) and folder != os.sep:
+        folder, name = os.path.split(folder)
+    return name.partition(".")[0]
 
 
 def _file_of(module: str) -> object:

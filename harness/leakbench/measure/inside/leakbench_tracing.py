@@ -14,6 +14,7 @@ from array import array
 from typing import Any, Callable, Iterator
 
 import leakbench_handles
+import leakbench_paths
 from leakbench_memory import clear_type_cache
 from leakbench_snapshot import in_a_copy
 
@@ -195,10 +196,13 @@ class Trace:
             self._tracer.stop()
             record.update(tool=self._tracer.name, sites=self._tracer.sites())
         handles = [handle for mark in self._marks for handle in mark["threads"] + mark["children"]]
+        handles += [{"started": stack} for mark in self._marks for stack in mark["opened"].values()]
         stacks = [handle.get(key, []) for handle in handles for key in ("started", "blocked")]
         stacks += [site["python"] for site in record.get("sites", [])]
         places = {(file, line) for stack in stacks for _, file, line in stack}
         record["code"] = {f"{file}:{line}": linecache.getline(file, line).strip() for file, line in places}
+        if leakbench_paths.tests:
+            record["test_files"] = list(filter(leakbench_paths.is_test_code, {file for file, _ in places}))
         return record
 
     def after_fork(self) -> None:
@@ -211,6 +215,7 @@ def install() -> dict[str, Callable[..., object]]:
     """Returns the requests that the agent can now answer."""
     trace = Trace()
     leakbench_handles.remember_origins()
+    leakbench_handles.remember_openers()
     expose_ctypes_allocations()
     os.register_at_fork(after_in_child=trace.after_fork)
     return {

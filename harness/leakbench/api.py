@@ -1,0 +1,103 @@
+"""`leakbench.check`, for scripts and notebooks."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import cloudpickle
+
+from leakbench.catalog import Target
+from leakbench.errors import LeakbenchError, UsageError, explained, require_linux
+from leakbench.explaining import run_explained
+from leakbench.measure.containment import INSIDE
+from leakbench.results.summary import as_text
+from leakbench.terms import DEFAULT_TIMEOUT_S, Settings
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What `check` found. Printed, it reads as the output of `leakbench check` does."""
+
+    verdict: Literal["leak", "inconclusive", "bounded", "reclaimable", "flat"]
+    cause: str | None
+    bytes_per_step: float
+    holder: str | None  # the path of the container that grew most, such as "trainer.history"
+    own_line: str | None  # with `explain`: FILE.py:LINE, where your code allocates the most
+    _text: str = field(repr=False)
+
+    @property
+    def leaks(self) -> bool:
+        return self.verdict == "leak"
+
+    def __str__(self) -> str:
+        return self._text
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self._text)
+
+
+def check(
+    function: Callable[[], object], *, quick: bool = False, explain: bool = False, budget: float | None = None
+) -> Checked:
+    """Says whether a function leaks. One call is a step, or one `yield` if it is a generator.
+
+    A copy of it runs in a fresh process. The options are those of `leakbench check`, and `budget` is in
+    seconds. It raises `LeakbenchError` if the function cannot be copied, or fails.
+    """
+    require_linux()
+    if not callable(function):
+        raise UsageError(
+            f"check needs a function, and got a {type(function).__name__}. Leave out the call's ()."
+        )
+    if budget is not None and not 0 < budget < float("inf"):
+        raise UsageError(f"budget={budget} is not a time. Give a number of seconds above zero.")
+    timeout_s = max(DEFAULT_TIMEOUT_S, 4 * (budget or 0))
+    settings = Settings(quick=quick, explain=explain, budget_s=budget, timeout_s=timeout_s, cwd=Path.cwd())
+    with explained(), tempfile.TemporaryDirectory(prefix="lb-") as folder:
+        _store(function, Path(folder, "function"))
+        target = Target(
+            case="check",
+            variant=getattr(function, "__name__", type(function).__name__),
+            file=INSIDE / "leakbench_copied.py",
+            function="copied",
+            env={"LEAKBENCH_FUNCTION": f"{folder}/function", "PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+        result = run_explained(target, settings)
+    if result.judgement is None:
+        raise LeakbenchError(result.reason)
+    holders = sorted(result.judgement.holders, key=lambda one: not one.accused)
+    return Checked(
+        verdict=result.judgement.verdict.value,
+        cause=result.cause.value if result.cause else None,
+        bytes_per_step=result.bytes_per_step,
+        holder=holders[0].path if holders else None,
+        own_line=next(
+            (site.own_line for site in (result.attribution.sites if result.attribution else ())), None
+        ),
+        _text=as_text(result, target.variant),
+    )
+
+
+def _store(function: Callable[[], object], path: Path) -> None:
+    """Its globals become those of a module again, where a census can find and name them."""
+    names, stand_in = getattr(function, "__globals__", vars(sys.modules["__main__"])), dict[str, object]()
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, value: object) -> tuple[str, str] | None:
+            module = names.get("__name__", "__main__"), names.get("__file__") or f"{os.getcwd()}/notebook"
+            return module if value is stand_in else None
+
+    with path.open("wb") as file:
+        pickler = Pickler(file)
+        pickler.globals_ref[id(names)] = stand_in
+        try:
+            pickler.dump(function)
+        except Exception as error:
+            raise UsageError(
+                f"The function cannot be copied into a fresh process ({error}). Write it as a generator "
+                "that makes such objects itself, and then yields after each step."
+            ) from error

@@ -1,0 +1,92 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from leakbench.cli import options
+from leakbench.errors import UsageError
+from leakbench.terms import DEFAULT_TIMEOUT_S, Settings
+
+
+@options.measuring("cwd", "explain", "quick", "steps")
+def command(
+    settings: Settings,
+    out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="The folder for the findings.")],
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="-- PYTEST_ARGUMENT...", help="What you would give pytest to run the tests."),
+    ] = None,
+    requirements: options.WithOption = None,
+    python: options.PythonOption = None,
+    jobs: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Work on N tests at a time.")] = 1,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="An earlier sweep. Only a leak that it lacks fails.")
+    ] = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Take one of N shares of the tests.")
+    ] = None,
+    merge: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DIR...", help="Join these shards' folders into --out, in place of sweeping."),
+    ] = None,
+) -> None:
+    """Find a library's leaks by repeating its own tests."""
+    from msgspec import structs
+
+    from leakbench.catalog import own_spec
+    from leakbench.cli import terminal
+    from leakbench.cli.targets import check_with, python_version
+    from leakbench.measure.limits import default_max_memory_bytes
+    from leakbench.sharding import Shard
+    from leakbench.sweep import summary
+    from leakbench.sweep.folder import read_sweep
+    from leakbench.sweep.job import SweepOptions, run_sweep
+    from leakbench.sweep.judging import SCREENING_TIMEOUT_S, Bench
+    from leakbench.sweep.merging import merge_sweeps
+
+    words, known = arguments or [], read_sweep(baseline).leaks if baseline else ()
+    if merge:
+        if shard:
+            raise UsageError("--merge joins shards that have been swept. Drop --shard.")
+        sweep = merge_sweeps(out, [*merge, *_folders_among(words)], known)
+    else:
+        check_with(requirements, python)
+        share = Shard() if shard is None else Shard.parse(shard)
+        each_bytes = settings.max_memory_bytes or default_max_memory_bytes() // jobs
+        bench = Bench(
+            arguments=tuple(words),
+            spec=own_spec(requirements or (), python_version(python)),
+            settings=structs.replace(settings, cwd=Path.cwd(), max_memory_bytes=each_bytes),
+        )
+        is_default = settings.timeout_s == DEFAULT_TIMEOUT_S
+        with terminal.progress("sweep") as progress:
+            job = SweepOptions(
+                out=out,
+                bench=bench,
+                shard=share,
+                jobs=jobs,
+                baseline=known,
+                screening_timeout_s=max(SCREENING_TIMEOUT_S, settings.budget_s or 0)
+                if is_default
+                else settings.timeout_s,
+                progress=progress,
+                announce=terminal.err.print,
+            )
+            sweep = run_sweep(job)
+    for problem in sweep.problems:
+        terminal.err.print(f"leakbench: {problem}")
+    terminal.out.print(f"{summary.headline(sweep)}: {summary.tally(sweep)}.")
+    for leak in sweep.leaks:
+        terminal.out.print(f"\n{leak.title}{'' if leak.new else ' (in the baseline)'}")
+        more = f" and {len(leak.tests) - 1:,} more" * (len(leak.tests) > 1)
+        report = [("report", str(out / leak.report / "issue.md"))] if leak.report else []
+        terminal.show_rows([("tests", leak.tests[0] + more), *report])
+    terminal.out.print(f"\nSummary: {out / 'summary.md'}")
+    raise typer.Exit(sweep.exit_code)
+
+
+def _folders_among(words: list[str]) -> list[Path]:
+    """An option takes one value, so in `--merge A B` the B arrives as an argument, before any of pytest's."""
+    for_pytest = len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else 0
+    return list(map(Path, words[: len(words) - for_pytest]))

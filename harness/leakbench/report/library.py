@@ -1,0 +1,115 @@
+"""Which library a leak is to be reported to, and the versions that its maintainers will ask for."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import takewhile
+
+from msgspec import Struct
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from leakbench.catalog import Target
+from leakbench.errors import LeakbenchError
+from leakbench.measure.containment import run_contained, workload_environment
+from leakbench.report.excerpt import imported_modules
+from leakbench.report.pins import packages_by_module, search_path
+from leakbench.results import Result
+from leakbench.results.attribution import Frames
+from leakbench.results.signature import blamed_stacks
+from leakbench.stacks import Stack
+from leakbench.stacks.interpreter import installed_in
+
+# They are in many a script without being what it is about.
+_BYSTANDERS = ("numpy", "pytest", "py", "hypothesis")
+# The native libraries inside a package, with a program that prints each one's version.
+_INSIDE = {
+    "h5py": "import h5py; print('HDF5', h5py.version.hdf5_version)",
+    "lmdb": "import lmdb; print('LMDB', '.'.join(map(str, lmdb.version())))",
+    "av": "import av; print('FFmpeg', av.ffmpeg_version_info)",
+    "soundfile": "import soundfile; print('libsndfile', soundfile.__libsndfile_version__)",
+    "netcdf4": "import netCDF4; print('netCDF-C', netCDF4.__netcdf4libversion__)",
+    "lxml": "from lxml import etree; print('libxml2', '.'.join(map(str, etree.LIBXML_VERSION)))",
+    "pillow": "from PIL import features as f; print(*[n + ' ' + str(f.version(n)) "
+    "for n in ('libjpeg_turbo', 'webp', 'libtiff', 'freetype2') if f.check(n)], sep=', ')",
+}
+_MOST_DEPENDENCIES = 4
+_PATIENCE_S = 60
+
+
+class Accused(Struct, frozen=True, kw_only=True):
+    name: str
+    version: str | None = None  # None for a module that is not installed
+    modules: tuple[str, ...] = ()
+    is_local: bool = False
+    beneath: tuple[str, ...] = ()  # such as "HDF5 1.14.6" and "numpy 2.4.6"
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.name, self.version, "(local code)" * self.is_local]))
+
+
+def accused_of(target: Target, result: Result, source: str, stack: Stack, of_a_test: bool) -> Accused | None:
+    """None if no library is in sight, or the workload's own container holds the memory."""
+    packages = packages_by_module(stack)
+    name = target.library
+    if name is None:
+        modules = [one for one in _modules_in_sight(target, result, source) if of_a_test or one in packages]
+        module = min(modules, key=lambda one: one in _BYSTANDERS, default=None)
+        if module is None or (is_held_by_the_caller(result) and not of_a_test):
+            return None
+        name = packages.get(module, module)
+    own = canonicalize_name(name)
+    return Accused(
+        name=name,
+        version=result.release or stack.version_of(name),
+        modules=tuple(module for module, package in packages.items() if package == own) or (name,),
+        is_local=any(one.is_local and one.name == own for one in stack.packages),
+        beneath=(*_native_versions(own, stack, target), *_compiled_dependencies(own, stack, source)),
+    )
+
+
+def is_held_by_the_caller(result: Result) -> bool:
+    first = next((one for one in (result.judgement.holders if result.judgement else ()) if one.accused), None)
+    return bool(first and first.kind == "container" and first.package is None)
+
+
+def called_by(target: Target, frames: Frames) -> Frames:
+    """The frames between the workload's own line and the allocation."""
+    return tuple(takewhile(lambda one: not (one.own and one.file.endswith(target.file.name)), frames))
+
+
+def _modules_in_sight(target: Target, result: Result, source: str) -> Iterator[str]:
+    """The likeliest first: the holder's, those in the call stacks, and those that the workload imports."""
+    holders = result.judgement.holders if result.judgement else ()
+    names = [one.package or (one.path or "").partition(".")[0] for one in holders if one.accused]
+    imported, stacks = imported_modules(source), blamed_stacks(result)[:1]
+    names = [name for name in names if name in imported or any(one.package == name for one in holders)]
+    for python, native in stacks:
+        frames = [one for one in called_by(target, python) if not one.standard]
+        names += [re.split(r"[/.]", frame.file)[0] for frame in frames]
+        names += [name for name in sorted(imported) if any(name in frame.function for frame in native)]
+    names += [target.case.partition("/")[0]] if "-packages/" in str(target.file) else []
+    names += sorted(imported, key=lambda name: -source.rfind(name))
+    return (name for name in names if name and name not in sys.stdlib_module_names and name != "Python")
+
+
+def _native_versions(package: str, stack: Stack, target: Target) -> list[str]:
+    if package in _INSIDE:
+        with suppress(LeakbenchError):  # a report can do without them
+            env = workload_environment(stack.env | target.env, target.device)
+            done = run_contained([str(stack.python), "-c", _INSIDE[package]], env, _PATIENCE_S)
+            return done.output.strip().splitlines()[-1:] if done.returncode == 0 else []
+    return []
+
+
+def _compiled_dependencies(package: str, stack: Stack, source: str) -> list[str]:
+    """Those that the library needs, and those that the workload imports beside it."""
+    installed, packages = installed_in(search_path(stack)), packages_by_module(stack)
+    names = [packages.get(module, "") for module in sorted(imported_modules(source))]
+    for text in installed[package].requirements if package in installed else ():
+        with suppress(InvalidRequirement):
+            names += [canonicalize_name(Requirement(text).name)] * ("extra" not in text)
+    compiled = [installed[one].package for one in names if one in installed and installed[one].compiled]
+    texts = dict.fromkeys(f"{one.name} {one.version}" for one in compiled if one.name != package)
+    return list(texts)[:_MOST_DEPENDENCIES]

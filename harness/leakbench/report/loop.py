@@ -1,0 +1,136 @@
+"""Reads a workload for the top of a report: the call that leaks, and the few lines around it. No I/O."""
+
+import ast
+import builtins
+import re
+import sys
+from collections.abc import Collection, Iterator, Sequence
+
+from leakbench.report.excerpt import bound_name, excerpt
+
+MOST_LINES = 20
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def leaking_call(
+    source: str, function: str, line: int | None, entered: Sequence[str], modules: Collection[str]
+) -> str | None:
+    """For example "scipy.integrate.solve_ivp", or "File.close" for a method.
+
+    `line` is the workload's own that allocates, and `entered` are the functions that it led to. Where that
+    line calls nothing of the library's `modules`, it made an argument, and the step's last call kept it.
+    """
+    tree = ast.parse(source)
+    names = _Names(tree)
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    calls = [call for call in calls if not names.is_foreign(call.func, modules)]
+    on_line = [call for call in calls if line and call.lineno <= line <= (call.end_lineno or 0)]
+    words = " ".join(entered)
+    named = [call for call in on_line if ast.unparse(call.func).rpartition(".")[2] in words]
+    steps = [node for node in ast.walk(tree) if isinstance(node, Function) and node.name == function]
+    in_step = [
+        call for step in steps for node in reversed(step.body) for call in ast.walk(node) if call in calls
+    ]
+    chosen = next(iter([*named, *on_line, *in_step]), None)
+    return names.of(chosen.func) if isinstance(chosen, ast.Call) else None
+
+
+class _Names:
+    def __init__(self, tree: ast.Module) -> None:
+        self._imported: dict[str, str] = {}
+        self._made: dict[str, ast.expr] = {}
+        self._defined = {node.name for node in ast.walk(tree) if isinstance(node, Function | ast.ClassDef)}
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import):
+                self._imported |= {
+                    bound_name(one): one.name if one.asname else bound_name(one) for one in node.names
+                }
+            elif isinstance(node, ast.ImportFrom):
+                self._imported |= {bound_name(one): f"{node.module}.{one.name}" for one in node.names}
+            elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Call | ast.Name | ast.Attribute):
+                self._made[ast.unparse(node.targets[0])] = node.value
+            elif isinstance(node, ast.withitem) and node.optional_vars:
+                self._made[ast.unparse(node.optional_vars)] = node.context_expr
+
+    def of(self, node: ast.expr, depth: int = 0) -> str:
+        text = ast.unparse(node)
+        if isinstance(node, ast.Call):
+            return self.of(node.func, depth)
+        if text in self._made and text != "self" and depth < 3:
+            return self.of(self._made[text], depth + 1)
+        if isinstance(node, ast.Attribute):
+            owner = node.value
+            # In a chain of methods, each is taken to return the first one's object.
+            made = self._made.get(ast.unparse(owner), owner)
+            while isinstance(made, ast.Call) and isinstance(getattr(made.func, "value", None), ast.Call):
+                owner = made = vars(made.func)["value"]
+            return f"{self.of(owner, depth)}.{node.attr}".removeprefix("self.")
+        return self._imported.get(text, text) if isinstance(node, ast.Name) else "..."
+
+    def is_foreign(self, called: ast.expr, modules: Collection[str]) -> bool:
+        name = self.of(called)
+        root = name.partition(".")[0]
+        if re.match(r"assert|setUp|tearDown", name.rpartition(".")[2]) or ".tests." in name:
+            return True
+        if root in modules:
+            return False
+        is_imported = any(root == one.partition(".")[0] for one in self._imported.values())
+        return is_imported or root in (*vars(builtins), *sys.stdlib_module_names, "") or name in self._defined
+
+
+def loop_text(
+    source: str, function: str, line: int | None, needs_all: bool, most_lines: int = MOST_LINES
+) -> tuple[str, bool]:
+    """The lines to show, and whether they are a whole program."""
+    tree = ast.parse(excerpt(source, None if needs_all else [function]).code)
+    step = next((node for node in tree.body if isinstance(node, Function) and node.name == function), None)
+    whole = _with_loop(tree, step) if step else ""
+    if whole and len([text for text in whole.splitlines() if text]) <= most_lines:
+        return whole, True
+    shown: list[str] = []
+    wanted = {node.name for node in ast.walk(tree) if isinstance(node, Function)}
+    for part in dict.fromkeys(_parts(ast.parse(source), function, line, wanted | {function})):
+        if not shown or len("\n".join([*shown, part]).splitlines()) <= MOST_LINES:
+            shown.append(part)
+    lines = "\n\n".join(shown).splitlines()
+    return "\n".join(lines if len(lines) <= MOST_LINES + 4 else [*lines[:MOST_LINES], "    ..."]), False
+
+
+def _yields(node: ast.AST) -> bool:
+    return any(isinstance(one, ast.Yield | ast.YieldFrom) for one in ast.walk(node))
+
+
+def _with_loop(tree: ast.Module, step: Function) -> str:
+    text, call = ast.unparse(tree), f"{step.name}()"
+    if isinstance(step, ast.AsyncFunctionDef):
+        return f"{text}\n\n# {call} is {'iterated' if _yields(step) else 'awaited'} again and again."
+    if _yields(step):
+        return f"{text}\n\nfor _ in {call}:\n    pass"
+    needs_a_function = any(isinstance(one, ast.Return | ast.Global | ast.Nonlocal) for one in ast.walk(step))
+    if needs_a_function or step is not tree.body[-1] or step.args.args or step.decorator_list:
+        return f"{text}\n\nwhile True:\n    {call}"
+    return (
+        text.replace(f"def {call}:", "while True:")
+        if f"def {call}:" in text
+        else f"{text}\n\nwhile True:\n    {call}"
+    )
+
+
+def _parts(tree: ast.Module, function: str, line: int | None, wanted: Collection[str]) -> Iterator[str]:
+    """The stepped function, the one that allocates, and those that end a step."""
+    functions = [
+        (top, node)
+        for top in tree.body
+        for node in (top.body if isinstance(top, ast.ClassDef) else [top])
+        if isinstance(node, Function)
+    ]
+    named = [pair for pair in functions if pair[1].name == function]
+    allocating = [pair for pair in functions if line and pair[1].lineno <= line <= (pair[1].end_lineno or 0)]
+    stepping = [
+        pair for pair in functions if _yields(pair[1]) and pair[1].name in wanted and pair[0] is pair[1]
+    ]
+    for top, node in [*named[:1], *allocating, *stepping]:
+        if isinstance(top, ast.ClassDef):
+            top = ast.parse(ast.unparse(top)).body[0]
+            vars(top).update(body=[node], decorator_list=[])
+        yield ast.unparse(top).replace(":\n\n", ":\n")

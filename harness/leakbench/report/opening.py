@@ -1,0 +1,159 @@
+"""What a maintainer reads before the folded parts: the title, the loop, the evidence and the versions.
+
+It is plain text, but for code between backticks.
+"""
+
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+
+from msgspec import structs
+
+from leakbench.report import wording
+from leakbench.report.dossier import Dossier
+from leakbench.report.library import called_by
+from leakbench.report.loop import leaking_call, loop_text
+from leakbench.report.script import SCRIPT
+from leakbench.results import Result, describe
+from leakbench.results.attribution import Attribution, Frame, Frames
+from leakbench.results.holder_text import holder_text
+from leakbench.results.signature import blamed_stacks
+from leakbench.units import format_bytes
+from leakbench.wording import counted, each
+
+_MOST_HOLDERS = 2
+
+
+def title(dossier: Dossier) -> str:
+    result, step = dossier.result, dossier.result.step
+    rate = describe.rate_text(result)
+    if result.leak_findings[0].unit == "bytes" and step.item and result.bytes_per_step:
+        rate = f"{format_bytes(result.bytes_per_step / step.items)} {each(step.item)}"
+    if dossier.accused is None:
+        return f"{_name(dossier)} leaks {rate}"
+    call = _call(dossier) or (_function(dossier) if dossier.target.pytest_arguments is not None else None)
+    return f"`{call}` leaks {rate} in {dossier.accused}" if call else f"{dossier.accused} leaks {rate}"
+
+
+def _name(dossier: Dossier) -> str:
+    return dossier.shown.tests[0] if dossier.shown else wording.subject(dossier.result)
+
+
+def _function(dossier: Dossier) -> str:
+    return dossier.target.function.partition("[")[0].rpartition("::")[2]
+
+
+def _own_line(dossier: Dossier) -> int | None:
+    for frames, _ in blamed_stacks(dossier.result)[:1]:
+        for frame in frames[len(called_by(dossier.target, frames)) :][:1]:
+            return frame.line
+    return None
+
+
+def _call(dossier: Dossier) -> str | None:
+    if not (dossier.accused and dossier.source):
+        return None
+    entered = [
+        frame.function
+        for python, native in blamed_stacks(dossier.result)[:1]
+        for frame in called_by(dossier.target, python)[-1:] or native
+    ]
+    return leaking_call(
+        dossier.source, _function(dossier), _own_line(dossier), entered, dossier.accused.modules
+    )
+
+
+def lead_and_loop(dossier: Dossier) -> tuple[str, str]:
+    """The loop is empty where the workload's source cannot be read."""
+    target, case = dossier.target, dossier.case
+    about = case and (case.variant(target.variant).about or case.spec.title)
+    lead = f"{about.rstrip('.')}." if about else ""
+    is_a_test = target.pytest_arguments is not None
+    if dossier.shown and is_a_test:
+        lead = f"Each run of `{dossier.shown.command}` leaves memory behind."
+    if not dossier.source or target.file.suffix != ".py":
+        return lead, ""
+    loop, is_whole = loop_text(
+        dossier.source, _function(dossier), _own_line(dossier), not (case or is_a_test)
+    )
+    if is_a_test or is_whole or not dossier.reproduction:
+        return lead, loop
+    return f"{lead} These are the lines that matter, and the whole script is below.".strip(), loop
+
+
+def evidence(dossier: Dossier) -> Iterator[str]:
+    result, case = dossier.result, dossier.case
+    assert result.judgement
+    causes = "; ".join(describe.finding_text(one, result) for one in result.leak_findings)
+    causes = causes.replace(" in main:", ":")
+    yield f"What grows is {causes}. It was still growing after {counted(result.steps, result.step.name)}."
+    holders = [one for one in result.judgement.holders if one.accused]
+    for holder in [one for one in holders if one.path][:_MOST_HOLDERS]:
+        text = holder_text(holder, result.step).replace("\n", ". Each entry: ")
+        yield f"It is held by {text.replace(str(holder.path), f'`{holder.path}`', 1)}."
+    if any(one.kind == "lost" for one in holders):
+        yield "Nothing in the process points to this memory any more, so it is no cache."
+    if dossier.control and dossier.control.clean:
+        about = case and case.variant(str(dossier.control.variant)).about
+        how = f" {about.rstrip('.')}." if about else ""
+        yield f"The script's control, `{dossier.control.variant}`, does not leak.{how}"
+    if releases := _releases(dossier):
+        yield releases
+    if dossier.shown and dossier.workload:
+        more = len(dossier.shown.tests) - 1
+        others = f", and by {counted(more, 'other test')}" if more else ""
+        yield f"It is also shown by repeating `{dossier.shown.command}`{others}."
+    if case and case.spec.workaround:
+        yield f"Workaround: {case.spec.workaround}"
+
+
+def _releases(dossier: Dossier) -> str:
+    def listed(results: list[Result]) -> str:
+        return ", ".join(
+            f"{one.release}{' (the newest)' * (one.release == dossier.newest)}" for one in results
+        )
+
+    if not dossier.others:
+        return f"{dossier.newest} is the newest release." if dossier.newest else ""
+    leaking = [one for one in dossier.releases if one.leaks]
+    clean = [one for one in dossier.releases if one.clean]
+    return f"Affected: {listed(leaking)}." + f" Not affected: {listed(clean)}." * bool(clean)
+
+
+def versions(dossier: Dossier) -> str:
+    where, accused = dossier.result.environment, dossier.accused
+    assert where
+    names = [str(accused), *accused.beneath] if accused else []
+    names += [f"Python {where.python}", f"Linux {where.architecture}", where.libc, where.gpu or ""]
+    return f"Versions: {', '.join(filter(None, names))}."
+
+
+def as_in_the_script(dossier: Dossier) -> Attribution:
+    """With the workload's lines numbered as the reader of repro.py has them."""
+    found = dossier.attribution
+    if not dossier.reproduction:
+        return found
+    matcher = SequenceMatcher(None, dossier.source.split("\n"), dossier.reproduction.text.split("\n"), False)
+    numbers = {
+        old + n + 1: new + n + 1 for old, new, size in matcher.get_matching_blocks() for n in range(size)
+    }
+
+    def moved(frames: Frames) -> Frames:
+        return tuple(map(move, frames))
+
+    def move(frame: Frame) -> Frame:
+        is_there = frame.own and frame.file == dossier.target.file.name and frame.line in numbers
+        return structs.replace(frame, file=str(SCRIPT), line=numbers[frame.line]) if is_there else frame
+
+    sites = [structs.replace(one, python=moved(one.python)) for one in found.sites]
+    sites = [
+        structs.replace(one, own_line=f"{own.file}:{own.line}") if (own := one.own_frame) else one
+        for one in sites
+    ]
+    handles = {
+        kind: tuple(
+            structs.replace(one, started=moved(one.started), blocked=moved(one.blocked))
+            for one in getattr(found, kind)
+        )
+        for kind in ("threads", "descriptors", "processes")
+    }
+    return structs.replace(found, sites=tuple(sites), **handles)

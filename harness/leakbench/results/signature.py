@@ -1,0 +1,105 @@
+"""What makes two leaks the same one, across tests, scripts and releases. So it holds no line numbers."""
+
+import re
+from collections.abc import Callable
+
+from leakbench.results.attribution import Attribution, Frame, Frames, Handles, Site, culprit
+from leakbench.results.model import Result
+from leakbench.verdict.model import Holder
+from leakbench.verdict.thresholds import LEAST_SHARE
+
+# These make arrays and objects for whoever asks, so they say nothing about who lost one.
+_FOR_ANY_CALLER = re.compile(r"^(_?Py[A-Z_]|_?(array|npy|ufunc|default|NpyIter)_)|[Aa]lloc|memalign|strdup")
+_TELLING_FRAMES = 3
+PYTESTS = re.compile(r"_?(pytest\w*|pluggy|xdist|hypothesis)\b")
+_NUMBERING = re.compile(r"\.(isra|constprop|part|cold|lto_priv)\b.*|(?<=_)\d+(?=[A-Za-z_])|\[clone.*")
+
+
+def is_own(frame: Frame) -> bool:
+    return frame.own
+
+
+def is_pytests(frames: Frames) -> bool:
+    blamed = culprit(frames)
+    return bool(blamed and not blamed.own and PYTESTS.match(blamed.file))
+
+
+def blamed_sites(found: Attribution) -> list[Site]:
+    """Those that are lost, if any is, since that is a proof."""
+    # Python reuses freed dicts, so a library's leak may be in one that pytest was the first to have.
+    sites = [site for site in found.sites if not is_pytests(site.python)] or list(found.sites)
+    return [site for site in sites if site.lost] or sites
+
+
+def blamed_handles(result: Result) -> list[tuple[str, Handles]]:
+    found, units = result.attribution or Attribution(), [one.unit for one in result.leak_findings]
+    kinds = {"threads": found.threads, "descriptors": found.descriptors, "processes": found.processes}
+    return [(unit, one) for unit in dict.fromkeys(units) for one in kinds.get(unit, ())]
+
+
+def blamed_stacks(result: Result) -> list[tuple[Frames, Frames]]:
+    """The Python frames and the native ones of each origin, the most telling first."""
+    sites = blamed_sites(result.attribution or Attribution())
+    handles = [(one.started, ()) for _, one in blamed_handles(result) if one.started]
+    return [*handles, *((site.python, site.native) for site in sites)]
+
+
+def signature(result: Result, caller: str = "", is_callers: Callable[[Frame], bool] = is_own) -> list[str]:
+    """A name for each place that the leak comes from, the largest first.
+
+    Where only the calling code is in sight, as with an argument that is never let go, it is named `caller`.
+    """
+    holders = [one for one in (result.judgement.holders if result.judgement else ()) if one.accused]
+    sites = blamed_sites(result.attribution or Attribution())
+    names = [
+        f"{unit} of {_library_function(one.started, is_callers) or f'{caller} {_without_digits(one.name)}'}"
+        for unit, one in blamed_handles(result)
+    ]
+    containers = [_container(one) for one in holders if one.path]
+    if containers and not any(site.lost for site in sites):
+        libraries = [_container(one) for one in holders if one.path and one.package]
+        return list(dict.fromkeys([*names, *(libraries or containers)]))
+    least = LEAST_SHARE**2 * sum(site.bytes_per_step for site in sites)
+    names += [_place(site, caller, is_callers) for site in sites if site.bytes_per_step >= least or not names]
+    return list(dict.fromkeys(names)) or [f"{caller} {result.cause}".strip()]
+
+
+def is_same_leak(one: list[str], other: list[str]) -> bool:
+    return one[0] in other or other[0] in one
+
+
+def _container(holder: Holder) -> str:
+    """One in a library's object is the same under whatever name its caller keeps that object."""
+    path = re.sub(r"\[\d+\]", "[...]", holder.path or "")
+    if holder.function:
+        return f"{path} in {holder.function}()"
+    if holder.package and not path.startswith(holder.package):
+        return f"{re.findall(r'[A-Za-z_][A-Za-z0-9_]*', path)[-1]} of {holder.package}"
+    return path
+
+
+def _place(site: Site, caller: str, is_callers: Callable[[Frame], bool]) -> str:
+    native = [_NUMBERING.sub("", frame.short_function) for frame in site.native]
+    telling = [name for name in native if not _FOR_ANY_CALLER.search(name)]
+    function = _library_function(site.python, is_callers)
+    if function and site.native and site.native[0].standard and "Mem" not in site.native[0].function:
+        return function  # a Python object is often made far from where its reference is lost
+    if len(telling) >= _TELLING_FRAMES:  # deep in native code, whichever Python function led there
+        return " < ".join(telling[:_TELLING_FRAMES])
+    is_an_argument = not function and any("PyDataMem" in name for name in native)
+    return " < ".join(filter(None, [*telling, function or caller * (is_an_argument or not telling)]))
+
+
+def _library_function(frames: Frames, is_callers: Callable[[Frame], bool]) -> str:
+    """The innermost one. NumPy's are passed over where another library called them."""
+    inner = []
+    for frame in frames:
+        if is_callers(frame):
+            break
+        inner += [frame] * (not frame.standard)
+    chosen = next((frame for frame in inner if not frame.file.startswith("numpy/")), None)
+    return f"{chosen.function} ({chosen.file})".strip() if chosen else ""
+
+
+def _without_digits(name: str) -> str:
+    return re.sub(r"\d+|.*/|\*", "", name)

@@ -1,0 +1,171 @@
+"""Screens tests and scripts in a warm process. It is cheap, and only says which deserve a real verdict."""
+
+import select
+import socket
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from leakbench.errors import LeakbenchError, UsageError
+from leakbench.measure.agents import pool_records
+from leakbench.measure.containment import INSIDE, contain, workload_environment
+from leakbench.measure.failures import describe_exit
+from leakbench.measure.limits import OverLimit, Watchdog, default_max_memory_bytes
+from leakbench.stacks import Stack
+from leakbench.terms import DEFAULT_BUDGET_S, Device, Settings
+from leakbench.units import KIB
+from leakbench.verdict.pacing import FEWEST_STEPS
+from leakbench.verdict.thresholds import LEAST_SHARE, SMALLEST_LEAK_BYTES
+
+_LEAST = {
+    "bytes": SMALLEST_LEAK_BYTES,
+    "pages": KIB,
+    **dict.fromkeys(["blocks", "threads", "descriptors", "processes"], LEAST_SHARE),
+}
+# malloc counts the blocks in its cache for each thread as in use, which makes a small leak lumpy.
+_EXACT = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+_POLL_S = 0.05
+_TEAR_DOWN_S = 20
+
+
+class Screened(Struct, frozen=True):
+    growth: dict[str, float] = {}  # per step, of the counters that kept rising
+    failure: str | None = None  # completes "It ..."
+    passes: int = 0  # the steps before that
+    skipped: bool = False
+    step_s: float | None = None  # of a step that is too slow to repeat
+
+
+class Listing(Struct, frozen=True):
+    tests: list[tuple[str, Path, str]]  # a node id, a file, and a name in that file
+    uncollected: list[tuple[str, str]]  # a node id, and why
+    search_path: list[Path]
+    stamp: int  # of the files that collecting them loaded
+
+
+class Stopped(LeakbenchError):
+    """The fork gave no answer. The text completes "It ..."."""
+
+
+class Screener:
+    """With pytest's `arguments` it screens tests, and otherwise scripts that begin with these `imports`."""
+
+    def __init__(
+        self,
+        stack: Stack,
+        settings: Settings,
+        arguments: Sequence[str] | None = None,
+        files: Sequence[Path] = (),
+        imports: Sequence[str] = (),
+    ) -> None:
+        self.is_fresh = True  # the next request goes to a new fork
+        self._stack = stack
+        self._settings = settings
+        self._job = {"arguments": arguments, "files": list(map(str, files)), "imports": imports}
+        self._running: ExitStack | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._running is not None
+
+    @property
+    def scratch(self) -> Path:
+        """Where scripts are to be put. It goes when the process has to be stopped."""
+        self.start()
+        return self._contained.scratch
+
+    def listing(self) -> Listing:
+        text = (self.scratch / "listing").read_bytes()
+        return msgspec.json.decode(text, type=Listing, dec_hook=lambda _, path: Path(path))
+
+    def screen(self, request: str, patience_s: float, **arguments: str) -> Screened:
+        try:
+            return msgspec.convert(self.ask(request, patience_s, **arguments), Screened)
+        except Stopped as error:
+            return Screened(failure=str(error))
+
+    def ask(self, request: str, patience_s: float, **arguments: str) -> dict[str, Any]:
+        self.start()
+        self._line.send(msgspec.json.encode({"do": request, **arguments}))
+        reply = self._await(patience_s)
+        self.is_fresh = "ended" in reply
+        if self.is_fresh and request != "end":
+            raise Stopped(describe_exit(reply["ended"]))
+        return reply
+
+    def renew(self) -> None:
+        """Throws the fork away, with whatever its tests have done to it."""
+        if not self.is_fresh:
+            with suppress(Stopped):
+                self.ask("end", _TEAR_DOWN_S)
+
+    def close(self) -> None:
+        running, self._running, self.is_fresh = self._running, None, True
+        if running:
+            running.close()
+
+    def start(self) -> None:
+        if self._running:
+            return
+        self._running = ExitStack()
+        self._contained = self._running.enter_context(contain(self._settings.cwd))
+        scratch = self._contained.scratch
+        server = self._running.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+        server.bind(address := f"\0leakbench-{scratch.name}")
+        server.listen()
+        job = self._job | {
+            "address": address,
+            "listing": str(scratch / "listing"),
+            "pools": pool_records(),
+            "least": _LEAST,
+            "slowest_s": (self._settings.budget_s or DEFAULT_BUDGET_S) / FEWEST_STEPS,
+        }
+        (scratch / "job").write_bytes(msgspec.json.encode(job))
+        argv = [self._stack.python, INSIDE / "leakbench_screener.py", scratch / "job"]
+        env = workload_environment(self._stack.env | _EXACT, Device.CPU)
+        tree = self._contained.start(list(map(str, argv)), env)
+        limit_bytes = self._settings.max_memory_bytes or default_max_memory_bytes()
+        self._watchdog = Watchdog(tree, self._contained.shared_memory, limit_bytes)
+        try:
+            self._wait_for(server, self._settings.timeout_s)
+            self._line = self._running.enter_context(server.accept()[0])
+            self._await(self._settings.timeout_s)
+        except Stopped as error:
+            raise self._could_not_start(error) from None
+
+    def _await(self, patience_s: float) -> dict[str, Any]:
+        self._wait_for(self._line, patience_s)
+        with suppress(ConnectionError):
+            if packet := self._line.recv(200 * KIB):
+                return msgspec.json.decode(packet, type=dict[str, Any])
+        raise self._stop(describe_exit(self._contained.returncode(_TEAR_DOWN_S) or 0))
+
+    def _wait_for(self, line: socket.socket, patience_s: float) -> None:
+        deadline = time.monotonic() + patience_s
+        while not select.select([line], [], [], _POLL_S)[0]:
+            if (returncode := self._contained.returncode()) is not None:
+                raise self._stop(describe_exit(returncode))
+            if time.monotonic() > deadline:
+                raise self._stop(f"did not finish in {patience_s:g} s. If it is only slow, raise --timeout")
+            try:
+                self._watchdog.poll()
+            except OverLimit as error:
+                raise self._stop(str(error).removeprefix("It ").rstrip(".")) from None
+
+    def _stop(self, why: str) -> Stopped:
+        self._output = self._contained.stop()
+        self.close()
+        return Stopped(why)
+
+    def _could_not_start(self, error: Stopped) -> LeakbenchError:
+        if "No module named 'pytest'" in self._output:
+            return UsageError(f"{self._stack.python} has no pytest. Install it there, or add --with pytest.")
+        last = "\n".join(line[:300] for line in self._output.strip().splitlines()[-8:])
+        is_usage = str(error) == describe_exit(4)  # pytest's status for bad arguments
+        text = f"Before any test was run, pytest {error}. Check its arguments. Its last output:\n{last}"
+        return UsageError(text) if is_usage else LeakbenchError(text)

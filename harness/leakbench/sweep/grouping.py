@@ -1,0 +1,32 @@
+"""Puts the tests that share a culprit together. No I/O."""
+
+from collections.abc import Iterable, Sequence
+from typing import Protocol, TypeVar
+
+from msgspec import structs
+
+from leakbench.sweep.model import Leak
+
+
+class _Blamed(Protocol):
+    @property
+    def culprits(self) -> tuple[str, ...]: ...
+
+
+Blamed = TypeVar("Blamed", bound=_Blamed)
+
+
+def by_culprit(found: Iterable[Blamed]) -> list[list[Blamed]]:
+    """One with few culprits founds a group. So a test that shows two leaks does not make them one."""
+    groups: list[list[Blamed]] = []
+    for one in sorted(found, key=lambda one: (len(one.culprits), one.culprits)):
+        group = next((group for group in groups if one.culprits[0] in group[0].culprits), None)
+        groups.append([one]) if group is None else group.append(one)
+    return groups
+
+
+def against(leaks: Iterable[Leak], baseline: Sequence[Leak]) -> tuple[Leak, ...]:
+    """Marks those that the baseline lacks, and puts them first."""
+    known = {name for leak in baseline for name in leak.culprits}
+    marked = (structs.replace(leak, new=leak.culprits[0] not in known) for leak in leaks)
+    return tuple(sorted(marked, key=lambda leak: (not leak.new, -leak.bytes_per_run, leak.tests)))

@@ -1,0 +1,54 @@
+"""Writes each outcome down as it comes, so that an interrupted sweep goes on where it was."""
+
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from leakbench.files import write_atomically
+from leakbench.sweep.model import Leak, Outcome, Status
+
+JOURNAL_FILE = "unfinished.jsonl"
+
+
+class _Line(msgspec.Struct, omit_defaults=True):
+    plan: str | None = None
+    outcome: Outcome | None = None
+    leak: Leak | None = None
+
+
+class Journal:
+    """`plan` stands for the code and the options. What was noted under another is not taken up."""
+
+    def __init__(self, out: Path, plan: str) -> None:
+        self.outcomes: dict[str, Outcome] = {}
+        self.leaks: dict[tuple[str, ...], Leak] = {}  # by their tests
+        self._path = out / JOURNAL_FILE
+        self._lock = threading.Lock()
+        lines = []
+        for text in self._path.read_bytes().splitlines() if self._path.exists() else ():
+            with suppress(msgspec.DecodeError):  # the last one may have been cut off
+                lines.append(msgspec.json.decode(text, type=_Line))
+        lines = lines if lines[:1] == [_Line(plan)] else [_Line(plan)]
+        write_atomically(self._path, b"".join(msgspec.json.encode(line) + b"\n" for line in lines))
+        for line in lines:
+            self._take(line)
+
+    def note(self, outcome: Outcome | None = None, leak: Leak | None = None) -> None:
+        line = _Line(outcome=outcome, leak=leak)
+        with self._lock, self._path.open("ab") as file:
+            file.write(msgspec.json.encode(line) + b"\n")
+            self._take(line)
+
+    def having(self, status: Status) -> list[Outcome]:
+        with self._lock:
+            return sorted(
+                (one for one in self.outcomes.values() if one.status is status), key=lambda one: one.id
+            )
+
+    def _take(self, line: _Line) -> None:
+        if line.outcome:
+            self.outcomes[line.outcome.id] = line.outcome
+        if line.leak:
+            self.leaks[line.leak.tests] = line.leak

@@ -1,0 +1,57 @@
+"""Joins the folders of a sweep's shards."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import structs
+
+from leakbench.errors import UsageError
+from leakbench.sharding import Shard, copy_whole, missing_shards, shard_folders
+from leakbench.sweep.folder import REPORTS, RESULTS, check_folder, read_sweep, write_sweep
+from leakbench.sweep.grouping import against, by_culprit
+from leakbench.sweep.journal import JOURNAL_FILE
+from leakbench.sweep.model import SWEEP_FILE, Leak, Sweep
+
+
+def merge_sweeps(out: Path, folders: Sequence[Path], baseline: Sequence[Leak]) -> Sweep:
+    check_folder(out)
+    others = [one for one in shard_folders(folders, SWEEP_FILE) if one.resolve() != out.resolve()]
+    if len(others) < len(folders) and out.resolve() in map(Path.resolve, folders):
+        raise UsageError(f"{out} is one of the shards. Choose another --out.")
+    unfinished = [one for one in others if (one / JOURNAL_FILE).exists()]
+    shards = {folder: read_sweep(folder) for folder in others if folder not in unfinished}
+    if not shards:
+        raise UsageError("None of these shards has finished. Run them again, and they go on where they were.")
+    if len({(one.selection, one.shard.count) for one in shards.values()}) > 1:
+        raise UsageError(
+            "These are not shards of one sweep: their tests, or their numbers of shards, differ."
+        )
+    sweeps = {one.shard: (folder, one) for folder, one in shards.items()}.values()
+    leaks, sources = [], {id(leak): folder for folder, one in sweeps for leak in one.leaks}
+    for group in by_culprit(leak for _, one in sweeps for leak in one.leaks):
+        best = min(group, key=lambda leak: (leak.script is None, len(leak.script or "")))
+        tests = dict.fromkeys([*best.tests, *sorted(test for leak in group for test in leak.tests)])
+        leaks.append(structs.replace(best, tests=tuple(tests), culprits=group[0].culprits))
+        if best.report:
+            name = Path(REPORTS, Path(best.report).name)
+            shutil.rmtree(out / name, ignore_errors=True)
+            copy_whole(sources[id(best)] / name, out / name)
+    for folder, _ in sweeps:
+        if (folder / RESULTS).is_dir():
+            shutil.copytree(folder / RESULTS, out / RESULTS, dirs_exist_ok=True)
+    parts = [one for _, one in sweeps]
+    sweep = structs.replace(
+        parts[0],
+        leaks=against(leaks, baseline),
+        tests=tuple(sorted((test for one in parts for test in one.tests), key=lambda test: test.id)),
+        shard=Shard(),
+        screening_s=sum(one.screening_s for one in parts),
+        duration_s=sum(one.duration_s for one in parts),
+        problems=(
+            *missing_shards(one.shard for one in parts),
+            *(text for one in parts for text in one.problems),
+        ),
+    )
+    write_sweep(out, sweep)
+    return sweep

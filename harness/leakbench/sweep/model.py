@@ -1,0 +1,85 @@
+"""What a sweep knows of each test, and `sweep.json`. Keys may be added to that; none may change or go."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from leakbench.errors import Exit
+from leakbench.sharding import Shard
+from leakbench.terms import Term
+
+FORMAT = 1
+SWEEP_FILE = "sweep.json"
+
+
+class Test(Struct, frozen=True):
+    id: str  # pytest's node id; for an installed test, with its path as it is imported
+    file: Path
+    name: str  # in that file
+
+    @property
+    def function(self) -> str:
+        """What its parameters share."""
+        return self.id.partition("[")[0]
+
+
+class Status(Term):
+    CLEAN = "clean"
+    LEAK = "leak"
+    HELD = "held"  # it grows, and that is no fault of a library's
+    NOT_JUDGED = "not judged"
+    # These two last only while the sweep runs.
+    SUSPECT = "suspect"
+    UNPROVED = "unproved"  # a short run showed growth that a long one has to confirm
+
+
+class Keeper(Term):
+    LIBRARY = "library"
+    TEST = "test"
+    REGISTRY = "registry"
+    PYTEST = "pytest"
+
+
+class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    id: str
+    status: Status
+    reason: str = ""  # why it was not judged, or what holds the memory
+    keeper: Keeper | None = None
+    culprits: tuple[str, ...] = ()  # the signature of its growth
+    bytes_per_run: float = 0
+    result: str | None = None  # its verdict's file, within the sweep's folder
+
+
+class Leak(Struct, frozen=True, kw_only=True):
+    tests: tuple[str, ...]
+    title: str
+    culprits: tuple[str, ...]
+    evidence: str  # the holder, or the place that allocates
+    bytes_per_run: float  # of the first test
+    report: str | None = None  # its folder, within the sweep's
+    script: str | None = None  # the short loop, if one shows the same leak
+    new: bool = True  # the baseline does not have it
+
+
+class Sweep(Struct, frozen=True, kw_only=True):
+    format: int
+    leaks: tuple[Leak, ...]
+    tests: tuple[Outcome, ...] = ()
+    arguments: tuple[str, ...] = ()
+    python: str = ""
+    packages: tuple[str, ...] = ()
+    shard: Shard = Shard()
+    selection: str = ""  # stands for the ids of all shards' tests
+    screening_s: float = 0
+    duration_s: float = 0
+    problems: tuple[str, ...] = ()
+
+    def having(self, status: Status) -> list[Outcome]:
+        return [one for one in self.tests if one.status is status]
+
+    @property
+    def exit_code(self) -> Exit:
+        if any(leak.new for leak in self.leaks):
+            return Exit.FINDING
+        judged_none = self.tests and len(self.having(Status.NOT_JUDGED)) == len(self.tests)
+        return Exit.UNMEASURED if self.problems or judged_none else Exit.OK

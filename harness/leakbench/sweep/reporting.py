@@ -1,0 +1,93 @@
+"""The report on one leak of a sweep: with a short script if one shows it, or else with pytest's command."""
+
+import shlex
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import structs
+
+from leakbench.catalog import Step, Target
+from leakbench.report.bundle import write_dossier
+from leakbench.report.dossier import Dossier, Gatherer, Shown
+from leakbench.report.loop import loop_text
+from leakbench.report.neighbours import neighbours
+from leakbench.report.opening import title
+from leakbench.report.pins import installed_modules
+from leakbench.report.shrinking import shortest
+from leakbench.report.workload import Workload
+from leakbench.results import Result
+from leakbench.results.signature import signature
+from leakbench.screening import Screener, Stopped
+from leakbench.stacks import Stack
+from leakbench.sweep.extraction import FUNCTION, Parts, script_of
+from leakbench.sweep.judging import SCREENING_TIMEOUT_S, Bench
+from leakbench.sweep.model import Test
+from leakbench.wording import silent
+
+_MOST_WRITTEN, _MOST_TRIED = 12, 3
+
+
+def report_leak(
+    bench: Bench,
+    stack: Stack,
+    tests: Sequence[Test],
+    result_of: Callable[[Test], Result],
+    search_path: Sequence[Path],
+    out: Path,
+) -> tuple[str, str | None]:
+    """Returns its title, and its script if it has one."""
+    settings = structs.replace(bench.settings, quick=True, cwd=None)
+    ids = tuple(test.id for test in tests)
+    installed = installed_modules(stack)
+    shutil.rmtree(out, ignore_errors=True)  # what an earlier sweep wrote
+    for test, source in sorted(_scripts(bench, stack, tests), key=lambda pair: len(pair[1]))[:_MOST_TRIED]:
+        beside: dict[Path, bytes] = {}
+        for folder in reversed([one for one in search_path if "/lib/python3" not in str(one)]):
+            beside |= neighbours(source, folder, installed)[0] if folder.is_dir() else {}
+        target = Target(
+            case="loop",
+            variant=FUNCTION,
+            file=Path("loop.py"),
+            function=FUNCTION,
+            step=Step(name="iteration"),
+            stack=bench.spec,
+        )
+        wanted = signature(result_of(test))
+        if found := shortest(target, Workload(source, beside), wanted, settings, silent, or_whole=True):
+            shown, gatherer = Shown(tests=ids, command=_command(test)), Gatherer(settings, silent)
+            dossier = Dossier(target=target, workload=found[0], result=found[1], shown=shown)
+            dossier = gatherer.with_script(gatherer.with_releases(dossier))
+            if dossier.reproduced:
+                write_dossier(dossier, out)
+                return _title(dossier), loop_text(dossier.source, FUNCTION, None, True, most_lines=200)[0]
+    shown = Shown(tests=ids, command=_command(tests[0]))
+    dossier = Dossier(target=bench.target(tests[0]), result=result_of(tests[0]), shown=shown)
+    dossier = Gatherer(structs.replace(bench.settings, quick=True), silent).with_releases(dossier)
+    write_dossier(dossier, out)
+    return _title(dossier), None
+
+
+def _title(dossier: Dossier) -> str:
+    return title(dossier).replace("`", "")
+
+
+def _scripts(bench: Bench, stack: Stack, tests: Sequence[Test]) -> Iterator[tuple[Test, str]]:
+    """One for each test function."""
+    chosen = list({test.function: test for test in reversed(tests)}.values())[-_MOST_WRITTEN:]
+    files = list(dict.fromkeys(test.file for test in chosen))
+    with closing(Screener(stack, bench.settings, bench.arguments, files)) as screener:
+        for test in chosen:
+            with suppress(Stopped):
+                parts = screener.ask("parts", SCREENING_TIMEOUT_S, file=str(test.file), name=test.name)
+                if source := script_of(msgspec.convert(parts, Parts)):
+                    yield test, source
+
+
+def _command(test: Test) -> str:
+    if "-packages/" not in str(test.file):
+        return shlex.join(["pytest", test.id])
+    module = test.id.partition("::")[0].removesuffix(".py").replace("/", ".")
+    return shlex.join(["pytest", "--pyargs", f"{module}::{test.name}"])

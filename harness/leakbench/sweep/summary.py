@@ -1,0 +1,108 @@
+"""A sweep in words: one line, summary.md and junit.xml."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from xml.etree.ElementTree import Element, SubElement
+
+from leakbench.junit import junit_text
+from leakbench.report.markdown import block, code, plain, shortened
+from leakbench.sweep.model import Keeper, Leak, Outcome, Status, Sweep
+from leakbench.units import format_duration
+from leakbench.wording import counted
+
+WHOSE = {
+    Keeper.LIBRARY: "A library keeps it",
+    Keeper.TEST: "The test itself keeps it",
+    Keeper.REGISTRY: "The test registers or defines something that is meant to be kept",
+}
+_MOST_TESTS, _MOST_REASONS, _LONGEST_TEXT = 5, 60, 400
+
+
+def headline(sweep: Sweep) -> str:
+    known = sum(not leak.new for leak in sweep.leaks)
+    found = counted(len(sweep.leaks), "leak") if sweep.leaks else "No leak"
+    return f"{found} in {counted(len(sweep.tests), 'test')}" + f", of which the baseline has {known}" * bool(
+        known
+    )
+
+
+def tally(sweep: Sweep) -> str:
+    words = {
+        Status.CLEAN: "clean",
+        Status.LEAK: "with a leak",
+        Status.HELD: "with growth that is no library's fault",
+        Status.NOT_JUDGED: "not judged",
+    }
+    return ", ".join(f"{len(sweep.having(status)):,} {text}" for status, text in words.items())
+
+
+def summary_text(sweep: Sweep) -> str:
+    command = code(shortened(shlex.join(["pytest", *sweep.arguments]), _LONGEST_TEXT))
+    shard = f", shard {sweep.shard.index} of {sweep.shard.count}" * (sweep.shard.count > 1)
+    parts = [
+        f"# {headline(sweep)}",
+        f"The tests of {command}{shard} took {format_duration(sweep.duration_s)}: {tally(sweep)}.",
+        *(f"**{plain(problem)}**" for problem in sweep.problems),
+    ]
+    for leak in sweep.leaks:
+        parts += _leak(leak)
+    parts += _by_reason("Growth that is no library's fault", sweep.having(Status.HELD))
+    parts += _by_reason("Not judged", sweep.having(Status.NOT_JUDGED))
+    versions = plain(shortened(", ".join([f"Python {sweep.python}", *sweep.packages]), 5000))
+    parts += ["<details><summary>Versions</summary>", versions, "</details>"]
+    return "\n\n".join(parts) + "\n"
+
+
+def _leak(leak: Leak) -> Iterator[str]:
+    yield f"## {plain(leak.title)}{'' if leak.new else ' (in the baseline)'}"
+    if leak.script:
+        yield block(leak.script, "python")
+    evidence = plain(shortened(leak.evidence, _LONGEST_TEXT))
+    yield f"- Shown by {_some(leak.tests)}.\n- In the first of them: {evidence}"
+    if leak.report:
+        yield f"The report is [{plain(leak.report)}/issue.md]({leak.report}/issue.md)."
+
+
+def _some(tests: Sequence[str]) -> str:
+    rest = len(tests) - _MOST_TESTS
+    shown = ", ".join(code(shortened(test, _LONGEST_TEXT)) for test in tests[:_MOST_TESTS])
+    return shown + f" and {rest:,} more" * (rest > 0)
+
+
+def _by_reason(heading: str, outcomes: Sequence[Outcome]) -> Iterator[str]:
+    alike: dict[object, list[Outcome]] = defaultdict(list)
+    for one in outcomes:
+        alike[one.culprits[:1] or one.reason].append(one)
+    groups = sorted(alike.values(), key=len, reverse=True)
+    rows = [
+        f"- {plain(shortened(_reason(group[0]), _LONGEST_TEXT))}  \n  {_some([one.id for one in group])}"
+        for group in groups[:_MOST_REASONS]
+    ]
+    if rows:
+        yield f"## {heading}"
+        yield "\n".join(rows + ["- `sweep.json` has the others."] * (len(groups) > _MOST_REASONS))
+
+
+def _reason(outcome: Outcome) -> str:
+    return f"{WHOSE[outcome.keeper]}: {outcome.reason}" if outcome.keeper else outcome.reason
+
+
+def junit_xml(sweep: Sweep) -> str:
+    suite = Element("testsuite", name="leakbench sweep", time=f"{sweep.duration_s:.1f}")
+    leaks = {test: leak for leak in sweep.leaks for test in leak.tests}
+    for one in sweep.tests:
+        path, _, name = one.id.partition("::")
+        test = SubElement(suite, "testcase", classname=path, name=name or "collection")
+        if (leak := leaks.get(one.id)) and leak.new:
+            SubElement(test, "failure", message=leak.title).text = one.reason
+        elif leak:
+            SubElement(test, "skipped", message=f"The baseline has this leak: {leak.title}")
+        elif one.status is Status.NOT_JUDGED:
+            SubElement(test, "skipped", message=f"Not judged. {one.reason}")
+        elif one.reason:
+            SubElement(test, "system-out").text = _reason(one)
+    for number, problem in enumerate(sweep.problems, start=1):
+        test = SubElement(suite, "testcase", classname="leakbench", name=f"problem {number}")
+        SubElement(test, "error", message=problem)
+    return junit_text(suite)

@@ -1,0 +1,111 @@
+"""Taking statements out, and reading what is left."""
+
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+from leakbench.report.loop import leaking_call, loop_text
+from leakbench.report.simpler import simplified
+from leakbench.screening import Screener
+from leakbench.stacks import own_stack
+from leakbench.terms import Settings
+
+SOURCE = """
+import json
+import os
+import this_registers_a_codec
+
+def unused(): pass
+
+def step():
+    file = open(os.devnull)
+    for text in ["1", "{", "2"]:
+        size = len(text)
+        try:
+            assert len(json.dumps(calls.append(text), indent=2)) > size
+        finally:
+            pass
+    file.close()
+"""
+
+
+def test_only_what_the_leak_needs_is_left():
+    def accepts(source):
+        names = {"calls": []}
+        try:
+            exec(source.replace("import this_registers_a_codec", "").replace("open(os.devnull)", "os"), names)
+            names["step"]()
+        except AttributeError:
+            pass
+        except Exception:
+            return False
+        return "{" in names["calls"] and ("open(" in source) == ("close(" in source)
+
+    assert simplified(SOURCE, "step", accepts) == (
+        "import this_registers_a_codec\ntext = '{'\n\ndef step():\n    calls.append(text)\n"
+    )
+
+
+def test_a_program_that_cannot_be_shrunk_keeps_its_comments():
+    assert simplified("def step():\n    a()  # why\n", "step", lambda source: False).endswith("# why\n")
+
+
+def test_a_generator_keeps_its_steps():
+    source = "def step():\n    while True:\n        with a():\n            b()\n            yield\n"
+
+    assert simplified(source, "step", lambda source: True) == "def step():\n    while True:\n        yield\n"
+
+
+@pytest.mark.parametrize(
+    "harm", ["os.remove({path!r})", "open({path!r}, 'w')", "os.system('rm ' + repr({path!r}))"]
+)
+def test_an_attempt_cannot_touch_files_outside_its_folder(tmp_path, harm):
+    (mine := tmp_path / "mine").write_text("text")
+    screener = Screener(own_stack(Path(sys.executable)), Settings())
+    try:
+        script = screener.scratch / "work" / "loop.py"
+        script.write_text("import os\ndef step(): open('own', 'w').close()\n")
+        assert screener.screen("script", 60, file=str(script), function="step").failure is None
+        screener.renew()
+        script.write_text(f"import os\ndef step(): {harm.format(path=str(mine))}\n")
+        assert screener.screen("script", 60, file=str(script), function="step").failure
+    finally:
+        screener.close()
+    assert mine.read_text() == "text"
+
+
+@pytest.mark.parametrize(
+    ("body", "line", "entered", "call"),
+    [
+        ("print(lb.load(np.ones(3), lb.Options()))", 5, ["load"], "lib.load"),
+        ("x = np.ones(3)\n    solve(x)\n    print(x)", 5, ["ones"], "lib.math.solve"),
+        ("r = lb.Ode(1).set_method('a')\n    r.integrate()", 6, ["integrate"], "lib.Ode.integrate"),
+        ("np.ones(3)", 5, ["ones"], None),
+    ],
+)
+def test_the_call_is_named_as_the_library_has_it(body, line, entered, call):
+    source = f"import lib as lb\nimport numpy as np\nfrom lib.math import solve\ndef step():\n    {body}\n"
+
+    assert leaking_call(source, "step", line, entered, ["lib"]) == call
+
+
+def test_of_a_long_workload_only_the_lines_that_matter_are_shown():
+    helpers = "".join(f"def helper_{n}():\n    return helper_{n + 1}\n" for n in range(20))
+    source = dedent("""
+        class Rows:
+            def __len__(self): return helper_0()
+            def __getitem__(self, index):
+                return read(index)
+        def step():
+            Rows()[0]
+    """)
+
+    text, is_whole = loop_text(source + helpers, "step", 5, needs_all=False)
+
+    assert not is_whole
+    assert text.split("\n\n") == [
+        "def step():\n    Rows()[0]",
+        "class Rows:\n    def __getitem__(self, index):\n        return read(index)",
+    ]

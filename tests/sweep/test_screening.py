@@ -1,0 +1,125 @@
+"""Sweeps in which nothing has to be traced."""
+
+import json
+import signal
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+
+from support import COMMAND, leakbench, running, wait_until
+
+CLEAN = ("test_clean.py", "shop.py", "--doctest-modules", "-k", "not cache")
+
+
+def by_name(sweep):
+    return {one["id"].partition("::")[2] or one["id"]: one for one in sweep["tests"]}
+
+
+def test_tests_run_as_pytest_runs_them_and_its_records_are_no_leak(suite):
+    process, sweep = suite.sweep(*CLEAN, "-n", "2", "-x", "--junitxml=theirs.xml")
+
+    assert (process.returncode, sweep["format"], sweep["leaks"]) == (0, 1, [])
+    assert [one for one in sweep["tests"] if one["status"] != "clean"] == []
+    assert {"shop.total", "test_parameters[a::b c]", "Asynchronous::test_awaits"} <= by_name(sweep).keys()
+    assert "No leak in 10 tests" in process.stdout
+    assert not (suite.folder / "theirs.xml").exists()
+
+
+def test_a_test_that_cannot_be_judged_is_listed_with_the_reason_and_the_sweep_goes_on(suite):
+    process, sweep = suite.sweep("test_awkward.py", "test_broken.py", options=["--timeout", 6])
+
+    tests = by_name(sweep)
+    reasons = {
+        "test_fails": "It failed: assert (1 + 1) == 3",
+        "test_crashes": "SIGSEGV",
+        "test_hangs": "did not finish in 6 s",
+        "test_passes_once": "cannot be repeated",
+        "test_skipped": "needs a till",
+        "test_broken.py": "No module named",
+    }
+    assert [name for name, words in reasons.items() if words not in tests[name]["reason"]] == []
+    assert {tests[name]["status"] for name in reasons} == {"not judged"}
+    assert (process.returncode, tests["test_after_them_all"]["status"]) == (0, "clean")
+    junit = ElementTree.parse(suite.folder / "out/junit.xml").find("testsuite")
+    assert (junit.get("tests"), junit.get("skipped"), junit.get("failures")) == ("7", "6", "0")
+    assert "SIGSEGV" in (suite.folder / "out/summary.md").read_text()
+
+
+def test_a_sweep_that_judged_nothing_is_no_success(suite):
+    assert suite.sweep("test_awkward.py::test_fails")[0].returncode == 3
+
+
+def test_what_a_test_keeps_itself_is_no_leak_of_the_library(suite):
+    process, sweep = suite.sweep("test_held.py", "-k", "own_list or wider", options=["--jobs", 2])
+
+    assert (process.returncode, sweep["leaks"]) == (0, [])
+    assert [(one["status"], one["keeper"], one["reason"].partition(",")[0]) for one in sweep["tests"]] == [
+        ("held", "test", "fixture.catalogue"),
+        ("held", "test", "test_held.SEEN"),
+    ]
+    shown = leakbench("show", suite.folder / "out" / sweep["tests"][1]["result"])
+    assert "test_held.SEEN" in shown.stdout
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_an_interrupted_sweep_goes_on_unless_the_code_has_changed(suite, edited):
+    (suite.folder / "test_two.py").write_text(
+        "import os, time\n"
+        "def test_first(): print(file=open('runs', 'a'))\n"
+        "def test_second():\n"
+        "    while not os.path.exists('go'): open('waiting', 'w').close(), time.sleep(0.02)\n"
+    )
+    command = [*COMMAND, "sweep", "--out", "out", "--", "test_two.py"]
+    with running(*command, cwd=suite.folder, stderr=subprocess.PIPE) as process:
+        wait_until((suite.folder / "waiting").exists)
+        process.send_signal(signal.SIGINT)
+        assert ("Traceback" in process.communicate()[1], process.returncode) == (False, 3)
+    (suite.folder / "runs").unlink()
+    (suite.folder / "go").touch()
+    if edited:
+        (suite.folder / "shop.py").write_text("")
+
+    process, sweep = suite.sweep("test_two.py")
+
+    assert [one["status"] for one in sweep["tests"]] == ["clean", "clean"]
+    assert ((suite.folder / "runs").exists(), "Going on" in process.stderr) == (edited, not edited)
+    assert not (suite.folder / "out/unfinished.jsonl").exists()
+
+
+def test_shards_share_the_tests_and_a_merge_misses_none(suite):
+    shards = [suite.sweep(*CLEAN, out=f"s{n}", options=["--shard", f"{n}/2"])[1] for n in (1, 2)]
+    ids = [[one["id"] for one in shard["tests"]] for shard in shards]
+
+    process, whole = suite.sweep(*CLEAN, options=["--merge", "s1", "s2"])
+    lacking = leakbench("sweep", "--out", "half", "--merge", "s2", cwd=suite.folder)
+
+    assert (process.returncode, [len(one) for one in ids]) == (0, [5, 5])
+    assert [one["id"] for one in whole["tests"]] == sorted({*ids[0], *ids[1]})
+    assert (lacking.returncode, "Shard 1/2 is missing" in lacking.stderr) == (3, True)
+    (suite.folder / "s2/sweep.json").write_text(json.dumps(shards[1] | {"selection": "another"}))
+    assert "not shards of one sweep" in suite.sweep(options=["--merge", "s1", "s2"])[0].stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "words"),
+    [
+        (["--no-such-flag"], [], "unrecognized arguments: --no-such-flag"),
+        (["nowhere.py"], [], "not found: nowhere.py"),
+        (["test_clean.py", "-k", "nothing"], [], "found no tests"),
+        ([], ["--baseline", "."], "has no sweep.json"),
+        ([], ["--shard", "3/2"], "is not a shard"),
+    ],
+)
+def test_bad_input_names_its_cause(suite, arguments, options, words):
+    process, sweep = suite.sweep(*arguments, options=options)
+
+    assert (process.returncode, sweep) == (2, None)
+    assert words in process.stderr
+
+
+def test_a_foreign_file_is_never_replaced(suite):
+    (suite.folder / "summary.md").write_text("mine")
+
+    assert suite.sweep("test_clean.py", out=".")[0].returncode == 2
+    assert (suite.folder / "summary.md").read_text() == "mine"
