@@ -49,7 +49,10 @@ def screening_s(stack: Stack, folder: Path) -> tuple[int, float]:
 
 
 def psleak_s(stack: Stack, folder: Path) -> float:
-    started, env = time.monotonic(), os.environ | stack.env | {"PYTHONMALLOC": "malloc", "PYTHONUNBUFFERED": "1"}
+    started, env = (
+        time.monotonic(),
+        os.environ | stack.env | {"PYTHONMALLOC": "malloc", "PYTHONUNBUFFERED": "1"},
+    )
     argv = [str(stack.python), "-c", WITH_PSLEAK, str(INSIDE), *TESTS]
     subprocess.run(argv, cwd=folder, env=env, capture_output=True, check=True)
     return time.monotonic() - started
@@ -61,7 +64,11 @@ def peak_bytes(folder: Path, files: int) -> tuple[int, int]:
         tests = "".join(f"def test_{n}(tmp_path): sorted(range(100))\n" for n in range(100))
         (folder / f"test_{number}.py").write_text(tests)
     command = [sys.executable, "-m", "leakbench", "sweep", "--out", "out"]
-    process, own, whole = psutil.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL), 0, 0
+    process, own, whole = (
+        psutil.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL),
+        0,
+        0,
+    )
     while process.poll() is None:
         try:
             sizes = [one.memory_full_info().pss for one in (process, *process.children(recursive=True))]
@@ -77,6 +84,10 @@ if __name__ == "__main__":
     stack = ensure_stack(StackSpec(python="3.11", pypi=("h5py", "scipy", "psleak", "pytest")), print)
     with tempfile.TemporaryDirectory() as name:
         (count, ours), theirs = screening_s(stack, Path(name)), psleak_s(stack, Path(name))
-        print(f"{count} tests: {ours:.1f} s to screen, {theirs:.1f} s with psleak, {theirs / ours:.1f} times as long")
+        print(
+            f"{count} tests: {ours:.1f} s to screen, {theirs:.1f} s with psleak, {theirs / ours:.1f} times as long"
+        )
         (own, whole), (more_own, more_whole) = (peak_bytes(Path(name), files) for files in (3, 30))
-        print(f"ten times the tests: {more_own / own:.2f} times leakbench's memory, {more_whole / whole:.2f} in all")
+        print(
+            f"ten times the tests: {more_own / own:.2f} times leakbench's memory, {more_whole / whole:.2f} in all"
+        )

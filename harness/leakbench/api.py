@@ -1,11 +1,13 @@
 """`leakbench.check`, for scripts and notebooks."""
 
+import marshal
 import os
 import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import CodeType
 from typing import Any, Literal
 
 import cloudpickle
@@ -90,6 +92,12 @@ def _store(function: Callable[[], object], path: Path) -> None:
         def persistent_id(self, value: object) -> tuple[str, str] | None:
             module = names.get("__name__", "__main__"), names.get("__file__") or f"{os.getcwd()}/notebook"
             return module if value is stand_in else None
+
+        def reducer_override(self, value: object) -> object:
+            """cloudpickle would drop the name of the file that the code is from."""
+            if isinstance(value, CodeType):
+                return marshal.loads, (marshal.dumps(value),)
+            return super().reducer_override(value)
 
     with path.open("wb") as file:
         pickler = Pickler(file)

@@ -44,7 +44,7 @@ def test_only_what_the_leak_needs_is_left():
         return "{" in names["calls"] and ("open(" in source) == ("close(" in source)
 
     assert simplified(SOURCE, "step", accepts) == (
-        "import this_registers_a_codec\ntext = '{'\n\ndef step():\n    calls.append(text)\n"
+        "import this_registers_a_codec\n\ndef step():\n    calls.append('{')\n"
     )
 
 
@@ -82,6 +82,7 @@ def test_an_attempt_cannot_touch_files_outside_its_folder(tmp_path, harm):
         ("print(lb.load(np.ones(3), lb.Options()))", 5, ["load"], "lib.load"),
         ("x = np.ones(3)\n    solve(x)\n    print(x)", 5, ["ones"], "lib.math.solve"),
         ("r = lb.Ode(1).set_method('a')\n    r.integrate()", 6, ["integrate"], "lib.Ode.integrate"),
+        ("f = lb.open()\n    print(f.attrs['a'][0])", 6, ["__getitem__"], "f.attrs[...]"),
         ("np.ones(3)", 5, ["ones"], None),
     ],
 )

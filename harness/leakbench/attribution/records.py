@@ -21,7 +21,7 @@ _EVALUATION = re.compile(r"_?PyEval_|_TAIL_CALL_|(start_thread|clone3?|__clone3?
 _PLUMBING = re.compile(
     r"memray::|<unknown>$|_?PyMem_Raw|_?Py\w*(Call|call)|(cfunction|method|type|slot_tp|wrapperdescr)_\w*call"
     r"|(do_)?call_function|do_call_core|trace_call_function|__Pyx_|__pyx_pw_"
-    r"|ffi_call|_call_function_pointer|_ctypes_callproc"
+    r"|_call_function_pointer|_ctypes_callproc"
     r"|operator new|(\w+\*? )?(std|__gnu_cxx)::"
 )
 

@@ -22,17 +22,30 @@ def leaking_call(
     """
     tree = ast.parse(source)
     names = _Names(tree)
-    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
-    calls = [call for call in calls if not names.is_foreign(call.func, modules)]
-    on_line = [call for call in calls if line and call.lineno <= line <= (call.end_lineno or 0)]
+    uses = [node for node in ast.walk(tree) if isinstance(node, ast.Call | ast.Subscript | ast.Attribute)]
+    uses = [node for node in uses if not names.is_foreign(_used(node), modules)]
+    on_line = [node for node in uses if line and node.lineno <= line <= (node.end_lineno or 0)]
     words = " ".join(entered)
-    named = [call for call in on_line if ast.unparse(call.func).rpartition(".")[2] in words]
+    named = [node for node in on_line if _method(node) in words]
     steps = [node for node in ast.walk(tree) if isinstance(node, Function) and node.name == function]
-    in_step = [
-        call for step in steps for node in reversed(step.body) for call in ast.walk(node) if call in calls
-    ]
-    chosen = next(iter([*named, *on_line, *in_step]), None)
-    return names.of(chosen.func) if isinstance(chosen, ast.Call) else None
+    in_step = [one for step in steps for node in reversed(step.body) for one in ast.walk(node) if one in uses]
+    calls = [node for node in [*on_line, *in_step] if isinstance(node, ast.Call)]
+    chosen = next(iter([*named, *calls, *in_step]), None)
+    if not isinstance(chosen, ast.expr):
+        return None
+    return names.shown(_used(chosen)) + "[...]" * isinstance(chosen, ast.Subscript)
+
+
+def _used(node: ast.expr) -> ast.expr:
+    return (
+        node.func if isinstance(node, ast.Call) else node.value if isinstance(node, ast.Subscript) else node
+    )
+
+
+def _method(node: ast.expr) -> str:
+    if isinstance(node, ast.Subscript):
+        return "__setitem__" if isinstance(node.ctx, ast.Store) else "__getitem__"
+    return ast.unparse(_used(node)).rpartition(".")[2]
 
 
 class _Names:
@@ -54,8 +67,8 @@ class _Names:
 
     def of(self, node: ast.expr, depth: int = 0) -> str:
         text = ast.unparse(node)
-        if isinstance(node, ast.Call):
-            return self.of(node.func, depth)
+        if isinstance(node, ast.Call | ast.Subscript):
+            return self.of(_used(node), depth)
         if text in self._made and text != "self" and depth < 3:
             return self.of(self._made[text], depth + 1)
         if isinstance(node, ast.Attribute):
@@ -66,6 +79,18 @@ class _Names:
                 owner = made = vars(made.func)["value"]
             return f"{self.of(owner, depth)}.{node.attr}".removeprefix("self.")
         return self._imported.get(text, text) if isinstance(node, ast.Name) else "..."
+
+    def shown(self, node: ast.expr) -> str:
+        """A method is named after its class where that is known, and else after its variable."""
+        while isinstance(node, ast.Subscript):
+            node = node.value
+        text, resolved = ast.unparse(node).removeprefix("self."), self.of(node)
+        owner = resolved.rpartition(".")[0].rpartition(".")[2]
+        if isinstance(node, ast.Attribute) and (
+            owner[:1].isupper() or text.partition(".")[0] in self._imported
+        ):
+            return resolved
+        return text if text.replace(".", "").isidentifier() and text not in self._imported else resolved
 
     def is_foreign(self, called: ast.expr, modules: Collection[str]) -> bool:
         name = self.of(called)

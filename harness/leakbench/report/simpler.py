@@ -52,7 +52,7 @@ class _Program:
                     break
                 block[index : index + len(replacement)] = [node]
             else:
-                changed |= self._drop_with_its_uses(block, index)
+                changed |= self._drop_with_its_uses(block, index) or self._inline(block, index)
                 for name in ("orelse", "body") if node in block else ():
                     changed |= self.simplify(getattr(node, name, []))
         return changed
@@ -65,6 +65,22 @@ class _Program:
         if len(uses) < 2 or any(_yields(one) or isinstance(one, _DEFINITIONS) for one in uses):
             return False
         block[:] = [one for one in block if one not in uses]
+        if not self._holds():
+            block[:] = before
+        return block != before
+
+    def _inline(self, block: list[ast.stmt], index: int) -> bool:
+        """A variable that only stands for a constant or another name."""
+        node, before = block[index], block[:]
+        if not (isinstance(node, ast.Assign) and isinstance(node.value, ast.Name | ast.Constant)):
+            return False
+        name, value = ast.unparse(node.targets[0]), node.value
+
+        class Substitution(ast.NodeTransformer):
+            def visit_Name(self, one: ast.Name) -> ast.expr:
+                return value if one.id == name and isinstance(one.ctx, ast.Load) else one
+
+        block[index:] = [Substitution().visit(copy.deepcopy(one)) for one in block[index + 1 :]]
         if not self._holds():
             block[:] = before
         return block != before
@@ -122,6 +138,11 @@ def _simpler(node: ast.stmt) -> Iterator[list[ast.stmt]]:
         yield node.body
         for item in node.iter.elts[:_MOST_CHOICES] if isinstance(node.iter, ast.List | ast.Tuple) else ():
             yield [*_parsed(f"{ast.unparse(node.target)} = {ast.unparse(item)}"), *node.body]
+    if isinstance(node, ast.With) and len(node.items) == 1 and (name := node.items[0].optional_vars):
+        value = ast.unparse(node.items[0].context_expr).replace("tempfile.TemporaryDirectory()", "'.'")
+        yield [*_parsed(f"{ast.unparse(name)} = {value}"), *node.body]
+    if isinstance(node, ast.ClassDef) and not node.body and len(node.bases) == 1:
+        yield _parsed(f"{node.name} = {ast.unparse(node.bases[0])}")
     if isinstance(node, ast.With) and (suppressed := _suppressed(node.items[0].context_expr)):
         yield [ast.With([ast.withitem(suppressed), *node.items[1:]], node.body)]
     if isinstance(node, ast.Expr | ast.Assign | ast.Assert | ast.Return) and not is_a_step:
@@ -139,7 +160,7 @@ def _simpler_calls(node: ast.Expr | ast.Assign | ast.Assert | ast.Return) -> Ite
             yield [ast.With([ast.withitem(suppressed)], [ast.Expr(call)])]
     for inner in list(_outermost_calls(value))[:_MOST_CHOICES]:
         yield [ast.Expr(inner)]
-    if not isinstance(node, ast.Expr):
+    if not isinstance(node, ast.Expr) and not isinstance(value, ast.Name | ast.Constant):
         yield [ast.Expr(value)]
     for keyword in value.keywords if isinstance(value, ast.Call) and not isinstance(node, ast.Assert) else ():
         shorter = copy.deepcopy(node)
@@ -148,8 +169,10 @@ def _simpler_calls(node: ast.Expr | ast.Assign | ast.Assert | ast.Return) -> Ite
 
 
 def _outermost_calls(node: ast.AST) -> Iterator[ast.expr]:
+    """Indexing and properties are calls too."""
     for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.Call | ast.Await):
+        is_called = isinstance(node, ast.Call) and child is node.func
+        if isinstance(child, ast.Call | ast.Await | ast.Subscript | ast.Attribute) and not is_called:
             yield child
         else:
             yield from _outermost_calls(child)

@@ -9,7 +9,9 @@ from leakbench.verdict.model import Holder
 from leakbench.verdict.thresholds import LEAST_SHARE
 
 # These make arrays and objects for whoever asks, so they say nothing about who lost one.
-_FOR_ANY_CALLER = re.compile(r"^(_?Py[A-Z_]|_?(array|npy|ufunc|default|NpyIter)_)|[Aa]lloc|memalign|strdup")
+_FOR_ANY_CALLER = re.compile(
+    r"^(_?Py[A-Z_]|_?(array|npy|ufunc|default|NpyIter)_)|[Aa]lloc|memalign|ffi_call|strdup"
+)
 _TELLING_FRAMES = 3
 PYTESTS = re.compile(r"_?(pytest\w*|pluggy|xdist|hypothesis)\b")
 _NUMBERING = re.compile(r"\.(isra|constprop|part|cold|lto_priv)\b.*|(?<=_)\d+(?=[A-Za-z_])|\[clone.*")
