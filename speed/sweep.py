@@ -84,10 +84,7 @@ if __name__ == "__main__":
     stack = ensure_stack(StackSpec(python="3.11", pypi=("h5py", "scipy", "psleak", "pytest")), print)
     with tempfile.TemporaryDirectory() as name:
         (count, ours), theirs = screening_s(stack, Path(name)), psleak_s(stack, Path(name))
-        print(
-            f"{count} tests: {ours:.1f} s to screen, {theirs:.1f} s with psleak, {theirs / ours:.1f} times as long"
-        )
+        print(f"{count} tests: {ours:.1f} s to screen, {theirs:.1f} s with psleak: {theirs / ours:.1f} times")
         (own, whole), (more_own, more_whole) = (peak_bytes(Path(name), files) for files in (3, 30))
-        print(
-            f"ten times the tests: {more_own / own:.2f} times leakbench's memory, {more_whole / whole:.2f} in all"
-        )
+        print(f"ten times the tests: {more_own / own:.2f} times leakbench's own memory")
+        print(f"ten times the tests: {more_whole / whole:.2f} times that of all its processes")

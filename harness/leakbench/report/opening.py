@@ -30,7 +30,7 @@ def title(dossier: Dossier) -> str:
         rate = f"{format_bytes(result.bytes_per_step / step.items)} {each(step.item)}"
     if dossier.accused is None:
         return f"{_name(dossier)} leaks {rate}"
-    call = _call(dossier) or (_function(dossier) if dossier.target.pytest_arguments is not None else None)
+    call = call_of(dossier) or (_function(dossier) if dossier.target.pytest_arguments is not None else None)
     return f"`{call}` leaks {rate} in {dossier.accused}" if call else f"{dossier.accused} leaks {rate}"
 
 
@@ -49,7 +49,7 @@ def _own_line(dossier: Dossier) -> int | None:
     return None
 
 
-def _call(dossier: Dossier) -> str | None:
+def call_of(dossier: Dossier) -> str | None:
     if not (dossier.accused and dossier.source):
         return None
     entered = [
@@ -92,6 +92,10 @@ def evidence(dossier: Dossier) -> Iterator[str]:
         yield f"It is held by {text.replace(str(holder.path), f'`{holder.path}`', 1)}."
     if any(one.kind == "lost" for one in holders):
         yield "Nothing in the process points to this memory any more, so it is no cache."
+    elif not any(one.path for one in holders) and any(
+        one.lost is False for one in dossier.attribution.sites[:1]
+    ):
+        yield "Native code still points to this memory. No Python container was seen to hold it."
     if dossier.control and dossier.control.clean:
         about = case and case.variant(str(dossier.control.variant)).about
         how = f" {about.rstrip('.')}." if about else ""

@@ -1,7 +1,9 @@
 """What makes two leaks the same one, across tests, scripts and releases. So it holds no line numbers."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
+from itertools import takewhile
 
 from leakbench.results.attribution import Attribution, Frame, Frames, Handles, Site, culprit
 from leakbench.results.model import Result
@@ -12,6 +14,7 @@ from leakbench.verdict.thresholds import LEAST_SHARE
 _FOR_ANY_CALLER = re.compile(
     r"^(_?Py[A-Z_]|_?(array|npy|ufunc|default|NpyIter)_)|[Aa]lloc|memalign|ffi_call|strdup"
 )
+_FOR_ARRAYS = re.compile(r"\b(default_[mc]alloc|PyDataMem|array_|ufunc_|gentype_)")
 _TELLING_FRAMES = 3
 PYTESTS = re.compile(r"_?(pytest\w*|pluggy|xdist|hypothesis)\b")
 _NUMBERING = re.compile(r"\.(isra|constprop|part|cold|lto_priv)\b.*|(?<=_)\d+(?=[A-Za-z_])|\[clone.*")
@@ -54,15 +57,19 @@ def signature(result: Result, caller: str = "", is_callers: Callable[[Frame], bo
     holders = [one for one in (result.judgement.holders if result.judgement else ()) if one.accused]
     sites = blamed_sites(result.attribution or Attribution())
     names = [
-        f"{unit} of {_library_function(one.started, is_callers) or f'{caller} {_without_digits(one.name)}'}"
+        f"{unit} of {_library_line(one.started, is_callers) or f'{caller} {_without_digits(one.name)}'}"
         for unit, one in blamed_handles(result)
     ]
     containers = [_container(one) for one in holders if one.path]
     if containers and not any(site.lost for site in sites):
         libraries = [_container(one) for one in holders if one.path and one.package]
         return list(dict.fromkeys([*names, *(libraries or containers)]))
-    least = LEAST_SHARE**2 * sum(site.bytes_per_step for site in sites)
-    names += [_place(site, caller, is_callers) for site in sites if site.bytes_per_step >= least or not names]
+    sizes: Counter[tuple[bool, str]] = Counter()
+    for site in sites:
+        sizes[_place(site, caller, is_callers)] += round(site.bytes_per_step)
+    major = [place for place, size in sizes.most_common() if size >= LEAST_SHARE**2 * max(sizes.values())]
+    # What the caller made is mostly kept through an object of the library's, which says more.
+    names += [name for _, name in sorted(major, key=lambda place: place[0])]
     return list(dict.fromkeys(names)) or [f"{caller} {result.cause}".strip()]
 
 
@@ -80,27 +87,25 @@ def _container(holder: Holder) -> str:
     return path
 
 
-def _place(site: Site, caller: str, is_callers: Callable[[Frame], bool]) -> str:
-    native = [_NUMBERING.sub("", frame.short_function) for frame in site.native]
+def _place(site: Site, caller: str, is_callers: Callable[[Frame], bool]) -> tuple[bool, str]:
+    """Whether only the caller is in sight, and the place's name."""
+    native = [_NUMBERING.sub("", frame.short_function) for frame in site.native if not frame.standard]
     telling = [name for name in native if not _FOR_ANY_CALLER.search(name)]
-    function = _library_function(site.python, is_callers)
-    if function and site.native and site.native[0].standard and "Mem" not in site.native[0].function:
-        return function  # a Python object is often made far from where its reference is lost
+    line = _library_line(site.python, is_callers)
+    if line and site.native and site.native[0].standard and "Mem" not in site.native[0].function:
+        return False, line  # a Python object is often made far from where its reference is lost
     if len(telling) >= _TELLING_FRAMES:  # deep in native code, whichever Python function led there
-        return " < ".join(telling[:_TELLING_FRAMES])
-    is_an_argument = not function and any("PyDataMem" in name for name in native)
-    return " < ".join(filter(None, [*telling, function or caller * (is_an_argument or not telling)]))
+        return False, " < ".join(telling[:_TELLING_FRAMES])
+    if line or (telling and not _FOR_ARRAYS.search(" ".join(native))):
+        return False, " < ".join(filter(None, [*telling, line]))
+    return True, caller
 
 
-def _library_function(frames: Frames, is_callers: Callable[[Frame], bool]) -> str:
-    """The innermost one. NumPy's are passed over where another library called them."""
-    inner = []
-    for frame in frames:
-        if is_callers(frame):
-            break
-        inner += [frame] * (not frame.standard)
-    chosen = next((frame for frame in inner if not frame.file.startswith("numpy/")), None)
-    return f"{chosen.function} ({chosen.file})".strip() if chosen else ""
+def _library_line(frames: Frames, is_callers: Callable[[Frame], bool]) -> str:
+    """The innermost one. NumPy's are passed over, since it makes arrays for everyone."""
+    inner = takewhile(lambda frame: not is_callers(frame), frames)
+    chosen = next((one for one in inner if not (one.standard or one.file.startswith("numpy/"))), None)
+    return f"{chosen.function} ({chosen.file}): {chosen.code}".strip(": ") if chosen else ""
 
 
 def _without_digits(name: str) -> str:

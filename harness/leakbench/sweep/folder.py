@@ -38,6 +38,10 @@ def name_for(test_id: str) -> str:
     return f"{function[:60]}-lb{digest(test_id)[:8]}"
 
 
+def is_ours(path: Path) -> bool:
+    return bool(_OURS.fullmatch(path.name))
+
+
 def write_sweep(out: Path, sweep: Sweep) -> None:
     write_json(out / SWEEP_FILE, sweep)
     write_atomically(out / "summary.md", summary_text(sweep))
@@ -45,5 +49,5 @@ def write_sweep(out: Path, sweep: Sweep) -> None:
     (out / JOURNAL_FILE).unlink(missing_ok=True)
     current = {*(leak.report for leak in sweep.leaks), *(test.result for test in sweep.tests)}
     for path in [*out.glob(f"{RESULTS}/*"), *out.glob(f"{REPORTS}/*")]:
-        if _OURS.fullmatch(path.name) and str(path.relative_to(out)) not in current:
+        if is_ours(path) and str(path.relative_to(out)) not in current:
             shutil.rmtree(path) if path.is_dir() else path.unlink()

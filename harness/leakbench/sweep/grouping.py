@@ -25,6 +25,31 @@ def by_culprit(found: Iterable[Blamed]) -> list[list[Blamed]]:
     return groups
 
 
+def joined(leaks: Iterable[Leak]) -> list[Leak]:
+    """Those with the same main culprit become one. So do those that share their call and any culprit."""
+    groups: list[list[Leak]] = []
+    for group in by_culprit(leaks):
+        alike = (
+            other
+            for other in groups
+            if any(
+                one.call and one.call == two.call and {*one.culprits} & {*two.culprits}
+                for one in group
+                for two in other
+            )
+        )
+        other = next(alike, None)
+        groups.append(group) if other is None else other.extend(group)
+    return list(map(_as_one, groups))
+
+
+def _as_one(group: Sequence[Leak]) -> Leak:
+    best = min(group, key=lambda leak: (leak.script is None, len(leak.script or "")))
+    tests = dict.fromkeys([*best.tests, *sorted(test for leak in group for test in leak.tests)])
+    culprits = dict.fromkeys(name for leak in group for name in leak.culprits)
+    return structs.replace(best, tests=tuple(tests), culprits=tuple(culprits))
+
+
 def against(leaks: Iterable[Leak], baseline: Sequence[Leak]) -> tuple[Leak, ...]:
     """Marks those that the baseline lacks, and puts them first."""
     known = {name for leak in baseline for name in leak.culprits}

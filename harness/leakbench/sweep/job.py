@@ -20,7 +20,7 @@ from leakbench.screening import Listing, Screener
 from leakbench.sharding import Shard
 from leakbench.sweep import judging
 from leakbench.sweep.folder import REPORTS, RESULTS, check_folder, name_for, write_sweep
-from leakbench.sweep.grouping import against, by_culprit
+from leakbench.sweep.grouping import against, by_culprit, joined
 from leakbench.sweep.journal import Journal
 from leakbench.sweep.model import FORMAT, Leak, Outcome, Status, Sweep, Test
 from leakbench.sweep.reporting import report_leak
@@ -95,7 +95,7 @@ class _Job:
         ]
         sweep = Sweep(
             format=FORMAT,
-            leaks=against(leaks, self._options.baseline),
+            leaks=against(joined(leaks), self._options.baseline),
             tests=(*uncollected, *(self._journal.outcomes[test] for test in sorted(self._tests))),
             arguments=tuple(map(self._scrub, self._bench.arguments)),
             python=self._stack.python_version,
@@ -190,7 +190,7 @@ class _Job:
         )
         within = f"{REPORTS}/{name_for(first.id)}"
         try:
-            title, script = report_leak(
+            title, call, script = report_leak(
                 self._bench,
                 self._stack,
                 [self._tests[test] for test in tests],
@@ -199,7 +199,11 @@ class _Job:
                 self._options.out / within,
             )
             leak = structs.replace(
-                leak, title=self._scrub(title), report=within, script=script and self._scrub(script)
+                leak,
+                title=self._scrub(title),
+                call=call,
+                report=within,
+                script=script and self._scrub(script),
             )
         except LeakbenchError as error:
             self._problems.append(self._scrub(f"Could not write the report on {first.id}. {error}"))

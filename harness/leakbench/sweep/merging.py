@@ -8,8 +8,8 @@ from msgspec import structs
 
 from leakbench.errors import UsageError
 from leakbench.sharding import Shard, copy_whole, missing_shards, shard_folders
-from leakbench.sweep.folder import REPORTS, RESULTS, check_folder, read_sweep, write_sweep
-from leakbench.sweep.grouping import against, by_culprit
+from leakbench.sweep.folder import REPORTS, RESULTS, check_folder, is_ours, read_sweep, write_sweep
+from leakbench.sweep.grouping import against, joined
 from leakbench.sweep.journal import JOURNAL_FILE
 from leakbench.sweep.model import SWEEP_FILE, Leak, Sweep
 
@@ -28,15 +28,14 @@ def merge_sweeps(out: Path, folders: Sequence[Path], baseline: Sequence[Leak]) -
             "These are not shards of one sweep: their tests, or their numbers of shards, differ."
         )
     sweeps = {one.shard: (folder, one) for folder, one in shards.items()}.values()
-    leaks, sources = [], {id(leak): folder for folder, one in sweeps for leak in one.leaks}
-    for group in by_culprit(leak for _, one in sweeps for leak in one.leaks):
-        best = min(group, key=lambda leak: (leak.script is None, len(leak.script or "")))
-        tests = dict.fromkeys([*best.tests, *sorted(test for leak in group for test in leak.tests)])
-        leaks.append(structs.replace(best, tests=tuple(tests), culprits=group[0].culprits))
-        if best.report:
-            name = Path(REPORTS, Path(best.report).name)
-            shutil.rmtree(out / name, ignore_errors=True)
-            copy_whole(sources[id(best)] / name, out / name)
+    leaks = joined(leak for _, one in sweeps for leak in one.leaks)
+    sources = {leak.report: folder for folder, one in sweeps for leak in one.leaks}
+    for report in filter(None, (leak.report for leak in leaks)):
+        name = Path(REPORTS, Path(report).name)
+        if not is_ours(name):
+            raise UsageError(f"{sources[report] / SWEEP_FILE} is damaged. Run that shard again.")
+        shutil.rmtree(out / name, ignore_errors=True)
+        copy_whole(sources[report] / name, out / name)
     for folder, _ in sweeps:
         if (folder / RESULTS).is_dir():
             shutil.copytree(folder / RESULTS, out / RESULTS, dirs_exist_ok=True)

@@ -53,6 +53,7 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Leak(Struct, frozen=True, kw_only=True):
     tests: tuple[str, ...]
     title: str
+    call: str | None = None  # the one that the title names
     culprits: tuple[str, ...]
     evidence: str  # the holder, or the place that allocates
     bytes_per_run: float  # of the first test

@@ -14,7 +14,7 @@ from leakbench.report.bundle import write_dossier
 from leakbench.report.dossier import Dossier, Gatherer, Shown
 from leakbench.report.loop import loop_text
 from leakbench.report.neighbours import neighbours
-from leakbench.report.opening import title
+from leakbench.report.opening import call_of, title
 from leakbench.report.pins import installed_modules
 from leakbench.report.shrinking import shortest
 from leakbench.report.workload import Workload
@@ -37,8 +37,8 @@ def report_leak(
     result_of: Callable[[Test], Result],
     search_path: Sequence[Path],
     out: Path,
-) -> tuple[str, str | None]:
-    """Returns its title, and its script if it has one."""
+) -> tuple[str, str | None, str | None]:
+    """Returns its title. With a script, it also returns the call that leaks, and that script."""
     settings = structs.replace(bench.settings, quick=True, cwd=None)
     ids = tuple(test.id for test in tests)
     installed = installed_modules(stack)
@@ -62,12 +62,16 @@ def report_leak(
             dossier = gatherer.with_script(gatherer.with_releases(dossier))
             if dossier.reproduced:
                 write_dossier(dossier, out)
-                return _title(dossier), loop_text(dossier.source, FUNCTION, None, True, most_lines=200)[0]
+                return (
+                    _title(dossier),
+                    call_of(dossier),
+                    loop_text(dossier.source, FUNCTION, None, True, most_lines=200)[0],
+                )
     shown = Shown(tests=ids, command=_command(tests[0]))
     dossier = Dossier(target=bench.target(tests[0]), result=result_of(tests[0]), shown=shown)
     dossier = Gatherer(structs.replace(bench.settings, quick=True), silent).with_releases(dossier)
     write_dossier(dossier, out)
-    return _title(dossier), None
+    return _title(dossier), None, None
 
 
 def _title(dossier: Dossier) -> str:
