@@ -39,6 +39,29 @@ def test_the_mark_checks_one_test_and_names_the_holder(suite, xdist):
     assert "2 failed, 2 passed" in output
 
 
+def test_a_fixture_that_cannot_exist_twice_is_checked_before_pytest_sets_it_up(suite):
+    (suite.folder / "test_locked.py").write_text(
+        "import fcntl, pathlib, sys, pytest\n"
+        "sys.path.append(pathlib.Path('data'))\n"
+        "@pytest.fixture(scope='session')\n"
+        "def database():\n"
+        "    with open('lock', 'w') as file:\n"
+        "        yield fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)\n"
+        "def test_not_marked(database): pass\n"
+        "@pytest.mark.no_leak\n"
+        "def test_one(database): pass\n"
+        "@pytest.mark.no_leak\n"
+        "def test_two(database): pass\n"
+        "@pytest.mark.no_leak\n"
+        "@pytest.mark.xfail(strict=True, reason='a known leak')\n"
+        "def test_since_fixed(): pass\n"
+    )
+
+    output = pytest_in(suite, "test_locked.py").stdout
+
+    assert ("1 failed, 3 passed" in output, "[XPASS(strict)] a known leak" in output) == (True, True), output
+
+
 @pytest.mark.stack
 def test_the_flag_checks_the_selected_tests_and_names_the_line(suite):
     selected = "test_leaks.py::Parsing", "test_clean.py::Unit", "test_awkward.py::test_passes_once"

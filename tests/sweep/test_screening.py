@@ -32,6 +32,7 @@ def test_a_test_that_cannot_be_judged_is_listed_with_the_reason_and_the_sweep_go
     tests = by_name(sweep)
     reasons = {
         "test_fails": "It failed: assert (1 + 1) == 3",
+        "test_fails_on_a_file_name": "no ? here",
         "test_crashes": "SIGSEGV",
         "test_hangs": "did not finish in 6 s",
         "test_passes_once": "cannot be repeated",
@@ -42,7 +43,7 @@ def test_a_test_that_cannot_be_judged_is_listed_with_the_reason_and_the_sweep_go
     assert {tests[name]["status"] for name in reasons} == {"not judged"}
     assert (process.returncode, tests["test_after_them_all"]["status"]) == (0, "clean")
     junit = ElementTree.parse(suite.folder / "out/junit.xml").find("testsuite")
-    assert (junit.get("tests"), junit.get("skipped"), junit.get("failures")) == ("7", "6", "0")
+    assert (junit.get("tests"), junit.get("skipped"), junit.get("failures")) == ("8", "7", "0")
     assert "SIGSEGV" in (suite.folder / "out/summary.md").read_text()
 
 
@@ -60,6 +61,18 @@ def test_what_a_test_keeps_itself_is_no_leak_of_the_library(suite):
     ]
     shown = leakbench("show", suite.folder / "out" / sweep["tests"][1]["result"])
     assert "test_held.SEEN" in shown.stdout
+
+
+def test_a_helper_anywhere_among_the_tests_is_the_tests_own(suite):
+    (suite.folder / "tests/unit/core").mkdir(parents=True)
+    (suite.folder / "tests/helpers.py").write_text("calls = []\n")
+    (suite.folder / "tests/unit/core/test_deep.py").write_text(
+        "from tests import helpers\ndef test_records(): helpers.calls.append(bytearray(3000))\n"
+    )
+
+    (test,) = suite.sweep("tests")[1]["tests"]
+
+    assert (test["status"], test["keeper"]) == ("held", "test")
 
 
 @pytest.mark.parametrize("edited", [False, True])

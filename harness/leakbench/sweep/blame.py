@@ -63,7 +63,8 @@ def _of_handles(started: Frames) -> Keeper:
 def _is_registered(site: Site) -> bool:
     """The test asked for something to be registered, or defined a class or a function that is then kept."""
     called = list(takewhile(lambda frame: not frame.own, site.python))
-    line = site.own_frame.code if site.own_frame else ""
+    own = site.own_frame
+    line = own.code.removeprefix("async ").removeprefix(f"def {own.function}(") if own else ""
     names = [frame.function for frame in called[-1:] or site.native[-2:]]
     return bool(
         _DEFINES.match(line) or any(map(_REGISTERS.search, [*re.findall(r"\w+(?=\()", line), *names]))

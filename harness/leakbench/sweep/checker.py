@@ -18,9 +18,14 @@ from leakbench.sweep.model import Keeper, Outcome, Status, Test
 from leakbench.sweep.summary import WHOSE
 from leakbench.terms import Settings
 
+Found = tuple[Outcome, Result | None]
+
 
 class Checker:
-    """A test is checked in other processes, before its own fixtures are there to get in their way."""
+    """A test is checked in other processes, before pytest sets up any fixture that it uses.
+
+    A fixture may own a port, a lock or a database, so two copies of one are never alive at once.
+    """
 
     def __init__(self, session: pytest.Session) -> None:
         config = session.config
@@ -28,30 +33,34 @@ class Checker:
         self._bench = judging.Bench(
             arguments=tuple(map(str, config.invocation_params.args)),
             settings=Settings(python=Path(sys.executable), cwd=config.invocation_params.dir),
-            env={"PYTHONPATH": os.pathsep.join(sys.path)},
+            env={"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
         )
         self._screener: Screener | None = None
         self._file: Path | None = None
         self._confirmed: set[str] = set()  # culprits that a long run has been spent on
-        self._found: tuple[Outcome, Result | None] | None = None
+        self._found: dict[pytest.Item, Found] = {}
+        # Under xdist fixtures can be set up side by side, and a worker does not know which tests it will get.
+        self._waiting = [] if hasattr(config, "workerinput") else list(filter(_is_wanted, session.items))
+        self._in_use: set[object] = set()  # the wider fixtures that pytest itself has come to
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, None, None]:
-        self._found = None
-        if _is_wanted(item):
-            try:
-                with explained():
-                    self._found = self._check(item)
-            except LeakbenchError as error:
-                self._found = Outcome(id=item.nodeid, status=Status.NOT_JUDGED, reason=str(error)), None
+        new = _wider_fixtures(item) - self._in_use
+        self._in_use |= new
+        sharing = [one for one in self._waiting if new & _wider_fixtures(one)] if new else []
+        for one in [item] * _is_wanted(item) + sharing:
+            if one not in self._found:
+                self._found[one] = self._check(one)
+        if self._screener and _wider_fixtures(item):
+            self._screener.renew()  # which tears down the fork's copies of them
         yield
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> None:
         """It is reached only by a test that has passed."""
-        if self._found is None:
+        if item not in self._found:
             return
-        outcome, result = self._found
+        outcome, result = self._found.pop(item)
         if outcome.keeper and result:
             whose = "" if outcome.keeper is Keeper.LIBRARY else f" {WHOSE[outcome.keeper]}."
             pytest.fail(f"It leaks each time that it is run.{whose}\n{as_text(result)}", pytrace=False)
@@ -65,7 +74,14 @@ class Checker:
         if self._screener:
             self._screener.close()
 
-    def _check(self, item: pytest.Item) -> tuple[Outcome, Result | None]:
+    def _check(self, item: pytest.Item) -> Found:
+        try:
+            with explained():
+                return self._judge(item)
+        except LeakbenchError as error:
+            return Outcome(id=item.nodeid, status=Status.NOT_JUDGED, reason=str(error)), None
+
+    def _judge(self, item: pytest.Item) -> Found:
         require_linux()
         if self._screener is None:
             stack = structs.replace(own_stack(Path(sys.executable)), env=self._bench.env)
@@ -86,6 +102,17 @@ class Checker:
             outcome, result = self._bench.look_long(test, result)
             self._confirmed.update(outcome.culprits)
         return outcome, result
+
+
+def _wider_fixtures(item: pytest.Item) -> set[object]:
+    """Those that outlast a test, apart from the one behind `tmp_path`."""
+    by_name = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    return {
+        one
+        for definitions in by_name.values()
+        for one in definitions
+        if one.scope != "function" and not one.func.__module__.startswith("_pytest.tmpdir")
+    }
 
 
 def _is_wanted(item: pytest.Item) -> bool:

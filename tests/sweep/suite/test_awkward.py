@@ -10,6 +10,10 @@ def test_fails():
     assert 1 + 1 == 3
 
 
+def test_fails_on_a_file_name():
+    raise ValueError("no \udcff here")
+
+
 def test_crashes():
     ctypes.string_at(0)
 

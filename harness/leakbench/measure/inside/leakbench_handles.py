@@ -52,7 +52,7 @@ def remember_openers() -> None:
             _descriptor_origins[one] = marshal.dumps((_target(one), _stack(sys._getframe(1))))
         return opened
 
-    for name in ("open", "pipe", "dup"):
+    for name in ("open", "openpty", "pipe", "pipe2", "dup"):
         # A partial, since pathlib keeps `os.open` in a class, where a function would become a method.
         wrapper = functools.update_wrapper(functools.partial(opening, getattr(os, name)), getattr(os, name))
         if getattr(os, name) in os.supports_dir_fd:

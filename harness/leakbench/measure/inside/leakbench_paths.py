@@ -44,7 +44,11 @@ materialised: set[int] = set()  # namespaces, which may exist only because they 
 
 def know_tests(file: str, is_doctest: bool) -> None:
     """From now on only the tests are the user's own code. What they import is a library, wherever it lies."""
-    folders = [folder + os.sep for folder in (os.path.dirname(file), os.path.dirname(os.path.dirname(file)))]
+    parts = file.split(os.sep)
+    folders = [os.sep.join([*parts[:depth], ""]) for depth in range(len(parts) - 1, 0, -1)]
+    # Further up, a folder with such a name may hold the whole project or environment.
+    top = file.rpartition("-packages/")[0] or os.getcwd()
+    folders[2:] = [folder for folder in folders[2:] if not (top + os.sep).startswith(folder)]
     suite = [folder for folder in folders if folder.endswith(("/tests/", "/test/"))]
     tests[:] = [("<doctest",) if is_doctest else (file, *suite)]
 

@@ -76,7 +76,8 @@ class Suite:
     def _check_reports(self) -> None:
         reports, self.reports = self.reports, []
         for report in reports:
-            if report.failed:
+            # A test that is expected to leak passes here, where nothing fails it for that.
+            if report.failed and not str(report.longrepr).startswith("[XPASS(strict)]"):
                 part = "" if report.when == "call" else f" in its {report.when}"
                 raise NotPassed(f"failed{part}: {error_of(report)}")
         for report in reports:

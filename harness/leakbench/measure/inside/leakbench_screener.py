@@ -49,8 +49,8 @@ class Screener:
             "search_path": [os.path.abspath(entry) for entry in sys.path],
             "stamp": _stamp_of_loaded_code(),
         }
-        with open(self._job["listing"], "w") as file:
-            json.dump(listing, file)
+        with open(self._job["listing"], "wb") as file:
+            file.write(_encoded(listing))
         del listing
         self._serve(suite.tear_down)
 
@@ -121,11 +121,16 @@ class Screener:
             self._send({"ended": ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status})
 
     def _send(self, message: dict[str, Any]) -> None:
-        self._line.send(json.dumps(message).encode())
+        self._line.send(_encoded(message))
 
     def _receive(self) -> Any:
         self._line.settimeout(None)
         return json.loads(self._line.recv(_PACKET_BYTES) or "null")
+
+
+def _encoded(message: dict[str, Any]) -> bytes:
+    """A test's error may quote a file name that is not UTF-8."""
+    return json.dumps(message, ensure_ascii=False).encode(errors="replace")
 
 
 def _stamp_of_loaded_code() -> int:
