@@ -92,6 +92,7 @@ def test_a_broken_stack_fails_alone(project, tmp_path):
 
 
 @pytest.mark.stack
+@pytest.mark.full
 def test_a_mistyped_release_stays_off_the_timeline(project):
     assert asv(project, "run", "-b", REPORTED, "lmdb-1.6.99").returncode == 2
     assert History(project / ".asv").revisions() == []

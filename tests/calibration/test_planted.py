@@ -4,11 +4,19 @@ from calibration import planted
 from calibration.scoring import mistakes
 from support import measured
 
-# One test of the harness watches all of /dev/shm, and must be alone in filling it.
-NAMES = [
-    pytest.param(name, marks=[pytest.mark.xdist_group("shm")] * (truth.cause == "shared-memory"))
-    for name, truth in planted.TRUTHS.items()
-]
+# Each push runs one workload for each verdict and cause, and judges recorded series of them all.
+EVERY_PUSH = {(truth.verdict, truth.cause): name for name, truth in reversed(planted.TRUTHS.items())}.values()
+
+
+def marks(name):
+    if name not in EVERY_PUSH:
+        yield pytest.mark.full
+    # One test of the harness watches all of /dev/shm, and must be alone in filling it.
+    if planted.TRUTHS[name].cause == "shared-memory":
+        yield pytest.mark.xdist_group("shm")
+
+
+NAMES = [pytest.param(name, marks=list(marks(name))) for name in planted.TRUTHS]
 
 
 @pytest.mark.slow

@@ -30,6 +30,7 @@ def test_lmdb_leaks_a_transaction_in_forked_workers(tmp_path):
     assert result["bytes_per_step"] / items_per_step(result) == pytest.approx(256, rel=0.1)
 
 
+@pytest.mark.full
 def test_jpegio_leaks_with_each_decode_in_workers(tmp_path):
     result = leak_beside_control(tmp_path, "jpegio_decode", "jpeglib_workers", "0.2.8")
 
@@ -38,6 +39,7 @@ def test_jpegio_leaks_with_each_decode_in_workers(tmp_path):
     assert result["bytes_per_step"] / items_per_step(result) == pytest.approx(3330, rel=0.1)
 
 
+@pytest.mark.full
 def test_ffcv_leaks_a_thread_and_its_buffers_with_each_break(tmp_path):
     result = leak_beside_control(tmp_path, "ffcv_early_break", "full_epoch", "1.0.2")
 

@@ -74,10 +74,10 @@ def total():
     ("name", "path", "words"),
     [
         ("views", "job.KEPT", ["dict -> Tensor[16, 64] float32, a view that keeps 200.0 KiB", ".clone()"]),
-        ("losses", "job.KEPT", [".item()"]),
+        pytest.param("losses", "job.KEPT", [".item()"], marks=pytest.mark.full),
         ("total", "so_far", ["autograd graph", ".item()"]),
         ("hooks", "job.net._forward_hooks", ["torch's OrderedDict", "remove()"]),
-        ("ring", "job.RING", ["bounded", "a limit of 100,000 entries"]),
+        pytest.param("ring", "job.RING", ["bounded", "a limit of 100,000 entries"], marks=pytest.mark.full),
     ],
 )
 def test_tensors(tmp_path, name, path, words):

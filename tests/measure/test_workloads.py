@@ -96,7 +96,7 @@ def test_a_report_reproduces_an_asynchronous_leak(tmp_path):
     process = leakbench("report", tmp_path / "job.py:steps", "--steps", 200, "--out", tmp_path / "out")
     assert process.returncode == 0, process.stdout + process.stderr
     assert "job.py" not in (tmp_path / "out/repro.py").read_text()
-    assert "in keep" in process.stdout or "keep (repro.py" in process.stdout
+    assert "keep (repro.py" in (tmp_path / "out/issue.md").read_text()
     assert run(sys.executable, tmp_path / "out/repro.py", env={"PYTHONSAFEPATH": 1}).returncode == 1
 
 

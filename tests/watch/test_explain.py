@@ -106,8 +106,12 @@ def test_a_job_that_forks_and_runs_threads_all_the_while_is_unharmed(tmp_path, v
             thread.start()
             thread.join()
             assert random.random() == own.random()
-    thresholds = [time.sleep(0.02) or gc.get_threshold() for _ in range(50)]
-    print("finished as it began:", "rich" not in sys.modules, sys.getprofile(), usual in thresholds)
+    for _ in range(1500):  # a window or a census may be under way
+        state = sys.getprofile(), gc.get_threshold() == usual
+        if state == (None, True):
+            break
+        time.sleep(0.02)
+    print("finished as it began:", "rich" not in sys.modules, *state)
     """)
     python = ensure_stack(StackSpec(python=version, frozen=FROZEN)).python
     # The memray of Python 3.7 lets a fork spoil its capture, so there it is enough that a window has passed.

@@ -84,7 +84,12 @@ def judge(series: Series, proved: bool = False) -> Judgement:
 def _with_early_jumps(one: Assessed, undisturbed: Sequence[View], since: float) -> Assessed:
     """A buffer that doubles jumps only twice after the first collection, however long the run is."""
     track = one.track
-    if not (one.trend.shape is Shape.JUMPED and track.signal.exact and track.signal.unit == "bytes"):
+    # A jump just before the window's first sample leaves the window level, though the next is not yet due.
+    at_the_edge = any(
+        x1 < since <= x2 and y2 - y1 > MATTERS_BYTES for (x1, y1), (x2, y2) in pairwise(track.points)
+    )
+    has_jumped = one.trend.shape is Shape.JUMPED or (one.trend.shape is Shape.LEVEL and at_the_edge)
+    if not (has_jumped and track.signal.exact and track.signal.unit == "bytes"):
         return one
     early = points_of(track.signal, by_process(undisturbed).get(track.process, []))
     points = [*(point for point in early if point[0] < track.points[0][0]), *track.points]
