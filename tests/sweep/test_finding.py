@@ -77,3 +77,4 @@ def test_where_no_script_shows_it_the_report_gives_the_pytest_command(suite):
     issue = (suite.folder / "out" / leak["report"] / "issue.md").read_text()
     assert (leak["script"], issue.startswith("# `shop.parse` leaks")) == (None, True)
     assert "`pytest test_tied.py::test_tied`" in issue
+    assert ("def test_tied(request):" in issue, "while True" in issue) == (True, False)

@@ -7,6 +7,7 @@ import lzma
 
 import pytest
 
+from leakbench.report.gauges import READERS, gauges_for
 from leakbench.results import read_results
 from leakbench.verdict.judge import judge
 from support import ROOT
@@ -27,6 +28,16 @@ def test_a_recorded_series_gets_the_verdict_that_it_had(file, tmp_path):
     for new, old in zip(now.findings[:1], then.findings[:1], strict=True):
         assert new.processes == old.processes
         assert (new.amount or new.rate.value) == pytest.approx(old.amount or old.rate.value, rel=0.1)
+
+
+# A script takes the median of three stretches, so it cannot show a buffer that doubles.
+@pytest.mark.parametrize(
+    "file", [one for one in FILES if "doubles" not in one.name], ids=lambda one: one.stem
+)
+def test_a_script_first_tries_the_finest_reader_of_the_signal_that_leaked(file, tmp_path):
+    result = recorded(file, tmp_path)
+    finest = [READERS[one.signal][0] for one in result.leak_findings[:1]]
+    assert [one.reader for one in gauges_for(result)][:1] == finest
 
 
 @pytest.mark.parametrize(("kept_mib", "is_a_cause"), [(16, False), (200, True)])

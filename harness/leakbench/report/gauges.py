@@ -9,8 +9,11 @@ from leakbench.measure.series import MAIN
 from leakbench.pools import POOLS, PYMALLOC, Place, Pool
 from leakbench.results import Result
 from leakbench.results.curves import signal_curve
+from leakbench.terms import Cause
 from leakbench.units import MIB
 from leakbench.verdict.model import Finding
+from leakbench.verdict.signals import counter
+from leakbench.verdict.tracks import growth_of_tree, live_views
 from leakbench.verdict.trend import theil_sen
 
 STRETCHES = 6  # three to warm up, and three that are judged
@@ -39,6 +42,7 @@ class Reader(Struct, frozen=True):
 
 
 _OBJECTS = Reader("python_objects", "Python objects")
+_BLOCKS = counter("python_blocks", Cause.PYTHON_OBJECTS, "objects")  # what that reader reads
 _TRIMMED = Reader("trimmed_bytes", "B of anonymous memory after malloc_trim")
 _ANONYMOUS = Reader("anonymous_bytes", "B of anonymous resident memory", from_outside=True)
 
@@ -84,7 +88,7 @@ def gauges_for(result: Result, control: Result | None = None) -> Iterator[Gauge]
     for finding in result.leak_findings:
         processes = list(finding.processes.parents)
         for reader in READERS.get(finding.signal, []):
-            rate = _rate(result, finding, "python_blocks" if reader is _OBJECTS else finding.signal)
+            rate = _rate(result, finding, reader)
             if rate > 0:
                 yield Gauge(
                     reader=reader,
@@ -96,12 +100,14 @@ def gauges_for(result: Result, control: Result | None = None) -> Iterator[Gauge]
                 )
 
 
-def _rate(result: Result, finding: Finding, signal: str) -> float:
+def _rate(result: Result, finding: Finding, reader: Reader) -> float:
     """Of this signal alone: a finding's own rate may add up several."""
     assert result.series and finding.rate
     if finding.unit not in ("bytes", "objects"):
         return finding.rate.value
-    points = signal_curve(result.series, signal)
+    points = signal_curve(result.series, finding.signal)
+    if reader is _OBJECTS:
+        points = growth_of_tree(_BLOCKS, live_views(result.series))
     return theil_sen(points[(len(points) - 1) // 2 :]).value
 
 

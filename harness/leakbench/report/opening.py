@@ -72,10 +72,11 @@ def lead_and_loop(dossier: Dossier) -> tuple[str, str]:
         lead = f"Each run of `{dossier.shown.command}` leaves memory behind."
     if not dossier.source or target.file.suffix != ".py":
         return lead, ""
-    loop, is_whole = loop_text(
-        dossier.source, _function(dossier), _own_line(dossier), not (case or is_a_test)
-    )
-    if is_a_test or is_whole or not dossier.reproduction:
+    place = dossier.source, _function(dossier), _own_line(dossier)
+    if is_a_test:  # only pytest can call it, so it is shown without a loop
+        return lead, loop_text(*place, needs_all=False, most_lines=0)[0]
+    loop, is_whole = loop_text(*place, needs_all=not case)
+    if is_whole or not dossier.reproduction:
         return lead, loop
     return f"{lead} These are the lines that matter, and the whole script is below.".strip(), loop
 

@@ -20,6 +20,7 @@ from leakbench.stacks.model import LOCAL_BUILD
 from leakbench.terms import Index
 
 _COMPILERS = ("c-compiler", "cxx-compiler")
+_TEST_TOOLS = ("pytest", "hypothesis")  # a sweep needs them, and its script only if it imports them
 
 
 class Pins(Struct, frozen=True, kw_only=True):
@@ -39,6 +40,7 @@ def pins_for(spec: StackSpec | None, stack: Stack, modules: Collection[str]) -> 
     ]
     asked = {canonicalize_name(one.name): one for one in map(Requirement, texts)}
     named = {*asked, *(canonicalize_name(conda_name(text)) for text in (spec.conda if spec else ()))}
+    named = {name for name in named if not name.startswith(_TEST_TOOLS)}
     named |= {canonicalize_name(spec.library.package)} if spec and spec.library else set()
     from_elsewhere = {one.name: _url(one) for one in stack.packages if one.build == LOCAL_BUILD}
     pinned: dict[NormalizedName, str] = {}
