@@ -71,11 +71,11 @@ class _Tally:
 
 
 def _sites(records: Sequence[Record], pace: Pace) -> tuple[Site, ...]:
-    tallies: dict[tuple[Frames, Frames], _Tally] = defaultdict(_Tally)
+    tallies: dict[tuple[Frames, Frames, bool], _Tally] = defaultdict(_Tally)
     for record in records:
         for site in record.sites:
             if not is_our_own(site.python):
-                tally = tallies[record.python_frames(site.python), native_frames(site.native)]
+                tally = tallies[record.python_frames(site.python), native_frames(site.native), site.gpu]
                 tally.add(record, site.sizes)
                 tally.lost_shares += [] if site.lost_share is None else [site.lost_share]
     sites = [
@@ -86,8 +86,9 @@ def _sites(records: Sequence[Record], pace: Pace) -> tuple[Site, ...]:
             native=native,
             own_line=next((f"{frame.file}:{frame.line}" for frame in python if frame.own), None),
             lost=fmean(tally.lost_shares) >= MOST if tally.lost_shares else None,
+            gpu=gpu,
         )
-        for (python, native), tally in tallies.items()
+        for (python, native, gpu), tally in tallies.items()
     ]
     for drained in filter(None, (tally.per_step(pace, -1) for tally in tallies.values())):
         # A cache that one line filled and another turns over: the second gains what the first loses.
@@ -98,8 +99,8 @@ def _sites(records: Sequence[Record], pace: Pace) -> tuple[Site, ...]:
         ]
         if heirs:
             sites.remove(min(heirs, key=lambda site: abs(site.bytes_per_step - drained)))
-    least = MATTERS_SHARE * sum(site.bytes_per_step for site in sites)
-    major = (site for site in sites if site.bytes_per_step > least)
+    totals = {gpu: sum(site.bytes_per_step for site in sites if site.gpu == gpu) for gpu in (False, True)}
+    major = (site for site in sites if site.bytes_per_step > MATTERS_SHARE * totals[site.gpu])
     return tuple(sorted(major, key=lambda site: -site.bytes_per_step))
 
 

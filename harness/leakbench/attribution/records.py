@@ -14,7 +14,12 @@ _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/(?!(site|dist)-package
 _MOST_FRAMES = 16
 _STEPPING_FILES = ("leakbench_driver.py", "leakbench_workload.py", "leakbench_pytest.py")
 _CALLS_A_TEST = re.compile(r"/(pluggy/\w+|_pytest/(python|fixtures|unittest|doctest|runner))\.py$")
-_TRACING_FILES = ("leakbench_agent.py", "leakbench_tracing.py", "leakbench_explain.py")
+_TRACING_FILES = (
+    "leakbench_agent.py",
+    "leakbench_tracing.py",
+    "leakbench_explain.py",
+    "leakbench_history.py",
+)
 _INTERPRETER_SOURCE = re.compile(r"(^|/)(Objects|Python|Include)(/\w+)?/\w+(\.[ch])+$|Modules/gcmodule\.c$")
 _EVALUATION = re.compile(r"_?PyEval_|_TAIL_CALL_|(start_thread|clone3?|__clone3?)$")
 # The interpreter's way into a C function, and C++'s and memray's way out of it, tell a maintainer nothing.
@@ -31,6 +36,7 @@ class RawSite(Struct, frozen=True):
     native: RawStack
     sizes: tuple[int, ...]  # surviving bytes at each mark
     lost_share: float | None = None  # of the bytes that survived the last stretch of steps
+    gpu: bool = False
 
 
 class RawHandle(Struct, frozen=True):
@@ -53,6 +59,7 @@ class Record(Struct, frozen=True, kw_only=True):
     marks: tuple[Mark, ...]
     tool: str | None = None
     sites: tuple[RawSite, ...] = ()
+    no_history: str = ""  # why PyTorch would not record where GPU memory is allocated
     search_path: tuple[str, ...] = ()
     code: dict[str, str] = {}  # source lines by "file:line"
 

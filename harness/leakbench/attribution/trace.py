@@ -143,7 +143,9 @@ def _trace(launch: Launch, plan: Plan, tools: Path | None, memray: bool) -> Attr
             site["lost_share"] = shares.get(pid, {}).get(_stack_key(site["python"], site["native"]))
         own = {"main": pid == session.tree.main, "own_folder": str(launch.target.file.parent)}
         records.append(msgspec.convert(reply | own, Record))
-    return structs.replace(find_growth(records, marks), notes=notes)
+    refusals = dict.fromkeys(one.no_history for one in records if one.no_history)
+    unrecorded = (f"PyTorch did not record the lines that allocate GPU memory: {why}." for why in refusals)
+    return structs.replace(find_growth(records, marks), notes=(*notes, *unrecorded))
 
 
 def _lost_shares(session: Session, window: int) -> dict[int, dict[object, float]]:

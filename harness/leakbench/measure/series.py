@@ -71,7 +71,9 @@ class Container(Struct, kw_only=True, omit_defaults=True):
     part_of: str = ""  # the class that it is an attribute of
     entry: str = ""  # the newest one's type, and that of the largest thing in it
     entry_bytes: float = 0  # that nothing else keeps
-    entry_error_bytes: float = 0
+    entry_gpu_bytes: float = 0  # the part of that which is on a GPU
+    entry_error_bytes: float = 0  # of the rest
+    entry_gpu_error_bytes: float = 0
     view_bytes: int = 0  # if the largest thing is a view: the size of its base
     traits: tuple[
         str, ...

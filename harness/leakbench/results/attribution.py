@@ -35,6 +35,7 @@ class Site(Struct, frozen=True, kw_only=True):
     native: Frames = field(name="native_frames")  # between the innermost Python frame and the allocator
     own_line: str | None = None  # FILE.py:LINE of the innermost frame that is the user's
     lost: bool | None = None  # nothing points to most of its blocks. None if that was not found out
+    gpu: bool = False  # its bytes are on a GPU, and come from PyTorch's memory history
 
     @property
     def own_frame(self) -> Frame | None:

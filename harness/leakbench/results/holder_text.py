@@ -30,6 +30,8 @@ def holder_text(holder: Holder, step: Step) -> str:
     )
     limit = f"a limit of {quantity(holder.limit, 'entries')}" if holder.limit else "no limit"
     text = f"{name}{where}, {whose} {holder.type} with {limit}: {_state(holder, step)}"
+    if holder.gpu_share:
+        text += f", {min(holder.gpu_share, 0.99):.0%} of it on the GPU"
     view = f", a view that keeps {format_bytes(holder.view_bytes)}" if holder.view_bytes else ""
     return f"{text}\n{holder.entry}{view}" if holder.entry else text
 
@@ -72,7 +74,7 @@ def by_line(sites: Sequence[Site]) -> list[Site]:
     """The largest site of each of the user's lines, with the bytes of all that line's sites."""
     merged: dict[object, Site] = {}
     for site in sites:
-        key = site.own_line or site.python, site.lost
+        key = site.own_line or site.python, site.lost, site.gpu
         known = merged.get(key, structs.replace(site, bytes_per_step=0))
         merged[key] = structs.replace(known, bytes_per_step=known.bytes_per_step + site.bytes_per_step)
     return sorted(merged.values(), key=lambda site: -site.bytes_per_step)
@@ -85,7 +87,7 @@ def site_text(site: Site, step: Step) -> str:
     lines = lines or ["native code, with no Python frame"]
     native = " < ".join(frame.short_function for frame in site.native[:3])
     state = {True: ", which nothing points to", False: ", still pointed to", None: ""}[site.lost]
-    amount = per_step(site.bytes_per_step, "bytes", step) + state
+    amount = per_step(site.bytes_per_step, "bytes", step) + " on the GPU" * site.gpu + state
     return "\n".join(
         [*lines[:1], *(f"through {line}" for line in filter(None, [*lines[1:], native])), amount]
     )

@@ -1,13 +1,25 @@
 """The trend of every live track of a run, once harmless containers have been taken off."""
 
 from collections.abc import Sequence
+from itertools import product
 from math import inf
 
 from msgspec import Struct, structs
 
+from leakbench.terms import Cause
 from leakbench.verdict.containers import Growth, Yardstick
 from leakbench.verdict.model import Rate
-from leakbench.verdict.signals import HEAP, IN_POOLS, MAPPED, PYTHON, SIGNALS, THREADS, TOUCHED, Signal
+from leakbench.verdict.signals import (
+    GPU_DRIVER,
+    HEAP,
+    IN_POOLS,
+    MAPPED,
+    PYTHON,
+    SIGNALS,
+    THREADS,
+    TOUCHED,
+    Signal,
+)
 from leakbench.verdict.thresholds import BLOCKS, MATTERS_BYTES, MATTERS_HANDLES, MOST
 from leakbench.verdict.tracks import Track, View, tracks_of
 from leakbench.verdict.trend import Shape, Trend, rises_without
@@ -59,32 +71,34 @@ def _less_harmless(
 ) -> list[tuple[Track, float]]:
     """Each track, with how much of its growth may be an error in the weight of what was taken off.
 
-    Which pool holds a container's entries is not known, so the pools of such a process become one track.
+    Which pool holds a container's entries is not known. So the host's pools of such a process become one
+    track, and the GPU's another.
     """
     margins = dict.fromkeys(map(id, tracks), 0.0)
-    for process in {one.container.process for one in containers}:
+    for process, on_gpu in product({one.container.process for one in containers}, (False, True)):
         pools = [track for track in tracks if track.process == process and track.signal in IN_POOLS]
+        pools = [track for track in pools if (track.signal.cause is Cause.CUDA) == on_gpu]
         steps = [step for step, _ in max((track.points for track in pools), key=len, default=[])]
         window = [step for step in steps if step >= since]
         excused = [
             one
             for one in containers
             if one.container.process == process and one.harmless and window
-            if max(map(one.bytes_at, window)) - min(map(one.bytes_at, window))
-            > one.floor * (window[-1] - since)
+            for sizes in [[one.bytes_at(step, on_gpu) for step in window]]
+            if max(sizes) - min(sizes) > one.floor * (window[-1] - since)
         ]
         if not excused:
             continue
         known = [dict(track.points) for track in pools]
         points = [
-            (step, sum(own[step] for own in known) - sum(one.bytes_at(step) for one in excused))
+            (step, sum(own[step] for own in known) - sum(one.bytes_at(step, on_gpu) for one in excused))
             for step in steps
             if all(step in own for own in known)
         ]
         largest = max(pools, key=lambda track: track.points[-1][1] - track.points[len(track.points) // 2][1])
         rest = structs.replace(largest, points=points)
         margins[id(rest)] = sum(
-            one.container.entry_error_bytes * abs(one.entries_at(window[-1]) - one.entries_at(window[0]))
+            one.error_bytes(on_gpu) * abs(one.entries_at(window[-1]) - one.entries_at(window[0]))
             for one in excused
             if not one.was_emptied  # there the error comes and goes, as noise does
         )
@@ -110,6 +124,7 @@ def _shown_by_containers_alone(assessed: Sequence[Assessed], containers: Sequenc
             signal = (
                 HEAP if one.entry_bytes > _LARGEST_SMALL_OBJECT_BYTES or one.container.in_bytes else PYTHON
             )
+            signal = GPU_DRIVER if one.gpu_share >= MOST else signal
             points = [(step, count * one.entry_bytes) for step, count in one.entries]
             error = one.entries_per_step * one.container.entry_error_bytes
             rate = Rate(one.bytes_per_step, max(0, one.bytes_per_step - error), one.bytes_per_step + error)

@@ -93,7 +93,7 @@ def _findings(
         elif not one.harmless and one.entries_per_step:
             # A graph or a chain is Python's to let go, however little of it could be weighed.
             whole = one.is_opaque and {*one.container.traits} != {"native"}
-            held[one.container.process] += inf if whole else one.bytes_per_step
+            held[one.container.process] += inf if whole else one.bytes_per_step * (1 - one.gpu_share)
     leaking = [one for one in assessed if one.leaks]
     undecided = [one for one in assessed if one.undecided]
     leaks = growth_findings(Verdict.LEAK, leaking, phases.window, series.processes, held)
@@ -157,5 +157,6 @@ def _handle_rate(signal: Signal, assessed: Sequence[Assessed]) -> float | None:
 
 def _unavailable(readings: Sequence[Reading]) -> tuple[str, ...]:
     on_gpu = any(pool.live in reading for pool in POOLS if pool.place is Place.GPU for reading in readings)
-    names = [*_COUNTERS, *(("pinned", "cuda_driver") if on_gpu else ())]
+    in_torch = any("cuda_allocated" in reading for reading in readings)
+    names = [*_COUNTERS, *["pinned"] * in_torch, *["cuda_driver"] * on_gpu]
     return tuple(name for name in names if readings and not any(name in r for r in readings))

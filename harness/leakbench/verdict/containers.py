@@ -44,6 +44,10 @@ class Growth(Struct, frozen=True, kw_only=True):
         return self.entries_per_step * self.entry_bytes
 
     @property
+    def gpu_share(self) -> float:
+        return self.container.entry_gpu_bytes / max(1, self.entry_bytes)
+
+    @property
     def leaks(self) -> bool:
         return self.rising and not self.harmless
 
@@ -72,14 +76,22 @@ class Growth(Struct, frozen=True, kw_only=True):
             -1
         ].entries is None
 
+    def error_bytes(self, on_gpu: bool) -> float:
+        """Of an entry's weight there."""
+        container = self.container
+        return container.entry_gpu_error_bytes if on_gpu else container.entry_error_bytes
+
     def entries_at(self, step: float) -> float:
         return self.entries[max(0, bisect_right(self.entries, (step, inf)) - 1)][1]
 
-    def bytes_at(self, step: float) -> float:
-        counts, entry_bytes = self.container.counts, self.container.entry_bytes
-        return interpolate(
-            [(one.step, one.own_bytes + (one.entries or 0) * entry_bytes) for one in counts], step
-        )
+    def bytes_at(self, step: float, on_gpu: bool = False) -> float:
+        """On the host, or else on the GPU."""
+        container = self.container
+        each = container.entry_gpu_bytes if on_gpu else container.entry_bytes - container.entry_gpu_bytes
+        sizes = [
+            (one.step, one.own_bytes * (not on_gpu) + (one.entries or 0) * each) for one in container.counts
+        ]
+        return interpolate(sizes, step)
 
 
 def judge_containers(series: Series, processes: Sequence[str], yardstick: Yardstick) -> list[Growth]:
@@ -129,7 +141,9 @@ def _growth(container: Container, series: Series, yardstick: Yardstick) -> Growt
         limit = None
     ceiling = limit * entry_bytes if limit else None
     copies = sum(other.path == container.path for other in series.containers)  # one in each worker
-    fits = ceiling is not None and ceiling * copies <= (series.memory_bytes or inf)
+    on_gpu = (limit or 0) * container.entry_gpu_bytes
+    fits = ceiling is not None and (ceiling - on_gpu) * copies <= (series.memory_bytes or inf)
+    fits = fits and on_gpu <= (series.gpu_bytes or inf)  # each copy is taken to have a card of its own
     return Growth(
         container=container,
         entries=entries,

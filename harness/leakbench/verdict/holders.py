@@ -90,6 +90,7 @@ def _holder(one: Growth, bytes_per_step: float, compiling: str | None) -> Holder
         package=container.package,
         entry=container.entry,
         view_bytes=container.view_bytes,
+        gpu_share=one.gpu_share,
         entries_per_step=None if container.in_bytes else one.entries_per_step,
         size_bytes=max(count for _, count in one.entries) * one.entry_bytes,
         ceiling_bytes=one.ceiling_bytes,

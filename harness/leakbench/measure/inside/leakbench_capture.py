@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import bisect
 import json
+import marshal
+import os
 import sys
 from typing import Any, Iterator
 
@@ -31,9 +33,22 @@ def survivors(capture: str, end_ms: float, marks_ms: list[float]) -> Iterator[di
             yield {"python": record.stack_trace(DEPTH), "native": [], "sizes": sizes}
 
 
+def survivors_on_gpu(file: str, marks_ms: list[float]) -> list[dict[str, Any]]:
+    """The process has listed them itself, each with the time at which it was first seen."""
+    sizes: dict[object, list[int]] = {}
+    with open(file, "rb") as listed:
+        for stack, since_ms, size in marshal.load(listed):
+            before = sizes.get(stack, [0] * len(marks_ms))
+            sizes[stack] = [total + size * (since_ms <= mark) for total, mark in zip(before, marks_ms)]
+    os.remove(file)
+    return [{"python": stack, "native": [], "sizes": own, "gpu": True} for stack, own in sizes.items()]
+
+
 if __name__ == "__main__":
     tools, capture, out, end_ms, *marks_ms = sys.argv[1:]
     sys.path.append(tools)
     sites = list(survivors(capture, float(end_ms), list(map(float, marks_ms))))
+    if os.path.exists(capture + ".gpu"):
+        sites += survivors_on_gpu(capture + ".gpu", list(map(float, marks_ms)))
     with open(out, "w") as file:
         json.dump(sites, file)

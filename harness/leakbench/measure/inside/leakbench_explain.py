@@ -6,6 +6,7 @@ import _thread
 import atexit
 import ctypes
 import gc
+import marshal
 import os
 import sys
 import time
@@ -15,6 +16,7 @@ import leakbench_handles
 import leakbench_memory
 import leakbench_memray
 import leakbench_quiet
+from leakbench_history import History
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,6 +63,7 @@ class Window:
         self._busy = _thread.allocate_lock()
         self._forking = False
         self._deadline = 0.0
+        self._history, self._capture = History(), ""
         os.register_at_fork(
             before=self._before_fork, after_in_parent=self._after_fork, after_in_child=self._forget
         )
@@ -84,7 +87,8 @@ class Window:
                 memory_interval_ms=SNAPSHOT_INTERVAL_MS,
             )
             tracker.__enter__()
-            self._tracker = tracker
+            self._tracker, self._history, self._capture = tracker, History(), capture
+            self._history.begin()
             atexit.register(self.end)
         return capture
 
@@ -93,11 +97,17 @@ class Window:
             tracker, self._tracker = self._tracker, None
             if tracker:
                 tracker.__exit__(None, None, None)
+                history, self._history = self._history, History()
+                history.end()
+                if history.survivors():
+                    with open(self._capture + ".gpu", "wb") as file:
+                        marshal.dump(history.survivors(), file)
 
-    def end_if_overdue(self) -> None:
-        """The request to end it never comes to a process that was late with an answer."""
+    def at_a_sample(self) -> None:
+        # The request to end it never comes to a process that was late with an answer.
         if self._tracker and time.monotonic() > self._deadline:
             self.end()
+        self._history.glance()
 
     def _before_fork(self) -> None:
         """A child must not inherit half an import, or half a tracker."""
@@ -109,7 +119,7 @@ class Window:
             self._busy.release()
 
     def _forget(self) -> None:
-        self._busy, self._forking = _thread.allocate_lock(), False
+        self._busy, self._forking, self._history = _thread.allocate_lock(), False, History()
         if self._tracker:  # memray has switched it off, and it must not be closed from here
             _python.Py_IncRef(ctypes.py_object(self._tracker))
             self._tracker = None
@@ -137,8 +147,10 @@ def install(follow_forks: Callable[[], None]) -> dict[str, Callable[..., object]
         window.end()  # or the copy would write into this process's capture
         return leakbench_census.take(**arguments)
 
+    at_a_sample = _harmless(window.at_a_sample)
+
     def read(**arguments: bool) -> object:
-        window.end_if_overdue()
+        at_a_sample()
         return leakbench_memory.read(**arguments)
 
     requests: dict[str, Callable[..., object]] = {

@@ -25,6 +25,9 @@ _HEAP_TYPE, _COLLECTED = 1 << 9, 1 << 14
 _TRANSPARENT = "builtins types _collections _functools _weakref _thread _datetime _decimal itertools array re"
 # PyTorch's own records of a tensor and of a node of its graph, measured on 2.13.
 _TENSOR_BYTES, NODE_BYTES = 400, 600
+JAX_ARRAY_BYTES = 1600  # likewise on JAX 0.12, where some arrays take twice that
+# On a GPU, the allocators round each block up to a multiple of this.
+_GPU_BLOCK_BYTES, _JAX_BLOCK_BYTES = 512, 256
 
 _get_dict = ctypes.PyDLL(None).PyObject_GenericGetDict
 _get_dict.restype = ctypes.py_object
@@ -87,6 +90,9 @@ class Kind:
         arrays = _loaded("numpy", "ndarray"), _loaded("torch._C", "TensorBase", "_TensorBase")
         self.array: Any = arrays[0] if id(arrays[0]) in ids else None
         self.tensor: Any = arrays[1] if id(arrays[1]) in ids else None
+        self.jax: Any = next((one for one in map(_jax_array, _JAX_MODULES) if id(one) in ids), None)
+        cupy = _loaded("cupy._core.core", "_ndarray_base", "ndarray")
+        self.cupy: Any = cupy if id(cupy) in ids else None
         self.buffer = any(id(_loaded(*name)) in ids for name in _BUFFERS)
         # functools.lru_cache has this, and so have JAX's caches.
         info = next((own["cache_info"] for own in members if "cache_info" in own), None)
@@ -105,13 +111,19 @@ class Kind:
         self.is_leaf = cls is str or cls is int or cls is float
         # A StringIO takes one byte for each character or four, and does not say which.
         is_text_file = any(base is _loaded("_io", "StringIO") for base in bases)
-        self.opaque = is_text_file or (not self.sized and any(map(_is_foreign, bases)))
+        is_known = self.sized or self.jax or self.cupy
+        self.opaque = is_text_file or (not is_known and any(map(_is_foreign, bases)))
 
 
 _BUFFERS = (("_io", "BytesIO"), ("_io", "StringIO"), ("array", "array"))
+_JAX_MODULES = ("jaxlib._jax", "jaxlib.xla_extension")
 _kinds: dict[int, Kind] = {}
 _transparent: set[int] = set()
 _sized: set[int] = set()
+
+
+def _jax_array(module: str) -> Any:
+    return _loaded(module, "ArrayImpl")
 
 
 def _is_foreign(cls: type) -> bool:
@@ -179,6 +191,8 @@ def declared_limit(one: object) -> int | None:
 def size(one: object) -> int:
     """As the allocator counts it. A tensor's storage is left out, since tensors share theirs."""
     kind = kind_of(one)
+    if kind.jax or kind.cupy:
+        return JAX_ARRAY_BYTES if kind.jax else _TENSOR_BYTES
     own = max(kind.sizeof(one), length(one) if kind.buffer else 0) + kind.header
     return int(own + 15 + 8 * (own > 512)) // 16 * 16 + _TENSOR_BYTES * bool(kind.tensor)
 
@@ -226,12 +240,32 @@ def _storage(tensor: Any) -> Any:
 
 
 def storage(tensor: Any) -> tuple[int, int]:
-    """Its address and size."""
+    """Its address and size. It may be an array of JAX's or CuPy's too."""
+    kind = kind_of(tensor)
     try:
+        if kind.jax:  # asking for its address would wait for the device, and it has no views
+            return id(tensor), kind.jax.on_device_size_in_bytes(tensor)
+        if kind.cupy:
+            memory = kind.cupy.data.__get__(tensor).mem
+            return memory.ptr, memory.size
         data = _storage(tensor)
         return data.data_ptr(), data.size() * data.element_size()
-    except Exception:  # sparse, nested, or on the meta device
+    except Exception:  # sparse, nested, on the meta device, or deleted
         return 0, 0
+
+
+def device_of(one: Any) -> str:
+    kind = kind_of(one)
+    if kind.jax:
+        platform = kind.jax.platform(one) if storage(one)[1] else "cpu"
+        return "cuda" if platform == "gpu" else str(platform)
+    return "cuda" if kind.cupy else str(kind.tensor.device.__get__(one).type) if kind.tensor else "cpu"
+
+
+def block_on_gpu(one: object, size: int) -> int:
+    """What a storage of that size takes of the GPU, or 0 if it is not there."""
+    unit = _JAX_BLOCK_BYTES if kind_of(one).jax else _GPU_BLOCK_BYTES
+    return -(-size // unit) * unit if device_of(one) == "cuda" else 0
 
 
 def is_in_shared_memory(tensor: Any) -> bool:
@@ -275,13 +309,13 @@ def switch_off_overrides() -> object:
 def describe(one: object) -> str:
     """Its type, with an array's shape. Never its value."""
     kind = kind_of(one)
-    base = kind.tensor or kind.array
+    base = kind.tensor or kind.array or kind.jax or kind.cupy
     if not base:
         return str(kind.name)
-    dtype = base.dtype.__get__(one)
-    text = f"{kind.name}{list(base.shape.__get__(one))} {dtype.name if kind.array else str(dtype)[6:]}"
-    device = kind.tensor and base.device.__get__(one).type
-    return f"{text} on {device}" if device and device != "cpu" else text
+    dtype, device = base.dtype.__get__(one), device_of(one)
+    name = "jax.Array" if kind.jax else f"cupy.{kind.name}" if kind.cupy else kind.name
+    text = f"{name}{list(base.shape.__get__(one))} {str(dtype)[6:] if kind.tensor else dtype.name}"
+    return text if device == "cpu" else f"{text} on {device}"
 
 
 def kept_by_view(one: Any) -> int:
@@ -289,6 +323,8 @@ def kept_by_view(one: Any) -> int:
     kind = kind_of(one)
     if kind.tensor:
         whole, shown = storage(one)[1], kind.tensor.numel(one) * kind.tensor.element_size(one)
+    elif kind.cupy:  # a small block is mostly rounding
+        whole, shown = storage(one)[1], max(_GPU_BLOCK_BYTES, kind.cupy.nbytes.__get__(one))
     elif kind.array and kind_of(kind.array.base.__get__(one)).sized:
         whole, shown = length(kind.array.base.__get__(one)), length(one)
     else:

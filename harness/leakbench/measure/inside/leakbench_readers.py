@@ -6,6 +6,7 @@ repro.py gets a copy of the reader that it needs, so each is written to be read 
 from __future__ import annotations
 
 import ctypes
+import gc
 import sys
 
 TYPE_CHECKING = False  # importing typing would slow down the start of every process
@@ -100,6 +101,36 @@ def read_cuda(cuda: Any) -> dict[str, int]:
         "cuda_allocated": sum(map(cuda.memory_allocated, cards)),
         "cuda_reserved": sum(map(cuda.memory_reserved, cards)),
     }
+
+
+def jax_clients(bridge: Any) -> list[Any]:
+    """Those that are there already: `jax.devices()` would make one, and it takes most of the card."""
+    return [client for client in list(bridge._backends.values()) if client.platform != "cpu"]
+
+
+def wait_for_jax(bridge: Any) -> None:
+    for client in jax_clients(bridge):
+        for array in client.live_arrays():
+            if not (array.is_deleted() or array.is_ready()):
+                array.block_until_ready()
+
+
+def read_jax(bridge: Any) -> dict[str, int]:
+    """An allocator that has no pool gives no figures, or none for the pool."""
+    cards = [card.memory_stats() for client in jax_clients(bridge) for card in client.local_devices()]
+    sizes = [
+        (one["bytes_in_use"], max(one["bytes_in_use"], one.get("pool_bytes", 0))) for one in cards if one
+    ]
+    return dict(zip(("jax_allocated", "jax_reserved"), map(sum, zip(*sizes))))
+
+
+def read_cupy(cupy: Any) -> dict[str, int]:
+    """A pool's own methods would initialise CUDA, and answer for one card. So its parts are asked."""
+    pools = {cupy.get_default_memory_pool(), getattr(cupy.cuda.get_allocator(), "__self__", None)}
+    parts = gc.get_referents(*gc.get_referents(*pools))
+    cards = [one for one in parts if isinstance(one, cupy.cuda.memory.SingleDeviceMemoryPool)]
+    sizes = [(card.used_bytes(), card.total_bytes()) for card in cards]
+    return dict(zip(("cupy_allocated", "cupy_reserved"), map(sum, zip(*sizes))))
 
 
 def read_pinned(cuda: Any) -> dict[str, int]:

@@ -15,6 +15,7 @@ from typing import Any, Callable, Iterator
 
 import leakbench_handles
 import leakbench_paths
+from leakbench_history import History
 from leakbench_memory import clear_type_cache
 from leakbench_snapshot import in_a_copy
 
@@ -152,6 +153,7 @@ class Trace:
         self._tracer: Memray | Tracemalloc | None = None
         self._proof: Memray | None = None
         self._marks: list[dict[str, Any]] = []
+        self._history = History()
         # memray is imported at once, so that its fork hook runs first. Until then a child still has its
         # parent's tracker: stopping it deadlocks, and a new thread would write into the parent's capture.
         if os.environ["LEAKBENCH_TRACE"] == "memray":
@@ -159,6 +161,7 @@ class Trace:
                 self._memray = __import__("memray")
 
     def begin(self, folder: str, small_objects: bool) -> None:
+        self._history.begin()
         if self._tracer is None:
             capture = os.path.join(folder, f"{os.getpid()}.capture")
             with _tools_on_path():  # a tracker imports more of memray
@@ -169,6 +172,7 @@ class Trace:
         clear_type_cache()
         if self._tracer:
             self._tracer.mark()
+        self._history.mark()
         self._marks.append(leakbench_handles.listed())
 
     def begin_proof(self, folder: str) -> None:
@@ -194,7 +198,8 @@ class Trace:
         record: dict[str, Any] = {"marks": self._marks, "search_path": list(map(str, sys.path))}
         if self._tracer:
             self._tracer.stop()
-            record.update(tool=self._tracer.name, sites=self._tracer.sites())
+            record.update(tool=self._tracer.name, sites=self._tracer.sites() + self._history.sites())
+            record.update(no_history=self._history.failure)
         handles = [handle for mark in self._marks for handle in mark["threads"] + mark["children"]]
         handles += [{"started": stack} for mark in self._marks for stack in mark["opened"].values()]
         stacks = [handle.get(key, []) for handle in handles for key in ("started", "blocked")]
@@ -208,7 +213,7 @@ class Trace:
     def after_fork(self) -> None:
         for tracer in filter(None, (self._tracer, self._proof)):
             tracer.stop()
-        self._tracer, self._proof, self._marks = None, None, []
+        self._tracer, self._proof, self._marks, self._history = None, None, [], History()
 
 
 def install() -> dict[str, Callable[..., object]]:

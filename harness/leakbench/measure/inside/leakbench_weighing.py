@@ -32,6 +32,12 @@ def _near(start: object, barred: set[int]) -> set[int]:
     return found
 
 
+def _error_of_mean(weights: list[int]) -> float:
+    count = max(1, len(weights))
+    mean = sum(weights) / count
+    return float(_ERROR_SHARE * mean + 3 * sum((weight - mean) ** 2 for weight in weights) ** 0.5 / count)
+
+
 class Scales:
     def __init__(self, walk: Walk) -> None:
         self._walk = walk
@@ -67,9 +73,11 @@ class Scales:
         self._traits: set[str] = set()
         self._heaviest: tuple[int, Any] = (-1, None)
         self._error = self._objects = 0
-        weights, text, view_bytes = [], "", 0
+        weights, on_gpu, text, view_bytes = [], [], "", 0
         for entry in entries:
+            self._on_gpu = 0
             weights.append(self._weigh(entry))
+            on_gpu.append(self._on_gpu)
             if not text:
                 # A set of keys with numbers, as a counter is, is known by its keys.
                 is_number = any(type(entry[-1]) is cls for cls in (int, float, bool, type(None)))
@@ -79,14 +87,13 @@ class Scales:
             if self._objects > _MOST_OBJECTS:
                 break
         count = max(1, len(weights))
-        mean = sum(weights) / count
-        sampling_error = sum((weight - mean) ** 2 for weight in weights) ** 0.5 / count
+        on_host = [weight - part for weight, part in zip(weights, on_gpu)]
         return {
             "entry": text,
-            "entry_bytes": mean,
-            "entry_error_bytes": (self._error + _ERROR_BYTES_PER_OBJECT * count) / count
-            + _ERROR_SHARE * mean
-            + 3 * sampling_error,
+            "entry_bytes": sum(weights) / count,
+            "entry_gpu_bytes": sum(on_gpu) / count,
+            "entry_error_bytes": self._error / count + _ERROR_BYTES_PER_OBJECT + _error_of_mean(on_host),
+            "entry_gpu_error_bytes": _error_of_mean(on_gpu),
             "view_bytes": view_bytes,
             "traits": sorted(self._traits),
         }
@@ -113,10 +120,14 @@ class Scales:
             self._error += _ERROR_BYTES_PER_OBJECT
             # Of a function, only its state: the walk does not go through code either.
             state = type(one) is objects.FUNCTION and [one.__closure__, one.__defaults__, one.__kwdefaults__]
-            waiting += state or gc.get_referents(one)
+            waiting += state or ([] if kind.jax or kind.cupy else gc.get_referents(one))
             shown = own
             if kind.tensor:
                 own = shown = own + self._beyond_the_object(one, waiting)
+            elif kind.jax or kind.cupy:
+                self._error += own
+                is_shared = kind.cupy and id(kind.cupy.data.__get__(one).mem) in seen
+                own = shown = own + (0 if is_shared else self._storage_bytes(one))
             elif kind.array:
                 waiting.append(kind.array.base.__get__(one))
                 shown = max(own, objects.kept_by_view(one) + own)
@@ -130,13 +141,19 @@ class Scales:
         self._kept.append(waiting)
         return total
 
-    def _beyond_the_object(self, tensor: Any, waiting: list[Any]) -> int:
-        base = kind_of(tensor).tensor
-        address, size = objects.storage(tensor)
-        self._error += _ERROR_BYTES_PER_TENSOR
+    def _storage_bytes(self, one: object) -> int:
+        """Nothing for a storage that is shared with something else."""
+        address, size = objects.storage(one)
         if address in self._walk.storages or address in self._storages:
-            size = 0
+            return 0
         self._storages.add(address)
+        on_gpu = objects.block_on_gpu(one, size)
+        self._on_gpu += on_gpu
+        return on_gpu or size
+
+    def _beyond_the_object(self, tensor: Any, waiting: list[Any]) -> int:
+        base, size = kind_of(tensor).tensor, self._storage_bytes(tensor)
+        self._error += _ERROR_BYTES_PER_TENSOR
         nodes = objects.graph(tensor, self._counted, _MOST_OBJECTS)
         self._kept.append(nodes)
         self._objects += len(nodes)

@@ -18,10 +18,18 @@ def python_objects() -> int:
 
 def cuda_device_bytes() -> int:
     """All that is in use on the GPU, so nothing else may run on it."""
-    cuda = sys.modules["torch"].cuda
-    cuda.empty_cache()
-    free, total = cuda.mem_get_info()
-    return int(total - free)
+    if "torch" in sys.modules:
+        sys.modules["torch"].cuda.empty_cache()
+    if "cupy" in sys.modules:
+        sys.modules["cupy"].get_default_memory_pool().free_all_blocks()
+    nvml, card = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_void_p()
+    used: List[int] = []
+    assert nvml.nvmlInit_v2() == 0
+    while nvml.nvmlDeviceGetHandleByIndex_v2(len(used), ctypes.byref(card)) == 0:
+        total_free_used = (ctypes.c_uint64 * 3)()
+        nvml.nvmlDeviceGetMemoryInfo(card, total_free_used)
+        used.append(total_free_used[2])
+    return int(sum(used))
 
 
 def anonymous_bytes(pid: int) -> int:
