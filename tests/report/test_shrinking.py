@@ -1,5 +1,6 @@
 """Taking statements out, and reading what is left."""
 
+import contextlib
 import sys
 from pathlib import Path
 from textwrap import dedent
@@ -82,7 +83,7 @@ def test_an_attempt_cannot_touch_files_outside_its_folder(tmp_path, harm):
         ("print(lb.load(np.ones(3), lb.Options()))", 5, ["load"], "lib.load"),
         ("x = np.ones(3)\n    solve(x)\n    print(x)", 5, ["ones"], "lib.math.solve"),
         ("r = lb.Ode(1).set_method('a')\n    r.integrate()", 6, ["integrate"], "lib.Ode.integrate"),
-        ("f = lb.open()\n    print(f.attrs['a'][0])", 6, ["__getitem__"], "f.attrs[...]"),
+        ("f = lb.open()\n    print(f.attrs['a'][0])", 6, ["__getitem__"], "lib.open(...).attrs[...]"),
         ("np.ones(3)", 5, ["ones"], None),
     ],
 )
@@ -90,6 +91,42 @@ def test_the_call_is_named_as_the_library_has_it(body, line, entered, call):
     source = f"import lib as lb\nimport numpy as np\nfrom lib.math import solve\ndef step():\n    {body}\n"
 
     assert leaking_call(source, "step", line, entered, ["lib"]) == call
+
+
+def test_in_a_shrunk_loop_the_last_call_that_does_not_tidy_up_is_named():
+    source = "import lib\ndef step():\n    r = lib.ode().set_up()\n    r.integrate()\n    r.close()\n"
+
+    calls = [leaking_call(source, "step", 3, ["set_up"], ["lib"], shrunk) for shrunk in (False, True)]
+
+    assert calls == ["lib.ode.set_up", "lib.ode(...).integrate"]
+
+
+def test_a_tests_class_and_helpers_are_written_out_in_place():
+    source = dedent("""
+        class Base:
+            def make(self, scale=2):
+                made = [self.name] * scale
+                return made
+            def check(self, value):
+                self.last = value
+                keep(self.last)
+        class TestOne(Base):
+            name = "one"
+        self = TestOne()
+        def step():
+            pair = self.make()
+            self.check(pair)
+    """)
+
+    def keeps_a_new_pair(text):
+        kept = []
+        with contextlib.suppress(Exception):
+            exec(f"{text}\nstep(); step()", {"keep": kept.append})
+        return kept == [["one", "one"]] * 2 and kept[0] is not kept[1]
+
+    shrunk = simplified(source, "step", keeps_a_new_pair)
+
+    assert shrunk.split() == ["def", "step():", "made", "=", "['one']", "*", "2", "keep(made)"]
 
 
 def test_of_a_long_workload_only_the_lines_that_matter_are_shown():

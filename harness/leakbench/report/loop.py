@@ -5,20 +5,30 @@ import builtins
 import re
 import sys
 from collections.abc import Collection, Iterator, Sequence
+from math import inf
 
 from leakbench.report.excerpt import bound_name, excerpt
 
 MOST_LINES = 20
+_TIDIES_UP = re.compile(
+    r"close|free|release|shutdown|destroy|stop|join|commit|abort|clear|delete|remove", re.I
+)
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 def leaking_call(
-    source: str, function: str, line: int | None, entered: Sequence[str], modules: Collection[str]
+    source: str,
+    function: str,
+    line: int | None,
+    entered: Sequence[str],
+    modules: Collection[str],
+    is_shrunk: bool = False,
 ) -> str | None:
     """For example "scipy.integrate.solve_ivp", or "File.close" for a method.
 
     `line` is the workload's own that allocates, and `entered` are the functions that it led to. Where that
     line calls nothing of the library's `modules`, it made an argument, and the step's last call kept it.
+    So did a later call that shrinking could not take out, unless it only tidies up.
     """
     tree = ast.parse(source)
     names = _Names(tree)
@@ -30,7 +40,13 @@ def leaking_call(
     steps = [node for node in ast.walk(tree) if isinstance(node, Function) and node.name == function]
     in_step = [one for step in steps for node in reversed(step.body) for one in ast.walk(node) if one in uses]
     calls = [node for node in [*on_line, *in_step] if isinstance(node, ast.Call)]
-    chosen = next(iter([*named, *calls, *in_step]), None)
+    needed = [
+        node for node in in_step if is_shrunk and isinstance(node, ast.Call) and node.lineno > (line or inf)
+    ]
+    needed = sorted(
+        (one for one in needed if not _TIDIES_UP.search(_method(one))), key=lambda one: -one.lineno
+    )
+    chosen = next(iter([*needed, *named, *calls, *in_step]), None)
     if not isinstance(chosen, ast.expr):
         return None
     return names.shown(_used(chosen)) + "[...]" * isinstance(chosen, ast.Subscript)
@@ -81,7 +97,7 @@ class _Names:
         return self._imported.get(text, text) if isinstance(node, ast.Name) else "..."
 
     def shown(self, node: ast.expr) -> str:
-        """A method is named after its class where that is known, and else after its variable."""
+        """A method is named after its class, or the function that made its object, or else its variable."""
         while isinstance(node, ast.Subscript):
             node = node.value
         text, resolved = ast.unparse(node).removeprefix("self."), self.of(node)
@@ -90,6 +106,12 @@ class _Names:
             owner[:1].isupper() or text.partition(".")[0] in self._imported
         ):
             return resolved
+        maker = self._made.get(ast.unparse(node.value)) if isinstance(node, ast.Attribute) else None
+        if (
+            isinstance(maker, ast.Call)
+            and ast.unparse(maker).partition("(")[0].split(".")[0] in self._imported
+        ):
+            return "(...).".join(resolved.rsplit(".", 1))
         return text if text.replace(".", "").isidentifier() and text not in self._imported else resolved
 
     def is_foreign(self, called: ast.expr, modules: Collection[str]) -> bool:

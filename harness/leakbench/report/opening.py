@@ -57,9 +57,8 @@ def call_of(dossier: Dossier) -> str | None:
         for python, native in blamed_stacks(dossier.result)[:1]
         for frame in called_by(dossier.target, python)[-1:] or native
     ]
-    return leaking_call(
-        dossier.source, _function(dossier), _own_line(dossier), entered, dossier.accused.modules
-    )
+    place = dossier.source, _function(dossier), _own_line(dossier)
+    return leaking_call(*place, entered, dossier.accused.modules, is_shrunk=dossier.workload is not None)
 
 
 def lead_and_loop(dossier: Dossier) -> tuple[str, str]:

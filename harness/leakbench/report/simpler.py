@@ -3,8 +3,10 @@
 import ast
 import copy
 from collections.abc import Callable, Collection, Iterator
+from itertools import chain
 
 from leakbench.report.excerpt import bound_name, used_names
+from leakbench.report.inlining import inlined_calls, without_self
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -15,7 +17,7 @@ _MOST_CHOICES = 6
 def simplified(source: str, function: str, accepts: Callable[[str], bool]) -> str:
     """`function` is the one that is stepped. Comments are lost, unless nothing could be taken out."""
     program = _Program(source, function, accepts)
-    while program.simplify(program.tree.body) | program.move_out_of_the_loop():
+    while program.simplify(program.tree.body) | program.drop_self() | program.move_out_of_the_loop():
         pass
     return program.text() if program.has_changed else source
 
@@ -45,7 +47,8 @@ class _Program:
         changed, index = False, len(block)
         while (index := index - 1) >= 0:
             node = block[index]
-            for replacement in () if getattr(node, "name", None) == self._function else _simpler(node):
+            simpler = chain(_simpler(node), inlined_calls(self.tree, node))
+            for replacement in () if getattr(node, "name", None) == self._function else simpler:
                 block[index : index + 1] = replacement
                 if self._holds():
                     changed, index = True, index + len(replacement)
@@ -84,6 +87,13 @@ class _Program:
         if not self._holds():
             block[:] = before
         return block != before
+
+    def drop_self(self) -> bool:
+        before = self.tree.body
+        self.tree.body = without_self(self.tree) or before
+        if self.tree.body is not before and not self._holds():
+            self.tree.body = before
+        return self.tree.body is not before
 
     def move_out_of_the_loop(self) -> bool:
         """What need not be repeated is done once, which leaves the leaking call alone in the loop."""
