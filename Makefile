@@ -50,14 +50,20 @@ $(VENV)/.installed-%: $(VENV)/.installed
 
 # A GPU host is often offline. Run `make gpu-wheels GPU_PYTHON=3.12` elsewhere, and carry .gpu/wheels over.
 GPU_PYTHON ?= 3.12
-GPU_NEEDS := msgspec nvidia-ml-py packaging platformdirs psutil pytest rich tomli typer exceptiongroup
+GPU_NEEDS := cloudpickle filelock jinja2 lmdb memray msgspec nvidia-ml-py packaging platformdirs psutil pytest \
+	pytest-xdist rich tomli typer exceptiongroup
 
 gpu-wheels: | $(BIN)/python
+	rm -rf .gpu/wheels
 	$(BIN)/python -m pip download --quiet --only-binary :all: --python-version $(GPU_PYTHON) \
-		--dest .gpu/wheels $(GPU_NEEDS) lmdb
+		--dest .gpu/wheels $(GPU_NEEDS)
+
+# DEVICE=cpu rehearses it without a card.
+DEVICE ?= cuda
 
 test-gpu:
 	$(PYTHON) -m pip install --quiet --upgrade --target .gpu/site \
-		$(if $(wildcard .gpu/wheels/*.whl),--no-index --no-deps .gpu/wheels/*.whl,$(GPU_NEEDS) lmdb)
-	PYTHONPATH="$(CURDIR)/harness:$(CURDIR)/.gpu/site$${PYTHONPATH:+:$$PYTHONPATH}" \
-		$(PYTHON) -m pytest -m gpu -rA tests/gpu $(PYTEST_ARGS)
+		$(if $(wildcard .gpu/wheels/*.whl),--no-index --no-deps .gpu/wheels/*.whl,$(GPU_NEEDS))
+	PYTHONPATH="$(CURDIR)/harness:$(CURDIR)/.gpu/site:$(CURDIR)/.gpu/apex$${PYTHONPATH:+:$$PYTHONPATH}" \
+		LEAKBENCH_TEST_DEVICE=$(DEVICE) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(PYTHON) -m pytest -p xdist.plugin \
+		--numprocesses logical --maxprocesses 12 --maxschedchunk 1 -m gpu -ra tests/gpu $(PYTEST_ARGS)

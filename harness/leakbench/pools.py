@@ -94,7 +94,7 @@ POOLS = (
         label="JAX",
         contents="live JAX arrays on the GPU",
         name="JAX's pool",
-        remedy="JAX reuses its pool and never shrinks it. XLA_PYTHON_CLIENT_ALLOCATOR=platform does without one.",
+        remedy="JAX reuses its pool. To do without one, start with XLA_PYTHON_CLIENT_ALLOCATOR=platform.",
         module="jax._src.xla_bridge",
         reader="read_jax",
         wait="wait_for_jax",

@@ -1,51 +1,65 @@
-"""Runs in the current interpreter, which must have a CUDA build of torch. It builds no stack."""
+"""Runs the trials in the current interpreter, and stores each outcome as it ends. It builds no stack.
 
-import sys
+A rehearsal on the CPU shows only that each command runs, and stores nothing.
+"""
+
+import json
+import os
+import time
 from importlib.util import find_spec
 
 import pytest
+from filelock import FileLock
 
-from calibration.scoring import mistakes
-from gpu import planted_cuda
-from leakbench.catalog import load_cases
+from gpu.trials import TRIALS
 from leakbench.measure.nvml import gpu_name
-from leakbench.terms import Device
-from support import measured
+from support import ROOT, measured
 
 pytestmark = pytest.mark.gpu
-VARIANTS = [
-    (case, variant)
-    for case in load_cases()[0]
-    for variant in case.spec.variants
-    if Device.CUDA in case.devices(variant)
-]
+DEVICE = os.environ.get("LEAKBENCH_TEST_DEVICE", "cuda")
+OUTCOMES = ROOT / ".gpu" / "outcomes.jsonl"
+# All of them end within 8 minutes: none is measured for longer than this, or is begun after that.
+LONGEST_S, LAST_START_S = 150, 300
+ONLY_ON_A_CARD = ("pinned", "driver", "cupy", "inherited", "apex", "to_device")
 
 
-@pytest.fixture(autouse=True)
-def _needs_a_gpu():
-    if not gpu_name() or not find_spec("torch"):
-        pytest.fail("These tests need an NVIDIA GPU, and an interpreter with torch: make test-gpu PYTHON=...")
+def reason_to_skip(trial):
+    if missing := [name for name in trial.needs if not find_spec(name)]:
+        return f"this interpreter has no {missing[0]}"
+    if DEVICE == "cpu":
+        return "it cannot be rehearsed" * any(word in trial.name for word in ONLY_ON_A_CARD)
+    if not gpu_name():
+        pytest.fail("No NVIDIA GPU is visible. To rehearse without one, run make test-gpu DEVICE=cpu.")
+    is_late = time.time() > float(os.environ["LEAKBENCH_TEST_STARTED"]) + LAST_START_S
+    return 'no time was left. Run it with PYTEST_ARGS="-k NAME"' * is_late
 
 
-@pytest.mark.parametrize("name", planted_cuda.TRUTHS)
-def test_planted_truth(name, tmp_path):
-    process, (result,) = measured(tmp_path, "check", f"{planted_cuda.__file__}:{name}", "--device", "cuda")
-    print(process.stdout)
-    if "driver" in name and result["judgement"] and "cuda_driver" in result["judgement"]["unavailable"]:
+@pytest.mark.parametrize("trial", TRIALS, ids=lambda trial: trial.name)
+def test_trial(trial, tmp_path):
+    if reason := reason_to_skip(trial):
+        pytest.skip(reason)
+    command, *rest = (str(one).format(device=DEVICE, folder=tmp_path) for one in trial.arguments)
+    limit = [] if "--timeout" in rest else ["--timeout", LONGEST_S]
+    # Trials share the card, so JAX's pool is a small one.
+    env = {"XLA_PYTHON_CLIENT_MEM_FRACTION": 0.05}
+    process, (result, *_) = measured(tmp_path, command, *limit, *rest, afresh=True, env=env)
+    output, reason = process.stdout + process.stderr, result["reason"] or ""
+    if result["status"] == "skipped" or (command == "run" and "ModuleNotFoundError" in reason):
+        pytest.skip(reason)
+    if "driver" in trial.name and "cuda_driver" in (result["judgement"] or {}).get("unavailable", ()):
         pytest.skip("NVML does not know this container's process ids")
-    assert mistakes(planted_cuda.TRUTHS[name], result) == []
-
-
-def test_a_cpu_run_sees_no_gpu(tmp_path):
-    _, (result,) = measured(tmp_path, "check", f"{planted_cuda.__file__}:sees_no_gpu")
-    assert (result["verdict"], result["reason"]) == ("flat", None)
-
-
-@pytest.mark.parametrize(("case", "variant"), VARIANTS, ids=lambda value: getattr(value, "name", value))
-def test_cuda_variant_meets_its_expectation(case, variant, tmp_path):
-    arguments = "run", f"{case.name}:{variant}", "--device", "cuda", "--python", sys.executable
-    process, (result,) = measured(tmp_path, *arguments)
-    print(process.stdout)
-    if result["status"] == "skipped" or "ModuleNotFoundError" in (result["reason"] or ""):
-        pytest.skip(result["reason"])
-    assert process.returncode == 0
+    wrong = [f"it was not measured: {reason}"] * (not result["verdict"])
+    wrong += [f"it exited {process.returncode}"] * (trial.status not in (None, process.returncode))
+    if DEVICE == "cuda":
+        wrong = wrong or trial.mistakes(result)
+        outcome = {
+            "name": trial.name,
+            "card": gpu_name(),
+            "mistakes": wrong,
+            "output": output,
+            "result": result,
+        }
+        OUTCOMES.parent.mkdir(exist_ok=True)
+        with FileLock(f"{OUTCOMES}.lock"), OUTCOMES.open("a") as file:
+            file.write(json.dumps(outcome) + "\n")
+    assert wrong == [], output

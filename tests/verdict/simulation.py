@@ -13,7 +13,7 @@ BASE = {
     "threads": 1,
     "descriptors": 5,
 }
-MACHINE_BYTES = 32 * GIB
+MACHINE_BYTES, CARD_BYTES = 32 * GIB, 16 * GIB
 
 
 def container(entries, entry_bytes, really=None, path="kept", **fields):
@@ -23,7 +23,7 @@ def container(entries, entry_bytes, really=None, path="kept", **fields):
         path=path,
         type="list",
         entry_bytes=entry_bytes,
-        entry_error_bytes=0.05 * entry_bytes,
+        entry_error_bytes=0.05 * (entry_bytes - fields.get("entry_gpu_bytes", 0)),
         **fields,
     )
     return record, entries, really or entry_bytes
@@ -32,7 +32,9 @@ def container(entries, entry_bytes, really=None, path="kept", **fields):
 def simulate(step_s=0.001, steps=None, budgets=None, containers=(), sample_s=0.005, quick=False, **growth):
     """Each further keyword is a counter of the main process, and its growth as a function of the step."""
     pacer = Pacer(budgets or Budgets(), 16 * GIB, timeout_s=600, steps=steps, quick=quick)
-    series = Series(containers=[record for record, _, _ in containers], memory_bytes=MACHINE_BYTES)
+    series = Series(
+        containers=[record for record, _, _ in containers], memory_bytes=MACHINE_BYTES, gpu_bytes=CARD_BYTES
+    )
     step, count, live = 0, 1, False
     while True:
         if count:
@@ -40,7 +42,9 @@ def simulate(step_s=0.001, steps=None, budgets=None, containers=(), sample_s=0.0
             counters = BASE | {name: BASE.get(name, 0) + int(grow(step)) for name, grow in growth.items()}
             for record, entries, size in containers:
                 record.counts.append(Count(step, int(entries(step)), 1, 0, int(entries(step))))
-                counters["heap"] += int(record.counts[-1].entries * size)
+                counters["heap"] += int(record.counts[-1].entries * (size - record.entry_gpu_bytes))
+                if on_gpu := int(record.counts[-1].entries * record.entry_gpu_bytes):
+                    counters["cuda_allocated"] = counters.get("cuda_allocated", 0) + on_gpu
             time_s = step * step_s + len(series.samples) * sample_s
             series.samples.append(
                 Sample(step=step, time_s=time_s, stepping_s=step * step_s, seen={"main": counters})

@@ -132,6 +132,7 @@ class Series(Struct, kw_only=True, omit_defaults=True):
     counted: list[str] = []  # the watched processes whose containers `--explain` has counted
     uncounted: dict[str, str] = {}  # by process: why its last census failed
     memory_bytes: int | None = None  # what the machine, or its container, had for the run
+    gpu_bytes: int | None = None  # the size of its largest card
 
     @property
     def stepping_s(self) -> float:

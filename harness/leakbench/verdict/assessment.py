@@ -126,7 +126,7 @@ def _shown_by_containers_alone(assessed: Sequence[Assessed], containers: Sequenc
             )
             signal = GPU_DRIVER if one.gpu_share >= MOST else signal
             points = [(step, count * one.entry_bytes) for step, count in one.entries]
-            error = one.entries_per_step * one.container.entry_error_bytes
+            error = one.entries_per_step * (one.error_bytes(on_gpu=False) + one.error_bytes(on_gpu=True))
             rate = Rate(one.bytes_per_step, max(0, one.bytes_per_step - error), one.bytes_per_step + error)
             trend = Trend(Shape.RISING, rate, one.floor, in_jumps=one.in_jumps)
             found.append(Assessed(Track(signal, one.container.process, points), trend))

@@ -18,7 +18,7 @@ _LEAK = {
     Cause.THREADS: "Stop and join each thread: close the iterator, pool or client that owns it.",
     Cause.DESCRIPTORS: "Close each file, socket or pipe, and copy tensors from workers before keeping them.",
     Cause.PROCESSES: "Stop each child process and wait for it.",
-    Cause.CUDA: "Find what keeps these tensors or arrays, and keep plain numbers, from .item(), in their place.",
+    Cause.CUDA: "Find what keeps these tensors or arrays, and keep the numbers from .item() in their place.",
     Cause.PINNED: "Find what keeps the pinned batches, and copy what you need out of them.",
 }
 _OTHER = {
