@@ -2,7 +2,7 @@
 
     PYTHONPATH=tests python scripts/record_gpu.py .gpu/outcomes.jsonl
 
-It rewrites the table in docs/cuda.md. A trial that was right becomes a series in tests/recorded, and a variant
+It rewrites the table in docs/cuda.md. A trial that was right becomes a series in tests/recorded. A variant
 that met its expectation gets the card and the release in its case.toml.
 """
 
