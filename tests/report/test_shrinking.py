@@ -1,6 +1,7 @@
 """Taking statements out, and reading what is left."""
 
 import contextlib
+import random
 import sys
 from pathlib import Path
 from textwrap import dedent
@@ -107,7 +108,10 @@ def test_a_tests_class_and_helpers_are_written_out_in_place():
             def make(self, scale=2):
                 made = [self.name] * scale
                 return made
+            def idle(self):
+                pass
             def check(self, value):
+                self.idle()
                 self.last = value
                 keep(self.last)
         class TestOne(Base):
@@ -147,3 +151,15 @@ def test_of_a_long_workload_only_the_lines_that_matter_are_shown():
         "def step():\n    Rows()[0]",
         "class Rows:\n    def __getitem__(self, index):\n        return read(index)",
     ]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_whatever_is_accepted_the_program_stays_valid_python(seed):
+    helpers = "def a(x):\n  print(x)\n  return x\nclass T:\n  n = 1\n  def b(self): a(self.n)\nself = T()\n"
+    source = f"{helpers}{SOURCE}    self.b()\n"
+    rng = random.Random(seed)
+
+    def accepts(text):
+        return compile(text, "attempt", "exec") and rng.random() < 0.3
+
+    assert "def step():" in simplified(source, "step", accepts)

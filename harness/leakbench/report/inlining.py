@@ -15,7 +15,7 @@ def inlined_calls(module: ast.Module, node: ast.stmt) -> Iterator[Statements]:
     places = {"": [module.body], "self": _class_bodies(module)}.get(owner, [])
     for function in (one for body in places for one in body if isinstance(one, ast.FunctionDef)):
         given = _arguments(function, call, is_method=bool(owner)) if function.name == name else None
-        *body, last = copy.deepcopy(function.body)
+        *body, last = copy.deepcopy(function.body) or [ast.Pass()]  # shrinking may have emptied it
         if given is None or _cannot_move(function, [*body, *[last] * (not isinstance(last, ast.Return))]):
             continue
         if isinstance(last, ast.Return):
