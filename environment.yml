@@ -1,7 +1,7 @@
 # One environment for working on the first cases by hand. Measurements do not need it: leakbench builds its own.
 #   micromamba create --yes --file environment.yml && micromamba activate leakbench
-# NVIDIA's apex needs CUDA, so it is not here. It is conda-forge's nvidia-apex, which the stack of
-# cases/amp_o1_cpu_copy names. The package called apex on PyPI is unrelated.
+# NVIDIA's apex needs CUDA, so it is not here. The stack of cases/amp_o1_cpu_copy takes it from
+# NVIDIA's repository. The package called apex on PyPI is unrelated.
 name: leakbench
 channels:
   - conda-forge

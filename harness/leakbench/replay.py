@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from leakbench.catalog import Target, function_target, load_case
+from leakbench.catalog import Library, StackSpec, Target, function_target, load_case
 from leakbench.catalog.names import same_package, source_of
 from leakbench.errors import UsageError
 from leakbench.results import Result, read_results
@@ -52,6 +52,9 @@ def _target(result: Result, folder: Path, code: Sequence[str], warn: Progress) -
         target = function_target(f"{file}:{function}", result.device)
     spec = exact_spec(environment.stack, environment.packages, environment.python)
     local = local_packages(result)
+    if library := _from_the_cases_repository(environment.stack, target):
+        spec = structs.replace(spec, library=library)
+        local = [one for one in local if not same_package(one.name, library.package)]
     # A user's own interpreter may hold local packages that the workload never imports.
     needed = [one for one in local if environment.stack or same_package(one.name, result.library or "")]
     if needed and not code:
@@ -66,3 +69,11 @@ def _target(result: Result, folder: Path, code: Sequence[str], warn: Progress) -
     return structs.replace(
         target, stack=structs.replace(spec, pypi=pypi, needed=tuple(one.name for one in needed))
     )
+
+
+def _from_the_cases_repository(recorded: StackSpec | None, target: Target) -> Library | None:
+    """The case says where the tag is. Someone else's result file must not."""
+    was, now = (spec.library if spec else None for spec in (recorded, target.stack))
+    if was and was.repository and was.version and now and now.repository:
+        return structs.replace(now, version=was.version)
+    return None

@@ -52,7 +52,7 @@ def test_nor_can_a_name_from_a_result_file(package):
     "fields", [{"pypi": ("APEX>=0.9",)}, {"library": Library(package="apex", version=None)}]
 )
 def test_pypis_apex_is_refused(fields):
-    with pytest.raises(UsageError, match=r"unrelated Pyramid package.*nvidia-apex"):
+    with pytest.raises(UsageError, match=r"unrelated Pyramid package.*install.repository"):
         ensure_stack(StackSpec(python="3.11", **fields))
 
 

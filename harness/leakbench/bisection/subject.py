@@ -100,8 +100,8 @@ def _with_library(spec: StackSpec, library: Library) -> StackSpec:
     conda = [text for text in spec.conda if not same_package(conda_name(text), library.package)]
     pypi = [_unpinned(text, library.package) for text in spec.pypi]
     if (held := spec.library) and not same_package(held.package, library.package):
-        # A stack has one library. One that goes without its dependencies has to stay the one.
-        if not held.dependencies:
+        # A stack has one library. One that goes without its dependencies or an index has to stay the one.
+        if not held.dependencies or held.repository:
             held, library = library, held
         (conda if held.index is Index.CONDA else pypi).append(f"{held.package}=={held.version}")
     return structs.replace(spec, conda=tuple(conda), pypi=tuple(pypi), library=library)

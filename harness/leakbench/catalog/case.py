@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from msgspec import Struct, structs
+from msgspec import UNSET, Struct, structs
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
@@ -140,6 +140,7 @@ def _stack(layer: Layer, library: str, release: str) -> StackSpec:
             version=release,
             index=install.index,
             dependencies=install.dependencies,
+            repository=install.repository or UNSET,
         ),
     )
 

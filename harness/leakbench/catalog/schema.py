@@ -30,6 +30,7 @@ class Install(TomlTable, frozen=True, kw_only=True):
     index: Index = Index.PYPI
     package: str | None = None  # its name on that index, where that is not the library's
     dependencies: bool = True
+    repository: str | None = None  # whose tags are its releases, in place of an index
 
 
 class Layer(TomlTable, frozen=True, kw_only=True):

@@ -3,7 +3,7 @@
 from datetime import date
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from leakbench.catalog.schema import Step
 from leakbench.terms import Device, Index, Verdict
@@ -16,6 +16,8 @@ class Library(Struct, frozen=True, kw_only=True):
     version: str | None  # None for the newest
     index: Index = Index.PYPI
     dependencies: bool = True
+    # Whose tags take the index's place. Unset, it is in neither a result file nor a cached stack's key.
+    repository: str | UnsetType = UNSET
 
 
 class StackSpec(Struct, frozen=True, kw_only=True):

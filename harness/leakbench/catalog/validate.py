@@ -7,10 +7,20 @@ from msgspec import structs
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from leakbench.catalog.names import CONDA, IDENTIFIER, PACKAGE, PYTHON, VERSION, Form, check_requirement
+from leakbench.catalog.names import (
+    CONDA,
+    IDENTIFIER,
+    PACKAGE,
+    PYTHON,
+    REPOSITORY,
+    VERSION,
+    Form,
+    check_requirement,
+)
 from leakbench.catalog.schema import CaseFile, Layer, Variant
 from leakbench.catalog.shape import check_word, convert, join_keys
 from leakbench.errors import UsageError
+from leakbench.terms import Index
 
 _FUNCTION = Form(r"[^\W\d]\w*", "a function's name")
 _MODULE = Form(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", "a module's name")
@@ -80,7 +90,11 @@ def _check_layer(layer: Layer, key: str) -> None:
     _at(f"{key}.conda", CONDA.check, *layer.conda or ())
     _at(f"{key}.pypi", check_requirement, *layer.pypi or ())
     _at(f"{key}.excludes", PACKAGE.check, *layer.excludes or ())
-    _at(f"{key}.install.package", PACKAGE.check, layer.install.package if layer.install else None)
+    if install := layer.install:
+        _at(f"{key}.install.package", PACKAGE.check, install.package)
+        _at(f"{key}.install.repository", REPOSITORY.check, install.repository)
+        if install.repository and install.index is Index.CONDA:
+            raise UsageError(f"{key}.install names both a repository and conda-forge. Keep one of them.")
     _at(f"{key}.env", _VARIABLE.check, *layer.env)
     _at(f"{key}.env", _VALUE.check, *layer.env.values())
 

@@ -3,22 +3,24 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Collection, Iterable
 from datetime import timedelta
 from importlib.metadata import Distribution, distributions
 
-from msgspec import Struct
+from msgspec import Struct, structs
 from packaging.requirements import Requirement
 from packaging.utils import NormalizedName, canonicalize_name
 
 from leakbench.catalog import StackSpec
-from leakbench.catalog.names import conda_name, source_of
+from leakbench.catalog.names import conda_name, same_package, source_of
 from leakbench.report.script import MARK
 from leakbench.stacks import Package, Stack
 from leakbench.stacks.interpreter import describe
 from leakbench.stacks.model import LOCAL_BUILD
 from leakbench.terms import Index
 
+_APEX = canonicalize_name("apex")
 _COMPILERS = ("c-compiler", "cxx-compiler")
 _TEST_TOOLS = ("pytest", "hypothesis")  # a sweep needs them, and its script only if it imports them
 
@@ -29,6 +31,7 @@ class Pins(Struct, frozen=True, kw_only=True):
     conda_file: str | None
     create_command: str | None
     local: tuple[str, ...]  # measured, but only the reporter's machine has them
+    clone_command: str | None = None  # for a library that was copied from a tag, and may not build
 
 
 def pins_for(spec: StackSpec | None, stack: Stack, modules: Collection[str]) -> Pins:
@@ -43,6 +46,7 @@ def pins_for(spec: StackSpec | None, stack: Stack, modules: Collection[str]) -> 
     named = {name for name in named if not name.startswith(_TEST_TOOLS)}
     named |= {canonicalize_name(spec.library.package)} if spec and spec.library else set()
     from_elsewhere = {one.name: _url(one) for one in stack.packages if one.build == LOCAL_BUILD}
+    copied = _copied_library(spec, stack)
     pinned: dict[NormalizedName, str] = {}
     for distribution in _distributions(stack):
         name = canonicalize_name(str(distribution.metadata.json.get("name", "")))
@@ -50,14 +54,22 @@ def pins_for(spec: StackSpec | None, stack: Stack, modules: Collection[str]) -> 
             pinned[name] = _pin(name, distribution, asked.get(name), from_elsewhere.get(name))
     unpinned = {name for name, url in from_elsewhere.items() if url is None}
     local = [one.name for one in stack.packages if one.is_local and one.name in unpinned]
+    if pinned.get(_APEX, "").startswith("apex==") and _APEX not in unpinned:  # that would be PyPI's
+        local.append(_APEX)
+        unpinned.add(_APEX)
+    if copied:
+        unpinned.add(copied.name)
+        stack = structs.replace(stack, packages=tuple(one for one in stack.packages if one is not copied))
     requirements = tuple(sorted(pin for name, pin in pinned.items() if name not in unpinned))
     conda_file, create_command = _conda(spec, stack) if spec and _conda_specs(spec) else (None, None)
+    clone_command = _clone_command(copied) if copied else None
     return Pins(
         requirements=requirements,
-        header=_header(requirements, stack, spec) + _note(local),
+        header=_header(requirements, stack, spec) + _note(local) + _clone_note(clone_command),
         conda_file=conda_file,
         create_command=create_command,
         local=tuple(local),
+        clone_command=clone_command,
     )
 
 
@@ -88,6 +100,32 @@ def _modules(distribution: Distribution) -> set[str]:
 
 def _url(package: Package) -> str | None:
     return package.origin.url if package.origin else None
+
+
+def _copied_library(spec: StackSpec | None, stack: Stack) -> Package | None:
+    """One from a repository on this machine has no URL, and is local code like any other."""
+    if not (spec and spec.library and spec.library.repository):
+        return None
+    name = spec.library.package
+    from_git = (one for one in stack.packages if (_url(one) or "").startswith("git+"))
+    return next((one for one in from_git if same_package(one.name, name)), None)
+
+
+def _clone_command(package: Package) -> str:
+    url, _, commit = str(_url(package)).removeprefix("git+").rpartition("@")
+    folder = f"{package.name}-source"
+    return (
+        f"git clone {shlex.quote(url)} {folder}\n"
+        f"git -C {folder} checkout {commit}\n"
+        f'export PYTHONPATH="$PWD/{folder}:$PWD/{folder}/src"'
+    )
+
+
+def _clone_note(command: str | None) -> str:
+    if command is None:
+        return ""
+    lines = "".join(f"#   {line}\n" for line in command.splitlines())
+    return f"\n# The library under test is used from its repository, with no build. First run:\n{lines}"
 
 
 def _note(local: Collection[str]) -> str:

@@ -43,4 +43,7 @@ def _without_paths(spec: StackSpec) -> StackSpec:
         str(structs.replace(source, url=public_url(source.url) or "file:local")) if source else text
         for text, source in zip(spec.pypi, map(source_of, spec.pypi), strict=True)
     ]
-    return structs.replace(spec, pypi=tuple(pypi))
+    library = spec.library
+    if library and library.repository:
+        library = structs.replace(library, repository=public_url(library.repository) or "file:local")
+    return structs.replace(spec, pypi=tuple(pypi), library=library)

@@ -11,8 +11,8 @@ from leakbench.terms import Index
 
 LOCAL_BUILD = "local"  # installed from a folder or a URL, so no index has it
 WRONG_APEX = (
-    "PyPI's apex is an unrelated Pyramid package, not NVIDIA's. Use conda-forge's nvidia-apex, "
-    "or put NVIDIA's apex on PYTHONPATH and pass --python."
+    "PyPI's apex is an unrelated Pyramid package, not NVIDIA's. In a case, set install.repository to "
+    "https://github.com/NVIDIA/apex. Otherwise, put NVIDIA's apex on PYTHONPATH and pass --python."
 )
 
 

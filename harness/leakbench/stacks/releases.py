@@ -11,6 +11,7 @@ from leakbench.errors import MachineError, UsageError
 from leakbench.stacks.jobs import child_command
 from leakbench.stacks.model import Release
 from leakbench.stacks.specs import check_library
+from leakbench.stacks.tags import release_of, tags_of
 from leakbench.terms import Index
 
 _CONDA_TIMEOUT_S = 600
@@ -19,6 +20,8 @@ _CONDA_TIMEOUT_S = 600
 def releases_of(library: Library) -> list[Release]:
     """Oldest first, pre-releases included. A release is yanked when all of its files are."""
     check_library(library)
+    if library.repository:
+        return _tagged_releases(library.package, library.repository)
     files = _conda_files(library.package) if library.index is Index.CONDA else _pypi_files(library.package)
     releases: dict[Version, Release] = {}
     for file in files:
@@ -29,6 +32,12 @@ def releases_of(library: Library) -> list[Release]:
         where = "conda-forge" if library.index is Index.CONDA else "The package index"
         raise UsageError(f"{where} has no package {library.package}. Check the name.")
     return [releases[version] for version in sorted(releases)]
+
+
+def _tagged_releases(package: str, repository: str) -> list[Release]:
+    if not (tags := tags_of(repository)):
+        raise UsageError(f"The repository of {package} has no tag that is a version. Check its URL.")
+    return [Release(release_of(tags[version])) for version in sorted(tags)]
 
 
 def _pypi_files(package: str) -> Iterable[Release]:

@@ -2,12 +2,21 @@
 
 from collections.abc import Sequence
 
-from msgspec import structs
+from msgspec import UNSET, structs
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from leakbench.catalog import Library, StackSpec
-from leakbench.catalog.names import CONDA, PACKAGE, PYTHON, VERSION, Form, check_requirement, source_of
+from leakbench.catalog.names import (
+    CONDA,
+    PACKAGE,
+    PYTHON,
+    REPOSITORY,
+    VERSION,
+    Form,
+    check_requirement,
+    source_of,
+)
 from leakbench.errors import UsageError
 from leakbench.stacks.model import LOCAL_BUILD, WRONG_APEX, Package
 from leakbench.terms import Index
@@ -35,7 +44,7 @@ def exact_spec(spec: StackSpec | None, packages: Sequence[Package], python: str 
     if library:
         versions = {(canonicalize_name(one.name), one.index): one.version for one in packages}
         version = versions.get((canonicalize_name(library.package), library.index), library.version)
-        library = structs.replace(library, version=version)
+        library = structs.replace(library, version=version, repository=UNSET)
     return ExactSpec(
         python=recorded_python,
         frozen=spec.frozen if spec else None,
@@ -61,7 +70,9 @@ def check_library(library: Library) -> None:
     PACKAGE.check(library.package)
     if library.version is not None:
         VERSION.check(library.version)
-    if library.index is Index.PYPI:
+    if library.repository:
+        REPOSITORY.check(library.repository)
+    elif library.index is Index.PYPI:
         check_pypi(library.package)
 
 

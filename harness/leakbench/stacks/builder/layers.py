@@ -12,10 +12,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from leakbench.catalog import StackSpec
-from leakbench.catalog.names import Source, source_of
+from leakbench.catalog.names import Source, same_package, source_of
 from leakbench.errors import MachineError
 from leakbench.files import write_atomically
-from leakbench.stacks.builder import local, pypi
+from leakbench.stacks.builder import local, pypi, tagged
 from leakbench.stacks.builder.base import ensure_base
 from leakbench.stacks.builder.commands import CommandError, compile_bytecode, environment, make_venv
 from leakbench.stacks.cache import COMPLETE, cutoff
@@ -61,6 +61,12 @@ def _assemble(job: StackBuild, spec: StackSpec, progress: Progress) -> Stack:
     wheels: dict[Snapshot, Source] = {}
     if spec.pypi or (spec.library and spec.library.index is Index.PYPI):
         from_conda = installed_in(interpreter.path)
+        if (library := spec.library) and library.repository:
+            if not any(same_package(one.source.name or "", library.package) for one in job.snapshots):
+                progress(f"fetching {library.package} from its repository")
+                tagged.copy_package(library, site)
+            from_conda.pop(canonicalize_name(library.package), None)
+            spec = structs.replace(spec, library=None, excludes=(*spec.excludes, library.package))
 
         def install(spec: StackSpec) -> None:
             for snapshot in job.snapshots:
