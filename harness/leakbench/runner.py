@@ -92,6 +92,8 @@ def _run(
         return structs.replace(result, outcome=Skipped(" ".join([reason, *stack.warnings])))
     measurement = _measure(target, stack, settings, progress, prove)
     series, failure = measurement.series, measurement.failure
+    if measurement.gpu and result.environment:
+        result = structs.replace(result, environment=structs.replace(result.environment, gpu=measurement.gpu))
     if _deserves_a_second_run(measurement, settings):
         # Now that its length is known, the samples can be spread over it.
         again = _measure(target, stack, structs.replace(settings, steps=measurement.steps_done), progress)

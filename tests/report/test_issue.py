@@ -52,7 +52,7 @@ def result(verdict=Verdict.LEAK, cause=Cause.HEAP, process="main", seconds=0.001
     return Result(
         outcome=Judged(judgement),
         series=Series(samples=samples),
-        environment=describe_machine(gpu=False),
+        environment=describe_machine(),
         **known | fields,
     )
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from leakbench.errors import LeakbenchError
 from leakbench.measure import failures
+from leakbench.measure.cards import JobCards
 from leakbench.measure.census import Census
 from leakbench.measure.limits import OverLimit, headroom
 from leakbench.measure.sampler import Sampler
@@ -22,6 +23,7 @@ class Measurement(Struct, frozen=True):
     series: Series
     failure: LeakbenchError | None = None
     steps_done: int = 0  # before the failure, which may be more than were sampled
+    gpu: str | None = None  # the name of the cards that it was seen to use
 
 
 def measure(launch: Launch, pacer: Pacer) -> Measurement:
@@ -29,19 +31,21 @@ def measure(launch: Launch, pacer: Pacer) -> Measurement:
         series = Series(processes=session.tree.processes, memory_bytes=headroom()[0])
         gpu = launch.target.device is Device.CUDA
         sampler = Sampler(series, session.tree, session.contained.shared_memory, session.ask, gpu)
-        census = Census(session, series)
+        census, cards = Census(session, series), JobCards(session.tree)
         try:
             stopped_by_force = not _sample_until_done(session, series, sampler, census, pacer)
+            if gpu and series.samples:
+                cards.look(series.samples[-1].seen)
             for worker, returncode in session.tree.unreplaced.items():
                 raise failures.lost_worker(series.steps, worker.name, returncode)
             if not stopped_by_force:
                 session.clean_up()
         except LeakbenchError as error:
-            return Measurement(series, error, session.steps)
+            return Measurement(series, error, session.steps, cards.name)
         finally:
             census.ledger.drop_unchanged()
             series.peak_bytes = max(series.peak_bytes or 0, session.watchdog.peak_bytes)
-        return Measurement(series)
+        return Measurement(series, gpu=cards.name)
 
 
 def _sample_until_done(

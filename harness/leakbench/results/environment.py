@@ -9,14 +9,14 @@ from msgspec import structs
 import leakbench
 from leakbench.catalog import StackSpec, Target
 from leakbench.catalog.names import source_of
-from leakbench.measure.nvml import gpu_name
+from leakbench.measure.nvml import visible_name
 from leakbench.results.model import Environment
 from leakbench.stacks.model import Stack
 from leakbench.stacks.sources import public_url
 from leakbench.terms import Device
 
 
-def describe_machine(gpu: bool) -> Environment:
+def describe_machine(gpu: str | None = None) -> Environment:
     return Environment(
         leakbench=leakbench.__version__,
         kernel=platform.release(),
@@ -24,13 +24,13 @@ def describe_machine(gpu: bool) -> Environment:
         libc=" ".join(platform.libc_ver()),
         cpu_count=os.cpu_count(),
         memory_bytes=psutil.virtual_memory().total,
-        gpu=gpu_name() if gpu else None,
+        gpu=gpu,
     )
 
 
 def describe_environment(target: Target, stack: Stack) -> Environment:
     return structs.replace(
-        describe_machine(target.device is Device.CUDA),
+        describe_machine(visible_name(os.environ | target.env) if target.device is Device.CUDA else None),
         python=stack.python_version,
         packages=stack.packages,
         stack=_without_paths(stack.named(target.stack)) if stack.built and target.stack else None,

@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec import structs
 
 from leakbench.measure import nvml
+from leakbench.measure.cards import JobCards
 from leakbench.measure.sampler import Ask, Sampler
 from leakbench.measure.series import Ending, Sample, Series
 from leakbench.measure.shared_memory import SharedMemory
@@ -43,9 +44,8 @@ class Recording:
         self._series = series
         self._listener = listener
         self._shared = SharedMemory(Path(os.devnull))
-        self._gpu = nvml.gpu_name() is not None
         self._started = datetime.now(timezone.utc).replace(microsecond=0)
-        self._machine = describe_machine(self._gpu)
+        self._machine = describe_machine()
         self._next_walk_s = self._next_verdict_s = 0.0
         self._born_s: dict[str, float] = {}  # of the running processes that are no pool's workers
 
@@ -53,7 +53,8 @@ class Recording:
         self.began = time.monotonic()
         self._tree = tree
         self._explainer = explainer
-        self._sampler = Sampler(self._series, tree, self._shared, ask, self._gpu)
+        self._sampler = Sampler(self._series, tree, self._shared, ask, gpu=bool(nvml.cards()))
+        self._cards = JobCards(tree)
         self._room = room_now(tree.main)
         self._series.processes = tree.processes
         self._series.memory_bytes = self._room.host_bytes
@@ -116,6 +117,7 @@ class Recording:
     def _give_verdict_so_far(self) -> None:
         cpu_before_s, (shortest_s, longest_s) = time.process_time(), VERDICT_INTERVALS_S
         self._room = room_now(self._tree.main)
+        self._cards.look(self._series.samples[-1].seen)
         judgement = self._judge()
         self._listener(structs.replace(self._result(judgement, self.elapsed_s), running=True))
         if self._explainer:
@@ -132,12 +134,12 @@ class Recording:
         return judge_watched(series)
 
     def _result(self, judgement: Judgement, duration_s: float) -> Watched:
-        future = outlook(judgement, self._series, self._room)
+        future = outlook(judgement, self._series, self._room, self._cards)
         result = Watched(
             outcome=Judged(judgement),
             started=self._started,
             duration_s=round(duration_s, 3),
-            environment=self._machine,
+            environment=structs.replace(self._machine, gpu=self._cards.name),
             series=self._series,
             seconds_left=future.seconds if future else None,
             next_limit=future.limit if future else None,
