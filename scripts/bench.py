@@ -82,7 +82,7 @@ def _runs_of_alike(row: GridRow) -> list[list[Cell]]:
 
 
 def _verdict(cell: Cell) -> str:
-    return verdict_text(cell.result) if cell.result else "skipped"
+    return verdict_text(cell.result) if cell.result else cell.state
 
 
 def _asv_command() -> str:

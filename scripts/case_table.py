@@ -49,13 +49,14 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def headline(case: Case, measured: Measured) -> Iterator[tuple[str, str, str]]:
-    """Releases, verdict and growth of the first variant that runs on the CPU, a row for each verdict."""
-    targets = case.targets()
-    targets = [target for target in targets if target.variant == targets[0].variant]
+    """Releases, verdict and growth of the main variant, a row for each verdict."""
+    variant = case.main_variant
+    targets = [case.target(variant, release) for release in case.releases(variant)]
+    unmeasured = UNMEASURED if Device.CPU in case.devices(variant) else f"{UNMEASURED} (CUDA only)"
 
     def verdict(target: Target) -> str:
         result = measured.get((target.name, target.release))
-        text = verdict_text(result) if result else UNMEASURED
+        text = verdict_text(result) if result else unmeasured
         return text if target.variant == "reported" else f"`{target.variant}`: {text}"
 
     for text, group in groupby(targets, verdict):

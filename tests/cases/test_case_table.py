@@ -50,6 +50,8 @@ def test_the_tables_show_the_newest_cpu_result_and_never_an_expectation(tmp_path
     assert process.returncode == 0, process.stderr
     assert "| lmdb 1.7.1, 2.0.0 | leak (heap) |" in process.stdout
     page = (tmp_path / "corpus.md").read_text()
+    assert "README.md) | apex 25.04 | not measured (CUDA only) |  |" in process.stdout
+    assert "| not measured (CUDA only) on apex 25.04 |" in page
     assert "| 1.7.1 | leak (heap) |" in page
     assert "| 1.6.2 | not measured |" in page
     assert "| 3.0.0 | flat, **not as expected** |" in page

@@ -1,3 +1,4 @@
+import re
 from datetime import date, timedelta
 
 import pytest
@@ -6,9 +7,10 @@ from hypothesis import strategies as st
 from msgspec import structs
 
 from fixtures.asv_history import CASES, FLAT, LEAK, REPORTED, copy_of_case
-from leakbench.catalog import read_case
+from leakbench.catalog import load_case, read_case
 from leakbench.history.revisions import Revision
 from leakbench.history.store import History
+from leakbench.results import Failed
 from leakbench.site.chart import SIDE, chart_of
 from leakbench.site.grid import RECENT_NIGHTS, sections_of
 from leakbench.site.page import render, write_page
@@ -60,6 +62,29 @@ def test_a_variant_of_another_library_has_its_own_table(tmp_path):
     assert section.cells[-1].reason == "It needs an NVIDIA GPU."
     assert section.cells[-1].command == "leakbench run forked_lmdb:other --release 1 --device cuda"
     assert [cell.revision.name for cell in section.headline] == ["lmdb-1.7.1"]
+
+
+@pytest.mark.parametrize(
+    ("name", "library", "other", "reported", "expected"),
+    [
+        ("amp_o1_cpu_copy", "torch", "autocast", None, "on apex 25.04, needs a GPU … unmeasured"),
+        ("lmdb_workers", "lmdb", "open_in_worker", None, "3.0.0 … unmeasured"),
+        ("lmdb_workers", "lmdb", "open_in_worker", Failed("It crashed."), "✕ failed"),
+    ],
+)
+def test_the_overview_never_borrows_another_variants_verdict(
+    tmp_path, name, library, other, reported, expected
+):
+    history, revision = History(tmp_path), Revision(library, "2.0.0")
+    history.add(revision, f"{name}.{other}.cpu", FLAT)
+    if reported:
+        history.add(revision, f"{name}.reported.cpu", structs.replace(FLAT, outcome=reported))
+    history.add(Revision("lmdb", "1.7.1"), REPORTED, LEAK)
+
+    page = render(sections_of(history, [load_case(name), read_case(CASES / "forked_lmdb")]), "default")
+
+    entry = page.partition(f'<li><a href="#{name}">')[2].partition("</li>")[0]
+    assert " ".join(re.sub("<.*?>", " ", entry).split()).endswith(expected)
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,12 @@ class Case(Struct, frozen=True):
     def workload(self) -> Path:
         return self.folder / "workload.py"
 
+    @property
+    def main_variant(self) -> str:
+        """The one whose verdict is the case's: `reported`, or else the first that is not a control."""
+        variants = self.spec.variants
+        return min(variants, key=lambda name: (name != "reported", variants[name].control))
+
     def variant(self, name: str) -> Variant:
         if name not in self.spec.variants:
             raise UsageError(f"{self.name} has {unknown('variant', name, self.spec.variants)}")

@@ -45,9 +45,13 @@ class Cell(Struct, frozen=True, kw_only=True):
         return f"{self.scenario.name}-{self.revision.name}"
 
     @property
+    def release(self) -> str | None:
+        return self.result.release if self.result else self.revision.release
+
+    @property
     def command(self) -> str:
-        scenario, release = self.scenario, self.result.release if self.result else self.revision.release
-        return run_command(scenario.case.name, scenario.variant, release, scenario.device)
+        scenario = self.scenario
+        return run_command(scenario.case.name, scenario.variant, self.release, scenario.device)
 
 
 class GridRow(Struct, frozen=True):
@@ -73,13 +77,11 @@ class Section(Struct, frozen=True):
 
     @property
     def headline(self) -> list[Cell]:
-        """The cells with the gravest verdict of `reported`, or else of the first variant that has one."""
-        cells = [cell for cell in self.cells if cell.state in _SEVERITY]
-        cells = cells or [cell for cell in self.cells if cell.result]
-        scenario = next(
-            (cell.scenario for cell in cells if cell.scenario.variant == "reported"), cells[0].scenario
-        )
-        own = [cell for cell in cells if cell.scenario == scenario]
+        """The main variant's cells with its gravest verdict. Without one, they say why it has none."""
+        main = [cell for cell in self.cells if cell.scenario.variant == self.case.main_variant]
+        cells = [cell for cell in main if cell.state in _SEVERITY]
+        cells = cells or [cell for cell in main if cell.state != "unmeasured"] or main
+        own = [cell for cell in cells if cell.scenario == cells[0].scenario]
         gravest = min((cell.state for cell in own), key=lambda state: _SEVERITY.get(state, 0))
         return [cell for cell in own if cell.state == gravest]
 
