@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from msgspec import Struct, structs
+from msgspec import UNSET, Struct, structs
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
@@ -24,6 +24,12 @@ class Case(Struct, frozen=True):
     @property
     def workload(self) -> Path:
         return self.folder / "workload.py"
+
+    @property
+    def main_variant(self) -> str:
+        """The one whose verdict is the case's: `reported`, or else the first that is not a control."""
+        variants = self.spec.variants
+        return min(variants, key=lambda name: (name != "reported", variants[name].control))
 
     def variant(self, name: str) -> Variant:
         if name not in self.spec.variants:
@@ -140,6 +146,7 @@ def _stack(layer: Layer, library: str, release: str) -> StackSpec:
             version=release,
             index=install.index,
             dependencies=install.dependencies,
+            repository=install.repository or UNSET,
         ),
     )
 
