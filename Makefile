@@ -62,8 +62,12 @@ gpu-wheels: | $(BIN)/python
 DEVICE ?= cuda
 
 test-gpu:
-	$(PYTHON) -m pip install --quiet --upgrade --target .gpu/site \
-		$(if $(wildcard .gpu/wheels/*.whl),--no-index --no-deps .gpu/wheels/*.whl,$(GPU_NEEDS))
+	rm -rf .gpu/site
+ifeq ($(wildcard .gpu/wheels/*.whl),)
+	$(PYTHON) -m pip install --quiet --target .gpu/site $(GPU_NEEDS)
+else
+	for wheel in .gpu/wheels/*.whl; do $(PYTHON) -m zipfile --extract $$wheel .gpu/site || exit; done
+endif
 	PYTHONPATH="$(CURDIR)/harness:$(CURDIR)/.gpu/site:$(CURDIR)/.gpu/apex$${PYTHONPATH:+:$$PYTHONPATH}" \
 		LEAKBENCH_TEST_DEVICE=$(DEVICE) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(PYTHON) -m pytest -p xdist.plugin \
 		--numprocesses logical --maxprocesses 12 --maxschedchunk 1 -m gpu -ra tests/gpu $(PYTEST_ARGS)

@@ -9,7 +9,7 @@ from leakbench.measure import nvml
 from leakbench.measure.nvml import Card
 from leakbench.measure.series import Reading
 from leakbench.measure.tree import Tree
-from leakbench.pools import POOLS, Place
+from leakbench.pools import POOLS, Place, taken_bytes
 
 
 class _Use(Struct, frozen=True):
@@ -23,6 +23,7 @@ class JobCards:
         self._tree = tree
         self._names: set[str] = set()
         self._uses: dict[str, _Use] = {}  # by process, at the last look that found any
+        self._spare_bytes: dict[str, int] = {}  # by process: what its pools have taken and not yet used
         self._looks = 0
         # By process and card: the most that it has had there, and the look at which it got that much.
         self._highs: dict[tuple[str, str], tuple[int, int]] = {}
@@ -42,13 +43,14 @@ class JobCards:
             names = {card.name for card in use.cards}
             self._names |= names if use.certain or len(names) == 1 else set()
         self._uses = uses or self._uses  # a job that is ending has given its cards back
+        self._spare_bytes |= {name: _spare_bytes(seen[name]) for name in uses if _uses_cuda(seen[name])}
         self._looks += 1
 
     def seconds_until_full(self, processes: Collection[str], bytes_per_second: float) -> float | None:
         """For the first card to fill, if these processes share the growth evenly. None if that is unknown."""
         uses = {name: self._uses[name] for name in processes if name in self._uses}
         rates: dict[str, float] = {}
-        free: dict[str, int | None] = {}
+        free: dict[str, float] = {}
         for name, use in uses.items():
             # As many ranks as cards have one each. With fewer, it may be on any of them.
             ranks = sum(other.cards == use.cards for other in uses.values())
@@ -57,10 +59,11 @@ class JobCards:
             filling = self._growing(name, use.cards)
             for card in filling:
                 rates[card.uuid] = rates.get(card.uuid, 0) + bytes_per_second / len(processes) / len(filling)
-                free[card.uuid] = card.free_bytes
-        if None in free.values():
-            return None
-        return min(((free[uuid] or 0) / rate for uuid, rate in rates.items() if rate > 0), default=None)
+                if card.free_bytes is None:
+                    return None
+                spare = self._spare_bytes.get(name, 0) / len(filling)
+                free[card.uuid] = free.get(card.uuid, card.free_bytes) + spare
+        return min((free[uuid] / rate for uuid, rate in rates.items() if rate > 0), default=None)
 
     def _listed(self, name: str, pid: int, cards: Sequence[Card]) -> _Use | None:
         own = tuple(card for card in cards if pid in card.used_bytes)
@@ -78,6 +81,12 @@ class JobCards:
 
 def _uses_cuda(reading: Reading) -> bool:
     return any(pool.live in reading for pool in POOLS if pool.place is Place.GPU)
+
+
+def _spare_bytes(reading: Reading) -> int:
+    """JAX takes most of a card at its start, and a leak fills that first."""
+    live = sum(reading.get(pool.live, 0) for pool in POOLS if pool.place is Place.GPU)
+    return taken_bytes(reading, Place.GPU) - live
 
 
 def _visible_to(pid: int, cards: Sequence[Card]) -> _Use:

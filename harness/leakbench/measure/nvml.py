@@ -85,6 +85,10 @@ def gpu_name() -> str | None:
     return next(_of_each_card(pynvml.nvmlDeviceGetName), None)
 
 
+def largest_bytes() -> int | None:
+    return max((memory.total for memory in _of_each_card(pynvml.nvmlDeviceGetMemoryInfo)), default=None)
+
+
 def used_bytes() -> dict[int, int]:
     """By pid. In a container the pids may be the host's, and then no process of ours is found."""
     used: Counter[int] = Counter()

@@ -6,7 +6,7 @@ from contextlib import closing
 from msgspec import Struct
 
 from leakbench.errors import LeakbenchError
-from leakbench.measure import failures
+from leakbench.measure import failures, nvml
 from leakbench.measure.cards import JobCards
 from leakbench.measure.census import Census
 from leakbench.measure.limits import OverLimit, headroom
@@ -30,6 +30,7 @@ def measure(launch: Launch, pacer: Pacer) -> Measurement:
     with start(launch) as session, closing(session.tree):
         series = Series(processes=session.tree.processes, memory_bytes=headroom()[0])
         gpu = launch.target.device is Device.CUDA
+        series.gpu_bytes = nvml.largest_bytes() if gpu else None
         sampler = Sampler(series, session.tree, session.contained.shared_memory, session.ask, gpu)
         census, cards = Census(session, series), JobCards(session.tree)
         try:

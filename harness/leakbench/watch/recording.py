@@ -58,6 +58,7 @@ class Recording:
         self._room = room_now(tree.main)
         self._series.processes = tree.processes
         self._series.memory_bytes = self._room.host_bytes
+        self._series.gpu_bytes = nvml.largest_bytes()
 
     @property
     def elapsed_s(self) -> float:
