@@ -26,7 +26,7 @@ HOST_PID = 2**30  # what NVML gives in a container
 def cards(monkeypatch):
     """Three of one model, the first nearly full. The container is denied a fourth, ahead of them."""
     cards = [
-        SimpleNamespace(uuid=f"GPU-{letter * 8}", name="H100", free=free, used={}, mig=0)
+        SimpleNamespace(uuid=f"GPU-{letter * 8}", name="H100", free=free, total=9000, used={}, mig=0)
         for letter, free in zip("abc", (10, 6000, 8000), strict=True)
     ]
 
@@ -87,6 +87,13 @@ def test_the_time_left_is_on_the_cards_of_the_processes_that_leak(cards):
     assert job.seconds_until_full(["three"], 10) == 800
     assert job.seconds_until_full(["one", "three"], 20) == 600
     assert job.seconds_until_full(["one", "two"], 20) == 300  # they share a card
+
+
+def test_the_unused_part_of_a_preallocated_pool_is_room_too(cards):
+    cards[0].used = {1: 8990}
+    job = job_of(rank=1)
+    job.look({"rank": {"jax_allocated": 1000, "jax_reserved": 8000}})
+    assert (job.seconds_until_full(["rank"], 10), nvml.largest_bytes()) == (701, 9000)
 
 
 def test_an_idle_context_on_a_full_card_is_no_limit(cards):
