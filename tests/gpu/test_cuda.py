@@ -50,8 +50,9 @@ def test_trial(trial, tmp_path):
         pytest.skip("NVML does not know this container's process ids")
     wrong = [f"it was not measured: {reason}"] * (not result["verdict"])
     wrong += [f"it exited {process.returncode}"] * (trial.status not in (None, process.returncode))
+    mistakes = wrong or trial.mistakes(result)  # a rehearsal runs these checks, and ignores their answers
     if DEVICE == "cuda":
-        wrong = wrong or trial.mistakes(result)
+        wrong = mistakes
         outcome = {
             "name": trial.name,
             "card": gpu_name(),

@@ -86,7 +86,7 @@ def _uses_cuda(reading: Reading) -> bool:
 def _spare_bytes(reading: Reading) -> int:
     """JAX takes most of a card at its start, and a leak fills that first."""
     live = sum(reading.get(pool.live, 0) for pool in POOLS if pool.place is Place.GPU)
-    return taken_bytes(reading, Place.GPU) - live
+    return max(0, taken_bytes(reading, Place.GPU) - live)
 
 
 def _visible_to(pid: int, cards: Sequence[Card]) -> _Use:
