@@ -163,3 +163,17 @@ def test_whatever_is_accepted_the_program_stays_valid_python(seed):
         return compile(text, "attempt", "exec") and rng.random() < 0.3
 
     assert "def step():" in simplified(source, "step", accepts)
+
+
+def test_a_name_from_the_suites_helpers_becomes_plain_text():
+    source = "from lib.tests import make_name\ndef step():\n    create(make_name())\n"
+
+    shrunk = simplified(source, "step", lambda text: "create(" in text and "create()" not in text)
+
+    assert shrunk == "def step():\n    create('name')\n"
+
+
+def test_a_variable_still_ends_with_its_step_in_the_loop_that_is_shown():
+    source = "def step():\n    file = lock()\n"
+
+    assert loop_text(source, "step", None, True)[0] == f"{source}\nwhile True:\n    step()"

@@ -2,7 +2,10 @@
 
 import ast
 import copy
+import re
 from collections.abc import Iterator, Sequence
+
+from leakbench.report.excerpt import bound_name
 
 Statements = list[ast.stmt]
 
@@ -55,6 +58,24 @@ def without_self(module: ast.Module) -> Statements | None:
     ]
     after = max((index + 1 for index, one in enumerate(body) if isinstance(one, ast.ClassDef)), default=0)
     return [*body[:after], *copy.deepcopy(constants), *body[after:]]
+
+
+def with_plain_names(module: ast.Module) -> Iterator[Statements]:
+    """A suite's helper that takes no arguments mostly makes up a name, for a file or the like."""
+    imports = [one for one in module.body if isinstance(one, ast.ImportFrom)]
+    helpers = {bound_name(name) for one in imports if "test" in (one.module or "") for name in one.names}
+    calls = [one for one in ast.walk(module) if isinstance(one, ast.Call) and not (one.args or one.keywords)]
+    for text in dict.fromkeys(map(ast.unparse, calls)):
+        if re.split(r"\W", text)[0] in (*helpers, "self"):
+            yield _Naming(text).visit(copy.deepcopy(module)).body
+
+
+class _Naming(ast.NodeTransformer):
+    def __init__(self, call: str) -> None:
+        self._call = call
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        return ast.Constant("name") if ast.unparse(node) == self._call else self.generic_visit(node)
 
 
 def _class_bodies(module: ast.Module) -> list[Statements]:

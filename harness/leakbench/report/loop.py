@@ -13,6 +13,7 @@ MOST_LINES = 20
 _TIDIES_UP = re.compile(
     r"close|free|release|shutdown|destroy|stop|join|commit|abort|clear|delete|remove", re.I
 )
+_ONLY_IN_A_FUNCTION = (ast.Return, ast.Global, ast.Nonlocal, ast.Assign, ast.AnnAssign, ast.AugAssign)
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -153,7 +154,8 @@ def _with_loop(tree: ast.Module, step: Function) -> str:
         return f"{text}\n\n# {call} is {'iterated' if _yields(step) else 'awaited'} again and again."
     if _yields(step):
         return f"{text}\n\nfor _ in {call}:\n    pass"
-    needs_a_function = any(isinstance(one, ast.Return | ast.Global | ast.Nonlocal) for one in ast.walk(step))
+    # In a bare loop a variable would keep its object into the next round, and a file would still be open.
+    needs_a_function = any(isinstance(one, _ONLY_IN_A_FUNCTION) for one in ast.walk(step))
     if needs_a_function or step is not tree.body[-1] or step.args.args or step.decorator_list:
         return f"{text}\n\nwhile True:\n    {call}"
     return (

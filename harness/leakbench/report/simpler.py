@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import chain
 
 from leakbench.report.excerpt import bound_name, used_names
-from leakbench.report.inlining import inlined_calls, without_self
+from leakbench.report.inlining import inlined_calls, with_plain_names, without_self
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -17,7 +17,7 @@ _MOST_CHOICES = 6
 def simplified(source: str, function: str, accepts: Callable[[str], bool]) -> str:
     """`function` is the one that is stepped. Comments are lost, unless nothing could be taken out."""
     program = _Program(source, function, accepts)
-    while program.simplify(program.tree.body) | program.drop_self() | program.move_out_of_the_loop():
+    while program.simplify(program.tree.body) | program.leave_the_suite() | program.move_out_of_the_loop():
         pass
     return program.text() if program.has_changed else source
 
@@ -88,12 +88,14 @@ class _Program:
             block[:] = before
         return block != before
 
-    def drop_self(self) -> bool:
+    def leave_the_suite(self) -> bool:
         before = self.tree.body
-        self.tree.body = without_self(self.tree) or before
-        if self.tree.body is not before and not self._holds():
+        for body in filter(None, [*with_plain_names(self.tree), without_self(self.tree)]):
+            self.tree.body = body
+            if self._holds():
+                return True
             self.tree.body = before
-        return self.tree.body is not before
+        return False
 
     def move_out_of_the_loop(self) -> bool:
         """What need not be repeated is done once, which leaves the leaking call alone in the loop."""
