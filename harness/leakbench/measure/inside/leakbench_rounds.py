@@ -54,6 +54,11 @@ def _round(step: Callable[[], object], count: int, before: array[int], after: ar
     return seconds
 
 
+def _rate(earlier: int, gain: int, count: int) -> float:
+    """A table that grows in one round and shrinks in the next hides nothing if both are taken together."""
+    return (earlier + gain) / (count + count // 2) if gain < 0 < earlier else gain / count
+
+
 def growth_of(step: Callable[[], object], least: dict[str, float], slowest_s: float) -> dict[str, float]:
     """The growth per step of each counter that kept rising by at least its `least`."""
     gc.freeze()  # so that a collection looks only at what these steps make
@@ -66,9 +71,11 @@ def growth_of(step: Callable[[], object], least: dict[str, float], slowest_s: fl
         raise TooSlow(seconds)
     count = max(1, min(_LONGEST_FIRST_ROUND, int(_FIRST_ROUND_S / max(seconds, 1e-9))))
     rises, falls = dict.fromkeys(COUNTERS, 0), dict.fromkeys(COUNTERS, 0)
+    gains = dict.fromkeys(COUNTERS, 0)
     for _ in range(_MOST_ROUNDS):
-        seconds = _round(step, count, before, after)
-        rates = {name: (after[index] - before[index]) / count for index, name in enumerate(COUNTERS)}
+        seconds, earlier = _round(step, count, before, after), gains
+        gains = {name: after[index] - before[index] for index, name in enumerate(COUNTERS)}
+        rates = {name: _rate(earlier[name], gains[name], count) for name in COUNTERS}
         for name in list(rises):
             rises[name] = rises[name] + 1 if rates[name] >= least[name] else 0
             falls[name] += not rises[name]
