@@ -48,26 +48,28 @@ $(VENV)/.installed-%: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --no-input --editable ".[$*]"
 	touch $@
 
-# A GPU host is often offline. Run `make gpu-wheels GPU_PYTHON=3.12` elsewhere, and carry .gpu/wheels over.
+# A GPU host is often offline. Run `make gpu-wheels GPU_PYTHON=3.12` elsewhere, and carry its wheels over.
 GPU_PYTHON ?= 3.12
 GPU_NEEDS := cloudpickle filelock jinja2 lmdb memray msgspec nvidia-ml-py packaging platformdirs psutil pytest \
 	pytest-xdist rich tomli typer exceptiongroup
 
 gpu-wheels: | $(BIN)/python
-	rm -rf .gpu/wheels
+	rm -rf .gpu/wheels-$(GPU_PYTHON)
 	$(BIN)/python -m pip download --quiet --only-binary :all: --python-version $(GPU_PYTHON) \
-		--dest .gpu/wheels $(GPU_NEEDS)
+		--dest .gpu/wheels-$(GPU_PYTHON) $(GPU_NEEDS)
 
 # DEVICE=cpu rehearses it without a card.
 DEVICE ?= cuda
 
 test-gpu:
 	rm -rf .gpu/site
-ifeq ($(wildcard .gpu/wheels/*.whl),)
-	$(PYTHON) -m pip install --quiet --target .gpu/site $(GPU_NEEDS)
-else
-	for wheel in .gpu/wheels/*.whl; do $(PYTHON) -m zipfile --extract $$wheel .gpu/site || exit; done
-endif
+	wheels=.gpu/wheels-$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())'); \
+	if [ -d $$wheels ]; then \
+		for wheel in $$wheels/*.whl; do $(PYTHON) -m zipfile --extract $$wheel .gpu/site || exit; done; \
+	else \
+		echo "There is no $$wheels, so pip needs the network."; \
+		$(PYTHON) -m pip install --quiet --target .gpu/site $(GPU_NEEDS); \
+	fi
 	PYTHONPATH="$(CURDIR)/harness:$(CURDIR)/.gpu/site:$(CURDIR)/.gpu/apex$${PYTHONPATH:+:$$PYTHONPATH}" \
 		LEAKBENCH_TEST_DEVICE=$(DEVICE) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(PYTHON) -m pytest -p xdist.plugin \
 		--numprocesses logical --maxprocesses 12 --maxschedchunk 1 -m gpu -ra tests/gpu $(PYTEST_ARGS)

@@ -13,14 +13,19 @@ from filelock import FileLock
 
 from gpu.trials import TRIALS
 from leakbench.measure.nvml import gpu_name
+from leakbench.measure.supervisor import NOT_LISTED
 from support import ROOT, measured
 
 pytestmark = pytest.mark.gpu
 DEVICE = os.environ.get("LEAKBENCH_TEST_DEVICE", "cuda")
 OUTCOMES = ROOT / ".gpu" / "outcomes.jsonl"
-# All of them end within 8 minutes: none is measured for longer than this, or is begun after that.
-LONGEST_S, LAST_START_S = 150, 300
+# No pass takes longer than the first, no trial begins after the second, and all are stopped at the third.
+LONGEST_S, LAST_START_S, END_S = 150, 300, 460
 ONLY_ON_A_CARD = ("pinned", "driver", "cupy", "inherited", "apex", "to_device")
+
+
+def elapsed_s():
+    return time.time() - float(os.environ["LEAKBENCH_TEST_STARTED"])
 
 
 def reason_to_skip(trial):
@@ -30,8 +35,7 @@ def reason_to_skip(trial):
         return "it cannot be rehearsed" * any(word in trial.name for word in ONLY_ON_A_CARD)
     if not gpu_name():
         pytest.fail("No NVIDIA GPU is visible. To rehearse without one, run make test-gpu DEVICE=cpu.")
-    is_late = time.time() > float(os.environ["LEAKBENCH_TEST_STARTED"]) + LAST_START_S
-    return 'no time was left. Run it with PYTEST_ARGS="-k NAME"' * is_late
+    return 'no time was left. Run it with PYTEST_ARGS="-k NAME"' * (elapsed_s() > LAST_START_S)
 
 
 @pytest.mark.parametrize("trial", TRIALS, ids=lambda trial: trial.name)
@@ -42,11 +46,13 @@ def test_trial(trial, tmp_path):
     limit = [] if "--timeout" in rest else ["--timeout", LONGEST_S]
     # Trials share the card, so JAX's pool is a small one.
     env = {"XLA_PYTHON_CLIENT_MEM_FRACTION": 0.05}
-    process, (result, *_) = measured(tmp_path, command, *limit, *rest, afresh=True, env=env)
+    left_s = END_S - elapsed_s() if DEVICE == "cuda" else None
+    process, (result, *_) = measured(tmp_path, command, *limit, *rest, env=env, timeout=left_s)
     output, reason = process.stdout + process.stderr, result["reason"] or ""
     if result["status"] == "skipped" or (command == "run" and "ModuleNotFoundError" in reason):
         pytest.skip(reason)
-    if "driver" in trial.name and "cuda_driver" in (result["judgement"] or {}).get("unavailable", ()):
+    needs_the_driver = "driver" in trial.name or "no_pool" in trial.name
+    if needs_the_driver and NOT_LISTED in (result["judgement"] or {}).get("notes", ()):
         pytest.skip("NVML does not know this container's process ids")
     wrong = [f"it was not measured: {reason}"] * (not result["verdict"])
     wrong += [f"it exited {process.returncode}"] * (trial.status not in (None, process.returncode))

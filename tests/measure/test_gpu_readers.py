@@ -205,3 +205,13 @@ def test_a_backend_with_no_history_says_why(inside, monkeypatch):
     history.begin()
     history.mark()
     assert (history.failure, history.sites()) == ("cudaMallocAsync does not yet support recordHistory", [])
+
+
+def test_a_fork_leaves_its_parents_jax_alone(inside, monkeypatch):
+    memory = inside("memory")
+    memory.configure([structs.asdict(pool) for pool in POOLS if pool.label == "JAX"])
+    monkeypatch.setitem(sys.modules, "jax._src.xla_bridge", jax_with({"bytes_in_use": 5}))
+    monkeypatch.setattr(memory, "_inherited", set())
+    before = memory.read()["counters"]
+    memory.after_fork(collects=False)
+    assert (before["jax_allocated"], memory.read()["counters"]) == (5, {})

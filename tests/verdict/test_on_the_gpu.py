@@ -1,8 +1,10 @@
 """Verdicts on generated series with the GPU's counters."""
 
 import pytest
+from msgspec import structs
 
 from leakbench.units import GIB, KIB, MIB
+from leakbench.verdict.judge import judge
 from verdict.simulation import CARD_BYTES, container, simulate
 
 
@@ -49,3 +51,18 @@ def test_tensors_on_the_gpu_do_not_account_for_native_memory_on_the_host():
 def test_a_ceiling_on_the_gpu_is_held_against_the_card(share, verdict):
     limit = int(share * CARD_BYTES / (64 * KIB))
     assert simulate(step_s=0.01, containers=[tensors(limit)])[1].verdict == verdict
+
+
+def test_a_cache_is_bounded_where_only_the_driver_counts_it():
+    series, _ = simulate(step_s=0.01, containers=[tensors(limit=50_000)])
+    for sample in series.samples:
+        sample.seen["main"]["cuda_driver"] = sample.seen["main"].pop("cuda_allocated")
+    assert judge(series).verdict == "bounded"
+
+
+def test_a_tensor_that_grows_on_the_gpu_does_not_account_for_the_host():
+    grown = container(lambda step: step * 64 * KIB, 0, in_bytes=True, on_gpu=True)
+    series, _ = simulate(containers=[grown], cuda_allocated=lambda n: n * 64 * KIB, heap=lambda n: 5000 * n)
+    grown[0].counts = [structs.replace(one, own_bytes=one.entries) for one in grown[0].counts]
+    judgement = judge(series)
+    assert ([one.cause for one in judgement.leaks], judgement.holders[0].gpu_share) == (["cuda", "heap"], 1)

@@ -66,6 +66,7 @@ class Container(Struct, kw_only=True, omit_defaults=True):
     function: str = ""  # whose variable the path starts from, if it does not start from a module
     type: str
     in_bytes: bool = False
+    on_gpu: bool = False  # it is itself a tensor there
     limit: int | None = None
     package: str | None = None  # whose code made it. None for the user's own
     part_of: str = ""  # the class that it is an attribute of

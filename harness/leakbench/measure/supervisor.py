@@ -18,6 +18,10 @@ from leakbench.terms import Device
 
 Pacer = Callable[[Series], Burst | Ending]
 
+NOT_LISTED = (
+    "The GPU's driver listed none of its processes, so only the libraries' own pools were counted there."
+)
+
 
 class Measurement(Struct, frozen=True):
     series: Series
@@ -37,6 +41,8 @@ def measure(launch: Launch, pacer: Pacer) -> Measurement:
             stopped_by_force = not _sample_until_done(session, series, sampler, census, pacer)
             if gpu and series.samples:
                 cards.look(series.samples[-1].seen)
+                if not any("cuda_driver" in reading for reading in series.samples[-1].seen.values()):
+                    series.notes.append(NOT_LISTED)
             for worker, returncode in session.tree.unreplaced.items():
                 raise failures.lost_worker(series.steps, worker.name, returncode)
             if not stopped_by_force:

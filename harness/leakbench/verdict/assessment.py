@@ -76,8 +76,8 @@ def _less_harmless(
     """
     margins = dict.fromkeys(map(id, tracks), 0.0)
     for process, on_gpu in product({one.container.process for one in containers}, (False, True)):
-        pools = [track for track in tracks if track.process == process and track.signal in IN_POOLS]
-        pools = [track for track in pools if (track.signal.cause is Cause.CUDA) == on_gpu]
+        own = [one for one in tracks if one.process == process and (one.signal.cause is Cause.CUDA) == on_gpu]
+        pools = [one for one in own if one.signal in IN_POOLS] or [one for one in own if on_gpu]
         steps = [step for step, _ in max((track.points for track in pools), key=len, default=[])]
         window = [step for step in steps if step >= since]
         excused = [
@@ -91,14 +91,16 @@ def _less_harmless(
             continue
         known = [dict(track.points) for track in pools]
         points = [
-            (step, sum(own[step] for own in known) - sum(one.bytes_at(step, on_gpu) for one in excused))
+            (step, sum(sizes[step] for sizes in known) - sum(one.bytes_at(step, on_gpu) for one in excused))
             for step in steps
-            if all(step in own for own in known)
+            if all(step in sizes for sizes in known)
         ]
         largest = max(pools, key=lambda track: track.points[-1][1] - track.points[len(track.points) // 2][1])
         rest = structs.replace(largest, points=points)
+        # With no pool, the driver rounds each block up, to as much as twice its size.
         margins[id(rest)] = sum(
-            one.error_bytes(on_gpu) * abs(one.entries_at(window[-1]) - one.entries_at(window[0]))
+            (one.container.entry_gpu_bytes if rest.signal is GPU_DRIVER else one.error_bytes(on_gpu))
+            * abs(one.entries_at(window[-1]) - one.entries_at(window[0]))
             for one in excused
             if not one.was_emptied  # there the error comes and goes, as noise does
         )

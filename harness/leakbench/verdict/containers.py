@@ -45,7 +45,7 @@ class Growth(Struct, frozen=True, kw_only=True):
 
     @property
     def gpu_share(self) -> float:
-        return self.container.entry_gpu_bytes / max(1, self.entry_bytes)
+        return 1 if self.container.on_gpu else self.container.entry_gpu_bytes / max(1, self.entry_bytes)
 
     @property
     def leaks(self) -> bool:
@@ -89,7 +89,8 @@ class Growth(Struct, frozen=True, kw_only=True):
         container = self.container
         each = container.entry_gpu_bytes if on_gpu else container.entry_bytes - container.entry_gpu_bytes
         sizes = [
-            (one.step, one.own_bytes * (not on_gpu) + (one.entries or 0) * each) for one in container.counts
+            (one.step, one.own_bytes * (on_gpu == container.on_gpu) + (one.entries or 0) * each)
+            for one in container.counts
         ]
         return interpolate(sizes, step)
 

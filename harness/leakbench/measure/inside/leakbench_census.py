@@ -243,6 +243,7 @@ def _add(
         "kind": kind,
         "type": (kind if shown == len(steps) else "")
         or ("lru_cache" if kind_of(one).cache_info else objects.describe(holder).partition("[")[0]),
+        "on_gpu": not kind and objects.device_of(one) == "cuda",
         "in_bytes": not (kind or kind_of(one).collection or kind_of(one).cache_info),
         "limit": limit,
         "slots": len(one) if objects.is_being_filled(one) else None,

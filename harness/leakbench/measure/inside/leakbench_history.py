@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     Block = Tuple[int, Stack]  # its address, and where it was allocated
 
 DEPTH = 128
+_GLANCE_SHARE = 0.05  # of a running job's time: a snapshot lists every block
 
 
 class History:
@@ -22,6 +23,7 @@ class History:
         self.failure = ""  # as under the cudaMallocAsync backend, which keeps no history
         self._memory: Any = None
         self._is_ours = False
+        self._next_glance_s = 0.0
         self._marks: list[dict[Stack, int]] = []
         self._survivors: dict[Block, tuple[float, int]] = {}  # since when each has been seen, and its size
 
@@ -58,10 +60,11 @@ class History:
 
     def glance(self) -> None:
         """For a job that goes on running. What is only in use has gone by a later glance."""
-        now_ms, earlier = time.time() * 1000, self._survivors
-        self._survivors = {
-            block: earlier.get(block, (now_ms, size)) for block, size in self._blocks().items()
-        }
+        now_s, earlier = time.time(), self._survivors
+        if now_s >= self._next_glance_s:
+            blocks = self._blocks().items()
+            self._survivors = {block: earlier.get(block, (1000 * now_s, size)) for block, size in blocks}
+            self._next_glance_s = now_s + (time.time() - now_s) / _GLANCE_SHARE
 
     def survivors(self) -> list[tuple[Stack, float, int]]:
         return [(stack, since_ms, size) for (_, stack), (since_ms, size) in self._survivors.items()]
@@ -74,12 +77,13 @@ class History:
     def _blocks(self) -> dict[Block, int]:
         """Those in use. One that is older than the history has no frames."""
         found = {}
+        stacks: dict[Stack, Stack] = {}  # so that equal ones are kept once
         for segment in self._memory._snapshot()["segments"] if self._memory else ():
             address = segment["address"]
             for block in segment["blocks"]:
                 if block["state"] == "active_allocated" and block.get("frames"):
                     frames = [one for one in block["frames"] if one["filename"].endswith((".py", ">"))]
                     stack = tuple((one["name"], one["filename"], one["line"]) for one in frames[:DEPTH])
-                    found[address, stack] = block["size"]
+                    found[address, stacks.setdefault(stack, stack)] = block["size"]
                 address += block["size"]
         return found

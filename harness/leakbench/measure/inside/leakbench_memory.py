@@ -14,14 +14,16 @@ if TYPE_CHECKING:
 
 # Less garbage than this per sample cannot add up to a trend.
 _HIDDEN_GARBAGE_BYTES = 256
+_JAX = "jax._src.xla_bridge"
 _HEAP_IS_COUNTED = readers.heap_is_counted()
 pools: list[dict[str, Any]] = []  # the records of leakbench/pools.py, which the supervisor sends
 _unreadable: dict[str, str] = {}  # why a pool was given up, by its live counter
+_inherited: set[str] = set()  # the modules whose GPU belongs to a parent
 
 
 def _call(pool: dict[str, Any], action: str) -> Any:
     """A function that fails is our fault and not the workload's. Its pool is left out from then on."""
-    if pool[action] is None or pool["live"] in _unreadable:
+    if pool[action] is None or pool["live"] in _unreadable or pool["module"] in _inherited:
         return None
     try:
         function = getattr(readers, pool[action])
@@ -138,7 +140,10 @@ def read(passive: bool = False, collect: bool = False, thorough: bool = False) -
 
 def after_fork(collects: bool) -> None:
     collector.freed_bytes = 0
-    if collects and getattr(sys.modules.get("torch.cuda"), "_initialized", False):
+    # What JAX had in flight at the fork never ends in the child, and the locks of its pool may be held.
+    if set(getattr(sys.modules.get(_JAX), "_backends", ())) - {"cpu"}:
+        _inherited.add(_JAX)
+    if collects and (_inherited or getattr(sys.modules.get("torch.cuda"), "_initialized", False)):
         # Freeing an inherited CUDA object aborts the child, so inherited garbage is put out of reach.
         gc.freeze()
         collector.freezing = False

@@ -126,6 +126,8 @@ class Scales:
                 own = shown = own + self._beyond_the_object(one, waiting)
             elif kind.jax or kind.cupy:
                 self._error += own
+                # Once it has been read on the host, JAX keeps that copy too.
+                waiting.append(kind.jax and kind.jax._npy_value.__get__(one))
                 is_shared = kind.cupy and id(kind.cupy.data.__get__(one).mem) in seen
                 own = shown = own + (0 if is_shared else self._storage_bytes(one))
             elif kind.array:
