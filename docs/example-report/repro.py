@@ -7,15 +7,15 @@
 Each `yield` ends one step. To debug a loop in place, set REPRO_LOOP to its name.
 Written by leakbench report."""
 
-import _thread, contextlib, ctypes, gc, glob, os, pathlib, signal, socket, statistics
-import subprocess, sys, tempfile, time
+import contextlib, os, signal, subprocess, sys, tempfile
 
 def run_alone(env):
     """Runs one loop in a fresh process and an empty folder, so that no crash passes for an answer."""
-    env = {**os.environ, **env, "PYTHONPATH": ":".join([os.getenv("PYTHONPATH", ""), *sys.path])}
-    command = [sys.executable, os.path.abspath(__file__)]
+    script = os.path.abspath(__file__)
+    path = ":".join([os.path.dirname(script), os.getenv("PYTHONPATH", ""), *sys.path])
+    env = {**os.environ, **env, "PYTHONPATH": path}
     with tempfile.TemporaryDirectory() as folder:
-        child = subprocess.Popen(command, cwd=folder, env=env, start_new_session=True)
+        child = subprocess.Popen([sys.executable, script], cwd=folder, env=env, start_new_session=True)
         try:
             return {100: 0, 101: 1}[child.wait(timeout=900)]
         except (KeyError, subprocess.TimeoutExpired):
@@ -85,51 +85,65 @@ def open_in_worker(device="cpu"):
     yield from train(Images(write_database()), device)
 
 # ---- The measurement ----
-class MallocInfo(ctypes.Structure):
-    _fields_ = [("counters", ctypes.c_size_t * 10)]
-
-def heap_bytes():
-    """What malloc has handed out and not got back: uordblks + hblkhd. Needs glibc 2.33."""
-    gc.collect()
-    counters = ctypes.CFUNCTYPE(MallocInfo)(("mallinfo2", ctypes.CDLL(None)))().counters
-    return int(counters[7] + counters[4])
-
-def workers(pid):
-    lists = [pathlib.Path(path).read_text() for path in glob.glob(f"/proc/{pid}/task/*/children")]
-    return [one for child in map(int, " ".join(lists).split()) for one in (child, *workers(child))]
-
-def answer(read):
-    """Runs in a thread of each worker, because only a process itself can read this counter."""
-    server = socket.socket(socket.AF_UNIX)
-    server.bind(f"\0repro-{os.getpid()}")
-    server.listen()
-    while True:
-        with server.accept()[0] as caller:
-            caller.sendall(b"%d" % read())
-
-def ask(pid):
-    with socket.socket(socket.AF_UNIX) as worker:
-        return 0 if worker.connect_ex(f"\0repro-{pid}") else int(worker.recv(32))
-
-def measure(loops, read, steps, limit, unit):
+def _measure(loops, steps=340, limit=2000):
     """Takes the median growth of three stretches of `steps`, after a warm-up as long as all three."""
+    import _thread, ctypes, gc, glob, inspect, os, pathlib, socket, sys, time
+
+    libc = ctypes.PyDLL(None)  # it keeps the GIL, so no other Python thread allocates during a reading
+
+    class MallocInfo(ctypes.Structure):
+        _fields_ = (("counters", ctypes.c_size_t * 10),)
+
+    def read_heap():
+        """What malloc has handed out and not got back: uordblks + hblkhd. It needs glibc 2.33."""
+        libc.mallinfo2.restype = MallocInfo
+        counters = libc.mallinfo2().counters
+        return {"heap": counters[7] + counters[4], "heap_mapped": counters[4], "heap_free": counters[8]}
+    def steps_of(call):
+        """One call is a step, unless it returns a generator."""
+        first = call()
+        if inspect.isgenerator(first):
+            yield from first
+            return
+        del first
+        while True:
+            yield
+            call()
+    def workers(pid):
+        lists = [pathlib.Path(path).read_text() for path in glob.glob(f"/proc/{pid}/task/*/children")]
+        return [one for child in map(int, " ".join(lists).split()) for one in (child, *workers(child))]
+
+    def answer(read):
+        """Runs in a thread of each worker, because only a process itself can read this counter."""
+        server = socket.socket(socket.AF_UNIX)
+        server.bind(f"\0repro-{os.getpid()}")
+        server.listen()
+        while True:
+            with server.accept()[0] as caller:
+                gc.collect()
+                caller.sendall(b"%d" % read())
+
+    def ask(pid):
+        with socket.socket(socket.AF_UNIX) as worker:
+            return 0 if worker.connect_ex(f"\0repro-{pid}") else int(worker.recv(32))
+
+    os.register_at_fork(after_in_child=lambda: _thread.start_new_thread(answer, (lambda: read_heap()["heap"],)))
+    if __name__ == "__mp_main__":  # a spawned worker
+        return _thread.start_new_thread(answer, (lambda: read_heap()["heap"],))
     name, os.environ["REPRO_LOOP"] = os.environ["REPRO_LOOP"], ""  # no child may run it again
-    loop, readings = loops[name](), []
+    device = {"device": "cpu"} if "device" in inspect.signature(loops[name]).parameters else {}
+    loop, readings = steps_of(lambda: loops[name](**device)), []
     for stretch in (3 * steps, steps, steps, steps):
         for _ in range(stretch):
             next(loop)
         gc.collect()
         time.sleep(0.6)  # lets workers and threads come to rest
-        readings.append(read())
-    growth = statistics.median(b - a for a, b in zip(readings, readings[1:])) / steps
-    print(f"{name}: {growth:,.2f} {unit}: {'LEAK' if growth > limit else 'no leak'}", flush=True)
+        gc.collect()
+        readings.append(sum(map(ask, workers(os.getpid()))))
+    growth = sorted(b - a for a, b in zip(readings, readings[1:]))[1] / steps
+    print(f"{name}: {growth:,.2f}", "B of live malloc blocks in the workers, per batch:", "LEAK" if growth > limit else "no leak", flush=True)
     loop.close()
     os._exit(101 if growth > limit else 100)  # an ordinary exit would wait for leaked threads
 
-os.register_at_fork(after_in_child=lambda: _thread.start_new_thread(answer, (heap_bytes,)))
-if __name__ == "__mp_main__":  # a spawned worker
-    _thread.start_new_thread(answer, (heap_bytes,))
-if __name__ == "__main__":
-    measure({"reported": reported, "open_in_worker": open_in_worker},
-            lambda: sum(map(ask, workers(os.getpid()))),
-            steps=420, limit=2000, unit="B of live malloc blocks in the workers, a batch")
+if __name__ in ("__main__", "__mp_main__"):
+    _measure({"reported": reported, "open_in_worker": open_in_worker})
