@@ -55,6 +55,7 @@ def test_it_steps_round_bad_releases_and_confirms_the_boundary(index, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.full
 def test_a_checkout_is_set_against_its_last_release(index, tmp_path):
     for version in ("1.0", "1.1", "2.0"):
         index.wheel("loader", version, CLEAN)

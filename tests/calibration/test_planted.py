@@ -5,7 +5,11 @@ from calibration.scoring import mistakes
 from support import measured
 
 # Each push runs one workload for each verdict and cause, and judges recorded series of them all.
-EVERY_PUSH = {(truth.verdict, truth.cause): name for name, truth in reversed(planted.TRUTHS.items())}.values()
+EVERY_PUSH = {
+    (truth.verdict, truth.cause): name
+    for name, truth in reversed(planted.TRUTHS.items())
+    if name != "closed_files_in_dev_shm"  # each sample reads thousands of files
+}.values()
 
 
 def marks(name):

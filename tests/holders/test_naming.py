@@ -76,7 +76,9 @@ def total():
         ("views", "job.KEPT", ["dict -> Tensor[16, 64] float32, a view that keeps 200.0 KiB", ".clone()"]),
         pytest.param("losses", "job.KEPT", [".item()"], marks=pytest.mark.full),
         ("total", "so_far", ["autograd graph", ".item()"]),
-        ("hooks", "job.net._forward_hooks", ["torch's OrderedDict", "remove()"]),
+        pytest.param(
+            "hooks", "job.net._forward_hooks", ["torch's OrderedDict", "remove()"], marks=pytest.mark.full
+        ),
         pytest.param("ring", "job.RING", ["bounded", "a limit of 100,000 entries"], marks=pytest.mark.full),
     ],
 )

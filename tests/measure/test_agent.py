@@ -170,7 +170,11 @@ def test_a_sandbox_that_gives_our_own_pid_as_the_peers_still_gets_a_verdict(monk
 
 
 @pytest.mark.stack
-@pytest.mark.parametrize("conda", [(), ("python-freethreading",)], ids=["mimalloc", "free-threaded"])
+@pytest.mark.parametrize(
+    "conda",
+    [(), pytest.param(("python-freethreading",), marks=pytest.mark.full)],
+    ids=["mimalloc", "free-threaded"],
+)
 def test_under_mimalloc_each_kind_of_leak_keeps_its_cause(conda):
     spec = StackSpec(python="3.14", frozen=FROZEN, conda=conda)
     for name in ("large_python_objects", "small_python_objects", "private_mappings", "spawned_worker"):

@@ -19,6 +19,7 @@ def report(folder, target, *args):
     return issue, issue.partition("This kept accumulating")[2]
 
 
+@pytest.mark.full
 def test_a_leak_that_a_later_release_fixed(tmp_path):
     issue, culprit = report(tmp_path, "lmdb_getmulti", "--release", "1.8.1")
 

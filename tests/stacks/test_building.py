@@ -70,6 +70,7 @@ def test_a_cached_stack_needs_no_network_and_no_installer(index, dead_url):
     built = ensure_stack(spec("cached", "1.0"))
     code = f"""
 import datetime, sys
+from msgspec import UNSET
 from leakbench.catalog import Library, StackSpec
 from leakbench.stacks import ensure_stack, own_stack
 sys.modules.update(rattler=None, uv=None)
@@ -145,6 +146,7 @@ def test_newest_lasts_a_day_and_outlasts_the_network(index, dead_url, monkeypatc
         on_day(3)
 
 
+@pytest.mark.full
 def test_nights_do_not_fill_the_disk(index, monkeypatch, tmp_path):
     def on_day(days, *conda):
         for module in (cache, upkeep):

@@ -162,6 +162,7 @@ def test_in_a_bisection_the_folder_gives_way_to_each_release(index, tmp_path):
 
 
 @pytest.mark.stack
+@pytest.mark.full
 def test_a_report_says_so_and_its_replay_asks_for_the_code(index, tmp_path):
     index.wheel("lib", "1.0", "def step(): pass")
     leaking = "kept = []\ndef step(): kept.append(b'x' * len(range(20_000)))"

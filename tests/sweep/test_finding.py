@@ -64,6 +64,7 @@ def test_only_a_leak_that_the_baseline_lacks_fails(swept, shared_suite, tmp_path
     assert all((tmp_path / "out" / leak["report"] / "issue.md").exists() for leak in sweep["leaks"])
 
 
+@pytest.mark.full
 def test_where_no_script_shows_it_the_report_gives_the_pytest_command(suite):
     (suite.folder / "test_tied.py").write_text(
         "import pytest, shop\n"
