@@ -132,6 +132,14 @@ def live_bytes(reading: dict[str, int]) -> int:
     return sum(reading.get(pool.live, 0) for pool in POOLS)
 
 
+def uses_gpu(reading: dict[str, int]) -> bool:
+    return any(pool.live in reading for pool in POOLS if pool.place is Place.GPU)
+
+
+def gpu_live_bytes(reading: dict[str, int]) -> int:
+    return sum(reading.get(pool.live, 0) for pool in POOLS if pool.place is Place.GPU)
+
+
 def taken_bytes(reading: dict[str, int], place: Place) -> int:
     """How much of that place is the pools'."""
     return sum(reading.get(counter, 0) for counter, pool in BY_COUNTER.items() if pool.place is place)

@@ -19,8 +19,9 @@ from support import ROOT, measured
 pytestmark = pytest.mark.gpu
 DEVICE = os.environ.get("LEAKBENCH_TEST_DEVICE", "cuda")
 OUTCOMES = ROOT / ".gpu" / "outcomes.jsonl"
-# No pass takes longer than the first, no trial begins after the second, and all are stopped at the third.
-LONGEST_S, LAST_START_S, END_S = 150, 300, 460
+LONGEST_S = 150  # of one measurement or tracing pass
+LAST_START_S = 300  # no trial begins later
+END_S = 460  # any trial that still runs is stopped
 ONLY_ON_A_CARD = ("pinned", "driver", "cupy", "inherited", "apex", "to_device")
 
 

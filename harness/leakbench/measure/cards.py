@@ -9,7 +9,7 @@ from leakbench.measure import nvml
 from leakbench.measure.nvml import Card
 from leakbench.measure.series import Reading
 from leakbench.measure.tree import Tree
-from leakbench.pools import POOLS, Place, taken_bytes
+from leakbench.pools import Place, gpu_live_bytes, taken_bytes, uses_gpu
 
 
 class _Use(Struct, frozen=True):
@@ -38,12 +38,12 @@ class JobCards:
         pids = {name: pid for name in seen if cards and (pid := self._tree.pid_of(name))}
         uses = {name: use for name, pid in pids.items() if (use := self._listed(name, pid, cards))}
         if not uses:  # in a container, NVML gives the host's pids
-            uses = {name: _visible_to(pid, cards) for name, pid in pids.items() if _uses_cuda(seen[name])}
+            uses = {name: _visible_to(pid, cards) for name, pid in pids.items() if uses_gpu(seen[name])}
         for use in uses.values():
             names = {card.name for card in use.cards}
             self._names |= names if use.certain or len(names) == 1 else set()
         self._uses = uses or self._uses  # a job that is ending has given its cards back
-        self._spare_bytes |= {name: _spare_bytes(seen[name]) for name in uses if _uses_cuda(seen[name])}
+        self._spare_bytes |= {name: _spare_bytes(seen[name]) for name in uses if uses_gpu(seen[name])}
         self._looks += 1
 
     def seconds_until_full(self, processes: Collection[str], bytes_per_second: float) -> float | None:
@@ -79,14 +79,9 @@ class JobCards:
         return [card for card, look in zip(cards, grew, strict=True) if 2 * look >= max(grew)]
 
 
-def _uses_cuda(reading: Reading) -> bool:
-    return any(pool.live in reading for pool in POOLS if pool.place is Place.GPU)
-
-
 def _spare_bytes(reading: Reading) -> int:
     """JAX takes most of a card at its start, and a leak fills that first."""
-    live = sum(reading.get(pool.live, 0) for pool in POOLS if pool.place is Place.GPU)
-    return max(0, taken_bytes(reading, Place.GPU) - live)
+    return max(0, taken_bytes(reading, Place.GPU) - gpu_live_bytes(reading))
 
 
 def _visible_to(pid: int, cards: Sequence[Card]) -> _Use:

@@ -66,15 +66,15 @@ class Container(Struct, kw_only=True, omit_defaults=True):
     function: str = ""  # whose variable the path starts from, if it does not start from a module
     type: str
     in_bytes: bool = False
-    on_gpu: bool = False  # it is itself a tensor there
+    on_gpu: bool = False  # the container is itself a tensor on a GPU
     limit: int | None = None
     package: str | None = None  # whose code made it. None for the user's own
     part_of: str = ""  # the class that it is an attribute of
     entry: str = ""  # the newest one's type, and that of the largest thing in it
     entry_bytes: float = 0  # that nothing else keeps
     entry_gpu_bytes: float = 0  # the part of that which is on a GPU
-    entry_error_bytes: float = 0  # of the rest
-    entry_gpu_error_bytes: float = 0
+    entry_error_bytes: float = 0  # how far off the part on the host may be
+    entry_gpu_error_bytes: float = 0  # and the part on a GPU
     view_bytes: int = 0  # if the largest thing is a view: the size of its base
     traits: tuple[
         str, ...

@@ -19,7 +19,7 @@ from leakbench.terms import Device
 Pacer = Callable[[Series], Burst | Ending]
 
 NOT_LISTED = (
-    "The GPU's driver listed none of its processes, so only the libraries' own pools were counted there."
+    "The GPU's driver lists none of these processes, so only PyTorch's, JAX's and CuPy's pools count."
 )
 
 

@@ -105,9 +105,10 @@ def _rate(result: Result, finding: Finding, reader: Reader) -> float:
     assert result.series and finding.rate
     if finding.unit not in ("bytes", "objects"):
         return finding.rate.value
-    points = signal_curve(result.series, finding.signal)
     if reader is _OBJECTS:
         points = growth_of_tree(_BLOCKS, live_views(result.series))
+    else:
+        points = signal_curve(result.series, finding.signal)
     return theil_sen(points[(len(points) - 1) // 2 :]).value
 
 

@@ -16,8 +16,9 @@ def inlined_calls(module: ast.Module, node: ast.stmt) -> Iterator[Statements]:
         return
     owner, _, name = ast.unparse(call.func).rpartition(".")
     places = {"": [module.body], "self": _class_bodies(module)}.get(owner, [])
-    for function in (one for body in places for one in body if isinstance(one, ast.FunctionDef)):
-        given = _arguments(function, call, is_method=bool(owner)) if function.name == name else None
+    functions = (one for body in places for one in body if isinstance(one, ast.FunctionDef))
+    for function in (one for one in functions if one.name == name):
+        given = _arguments(function, call, is_method=bool(owner))
         *body, last = copy.deepcopy(function.body) or [ast.Pass()]  # shrinking may have emptied it
         if given is None or _cannot_move(function, [*body, *[last] * (not isinstance(last, ast.Return))]):
             continue

@@ -6,7 +6,7 @@ from operator import methodcaller
 from msgspec import Struct
 
 from leakbench.measure.series import Reading, Series
-from leakbench.pools import MALLOC, POOLS, Place
+from leakbench.pools import MALLOC, POOLS, Place, gpu_live_bytes
 from leakbench.verdict.budgets import host_and_device_growth
 from leakbench.verdict.signals import SIGNALS
 from leakbench.verdict.tracks import Point, View, growth_of_tree, live_views, resident_bytes, resident_once
@@ -17,10 +17,7 @@ KINDS: dict[str, Callable[[Reading], int | None]] = {
     **{pool.label: methodcaller("get", pool.live) for pool in POOLS if pool.place is not Place.GPU},
     "file pages": methodcaller("get", "rss_file"),
     "shared": methodcaller("get", "shared_memory"),
-    "GPU": lambda reading: (
-        sum(reading.get(pool.live, 0) for pool in POOLS if pool.place is Place.GPU)
-        or reading.get("cuda_driver", 0)
-    ),
+    "GPU": lambda reading: gpu_live_bytes(reading) or reading.get("cuda_driver", 0),
 }
 
 

@@ -7,7 +7,7 @@ from math import inf
 from msgspec import structs
 
 from leakbench.measure.series import Reading, Series
-from leakbench.pools import POOLS, Place
+from leakbench.pools import uses_gpu
 from leakbench.terms import Cause, Verdict
 from leakbench.verdict.assessment import Assessed
 from leakbench.verdict.containers import Growth
@@ -156,7 +156,7 @@ def _handle_rate(signal: Signal, assessed: Sequence[Assessed]) -> float | None:
 
 
 def _unavailable(readings: Sequence[Reading]) -> tuple[str, ...]:
-    on_gpu = any(pool.live in reading for pool in POOLS if pool.place is Place.GPU for reading in readings)
+    on_gpu = any(map(uses_gpu, readings))
     in_torch = any("cuda_allocated" in reading for reading in readings)
     names = [*_COUNTERS, *["pinned"] * in_torch, *["cuda_driver"] * on_gpu]
     return tuple(name for name in names if readings and not any(name in r for r in readings))

@@ -77,15 +77,15 @@ class Growth(Struct, frozen=True, kw_only=True):
         ].entries is None
 
     def error_bytes(self, on_gpu: bool) -> float:
-        """Of an entry's weight there."""
+        """How far off an entry's weight may be, either on the GPU or on the host."""
         container = self.container
         return container.entry_gpu_error_bytes if on_gpu else container.entry_error_bytes
 
     def entries_at(self, step: float) -> float:
         return self.entries[max(0, bisect_right(self.entries, (step, inf)) - 1)][1]
 
-    def bytes_at(self, step: float, on_gpu: bool = False) -> float:
-        """On the host, or else on the GPU."""
+    def bytes_at(self, step: float, on_gpu: bool) -> float:
+        """What it holds at that step, either on the GPU or on the host."""
         container = self.container
         each = container.entry_gpu_bytes if on_gpu else container.entry_bytes - container.entry_gpu_bytes
         sizes = [

@@ -73,7 +73,7 @@ class Holder(Struct, frozen=True, kw_only=True):
     package: str | None = None
     entry: str = ""
     view_bytes: int = 0
-    gpu_share: float = 0  # of its bytes
+    gpu_share: float = 0  # the share of its bytes that is on a GPU
     entries_per_step: float | None = None
     size_bytes: float = 0
     ceiling_bytes: float | None = None

@@ -99,12 +99,13 @@ class Window:
                 tracker.__exit__(None, None, None)
                 history, self._history = self._history, History()
                 history.end()
-                if history.survivors():
+                survivors = history.survivors()
+                if survivors:
                     with open(self._capture + ".gpu", "wb") as file:
-                        marshal.dump(history.survivors(), file)
+                        marshal.dump(survivors, file)
 
     def at_a_sample(self) -> None:
-        # The request to end it never comes to a process that was late with an answer.
+        # The request to end the window never comes to a process that was late with an answer.
         if self._tracker and time.monotonic() > self._deadline:
             self.end()
         self._history.glance()
