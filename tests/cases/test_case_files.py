@@ -32,7 +32,7 @@ def test_the_corpus_page_has_a_section_for_each_case_and_no_other():
 def test_it_is_described(case):
     assert case.spec.title
     assert case.spec.workaround
-    assert case.spec.source.startswith("https://")
+    assert case.spec.source.startswith("https://") or case.spec.swept
     assert [name for name, variant in case.spec.variants.items() if not variant.about] == []
 
 

@@ -51,10 +51,19 @@ class OnCuda(TomlTable, frozen=True, kw_only=True):
     releases: str = ""  # the range of releases observed on it; empty for all
 
 
+class Evidence(TomlTable, frozen=True, kw_only=True):
+    """What a run must find behind the growth, on the releases where growth is expected."""
+
+    holder: str | None = None  # the path of the container that keeps it, or the end of that path
+    lost: bool = False  # nothing points to it
+    function: str | None = None  # part of the name of a function in the stack that makes it
+
+
 class Variant(TomlTable, frozen=True, kw_only=True):
     about: str = ""
     function: str | None = None
     expect: Expect | None = None
+    evidence: Evidence | None = None
     control: bool = False
     analogue: bool = False
     against: str | None = None  # its control, where that is not the first one
@@ -76,6 +85,7 @@ class CaseFile(TomlTable, frozen=True, kw_only=True):
     title: str = ""
     source: str = ""
     related: tuple[str, ...] = ()
+    swept: str = ""  # for a leak that a sweep found: the library's test that showed it
     fault: Literal["library", "caller", "none", "unknown"] = "unknown"
     workaround: str = ""
     step: Step = Step()
