@@ -8,6 +8,7 @@ from leakbench.errors import LeakbenchError
 from leakbench.measure.series import Series
 from leakbench.results import Judged, Result
 from leakbench.results.attribution import Attribution
+from leakbench.results.evidence import needs_tracing
 from leakbench.runner import DEFAULTS, launch_of, run_target, stack_for
 from leakbench.terms import Settings
 from leakbench.verdict.judge import judge
@@ -19,7 +20,10 @@ _SMALLEST_BLOCK_BYTES = 32  # of malloc's
 
 
 def run_explained(target: Target, settings: Settings = DEFAULTS, progress: Progress = silent) -> Result:
-    """Traces only if the settings ask for it. A proof that the memory is lost ends the measurement early."""
+    """Traces if the settings ask for it, or to check a case's evidence.
+
+    A proof that the memory is lost ends the measurement early.
+    """
     proofs: list[Attribution] = []
 
     def prove(series: Series, judgement: Judgement) -> bool:
@@ -28,7 +32,8 @@ def run_explained(target: Target, settings: Settings = DEFAULTS, progress: Progr
         return bool(proofs)
 
     result = run_target(target, settings, progress, prove if settings.explain else None)
-    if not (settings.explain and result.judgement and result.series):
+    to_check = result.evidence and needs_tracing(result.evidence) and not settings.quick
+    if not ((settings.explain or to_check) and result.judgement and result.series):
         return result
     if result.clean and not result.judgement.holders:
         return structs.replace(result, attribution=Attribution())

@@ -21,7 +21,7 @@ from leakbench.results import Failed, Judged, Result, Skipped
 from leakbench.results.environment import describe_environment
 from leakbench.stacks import Stack
 from leakbench.terms import DEFAULT_BUDGET_S, Device, Settings, Verdict
-from leakbench.verdict.judge import judge
+from leakbench.verdict.judge import judge, level_processes
 from leakbench.verdict.pacing import FEWEST_STEPS, Pacer, Prover
 from leakbench.verdict.thresholds import FEWEST_SAMPLES, LEAST_SHARE
 from leakbench.verdict.tracks import live_views
@@ -61,7 +61,7 @@ def run_target(
 
 
 def skip_reason(target: Target) -> str | None:
-    return target.skip if target.device in available_devices() else _NO_GPU
+    return target.skip if target.device is Device.CPU or gpu_name() else _NO_GPU
 
 
 def unmeasured(target: Target) -> Result:
@@ -85,7 +85,7 @@ def _run(
 ) -> Result:
     stack = stack_for(target, settings, progress)
     if not stack.built and target.library:
-        target = _with_installed_release(target, stack)
+        target = _without_evidence(_with_installed_release(target, stack))
         result = structs.replace(result, release=target.release, expectation=target.expectation)
     result = structs.replace(result, environment=describe_environment(target, stack))
     if reason := target.skip or _missing_requirement(target, stack, settings):
@@ -108,6 +108,11 @@ def _run(
     return structs.replace(result, outcome=Judged(judgement, str(failure) if failure else None))
 
 
+def stated_steps(target: Target, settings: Settings) -> int | None:
+    """None if the clock decides the run's length."""
+    return settings.steps or (None if settings.quick or settings.budget_s else target.steps)
+
+
 def launch_of(target: Target, stack: Stack, settings: Settings = DEFAULTS) -> Launch:
     return Launch(
         target=target,
@@ -125,7 +130,7 @@ def _measure(
     launch = launch_of(target, stack, settings)
     descriptors = min(Budgets().descriptors, LEAST_SHARE * descriptor_limit())
     budgets = Budgets(seconds=settings.budget_s or DEFAULT_BUDGET_S, descriptors=descriptors)
-    steps = settings.steps or (None if settings.quick or settings.budget_s else target.steps)
+    steps = stated_steps(target, settings)
     pacer = Pacer(budgets, launch.max_memory_bytes, settings.timeout_s, steps, settings.quick, prove)
 
     def pace(series: Series) -> Burst | Ending:
@@ -133,7 +138,7 @@ def _measure(
         return pacer(series)
 
     progress("starting")
-    return measure(launch, pace)
+    return measure(launch, pace, level_processes)
 
 
 def _deserves_a_second_run(measurement: Measurement, settings: Settings) -> bool:
@@ -155,6 +160,12 @@ def _with_installed_release(target: Target, stack: Stack) -> Target:
         return structs.replace(target, release=None)
     release = version.partition("+")[0]
     return read_case(target.file.parent).target(target.variant, release, target.device)
+
+
+def _without_evidence(target: Target) -> Target:
+    """Another build of the library has other names in its stacks."""
+    expectation = target.expectation and structs.replace(target.expectation, evidence=None)
+    return structs.replace(target, expectation=expectation)
 
 
 def _missing_requirement(target: Target, stack: Stack, settings: Settings) -> str | None:

@@ -30,10 +30,7 @@ def find(conf: Any, range_spec: str, bench: str, invert: bool = False, **options
     invocation.discover()
 
     def level_of(revision: Revision) -> Level | None:
-        if (revision, scenario.name) not in invocation.results:
-            log.info(f"For {revision.name}:")
-        with log.indent():
-            level = figure.level(invocation.measure(scenario, revision))
+        level = figure.level(invocation.measure(scenario, revision))
         if level is None or math.isnan(level.value):
             return None
         return Level(-level.value, level.margin) if invert else level

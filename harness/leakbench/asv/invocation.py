@@ -12,8 +12,8 @@ from asv.environment import get_environments
 
 from leakbench.asv.export import benchmark_name, export_revision
 from leakbench.asv.repository import TimelineRepo
-from leakbench.catalog import StackSpec, Target
-from leakbench.errors import LeakbenchError, UsageError
+from leakbench.batch import Batch
+from leakbench.errors import UsageError
 from leakbench.files import write_atomically
 from leakbench.history.figures import FIGURES
 from leakbench.history.revisions import Revision
@@ -21,7 +21,7 @@ from leakbench.history.scenarios import Scenario
 from leakbench.history.store import History
 from leakbench.results import Result
 from leakbench.results.describe import expectation_text, outcome_text
-from leakbench.runner import Settings, run_target, skip_reason, stack_for, unmeasured
+from leakbench.runner import Settings
 
 
 class Invocation:
@@ -34,7 +34,6 @@ class Invocation:
         self._conf = conf
         self._settings = settings
         self._save = save
-        self._broken: dict[StackSpec | None, LeakbenchError] = {}
 
     def discover(self) -> Any:
         """Has asv import `benchmarks/`, and stores the list that its other commands read."""
@@ -67,32 +66,28 @@ class Invocation:
         ]
 
     def measure(self, scenario: Scenario, revision: Revision) -> Result:
-        """Once a invocation, however many of the scenario's figures are asked for."""
-        if (revision, scenario.name) not in self.results:
-            target = scenario.target(revision.release)
-            result = self._run(target)
+        self.measure_all([(scenario, revision)])
+        return self.results[revision, scenario.name]
+
+    def measure_all(self, wanted: Sequence[tuple[Scenario, Revision]], jobs: int | None = None) -> None:
+        """Each once in an invocation, however many of the scenario's figures are asked for."""
+        wanted = [(one, revision) for one, revision in wanted if (revision, one.name) not in self.results]
+        targets = [scenario.target(revision.release) for scenario, revision in wanted]
+        batch = Batch(targets, self._settings, jobs)
+        for place, result in batch.run(lambda target, text: None, log.info):
+            scenario, revision = wanted[place]
             self.results[revision, scenario.name] = result
             log.step()
             _report(scenario, result)
             # A mistyped version must not stay on the timeline for ever.
-            if self._save and (revision in self.timeline.pinned or target.stack not in self._broken):
+            if self._save and (revision in self.timeline.pinned or targets[place].stack not in batch.broken):
                 self.history.add(revision, scenario.name, result)
                 export_revision(self.history, revision, self.results_dir)
-        return self.results[revision, scenario.name]
-
-    def _run(self, target: Target) -> Result:
-        """The stack is built first, to show its progress and to try a broken one only once."""
-        if not skip_reason(target) and target.stack not in self._broken:
-            try:
-                stack_for(target, self._settings, log.info)
-            except LeakbenchError as error:
-                self._broken[target.stack] = error
-        broken = self._broken.get(target.stack)
-        return unmeasured(target).failed_with(broken) if broken else run_target(target, self._settings)
 
 
 def _report(scenario: Scenario, result: Result) -> None:
-    line = f"{scenario.name}: {outcome_text(result)}"
+    release = f" on {result.library} {result.release}" if result.release else ""
+    line = f"{scenario.name}{release}: {outcome_text(result)}"
     if result.failed:
         log.error(line)
     elif result.unexpected:

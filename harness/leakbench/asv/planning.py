@@ -85,6 +85,18 @@ def on_this_machine(plan: Plan) -> Plan:
     return {revision: scenarios for revision, scenarios in plan.items() if scenarios}
 
 
+def in_order(plan: Plan) -> list[tuple[Scenario, Revision]]:
+    """Libraries with small stacks come first, so that there are verdicts while the large ones are built."""
+
+    def packages(revision: Revision) -> int:
+        stack = plan[revision][0].target(revision.release).stack
+        return len(stack.conda) if stack else 0
+
+    sizes = {revision.library: packages(revision) for revision in sorted(plan)}
+    revisions = sorted(plan, key=lambda revision: sizes[revision.library])
+    return [(scenario, revision) for revision in revisions for scenario in plan[revision]]
+
+
 def without_existing(plan: Plan, invocation: Invocation, options: dict[str, Any], only_new: bool) -> Plan:
     remaining: Plan = {}
     for revision, scenarios in plan.items():

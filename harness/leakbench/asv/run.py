@@ -1,9 +1,11 @@
 """`asv run`. asv's own loop starts a process for every benchmark on every commit, whatever its library."""
 
 import sys
+from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
+from asv.commands.common_args import add_parallel
 from asv.commands.run import Run
 from asv.console import log
 from asv.environment import get_environments, is_existing_only
@@ -69,7 +71,7 @@ def run(conf: Any, range_spec: str | list[str] | None = None, **options: Any) ->
     _measure(
         invocation,
         planning.without_existing(plan, invocation, options, only_new=range_spec == "NEW"),
-        own_interpreter,
+        _jobs(options.get("parallel")),
     )
 
     if options.get("durations"):
@@ -91,14 +93,20 @@ def _settings(attributes: dict[str, Any], own: Any) -> Settings:
     return Settings(python=Path(own._executable) if own else None, steps=steps, timeout_s=timeout_s)
 
 
-def _measure(invocation: Invocation, plan: planning.Plan, own_interpreter: bool) -> None:
-    count = sum(map(len, plan.values()))
-    log.info(f"Measurements to take: {count}. Each gives {len(FIGURES)} benchmarks.")
-    log.set_nitems(count)
-    for revision, scenarios in plan.items():
-        log.info(f"For the installed {revision.library}:" if own_interpreter else f"For {revision.name}:")
-        with log.indent():
-            for scenario in scenarios:
-                invocation.measure(scenario, revision)
+def _jobs(parallel: int | None) -> int | None:
+    """asv passes 1 both for `--parallel 1` and for no option at all, which here means one job per core."""
+    parser = ArgumentParser(add_help=False)
+    add_parallel(parser)
+    parser.set_defaults(parallel=None)
+    if parallel == 1:
+        parallel = parser.parse_known_args()[0].parallel
+    return parallel if parallel and parallel > 0 else None
+
+
+def _measure(invocation: Invocation, plan: planning.Plan, jobs: int | None) -> None:
+    wanted = planning.in_order(plan)
+    log.info(f"Measurements to take: {len(wanted)}. Each gives {len(FIGURES)} benchmarks.")
+    log.set_nitems(len(wanted))
+    invocation.measure_all(wanted, jobs)
     for problem in invocation.history.unreadable.values():
         log.warning(problem)

@@ -89,7 +89,7 @@ class Case(Struct, frozen=True):
             env=layer.env,
             requires=settings.requires,
             control=settings.control,
-            expectation=_expectation(settings, release, device),
+            expectation=_expectation(settings, release, device, release in pins),
             skip=self._skip(variant, release, device),
         )
 
@@ -151,13 +151,22 @@ def _stack(layer: Layer, library: str, release: str) -> StackSpec:
     )
 
 
-def _expectation(variant: Variant, release: str, device: Device) -> Expectation | None:
+def _expectation(variant: Variant, release: str, device: Device, pinned: bool) -> Expectation | None:
     on_cuda = device is Device.CUDA
     verdicts = _expected((on_cuda and variant.cuda.expect) or variant.expect, release)
     if not verdicts and not variant.control:
         return None
     observed = not on_cuda or (variant.cuda.gpu is not None and _within(release, variant.cuda.releases))
-    return Expectation(verdicts or NOT_LEAK, verified=observed)
+    # Names change from release to release, so evidence holds only where it was recorded.
+    recorded = pinned and not on_cuda and growth_of(variant) in verdicts
+    return Expectation(verdicts or NOT_LEAK, observed, variant.evidence if recorded else None)
+
+
+def growth_of(variant: Variant) -> Verdict | None:
+    """The verdict that its evidence is about."""
+    expects = variant.expect.values() if isinstance(variant.expect, dict) else [variant.expect]
+    verdicts = {verdict for expect in expects for verdict in _expected(expect, "0")}
+    return next((verdict for verdict in (Verdict.LEAK, Verdict.BOUNDED) if verdict in verdicts), None)
 
 
 def _expected(expect: Expect | None, release: str) -> tuple[Verdict, ...]:

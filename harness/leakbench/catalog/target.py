@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import UNSET, Struct, UnsetType
 
-from leakbench.catalog.schema import Step
+from leakbench.catalog.schema import Evidence, Step
 from leakbench.terms import Device, Index, Verdict
 
 
@@ -32,6 +32,7 @@ class StackSpec(Struct, frozen=True, kw_only=True):
 class Expectation(Struct, frozen=True):
     verdicts: tuple[Verdict, ...]
     verified: bool = True  # an expectation that nobody has observed cannot fail a run
+    evidence: Evidence | None = None  # of the gravest of the verdicts
 
 
 class Target(Struct, frozen=True, kw_only=True):

@@ -7,6 +7,7 @@ from msgspec import structs
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from leakbench.catalog.case import growth_of
 from leakbench.catalog.names import (
     CONDA,
     IDENTIFIER,
@@ -70,6 +71,11 @@ def _check_variant(variant: Variant, case: CaseFile, key: str) -> None:
     _at(f"{key}.function", _FUNCTION.check, variant.function)
     _at(f"{key}.requires", _MODULE.check, *variant.requires)
     _at(f"{key}.library", PACKAGE.check, variant.library)
+    if (evidence := variant.evidence) is not None:
+        if not (evidence.holder or evidence.lost or evidence.function):
+            raise UsageError(f"{key}.evidence is empty. Give holder, lost or function, or remove it.")
+        if growth_of(variant) is None:
+            raise UsageError(f'{key}.evidence needs an expect of "leak" or "bounded". Add one, or remove it.')
     if variant.against is not None:
         check_word(variant.against, case.variants, f"{key}.against", "variant")
     if variant.library is not None and not variant.releases:

@@ -1,6 +1,7 @@
 """The command line. Every failure is turned into a message and an exit code here, once."""
 
 import signal
+import sys
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Annotated
@@ -29,12 +30,14 @@ def _overview(
     """
 
 
-def build_app() -> typer.Typer:
+def build_app(first_word: str = "") -> typer.Typer:
+    """If the first word names a command, it has only that one, and so starts sooner."""
     app = typer.Typer(
         no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
     )
     app.callback()(_overview)
-    for name in (module.name for module in iter_modules(commands.__path__)):
+    names = [module.name for module in iter_modules(commands.__path__)]
+    for name in [first_word] if first_word in names else names:
         module = import_module(f"{commands.__name__}.{name}")
         command = exit_on_any_error()(module.command)
         app.command(name, context_settings=getattr(module, "CONTEXT", None))(command)
@@ -45,4 +48,4 @@ def main() -> None:
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):  # Windows has no SIGHUP
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)  # so that Ctrl-C's clean-up runs
-    run_program(lambda: build_app()(prog_name="leakbench"))
+    run_program(lambda: build_app(*sys.argv[1:2])(prog_name="leakbench"))

@@ -1,14 +1,16 @@
 """Shows results on the terminal, and stores them, as they come."""
 
+import sys
+from bisect import insort
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rich.table import Table
 from rich.text import Text
 
+from leakbench.batch import Batch
 from leakbench.catalog import Target
 from leakbench.cli import terminal
-from leakbench.explaining import run_explained
 from leakbench.files import check_writable, is_stream
 from leakbench.results import Boundary, Result, Run, describe, write_results
 from leakbench.results.curves import live_curve, seen_curve
@@ -66,8 +68,8 @@ class Recording:
         self.boundary: Boundary | None = None
         self._json = json
 
-    def add(self, *results: Result) -> None:
-        self.results += results
+    def add(self, *results: Result, at: int = sys.maxsize) -> None:
+        self.results[at:at] = results
         if self._json and not is_stream(self._json):
             write_results(self._json, self.results)
 
@@ -80,16 +82,24 @@ class Recording:
             write_results(self._json, self.results, self.boundary)
 
 
-def measure_all(targets: Sequence[Target], settings: Settings, json: Path | None) -> list[Result]:
-    with Recording(json) as recording:
-        for number, target in enumerate(targets, 1):
-            count = f"[{number}/{len(targets)}] " if len(targets) > 1 else ""
-            with terminal.progress(count + target.name) as progress:
-                result = run_explained(target, settings, progress)
+def measure_all(
+    targets: Sequence[Target], settings: Settings, json: Path | None, jobs: int | None = None
+) -> list[Result]:
+    """Results are shown as they come, and stored in the order of the targets."""
+    places: list[int] = []
+    with Recording(json) as recording, terminal.progress() as progress:
+
+        def measuring(target: Target, text: str) -> None:
+            count = f"[{len(places)} of {len(targets)} done] " if len(targets) > 1 else ""
+            progress(f"{count}{target.name}: {text}")
+
+        for place, result in Batch(targets, settings, jobs).run(measuring, progress):
+            insort(places, place)
             try:  # a result that cannot be written is still shown
-                recording.add(result)
+                recording.add(result, at=places.index(place))
             finally:
-                show_result(result)
+                with progress.hidden():
+                    show_result(result)
     if len(targets) > 1:
         terminal.out.print()
         show_table(recording.results)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from textwrap import wrap
 from typing import Any
 
@@ -11,7 +11,7 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
-from leakbench.wording import Progress, printable
+from leakbench.wording import printable
 
 
 class _TextConsole(Console):
@@ -32,22 +32,36 @@ _LOG_EVERY_S = 10
 _CURVE_WIDTH = 32
 
 
-@contextmanager
-def progress(title: str) -> Iterator[Progress]:
+class _Progress:
     """A spinner on a terminal, and a line now and then in a log."""
-    if err.is_terminal:
-        with err.status(Text(title), refresh_per_second=4) as status:
-            yield lambda message: status.update(Text(f"{title}: {message}"))
-        return
-    logged = -float("inf")
 
-    def log(message: str) -> None:
-        nonlocal logged
-        if time.monotonic() - logged >= _LOG_EVERY_S:
-            logged = time.monotonic()
-            err.print(f"{title}: {message}")
+    def __init__(self, title: str) -> None:
+        self.spinner = err.status(Text(title), refresh_per_second=4) if err.is_terminal else None
+        self._prefix = f"{title}: " if title else ""
+        self._logged = -float("inf")
 
-    yield log
+    def __call__(self, message: str) -> None:
+        if self.spinner:
+            self.spinner.update(Text(self._prefix + message))
+        elif time.monotonic() - self._logged >= _LOG_EVERY_S:
+            self._logged = time.monotonic()
+            err.print(self._prefix + message)
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        """While a result is printed, which the spinner would divert to standard error."""
+        if self.spinner:
+            self.spinner.stop()
+        yield
+        if self.spinner:
+            self.spinner.start()
+
+
+@contextmanager
+def progress(title: str = "") -> Iterator[_Progress]:
+    shown = _Progress(title)
+    with shown.spinner or nullcontext():
+        yield shown
 
 
 def sparkline(points: Sequence[tuple[float, float]], least_range: float) -> str:

@@ -3,6 +3,7 @@
 import marshal
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,10 @@ from leakbench.measure.session import Session
 
 PATIENCE_S = 25
 MOST_FAILURES = 2  # after which a process is left alone, since each may have taken all of its time
-# Beyond those that a verdict needs, full censuses get this long and this share of the time spent in steps.
-_SPARE_S, _SPARE_SHARE = 1, 0.1
+# Beyond those that a verdict needs, full censuses get this share of the time spent in steps.
+_SPARE_SHARE = 0.1
+
+LevelProcesses = Callable[[Series], set[str]]  # those in which nothing has grown that a container could hold
 
 
 class Ledger:
@@ -61,34 +64,49 @@ class Ledger:
 
 
 class Census:
-    """Of a stepped workload, which stands still meanwhile."""
+    """Of a stepped workload, which stands still meanwhile.
 
-    def __init__(self, session: Session, series: Series) -> None:
+    A full census is the dearest part of a run, so each process gets only those that a verdict needs, and
+    more where the steps take long enough to hide them.
+    """
+
+    def __init__(self, session: Session, series: Series, level_processes: LevelProcesses) -> None:
         self.ledger = Ledger(series, session.contained.scratch / "census")
         self.ledger.folder.mkdir()
         self._session = session
         self._series = series
+        self._level_processes = level_processes
         self._spent_s = 0.0
+        self._own_pids: dict[str, int] = {}  # by process: what it knows itself by
         self._failures: Counter[int] = Counter()
+        self._full_at: dict[str, int] = {}  # by process: the step of its last full census
         self._last_full: tuple[int, bool] | None = None  # its step, and whether that sample was live
 
     def take(self, last: bool) -> None:
         sample, started = self._series.samples[-1], time.monotonic()
         live = sample.live is not None
         step, was_live = self._last_full or (0, live)
-        needed = last or not step or live != was_live or (live and sample.step >= 2 * step)
-        full = needed or self._spent_s < _SPARE_S + _SPARE_SHARE * self._series.stepping_s
         if step == sample.step:
             return
-        hopeless = [pid for pid, count in self._failures.items() if count >= MOST_FAILURES]
+        for_all = not step or live != was_live or self._spent_s < _SPARE_SHARE * self._series.stepping_s
+        full = for_all or last or (live and sample.step >= 2 * step)
+        level = self._level_processes(self._series) & self._full_at.keys() if full and not for_all else set()
         with self._session.watchdog.apart_from_the_peak():
             replies = self._session.ask(
-                "census", PATIENCE_S, folder=str(self.ledger.folder), full=full, but=hopeless
+                "census",
+                PATIENCE_S,
+                folder=str(self.ledger.folder),
+                full=full,
+                but=[pid for pid, count in self._failures.items() if count >= MOST_FAILURES],
+                briefly=[self._own_pids[process] for process in level],
             )
         for pid, own_pid in replies.items():
             process = self._session.tree.process(pid).name
-            self.ledger.read(process, own_pid, full, sample.step, step)
-            self._failures[own_pid] += full and process in self._series.uncounted
+            was_full = full and process not in level
+            self.ledger.read(process, own_pid, was_full, sample.step, self._full_at.get(process, step))
+            if was_full:
+                self._own_pids[process], self._full_at[process] = own_pid, sample.step
+                self._failures[own_pid] += process in self._series.uncounted
         if full:
             self._last_full = sample.step, live
             self._spent_s += time.monotonic() - started

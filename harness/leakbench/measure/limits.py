@@ -9,12 +9,15 @@ import psutil
 
 from leakbench.errors import LeakbenchError
 from leakbench.measure import procfs
+from leakbench.measure.series import size_of_tree
 from leakbench.measure.shared_memory import SharedMemory
 from leakbench.measure.tree import Tree
-from leakbench.units import MIB, format_bytes
+from leakbench.units import GIB, MIB, format_bytes
 
 # A process can touch a few GiB a second, so this bounds the overshoot to some tens of MiB.
 POLL_S = 0.02
+# Far from any limit it looks less often: as soon as the fastest machine could have used up the room.
+_FASTEST_BYTES_PER_S, _LONGEST_GAP_S = 16 * GIB, 0.1
 # Linux allows 32,768 of both together by default, for all users.
 MOST_PROCESSES = 2000
 MOST_THREADS = 10_000
@@ -82,6 +85,7 @@ class Watchdog:
         self._shared = shared
         self._limit_bytes = limit_bytes
         self._highest_rss = 0
+        self._follows_the_peak = True
         self._shared_bytes = 0
         self._machine_shared_bytes = psutil.virtual_memory().shared
 
@@ -97,19 +101,27 @@ class Watchdog:
         self._follow_shared_memory()
         self.held_bytes = self._shared_bytes + sum(map(_anonymous, statuses.values()))
         rss = sum(status.get("rss", 0) for status in statuses.values())
-        if rss > 1.05 * self._highest_rss or self.held_bytes > self._limit_bytes:
-            self._highest_rss = max(rss, self._highest_rss)
-            self._look_closely([status | procfs.rollup(pid) for pid, status in statuses.items()])
+        is_a_peak = self._follows_the_peak and rss > 1.05 * self._highest_rss
+        if is_a_peak or self.held_bytes > self._limit_bytes:
+            readings = [status | procfs.rollup(pid) for pid, status in statuses.items()]
+            if self._follows_the_peak:
+                self._highest_rss = max(rss, self._highest_rss)
+                self.peak_bytes = max(self.peak_bytes, size_of_tree(readings))
+            self._enforce_limit(readings)
+
+    def gap_s(self, mark_bytes: float) -> float:
+        """How long the next look can wait, if the caller wants to know when `mark_bytes` are held."""
+        room_bytes = min(mark_bytes, self._limit_bytes) - self.held_bytes
+        return min(max(POLL_S, room_bytes / _FASTEST_BYTES_PER_S), _LONGEST_GAP_S)
 
     @contextmanager
     def apart_from_the_peak(self) -> Iterator[None]:
         """For memory that leakbench itself takes in the tree. The hard stop still counts it."""
-        peaks = self.peak_bytes, self._highest_rss
+        self._follows_the_peak = False
         yield
-        self.peak_bytes, self._highest_rss = peaks
+        self._follows_the_peak = True
 
-    def _look_closely(self, readings: list[dict[str, int]]) -> None:
-        self.peak_bytes = max(self.peak_bytes, sum(r.get("pss", r.get("rss", 0)) for r in readings))
+    def _enforce_limit(self, readings: list[dict[str, int]]) -> None:
         held = self._shared_bytes + sum(r.get("pss_anonymous", _anonymous(r)) for r in readings)
         if held > self._limit_bytes:
             raise OverLimit(

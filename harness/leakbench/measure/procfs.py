@@ -87,6 +87,7 @@ def rollup(pid: int) -> dict[str, int]:
     """Exact, but the kernel walks every page for it: about 5 ms a GiB."""
     wanted = {
         "pss": (b"Pss",),
+        "pss_file": (b"Pss_File",),
         "pss_anonymous": (b"Pss_Anon", b"SwapPss"),
         "rss_anonymous": (b"Anonymous", b"Swap"),
     }

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from leakbench.measure import nvml, procfs
-from leakbench.measure.series import Reading, Series
+from leakbench.measure.series import Reading, Series, size_of_tree
 from leakbench.measure.shared_memory import SharedMemory
 from leakbench.measure.tree import Tree
 
@@ -57,8 +57,8 @@ class Sampler:
         readings = self._read(readers, patience_s, passive=True)
         if readings.keys() != {self._tree.process(pid).name for pid in self._tree.living()}:
             for reading in readings.values():  # the shares were of another set of processes
-                reading.pop("pss", None)
-                reading.pop("pss_anonymous", None)
+                for counter in ("pss", "pss_file", "pss_anonymous"):
+                    reading.pop(counter, None)
         elif walk_pages:
             self._note_peak(readings)
         return readings
@@ -100,8 +100,7 @@ class Sampler:
         return readings
 
     def _note_peak(self, readings: dict[str, Reading]) -> None:
-        size = sum(reading.get("pss") or reading.get("rss", 0) for reading in readings.values())
-        self._series.peak_bytes = max(self._series.peak_bytes or 0, size)
+        self._series.peak_bytes = max(self._series.peak_bytes or 0, size_of_tree(readings.values()))
 
 
 class _Settler:

@@ -1,5 +1,6 @@
 """The raw record of a run."""
 
+from collections.abc import Collection
 from math import inf
 from typing import Annotated
 
@@ -12,7 +13,7 @@ MAIN = "main"
 
 # One process at one moment, by counter. A counter that could not be read is absent, never zero.
 # Beside the `live` and `held` counters of each pool, there are these. Sizes are bytes.
-#   rss, rss_file, rss_shared, pss, pss_anonymous, threads, descriptors, file_mappings
+#   rss, rss_file, rss_shared, pss, pss_file, pss_anonymous, threads, descriptors, file_mappings
 #   rss_anonymous        with what has been swapped out
 #   shared_memory        each segment counts for the first process seen with it
 #   mapped               anonymous mappings, except malloc's arenas and threads' stacks
@@ -31,6 +32,15 @@ MAIN = "main"
 #   traced               1 once `--explain` has traced the process
 #   collected            1 if `--explain` has had it collect since the last sample
 Reading = dict[str, int]
+
+
+def size_of_tree(readings: Collection[Reading]) -> int:
+    """Each page counts once. A library's pages count in full, though programs outside may share them."""
+    files = sum(reading.get("pss_file", 0) for reading in readings)
+    most_files = max((reading.get("rss_file", 0) for reading in readings if "pss_file" in reading), default=0)
+    return sum(reading.get("pss") or reading.get("rss", 0) for reading in readings) + max(
+        0, most_files - files
+    )
 
 
 class Process(Struct, frozen=True, omit_defaults=True):

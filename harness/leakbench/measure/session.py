@@ -85,6 +85,7 @@ class Session:
         """Runs at least one step, and pauses at the first of these limits."""
         self._control[_PAUSE_NOW] = 0
         self.watchdog.poll()
+        self._polled = time.monotonic()
         try:
             pause = self._order("step", self.watchdog.held_bytes + growth_bytes, count=count, seconds=seconds)
         except OutOfTime:
@@ -124,13 +125,13 @@ class Session:
         if pause.state == "failed":
             raise failures.failed(self.steps, f"failed in its clean-up: it {pause.text}")
 
-    def guard(self) -> None:
+    def guard(self, pause_at_bytes: float = inf) -> None:
         """Enforces the hard stops, and notices a workload that has died. Every wait calls it."""
         if (returncode := self.contained.returncode()) is not None:
             if self._control[_AGENT_FAILED]:
                 raise failures.agent_failed(self.steps, self.contained.stop())
             raise failures.died(self.steps, returncode, self.contained.stop())
-        if time.monotonic() - self._polled >= POLL_S:
+        if time.monotonic() - self._polled >= self.watchdog.gap_s(pause_at_bytes):
             self._polled = time.monotonic()
             self.watchdog.poll()
         if self.elapsed_s > self._launch.timeout_s:
@@ -140,7 +141,7 @@ class Session:
         """The reply may come on a new connection, if the workload has closed its descriptors."""
         self.agents.send(request, [self.tree.main], **arguments)
         while self.tree.main not in self.agents.replies:
-            self.guard()
+            self.guard(pause_at_bytes)
             if self.watchdog.held_bytes > pause_at_bytes:
                 self._control[_PAUSE_NOW] = 1
             self.agents.listen(POLL_S)

@@ -8,7 +8,7 @@ from msgspec import Struct
 from leakbench.errors import LeakbenchError
 from leakbench.measure import failures, nvml
 from leakbench.measure.cards import JobCards
-from leakbench.measure.census import Census
+from leakbench.measure.census import Census, LevelProcesses
 from leakbench.measure.limits import OverLimit, headroom
 from leakbench.measure.sampler import Sampler
 from leakbench.measure.series import Burst, Ending, Sample, Series
@@ -30,13 +30,13 @@ class Measurement(Struct, frozen=True):
     gpu: str | None = None  # the name of the cards that it was seen to use
 
 
-def measure(launch: Launch, pacer: Pacer) -> Measurement:
+def measure(launch: Launch, pacer: Pacer, level_processes: LevelProcesses) -> Measurement:
     with start(launch) as session, closing(session.tree):
         series = Series(processes=session.tree.processes, memory_bytes=headroom()[0])
         gpu = launch.target.device is Device.CUDA
         series.gpu_bytes = nvml.largest_bytes() if gpu else None
         sampler = Sampler(series, session.tree, session.contained.shared_memory, session.ask, gpu)
-        census, cards = Census(session, series), JobCards(session.tree)
+        census, cards = Census(session, series, level_processes), JobCards(session.tree)
         try:
             stopped_by_force = not _sample_until_done(session, series, sampler, census, pacer)
             if gpu and series.samples:

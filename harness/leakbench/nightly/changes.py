@@ -48,7 +48,7 @@ def change_in(result: Result, baseline: Baseline) -> ChangeKind | None:
     leaks = result.leaks
     new_leak = ChangeKind.CONTROL_GROWS if result.control else ChangeKind.NEW_LEAK
     if reference is None:
-        return new_leak if leaks and result.unexpected else None
+        return new_leak if leaks and result.unexpected_verdict else None
     if not reference.leaks:
         return new_leak if leaks else None
     if not leaks:

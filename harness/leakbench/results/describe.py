@@ -4,6 +4,7 @@ import shlex
 
 from leakbench.catalog import Step
 from leakbench.pools import BY_COUNTER
+from leakbench.results.evidence import evidence_text
 from leakbench.results.model import Result, Run
 from leakbench.results.watched_text import span_text, with_scripts
 from leakbench.terms import Cause, Device, Verdict
@@ -120,4 +121,6 @@ def expectation_text(result: Result) -> str:
         return ""
     verdicts = set(result.expectation.verdicts)
     text = "no leak" if len(verdicts - {Verdict.LEAK}) > 2 else " or ".join(result.expectation.verdicts)
+    if result.expectation.evidence:
+        text += f", {evidence_text(result.expectation.evidence)}"
     return text if result.expectation.verified else f"{text} (unverified)"

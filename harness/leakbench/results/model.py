@@ -5,10 +5,11 @@ from enum import Enum, auto
 
 from msgspec import Struct, structs
 
-from leakbench.catalog import Expectation, StackSpec, Step
+from leakbench.catalog import Evidence, Expectation, StackSpec, Step
 from leakbench.errors import Exit, LeakbenchError, MachineError, UsageError
 from leakbench.measure.series import Series
 from leakbench.results.attribution import Attribution
+from leakbench.results.evidence import compare
 from leakbench.stacks.model import Package
 from leakbench.terms import Cause, Device, Verdict
 from leakbench.verdict.model import Finding, Judgement
@@ -150,7 +151,26 @@ class Result(Run, frozen=True, kw_only=True):
         return self.judgement.growth.value if self.judgement and self.judgement.growth else 0
 
     @property
+    def evidence(self) -> Evidence | None:
+        """What its case says is behind this verdict."""
+        if self.expectation and self.verdict is min(self.expectation.verdicts, key=list(Verdict).index):
+            return self.expectation.evidence
+        return None
+
+    @property
+    def compared_evidence(self) -> tuple[Evidence, Evidence]:
+        """The parts that it contradicts, and those that it could not check."""
+        if not (self.evidence and self.judgement):
+            return Evidence(), Evidence()
+        counted = not (self.series and self.series.uncounted)
+        return compare(self.evidence, self.judgement, self.attribution, counted)
+
+    @property
     def unexpected(self) -> bool:
+        return self.unexpected_verdict or self.compared_evidence[0] != Evidence()
+
+    @property
+    def unexpected_verdict(self) -> bool:
         """It was decided, and differs from an expectation that someone has observed."""
         if not self.decided or self.expectation is None:
             return False
@@ -158,7 +178,7 @@ class Result(Run, frozen=True, kw_only=True):
 
     @property
     def exit_code_as_a_case(self) -> Exit:
-        """The finding is a verdict other than the expected one."""
+        """The finding is a verdict other than the expected one, or one with other evidence."""
         if self.fault:
             return self.exit_code
         if self.unexpected:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from leakbench.results import describe, watched_text
 from leakbench.results.describe import per_step
+from leakbench.results.evidence import evidence_text
 from leakbench.results.holder_text import (
     by_line,
     handles_text,
@@ -64,6 +65,7 @@ def summarise(run: Run) -> Summary:
     if isinstance(run, Result):
         if run.expectation and run.verdict and run.verdict not in run.expectation.verdicts:
             explanation.append(Row("expected", describe.expectation_text(run)))
+        explanation += _evidence(run)
         explanation += [Row("code", text) for text in local_code(run)]
     return Summary(figures, explanation)
 
@@ -97,6 +99,17 @@ def to_do(run: Run) -> str:
         return _LOST
     sites = run.attribution.sites
     return _STILL_HELD if first.unit == "bytes" and sites and sites[0].lost is False else first.remedy
+
+
+def _evidence(result: Result) -> list[Row]:
+    if not result.evidence:
+        return []
+    missing, unchecked = map(evidence_text, result.compared_evidence)
+    if missing:
+        return [Row("expected", f"{missing}. The case records that, and this run did not find it.")]
+    if unchecked:
+        return [Row("evidence", f"{unchecked}. The case records that, and this run could not check it.")]
+    return [Row("evidence", f"{evidence_text(result.evidence)}, as the case records")]
 
 
 def _figures(run: Run, judgement: Judgement) -> list[Row]:

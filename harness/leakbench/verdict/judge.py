@@ -81,6 +81,26 @@ def judge(series: Series, proved: bool = False) -> Judgement:
     )
 
 
+def level_processes(series: Series) -> set[str]:
+    """Those in which no signal has risen since the first collection."""
+    live = live_views(series)
+    if len(live) < FEWEST_SAMPLES:
+        return set()
+    since = later_half(live)
+    yardstick = Yardstick(
+        since=since,
+        end=series.steps,
+        trend_of=lambda points, least, in_jumps: classify(points, since, least, in_jumps),
+    )
+    moving = {
+        one.track.process
+        for one in assess(live, yardstick)
+        for values in [[value for _, value in one.track.points]]
+        if one.trend.shape is not Shape.LEVEL or max(values) - values[0] >= MATTERS_BYTES
+    }
+    return set(lasting_processes(live, since)) - moving
+
+
 def _with_early_jumps(one: Assessed, undisturbed: Sequence[View], since: float) -> Assessed:
     """A buffer that doubles jumps only twice after the first collection, however long the run is."""
     track = one.track

@@ -6,7 +6,7 @@ from math import ceil, inf
 
 from msgspec import structs
 
-from leakbench.measure.series import Budgets, Burst, Ending, Series
+from leakbench.measure.series import MAIN, Budgets, Burst, Ending, Series
 from leakbench.terms import Verdict
 from leakbench.verdict.budgets import shares_used, steady_since
 from leakbench.verdict.judge import judge
@@ -14,12 +14,16 @@ from leakbench.verdict.model import Judgement
 from leakbench.verdict.thresholds import (
     BLOCKS,
     FEWEST_SAMPLES,
+    GLANCE_SECONDS,
+    GLANCE_STEPS,
     HARD_STOP_SHARE,
     LEAST_SHARE,
+    MATTERS_BYTES,
     MOST,
     QUICK_SECONDS,
     QUICK_STEPS,
     SAMPLES,
+    SMALLEST_LEAK_BYTES,
     UNDISTURBED_SECONDS,
     UNDISTURBED_SHARE,
     WARM_UP_STEPS,
@@ -49,6 +53,7 @@ class Pacer:
         self._steps = steps
         self._quick = quick and not steps
         self._prove = None if steps or quick else prove
+        self._glancing = self._quick  # nothing has grown so far
         self._patience = 1  # a quick run that is in doubt doubles its length
         self._ending: Ending | None = None
         self._rested = self._quick or bool(steps)
@@ -59,6 +64,7 @@ class Pacer:
             return self._ending
         if len(series.samples) == 1:
             self._fit_budgets_under_hard_stops(series)
+        self._glancing = self._glancing and not _has_swollen(series)
         ending = self._reason_to_end(series)
         if ending is None:
             return self._burst(series)
@@ -101,6 +107,12 @@ class Pacer:
         return Ending.DECIDED if self._can_end_early(series) else None
 
     def _can_end_early(self, series: Series) -> bool:
+        if self._glancing and series.steps >= self._length(series):
+            self._glancing = False
+            judgement = judge(series)
+            rate = judgement.growth.high if judgement.growth else inf
+            if judgement.verdict is Verdict.FLAT and rate < SMALLEST_LEAK_BYTES:
+                return True
         if self._quick and series.steps >= self._length(series):
             self._patience *= 2
             return judge(series).verdict is not Verdict.INCONCLUSIVE or self._patience > BLOCKS
@@ -123,6 +135,8 @@ class Pacer:
             return self._steps
         whole = series.steps + max(0, self._budgets.seconds - series.stepping_s) / _step_s(series)
         quick = max(FEWEST_STEPS, min(QUICK_STEPS, QUICK_SECONDS / _step_s(series)))
+        if self._glancing:
+            quick = min(quick, max(GLANCE_STEPS, GLANCE_SECONDS / _step_s(series)))
         # A run that hopes for a proof looks early, and only then spreads its samples over the budget.
         return min(whole, quick * self._patience) if self._quick or self._is_early(series, quick) else whole
 
@@ -168,6 +182,12 @@ class Pacer:
 def _accuses_a_container(series: Series) -> bool:
     holders = judge(structs.replace(series, ending=Ending.GROWTH_BUDGET)).holders
     return any(one.kind == "container" and one.accused for one in holders[:1])
+
+
+def _has_swollen(series: Series) -> bool:
+    """Since the warm-up, as the user would see it."""
+    sizes = [own_bytes(one.seen[MAIN]) for one in series.samples[WARM_UP_STEPS - 1 :] if MAIN in one.seen]
+    return bool(sizes) and sizes[-1] - sizes[0] >= MATTERS_BYTES
 
 
 def _step_s(series: Series) -> float:

@@ -15,6 +15,8 @@ FEWEST_SAMPLES = 6
 # A quick run outlasts a cache of a thousand entries if it can do so in this time. Under that many steps,
 # libraries are still settling.
 QUICK_STEPS, QUICK_SECONDS = 2048, 5
+# It ends after this many steps, and no less time, if nothing at all has grown by then.
+GLANCE_STEPS, GLANCE_SECONDS = 256, 0.5
 # Budgets take at most this share of what a hard stop leaves, so that the run ends by itself.
 HARD_STOP_SHARE = 0.6
 # A watched job loads its data in this first share of its time, and saves and tears down in this last one.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from leakbench.measure.series import MAIN, Reading, Series
+from leakbench.measure.series import MAIN, Reading, Series, size_of_tree
 from leakbench.verdict.signals import PROCESSES, RESIDENT, SHARED, Signal
 from leakbench.verdict.thresholds import STEADY_RATIO
 from leakbench.verdict.trend import Point
@@ -38,7 +38,7 @@ def resident_once(views: Iterable[View]) -> list[Point]:
     walked: tuple[set[str], int] | None = None
     for at, view in views:
         if all("pss" in reading for reading in view.values()):
-            walked = set(view), resident_bytes(view) - sum(reading["pss"] for reading in view.values())
+            walked = set(view), resident_bytes(view) - size_of_tree(view.values())
         if walked and walked[0] == set(view):
             largest = max((reading.get("rss", 0) for reading in view.values()), default=0)
             points.append((at, max(largest, resident_bytes(view) - walked[1])))

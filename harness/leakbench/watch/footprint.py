@@ -5,7 +5,7 @@ from leakbench.pools import PYMALLOC
 
 _ARENAS = PYMALLOC.held or ""
 _HANDLES = {"threads", "descriptors"}
-_WITH_FILE_PAGES = {"rss_file", "rss", "pss"}
+_WITH_FILE_PAGES = {"rss_file", "rss", "pss", "pss_file"}
 
 
 class Footprint:

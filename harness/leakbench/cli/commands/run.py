@@ -27,6 +27,7 @@ def command(
         list[str] | None,
         typer.Option("--with", metavar="FOLDER", help="For --replay: the local code that the result is of."),
     ] = None,
+    jobs: options.JobsOption = None,
     json: options.JsonOption = None,
 ) -> None:
     """Measure cases, and hold their verdicts against what is expected."""
@@ -49,7 +50,7 @@ def command(
         targets, errors = parse.run_targets(cases or [], release, device)
     for error in errors:
         terminal.err.print(f"leakbench: {error}")
-    results = measure_all(targets, settings, json)
+    results = measure_all(targets, settings, json, jobs)
     for installed in {result.release for result in results if release and result.release} - {release}:
         terminal.err.print(f"leakbench: {python} has release {installed}, not {release}; that was measured.")
     for target in targets if cases and not (release or python or replay) else ():

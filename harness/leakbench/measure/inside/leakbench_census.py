@@ -28,15 +28,16 @@ if TYPE_CHECKING:
 
 PATIENCE_S = 20
 _MOST_WEIGHED, _MOST_NEW, _MOST_FOLLOWED = 200, 24, 64
+_MOST_RESTS = 4  # what has kept its first length for so many counts is not worth another
 _MOST_LINKS = 20_000  # a longer chain is not counted
 _MOST_STEPS_ROUND = 3  # a way that is longer by more than this comes upon a container by chance
 _CHAIN, _GRAPH = "linked chain", "autograd graph"
 
 
-def take(folder: str, full: bool, but: Collection[int] = ()) -> int:
-    """Returns the pid under which the reply was written."""
-    prefix = os.path.join(folder, str(os.getpid()))
-    if os.getpid() not in but and (full or os.path.exists(prefix + ".followed")):
+def take(folder: str, full: bool, but: Collection[int] = (), briefly: Collection[int] = ()) -> int:
+    """Returns the pid under which the reply was written. Those to count `briefly` make no full census."""
+    prefix, full = os.path.join(folder, str(os.getpid())), full and os.getpid() not in briefly
+    if os.getpid() not in but and (full or os.path.exists(prefix + ".changing")):
         in_a_copy(lambda: _census(prefix, full), prefix + ".reply", PATIENCE_S)
     return os.getpid()
 
@@ -87,6 +88,11 @@ def _census(prefix: str, full: bool) -> list[dict[str, Any]]:
         )
     if followed or os.path.exists(prefix + ".followed"):
         _store(prefix + ".followed", {key: {**one, "earlier": None} for key, one in followed.items()})
+    # Without this mark, the process is not even copied until the next full census.
+    if any(len(one["counts"]) > 1 or one["rests"] < _MOST_RESTS for one in followed.values()):
+        _store(prefix + ".changing", None)
+    elif os.path.exists(prefix + ".changing"):
+        os.remove(prefix + ".changing")
     return replies
 
 

@@ -1,0 +1,50 @@
+"""Holds what a run found against the evidence that its case states. The verdict never depends on it."""
+
+from leakbench.catalog import Evidence
+from leakbench.results.attribution import Attribution
+from leakbench.verdict.model import Judgement
+
+
+def needs_tracing(evidence: Evidence) -> bool:
+    return evidence.lost or evidence.function is not None
+
+
+def evidence_text(evidence: Evidence) -> str:
+    """For example "lost, made in txn_begin"."""
+    parts = [
+        evidence.holder and f"held by {evidence.holder}",
+        evidence.lost and "lost",
+        evidence.function and f"made in {evidence.function}",
+    ]
+    return ", ".join(part for part in parts if part)
+
+
+def compare(
+    evidence: Evidence, judgement: Judgement, found: Attribution | None, counted: bool
+) -> tuple[Evidence, Evidence]:
+    """The parts that the run contradicts, and those that it had no way to check."""
+    has_holder = has_function = is_lost = None
+    if evidence.holder:
+        paths = [one.path for one in judgement.holders if one.path]
+        has_holder = any(path.endswith(evidence.holder) for path in paths) or (False if counted else None)
+    if found and found.tool:
+        complete = "tracemalloc" not in found.tool  # which records no names of functions
+        stacks = [(*one.python, *one.native) for one in found.sites]
+        stacks += [one.started for one in (*found.threads, *found.descriptors, *found.processes)]
+        names = [frame.function for frames in stacks for frame in frames]
+        has_function = any((evidence.function or "") in name for name in names) or (
+            False if complete else None
+        )
+        if complete and not (found.sites and all(site.lost is None for site in found.sites)):
+            is_lost = any(one.kind == "lost" for one in judgement.holders)
+        elif complete and not any(one.kind == "native" for one in judgement.holders):
+            is_lost = False  # containers account for all of it, so no proof was tried
+
+    def parts(outcome: bool | None) -> Evidence:
+        return Evidence(
+            holder=evidence.holder if has_holder is outcome else None,
+            lost=evidence.lost and is_lost is outcome,
+            function=evidence.function if has_function is outcome else None,
+        )
+
+    return parts(False), parts(None)
