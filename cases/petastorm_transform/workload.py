@@ -92,11 +92,11 @@ def reported() -> Iterator[None]:
 
 
 def no_transform() -> Iterator[None]:
-    yield from epochs(None, count_shuffled)
+    yield from epochs(None, count_batched)
 
 
 def noop_transform() -> Iterator[None]:
-    yield from epochs(unchanged, count_shuffled)
+    yield from epochs(unchanged, count_batched)
 
 
 def no_shuffling_queue() -> Iterator[None]:
@@ -108,13 +108,13 @@ def reader_only() -> Iterator[None]:
 
 
 def collect_each_epoch() -> Iterator[None]:
-    for _ in epochs(to_tensor, count_shuffled):
+    for _ in epochs(to_tensor, count_batched):
         gc.collect()
         yield
 
 
 def trim_each_epoch() -> Iterator[None]:
     libc = ctypes.CDLL("libc.so.6")
-    for _ in epochs(to_tensor, count_shuffled):
+    for _ in epochs(to_tensor, count_batched):
         libc.malloc_trim(0)
         yield

@@ -38,9 +38,8 @@ def size_of_tree(readings: Collection[Reading]) -> int:
     """Each page counts once. A library's pages count in full, though programs outside may share them."""
     files = sum(reading.get("pss_file", 0) for reading in readings)
     most_files = max((reading.get("rss_file", 0) for reading in readings if "pss_file" in reading), default=0)
-    return sum(reading.get("pss") or reading.get("rss", 0) for reading in readings) + max(
-        0, most_files - files
-    )
+    shares = sum(reading.get("pss") or reading.get("rss", 0) for reading in readings)
+    return shares + max(0, most_files - files)
 
 
 class Process(Struct, frozen=True, omit_defaults=True):

@@ -6,7 +6,7 @@ from math import ceil, inf
 
 from msgspec import structs
 
-from leakbench.measure.series import MAIN, Budgets, Burst, Ending, Series
+from leakbench.measure.series import Budgets, Burst, Ending, Series
 from leakbench.terms import Verdict
 from leakbench.verdict.budgets import shares_used, steady_since
 from leakbench.verdict.judge import judge
@@ -186,7 +186,7 @@ def _accuses_a_container(series: Series) -> bool:
 
 def _has_swollen(series: Series) -> bool:
     """Since the warm-up, as the user would see it."""
-    sizes = [own_bytes(one.seen[MAIN]) for one in series.samples[WARM_UP_STEPS - 1 :] if MAIN in one.seen]
+    sizes = [sum(map(own_bytes, one.seen.values())) for one in series.samples[WARM_UP_STEPS - 1 :]]
     return bool(sizes) and sizes[-1] - sizes[0] >= MATTERS_BYTES
 
 
