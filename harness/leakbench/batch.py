@@ -12,6 +12,7 @@ from threading import Event, Thread
 from msgspec import structs
 
 from leakbench.catalog import StackSpec, Target
+from leakbench.catalog.find import BUILT_IN
 from leakbench.errors import LeakbenchError, explained
 from leakbench.explaining import run_explained
 from leakbench.measure.limits import default_max_memory_bytes
@@ -35,11 +36,6 @@ def default_jobs() -> int:
     return max(1, min(cores, default_max_memory_bytes() // _BYTES_FOR_A_JOB, _MOST_JOBS))
 
 
-def can_share(target: Target, settings: Settings) -> bool:
-    """A neighbour would take steps from a run that is timed, and would share its card or its folder."""
-    return stated_steps(target, settings) is not None and target.device is Device.CPU and not settings.cwd
-
-
 class Batch:
     """Progress and results reach the caller in its own thread. Each measurement has a fresh process."""
 
@@ -48,11 +44,12 @@ class Batch:
         self._targets = targets
         self._settings = settings
         self._jobs = jobs or default_jobs()
+        self._all_may_share = jobs is not None  # only its author knows whether a case needs a port or a file
 
     def run(self, measuring: Callable[[Target, str], None], building: Progress) -> Iterator[Measured]:
         """Gives each result as soon as it is known."""
         places = range(len(self._targets))
-        shared = [place for place in places if can_share(self._targets[place], self._settings)]
+        shared = [place for place in places if self._can_share(self._targets[place])]
         alone = set(places) - set(shared if len(shared) > 1 else ())
         if len(shared) > 1:
             for place, result in self._together(shared, measuring, building):
@@ -64,6 +61,12 @@ class Batch:
             target = self._targets[place]
             self._build(target, building)
             yield place, self._measure(target, self._settings, partial(measuring, target))
+
+    def _can_share(self, target: Target) -> bool:
+        """A neighbour would take steps from a run that is timed, and would share its card or its folder."""
+        is_timed = stated_steps(target, self._settings) is None
+        may_share = self._all_may_share or target.file.is_relative_to(BUILT_IN)
+        return may_share and not is_timed and target.device is Device.CPU and not self._settings.cwd
 
     def _together(
         self, places: Sequence[int], measuring: Callable[[Target, str], None], building: Progress

@@ -8,8 +8,7 @@ import pytest
 
 from fixtures.asv_history import FLAT, LEAK
 from forked import forked, leakbench
-from leakbench import catalog, cli
-from leakbench.cli import results
+from leakbench import batch, catalog, cli
 from support import COMMAND, run
 
 UNRULY = "red \x1b[31mtext\x00\x9b\x07 ends"
@@ -48,7 +47,7 @@ def test_a_bad_stream_costs_neither_the_verdict_nor_the_file(
         progress("starting")
         return result
 
-    monkeypatch.setattr(results, "run_explained", run_explained)
+    monkeypatch.setattr(batch, "run_explained", run_explained)
     done = with_stream(spoil, number, "check", f"{__file__}:full", "--json", tmp_path / "out.json")
     lost = (spoil, number) == (full, 1)
     assert done.returncode == ((code or 3) if lost else code)

@@ -53,7 +53,8 @@ JobsOption = Annotated[
         metavar="N",
         min=1,
         max=256,
-        help="Take up to N measurements at a time. By default one per core, if there is memory for them.",
+        help="Take up to N measurements at a time. By default one per core for the cases that ship."
+        " Your own cases then run one at a time.",
     ),
 ]
 PlotOption = Annotated[

@@ -21,9 +21,9 @@ _OPENMP = f"{SHM}/__KMP_REGISTERED_LIB_"
 _MARKED = re.compile(rf"{SHM}/(?:torch_(\d+)_|sem\.mp-)")
 
 
-def _files(path: str) -> Iterator[tuple[Key, int]]:
+def _files_in(path: str) -> Iterator[tuple[Key, int]]:
     walk = os.walk(path) if is_private_folder(path) else ()
-    for file in [path, *(os.path.join(folder, name) for folder, _, names in walk for name in names)]:
+    for file in (os.path.join(folder, name) for folder, _, names in walk for name in names):
         with suppress(OSError):
             if stat.S_ISREG((status := os.lstat(file)).st_mode):
                 yield (True, status.st_ino), status.st_size
@@ -56,8 +56,14 @@ class SharedMemory:
         self._sweep_openmp(pids)
         sizes: dict[Key, int] = {}
         owners: dict[Key, int] = {}
-        for created, pid in self._created.items():
-            for key, size in _files(created):
+        for created, pid in list(self._created.items()):  # one call each, since a leak leaves thousands
+            try:
+                status = os.lstat(created)
+            except OSError:
+                del self._created[created]
+                continue
+            is_file = stat.S_ISREG(status.st_mode)
+            for key, size in [((True, status.st_ino), status.st_size)] if is_file else _files_in(created):
                 sizes[key], owners[key] = size, pid
         held = [(pid, segment) for pid in pids for segment in procfs.shared_segments(pid)]
         entries = _entries() if held else {}
@@ -94,7 +100,6 @@ class SharedMemory:
             records = log.read()
             self._read_to += records.rfind(b"\0") + 1
             add_created(records, self._created)
-        self._created = {path: pid for path, pid in self._created.items() if os.path.lexists(path)}
 
     def _sweep_openmp(self, alive: Collection[int]) -> None:
         """OpenMP leaves a file for each worker, which would make a leak of every loader that restarts."""

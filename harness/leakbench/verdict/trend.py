@@ -138,7 +138,7 @@ def classify(
         return None
     span, rate, noise = window[-1][0] - window[0][0], theil_sen(window), noise_of(window)
     residuals = [y - rate.value * x for x, y in window]
-    floor = max(least, max(residuals) - min(residuals)) / span
+    floor = max(least / span, (max(residuals) - min(residuals)) / span, rate.high)
     before = [point for point in points if since / 2 <= point[0] <= window[0][0]]
     earlier = [y for _, y in before]
     first, *_, last = ([y for _, y in block] for block in _blocks(window))
