@@ -1,6 +1,6 @@
 import pytest
 
-from leakbench.attribution.growth import find_growth
+from leakbench.attribution.growth import find_growth, jumping_pace
 from leakbench.attribution.records import Mark, RawSite, Record, native_frames
 
 MARKS = [100, 125, 150, 175, 200]
@@ -26,6 +26,12 @@ def record(*sites, main=True, marks=None):
 )
 def test_what_keeps_growing(counts, grows):
     assert bool(find_growth([record(RawSite(LINE, (), tuple(counts)))], MARKS).sites) is grows
+
+
+@pytest.mark.parametrize(("counts", "rate"), [((800, 800, 800, 1600, 1600), 8), ((0, 900, 0, 900, 900), 0)])
+def test_a_buffer_that_doubles_is_found_where_jumps_were_measured(counts, rate):
+    sites = find_growth([record(RawSite(LINE, (), counts))], MARKS, jumping_pace).sites
+    assert sum(site.bytes_per_step for site in sites) == rate
 
 
 def test_workers_add_up_and_paths_are_as_imported():

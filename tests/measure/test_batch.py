@@ -125,7 +125,8 @@ def test_real_jobs_keep_their_verdicts_apart_and_their_order_in_the_file(worksho
         "import os, time\nkept = []\n"
         f"def leaks():\n    while not os.path.exists({done!r}): time.sleep(0.01)\n"
         "    kept.append(bytes(9000))\n"
-        f"def clean():\n    try:\n        while True: yield\n    finally:\n        open({done!r}, 'w').close()\n"
+        "def clean():\n    try:\n        while True: yield\n"
+        f"    finally:\n        open({done!r}, 'w').close()\n"
     )
     arguments = "run", "mine", "--python", sys.executable, "--jobs", 2, "--timeout", PATIENCE_S
     _, results = measured(workshop.folder, *arguments, env=workshop.env | {"LEAKBENCH_CASES": str(case)})

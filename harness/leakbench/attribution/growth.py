@@ -21,6 +21,12 @@ def steady_pace(counts: Sequence[int]) -> float:
     return mean if min(windows) > 0 and windows[-1] >= LEAST_SHARE * mean else 0
 
 
+def jumping_pace(counts: Sequence[int]) -> float:
+    """If it never falls. For a leak that was measured to come in jumps, as a buffer that doubles does."""
+    never_falls = all(before <= after for before, after in pairwise(counts))
+    return (counts[-1] - counts[0]) / (len(counts) - 1) if never_falls else 0
+
+
 def recurring_pace(counts: Sequence[int]) -> float:
     """If it grows again and again. For marks that know nothing of the workload's steps."""
     rises = {mark: after - before for mark, (before, after) in enumerate(pairwise(counts)) if after > before}

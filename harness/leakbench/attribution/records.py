@@ -25,7 +25,7 @@ _EVALUATION = re.compile(r"_?PyEval_|_TAIL_CALL_|(start_thread|clone3?|__clone3?
 # The interpreter's way into a C function, and C++'s and memray's way out of it, tell a maintainer nothing.
 _PLUMBING = re.compile(
     r"memray::|<unknown>$|_?PyMem_Raw|_?Py\w*(Call|call)|(cfunction|method|type|slot_tp|wrapperdescr)_\w*call"
-    r"|(do_)?call_function|do_call_core|trace_call_function|__Pyx_|__pyx_pw_"
+    r"|(do_)?call_function|do_call_core|trace_(call_function|function_entry)|__Pyx_|__pyx_pw_"
     r"|_call_function_pointer|_ctypes_callproc"
     r"|operator new|(\w+\*? )?(std|__gnu_cxx)::"
 )

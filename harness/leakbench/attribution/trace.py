@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from leakbench.attribution.growth import find_growth
+from leakbench.attribution.growth import find_growth, jumping_pace
 from leakbench.attribution.records import Record, native_frames
 from leakbench.errors import LeakbenchError
 from leakbench.measure.failures import Returned
@@ -21,6 +21,7 @@ from leakbench.stacks import Stack, with_tools
 from leakbench.terms import Cause
 from leakbench.units import MIB
 from leakbench.verdict.model import Judgement
+from leakbench.verdict.thresholds import LEAST_SHARE
 from leakbench.wording import Progress
 
 WINDOWS = 4
@@ -57,6 +58,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     small_objects: bool = True  # tracing Python's own allocator as well is several times slower
     set_up: bool = False  # so is tracing imports and compilation
     bytes_per_step: float | None = None  # as measured
+    in_jumps: bool = False  # the leak need not come in every window
     proof: bool = False  # find out whether anything points to what survives
     stepping_s: float = STEPPING_S
 
@@ -70,6 +72,7 @@ def plan_for(series: Series, judgement: Judgement) -> Plan:
         proof=any(holder.kind == "native" for holder in judgement.holders),
         small_objects=judgement.cause is not Cause.HEAP or not signals <= {"heap", "threads"},
         bytes_per_step=judgement.growth.value if judgement.leaks and judgement.growth else None,
+        in_jumps=judgement.in_jumps,
         # A leak that comes now and then must come in each window.
         stepping_s=max(STEPPING_S, 2 * series.stepping_s * judgement.in_jumps),
     )
@@ -93,7 +96,7 @@ def attribute(launch: Launch, stack: Stack, plan: Plan, progress: Progress) -> A
             found = _trace(launch, plan, tools, memray)
     except _FAILURES as error:
         return Attribution(notes=(f"The tracing pass failed ({error}), so no culprit is named.",))
-    if _exceeds_measurement(found, plan):
+    if not plan.in_jumps and _exceeds_measurement(found, plan):
         # A cache that filled during set-up seems to grow as it turns over, unless its filling is seen too.
         progress("tracing again, set-up included")
         with suppress(*_FAILURES):
@@ -145,7 +148,11 @@ def _trace(launch: Launch, plan: Plan, tools: Path | None, memray: bool) -> Attr
         records.append(msgspec.convert(reply | own, Record))
     refusals = dict.fromkeys(one.no_history for one in records if one.no_history)
     unrecorded = (f"PyTorch did not record the lines that allocate GPU memory: {why}." for why in refusals)
-    return structs.replace(find_growth(records, marks), notes=(*notes, *unrecorded))
+    found = find_growth(records, marks)
+    steady = sum(site.bytes_per_step for site in found.sites)
+    if plan.in_jumps and steady < LEAST_SHARE * (plan.bytes_per_step or 0):
+        found = structs.replace(found, sites=find_growth(records, marks, jumping_pace).sites)
+    return structs.replace(found, notes=(*notes, *unrecorded))
 
 
 def _lost_shares(session: Session, window: int) -> dict[int, dict[object, float]]:

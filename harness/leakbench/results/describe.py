@@ -78,7 +78,11 @@ def rate_text(result: Result) -> str:
     if judgement is None:
         return ""
     if judgement.verdict is Verdict.FLAT:
-        return f"under {format_bytes(judgement.floor or 0)} {each(result.step.name)}"
+        floor, finer = map(
+            format_bytes, (judgement.floor or 0, judgement.counted_floor or judgement.floor or 0)
+        )
+        elsewhere = f" in the heap, {floor} elsewhere" if finer != floor else ""
+        return f"under {finer} {each(result.step.name)}{elsewhere}"
     if not judgement.findings:
         return ""
     first = judgement.findings[0]
