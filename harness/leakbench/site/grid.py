@@ -13,7 +13,9 @@ from leakbench.history.store import History
 from leakbench.results import Result
 from leakbench.results.curves import live_curve, seen_curve
 from leakbench.results.describe import run_command
+from leakbench.results.summary import Row
 from leakbench.site.chart import Chart, chart_of
+from leakbench.site.clues import clues_of
 from leakbench.terms import Device, Verdict
 
 RECENT_NIGHTS = 60  # the page lists these, and so stays one size; the dashboard has them all
@@ -53,6 +55,10 @@ class Cell(Struct, frozen=True, kw_only=True):
         scenario = self.scenario
         return run_command(scenario.case.name, scenario.variant, self.release, scenario.device)
 
+    @property
+    def clues(self) -> list[Row]:
+        return clues_of(self.result)
+
 
 class GridRow(Struct, frozen=True):
     scenario: Scenario
@@ -84,6 +90,16 @@ class Section(Struct, frozen=True):
         own = [cell for cell in cells if cell.scenario == cells[0].scenario]
         gravest = min((cell.state for cell in own), key=lambda state: _SEVERITY.get(state, 0))
         return [cell for cell in own if cell.state == gravest]
+
+    @property
+    def witness(self) -> Cell:
+        """The newest of the headline's cells that was traced, or else the newest."""
+        traced = [cell for cell in self.headline if cell.result and cell.result.attribution]
+        return (traced or self.headline)[-1]
+
+    @property
+    def states(self) -> set[str]:
+        return {cell.state for cell in self.cells}
 
 
 def sections_of(history: History, cases: Sequence[Case]) -> list[Section]:

@@ -1,6 +1,7 @@
 """Writes `site/index.html`, alone or with asv's dashboard beside it."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -8,15 +9,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from leakbench import __version__
 from leakbench.asv.export import benchmark_name
 from leakbench.asv.project import publish_dashboard
-from leakbench.catalog import load_cases
+from leakbench.catalog import Case, load_cases
 from leakbench.catalog.find import BUILT_IN
 from leakbench.files import write_atomically
 from leakbench.history.figures import LIVE_GROWTH
 from leakbench.history.store import History
 from leakbench.results import describe
 from leakbench.results.summary import summarise
+from leakbench.site.answers import answers_of
 from leakbench.site.chart import SIDE
-from leakbench.site.grid import Section, sections_of
+from leakbench.site.grid import sections_of
+from leakbench.site.search import names_of, words_of
 from leakbench.units import format_bytes
 from leakbench.wording import counted, each, printable
 
@@ -46,17 +49,24 @@ def publish_site(history: History) -> None:
 
 def write_page(history: History) -> Path:
     path = page_path(history)
-    write_atomically(path, render(sections_of(history, load_cases()[0]), history.machine))
+    write_atomically(path, render(history, load_cases()[0]))
     return path
 
 
-def render(sections: list[Section], machine: str) -> str:
+class _Unindented(PackageLoader):
+    """A template's indentation would be repeated for every cell."""
+
+    def get_source(self, environment: Environment, template: str) -> tuple[str, str, Callable[[], bool] | None]:
+        source, path, is_current = super().get_source(environment, template)
+        return "\n".join(line.lstrip() for line in source.splitlines()), path, is_current
+
+
+def render(history: History, cases: Sequence[Case]) -> str:
     templates = Environment(
-        loader=PackageLoader("leakbench.site"),
+        loader=_Unindented("leakbench.site"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
-        lstrip_blocks=True,
     )
     templates.filters["bytes"] = format_bytes
     templates.tests["web_address"] = lambda text: text.startswith(("https://", "http://"))
@@ -65,17 +75,26 @@ def render(sections: list[Section], machine: str) -> str:
         counted=counted,
         summarise=summarise,
         each=each,
+        names_of=names_of,
+        words_of=words_of,
         side=SIDE,
         states=STATES,
         live_benchmark=lambda scenario: benchmark_name(scenario.name, LIVE_GROWTH),
     )
+    sections = sections_of(history, cases)
     cells = [cell for section in sections for cell in section.cells]
     started = [cell.result.started for cell in cells if cell.result and cell.result.started]
     page = templates.get_template("page.html").render(
         sections=sections,
+        answers=answers_of(history, cases),
+        cell_ids={cell.id for cell in cells},
+        shown_cases={section.case.name for section in sections},
+        libraries=Counter(table.library for section in sections for table in section.tables),
+        headlines=Counter(section.witness.state for section in sections),
+        anywhere=Counter(state for section in sections for state in section.states),
         counts=Counter(cell.state for cell in cells),
         updated=max(started, default=None),
-        machine=machine,
+        machine=history.machine,
         version=__version__,
         own_cases=sum(section.case.folder.parent != BUILT_IN.resolve() for section in sections),
     )

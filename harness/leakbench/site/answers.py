@@ -1,0 +1,198 @@
+"""Answers "is my version affected?" for every version, from measurements and never from expectations.
+
+The releases that were run cut a library's versions into ranges, and each range has one answer. The page's
+script has only to find the range.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from enum import Enum
+
+from msgspec import Struct
+
+from leakbench.catalog import Case
+from leakbench.history.revisions import Revision
+from leakbench.history.scenarios import Scenario, scenarios_of
+from leakbench.history.store import History
+from leakbench.results.describe import rate_text, run_command, verdict_text
+from leakbench.site.readings import Reading, Release, releases_of
+from leakbench.terms import Device, Verdict
+
+
+class Outlook(Enum):
+    """The gravest first. Each has its words, and the state whose colour and sign it borrows."""
+
+    AFFECTED = "affected", "leak"
+    LIKELY_AFFECTED = "likely affected", "leak"
+    MISUSE = "leaks by the caller's fault", "leak"
+    LIKELY_MISUSE = "likely leaks by the caller's fault", "leak"
+    DISPUTED = "measurements disagree", "inconclusive"
+    UNKNOWN = "unknown", "inconclusive"
+    UNMEASURED = "not measured", "unmeasured"
+    LOOK_ALIKE = "look-alike, not a leak", "reclaimable"
+    LIKELY_LOOK_ALIKE = "likely a look-alike, not a leak", "reclaimable"
+    LIKELY_UNAFFECTED = "likely not affected", "flat"
+    UNAFFECTED = "not affected", "flat"
+
+    def __init__(self, words: str, state: str) -> None:
+        self.words, self.state = words, state
+
+    @property
+    def rank(self) -> int:
+        return list(Outlook).index(self)
+
+
+_FAULTS = {
+    "library": "The fault is the library's.",
+    "caller": "The fault is in how the library is called.",
+}
+_LOOK_ALIKES = {
+    Verdict.BOUNDED: "Memory grows, then levels off.",
+    Verdict.RECLAIMABLE: "Memory grows in top, but can be given back.",
+}
+
+
+class Answer(Struct, frozen=True):
+    versions: str  # the range, such as "1.6.2" or "Before 1.6.2"
+    outlook: Outlook
+    text: str
+    measured_on: tuple[Revision, ...] = ()
+
+
+class Subject(Struct, frozen=True):
+    scenario: Scenario
+    releases: tuple[str, ...]
+    answers: tuple[Answer, ...]  # before the first release, on it, after it, on the second, and so on
+
+    @property
+    def command(self) -> str:
+        scenario = self.scenario
+        return run_command(scenario.case.name, scenario.variant, "VERSION", scenario.device)
+
+
+def answers_of(history: History, cases: Sequence[Case]) -> dict[str, list[list[Subject]]]:
+    """For each library, the subjects of each of its cases, measured or not."""
+    revisions = history.revisions()
+    libraries = defaultdict(list)
+    for case in cases:
+        scenarios = scenarios_of([case])
+        for library in dict.fromkeys(scenario.library for scenario in scenarios):
+            ours = [scenario for scenario in scenarios if scenario.library == library]
+            if subjects := _subjects(history, ours, revisions):
+                libraries[library].append(subjects)
+    return dict(sorted(libraries.items()))
+
+
+def _subjects(history: History, scenarios: list[Scenario], revisions: list[Revision]) -> list[Subject]:
+    """The variant that stands for the case in this library, then any other that has been seen to leak."""
+    case = scenarios[0].case
+
+    def speaks_for_case(scenario: Scenario) -> bool:
+        variant = case.variant(scenario.variant)
+        return scenario.variant == case.main_variant or not (variant.control or variant.analogue)
+
+    ours = sorted(filter(speaks_for_case, scenarios), key=lambda each: each.variant != case.main_variant)
+    subjects = []
+    for scenario in ours:
+        releases = releases_of(history, scenario, revisions)
+        on_other_device = scenario.variant == ours[0].variant and any(each.readings for each in releases)
+        if scenario is ours[0] or on_other_device or any(each.leaks for each in releases):
+            subjects.append(subject_of(scenario, releases))
+    return subjects
+
+
+def subject_of(scenario: Scenario, releases: list[Release]) -> Subject:
+    answers = []
+    for place in range(len(releases) + 1):
+        older, newer = releases[:place], releases[place:]
+        answers.append(Answer(_range(older, newer), *_inferred(scenario, older, newer)))
+        if newer:
+            answers.append(_on_release(scenario, older, newer[0], newer[1:]))
+    return Subject(scenario, tuple(release.name for release in releases), tuple(answers))
+
+
+def _range(older: list[Release], newer: list[Release]) -> str:
+    if older and newer:
+        return f"Between {older[-1].name} and {newer[0].name}"
+    return f"After {older[-1].name}" if older else f"Before {newer[0].name}" if newer else "Any version"
+
+
+def _on_release(scenario: Scenario, older: list[Release], release: Release, newer: list[Release]) -> Answer:
+    if not release.readings:
+        outlook, text = _inferred(scenario, older, newer)
+        assert release.undecided
+        tried = f"A run on this release gave no verdict ({verdict_text(release.undecided)})."
+        return Answer(release.name, outlook, f"{tried} {text}")
+    last = release.readings[-1]
+    shown = release.readings if release.disputed else [last]
+    sentences = [_measured(reading) for reading in shown]
+    if release.disputed:
+        outlook = Outlook.DISPUTED
+        sentences.append("A night has the newest dependencies, so one of those may make the difference.")
+    elif release.leaks:
+        outlook = Outlook.MISUSE if scenario.case.spec.fault == "caller" else Outlook.AFFECTED
+        sentences.append(_fault(scenario))
+    elif last.result.verdict in _LOOK_ALIKES:
+        outlook = Outlook.LOOK_ALIKE
+        sentences.append(_LOOK_ALIKES[last.result.verdict])
+    else:
+        outlook = Outlook.UNAFFECTED
+    sentences += _way_out(older, newer) if release.leaks else _next_leak(newer)
+    revisions = tuple(reading.revision for reading in release.readings)
+    return Answer(release.name, outlook, " ".join(sentences), revisions)
+
+
+def _inferred(scenario: Scenario, older: list[Release], newer: list[Release]) -> tuple[Outlook, str]:
+    """For a version without a verdict of its own, from the nearest on each side that has one."""
+    nearest = [*[each for each in older if each.readings][-1:], *[each for each in newer if each.readings][:1]]
+    if not nearest:
+        gpu = " It needs an NVIDIA GPU." * (scenario.device is Device.CUDA)
+        return Outlook.UNMEASURED, f"No release has a verdict yet.{gpu}"
+    found = " and ".join(f"{release.name} ({_verdicts(release)})" for release in nearest)
+    outlook = _agreed(scenario, nearest) if len(nearest) == 2 else Outlook.UNKNOWN
+    if len(nearest) == 2:
+        sentences = [f"Not measured: it lies between {found}."]
+    elif nearest[0] in older:
+        sentences = [f"Not measured: it is newer than the newest measured release, {found}."]
+    else:
+        sentences = [f"Not measured: it is older than the oldest measured release, {found}."]
+    if not any(release.leaks for release in nearest):
+        return outlook, " ".join([*sentences, *_next_leak(newer)])
+    return outlook, " ".join([*sentences, _fault(scenario), *_way_out(older, newer)])
+
+
+def _agreed(scenario: Scenario, both: list[Release]) -> Outlook:
+    if all(release.leaks and not release.disputed for release in both):
+        return Outlook.LIKELY_MISUSE if scenario.case.spec.fault == "caller" else Outlook.LIKELY_AFFECTED
+    if all(release.clean for release in both):
+        alike = all(release.readings[-1].result.verdict in _LOOK_ALIKES for release in both)
+        return Outlook.LIKELY_LOOK_ALIKE if alike else Outlook.LIKELY_UNAFFECTED
+    return Outlook.UNKNOWN
+
+
+def _measured(reading: Reading) -> str:
+    night = f", in the night of {reading.revision.night}" if reading.revision.night else ""
+    outcome = ", ".join(filter(None, [verdict_text(reading.result), rate_text(reading.result)]))
+    return f"Measured on this release{night}: {outcome}."
+
+
+def _verdicts(release: Release) -> str:
+    readings = release.readings if release.disputed else release.readings[-1:]
+    return ", but also ".join(str(reading.result.verdict) for reading in readings)
+
+
+def _fault(scenario: Scenario) -> str:
+    return _FAULTS.get(scenario.case.spec.fault, "Whose fault the leak is has not been established.")
+
+
+def _way_out(older: list[Release], newer: list[Release]) -> list[str]:
+    for place, release in enumerate(newer):
+        if release.clean:
+            again = next((f", but {later.name} leaks again" for later in newer[place:] if later.leaks), "")
+            return [f"The first later release measured without the leak is {release.name}{again}."]
+    earlier = [f"The last earlier one that was is {each.name}." for each in older if each.clean]
+    return ["No later release has been measured without the leak.", *earlier[-1:]]
+
+
+def _next_leak(newer: list[Release]) -> list[str]:
+    return [f"A later release, {each.name}, leaks." for each in newer if each.leaks][:1]

@@ -1,0 +1,40 @@
+"""The words by which the page finds a library or a case."""
+
+from collections.abc import Iterable
+
+from packaging.utils import canonicalize_name
+
+from leakbench.results.summary import summarise
+from leakbench.site import clues
+from leakbench.site.grid import Section
+
+# Names that people know a library by, beyond other spellings of its package's.
+_OTHER_NAMES = {
+    "opencv-python": ("cv2", "opencv", "opencv-python-headless", "opencv-contrib-python"),
+    "opencv-python-headless": ("cv2", "opencv", "opencv-python", "opencv-contrib-python"),
+    "pillow": ("pil",),
+    "pyyaml": ("yaml",),
+    "pyzmq": ("zmq",),
+    "scikit-image": ("skimage",),
+    "scikit-learn": ("sklearn",),
+    "torch": ("pytorch", "pytorch-cpu", "pytorch-gpu"),
+}
+
+
+def names_of(library: str) -> list[str]:
+    return [library, *_OTHER_NAMES.get(canonicalize_name(library), ())]
+
+
+def words_of(section: Section) -> str:
+    spec = section.case.spec
+    texts = [section.case.name, spec.title, spec.workaround, spec.swept, *spec.variants]
+    texts += [variant.about for variant in spec.variants.values()]
+    texts += [name for table in section.tables for name in names_of(table.library)]
+    for cell in section.cells:
+        rows = summarise(cell.result).explanation if cell.result else []
+        texts += [row.text for row in rows if row.label in clues.LABELS]
+    return distinct_words(texts)
+
+
+def distinct_words(texts: Iterable[str]) -> str:
+    return " ".join(dict.fromkeys(" ".join(texts).lower().split()))
