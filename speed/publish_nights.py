@@ -77,7 +77,8 @@ def main() -> None:
         prepare(history.root, history=".")
         for scenario in scenarios:
             for revision in scenario.pinned:
-                history.add(revision, scenario.name, generated(scenario, leaks=True, with_series=True))
+                result = generated(scenario, leaks=True, with_series=True)
+                history.add(revision, scenario.name, structs.replace(result, release=revision.release))
         lengths = sorted(arguments.nights)
         for stored, nights in zip([0, *lengths], lengths, strict=False):
             add_nights(history, scenarios, range(stored, nights))

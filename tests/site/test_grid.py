@@ -38,6 +38,11 @@ def test_a_wobble_is_drawn_flat():
     assert max(heights) - min(heights) < SIDE / 50
 
 
+def test_a_level_stretch_is_drawn_by_its_ends():
+    curve = [(step, max(0, step - 20) * 2**20) for step in range(23)]
+    assert len(chart_of("", curve, []).line.split()) == 4
+
+
 def test_the_page_stops_growing_with_the_history(tmp_path):
     history, case = History(tmp_path), read_case(CASES / "forked_lmdb")
     sizes = []
@@ -45,7 +50,7 @@ def test_the_page_stops_growing_with_the_history(tmp_path):
         result = structs.replace((FLAT, LEAK)[day % 2], series=None)
         history.add(Revision("lmdb", date(2027, 1, 1) + timedelta(day)), REPORTED, result)
         if day % RECENT_NIGHTS == 1:
-            sizes.append(len(render(sections_of(history, [case]), "default")))
+            sizes.append(len(render(history, [case])))
     assert sizes[0] < sizes[1] == sizes[2]
 
 
@@ -67,9 +72,9 @@ def test_a_variant_of_another_library_has_its_own_table(tmp_path):
 @pytest.mark.parametrize(
     ("name", "library", "other", "reported", "expected"),
     [
-        ("amp_o1_cpu_copy", "torch", "autocast", None, "on apex 25.04, needs a GPU … unmeasured"),
-        ("lmdb_workers", "lmdb", "open_in_worker", None, "3.0.0 … unmeasured"),
-        ("lmdb_workers", "lmdb", "open_in_worker", Failed("It crashed."), "✕ failed"),
+        ("amp_o1_cpu_copy", "torch", "autocast", None, "… unmeasured on apex 25.04, needs a GPU"),
+        ("lmdb_workers", "lmdb", "open_in_worker", None, "… unmeasured on lmdb 1.4.1"),
+        ("lmdb_workers", "lmdb", "open_in_worker", Failed("It crashed."), "✕ failed on lmdb"),
     ],
 )
 def test_the_overview_never_borrows_another_variants_verdict(
@@ -81,10 +86,10 @@ def test_the_overview_never_borrows_another_variants_verdict(
         history.add(revision, f"{name}.reported.cpu", structs.replace(FLAT, outcome=reported))
     history.add(Revision("lmdb", "1.7.1"), REPORTED, LEAK)
 
-    page = render(sections_of(history, [load_case(name), read_case(CASES / "forked_lmdb")]), "default")
+    page = render(history, [load_case(name), read_case(CASES / "forked_lmdb")])
 
-    entry = page.partition(f'<li><a href="#{name}">')[2].partition("</li>")[0]
-    assert " ".join(re.sub("<.*?>", " ", entry).split()).endswith(expected)
+    entry = page.partition(f'<li data-case="{name}"')[2].partition("</li>")[0]
+    assert expected in " ".join(re.sub("<.*?>", " ", entry).split())
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from enum import Enum
 
 from msgspec import Struct
+from packaging.utils import canonicalize_name
 
 from leakbench.catalog import Case
 from leakbench.history.revisions import Revision
@@ -74,13 +75,14 @@ def answers_of(history: History, cases: Sequence[Case]) -> dict[str, list[list[S
     """For each library, the subjects of each of its cases, measured or not."""
     revisions = history.revisions()
     libraries = defaultdict(list)
+    spellings: dict[str, str] = {}
     for case in cases:
         scenarios = scenarios_of([case])
         for library in dict.fromkeys(scenario.library for scenario in scenarios):
             ours = [scenario for scenario in scenarios if scenario.library == library]
             if subjects := _subjects(history, ours, revisions):
-                libraries[library].append(subjects)
-    return dict(sorted(libraries.items()))
+                libraries[spellings.setdefault(canonicalize_name(library), library)].append(subjects)
+    return dict(libraries)
 
 
 def _subjects(history: History, scenarios: list[Scenario], revisions: list[Revision]) -> list[Subject]:
@@ -144,7 +146,10 @@ def _on_release(scenario: Scenario, older: list[Release], release: Release, newe
 
 def _inferred(scenario: Scenario, older: list[Release], newer: list[Release]) -> tuple[Outlook, str]:
     """For a version without a verdict of its own, from the nearest on each side that has one."""
-    nearest = [*[each for each in older if each.readings][-1:], *[each for each in newer if each.readings][:1]]
+    nearest = [
+        *[each for each in older if each.readings][-1:],
+        *[each for each in newer if each.readings][:1],
+    ]
     if not nearest:
         gpu = " It needs an NVIDIA GPU." * (scenario.device is Device.CUDA)
         return Outlook.UNMEASURED, f"No release has a verdict yet.{gpu}"
@@ -190,7 +195,7 @@ def _way_out(older: list[Release], newer: list[Release]) -> list[str]:
         if release.clean:
             again = next((f", but {later.name} leaks again" for later in newer[place:] if later.leaks), "")
             return [f"The first later release measured without the leak is {release.name}{again}."]
-    earlier = [f"The last earlier one that was is {each.name}." for each in older if each.clean]
+    earlier = [f"The last one measured without it is {each.name}." for each in older if each.clean]
     return ["No later release has been measured without the leak.", *earlier[-1:]]
 
 

@@ -42,7 +42,9 @@ def chart_of(title: str, curve: Curve, control: Curve) -> Chart | None:
     def points(of: Curve) -> str:
         kept = [*of[: -1 : math.ceil(len(of) / _MOST_POINTS) or 1], *of[-1:]]
         xs = [round(SIDE * step / x_ticks[-1]) for step, _ in kept]
-        ys = [round(SIDE * (y_ticks[-1] - size / unit_bytes) / (y_ticks[-1] - y_ticks[0])) for _, size in kept]
+        ys = [
+            round(SIDE * (y_ticks[-1] - size / unit_bytes) / (y_ticks[-1] - y_ticks[0])) for _, size in kept
+        ]
         # The ends of a level stretch draw all of it.
         needed = [at for at, y in enumerate(ys) if at == 0 or ys[at - 1 : at + 2] != [y] * 3]
         return " ".join(f"{xs[at]},{ys[at]}" for at in needed)

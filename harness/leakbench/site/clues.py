@@ -15,11 +15,7 @@ def clues_of(result: Result | None) -> list[Row]:
     holder = next((one for one in result.judgement.holders if one.accused == result.leaks), None)
     findings = result.judgement.findings
     places = ["made at", "started"] if findings and findings[0].unit == "bytes" else ["started", "made at"]
-    if holder and holder.kind == "container":
-        labels = ["held by", *places]
-    elif holder and holder.kind == "lost":
-        labels = [*places, "held by"]
-    else:
-        labels = places
-    clues = [first[label] for label in labels if label in first]
-    return clues or [row for row in first.values() if row.label == "cause"]
+    kind = holder.kind if holder else None
+    labels = ["held by", *places] if kind == "container" else places
+    known = [label for label in labels if label in first] or ["held by" if kind == "lost" else "cause"]
+    return [first[label] for label in known if label in first]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from packaging.utils import canonicalize_name
 
 from leakbench import __version__
 from leakbench.asv.export import benchmark_name
@@ -18,8 +19,9 @@ from leakbench.results import describe
 from leakbench.results.summary import summarise
 from leakbench.site.answers import answers_of
 from leakbench.site.chart import SIDE
+from leakbench.site.finds import finds_of
 from leakbench.site.grid import sections_of
-from leakbench.site.search import names_of, words_of
+from leakbench.site.search import names_of, words_of, words_of_find
 from leakbench.units import format_bytes
 from leakbench.wording import counted, each, printable
 
@@ -56,7 +58,9 @@ def write_page(history: History) -> Path:
 class _Unindented(PackageLoader):
     """A template's indentation would be repeated for every cell."""
 
-    def get_source(self, environment: Environment, template: str) -> tuple[str, str, Callable[[], bool] | None]:
+    def get_source(
+        self, environment: Environment, template: str
+    ) -> tuple[str, str, Callable[[], bool] | None]:
         source, path, is_current = super().get_source(environment, template)
         return "\n".join(line.lstrip() for line in source.splitlines()), path, is_current
 
@@ -77,21 +81,29 @@ def render(history: History, cases: Sequence[Case]) -> str:
         each=each,
         names_of=names_of,
         words_of=words_of,
+        words_of_find=words_of_find,
+        canonical=canonicalize_name,
         side=SIDE,
         states=STATES,
         live_benchmark=lambda scenario: benchmark_name(scenario.name, LIVE_GROWTH),
     )
     sections = sections_of(history, cases)
+    answers, swept = answers_of(history, cases), finds_of(history)
+    swept_names = [library.sweep.library for library in swept]
+    found = {"leak" for library in swept if library.finds}
     cells = [cell for section in sections for cell in section.cells]
     started = [cell.result.started for cell in cells if cell.result and cell.result.started]
     page = templates.get_template("page.html").render(
         sections=sections,
-        answers=answers_of(history, cases),
+        answers=answers,
+        swept=swept,
+        swept_sections=[section for section in sections if section.case.spec.swept],
+        asked_about=_in_order([*answers, *swept_names]),
+        libraries=_in_order([*(table.library for each in sections for table in each.tables), *swept_names]),
+        headlines={section.witness.state for section in sections} | found,
+        anywhere={cell.state for cell in cells} | found,
         cell_ids={cell.id for cell in cells},
         shown_cases={section.case.name for section in sections},
-        libraries=Counter(table.library for section in sections for table in section.tables),
-        headlines=Counter(section.witness.state for section in sections),
-        anywhere=Counter(state for section in sections for state in section.states),
         counts=Counter(cell.state for cell in cells),
         updated=max(started, default=None),
         machine=history.machine,
@@ -99,3 +111,9 @@ def render(history: History, cases: Sequence[Case]) -> str:
         own_cases=sum(section.case.folder.parent != BUILT_IN.resolve() for section in sections),
     )
     return printable(page)
+
+
+def _in_order(libraries: list[str]) -> list[str]:
+    """Each once, in the spelling that comes first."""
+    spellings = {canonicalize_name(library): library for library in reversed(libraries)}
+    return [spellings[name] for name in sorted(spellings)]

@@ -1,15 +1,19 @@
-"""The words by which the page finds a library or a case."""
+"""The words by which the page finds a library, a case or a sweep's find."""
 
 from collections.abc import Iterable
 
 from packaging.utils import canonicalize_name
 
+from leakbench.history.sweeps import SweptLeak
 from leakbench.results.summary import summarise
 from leakbench.site import clues
 from leakbench.site.grid import Section
 
 # Names that people know a library by, beyond other spellings of its package's.
 _OTHER_NAMES = {
+    "av": ("pyav",),
+    "faiss-cpu": ("faiss", "faiss-gpu"),
+    "lmdb": ("py-lmdb", "python-lmdb"),
     "opencv-python": ("cv2", "opencv", "opencv-python-headless", "opencv-contrib-python"),
     "opencv-python-headless": ("cv2", "opencv", "opencv-python", "opencv-contrib-python"),
     "pillow": ("pil",),
@@ -33,8 +37,12 @@ def words_of(section: Section) -> str:
     for cell in section.cells:
         rows = summarise(cell.result).explanation if cell.result else []
         texts += [row.text for row in rows if row.label in clues.LABELS]
-    return distinct_words(texts)
+    return _distinct_words(texts)
 
 
-def distinct_words(texts: Iterable[str]) -> str:
+def words_of_find(library: str, leak: SweptLeak) -> str:
+    return _distinct_words([*names_of(library), leak.title, leak.evidence, *leak.culprits, *leak.tests[:1]])
+
+
+def _distinct_words(texts: Iterable[str]) -> str:
     return " ".join(dict.fromkeys(" ".join(texts).lower().split()))

@@ -43,7 +43,7 @@ function followFragment() {
   for (const dialog of document.querySelectorAll("dialog[open]")) if (dialog !== target) dialog.close();
   if (target instanceof HTMLDialogElement) {
     if (!target.open) target.showModal();
-  } else if (target?.closest("[data-case][hidden]")) {
+  } else if (target?.closest("[hidden]")) {
     clearFilters(location.hash);
     target.scrollIntoView();
   }
@@ -73,3 +73,5 @@ for (const dialog of document.querySelectorAll("dialog")) {
 }
 addEventListener("popstate", readAddress); // which a change of the fragment fires too
 readAddress();
+// Whoever is sent a question or a search should land on its answer.
+if (!location.hash) fields.find((field) => field.value)?.closest("section").scrollIntoView();

@@ -4,8 +4,7 @@ const libraries = [...document.querySelectorAll("#every-answer details")];
 document.getElementById("every-answer").hidden = true;
 
 function libraryNamed(name) {
-  const plain = (text) => text.toLowerCase().replace(/[^a-z0-9]/g, "");
-  const namedBy = (key) => (library) => library.dataset[key].split(" ").map(plain).includes(plain(name));
+  const namedBy = (key) => (library) => library.dataset[key].split(" ").map(plainName).includes(plainName(name));
   return libraries.find(namedBy("library")) ?? libraries.find(namedBy("names"));
 }
 
@@ -55,7 +54,7 @@ function askForVersion(library) {
   return `Type your version of ${library.dataset.library}. ${run}`;
 }
 
-// Gives the sentence that sums the answer up, and an article for each case.
+// Gives the sentence that sums the answer up, and then its parts.
 function reply() {
   const typed = splitRequirement(question.version.value);
   const name = typed.name || question.package.value;
@@ -65,18 +64,20 @@ function reply() {
     return [`No case here measures “${name}”, so this page cannot say. Choose a library from the list, or measure your own code with leakbench check.`];
   }
   question.package.value = library.dataset.library;
+  const swept = [...library.querySelectorAll(".swept")].map((note) => note.cloneNode(true));
+  if (!library.querySelector("article")) return [`No case here measures ${library.dataset.library}, so this page cannot say.`, ...swept];
   if (!typed.version) return [askForVersion(library)];
   const version = parseVersion(typed.version);
   if (!version) return [`“${typed.version}” is not one version. Type it like 2.1.0, 2.1rc1 or ${library.dataset.library}==2.1.0.`];
   const articles = [...library.querySelectorAll("article")].map((each) => answerFor(each, version)).sort(byGravity);
   const build = version.local ? ` The build ${version.local} is taken as that release.` : "";
-  return [`${library.dataset.library} ${version.release}: ${tally(articles)}.${build}`, ...articles];
+  return [`${library.dataset.library} ${version.release}: ${tally(articles)}.${build}`, ...swept, ...articles];
 }
 
 function showAnswers() {
-  const [status, ...articles] = reply();
+  const [status, ...parts] = reply();
   document.getElementById("version-status").textContent = status;
-  document.getElementById("version-answers").replaceChildren(...articles);
+  document.getElementById("version-answers").replaceChildren(...parts);
 }
 
 // A name left in the version's field would overrule the choice.

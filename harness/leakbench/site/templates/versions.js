@@ -35,9 +35,11 @@ function compareVersions(one, other) {
 
 // Takes a version, a name, or a line from pip freeze, pip list, pip show, conda list or a requirements file.
 function splitRequirement(typed) {
-  const line = typed.replace(/[;#\\].*|\[.*?\]|["',]/g, "").trim().replace(/^version\s*:?|^=+/i, "").trim();
+  const line = typed.replace(/[;#\\].*|\[.*?\]|["',]/g, "").trim().replace(/^version\b\s*:?|^=+/i, "").trim();
   if (!/^[a-z]/i.test(line) || /^v\d/i.test(line)) return { name: "", version: line };
   const [, name, rest] = /^(.*?)((?:[\s=<>~!@^]|-v?\d+\.).*)?$/.exec(line);
   const version = (rest ?? "").replace(/^\s*(?:=+|[@-])?\s*/, "");
   return { name, version: /^v?\d/i.test(version) ? version.split(/[\s=]/)[0] : version };
 }
+
+const plainName = (name) => name.toLowerCase().replace(/[^a-z0-9]/g, "");

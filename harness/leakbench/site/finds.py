@@ -1,0 +1,43 @@
+"""The leaks that nights' sweeps have confirmed, and what became of each."""
+
+from msgspec import Struct
+
+from leakbench.history.store import History
+from leakbench.history.sweeps import SweepRecord, SweptLeak, read_sweeps, swept_libraries
+from leakbench.results.signature import is_same_leak
+
+
+class Find(Struct, frozen=True):
+    leak: SweptLeak
+    release: str  # the last that showed it
+    gone_in: str | None  # the first later release whose whole sweep did not show it
+
+
+class SweptLibrary(Struct, frozen=True):
+    sweep: SweepRecord  # the last that came as far as its tests, or else the last
+    last: SweepRecord
+    finds: tuple[Find, ...]
+
+
+def finds_of(history: History) -> list[SweptLibrary]:
+    every = filter(None, (read_sweeps(history, library) for library in swept_libraries(history)))
+    return [_swept_library(records) for records in every]
+
+
+def _swept_library(records: list[SweepRecord]) -> SweptLibrary:
+    """A new release's sweep takes nights, and must not hide meanwhile what an earlier one found."""
+    tested = [record for record in records if record.tests]
+    by_release = {record.release: record for record in tested}
+    finds: list[Find] = []
+    gone_in = None
+    for record in sorted(by_release.values(), key=lambda record: record.night, reverse=True):
+        unseen = [leak for leak in record.leaks if not any(_same(leak, find.leak) for find in finds)]
+        finds += [Find(leak, record.release, gone_in) for leak in unseen]
+        gone_in = record.release if record.whole else gone_in
+    return SweptLibrary((tested or records)[-1], records[-1], tuple(finds))
+
+
+def _same(one: SweptLeak, other: SweptLeak) -> bool:
+    if one.culprits and other.culprits:
+        return is_same_leak(list(one.culprits), list(other.culprits))
+    return one.title == other.title

@@ -1,0 +1,118 @@
+from datetime import date, timedelta
+
+import pytest
+from msgspec import structs
+
+from fixtures.asv_history import BROKEN, CASES, FLAT, INCONCLUSIVE, LEAK, REPORTED, copy_of_case, judged
+from leakbench.catalog import load_case, read_case
+from leakbench.history.revisions import Revision
+from leakbench.history.store import History
+from leakbench.site.answers import answers_of
+from leakbench.site.grid import RECENT_NIGHTS
+from leakbench.terms import Verdict
+
+BOUNDED = judged(LEAK, verdict=Verdict.BOUNDED)
+NIGHT = date(2027, 1, 1)
+
+
+def answers(history, cases=CASES):
+    ((subject,),) = answers_of(history, [read_case(cases / "forked_lmdb")])["lmdb"]
+    return {answer.versions: (answer.outlook.words, answer.text) for answer in subject.answers}
+
+
+def measured(folder, results):
+    history = History(folder)
+    for release, result in results.items():
+        history.add(Revision("lmdb", release), REPORTED, result)
+    return history
+
+
+def add_night(history, days, result, release):
+    history.add(Revision("lmdb", NIGHT + timedelta(days)), REPORTED, structs.replace(result, release=release))
+
+
+def test_every_range_has_its_answer_whatever_the_case_expects(tmp_path):
+    results = {"1.2": LEAK, "1.9": LEAK, "1.10": FLAT, "2": BOUNDED, "3": BOUNDED, "4": LEAK}
+    found = answers(measured(tmp_path, results))
+    assert [(versions, words) for versions, (words, _) in found.items()] == [
+        ("Before 1.2", "unknown"),
+        ("1.2", "affected"),
+        ("Between 1.2 and 1.9", "likely affected"),
+        ("1.9", "affected"),
+        ("Between 1.9 and 1.10", "unknown"),
+        ("1.10", "not affected"),
+        ("Between 1.10 and 2", "likely not affected"),
+        ("2", "look-alike, not a leak"),
+        ("Between 2 and 3", "likely a look-alike, not a leak"),
+        ("3", "look-alike, not a leak"),
+        ("Between 3 and 4", "unknown"),
+        ("4", "affected"),
+        ("After 4", "unknown"),
+    ]
+    assert found["1.2"][1].endswith("without the leak is 1.10, but 4 leaks again.")
+    assert found["1.10"][1].endswith("A later release, 4, leaks.")
+    assert found["4"][1].endswith("The last one measured without it is 3.")
+    assert "older than the oldest measured release, 1.2 (leak)" in found["Before 1.2"][1]
+    assert "newer than the newest measured release, 4 (leak)" in found["After 4"][1]
+
+
+def test_a_case_without_results_is_not_measured(tmp_path):
+    assert answers(History(tmp_path)) == {"Any version": ("not measured", "No release has a verdict yet.")}
+
+
+@pytest.mark.parametrize("result", [BROKEN, INCONCLUSIVE])
+def test_a_run_without_a_verdict_is_no_measurement(tmp_path, result):
+    words, text = answers(measured(tmp_path, {"1": LEAK, "2": result, "3": LEAK}))["2"]
+    assert words == "likely affected"
+    assert "gave no verdict" in text
+    assert "between 1 (leak) and 3 (leak)" in text
+
+
+@pytest.mark.parametrize(
+    ("fault", "words", "sentence"),
+    [
+        ("library", "affected", "The fault is the library's."),
+        ("caller", "leaks by the caller's fault", "how the library is called"),
+        ("unknown", "affected", "has not been established"),
+    ],
+)
+def test_a_leak_says_whose_fault_it_is(tmp_path, fault, words, sentence):
+    cases = copy_of_case(tmp_path, fault=('fault = "library"', f'fault = "{fault}"'))
+    answer = answers(measured(tmp_path, {"1": LEAK}), cases)["1"]
+    assert answer[0] == words
+    assert sentence in answer[1]
+
+
+def test_a_night_counts_by_its_release_however_old_it_is(tmp_path):
+    history = measured(tmp_path, {"1.7.1": LEAK})
+    add_night(history, 0, FLAT, "2.0.0+cpu")
+    add_night(history, 1, BROKEN, None)
+    for days in range(2, RECENT_NIGHTS + 3):
+        add_night(history, days, structs.replace(FLAT, series=None), "2.1")
+    found = answers(history)
+    assert found["2.0.0"][1].startswith("Measured on this release, in the night of 2027-01-01: flat")
+    assert found["1.7.1"][1].endswith("without the leak is 2.0.0.")
+
+
+def test_a_night_that_contradicts_its_release_is_not_hidden(tmp_path):
+    history = measured(tmp_path, {"1": LEAK, "2.0.0": FLAT})
+    add_night(history, 0, LEAK, "2.0")
+    found = answers(history)
+    assert found["2.0.0"][0] == "measurements disagree"
+    assert found["Between 1 and 2.0.0"][0] == "unknown"
+    assert "No later release" in found["1"][1]
+    add_night(history, 1, FLAT, "2.0")
+    assert answers(history)["2.0.0"][0] == "not affected"
+
+
+def test_other_variants_answer_if_they_leak_but_analogues_do_not(tmp_path):
+    history = History(tmp_path)
+    history.add(Revision("lmdb", "1"), "lmdb_workers.key_list.cpu", LEAK)
+    history.add(Revision("lmdb", "1"), "lmdb_workers.no_workers.cpu", FLAT)
+    history.add(Revision("torch", "1"), "amp_o1_cpu_copy.kept_graphs.cpu", LEAK)
+    found = answers_of(history, [load_case("lmdb_workers"), load_case("amp_o1_cpu_copy")])
+    assert {name: [each.scenario.variant for each in cases[0]] for name, cases in found.items()} == {
+        "lmdb": ["reported", "key_list"],
+        "apex": ["reported"],
+        "torch": ["autocast"],
+    }
