@@ -6,14 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import structs
 
-from fixtures.asv_history import CASES, FLAT, LEAK, REPORTED, copy_of_case
-from leakbench.catalog import load_case, read_case
+from fixtures.asv_history import CASES, FLAT, LEAK, REPORTED, copy_of_case, judged
+from leakbench.catalog import Evidence, load_case, read_case
 from leakbench.history.revisions import Revision
 from leakbench.history.store import History
 from leakbench.results import Failed
 from leakbench.site.chart import SIDE, chart_of
 from leakbench.site.grid import RECENT_NIGHTS, sections_of
 from leakbench.site.page import render, write_page
+from leakbench.verdict.model import Holder
 
 curves = st.lists(st.integers(-(10**13), 10**13), min_size=2, max_size=120).map(
     lambda ys: list(enumerate(ys))
@@ -106,3 +107,14 @@ def test_the_page_says_whose_cases_it_shows(tmp_path, monkeypatch, names, openin
     for name in names:
         history.add(Revision("lmdb", "1.6.2"), f"{name}.reported.cpu", FLAT)
     assert write_page(history).read_text().partition('"lede">')[2].strip().startswith(opening)
+
+
+def test_a_cell_says_when_its_run_contradicts_the_evidence_of_its_case(tmp_path):
+    history = History(tmp_path)
+    expectation = structs.replace(LEAK.expectation, evidence=Evidence(holder="cache"))
+    holder = Holder(kind="container", path="other", bytes_per_step=64, accused=True)
+    result = structs.replace(judged(LEAK, holders=(holder,)), expectation=expectation, series=None)
+    history.add(Revision("lmdb", "1.7.1"), REPORTED, result)
+    page = render(history, [read_case(CASES / "forked_lmdb")])
+    assert page.count("<dt>Expected</dt>") == 1
+    assert "this run did not find it" in page
