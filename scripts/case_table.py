@@ -1,6 +1,6 @@
 """Writes docs/corpus.md from the catalog and result files, and prints the README's short table.
 
-After `make test-full`: python scripts/case_table.py .pytest_cache/d/corpus
+After `asv run`: python scripts/case_table.py .asv/measurements
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,13 +12,14 @@ import typer
 from msgspec import structs
 
 from bench import FIRST_CASES
-from leakbench.catalog import Case, Target, read_case
+from leakbench.catalog import Case, Evidence, Target, read_case
 from leakbench.catalog.find import BUILT_IN
 from leakbench.errors import UsageError, exit_on_error
 from leakbench.files import write_atomically
 from leakbench.results import Result, read_results
 from leakbench.results.describe import rate_text, verdict_text
-from leakbench.terms import Device
+from leakbench.results.evidence import evidence_text
+from leakbench.terms import Device, Verdict
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "corpus.md"
 UNMEASURED = "not measured"
@@ -30,7 +31,7 @@ def newest_results(paths: Iterable[Path]) -> Measured:
     files = [file for path in paths for file in (sorted(path.rglob("*.json")) if path.is_dir() else [path])]
     results = [result for file in files for result in read_results(file) if is_on_own_cpu_stack(result)]
     if not results:
-        raise UsageError("These files hold no measurement of a case's CPU stack. Run `make test-full`.")
+        raise UsageError("These files hold no measurement of a case's CPU stack. Run `asv run`.")
     results.sort(key=lambda result: result.started.timestamp() if result.started else 0)
     return {(result.name, result.release): result for result in results}
 
@@ -82,11 +83,12 @@ def overview(cases: Sequence[Case], measured: Measured) -> str:
             f"[{case.name}](#{case.name})",
             case.spec.title,
             case.spec.fault,
+            evidence_text(case.variant(case.main_variant).evidence or Evidence()),
             "; ".join(f"{verdict} on {releases}" for releases, verdict, _ in headline(case, measured)),
         )
         for case in cases
     ]
-    return table(("Case", "Symptom", "Fault", "The reported loop"), rows)
+    return table(("Case", "Symptom", "Fault", "Evidence", "The reported loop"), rows)
 
 
 def variant_rows(case: Case, measured: Measured) -> Iterator[tuple[str, ...]]:
@@ -107,7 +109,9 @@ def variant_rows(case: Case, measured: Measured) -> Iterator[tuple[str, ...]]:
 
 
 def section(case: Case, measured: Measured) -> str:
-    links = f"[README](../cases/{case.name}/README.md), [source report]({case.spec.source})"
+    origins = [f"[source report]({case.spec.source})"] * bool(case.spec.source)
+    origins += ["[found by a sweep](finds.md)"] * bool(case.spec.swept)
+    links = ", ".join([f"[README](../cases/{case.name}/README.md)", *origins])
     header = ("Variant", "What it does", case.spec.library, "Verdict", "Growth", "Steps")
     return f"## {case.name}\n\n{case.spec.title}. {links}.\n\n{table(header, variant_rows(case, measured))}"
 
@@ -120,11 +124,21 @@ def provenance(measured: Measured) -> str:
     return f"Measured on {when}, on the CPU ({'; '.join(machines)}), one run for each row."
 
 
+def is_look_alike(case: Case) -> bool:
+    variant = case.main_variant
+    expectations = (case.target(variant, release).expectation for release in case.releases(variant))
+    verdicts = {verdict for one in expectations if one for verdict in one.verdicts}
+    return Verdict.LEAK not in verdicts and bool(verdicts - {Verdict.FLAT})
+
+
 def page(cases: Sequence[Case], measured: Measured) -> str:
+    swept = sum(bool(case.spec.swept) for case in cases)
+    look_alikes = sum(map(is_look_alike, cases))
     introduction = (
-        f"{len(cases)} cases from public reports. {provenance(measured)}\n"
+        f"There are {len(cases)} cases. Sweeps found {swept}, and the rest come from public reports.\n"
+        f"In {look_alikes}, memory climbs and the cause is not a leak. {provenance(measured)}\n"
         "Repeat a row with `leakbench run CASE:VARIANT --release VERSION`, or all of them with\n"
-        "`make test-full`. `python scripts/case_table.py .pytest_cache/d/corpus` then generates this page\n"
+        "`asv run`. `python scripts/case_table.py .asv/measurements` then generates this page\n"
         "from the catalog and those results.\n\n"
         "Growth is the rate for `leak`, the amount for `bounded` and `reclaimable`, and the detection floor\n"
         "for `flat`. [The method](method.md) explains the verdicts."

@@ -3,6 +3,7 @@
     PYTHONPATH=tests python scripts/record_series.py [PART_OF_A_NAME]...
 
 Without a name it records those that are missing. A run whose verdict is not the known truth is not kept.
+A case's series is taken from the last `asv run`, where that has one.
 """
 
 import json
@@ -12,11 +13,14 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from calibration import planted
+from leakbench.asv.project import history_of
 from leakbench.catalog import load_cases
 
-FOLDER = Path(__file__).parents[1] / "tests" / "recorded"
+ROOT = Path(__file__).parents[1]
+FOLDER = ROOT / "tests" / "recorded"
 
 
 def runs() -> Iterator[tuple[str, list[str], set[str]]]:
@@ -31,12 +35,21 @@ def runs() -> Iterator[tuple[str, list[str], set[str]]]:
                 yield f"{case.name}-{variant}-{target.release}", command, set(map(str, expectation.verdicts))
 
 
-def record(file: Path, command: list[str], right: set[str]) -> str:
+def measured(command: list[str]) -> Any:
+    if command[0] == "run":
+        name = command[1].replace(":", ".")
+        for file in history_of(ROOT).glob(f"measurements/*/*-{command[-1]}/{name}.cpu.json"):
+            stored = json.loads(file.read_bytes())
+            return stored | {"results": stored["results"][-1:]}
     with tempfile.NamedTemporaryFile() as results:
         subprocess.run(
             [sys.executable, "-m", "leakbench", *command, "--json", results.name], capture_output=True
         )
-        stored = json.loads(Path(results.name).read_bytes())
+        return json.loads(Path(results.name).read_bytes())
+
+
+def record(file: Path, command: list[str], right: set[str]) -> str:
+    stored = measured(command)
     result = stored["results"][0]
     if result["verdict"] not in right:
         return f"NOT KEPT: {result['verdict'] or result['reason']}"

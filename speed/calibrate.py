@@ -9,9 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -19,6 +18,7 @@ from statistics import median
 from typing import Any
 
 from speed import holder_rivals, rivals
+from speed.busy import busy_loops
 
 from calibration import held, planted
 from calibration.scoring import holder_mistakes, mistakes, rate_error
@@ -29,7 +29,7 @@ from leakbench.units import GIB, parse_size
 ROOT = Path(__file__).parents[1]
 RIVALS = ("psleak", "pytest-memray", "RSS difference")
 QUICK, NAMED = "leakbench --quick", "the holder"
-BUSY_LOOPS, AT_ONCE = 4, 6
+AT_ONCE = 6
 CAP_BYTES = 3 * GIB
 TIMEOUT_S = 60
 HANDLES = ("threads", "descriptors", "processes")
@@ -105,17 +105,6 @@ def _stated_rate(output: str) -> float | None:
     sizes = set(re.findall(r"- ([\d.]+ ?[KMG]?i?B) allocated here", output))
     sizes |= set(re.findall(r"RSS grew by (\d+ B)", output))
     return sum(map(parse_size, sizes)) / rivals.STEPS or None
-
-
-@contextmanager
-def busy_loops() -> Iterator[None]:
-    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(BUSY_LOOPS)]
-    try:
-        yield
-    finally:
-        for spinner in spinners:
-            spinner.kill()
-            spinner.wait()
 
 
 def _row(cells: Sequence[object]) -> str:

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from leakbench.catalog import read_case
+from leakbench.catalog.case import growth_of
 from leakbench.catalog.find import BUILT_IN
 from leakbench.terms import Device, Verdict
 from support import ROOT
@@ -27,6 +28,11 @@ def test_the_corpus_page_has_a_section_for_each_case_and_no_other():
     assert sorted(re.findall(r"^#+ `?([a-z0-9]+_\w+)`?$", page, re.MULTILINE)) == [
         each.name for each in FOLDERS
     ]
+
+
+def test_a_reported_leak_records_its_evidence(case):
+    variant = case.variant("reported")
+    assert variant.evidence or growth_of(variant) is not Verdict.LEAK
 
 
 def test_it_is_described(case):

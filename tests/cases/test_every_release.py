@@ -2,11 +2,11 @@
 
 import pytest
 
-from leakbench.catalog import read_case
+from leakbench.catalog import Evidence, read_case
 from leakbench.catalog.find import BUILT_IN
+from leakbench.explaining import run_explained
 from leakbench.results import write_results
-from leakbench.results.describe import rate_text, verdict_text
-from leakbench.runner import run_target
+from leakbench.results.summary import as_text
 
 pytestmark = [pytest.mark.full, pytest.mark.stack]
 
@@ -16,12 +16,11 @@ TARGETS = [
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: f"{target.name}-{target.release}")
-def test_the_verdict_is_the_expected_one(target, cache):
-    result = run_target(target)
+def test_the_verdict_and_the_evidence_are_the_expected_ones(target, cache):
+    result = run_explained(target)
     file = cache.mkdir("corpus") / f"{target.case}-{target.variant}-{target.release}.json"
     write_results(file, [result])
 
     assert result.judgement, result.reason
-    assert result.verdict in target.expectation.verdicts, (
-        f"{verdict_text(result)}, {rate_text(result)}: {file}"
-    )
+    assert not result.unexpected, f"{as_text(result)}\n{file}"
+    assert result.compared_evidence[1] == Evidence(), "its evidence could not be checked"

@@ -78,9 +78,8 @@ def rate_text(result: Result) -> str:
     if judgement is None:
         return ""
     if judgement.verdict is Verdict.FLAT:
-        floor, finer = map(
-            format_bytes, (judgement.floor or 0, judgement.counted_floor or judgement.floor or 0)
-        )
+        floor = format_bytes(judgement.floor or 0)
+        finer = format_bytes(judgement.counted_floor) if judgement.counted_floor else floor
         elsewhere = f" in the heap, {floor} elsewhere" if finer != floor else ""
         return f"under {finer} {each(result.step.name)}{elsewhere}"
     if not judgement.findings:

@@ -1,0 +1,71 @@
+"""Measures every case beside four busy loops, and holds each verdict against that of an earlier `asv run`.
+
+python -m speed.busy [--jobs N] [--out FOLDER] [CASE...]
+"""
+
+import argparse
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from leakbench.asv.project import history_of
+from leakbench.batch import Batch
+from leakbench.catalog import load_case, load_cases
+from leakbench.results import Result, read_results, write_results
+from leakbench.results.describe import outcome_text
+from leakbench.terms import Device, Settings
+from leakbench.wording import silent
+
+BUSY_LOOPS = 4
+TIMEOUT_S = 3600  # the hard stop is in wall time, of which each run now gets a small share
+
+
+@contextmanager
+def busy_loops() -> Iterator[None]:
+    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(BUSY_LOOPS)]
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
+
+
+def idle_results() -> dict[tuple[str, str | None], Result]:
+    files = history_of(Path()).glob("measurements/*/*/*.json")
+    results = (result for file in files for result in read_results(file) if result.device is Device.CPU)
+    return {(result.name, result.release): result for result in results}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*")
+    parser.add_argument("--jobs", type=int)
+    parser.add_argument("--out", type=Path, help="a folder for the results")
+    arguments = parser.parse_args()
+    idle = idle_results()
+    cases = list(map(load_case, arguments.cases)) or load_cases()[0]
+    targets = [one for case in cases for one in case.targets() if (one.name, one.release) in idle]
+    if not targets:
+        sys.exit("There are no results to compare with. Run `asv run` first.")
+    changed = unexpected = 0
+    with busy_loops():
+        batch = Batch(targets, Settings(timeout_s=TIMEOUT_S), arguments.jobs)
+        for _, result in batch.run(lambda target, text: None, silent):
+            before = idle[result.name, result.release]
+            if arguments.out:
+                name = f"{result.case}.{result.variant}-{result.release}.json"
+                write_results(arguments.out / name, [result])
+            changed += result.verdict != before.verdict
+            unexpected += bool(result.exit_code_as_a_case)
+            if result.verdict != before.verdict or result.exit_code_as_a_case:
+                now = outcome_text(result) + ", not as expected" * result.unexpected
+                print(f"{result.name} on {result.release}: {now}; before: {outcome_text(before)}", flush=True)
+    print(f"Of {len(targets)} verdicts, {changed} changed and {unexpected} were not as expected.")
+    sys.exit(bool(unexpected))
+
+
+if __name__ == "__main__":
+    main()
