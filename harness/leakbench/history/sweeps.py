@@ -25,6 +25,7 @@ class SweptLeak(Struct, frozen=True, kw_only=True):
     link: str | None = None  # where the list says that it is reported
     report: str | None = None  # the bundle's folder, within the history's. A known leak has none
     script: str | None = None  # the short loop, if one shows it
+    call: str | None = None  # the one that the title names
 
 
 class SweepRecord(Struct, frozen=True, kw_only=True):
@@ -81,6 +82,11 @@ def write_sweep_record(history: History, record: SweepRecord) -> None:
     path = _path(history, Revision(record.library, record.night))
     history.keep_if_unreadable(path)
     write_json(path, record)
+
+
+def outcomes_path(history: History, library: str) -> Path:
+    """One line for each test of the release that was swept last. The next night goes on from it."""
+    return sweeps_folder(history) / f"{library}.tests.jsonl"
 
 
 def _revisions(history: History, library: str) -> list[Revision]:

@@ -11,8 +11,10 @@ from msgspec import structs
 
 from leakbench.asv.project import CONFIGURATION, history_of, prepare
 from leakbench.errors import LeakbenchError, UsageError
+from leakbench.history.revisions import Revision
 from leakbench.history.scenarios import Scenario
 from leakbench.history.store import History
+from leakbench.history.sweeps import read_sweeps
 
 NIGHTS_WITH_SERIES = 7  # older nights keep everything but their raw series, which is most of their size
 
@@ -38,9 +40,14 @@ def own_folder(out: Path) -> Iterator[None]:
         yield
 
 
-def refuse_going_back(history: History, day: date, scenarios: Sequence[Scenario]) -> None:
+def refuse_going_back(
+    history: History, day: date, scenarios: Sequence[Scenario], swept: Sequence[str]
+) -> None:
     libraries = {scenario.library for scenario in scenarios}
     later = [each for each in history.revisions() if each.library in libraries and (each.night or day) > day]
+    later += [
+        Revision(name, one.night) for name in swept for one in read_sweeps(history, name) if one.night > day
+    ]
     if later:
         raise UsageError(
             f"{history.root} already holds {later[-1].name}. Run nights in order, or use another --out."

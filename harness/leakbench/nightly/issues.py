@@ -4,10 +4,10 @@ It writes only to the repository that GitHub Actions names in the environment, n
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import requests
 import typer
@@ -16,7 +16,8 @@ from leakbench.errors import LeakbenchError, UsageError
 from leakbench.history.store import History
 from leakbench.nightly.ledger import RECENT, NightlyFinding, findings_since
 from leakbench.nightly.shards import read_plan
-from leakbench.nightly.summary import finding_blocks, literal, within_limit
+from leakbench.nightly.summary import finding_blocks, leak_blocks, literal, within_limit
+from leakbench.nightly.sweeps.findings import SweepFinding, leaks_since
 from leakbench.program import exit_on_any_error, run_program
 from leakbench.wording import printable
 
@@ -32,20 +33,30 @@ _REMEDIES: dict[int | str, str] = {
 }
 
 
-def issues_for(findings: Sequence[NightlyFinding]) -> dict[str, str]:
+Finding = TypeVar("Finding", NightlyFinding, SweepFinding)
+
+
+def issues_for(findings: Sequence[NightlyFinding], leaks: Sequence[SweepFinding] = ()) -> dict[str, str]:
     """Bodies by title. Where a title recurs, the latest finding gives the body."""
+    issues = _by_title(findings, finding_blocks, "Many cases changed")
+    issues |= _by_title(leaks, leak_blocks, "Sweeps found many leaks")
+    return {printable(title): within_limit(blocks, BODY_LIMIT_BYTES) for title, blocks in issues.items()}
+
+
+def _by_title(
+    findings: Sequence[Finding], blocks_of: Callable[[Finding], list[str]], flood: str
+) -> dict[str, list[str]]:
     issues = {}
     for night in sorted({finding.night for finding in findings}):
         of_night = [finding for finding in findings if finding.night == night]
         if len(of_night) > FLOOD:
             titles = "\n".join(f"- {literal(finding.title)}" for finding in of_night)
-            details = [
-                block for each in of_night for block in (f"## {literal(each.title)}", *finding_blocks(each))
-            ]
-            issues[f"Many cases changed on {night}"] = [titles, *details]
+            blocks = issues[f"{flood} on {night}"] = [titles]
+            for finding in of_night:
+                blocks += [f"## {literal(finding.title)}", *blocks_of(finding)]
         else:
-            issues.update({finding.title: finding_blocks(finding) for finding in of_night})
-    return {printable(title): within_limit(blocks, BODY_LIMIT_BYTES) for title, blocks in issues.items()}
+            issues.update({finding.title: blocks_of(finding) for finding in of_night})
+    return issues
 
 
 class Tracker:
@@ -93,7 +104,9 @@ def main(
     """Open or update one issue for each finding of the last week."""
     plan = read_plan(folder)
     history = History(folder, plan.machine)
-    issues = issues_for(findings_since(history, plan.night - RECENT))
+    issues = issues_for(
+        findings_since(history, plan.night - RECENT), leaks_since(history, plan.night - RECENT)
+    )
     if dry_run:
         print("\n".join(f"# {title}\n\n{body}" for title, body in issues.items()) or "No recent finding.")
     elif unset := [name for name in _VARIABLES if not os.environ.get(name)]:

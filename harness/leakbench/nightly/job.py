@@ -1,5 +1,6 @@
-"""The whole job: measure or merge, review, then write the summary and the site."""
+"""The whole job: measure and sweep, or merge; review, then write the summary and the site."""
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import date
 from itertools import groupby
@@ -12,6 +13,7 @@ from leakbench.errors import LeakbenchError, UsageError
 from leakbench.files import write_atomically
 from leakbench.history.scenarios import Scenario, scenarios_of
 from leakbench.history.store import History
+from leakbench.nightly.costs import Load, load_of_sweeps, loads_of, read_costs, update_costs
 from leakbench.nightly.folder import drop_old_series, own_folder, refuse_going_back
 from leakbench.nightly.junit import junit_xml
 from leakbench.nightly.ledger import RECENT, findings_since, write_ledger
@@ -19,15 +21,18 @@ from leakbench.nightly.review import Outcome, review_case
 from leakbench.nightly.shards import (
     PLAN_FILE,
     NightPlan,
+    gaps,
     merge_shard,
     read_plan,
-    share_of,
     write_plan,
 )
+from leakbench.nightly.splitting import SWEEPS, Share, fewest_shares, split
 from leakbench.nightly.summary import summary_markdown
+from leakbench.nightly.sweeps.findings import mark_reported, review_sweeps
+from leakbench.nightly.sweeps.rotation import sweep_in_rotation
 from leakbench.nightly.tonight import Night, NightOptions
 from leakbench.results.describe import outcome_text
-from leakbench.sharding import Shard, missing_shards, shard_folders
+from leakbench.sharding import Shard, shard_folders
 from leakbench.site.page import publish_site
 from leakbench.stacks.cache import today
 from leakbench.terms import Device
@@ -36,28 +41,50 @@ from leakbench.terms import Device
 def run_night(
     options: NightOptions, day: date | None = None, shard: Shard | None = None, device: Device | None = None
 ) -> Outcome:
-    day, shard = day or today(), shard or Shard()
+    day = day or today()
     if day > today():
         raise UsageError(f"{day} has not come yet. Leave --night out for today, {today()} in UTC.")
-    cases, bad_files = _cases(options.cases)
     history = History(options.out)
-    night = Night(history, day, options)
-    wanted = scenarios_of(cases, [device] if device else Device)
-    scenarios = share_of(shard, [scenario for scenario in wanted if night.can_measure(scenario)])
+    night = Night(history, day, options, is_shard=shard is not None)
+    wanted, bad_files = _wanted(options, device)
+    possible = [scenario for scenario in wanted if night.can_measure(scenario)]
+    work = _work(options, history, possible)
+    mine = split(work, (shard or Shard()).count)[(shard or Shard()).index - 1]
+    scenarios = [scenario for scenario in possible if scenario.library in mine.names]
+    suites = options.sweeps if SWEEPS in mine.names else ()
+    plan = NightPlan(
+        night=day,
+        machine=history.machine,
+        shard=shard or Shard(),
+        scenarios=tuple(each.name for each in scenarios),
+        sweeps=tuple(suite.library for suite in suites),
+        libraries=mine.names,
+        left_to_others=tuple(name for name in work if name not in mine.names),
+    )
     with own_folder(options.out):
-        refuse_going_back(history, day, scenarios)
-        plan = NightPlan(
-            night=day, machine=history.machine, shard=shard, scenarios=tuple(each.name for each in scenarios)
-        )
+        refuse_going_back(history, day, scenarios, plan.sweeps)
         write_plan(options.out, plan)
         measured = []
         for scenario in scenarios:
             night.fill_in(scenario)
             if night.measure(scenario):
                 measured.append(scenario)
-        write_plan(options.out, structs.replace(plan, problems=tuple(night.problems)))
+        plan = structs.replace(plan, problems=tuple(night.problems), disk_bytes=night.disk.sizes())
+        write_plan(options.out, plan)
+        if suites:
+            sweep_in_rotation(night, suites)
+            plan = structs.replace(plan, problems=tuple(night.problems), swept=True)
+            write_plan(options.out, plan)
         without_gpu = [scenario for scenario in wanted if not night.can_measure(scenario)]
-        return _conclude(night, measured, bad_files, without_gpu)
+        return _conclude(night, plan, measured, bad_files, without_gpu)
+
+
+def plan_shards(options: NightOptions, device: Device | None = None) -> list[Share]:
+    """As few as hold the work. It writes nothing, and a file that cannot be read is left to the night."""
+    history = History(options.out)
+    night = Night(history, today(), options)
+    wanted = [each for each in _wanted(options, device)[0] if device or night.can_measure(each)]
+    return fewest_shares(_work(options, history, wanted))
 
 
 def merge_night(options: NightOptions, folders: Sequence[Path]) -> Outcome:
@@ -79,33 +106,52 @@ def merge_night(options: NightOptions, folders: Sequence[Path]) -> Outcome:
     night = Night(history, day, options)
     planned = {name for plan in plans.values() for name in plan.scenarios}
     scenarios = [scenario for scenario in scenarios_of(cases) if scenario.name in planned]
+    swept = tuple(dict.fromkeys(library for plan in plans.values() for library in plan.sweeps))
     with own_folder(options.out):
-        refuse_going_back(history, day, scenarios)
+        refuse_going_back(history, day, scenarios, swept)
+        sizes: Counter[str] = Counter()
         for folder, plan in plans.items():
-            merge_shard(history, folder)
+            merge_shard(history, folder, day)
             night.problems += plan.problems
-        night.problems += missing_shards(plan.shard for plan in plans.values())
+            if not any(name.endswith(f".{Device.CUDA}") for name in plan.scenarios):
+                sizes.update(plan.disk_bytes)  # a machine with a GPU has other stacks, and its own disk
+        night.problems += gaps(plans.values())
         if absent := [scenario.name for scenario in scenarios if not night.measurements(scenario)]:
             night.problems.append(f"No shard has a result for {', '.join(absent)}.")
         if not options.cases and (unknown := sorted(planned - {scenario.name for scenario in scenarios})):
             night.problems.append(
                 f"No case here has {', '.join(unknown)}. Set LEAKBENCH_CASES as the shards did."
             )
-        whole = NightPlan(night=day, machine=machine, shard=Shard(), scenarios=tuple(sorted(planned)))
+        whole = NightPlan(
+            night=day,
+            machine=machine,
+            shard=Shard(),
+            scenarios=tuple(sorted(planned)),
+            sweeps=swept,
+            swept=True,
+            disk_bytes=dict(sizes),
+        )
         write_plan(options.out, whole)
         followed = {scenario.case.name for scenario in scenarios}
         on_cuda = scenarios_of(cases, [Device.CUDA])
         without_gpu = [each for each in on_cuda if each.case.name in followed and each.name not in planned]
-        return _conclude(night, scenarios, bad_files, without_gpu)
+        return _conclude(night, whole, scenarios, bad_files, without_gpu)
 
 
 def _conclude(
-    night: Night, scenarios: list[Scenario], bad_files: list[str], without_gpu: list[Scenario]
+    night: Night,
+    plan: NightPlan,
+    scenarios: list[Scenario],
+    bad_files: list[str],
+    without_gpu: list[Scenario],
 ) -> Outcome:
     history = night.history
     by_case = groupby(scenarios, key=lambda scenario: scenario.case.name)
     reviews = [review_case(night, list(own)) for _, own in by_case]
     night.problems += _failed_pins(history, scenarios)
+    swept = review_sweeps(history, night.day, plan.sweeps)
+    if plan.shard.count == 1:  # a shard leaves them alone, or it would split the next night differently
+        update_costs(history, night.day, scenarios, plan.disk_bytes)
     drop_old_series(history)
     night.options.progress("publishing the site")
     try:
@@ -118,6 +164,7 @@ def _conclude(
         findings=tuple(review.finding for review in reviews if review.finding),
         earlier=tuple(findings_since(history, night.day - RECENT)),
         rows=rows,
+        swept=swept,
         without_gpu=tuple(without_gpu),
         problems=tuple(night.problems),
         bad_files=(*bad_files, *history.unreadable.values()),
@@ -128,7 +175,18 @@ def _conclude(
     # Last, so that a run killed before this point reports its findings again instead of losing them.
     for review in reviews:
         write_ledger(history, review.case, review.ledger)
+    mark_reported(history, swept.findings)
     return outcome
+
+
+def _wanted(options: NightOptions, device: Device | None) -> tuple[list[Scenario], list[str]]:
+    cases, bad_files = ([], []) if options.only_sweeps else _cases(options.cases)
+    return scenarios_of(cases, [device] if device else Device), bad_files
+
+
+def _work(options: NightOptions, history: History, scenarios: Sequence[Scenario]) -> dict[str, Load]:
+    work = loads_of(scenarios, read_costs(history))
+    return work | ({SWEEPS: load_of_sweeps(options.sweep_budget_s)} if options.sweeps else {})
 
 
 def _cases(names: Sequence[str]) -> tuple[list[Case], list[str]]:

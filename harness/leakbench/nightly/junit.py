@@ -1,4 +1,4 @@
-"""A night as JUnit XML: one test a scenario, and one failure a finding."""
+"""A night as JUnit XML: one test a scenario or a sweep, and one failure a finding."""
 
 from xml.etree.ElementTree import Element, SubElement
 
@@ -28,6 +28,16 @@ def junit_xml(outcome: Outcome) -> str:
         SubElement(test, "system-out").text = f"{row.scenario.library} {row.result.release}: {text}"
     for scenario in outcome.without_gpu:
         SubElement(_test(suite, scenario), "skipped", message="There was no GPU.")
+    for found in outcome.swept.findings:
+        test = SubElement(suite, "testcase", classname=f"sweep.{found.library}", name=found.leak.tests[0])
+        SubElement(test, "failure", message=found.title).text = found.leak.evidence
+    for standing in outcome.swept.standings:
+        test = SubElement(suite, "testcase", classname=f"sweep.{standing.library}", name="sweep")
+        if standing.record and standing.was_tonight:
+            test.set("time", f"{standing.record.duration_s:.1f}")
+            SubElement(test, "system-out").text = standing.text
+        else:
+            SubElement(test, "skipped", message=standing.text)
     for number, problem in enumerate([*outcome.bad_files, *outcome.problems], start=1):
         test = SubElement(suite, "testcase", classname="leakbench", name=f"problem {number}")
         SubElement(test, "error", message=problem)

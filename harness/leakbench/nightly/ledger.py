@@ -17,7 +17,7 @@ from leakbench.terms import Device
 
 FORMAT = 1
 RECENT = timedelta(days=7)  # for this long a finding stays in the summary, and its issue is kept up to date
-_REMEDY = (
+REMEDY = (
     "Restore it from a copy. Otherwise a night keeps it as NAME.unreadable and starts a new one, "
     "so its findings may be reported again."
 )
@@ -74,7 +74,7 @@ def read_ledger(history: History, case: str) -> Ledger:
     path = _path(history, case)
     try:
         if path.exists():
-            stored = read_json(path, _StoredLedger, FORMAT, _REMEDY)
+            stored = read_json(path, _StoredLedger, FORMAT, REMEDY)
             known = {name: Baseline(**_converted(one, Stored.result)) for name, one in stored.known.items()}
             return Ledger(known=known, findings=stored.findings)
     except UsageError as error:

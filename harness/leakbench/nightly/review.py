@@ -11,6 +11,7 @@ from leakbench.errors import Exit, LeakbenchError
 from leakbench.history.scenarios import Scenario
 from leakbench.nightly.changes import Baseline, ChangeKind, change_in, confirmed_change
 from leakbench.nightly.ledger import Change, Ledger, NightlyFinding, read_ledger
+from leakbench.nightly.sweeps.findings import SweepReview
 from leakbench.nightly.tonight import Night
 from leakbench.report import write_report
 from leakbench.results import Result
@@ -43,6 +44,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     findings: tuple[NightlyFinding, ...] = ()  # new in this run
     earlier: tuple[NightlyFinding, ...] = ()  # of the last few nights
     rows: tuple[ReviewRow, ...] = ()
+    swept: SweepReview = SweepReview()
     without_gpu: tuple[Scenario, ...] = ()
     problems: tuple[str, ...] = ()  # what could not be done
     bad_files: tuple[str, ...] = ()
@@ -53,16 +55,21 @@ class Outcome(Struct, frozen=True, kw_only=True):
         return [row for row in self.rows if row.result.failed and not row.change]
 
     @property
+    def titles(self) -> list[str]:
+        """Of all that is new in this run."""
+        return [*(each.title for each in self.findings), *(each.title for each in self.swept.findings)]
+
+    @property
     def exit_code(self) -> Exit:
         if self.bad_files:
             return Exit.USAGE
-        if self.findings:
+        if self.titles:
             return Exit.FINDING
         return Exit.UNMEASURED if self.problems or self.unmeasured else Exit.OK
 
     @property
     def headline(self) -> str:
-        news = counted(len(self.findings), "new finding") if self.findings else "no new finding"
+        news = counted(len(self.titles), "new finding") if self.titles else "no new finding"
         trouble = len(self.problems) + len(self.bad_files) + len(self.unmeasured)
         return f"{news}, and {counted(trouble, 'problem')}" if trouble else news
 
@@ -167,9 +174,10 @@ def _bundle(
         partial = folder.with_name(f".{folder.name}.partial")
         shutil.rmtree(partial, ignore_errors=True)
         try:
-            report = write_report(
-                target, partial, night.options.settings, night.options.progress, known=stored
-            )
+            with night.disk.room_for(stack):
+                report = write_report(
+                    target, partial, night.options.settings, night.options.progress, known=stored
+                )
             result = report.result
             if report.files:
                 partial.rename(folder)

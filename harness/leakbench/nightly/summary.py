@@ -4,19 +4,26 @@ from collections.abc import Iterable, Sequence
 
 from leakbench.nightly.ledger import Change, NightlyFinding
 from leakbench.nightly.review import Outcome
-from leakbench.report.markdown import code, shortened
+from leakbench.nightly.sweeps.findings import SweepFinding
+from leakbench.report.markdown import block, code, shortened
 from leakbench.results.describe import outcome_text, run_command
 from leakbench.wording import printable
 
 SUMMARY_LIMIT_BYTES = 1_000_000  # GitHub drops a step summary of more than 1 MiB
 _LONGEST_TEXT = 600
 _MOST_PACKAGES = 60
+_MOST_TESTS = 5
 
 
 def summary_markdown(outcome: Outcome) -> str:
     blocks = [f"# leakbench, {outcome.night}: {outcome.headline}"]
     for finding in outcome.findings:
         blocks += [f"## {literal(finding.title)}", *finding_blocks(finding)]
+    for swept in outcome.swept.findings:
+        blocks += [f"## {literal(swept.title)}", *leak_blocks(swept)]
+    earlier = sorted(f"{each.night} {each.title}" for each in outcome.earlier) + sorted(
+        f"{each.night} {each.title}" for each in outcome.swept.earlier
+    )
     unmeasured = [f"{row.scenario.name}: {outcome_text(row.result)}" for row in outcome.unmeasured]
     unconfirmed = [
         f"{row.scenario.name}: {row.unconfirmed.phrase}" for row in outcome.rows if row.unconfirmed
@@ -24,7 +31,8 @@ def summary_markdown(outcome: Outcome) -> str:
     blocks += _section("Files that could not be read", outcome.bad_files)
     blocks += _section("Not measured", [*outcome.problems, *unmeasured])
     blocks += _section("Seen once, and not confirmed by a second process", unconfirmed)
-    blocks += _section("Reported earlier", [f"{each.night} {each.title}" for each in outcome.earlier])
+    blocks += _section("Reported earlier", earlier)
+    blocks += _sweeps(outcome)
     if outcome.without_gpu:
         blocks.append(f"There was no GPU for {len(outcome.without_gpu)} CUDA series.")
     if outcome.rows:
@@ -57,15 +65,37 @@ def finding_blocks(finding: NightlyFinding) -> list[str]:
     ]
 
 
+def leak_blocks(finding: SweepFinding) -> list[str]:
+    leak, more = finding.leak, len(finding.leak.tests) - _MOST_TESTS
+    tests = ", ".join(map(literal, leak.tests[:_MOST_TESTS])) + f" and {more:,} more" * (more > 0)
+    release = literal(f"{finding.library} {finding.release}")
+    return [
+        f"A sweep of the tests of {release} found it on {leak.found}, and a fresh process confirmed it.",
+        *([block(leak.script, "python")] if leak.script else []),
+        f"Shown by {tests}.",
+        f"In the first of them: {literal(leak.evidence)}",
+        *([f"Report bundle: {literal(leak.report)}"] if leak.report else []),
+    ]
+
+
+def _sweeps(outcome: Outcome) -> list[str]:
+    rows = [
+        (one.library, one.record.release if one.record else "-", one.state, one.tally or "-")
+        for one in outcome.swept.standings
+    ]
+    table = _table(("Library", "Release", "Sweep", "Tests"), rows)
+    return ["## Sweeps of libraries' own tests", table] if rows else []
+
+
 def within_limit(blocks: Sequence[str], limit_bytes: int) -> str:
     """Leaves whole blocks off the end, so that no table or code span is cut open."""
     notice = "The rest is left out for length. junit.xml and the site have it all.\n"
     text, room = "", limit_bytes - len(notice)
-    for block in blocks:
-        room -= len(block.encode()) + 2
+    for part in blocks:
+        room -= len(part.encode()) + 2
         if room < 0:
             return text + notice
-        text += block + "\n\n"
+        text += part + "\n\n"
     return text[:-1]
 
 

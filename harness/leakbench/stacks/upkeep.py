@@ -1,14 +1,18 @@
-"""How large the cache is, and removing all of it or what is out of date."""
+"""How large the cache is, and removing all of it, some stacks, or what is out of date."""
 
+import glob
 import os
 import shutil
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from datetime import timedelta
+from itertools import chain
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from leakbench.catalog import Library
 from leakbench.errors import MachineError
 from leakbench.stacks.cache import COMPLETE, DATED, alone, cache_dir, split_generation, store, today
 from leakbench.stacks.model import Package
@@ -32,13 +36,43 @@ class CacheUsage(Struct, frozen=True):
 
 
 def cache_usage() -> CacheUsage:
+    return CacheUsage(len(list(store().glob(f"stacks/*/{COMPLETE}"))), _size_of([store()]))
+
+
+def stacks_of(library: Library) -> list[Path]:
+    """The folders of the cached stacks that were built round this release."""
+    name = glob.escape(f"{library.package[:80]}-{(library.version or 'newest')[:80]}-")
+    return sorted(store().glob(f"stacks/{name}{'[0-9a-f]' * 12}*"))
+
+
+def disk_bytes_of(stacks: Collection[Path]) -> int:
+    """With the bases beneath them."""
+    bases = {store() / "bases" / name for name in map(_base_of, stacks) if name}
+    return _size_of([*stacks, *bases])
+
+
+def free_bytes() -> int:
+    """On the cache's disk."""
+    return shutil.disk_usage(next(one for one in (store(), *store().parents) if one.exists())).free
+
+
+def drop_stacks(unwanted: Callable[[Path], bool]) -> None:
+    """Frees their disk, with the bases and downloads that only they needed. It yields to any other run."""
+    with suppress(OSError), alone():
+        for folder in filter(unwanted, list(store().glob("stacks/*"))):
+            _remove(folder)
+        _remove(store() / "uv")  # the stacks that stay have links of their own to its files
+        _remove_unneeded(after_removals=True)
+
+
+def _size_of(roots: Iterable[Path]) -> int:
     sizes = {}  # by inode: stacks share most of their files through hard links
-    for folder, folders, files in os.walk(store()):
+    for folder, folders, files in chain.from_iterable(map(os.walk, roots)):
         for name in folders + files:
             with suppress(FileNotFoundError):  # a build may be running
                 status = os.lstat(os.path.join(folder, name))
                 sizes[status.st_ino] = status.st_blocks * 512
-    return CacheUsage(len(list(store().glob(f"stacks/*/{COMPLETE}"))), sum(sizes.values()))
+    return sum(sizes.values())
 
 
 def clear_cache() -> None:
@@ -71,15 +105,20 @@ def remove_outdated() -> None:
         for note in (path for notes in _DATED_NOTES for path in store().glob(notes)):
             if split_generation(note.name.removesuffix(".log"))[1] < str(today() - KEPT_FOR):
                 _remove(note)
-        for tools in store().glob("tools/*"):
-            if not os.path.exists(_mark_of(tools).python):
-                _remove(tools)
-        _empty_scratch()
-        if _remove_unused_bases() or edited:
-            for compiled in store().glob("bytecode/*"):
-                if compiled.stat().st_nlink == 1:
-                    compiled.unlink()
-        _empty_scratch()
+        _remove_unneeded(after_removals=edited)
+
+
+def _remove_unneeded(after_removals: bool) -> None:
+    """What no stack that is left makes use of."""
+    for tools in store().glob("tools/*"):
+        if not os.path.exists(_mark_of(tools).python):
+            _remove(tools)
+    _empty_scratch()
+    if _remove_unused_bases() or after_removals:
+        for compiled in store().glob("bytecode/*"):
+            if compiled.stat().st_nlink == 1:
+                compiled.unlink()
+    _empty_scratch()
 
 
 def _remove_earlier_editions() -> bool:
@@ -102,8 +141,7 @@ def _empty_scratch() -> None:
 
 
 def _remove_unused_bases() -> bool:
-    # By name: a container and its host reach one cache by two paths.
-    in_use = {Path(_mark_of(stack).env.get("CONDA_PREFIX", "")).name for stack in store().glob("stacks/*")}
+    in_use = set(map(_base_of, store().glob("stacks/*")))
     packages = {base: set(_mark_of(base).packages) for base in store().glob("bases/*")}
     unused = [base for base in packages if base.name not in in_use]
     needed = {package for base in packages if base not in unused for package in packages[base]}
@@ -115,6 +153,11 @@ def _remove_unused_bases() -> bool:
             _remove(store() / "conda" / f"{name}.lock")
         _remove(base)
     return bool(unused)
+
+
+def _base_of(stack: Path) -> str:
+    """By name: a container and its host reach one cache by two paths."""
+    return Path(_mark_of(stack).env.get("CONDA_PREFIX", "")).name
 
 
 def _mark_of(folder: Path) -> _Mark:

@@ -21,13 +21,12 @@ from leakbench.sharding import Shard
 from leakbench.sweep import judging
 from leakbench.sweep.folder import REPORTS, RESULTS, check_folder, name_for, write_sweep
 from leakbench.sweep.grouping import against, by_culprit, joined
-from leakbench.sweep.journal import Journal
+from leakbench.sweep.journal import JOURNAL_FILE, Journal
 from leakbench.sweep.model import FORMAT, Leak, Outcome, Status, Sweep, Test
 from leakbench.sweep.reporting import report_leak
 from leakbench.wording import Progress, counted, digest, silent
 
 Item = TypeVar("Item")
-_TESTS_IN_A_FORK = 100
 
 
 class SweepOptions(Struct, frozen=True, kw_only=True):
@@ -74,7 +73,7 @@ class _Job:
             self._bench.arguments,
             options.shard,
         )
-        self._journal = Journal(options.out, digest(*plan, self._bench.settings.budget_s))
+        self._journal = Journal(options.out / JOURNAL_FILE, digest(*plan, self._bench.settings.budget_s))
 
     def run(self) -> Sweep:
         if done := len(self._journal.outcomes):
@@ -143,7 +142,7 @@ class _Job:
 
     def _batches(self) -> Iterator[list[Test]]:
         waiting = [test for test in self._tests.values() if test.id not in self._journal.outcomes]
-        size = max(1, min(_TESTS_IN_A_FORK, len(waiting) // self._options.jobs))
+        size = max(1, min(judging.TESTS_IN_A_FORK, len(waiting) // self._options.jobs))
         for _, of_a_file in groupby(waiting, lambda test: test.file):
             tests = list(of_a_file)
             yield from (tests[start : start + size] for start in range(0, len(tests), size))

@@ -21,15 +21,14 @@ class _Line(msgspec.Struct, omit_defaults=True):
 class Journal:
     """`plan` stands for the code and the options. What was noted under another is not taken up."""
 
-    def __init__(self, out: Path, plan: str) -> None:
+    def __init__(self, path: Path, plan: str) -> None:
         self.outcomes: dict[str, Outcome] = {}
         self.leaks: dict[tuple[str, ...], Leak] = {}  # by their tests
-        self._path = out / JOURNAL_FILE
+        self._path = path
         self._lock = threading.Lock()
-        lines = []
-        for text in self._path.read_bytes().splitlines() if self._path.exists() else ():
-            with suppress(msgspec.DecodeError):  # the last one may have been cut off
-                lines.append(msgspec.json.decode(text, type=_Line))
+        lines = _lines(path)
+        # The test that was noted last before this run, under any plan.
+        self.left_off = next((line.outcome.id for line in reversed(lines) if line.outcome), None)
         lines = lines if lines[:1] == [_Line(plan)] else [_Line(plan)]
         write_atomically(self._path, b"".join(msgspec.json.encode(line) + b"\n" for line in lines))
         for line in lines:
@@ -52,3 +51,21 @@ class Journal:
             self.outcomes[line.outcome.id] = line.outcome
         if line.leak:
             self.leaks[line.leak.tests] = line.leak
+
+
+def merge_journal(source: Path, destination: Path) -> None:
+    """Under one plan their outcomes add up. Under two, the source's replace the others."""
+    lines = _lines(source)
+    if lines and lines[0].plan:
+        journal = Journal(destination, lines[0].plan)
+        for line in lines:
+            if line.outcome and line.outcome.id not in journal.outcomes:
+                journal.note(line.outcome)
+
+
+def _lines(path: Path) -> list[_Line]:
+    lines = []
+    for text in path.read_bytes().splitlines() if path.exists() else ():
+        with suppress(msgspec.DecodeError):  # the last one may have been cut off
+            lines.append(msgspec.json.decode(text, type=_Line))
+    return lines

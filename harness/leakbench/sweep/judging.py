@@ -19,6 +19,7 @@ from leakbench.wording import counted, silent
 
 RUN = Step(name="run")
 SCREENING_TIMEOUT_S = 60
+TESTS_IN_A_FORK = 100
 
 
 def screen(screener: Screener, test: Test, timeout_s: float) -> Outcome:

@@ -1,0 +1,96 @@
+"""Keeps a night within its disk, by dropping the stacks that it has done with when room runs short."""
+
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from leakbench.catalog import Library, StackSpec
+from leakbench.stacks.upkeep import disk_bytes_of, drop_stacks, free_bytes, stacks_of
+from leakbench.terms import Index
+from leakbench.units import GIB, MIB
+
+RESERVE_BYTES = 2 * GIB  # for downloads, the workloads' files, and a stack that outgrows its estimate
+_BASE_BYTES, _PACKAGE_BYTES = 250 * MIB, 100 * MIB
+# The packages that dwarf the others, with what they bring along.
+_LARGE = {
+    Index.CONDA: {"pytorch|torch|tensorflow": 1600 * MIB, "opencv|cxx-compiler|jax": 800 * MIB},
+    Index.PYPI: {"torch$|torchvision|torchaudio": 6 * GIB, "tensorflow": 2 * GIB, "jax|ray$": 500 * MIB},
+}
+
+
+def estimated_bytes(specs: Iterable[StackSpec]) -> int:
+    """From the packages' names, for stacks that have not been built. What they share counts once."""
+    parts: dict[object, int] = {}
+    for spec in specs:
+        wanted = {Index.CONDA: list(spec.conda), Index.PYPI: list(spec.pypi)}
+        if spec.library:
+            wanted[spec.library.index].append(f"{spec.library.package}=={spec.library.version}")
+        parts[spec.python] = _BASE_BYTES
+        for index, requirements in wanted.items():
+            # A stack with conda-forge's torch does not get PyPI's as well.
+            has_torch = index is Index.PYPI and any("torch" in text for text in wanted[Index.CONDA])
+            large = {
+                names: size for names, size in _LARGE[index].items() if not (has_torch and "torch" in names)
+            }
+            kinds: dict[str, list[str]] = defaultdict(list)
+            for text in requirements:
+                name = re.split(r"[^\w.-]", text.lower())[0]
+                kinds[next((names for names in large if re.match(names, name)), text)].append(text)
+            for kind, texts in kinds.items():
+                parts[index, spec.python, tuple(texts)] = large.get(kind, _PACKAGE_BYTES)
+    return sum(parts.values())
+
+
+class Disk:
+    """A shard has its machine to itself, so it `may_drop_any` stack. Another night drops only its own."""
+
+    def __init__(self, may_drop_any: bool) -> None:
+        self._may_drop_any = may_drop_any
+        self._used: dict[str | None, set[Library]] = defaultdict(set)  # by owner
+        self._in_use: list[Library] = []
+        self._sizes: dict[str, int] = {}
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def room_for(self, spec: StackSpec | None, owner: str | None = None) -> Iterator[None]:
+        """Its stack stays until the end. `owner` is the library to whose size it counts."""
+        if spec is None or spec.library is None:
+            yield
+            return
+        with self._lock:
+            self._in_use.append(spec.library)
+            self._used[owner].add(spec.library)
+            self._make_room(spec, spec.library)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._in_use.remove(spec.library)
+
+    def sizes(self) -> dict[str, int]:
+        """The most that each library's stacks have been seen to take."""
+        for owner, releases in self._used.items():
+            if owner and (size := disk_bytes_of(_folders(releases))):
+                self._sizes[owner] = max(size, self._sizes.get(owner, 0))
+        return dict(self._sizes)
+
+    def _make_room(self, spec: StackSpec, library: Library) -> None:
+        needed = RESERVE_BYTES + (0 if stacks_of(library) else estimated_bytes([spec]))
+        if free_bytes() >= needed:
+            return
+        self.sizes()  # while they are still there
+        used = {one for releases in self._used.values() for one in releases}
+        kept = _folders(self._in_use)
+        of_others = _folders(one for one in used if one.package != library.package)
+        for unwanted in (of_others - kept, _folders(used) - kept):
+            if unwanted and free_bytes() < needed:
+                drop_stacks(unwanted.__contains__)
+        if self._may_drop_any and free_bytes() < needed:
+            drop_stacks(lambda folder: folder not in kept)
+
+
+def _folders(releases: Iterable[Library]) -> set[Path]:
+    return {folder for release in releases for folder in stacks_of(release)}

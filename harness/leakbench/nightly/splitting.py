@@ -1,0 +1,67 @@
+"""Shares a night's work among shards. The same loads always give the same split. No I/O."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from leakbench.nightly.costs import Load
+from leakbench.units import GIB, HOUR_S
+from leakbench.wording import digest
+
+SWEEPS = "the sweeps"  # they go to one shard, as a library does, so that one rotation spends their budget
+# A hosted runner has 14 GB, which must also hold the history, the workloads' files and a cache's archive.
+SHARD = Load(duration_s=HOUR_S, disk_bytes=9 * GIB)
+CACHED_BYTES = 9 * GIB  # GitHub keeps 10 GB of caches for a repository, and these are packed to far less
+MOST_SHARDS = 256  # the jobs in a matrix
+
+
+class Share(Struct, frozen=True):
+    names: tuple[str, ...] = ()  # whole libraries, so that each stack is built once
+    load: Load = Load()
+
+
+def split(work: Mapping[str, Load], count: int) -> list[Share]:
+    """The largest first, each to the shard that is then the least full."""
+    shares = [Share()] * count
+    for name in sorted(work, key=lambda name: (-_fullness(work[name]), name)):
+        place = min(
+            range(count),
+            key=lambda place: (_fullness(shares[place].load + work[name]), len(shares[place].names)),
+        )
+        shares[place] = Share(tuple(sorted([*shares[place].names, name])), shares[place].load + work[name])
+    return shares
+
+
+def fewest_shares(work: Mapping[str, Load]) -> list[Share]:
+    """A library that is too much for any shard gets one to itself."""
+    for count in range(1, MOST_SHARDS + 1):
+        shares = split(work, count)
+        if all(len(share.names) < 2 or _fullness(share.load) <= 1 for share in shares):
+            break
+    return shares
+
+
+def matrix_text(shares: Sequence[Share]) -> str:
+    """One line of JSON, in the shape of a matrix of GitHub Actions."""
+    cached, room = set(), CACHED_BYTES
+    for share in sorted(shares, key=lambda share: share.load.disk_bytes):
+        if (room := room - share.load.disk_bytes) >= 0:
+            cached.add(share)
+    rows = [
+        {
+            "shard": f"{index}/{len(shares)}",
+            "index": index,
+            "work": ", ".join(share.names),
+            "minutes": math.ceil(share.load.duration_s / 60),
+            "disk_bytes": share.load.disk_bytes,
+            "cache": digest(share.names) if share in cached else "",
+        }
+        for index, share in enumerate(shares, start=1)
+    ]
+    return json.dumps({"include": rows})
+
+
+def _fullness(load: Load) -> float:
+    return max(load.duration_s / SHARD.duration_s, load.disk_bytes / SHARD.disk_bytes)

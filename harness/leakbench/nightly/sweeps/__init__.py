@@ -1,0 +1,1 @@
+"""The part of a night that sweeps the tests of libraries' newest releases."""

@@ -1,0 +1,122 @@
+"""Which swept leaks have been reported, in `findings/MACHINE/sweeps/LIBRARY.json`, and where sweeps stand."""
+
+from collections.abc import Sequence
+from datetime import date
+from pathlib import Path
+
+from msgspec import Struct
+
+from leakbench.errors import UsageError
+from leakbench.files import read_json, write_json
+from leakbench.history.store import History
+from leakbench.history.sweeps import SweepRecord, SweptLeak, read_sweeps
+from leakbench.nightly.ledger import FORMAT, RECENT, REMEDY
+from leakbench.nightly.sweeps.leaks import is_same
+from leakbench.wording import counted
+
+_LONGEST_TITLE, _LONGEST_NAME = 160, 80  # GitHub takes 256 characters
+
+
+class SweepFinding(Struct, frozen=True, kw_only=True):
+    library: str
+    release: str
+    night: date  # on which it was reported
+    leak: SweptLeak
+
+    @property
+    def title(self) -> str:
+        """With a test's name, since two leaks can have one title and each needs an issue."""
+        name = self.leak.tests[0].partition("[")[0].partition("::")[2]
+        return f"{self.leak.title[:_LONGEST_TITLE]}, found by {name[-_LONGEST_NAME:]}"
+
+
+class Standing(Struct, frozen=True):
+    """How far a library's sweep has come."""
+
+    library: str
+    record: SweepRecord | None  # its last
+    was_tonight: bool
+
+    @property
+    def state(self) -> str:
+        if self.record is None:
+            return "waits for its first turn"
+        when = "tonight" if self.was_tonight else f"on {self.record.night}"
+        if self.record.problem and not self.record.whole:
+            return f"failed {when}"
+        return f"finished {when}" if self.record.whole else f"paused {when}, and goes on at its next turn"
+
+    @property
+    def tally(self) -> str:
+        record = self.record
+        if not (record and record.tests):
+            return ""
+        known = sum(leak.known for leak in record.leaks)
+        leaks = counted(len(record.leaks), "leak") + f", {known} in the list" * bool(known)
+        counts = {
+            "clean": record.clean,
+            f"with a leak ({leaks})": record.leaking,
+            "with growth that is no library's fault": record.held,
+            "not judged": record.not_judged,
+        }
+        parts = ", ".join(f"{count:,} {text}" for text, count in counts.items() if count)
+        return f"{record.done:,} of {counted(record.tests, 'test')}" + f": {parts}" * bool(parts)
+
+    @property
+    def text(self) -> str:
+        name = f"{self.library} {self.record.release if self.record else ''}".strip()
+        return f"The sweep of {name} {self.state}." + f" It has run {self.tally}." * bool(self.tally)
+
+
+class SweepReview(Struct, frozen=True):
+    findings: tuple[SweepFinding, ...] = ()  # new in this run
+    earlier: tuple[SweepFinding, ...] = ()  # of the last few nights
+    standings: tuple[Standing, ...] = ()
+
+
+class _Ledger(Struct, frozen=True):
+    format: int = FORMAT
+    findings: tuple[SweepFinding, ...] = ()
+
+
+def review_sweeps(history: History, night: date, libraries: Sequence[str]) -> SweepReview:
+    """Every night's record counts, since a night that was killed has not reported its leaks."""
+    findings, standings = [], []
+    for library in libraries:
+        records = read_sweeps(history, library)
+        told = [one.leak for one in _reported(history, library)]
+        for record in records:
+            new = [one for one in record.leaks if not (one.known or any(is_same(one, old) for old in told))]
+            findings += [
+                SweepFinding(library=library, release=record.release, night=night, leak=one) for one in new
+            ]
+            told += new
+        # That the index did not answer on an earlier night says nothing of the sweep.
+        last = next((one for one in reversed(records) if one.release or one.night == night), None)
+        standings.append(Standing(library, last, was_tonight=bool(last and last.night == night)))
+    return SweepReview(tuple(findings), tuple(leaks_since(history, night - RECENT)), tuple(standings))
+
+
+def mark_reported(history: History, findings: Sequence[SweepFinding]) -> None:
+    for library in {finding.library for finding in findings}:
+        every = (*_reported(history, library), *(one for one in findings if one.library == library))
+        history.keep_if_unreadable(_path(history, library))
+        write_json(_path(history, library), _Ledger(FORMAT, every))
+
+
+def leaks_since(history: History, first_night: date) -> list[SweepFinding]:
+    libraries = sorted(path.stem for path in _path(history, "*").parent.glob("*.json"))
+    return [one for library in libraries for one in _reported(history, library) if one.night >= first_night]
+
+
+def _reported(history: History, library: str) -> tuple[SweepFinding, ...]:
+    path = _path(history, library)
+    try:
+        return read_json(path, _Ledger, FORMAT, REMEDY).findings if path.exists() else ()
+    except UsageError as error:
+        history.unreadable[path] = str(error)
+        return ()
+
+
+def _path(history: History, library: str) -> Path:
+    return history.root / "findings" / history.machine / "sweeps" / f"{library}.json"

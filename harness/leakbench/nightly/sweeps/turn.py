@@ -1,0 +1,189 @@
+"""One library's turn in one night. Each test's outcome is stored as soon as it is known."""
+
+import shutil
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec import structs
+
+from leakbench.catalog import StackSpec
+from leakbench.errors import LeakbenchError, MachineError, explained
+from leakbench.history.sweeps import SweepRecord, SweptLeak, outcomes_path, write_sweep_record
+from leakbench.nightly.sweeps.leaks import Leaks
+from leakbench.nightly.sweeps.sources import copy_tests
+from leakbench.nightly.sweeps.suites import Suite
+from leakbench.nightly.tonight import Night, on_newer_python
+from leakbench.report.scrub import Scrubber
+from leakbench.results import Result
+from leakbench.sharding import copy_whole
+from leakbench.stacks import Stack, StackError, cache_dir, ensure_stack
+from leakbench.sweep.folder import name_for
+from leakbench.sweep.in_turn import InTurn
+from leakbench.sweep.journal import Journal
+from leakbench.sweep.judging import Bench
+from leakbench.sweep.model import Outcome, Status, Test
+from leakbench.terms import Settings
+from leakbench.wording import digest, titled
+
+_STORE_EVERY_S = 10
+
+
+class Turn:
+    def __init__(self, night: Night, suite: Suite, records: Sequence[SweepRecord]) -> None:
+        self._night, self._suite, self._records = night, suite, records
+        self._started = self._stored = time.monotonic()
+        self._progress = titled(night.options.progress, f"sweep of {suite.library}")
+        self._scrub = Scrubber({cache_dir(): "<cache>"})
+        today = next((one for one in records if one.night == night.day), None)
+        self._record = today or SweepRecord(library=suite.library, release="", night=night.day)
+        self._earlier_s = self._record.duration_s
+
+    def take(self, deadline: float) -> bool:
+        """False if the newest release has been swept whole. Otherwise it judges one test at least."""
+        try:
+            with explained():
+                release = self._night.newest_in(self._suite.stack()) or ""
+                last = next((one for one in reversed(self._records) if one.release == release), None)
+                if last and last.whole and last.entry == self._suite.stamp:
+                    return False
+                self._begin(release, last)
+                self._sweep(deadline)
+        except LeakbenchError as error:
+            name = f"{self._suite.library} {self._record.release}".strip()
+            problem = self._scrub(f"Could not sweep {name}. {error}")
+            self._night.problems.append(problem)
+            with suppress(MachineError):  # the disk may be what failed
+                self._store(problem=problem)
+        return True
+
+    def _begin(self, release: str, last: SweepRecord | None) -> None:
+        """What was confirmed stays: all of this release's, and tonight's of a release that has just gone."""
+        so_far = last.leaks if last else [one for one in self._record.leaks if one.found == self._night.day]
+        self._leaks = Leaks(self._suite.entry.known, self._records, so_far)
+        if last and last.entry == self._suite.stamp:
+            self._record = structs.replace(last, night=self._night.day, problem=None)
+        else:
+            self._record = SweepRecord(
+                library=self._suite.library,
+                release=release,
+                night=self._night.day,
+                leaks=tuple(so_far),
+                entry=self._suite.stamp,
+            )
+        self._store()  # so that a library which kills its night does not keep the first turn
+
+    def _sweep(self, deadline: float) -> None:
+        night, record = self._night, self._record
+        spec = structs.replace(self._suite.stack(record.release), frozen=night.frozen)
+        with ExitStack() as held:
+            held.enter_context(night.disk.room_for(spec))
+            spec, stack = self._build(spec)
+            folder = Path(held.enter_context(TemporaryDirectory(prefix="lb-", ignore_cleanup_errors=True)))
+            self._scrub = Scrubber({cache_dir(): "<cache>", folder: "."})
+            self._progress("collecting the tests")
+            copy_tests(self._suite, record.release, folder)
+            given = night.options.settings
+            settings = Settings(
+                budget_s=given.budget_s,
+                timeout_s=given.timeout_s,
+                max_memory_bytes=given.max_memory_bytes,
+                cwd=folder,
+            )
+            bench = Bench(arguments=self._suite.entry.pytest, spec=spec, settings=settings)
+            self._judge_all(held.enter_context(closing(InTurn(bench, stack))), deadline)
+
+    def _build(self, spec: StackSpec) -> tuple[StackSpec, Stack]:
+        try:
+            return spec, ensure_stack(spec, self._progress)
+        except StackError as error:
+            if (newer := on_newer_python(spec, str(error))) is None:
+                raise
+        return newer, ensure_stack(newer, self._progress)
+
+    def _judge_all(self, sweep: InTurn, deadline: float) -> None:
+        if not sweep.tests:
+            why = f"{sweep.uncollected[0].id}: {sweep.uncollected[0].reason}" if sweep.uncollected else ""
+            raise LeakbenchError(f"pytest found no tests. Check its entry in the list. {why}".strip())
+        path = outcomes_path(self._night.history, self._suite.library)
+        journal = Journal(path, digest(self._record.release, self._record.entry))
+        ids = list(dict.fromkeys([*(one.id for one in sweep.uncollected), *(one.id for one in sweep.tests)]))
+        waiting = [one for one in _after(journal.left_off, sweep.tests) if one.id not in journal.outcomes]
+        for outcome in sweep.uncollected:
+            if outcome.id not in journal.outcomes:
+                journal.note(self._scrubbed(outcome))
+        try:
+            for number, test in enumerate(waiting):
+                if number and time.monotonic() >= deadline:
+                    break
+                self._progress(f"test {len(ids) - len(waiting) + number + 1:,} of {len(ids):,}")
+                outcome, result = sweep.judge(test)
+                if outcome.status is Status.LEAK and result:
+                    self._add_leak(sweep, test, self._scrubbed(outcome), result)
+                journal.note(self._scrubbed(outcome))
+                if time.monotonic() > self._stored + _STORE_EVERY_S:
+                    self._count(journal, ids)
+        finally:
+            self._count(journal, ids)
+        if self._record.not_judged == len(ids):
+            why = journal.outcomes[ids[-1]].reason
+            Journal(path, "")  # its next turn tries them all again
+            raise LeakbenchError(f"No test could be judged. Of {ids[-1]}: {why}")
+
+    def _add_leak(self, sweep: InTurn, test: Test, outcome: Outcome, result: Result) -> None:
+        """It is stored before the test counts as done, so a kill cannot lose it."""
+        if leak := self._leaks.place(outcome, self._night.day):
+            self._progress(f"writing the report on {test.id}")
+            with TemporaryDirectory(prefix="lb-") as scratch:
+                bundle = Path(scratch, "report")
+                leak = self._reported(leak, sweep, test, result, bundle)
+                if self._leaks.add_new(leak) and leak.report:
+                    shutil.rmtree(self._night.history.root / leak.report, ignore_errors=True)
+                    copy_whole(bundle, self._night.history.root / leak.report)
+        self._store(leaks=tuple(self._leaks.all))
+
+    def _reported(self, leak: SweptLeak, sweep: InTurn, test: Test, result: Result, out: Path) -> SweptLeak:
+        record = self._record
+        try:
+            title, call, script = sweep.report(test, result, out)
+        except MachineError:
+            raise  # the test gets its turn again
+        except LeakbenchError as error:
+            self._night.problems.append(self._scrub(f"Could not write the report on {test.id}. {error}"))
+            return leak
+        return structs.replace(
+            leak,
+            title=self._scrub(title),
+            call=call,
+            script=script and self._scrub(script),
+            report=f"reports/{record.night}/{record.library}-{record.release}-{name_for(test.id)}",
+        )
+
+    def _scrubbed(self, outcome: Outcome) -> Outcome:
+        return structs.replace(outcome, reason=self._scrub(outcome.reason))
+
+    def _count(self, journal: Journal, ids: Sequence[str]) -> None:
+        counts = Counter(journal.outcomes[one].status for one in ids if one in journal.outcomes)
+        self._store(
+            tests=len(ids),
+            clean=counts[Status.CLEAN],
+            leaking=counts[Status.LEAK],
+            held=counts[Status.HELD],
+            not_judged=counts[Status.NOT_JUDGED],
+            whole=counts.total() == len(ids) > counts[Status.NOT_JUDGED],
+        )
+
+    def _store(self, **changes: object) -> None:
+        self._stored = time.monotonic()
+        duration_s = round(self._earlier_s + self._stored - self._started, 3)
+        self._record = structs.replace(self._record, **changes, duration_s=duration_s)
+        write_sweep_record(self._night.history, self._record)
+
+
+def _after(last: str | None, tests: Sequence[Test]) -> list[Test]:
+    """In a circle, so that the end of a long suite is reached however often new releases come."""
+    start = next((place for place, test in enumerate(tests, start=1) if test.id == last), 0)
+    return [*tests[start:], *tests[:start]]

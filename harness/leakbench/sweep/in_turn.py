@@ -1,0 +1,80 @@
+"""Takes each test to its last outcome before the next, so that a sweep can stop after any of them."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import structs
+
+from leakbench.errors import MachineError
+from leakbench.results import Fault, Result
+from leakbench.screening import Screener
+from leakbench.stacks import Stack, StackError, with_tools
+from leakbench.sweep import judging
+from leakbench.sweep.model import Outcome, Status, Test
+from leakbench.sweep.reporting import report_leak
+
+
+class InTurn:
+    """A failure of the network or the disk is raised, so that it never becomes a test's outcome."""
+
+    def __init__(self, bench: judging.Bench, stack: Stack) -> None:
+        self._bench, self._stack = bench, stack
+        self._screener = Screener(stack, bench.settings, bench.arguments)
+        self._in_fork: list[Test] = []
+        self._leaking: set[str] = set()  # the culprits that a long run has convicted
+        self._bounded: dict[tuple[str, ...], Outcome] = {}  # and those that one has cleared
+        self._listing = self._screener.listing()
+        self.tests = judging.identify(self._listing.tests)
+        self.uncollected = [
+            Outcome(id=node, status=Status.NOT_JUDGED, reason=f"It could not be collected: {why}")
+            for node, why in dict(self._listing.uncollected).items()
+        ]
+
+    def close(self) -> None:
+        self._screener.close()
+
+    def judge(self, test: Test) -> tuple[Outcome, Result | None]:
+        if self._in_fork and (
+            self._in_fork[0].file != test.file or len(self._in_fork) >= judging.TESTS_IN_A_FORK
+        ):
+            self._renew()
+        self._in_fork.append(test)
+        patience_s = max(judging.SCREENING_TIMEOUT_S, self._bench.settings.budget_s or 0)
+        outcome = judging.screen(self._screener, test, patience_s)
+        if outcome.status is not Status.SUSPECT:
+            return outcome, None
+        self._renew()  # two copies of a fixture are never alive at once
+        # Traced without memray, a leak has other culprits, and a known one would pass for new.
+        with suppress(StackError):
+            with_tools(self._stack, ["memray"])
+        outcome, result = _sound(*self._bench.look_briefly(test))
+        return self._settle(test, outcome, result) if outcome.status is Status.UNPROVED else (outcome, result)
+
+    def report(self, test: Test, result: Result, out: Path) -> tuple[str, str | None, str | None]:
+        """As `report_leak`."""
+        return report_leak(self._bench, self._stack, [test], lambda _: result, self._listing.search_path, out)
+
+    def _renew(self) -> None:
+        self._screener.renew()
+        self._in_fork.clear()
+
+    def _settle(self, test: Test, unproved: Outcome, brief: Result) -> tuple[Outcome, Result]:
+        """One long run serves the tests whose short runs show the same culprits."""
+        if brief.leaks and unproved.culprits[0] in self._leaking:
+            return structs.replace(unproved, status=Status.LEAK), brief
+        for culprits, cleared in self._bounded.items():
+            if set(unproved.culprits) <= set(culprits):
+                reason = f"It grew as {cleared.id} did, which in a long run was {cleared.reason}"
+                return Outcome(id=test.id, status=Status.CLEAN, reason=reason), brief
+        outcome, result = _sound(*self._bench.look_long(test, brief))
+        if outcome.status is Status.LEAK:
+            self._leaking.update(outcome.culprits)
+        elif outcome.status is Status.CLEAN:
+            self._bounded[unproved.culprits] = outcome
+        return outcome, result
+
+
+def _sound(outcome: Outcome, result: Result) -> tuple[Outcome, Result]:
+    if result.fault is Fault.MACHINE:
+        raise MachineError(result.reason)
+    return outcome, result
