@@ -13,6 +13,7 @@ concurrency:
 
 env:
   LEAKBENCH_MACHINE: github
+  SWEEP_BUDGET: 3600 # seconds a night for sweeping libraries' own tests; 0 turns that off
 
 jobs:
   start:
@@ -36,34 +37,58 @@ jobs:
             git push origin results
           fi
 
-  cpu:
+  plan:
     needs: start
     runs-on: ubuntu-24.04
-    timeout-minutes: 120
+    timeout-minutes: 15
     permissions:
       contents: read
-    strategy:
-      fail-fast: false
-      matrix:
-        shard: [1, 2, 3, 4]
-    env:
-      NIGHT: ${{ needs.start.outputs.night }}
-      SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
+    outputs:
+      matrix: ${{ steps.plan.outputs.matrix }}
+      history: ${{ steps.plan.outputs.history }}
     steps:
       - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - uses: ./.github/actions/start-night
-      - uses: actions/cache@v5
+      - name: Count the shards, and fix the history from which they all split the work
+        id: plan
+        run: |
+          matrix=$(leakbench nightly --out history --device cpu --sweep-budget "$SWEEP_BUDGET" --plan)
+          echo "matrix=$matrix" | tee --append "$GITHUB_OUTPUT"
+          echo "history=$(git -C history rev-parse HEAD)" >> "$GITHUB_OUTPUT"
+
+  cpu:
+    name: cpu ${{ matrix.shard }} (${{ matrix.work }})
+    needs: [start, plan]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 240 # far more than the plan gives a shard, since one library can need more by itself
+    permissions:
+      contents: read
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
+    env:
+      NIGHT: ${{ needs.start.outputs.night }}
+      SHARD: ${{ matrix.shard }}
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/start-night
+        with:
+          history: ${{ needs.plan.outputs.history }}
+      - if: matrix.cache != '' # only as many shards as fit in the repository's caches together
+        uses: actions/cache@v5
         with:
           path: ~/.cache/leakbench
-          key: stacks-shard-${{ matrix.shard }}-${{ hashFiles('cases/*/case.toml', 'harness/leakbench/stacks/**/*.py') }}
-      - run: leakbench nightly --out history --night "$NIGHT" --device cpu --shard "$SHARD"
-        timeout-minutes: 105
+          key: stacks-${{ matrix.cache }}-${{ hashFiles('cases/*/case.toml', 'harness/leakbench/stacks/**/*.py') }}
+      - run: leakbench nightly --out history --night "$NIGHT" --device cpu --sweep-budget "$SWEEP_BUDGET" --shard "$SHARD"
+        timeout-minutes: 225
         continue-on-error: true # the merge judges the night as a whole
       - uses: ./.github/actions/upload-changes
         with:
-          name: shard-${{ matrix.shard }}
+          name: shard-${{ matrix.index }}
 
   cuda:
     if: vars.LEAKBENCH_CUDA == 'true'
@@ -88,8 +113,8 @@ jobs:
           name: shard-cuda
 
   merge:
-    needs: [start, cpu, cuda]
-    if: ${{ !cancelled() && needs.start.result == 'success' }}
+    needs: [plan, cpu, cuda]
+    if: ${{ !cancelled() && needs.plan.result == 'success' }}
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     permissions:
@@ -140,7 +165,7 @@ jobs:
       - name: Commit the night
         run: |
           # By name, so that nothing a case wrote can land in .git or .github.
-          for name in night.json measurements findings reports; do
+          for name in night.json measurements sweeps costs findings reports; do
             if [ -e "$RUNNER_TEMP/night/$name" ]; then cp --recursive "$RUNNER_TEMP/night/$name" .; fi
           done
           git add --all
@@ -180,7 +205,7 @@ jobs:
         env:
           GITHUB_TOKEN: ${{ github.token }}
       - if: needs.merge.outputs.status == '3'
-        run: echo "::warning::Some variants could not be measured. The summary says which, and why."
+        run: echo "::warning::Something could not be measured or swept. The summary says which, and why."
       - name: Fail on a new finding or a bad file
         if: needs.merge.outputs.status == '1' || needs.merge.outputs.status == '2'
         run: exit 1

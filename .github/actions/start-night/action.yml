@@ -1,12 +1,16 @@
 name: Start a night
 description: Installs leakbench, and checks the results branch out in history/.
+inputs:
+  history:
+    description: The commit of the results branch to check out
+    default: results
 runs:
   using: composite
   steps:
     # Cases run tonight's code from the package indexes, so no token stays on disk.
     - uses: actions/checkout@v7
       with:
-        ref: results
+        ref: ${{ inputs.history }}
         path: history
         persist-credentials: false
     - uses: actions/setup-python@v7

@@ -1,4 +1,4 @@
-"""The time and disk that each library's work takes, as the last nights measured them: `costs/MACHINE.json`."""
+"""The time and disk that each library takes, as the last nights measured them: `costs/MACHINE.json`."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -4,10 +4,11 @@ It writes only to the repository that GitHub Actions names in the environment, n
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from datetime import date
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import requests
 import typer
@@ -33,29 +34,27 @@ _REMEDIES: dict[int | str, str] = {
 }
 
 
-Finding = TypeVar("Finding", NightlyFinding, SweepFinding)
-
-
 def issues_for(findings: Sequence[NightlyFinding], leaks: Sequence[SweepFinding] = ()) -> dict[str, str]:
     """Bodies by title. Where a title recurs, the latest finding gives the body."""
-    issues = _by_title(findings, finding_blocks, "Many cases changed")
-    issues |= _by_title(leaks, leak_blocks, "Sweeps found many leaks")
+    issues = _by_title(
+        [(one.night, one.title, finding_blocks(one)) for one in findings], "Many cases changed"
+    )
+    issues |= _by_title(
+        [(one.night, one.title, leak_blocks(one)) for one in leaks], "Sweeps found many leaks"
+    )
     return {printable(title): within_limit(blocks, BODY_LIMIT_BYTES) for title, blocks in issues.items()}
 
 
-def _by_title(
-    findings: Sequence[Finding], blocks_of: Callable[[Finding], list[str]], flood: str
-) -> dict[str, list[str]]:
+def _by_title(findings: Sequence[tuple[date, str, list[str]]], flood: str) -> dict[str, list[str]]:
     issues = {}
-    for night in sorted({finding.night for finding in findings}):
-        of_night = [finding for finding in findings if finding.night == night]
+    for night in sorted({day for day, _, _ in findings}):
+        of_night = [(title, blocks) for day, title, blocks in findings if day == night]
         if len(of_night) > FLOOD:
-            titles = "\n".join(f"- {literal(finding.title)}" for finding in of_night)
-            blocks = issues[f"{flood} on {night}"] = [titles]
-            for finding in of_night:
-                blocks += [f"## {literal(finding.title)}", *blocks_of(finding)]
+            titles = "\n".join(f"- {literal(title)}" for title, _ in of_night)
+            details = [block for title, blocks in of_night for block in (f"## {literal(title)}", *blocks)]
+            issues[f"{flood} on {night}"] = [titles, *details]
         else:
-            issues.update({finding.title: blocks_of(finding) for finding in of_night})
+            issues.update(of_night)
     return issues
 
 
