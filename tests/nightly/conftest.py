@@ -76,6 +76,7 @@ def calendar(monkeypatch):
 @pytest.fixture
 def script(calendar, monkeypatch, tmp_path):
     script = Script(calendar, tmp_path / "out")
+    monkeypatch.setenv("LEAKBENCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(tonight, "releases_of", lambda library: script.releases_of(library))
     monkeypatch.setattr(tonight, "run_target", script.run_target)
     monkeypatch.setattr(tonight, "available_devices", lambda: (Device.CPU,))

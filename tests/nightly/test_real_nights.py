@@ -10,12 +10,14 @@ from packaging.version import Version
 from fixtures.asv_history import CASES, LIVE, REPORTED, copy_of_case, copy_of_history
 from leakbench.history.revisions import Revision
 from leakbench.history.store import History
+from leakbench.history.sweeps import latest_sweeps
 from leakbench.nightly import tonight
 from leakbench.nightly.job import run_night
 from leakbench.nightly.tonight import NightOptions
 from leakbench.results.packages import PackageChange
 from leakbench.stacks import releases_of
-from support import COMMAND, leakbench
+from package_index import PackageIndex, commit, git
+from support import COMMAND, ROOT, leakbench
 
 pytestmark = pytest.mark.stack
 
@@ -84,3 +86,48 @@ def test_a_day_gone_by_is_resolved_as_it_stood(tmp_path):
     )
     assert "a leak is fixed with lmdb 1.6.2" in done.stdout
     assert History(tmp_path).latest(Revision("lmdb", date(2025, 6, 1)), REPORTED).release == "1.6.2"
+
+
+@pytest.mark.full
+def test_a_night_sweeps_a_small_library(tmp_path, monkeypatch):
+    """The library is in a folder of ours, and pytest and memray come from the usual index."""
+    tests = (
+        "def test_total():\n    assert total([1, 2]) == 3\n"
+        "def test_sell():\n    assert sell('tea')\n"
+        "def test_parse():\n    with pytest.raises(ValueError):\n        parse('tea', strict=True)\n"
+    )
+    index = PackageIndex(tmp_path, None)
+    wheel = index.wheel("leakbench_shop", "1.0", (ROOT / "tests/sweep/suite/shop.py").read_text())
+    monkeypatch.setenv("PIP_FIND_LINKS", str(wheel.parent), prepend=" ")
+    (repository := tmp_path / "repository").mkdir()
+    (repository / "test_shop.py").write_text(
+        f"import pytest\nfrom leakbench_shop import parse, sell, total\n{tests}"
+    )
+    commit(repository)
+    git(repository, "tag", "v1.0")
+    (tmp_path / "list.toml").write_text(
+        f'[libraries.leakbench_shop]\ntests_in = "tag"\nrepository = "{repository.as_uri()}"\n'
+        'copy = ["test_shop.py"]\npytest = ["test_shop.py"]\n'
+        'known = [{title = "Receipts are kept", culprits = ["*._receipts"]}]\n'
+    )
+    out = tmp_path / "history"
+    arguments = [
+        "--out",
+        out,
+        "--sweep-list",
+        tmp_path / "list.toml",
+        "--sweep",
+        "leakbench_shop",
+        "--budget",
+        8,
+    ]
+
+    done = leakbench("nightly", *arguments)
+
+    assert done.returncode == 1, done.stderr
+    (record,) = latest_sweeps(History(out))
+    known, new = record.leaks
+    assert (record.whole, record.clean, known.title, known.report) == (True, 1, "Receipts are kept", None)
+    assert new.title.startswith("leakbench_shop.parse leaks")
+    assert new.script in (out / new.report / "issue.md").read_text()
+    assert leakbench("nightly", *arguments).returncode == 0

@@ -1,18 +1,23 @@
+import json
 import shutil
 
 import pytest
+from msgspec import structs
 
-from fixtures.asv_history import LEAK, copy_of_case
+from fixtures.asv_history import FLAT, LEAK, copy_of_case
 from leakbench.catalog import load_cases
 from leakbench.errors import UsageError
+from leakbench.files import write_json
 from leakbench.history.scenarios import scenarios_of
 from leakbench.history.store import History
 from leakbench.nightly import job
+from leakbench.nightly.costs import Costs, Load, loads_of
 from leakbench.nightly.job import merge_night, run_night
-from leakbench.nightly.shards import share_of
+from leakbench.nightly.splitting import fewest_shares, matrix_text, split
 from leakbench.nightly.tonight import NightOptions
 from leakbench.sharding import Shard
 from leakbench.site.page import publish_site
+from leakbench.units import GIB
 from support import leakbench
 
 NAMES = ["one", "two"]
@@ -48,7 +53,8 @@ def contents(folder):
 @pytest.mark.parametrize("count", [1, 4, 40])
 def test_each_scenario_and_each_stack_has_one_shard(count):
     scenarios = scenarios_of(load_cases()[0])
-    shares = [share_of(Shard(index + 1, count), scenarios) for index in range(count)]
+    libraries = [share.names for share in split(loads_of(scenarios, Costs()), count)]
+    shares = [[each for each in scenarios if each.library in names] for names in libraries]
     assert sorted(scenario.name for share in shares for scenario in share) == sorted(
         each.name for each in scenarios
     )
@@ -57,6 +63,37 @@ def test_each_scenario_and_each_stack_has_one_shard(count):
         for share in shares
     ]
     assert sum(map(len, stacks)) == len(set().union(*stacks))
+
+
+@pytest.mark.parametrize(("minutes", "gib", "count"), [(1, 0.1, 1), (20, 0.1, 12), (1, 2, 9), (90, 0.1, 35)])
+def test_the_number_of_shards_follows_from_time_and_from_disk(minutes, gib, count):
+    work = {f"library{n}": Load(60 * minutes, int(gib * GIB)) for n in range(35)}
+    shares = fewest_shares(work)
+    assert len(shares) == count
+    assert shares == split(dict(reversed(work.items())), count)
+    cached = [row["disk_bytes"] for row in json.loads(matrix_text(shares))["include"] if row["cache"]]
+    assert 0 < sum(cached) < 10e9
+
+
+def test_a_plan_goes_by_what_the_last_night_measured(script, tmp_path):
+    def plan():
+        done = leakbench("nightly", *NAMES, "--out", script.out, "--plan")
+        return [(row["shard"], row["work"], row["minutes"]) for row in json.loads(done.stdout)["include"]]
+
+    assert plan() == [("1/1", "lmdb, other", 12)]
+    assert not script.out.exists()
+    script.tonight["reported"] = structs.replace(FLAT, duration_s=2400)
+    merge_night(NightOptions(out=script.out), run_shards(tmp_path, 2))
+    assert plan() == [("1/2", "lmdb", 42), ("2/2", "other", 42)]
+    assert not list(tmp_path.glob("shard */costs"))
+
+
+def test_shards_that_split_the_work_differently_are_found_out(script, tmp_path):
+    slow = {"format": 1, "scenarios": {"two.reported.cpu": {"duration_s": 9000}}}
+    write_json(tmp_path / "shard 2/costs/default.json", slow)
+    outcome = merge_night(NightOptions(out=script.out), run_shards(tmp_path, 2))
+    assert outcome.exit_code == 3
+    assert outcome.problems[0].startswith("No shard took other")
 
 
 @pytest.mark.parametrize("shards_have_history", [True, False])
@@ -124,6 +161,10 @@ def test_the_command_merges_several_folders(script, tmp_path, monkeypatch):
         (["--shard", "0/2"], "is not a shard"),
         (["--shard", "1/2", "--merge", "."], "Drop the other option"),
         (["--merge", "nowhere"], "has no night.json"),
+        (["--plan", "--shard", "1/2"], "Drop --shard"),
+        (["--sweep", "lmbd"], "Did you mean 'lmdb'?"),
+        (["--sweep-budget", "-1"], "is not a time"),
+        (["--sweep-list", "nowhere.toml"], "Cannot read nowhere.toml"),
         (["onee"], "Did you mean 'one'?"),
     ],
 )
