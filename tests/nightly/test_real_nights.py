@@ -97,16 +97,16 @@ def test_a_night_sweeps_a_small_library(tmp_path, monkeypatch):
         "def test_parse():\n    with pytest.raises(ValueError):\n        parse('tea', strict=True)\n"
     )
     index = PackageIndex(tmp_path, None)
-    wheel = index.wheel("leakbench_shop", "1.0", (ROOT / "tests/sweep/suite/shop.py").read_text())
+    wheel = index.wheel("planted_shop_of_lb", "1.0", (ROOT / "tests/sweep/suite/shop.py").read_text())
     monkeypatch.setenv("PIP_FIND_LINKS", str(wheel.parent), prepend=" ")
     (repository := tmp_path / "repository").mkdir()
     (repository / "test_shop.py").write_text(
-        f"import pytest\nfrom leakbench_shop import parse, sell, total\n{tests}"
+        f"import pytest\nfrom planted_shop_of_lb import parse, sell, total\n{tests}"
     )
     commit(repository)
     git(repository, "tag", "v1.0")
     (tmp_path / "list.toml").write_text(
-        f'[libraries.leakbench_shop]\ntests_in = "tag"\nrepository = "{repository.as_uri()}"\n'
+        f'[libraries.planted_shop_of_lb]\ntests_in = "tag"\nrepository = "{repository.as_uri()}"\n'
         'copy = ["test_shop.py"]\npytest = ["test_shop.py"]\n'
         'known = [{title = "Receipts are kept", culprits = ["*._receipts"]}]\n'
     )
@@ -117,7 +117,7 @@ def test_a_night_sweeps_a_small_library(tmp_path, monkeypatch):
         "--sweep-list",
         tmp_path / "list.toml",
         "--sweep",
-        "leakbench_shop",
+        "planted_shop_of_lb",
         "--budget",
         8,
     ]
@@ -128,6 +128,6 @@ def test_a_night_sweeps_a_small_library(tmp_path, monkeypatch):
     (record,) = latest_sweeps(History(out))
     known, new = record.leaks
     assert (record.whole, record.clean, known.title, known.report) == (True, 1, "Receipts are kept", None)
-    assert new.title.startswith("leakbench_shop.parse leaks")
+    assert new.title.startswith("planted_shop_of_lb.parse leaks")
     assert new.script in (out / new.report / "issue.md").read_text()
     assert leakbench("nightly", *arguments).returncode == 0

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from leakbench.nightly.ledger import Change, NightlyFinding
 from leakbench.nightly.review import Outcome
 from leakbench.nightly.sweeps.findings import SweepFinding
-from leakbench.report.markdown import block, code, shortened
+from leakbench.report.markdown import block, code, plain, shortened
 from leakbench.results.describe import outcome_text, run_command
 from leakbench.wording import printable
 
@@ -79,12 +79,8 @@ def leak_blocks(finding: SweepFinding) -> list[str]:
 
 
 def _sweeps(outcome: Outcome) -> list[str]:
-    rows = [
-        (one.library, one.record.release if one.record else "-", one.state, one.tally or "-")
-        for one in outcome.swept.standings
-    ]
-    table = _table(("Library", "Release", "Sweep", "Tests"), rows)
-    return ["## Sweeps of libraries' own tests", table] if rows else []
+    lines = "\n".join(f"- {plain(one.text)}" for one in outcome.swept.standings)
+    return ["## Sweeps of libraries' own tests", lines] if lines else []
 
 
 def within_limit(blocks: Sequence[str], limit_bytes: int) -> str:

@@ -52,7 +52,7 @@ class Standing(Struct, frozen=True):
         if not (record and record.tests):
             return ""
         known = sum(leak.known for leak in record.leaks)
-        leaks = counted(len(record.leaks), "leak") + f", {known} in the list" * bool(known)
+        leaks = counted(len(record.leaks), "distinct leak") + f", of which the list has {known}" * bool(known)
         counts = {
             "clean": record.clean,
             f"with a leak ({leaks})": record.leaking,
