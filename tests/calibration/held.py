@@ -317,6 +317,12 @@ def frame_of_a_generator():
         yield
 
 
+@held("<iterator of a for loop>", package="itertools", says="in nameless_iterator()")
+def nameless_iterator():
+    for _ in itertools.cycle(iter(blob, None)):
+        yield
+
+
 @held("replies")
 async def frame_of_a_coroutine():
     replies = []

@@ -15,8 +15,8 @@ class Frame(Struct, frozen=True):
 
     @property
     def short_function(self) -> str:
-        """C++ names come with their whole signature."""
-        return re.sub(r"(?<=[\w>])\((?!anonymous).*", "", self.function)
+        """C++ names come with their whole signature, and Rust's with a hash."""
+        return re.sub(r"(?<=[\w>])\((?!anonymous).*|::h[0-9a-f]{16}\b.*", "", self.function)
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 ENTRY, HIDDEN = "[...]", ""
+_NAMELESS = "<iterator of a for loop>"
 MOST_MATCHES = 20_000
 _FRAME = type(sys._getframe())
 _STANDARD = os.path.dirname(os.__file__) + os.sep
@@ -200,7 +201,10 @@ def path_text(steps: list[tuple[Any, str, Any]], with_index: bool) -> tuple[str,
     for one, label, child in steps:
         frame, kind = _frame_of(one), kind_of(one)
         if frame and label:
-            text, function = label, frame.f_code.co_name
+            is_ours = frame.f_code.co_filename.startswith(_OURS)
+            text, function = "" if is_ours else label, frame.f_code.co_name
+        elif frame and not text and function:  # the workload's generator keeps it under no name
+            text, function = _NAMELESS, frame.f_code.co_name
         elif not text and type(one) is not _FRAME:
             text = f"{namespace(one).get('__name__')}.{label or '__dict__'}"
         elif type(one) is FUNCTION and label in one.__code__.co_freevars:
