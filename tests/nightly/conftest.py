@@ -6,6 +6,7 @@ import pytest
 from msgspec import structs
 
 from fixtures.asv_history import CASES, FLAT
+from leakbench import batch
 from leakbench.nightly import job, review, tonight
 from leakbench.stacks import Package, Release
 from leakbench.terms import Device, Index
@@ -78,7 +79,8 @@ def script(calendar, monkeypatch, tmp_path):
     script = Script(calendar, tmp_path / "out")
     monkeypatch.setenv("LEAKBENCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(tonight, "releases_of", lambda library: script.releases_of(library))
-    monkeypatch.setattr(tonight, "run_target", script.run_target)
+    monkeypatch.setattr(batch, "run_explained", script.run_target)
+    monkeypatch.setattr(batch, "stack_for", lambda *arguments: None)
     monkeypatch.setattr(tonight, "available_devices", lambda: (Device.CPU,))
     monkeypatch.setattr(review, "write_report", script.write_report)
     monkeypatch.setattr(job, "publish_site", lambda history: None)

@@ -1,7 +1,6 @@
 """Keeps a night within its disk, by dropping the stacks that it has done with when room runs short."""
 
 import re
-import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -52,7 +51,6 @@ class Disk:
         self._used: dict[str | None, set[Library]] = defaultdict(set)  # by owner
         self._in_use: list[Library] = []
         self._sizes: dict[str, int] = {}
-        self._lock = threading.Lock()
 
     @contextmanager
     def room_for(self, spec: StackSpec | None, owner: str | None = None) -> Iterator[None]:
@@ -60,15 +58,13 @@ class Disk:
         if spec is None or spec.library is None:
             yield
             return
-        with self._lock:
-            self._in_use.append(spec.library)
-            self._used[owner].add(spec.library)
-            self._make_room(spec, spec.library)
+        self._in_use.append(spec.library)
+        self._used[owner].add(spec.library)
+        self._make_room(spec, spec.library)
         try:
             yield
         finally:
-            with self._lock:
-                self._in_use.remove(spec.library)
+            self._in_use.remove(spec.library)
 
     def sizes(self) -> dict[str, int]:
         """The most that each library's stacks have been seen to take."""

@@ -64,11 +64,7 @@ def run_night(
     with own_folder(options.out):
         refuse_going_back(history, day, scenarios, plan.sweeps)
         write_plan(options.out, plan)
-        measured = []
-        for scenario in scenarios:
-            night.fill_in(scenario)
-            if night.measure(scenario):
-                measured.append(scenario)
+        measured = night.measure_all(scenarios)
         plan = structs.replace(plan, problems=tuple(night.problems), disk_bytes=night.disk.sizes())
         write_plan(options.out, plan)
         if suites:

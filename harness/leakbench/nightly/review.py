@@ -115,7 +115,7 @@ def _review_scenario(
     results = night.measurements(scenario)
     suspected = change_in(results[-1], baseline)
     if suspected and not _confirmation_taken(results, baseline) and night.can_measure(scenario):
-        night.measure(scenario, results[-1].release)
+        night.measure_again(scenario, results[-1].release)
         results = night.measurements(scenario)
     result, kind = results[-1], confirmed_change(results, baseline)
     revision = night.revision(scenario).name

@@ -1,13 +1,15 @@
 """Measures scenarios on the newest releases, and on the pinned releases that have no result yet."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct, structs
 from packaging.version import Version
 
+from leakbench.batch import Batch
 from leakbench.catalog import Library, StackSpec, Target
 from leakbench.errors import LeakbenchError
 from leakbench.history.revisions import Revision
@@ -16,11 +18,11 @@ from leakbench.history.store import History
 from leakbench.nightly.disk import Disk
 from leakbench.nightly.sweeps.suites import Suite
 from leakbench.results import Fault, Result
-from leakbench.runner import Settings, available_devices, run_target
+from leakbench.runner import Settings, available_devices
 from leakbench.stacks import ensure_stack, releases_of
 from leakbench.stacks.cache import today
 from leakbench.units import HOUR_S
-from leakbench.wording import Progress, silent, titled
+from leakbench.wording import Progress, silent
 
 SWEEP_BUDGET_S = HOUR_S
 # As conda's solver and uv both put it.
@@ -31,11 +33,18 @@ class NightOptions(Struct, frozen=True, kw_only=True):
     out: Path
     cases: Sequence[str] = ()
     settings: Settings = Settings()
+    jobs: int | None = None
     progress: Progress = silent
     show: Callable[[Revision, Result], None] = lambda revision, result: None
     sweeps: Sequence[Suite] = ()
     only_sweeps: bool = False
     sweep_budget_s: float = SWEEP_BUDGET_S  # for all of them together
+
+
+class _Task(NamedTuple):
+    scenario: Scenario
+    revision: Revision
+    target: Target
 
 
 class Night:
@@ -62,38 +71,56 @@ class Night:
     def measurements(self, scenario: Scenario) -> list[Result]:
         return self.history.read(self.revision(scenario), scenario.name)
 
-    def fill_in(self, scenario: Scenario) -> None:
+    def measure_all(self, scenarios: Sequence[Scenario]) -> list[Scenario]:
+        """Library by library, so that the disk can be cleared. Returns those with a newest release."""
+        measured = []
+        for library in dict.fromkeys(scenario.library for scenario in scenarios):
+            own = [scenario for scenario in scenarios if scenario.library == library]
+            self._run([task for scenario in own for task in self._missing_pins(scenario)])
+            newest = [self._on(one, release) for one in own if (release := self._newest_release(one))]
+            self._run(newest)
+            measured += [task.scenario for task in newest]
+        return [scenario for scenario in scenarios if scenario in measured]
+
+    def measure_again(self, scenario: Scenario, release: str | None) -> None:
+        if release := release or self._newest_release(scenario):
+            self._run([self._on(scenario, release)])
+
+    def _missing_pins(self, scenario: Scenario) -> Iterator[_Task]:
         for revision in scenario.pinned:
             target, stored = scenario.target(revision.release), self.history.latest(revision, scenario.name)
             if stored is None or not stored.decided or stored.step != target.step:
-                result = self._run(scenario, target)
-                self._store(scenario, revision, result)
-                if (
-                    result.fault is Fault.MACHINE and stored and stored.decided
-                ):  # which the history still shows
-                    self.problems.append(f"{scenario.name} on {revision.name}: {result.reason}")
+                yield _Task(scenario, revision, target)
 
-    def measure(self, scenario: Scenario, release: str | None = None) -> bool:
-        """On the newest release unless told. False if the index could not say which that is."""
-        release = release or self._newest_release(scenario)
-        if release is None:
-            return False
+    def _on(self, scenario: Scenario, release: str) -> _Task:
         target = scenario.target(release)
         stack = structs.replace(_stack(target), frozen=self.frozen)
-        result = self._run(scenario, structs.replace(target, stack=stack))
-        if result.environment is None and (newer := on_newer_python(stack, result.reason or "")):
-            result = self._run(scenario, structs.replace(target, stack=newer))
-        self._store(scenario, self.revision(scenario), result)
-        return True
+        return _Task(scenario, self.revision(scenario), structs.replace(target, stack=stack))
 
-    def _run(self, scenario: Scenario, target: Target) -> Result:
-        with self.disk.room_for(_stack(target), owner=scenario.library):
-            return run_target(target, self.options.settings, titled(self.options.progress, scenario.name))
+    def _run(self, tasks: Sequence[_Task], may_raise_python: bool = True) -> None:
+        """Those that share a stack run together."""
+        progress = self.options.progress
+        for stack in dict.fromkeys(_stack(task.target) for task in tasks):
+            own, again = [task for task in tasks if task.target.stack == stack], []
+            batch = Batch([task.target for task in own], self.options.settings, self.options.jobs)
+            with self.disk.room_for(stack, owner=own[0].scenario.library):
+                for place, result in batch.run(lambda one, text: progress(f"{one.name}: {text}"), progress):
+                    task = own[place]
+                    is_unbuilt = may_raise_python and task.revision.night and result.environment is None
+                    if is_unbuilt and (newer := on_newer_python(stack, result.reason or "")):
+                        again.append(task._replace(target=structs.replace(task.target, stack=newer)))
+                    else:
+                        self._store(task.scenario, task.revision, result)
+            self._run(again, may_raise_python=False)
 
     def _store(self, scenario: Scenario, revision: Revision, result: Result) -> None:
         self.history.add(revision, scenario.name, result)
         self.results.append(result)
         self.options.show(revision, result)
+        if result.fault is Fault.MACHINE and revision.release:
+            shown = self.history.latest(revision, scenario.name)
+            if shown and shown.decided:  # so nothing else would tell of this failure
+                self.problems.append(f"{scenario.name} on {revision.name}: {result.reason}")
 
     def _newest_release(self, scenario: Scenario) -> str | None:
         stack = _stack(scenario.target())

@@ -43,6 +43,7 @@ def command(
     plan: Annotated[
         bool, typer.Option("--plan", help="Print the shards that the work needs as JSON, and do nothing.")
     ] = False,
+    jobs: options.JobsOption = None,
     json: options.JsonOption = None,
 ) -> None:
     """Measure and sweep the newest releases, and report what has changed since the last night.
@@ -74,6 +75,7 @@ def command(
         out=out,
         cases=names,
         settings=settings,
+        jobs=jobs,
         sweeps=suites,
         only_sweeps=bool(sweep) and not names,
         sweep_budget_s=sweep_budget or SWEEP_BUDGET_S,
