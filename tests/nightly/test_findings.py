@@ -108,10 +108,8 @@ def test_a_leak_under_tonights_floor_is_not_fixed(script):
 def test_a_release_that_needs_a_newer_python_gets_it(script, reason):
     outcome = script.night(reported=[without_verdict(Failed(reason)), FLAT])
     assert outcome.exit_code == 0
-    assert [each.stack.python for each in script.measured if each.variant == "reported"][-2:] == [
-        "3.11",
-        "3.13",
-    ]
+    pythons = [each.stack.python for each in script.measured if each.variant == "reported"]
+    assert pythons[-2:] == ["3.11", "3.13"]
 
 
 def test_a_stack_that_breaks_twice_is_reported_twice(script):

@@ -1,5 +1,7 @@
 """The command line. Every failure is turned into a message and an exit code here, once."""
 
+import atexit
+import gc
 import signal
 import sys
 from importlib import import_module
@@ -48,4 +50,5 @@ def main() -> None:
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):  # Windows has no SIGHUP
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)  # so that Ctrl-C's clean-up runs
+    atexit.register(gc.freeze)  # or Python would look for garbage in every module before it exits
     run_program(lambda: build_app(*sys.argv[1:2])(prog_name="leakbench"))

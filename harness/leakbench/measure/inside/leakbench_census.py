@@ -57,8 +57,8 @@ def _store(file: str, value: Any) -> None:
 
 def _census(prefix: str, full: bool) -> list[dict[str, Any]]:
     _kept_until_the_end = objects.switch_off_overrides()
-    roots = paths.roots()
     followed: Followed = _load(prefix + ".followed", {})
+    roots = paths.roots(None if full else [key[0] for key in followed])
     if full:
         lengths, constant = _load(prefix + ".lengths", (None, {}))
         # What has not changed since it was found is only an object that each step makes anew.

@@ -17,7 +17,7 @@ from leakbench_objects import FUNCTION, MODULE, attributes, kind_of, namespace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Collection, Iterator
     from typing import Any
 
 ENTRY, HIDDEN = "[...]", ""
@@ -86,8 +86,11 @@ def _file_of(module: str) -> object:
     return namespace(sys.modules.get(module)).get("__file__")
 
 
-def roots() -> dict[str, Any]:
-    """Frames and modules. The user's come first, and so win where two ways are equally short."""
+def roots(only: Collection[str] | None = None) -> dict[str, Any]:
+    """Frames and modules. The user's come first, and so win where two ways are equally short.
+
+    With `only`, the other modules are left out, which saves touching thousands of them.
+    """
     frames: list[Any] = []
     for running in workload[1:]:
         while type(running).__name__ in _SUSPENDED:
@@ -103,7 +106,8 @@ def roots() -> dict[str, Any]:
         code = frame.f_code
         if frame.f_locals is not frame.f_globals:
             found.setdefault(f"{code.co_filename}:{code.co_firstlineno}", []).append(frame)
-    for name, module in list(sys.modules.items()):
+    for name in list(sys.modules) if only is None else only:
+        module = sys.modules.get(name)
         if any(base is MODULE for base in objects.mro_of(type(module))) and not name.startswith("leakbench_"):
             found[name] = [module]
 
