@@ -10,7 +10,7 @@ from leakbench.results import Judged, Result
 from leakbench.results.attribution import Attribution
 from leakbench.results.evidence import needs_tracing
 from leakbench.runner import DEFAULTS, launch_of, run_target, stack_for
-from leakbench.terms import Settings
+from leakbench.terms import Cause, Settings
 from leakbench.verdict.judge import judge
 from leakbench.verdict.model import Judgement
 from leakbench.verdict.thresholds import LEAST_SHARE, QUICK_SECONDS
@@ -47,6 +47,8 @@ def trace(
     try:
         stack = stack_for(target, settings, progress)
         plan = plan_for(series, judgement)
+        if not settings.explain and judgement.cause is Cause.THREADS:  # where they start is evidence enough
+            plan = structs.replace(plan, allocations=False)
         if target.pytest_arguments is not None and settings.quick:  # a sweep has many to trace
             plan = structs.replace(plan, stepping_s=QUICK_SECONDS)
         return attribute(launch_of(target, stack, settings), stack, plan, progress)

@@ -9,7 +9,7 @@ from leakbench.errors import Exit, UsageError
 from leakbench.results import read_results, write_results
 from leakbench.results.attribution import Attribution, Frame, Handles, Site
 from leakbench.results.summary import summarise
-from leakbench.terms import Device, Verdict
+from leakbench.terms import Cause, Device, Verdict
 from leakbench.verdict.model import Holder
 
 KEPT = Holder(kind="container", path="trainer.metric.preds", bytes_per_step=90, accused=True)
@@ -28,7 +28,7 @@ def result_of(evidence, holder, found=None, base=LEAK):
     return structs.replace(judged(base, holders=(holder,)), expectation=expectation, attribution=found)
 
 
-THREADS = Attribution(tool="memray", threads=(Handles(process="main", per_step=1, name="T", started=FRAMES),))
+THREADS = Attribution(threads=(Handles(process="main", per_step=1, name="T", started=FRAMES),))
 FOUND, MISSED, UNCHECKED = "as the case records", "did not find it", "could not check it"
 
 
@@ -36,6 +36,8 @@ FOUND, MISSED, UNCHECKED = "as the case records", "did not find it", "could not 
     ("evidence", "holder", "found", "said"),
     [
         (Evidence(holder="metric.preds"), KEPT, None, f"held by metric.preds, {FOUND}"),
+        (Evidence(cause=Cause.HEAP), NATIVE, None, FOUND),
+        (Evidence(cause=Cause.THREADS), NATIVE, None, MISSED),
         (Evidence(holder="metric.target"), KEPT, None, MISSED),
         (Evidence(holder="metric.preds"), NATIVE, None, MISSED),
         (IN_BEGIN, LOST, traced(True), f"lost, made in txn_begin, {FOUND}"),

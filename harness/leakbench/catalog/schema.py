@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from leakbench.terms import Device, Index, Verdict
+from leakbench.terms import Cause, Device, Index, Verdict
 
 Verdicts = Verdict | tuple[Verdict, ...]
 # One verdict, a list of acceptable ones, or a table of either by release range.
@@ -57,6 +57,7 @@ class Evidence(TomlTable, frozen=True, kw_only=True):
     holder: str | None = None  # the path of the container that keeps it, or the end of that path
     lost: bool = False  # nothing points to it
     function: str | None = None  # part of the name of a function in the stack that makes it
+    cause: Cause | None = None  # for memory that neither a census nor tracing can see into
 
 
 class Variant(TomlTable, frozen=True, kw_only=True):

@@ -72,8 +72,8 @@ def _check_variant(variant: Variant, case: CaseFile, key: str) -> None:
     _at(f"{key}.requires", _MODULE.check, *variant.requires)
     _at(f"{key}.library", PACKAGE.check, variant.library)
     if (evidence := variant.evidence) is not None:
-        if not (evidence.holder or evidence.lost or evidence.function):
-            raise UsageError(f"{key}.evidence is empty. Give holder, lost or function, or remove it.")
+        if not (evidence.holder or evidence.lost or evidence.function or evidence.cause):
+            raise UsageError(f"{key}.evidence is empty. Give one of its keys, or remove it.")
         if growth_of(variant) is None:
             raise UsageError(f'{key}.evidence needs an expect of "leak" or "bounded". Add one, or remove it.')
     if variant.against is not None:

@@ -12,6 +12,7 @@ def needs_tracing(evidence: Evidence) -> bool:
 def evidence_text(evidence: Evidence) -> str:
     """For example "lost, made in txn_begin"."""
     parts = [
+        evidence.cause and f"cause {evidence.cause}",
         evidence.holder and f"held by {evidence.holder}",
         evidence.lost and "lost",
         evidence.function and f"made in {evidence.function}",
@@ -27,8 +28,8 @@ def compare(
     if evidence.holder:
         paths = [one.path for one in judgement.holders if one.path]
         has_holder = any(path.endswith(evidence.holder) for path in paths) or (False if counted else None)
-    if found and found.tool:
-        complete = "tracemalloc" not in found.tool  # which records no names of functions
+    if found and (found.tool or found.threads or found.descriptors or found.processes):
+        complete = "tracemalloc" not in (found.tool or "")  # which records no names of functions
         stacks = [(*one.python, *one.native) for one in found.sites]
         stacks += [one.started for one in (*found.threads, *found.descriptors, *found.processes)]
         names = [frame.function for frames in stacks for frame in frames]
@@ -42,6 +43,7 @@ def compare(
 
     def parts(outcome: bool | None) -> Evidence:
         return Evidence(
+            cause=evidence.cause if (judgement.cause is evidence.cause) is outcome else None,
             holder=evidence.holder if has_holder is outcome else None,
             lost=evidence.lost and is_lost is outcome,
             function=evidence.function if has_function is outcome else None,

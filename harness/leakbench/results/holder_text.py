@@ -11,6 +11,8 @@ from leakbench.units import HOUR_S, format_bytes
 from leakbench.verdict.model import Holder
 from leakbench.wording import counted, each
 
+_LONGEST_NAME = 80
+
 
 def holder_text(holder: Holder, step: Step) -> str:
     """One line, and a second for what a container's entries are."""
@@ -85,12 +87,17 @@ def site_text(site: Site, step: Step) -> str:
     own, inner = site.own_frame, culprit(site.python)
     lines = [f"{frame}: {frame.code}".rstrip(": ") for frame in dict.fromkeys(filter(None, [own, inner]))]
     lines = lines or ["native code, with no Python frame"]
-    native = " < ".join(frame.short_function for frame in site.native[:3])
+    native = " < ".join(_shortened(frame.short_function) for frame in site.native[:3])
     state = {True: ", which nothing points to", False: ", still pointed to", None: ""}[site.lost]
     amount = per_step(site.bytes_per_step, "bytes", step) + " on the GPU" * site.gpu + state
     return "\n".join(
         [*lines[:1], *(f"through {line}" for line in filter(None, [*lines[1:], native])), amount]
     )
+
+
+def _shortened(function: str) -> str:
+    """The arguments of a C++ template can run to thousands of characters."""
+    return function if len(function) <= _LONGEST_NAME else f"{function[:_LONGEST_NAME]}..."
 
 
 def handles_text(found: Attribution) -> list[str]:

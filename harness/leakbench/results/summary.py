@@ -27,7 +27,7 @@ _LOST = (
 )
 _STILL_HELD = (
     "Native code still points to this memory, so an object that you keep holds it, or a cache of the library "
-    "does. Try making the objects of that line anew for each step, and see what the library says of this."
+    "does. If the loop reuses an object of that library, try a new one for each step. Otherwise report it."
 )
 _UNTRACED = "Add --explain to get the line that allocates it, and to learn whether anything points to it."
 _UNTRACED_HANDLES = "Add --explain to see where they come from."
@@ -119,6 +119,9 @@ def _figures(run: Run, judgement: Judgement) -> list[Row]:
     floor = describe.per_step(scale * (judgement.floor or 0), "bytes", step)
     steps = counted(run.steps, step.name) if isinstance(run, Result) else None
     if run.clean:
+        counted_floor = per_step(scale * (judgement.counted_floor or 0), "bytes", step)
+        if judgement.counted_floor and counted_floor != floor:
+            floor = f"{counted_floor} in the heap, or {floor} elsewhere"
         return [Row("rate", f"no lasting growth above {floor}")]
     rows = []
     if any(one.rate and one.amount is None and one.unit == "bytes" for one in judgement.findings):

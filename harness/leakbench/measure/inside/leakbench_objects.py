@@ -182,7 +182,8 @@ def length(one: object) -> int:
 def declared_limit(one: object) -> int | None:
     kind = kind_of(one)
     if kind.cache_info:
-        return kind.cache_info(one).maxsize  # type: ignore[no-any-return]
+        limit: int | None = kind.cache_info(one).maxsize
+        return None if limit == -1 else limit  # as JAX says that there is none
     if is_being_filled(one):
         return len(one)  # type: ignore[arg-type]
     return deque.maxlen.__get__(one) if kind.collection is deque else None
