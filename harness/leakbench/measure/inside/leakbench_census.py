@@ -13,7 +13,7 @@ from itertools import islice
 import leakbench_objects as objects
 import leakbench_paths as paths
 from leakbench_limits import limit_of_owner
-from leakbench_objects import kind_of
+from leakbench_objects import identity, kind_of
 from leakbench_snapshot import in_a_copy
 from leakbench_walk import Walk
 from leakbench_weighing import MOST_ENTRIES, Scales
@@ -131,15 +131,15 @@ def _count(one: Any, record: dict[str, Any]) -> int | None:
 
 
 def _links(head: Any, labels: list[str]) -> int:
-    seen, waiting, count = {id(head)}, [head], 0
+    seen, waiting, count = {identity(head)}, [head], 0
     for one in waiting:
         count += type(one) is type(head)
         if count >= _MOST_LINKS or len(waiting) > 10 * _MOST_LINKS:
             return _MOST_LINKS
         for label in labels:
             for child in paths.children(one, label)[-8:]:
-                if id(child) not in seen and not (kind_of(child).is_leaf or kind_of(child).text):
-                    seen.add(id(child))
+                if identity(child) not in seen and not (kind_of(child).is_leaf or kind_of(child).text):
+                    seen.add(identity(child))
                     waiting.append(child)
     return count
 
@@ -147,9 +147,9 @@ def _links(head: Any, labels: list[str]) -> int:
 def _discover(
     roots: dict[str, Any], followed: Followed, earlier: dict[int, int] | None, constant: dict[Key, list[int]]
 ) -> dict[int, int]:
-    """Adds to `followed`, and weighs again what is there. Returns every length, by id."""
-    known = {id(one): key for key, members in _matches(roots, followed).items() for one in members}
-    names = {id(root): name for name, own in roots.items() for root in own}
+    """Adds to `followed`, and weighs again what is there. Returns every length, by identity."""
+    known = {identity(one): key for key, members in _matches(roots, followed).items() for one in members}
+    names = {identity(root): name for name, own in roots.items() for root in own}
     walk = Walk(earlier)
     deep = walk.from_roots([root for own in roots.values() for root in own])
     if earlier is None:
@@ -158,12 +158,12 @@ def _discover(
     scales, new = Scales(walk), []
     starts = {**earlier, **{number: followed[key]["start"] for number, key in known.items()}}
     for one, weight in reversed(_weighed(walk, scales, starts)):
-        if id(one) not in known:
+        if identity(one) not in known:
             # A text or an array may be a new one, at the address of something else.
             has_entries = kind_of(one).collection or kind_of(one).cache_info
-            new.append((one, {**weight, "earlier": earlier.get(id(one)) if has_entries else None}))
+            new.append((one, {**weight, "earlier": earlier.get(identity(one)) if has_entries else None}))
         elif weight["entry"]:
-            followed[known[id(one)]].update(weight)
+            followed[known[identity(one)]].update(weight)
     for one in deep[:_MOST_NEW]:
         _add_chain(found, names, scales, walk.way_to(one))
     for tensor in walk.graphs[:_MOST_NEW]:
@@ -190,15 +190,15 @@ def _weighed(walk: Walk, scales: Scales, starts: dict[int, int]) -> list[tuple[A
     """The containers that changed: those seen before come first, and then those that changed most."""
     walk.inside_a_holder = True
     # One with no limit comes first, so that one with a limit cannot pass for keeping its objects.
-    walk.changed.sort(key=lambda one: (id(one) not in starts, objects.declared_limit(one) is not None))
+    walk.changed.sort(key=lambda one: (identity(one) not in starts, objects.declared_limit(one) is not None))
     weighed = []
     for one in islice(walk.changed, _MOST_WEIGHED):  # the list grows meanwhile
-        count, start = objects.length(one), starts.get(id(one), 0)
+        count, start = objects.length(one), starts.get(identity(one), 0)
         weight = scales.weigh(one, count - start if count > start else count)
         if kind_of(one).cache_info and not weight["entry"]:  # a library's own kind, which hides its entries
             weight.update(entry="entries that cannot be seen", traits=["native"])
         change = abs(count - start) * (weight["entry_bytes"] + (8 if weight["entry"] else 1))
-        weighed.append(((id(one) not in starts, -change), one, {**weight, "start": start}))
+        weighed.append(((identity(one) not in starts, -change), one, {**weight, "start": start}))
         walk.spread(walk.entered(objects.contents(one, 2 * MOST_ENTRIES), one))
     return [(one, weight) for _, one, weight in sorted(weighed, key=lambda each: each[0])]
 
@@ -206,19 +206,19 @@ def _weighed(walk: Walk, scales: Scales, starts: dict[int, int]) -> list[tuple[A
 def _add_chain(found: Followed, names: dict[int, str], scales: Scales, way: list[Any]) -> None:
     """Its head is the first object from which one kind of step is taken again and again."""
     steps = list(paths.steps_along(way))
-    kinds = [(id(type(one)), label) for one, label, _ in steps]
+    kinds = [(identity(type(one)), label) for one, label, _ in steps]
     usual = [kind for kind in kinds if kinds.count(kind) > 3]
     if usual:
-        links = [one for one, _, _ in steps[kinds.index(usual[0]) :] if id(type(one)) == usual[0][0]]
+        links = [one for one, _, _ in steps[kinds.index(usual[0]) :] if identity(type(one)) == usual[0][0]]
         weight = {**scales.weigh_link(*links[:3]), "links": sorted({label for _, label in usual})}
-        _add(found, names, way[: list(map(id, way)).index(id(links[0])) + 1], weight, _CHAIN)
+        _add(found, names, way[: list(map(identity, way)).index(identity(links[0])) + 1], weight, _CHAIN)
 
 
 def _add(
     found: Followed, names: dict[int, str], way: list[Any], weight: dict[str, Any], kind: str = ""
 ) -> None:
     steps, one = list(paths.steps_along(way)), way[-1]
-    if id(way[0]) not in names or not steps:
+    if identity(way[0]) not in names or not steps:
         return
     if (
         steps[-1][1] == paths.HIDDEN
@@ -230,7 +230,7 @@ def _add(
     if limit is None and kind != _GRAPH:
         limit, shown = limit_of_owner(steps)
     key = (
-        names[id(way[0])],
+        names[identity(way[0])],
         tuple(label for _, label, _ in steps),
         f"{_sort_of(one)}:{kind}",
     )

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
+# As unique as id(), which takes twenty times as long once an audit hook is installed, as ours is.
+identity = object.__hash__
+
 FEWEST_SLOTS = 64
 COLLECTIONS = (list, dict, set, deque, tuple)
 TEXTS = (str, bytes, bytearray)
@@ -83,17 +86,17 @@ class Kind:
     def __init__(self, cls: type) -> None:
         bases = mro_of(cls)
         members = [_members_of(base) for base in bases]
-        ids = set(map(id, bases))
+        ids = set(map(identity, bases))
         self.name = name_of(cls)
-        self.collection: Any = next((base for base in COLLECTIONS if id(base) in ids), None)
-        self.text: Any = next((base for base in TEXTS if id(base) in ids), None)
+        self.collection: Any = next((base for base in COLLECTIONS if identity(base) in ids), None)
+        self.text: Any = next((base for base in TEXTS if identity(base) in ids), None)
         arrays = _loaded("numpy", "ndarray"), _loaded("torch._C", "TensorBase", "_TensorBase")
-        self.array: Any = arrays[0] if id(arrays[0]) in ids else None
-        self.tensor: Any = arrays[1] if id(arrays[1]) in ids else None
-        self.jax: Any = next((one for one in map(_jax_array, _JAX_MODULES) if id(one) in ids), None)
+        self.array: Any = arrays[0] if identity(arrays[0]) in ids else None
+        self.tensor: Any = arrays[1] if identity(arrays[1]) in ids else None
+        self.jax: Any = next((one for one in map(_jax_array, _JAX_MODULES) if identity(one) in ids), None)
         cupy = _loaded("cupy._core.core", "_ndarray_base", "ndarray")
-        self.cupy: Any = cupy if id(cupy) in ids else None
-        self.buffer = any(id(_loaded(*name)) in ids for name in _BUFFERS)
+        self.cupy: Any = cupy if identity(cupy) in ids else None
+        self.buffer = any(identity(_loaded(*name)) in ids for name in _BUFFERS)
         # functools.lru_cache has this, and so have JAX's caches.
         info = next((own["cache_info"] for own in members if "cache_info" in own), None)
         self.cache_info: Any = info if type(info) is _C_METHOD or name_of(type(info)) == "nb_method" else None
@@ -130,10 +133,10 @@ def _is_foreign(cls: type) -> bool:
     """Whether it is written in C and may own memory that no census can weigh."""
     if not _transparent:
         for module in _TRANSPARENT.split():
-            _transparent.update(map(id, namespace(sys.modules.get(module)).values()))
-        _transparent.update(id(type(one)) for one in (None, iter([]), iter(range(0)), _closure_cell()))
+            _transparent.update(map(identity, namespace(sys.modules.get(module)).values()))
+        _transparent.update(identity(type(one)) for one in (None, iter([]), iter(range(0)), _closure_cell()))
     in_c = not _flags_of(cls) & _HEAP_TYPE or type(_members_of(cls).get("__new__")) is _C_FUNCTION
-    return in_c and id(cls) not in _transparent and not module_of(cls).startswith("numpy")
+    return in_c and identity(cls) not in _transparent and not module_of(cls).startswith("numpy")
 
 
 def _closure_cell(value: object = None) -> object:
@@ -144,16 +147,16 @@ def is_sized(cls: type) -> bool:
     """As `Kind.sized`, but quick enough to ask of the thousands of types that are not."""
     if not _sized:
         others = _loaded("numpy", "ndarray"), _loaded("torch._C", "TensorBase", "_TensorBase")
-        _sized.update(map(id, (*COLLECTIONS, *TEXTS, *others, *(_loaded(*name) for name in _BUFFERS))))
-    return not _sized.isdisjoint(map(id, mro_of(cls))) or (
+        _sized.update(map(identity, (*COLLECTIONS, *TEXTS, *others, *(_loaded(*name) for name in _BUFFERS))))
+    return not _sized.isdisjoint(map(identity, mro_of(cls))) or (
         "cache_info" in _members_of(cls) and Kind(cls).sized
     )
 
 
 def kind_of(one: object) -> Kind:
-    kind = _kinds.get(id(type(one)))
+    kind = _kinds.get(identity(type(one)))
     if kind is None:
-        kind = _kinds[id(type(one))] = Kind(type(one))
+        kind = _kinds[identity(type(one))] = Kind(type(one))
     return kind
 
 
@@ -245,7 +248,7 @@ def storage(tensor: Any) -> tuple[int, int]:
     kind = kind_of(tensor)
     try:
         if kind.jax:  # asking for its address would wait for the device, and it has no views
-            return id(tensor), kind.jax.on_device_size_in_bytes(tensor)
+            return identity(tensor), kind.jax.on_device_size_in_bytes(tensor)
         if kind.cupy:
             memory = kind.cupy.data.__get__(tensor).mem
             return memory.ptr, memory.size
@@ -279,8 +282,8 @@ def graph(tensor: object, seen: set[int], most: int) -> list[Any]:
     waiting = [kind_of(tensor).tensor.grad_fn.__get__(tensor)]
     while waiting and len(nodes) < most:
         node = waiting.pop()
-        if node is not None and id(node) not in seen:
-            seen.add(id(node))
+        if node is not None and identity(node) not in seen:
+            seen.add(identity(node))
             nodes.append(node)
             waiting += [edge[0] for edge in node.next_functions]
     return nodes

@@ -13,7 +13,7 @@ from _thread import _local as _LOCAL
 from itertools import islice
 
 import leakbench_objects as objects
-from leakbench_objects import FUNCTION, MODULE, attributes, kind_of, namespace
+from leakbench_objects import FUNCTION, MODULE, attributes, identity, kind_of, namespace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -150,7 +150,7 @@ def named(one: Any) -> dict[str, Any]:
         return dict(frame.f_locals) if frame.f_locals is not frame.f_globals else {}
     found = attributes(one)
     if found:
-        materialised.add(id(namespace(one)))
+        materialised.add(identity(namespace(one)))
     if objects.module_of(type(one)) in ("builtins", "functools"):
         found.update((name, getattr(one, name)) for name in _BUILT_IN_ATTRIBUTES.get(kind.name, ()))
     if any(base is BaseException for base in objects.mro_of(type(one))):
@@ -178,7 +178,7 @@ def children(one: Any, label: str) -> list[Any]:
 def follow(start: list[Any], labels: tuple[str, ...]) -> list[Any]:
     for label in labels:
         reached = (child for one in start for child in children(one, label))
-        start = list({id(one): one for one in islice(reached, MOST_MATCHES)}.values())
+        start = list({identity(one): one for one in islice(reached, MOST_MATCHES)}.values())
     return start
 
 
@@ -186,13 +186,13 @@ def steps_along(way: list[Any]) -> Iterator[tuple[Any, str, Any]]:
     """Each object, a label, and the next object. A namespace, a cell or a frame between is left out."""
     index = 0
     while index < len(way) - 1:
-        one, names = way[index], {id(value): name for name, value in named(way[index]).items()}
-        ahead = next((n for n in (1, 2, 3) if index + n < len(way) and id(way[index + n]) in names), 0)
+        one, names = way[index], {identity(value): name for name, value in named(way[index]).items()}
+        ahead = next((n for n in (1, 2, 3) if index + n < len(way) and identity(way[index + n]) in names), 0)
         kind = kind_of(one)
         if kind.cache_info and index + 2 < len(way) and way[index + 1] is objects.cache_table(one):
             label, ahead = ENTRY, 2
         elif ahead:
-            label = names[id(way[index + ahead])]
+            label = names[identity(way[index + ahead])]
         else:
             label = ENTRY if kind.collection or kind.cache_info else HIDDEN
         index += ahead or 1

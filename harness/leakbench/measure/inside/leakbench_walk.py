@@ -8,7 +8,7 @@ from __future__ import annotations
 from gc import get_referents
 
 import leakbench_objects as objects
-from leakbench_objects import FUNCTION, kind_of, namespace
+from leakbench_objects import FUNCTION, identity, kind_of, namespace
 from leakbench_paths import materialised, named, our_own
 
 TYPE_CHECKING = False
@@ -31,20 +31,22 @@ def _is_numbered(name: object) -> bool:
 
 class Walk:
     def __init__(self, earlier: dict[int, int] | None) -> None:
-        """`earlier` are the lengths at the last census, by id."""
+        """`earlier` are the lengths at the last census, by identity."""
         self.lengths: dict[int, int] = {}
         self.changed: list[Any] = []
         self.graphs: list[Any] = []  # tensors that keep an autograd graph
-        self.parents: dict[int, Any] = dict.fromkeys(map(id, our_own()))  # of all that has been seen, by id
+        self.parents: dict[int, Any] = dict.fromkeys(map(identity, our_own()))  # of all that has been seen
         self.storages: set[int] = set()
         self.inside_a_holder = False  # there new objects are its contents, and no holders themselves
         self.earlier = self.lengths if earlier is None else earlier
         self._are_sized: dict[int, bool] = {}
-        self._kept: list[Any] = []  # whatever is known by its id must stay alive
+        self._kept: list[Any] = []  # whatever is known by its identity must stay alive
 
     def from_roots(self, roots: list[Any]) -> list[Any]:
         """Returns the objects at which it stopped for their depth."""
-        self.parents.update(dict.fromkeys([*map(id, roots), *(id(namespace(root)) for root in roots)]))
+        self.parents.update(
+            dict.fromkeys([*map(identity, roots), *(identity(namespace(root)) for root in roots)])
+        )
         level = []
         for root in roots:
             variables = namespace(root) or named(root)
@@ -57,7 +59,7 @@ class Walk:
         return self.spread(level)
 
     def entered(self, found: Iterable[Any], parent: object) -> list[Any]:
-        fresh = {id(one): one for one in found if id(one) not in self.parents}
+        fresh = {identity(one): one for one in found if identity(one) not in self.parents}
         self.parents.update(dict.fromkeys(fresh, parent))
         self._kept.append(fresh)
         return list(fresh.values())
@@ -76,16 +78,16 @@ class Walk:
                 elif cls is tuple and len(one) < _SHORTEST_NEW:
                     found = one
                 elif cls is dict or cls is list:
-                    key = id(one)
+                    key = identity(one)
                     lengths[key] = count = len(one)
                     if cls is list and count >= objects.FEWEST_SLOTS and one[-1] is None:
                         count = MOST_ENTRIES  # it may be made of empty slots, which are not its length
                     is_usual = count == earlier.get(key) and count < MOST_ENTRIES
                     found = get_referents(one) if is_usual else self._sized(one)
                 else:
-                    is_sized = are_sized.get(id(cls))
+                    is_sized = are_sized.get(identity(cls))
                     if is_sized is None:
-                        is_sized = are_sized[id(cls)] = objects.is_sized(cls)
+                        is_sized = are_sized[identity(cls)] = objects.is_sized(cls)
                     found = self._sized(one) if is_sized else get_referents(one)
                 for child in found:
                     if child is None:
@@ -103,7 +105,7 @@ class Walk:
                         or cls is _SLOT
                     ):
                         continue
-                    key = id(child)
+                    key = identity(child)
                     if key not in parents:
                         parents[key] = one
                         add(child)
@@ -112,10 +114,10 @@ class Walk:
 
     def _sized(self, one: Any) -> list[Any]:
         """Notes its length, and returns what to walk next."""
-        kind, key = kind_of(one), id(one)
+        kind, key = kind_of(one), identity(one)
         self.lengths[key] = count = objects.length(one)
         if kind.cache_info:
-            self.parents[id(objects.cache_table(one))] = one
+            self.parents[identity(objects.cache_table(one))] = one
         if kind.tensor:
             self.storages.add(objects.storage(one)[0])
             if not self.inside_a_holder and kind.tensor.grad_fn.__get__(one) is not None:
@@ -136,15 +138,15 @@ class Walk:
     def _may_hold(self, one: object, count: int) -> bool:
         """A new object may have replaced a shorter one, as `text += line` does."""
         kind = kind_of(one)
-        if id(one) in materialised:
+        if identity(one) in materialised:
             return False
-        if id(one) in self.earlier and kind.collection is not tuple and kind.text in (None, bytearray):
+        if identity(one) in self.earlier and kind.collection is not tuple and kind.text in (None, bytearray):
             return True
         return not self.inside_a_holder and count >= (_SHORTEST_TEXT if kind.text else _SHORTEST_NEW)
 
     def way_to(self, one: object) -> list[Any]:
         """The objects from a root down to it."""
         way = [one]
-        while self.parents.get(id(way[-1])) is not None:
-            way.append(self.parents[id(way[-1])])
+        while self.parents.get(identity(way[-1])) is not None:
+            way.append(self.parents[identity(way[-1])])
         return way[::-1]

@@ -7,7 +7,7 @@ import sys
 from itertools import islice
 
 import leakbench_objects as objects
-from leakbench_objects import kind_of
+from leakbench_objects import identity, kind_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,17 +18,17 @@ if TYPE_CHECKING:
 MOST_ENTRIES = 1000
 _MOST_OBJECTS = 40_000  # after these, no further entry is begun
 _MOST_IN_USE = 3
-_FEWEST_GAINED = 16  # less may be another object that has been given the same id
+_FEWEST_GAINED = 16  # less may be another object that has been given the same address
 # What an estimate may be short by: padding and private fields of each object, and pages of large blocks.
 _ERROR_BYTES_PER_OBJECT, _ERROR_BYTES_PER_TENSOR, _ERROR_SHARE = 32, 300, 0.03
 
 
 def _near(start: object, barred: set[int]) -> set[int]:
     """The ids of the first objects that it leads to, with the barred ones."""
-    found, waiting = barred - {id(start)} | {id(start)}, [start]
+    found, waiting = barred - {identity(start)} | {identity(start)}, [start]
     for one in islice(waiting, MOST_ENTRIES):
-        waiting += [child for child in gc.get_referents(one) if id(child) not in found]
-        found.update(map(id, gc.get_referents(one)))
+        waiting += [child for child in gc.get_referents(one) if identity(child) not in found]
+        found.update(map(identity, gc.get_referents(one)))
     return found
 
 
@@ -44,24 +44,24 @@ class Scales:
         owner = [object()]
         for one in list(owner):  # the references of an object with one owner, as `_weigh` comes to it
             self._alone = sys.getrefcount(one)
-        self._counted = {id(None)}
+        self._counted = {identity(None)}
         self._storages: set[int] = set()
         self._own: set[int] = set()  # counted although the walk has seen them
-        self._kept: list[Any] = []  # whatever is counted by its id must stay alive
+        self._kept: list[Any] = []  # whatever is counted by its identity must stay alive
 
     def weigh(self, container: object, count: int) -> dict[str, Any]:
         """The newest `count` entries, or as many of them as there is time for."""
-        self._counted, self._storages = {id(None)}, set()
+        self._counted, self._storages = {identity(None)}, set()
         count = min(count, MOST_ENTRIES)
         entries = list(objects.newest_entries(container, count + _MOST_IN_USE))
         # Variables still point to the very newest, which would weigh nothing. Older ones stand in for them.
-        is_free = [id(entry[-1]) not in self._walk.parents for entry in entries[: _MOST_IN_USE + 1]]
+        is_free = [identity(entry[-1]) not in self._walk.parents for entry in entries[: _MOST_IN_USE + 1]]
         in_use = is_free.index(True) if True in is_free else 0
         return self.weigh_entries(entries[in_use : in_use + count])
 
     def weigh_link(self, before: object, link: object, after: object) -> dict[str, Any]:
         """The walk has seen the chain, so a link's own objects are those that the next does not reach."""
-        shared = _near(after, {id(link), id(before)}) - {id(link)}
+        shared = _near(after, {identity(link), identity(before)}) - {identity(link)}
         own = _near(link, shared) - shared
         self._counted = (self._counted | shared) - own
         self._own = own
@@ -100,20 +100,20 @@ class Scales:
 
     def _grows_by_itself(self, one: object) -> bool:
         """Such a container is a holder in its own right, and a limit around it must not excuse it."""
-        before = self._walk.earlier.get(id(one)) if kind_of(one).collection else None
+        before = self._walk.earlier.get(identity(one)) if kind_of(one).collection else None
         return before is not None and objects.length(one) >= before + _FEWEST_GAINED
 
     def _weigh(self, entry: tuple[object, ...]) -> int:
-        waiting, direct = list(entry), list(map(id, entry))
+        waiting, direct = list(entry), list(map(identity, entry))
         total, seen, counted = 0, self._walk.parents, self._counted
         for one in islice(waiting, 10 * _MOST_OBJECTS):  # the list grows meanwhile
-            if id(one) in counted or (id(one) in seen and id(one) not in self._own):
+            if identity(one) in counted or (identity(one) in seen and identity(one) not in self._own):
                 continue
-            counted.add(id(one))
+            counted.add(identity(one))
             kind, own = kind_of(one), objects.size(one)
             if self._grows_by_itself(one):
                 continue
-            if kind.is_leaf and sys.getrefcount(one) > self._alone + direct.count(id(one)):
+            if kind.is_leaf and sys.getrefcount(one) > self._alone + direct.count(identity(one)):
                 self._error += own  # the walk skips these, so only their references tell that they are shared
                 continue
             self._objects += 1
@@ -128,7 +128,7 @@ class Scales:
                 self._error += own
                 # Once it has been read on the host, JAX keeps that copy too.
                 waiting.append(kind.jax and kind.jax._npy_value.__get__(one))
-                is_shared = kind.cupy and id(kind.cupy.data.__get__(one).mem) in seen
+                is_shared = kind.cupy and identity(kind.cupy.data.__get__(one).mem) in seen
                 own = shown = own + (0 if is_shared else self._storage_bytes(one))
             elif kind.array:
                 waiting.append(kind.array.base.__get__(one))
