@@ -1,9 +1,11 @@
 """A verdict with what tracing adds: the lines that allocate, and whether the memory is lost."""
 
+from functools import partial
+
 from msgspec import structs
 
 from leakbench.attribution import attribute, plan_for
-from leakbench.catalog import Target
+from leakbench.catalog import Evidence, Target
 from leakbench.errors import LeakbenchError
 from leakbench.measure.series import Series
 from leakbench.results import Judged, Result
@@ -17,6 +19,7 @@ from leakbench.verdict.thresholds import LEAST_SHARE, QUICK_SECONDS
 from leakbench.wording import Progress, silent
 
 _SMALLEST_BLOCK_BYTES = 32  # of malloc's
+_CONFIRMING_S = 3
 
 
 def run_explained(target: Target, settings: Settings = DEFAULTS, progress: Progress = silent) -> Result:
@@ -37,12 +40,24 @@ def run_explained(target: Target, settings: Settings = DEFAULTS, progress: Progr
         return result
     if result.clean and not result.judgement.holders:
         return structs.replace(result, attribution=Attribution())
-    found = proofs[0] if proofs else trace(target, settings, result.series, result.judgement, progress)
-    return with_attribution(result, found)
+    if proofs:
+        return with_attribution(result, proofs[0])
+    tracing = partial(trace, target, settings, result.series, result.judgement, progress)
+    if not (settings.explain or result.judgement.in_jumps):
+        # Stated evidence usually shows within seconds. Only a pass of full length may contradict it.
+        briefly = with_attribution(result, tracing(_CONFIRMING_S))
+        if briefly.compared_evidence == (Evidence(), Evidence()):
+            return briefly
+    return with_attribution(result, tracing())
 
 
 def trace(
-    target: Target, settings: Settings, series: Series, judgement: Judgement, progress: Progress
+    target: Target,
+    settings: Settings,
+    series: Series,
+    judgement: Judgement,
+    progress: Progress,
+    stepping_s: float | None = None,
 ) -> Attribution:
     try:
         stack = stack_for(target, settings, progress)
@@ -50,7 +65,8 @@ def trace(
         if not settings.explain and judgement.cause is Cause.THREADS:  # where they start is evidence enough
             plan = structs.replace(plan, allocations=False)
         if target.pytest_arguments is not None and settings.quick:  # a sweep has many to trace
-            plan = structs.replace(plan, stepping_s=QUICK_SECONDS)
+            stepping_s = QUICK_SECONDS
+        plan = structs.replace(plan, stepping_s=stepping_s or plan.stepping_s)
         return attribute(launch_of(target, stack, settings), stack, plan, progress)
     except LeakbenchError as error:
         return Attribution(notes=(f"The tracing pass could not start: {error}",))
