@@ -53,7 +53,7 @@ PYMALLOC = Pool(
     cause=Cause.PYTHON_OBJECTS,
     label="Python",
     contents="small Python objects",
-    remedy="Python reuses these arenas. Do the bulk work in a subprocess to have them returned.",
+    remedy="Python will reuse this memory. To give it back to the system, do the bulk work in a subprocess.",
     reader="read_python",
 )
 POOLS = (
@@ -119,7 +119,7 @@ POOLS = (
         label="pinned",
         contents="pinned memory",
         name="pinned buffers",
-        remedy="PyTorch reuses these pinned buffers. Batches of one size keep their number small.",
+        remedy="PyTorch reuses these pinned buffers. It needs fewer if all batches have the same size.",
         module="torch.cuda",
         reader="read_pinned",
     ),

@@ -176,7 +176,7 @@ def _missing_requirement(target: Target, stack: Stack, settings: Settings) -> st
         if completed.returncode:
             why = completed.output.strip().rpartition("\n")[2]
             return (
-                f"It needs {module}, which does not import ({why}). "
+                f"It needs {module}, which cannot be imported ({why}). "
                 f"Leave out --python to get the case's own stack, or see the README of {target.case}."
             )
     return None

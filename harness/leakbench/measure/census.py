@@ -31,7 +31,7 @@ class Ledger:
     def read(self, process: str, own_pid: int, full: bool, step: float, earlier_step: float) -> None:
         """`earlier_step` is that of the process's last full census."""
         file = self.folder / f"{own_pid}.reply"
-        reply = marshal.loads(file.read_bytes()) if file.exists() else "it crashed, or took too long"
+        reply = marshal.loads(file.read_bytes()) if file.exists() else "the count crashed, or took too long"
         file.unlink(missing_ok=True)
         if isinstance(reply, str):
             if full:

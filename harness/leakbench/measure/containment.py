@@ -103,7 +103,9 @@ class Contained:
         if select.select([self._line], [], [], wait_s)[0]:
             news = self._line.recv(64)
             if not news:
-                raise MachineError("The process that keeps the workload was killed. Run it again.")
+                raise MachineError(
+                    "The helper process that supervises the workload was killed. Run it again."
+                )
             self._told += news
 
     def _keep_tail(self) -> None:
@@ -138,7 +140,7 @@ def contain(cwd: Path | None = None) -> Iterator[Contained]:
         ours.close()
         if scratch:
             shutil.rmtree(scratch, ignore_errors=True)
-        raise MachineError(f"Cannot start: {error}. Free some space, or set TMPDIR.") from error
+        raise MachineError(f"Cannot start the workload: {error}. Free some space, or set TMPDIR.") from error
     contained = Contained(process, ours, scratch, cwd or scratch / "work")
     try:
         yield contained

@@ -42,7 +42,7 @@ def describe_exit(returncode: int) -> str:
 
 
 def _misses_a_file(how: str) -> bool:
-    """Whether the error may come of a relative path. Libraries word that in many ways."""
+    """Whether a relative path may have caused the error. Libraries word that in many ways."""
     quoted = re.findall(r"""['"]([^'"\0]+)['"]""", how)
     if "FileNotFoundError" in how or os.strerror(errno.ENOENT) in how:
         return not quoted or any(not os.path.isabs(path) or "/lb-" in path for path in quoted)
@@ -54,9 +54,11 @@ def failed(steps: int, how: str, in_empty_folder: bool = False) -> LeakbenchErro
         return MachineError(f"{_when(steps)}, the workload {_tail(how)}\nFree some space, or set TMPDIR.")
     remedy = ""
     if "ModuleNotFoundError" in how.partition(":")[0]:
-        remedy = "\nAdd the package with --with or to the case's stack, or name another --python."
+        remedy = "\nAdd the package with --with, add it to the case's stack, or choose another --python."
     elif "EOFError" in how.partition(":")[0]:
-        remedy = "\nIf it reads standard input: a workload has none, so give it its data in the file."
+        remedy = (
+            "\nA workload has no standard input. If it reads from there, put the data in its file instead."
+        )
     elif in_empty_folder and _misses_a_file(how):
         remedy = "\nA workload runs in an empty folder. To run it in the current one, add `--cwd .`"
     return WorkloadError(f"{_when(steps)}, the workload {_tail(how)}{remedy}")
@@ -64,8 +66,8 @@ def failed(steps: int, how: str, in_empty_folder: bool = False) -> LeakbenchErro
 
 def agent_failed(steps: int, output: str) -> LeakbenchError:
     return LeakbenchError(
-        f"{_when(steps)}, leakbench's own agent failed inside the process. That is no fault of the "
-        f"workload's: please report it to leakbench.{_last_output(output)}"
+        f"{_when(steps)}, leakbench's own code failed inside the measured process. The workload is not at "
+        f"fault: please report it to leakbench.{_last_output(output)}"
     )
 
 
@@ -90,7 +92,7 @@ class Hung(WorkloadError):
 def hung(steps: int, timeout_s: float, output: str) -> Hung:
     return Hung(
         f"{_when(steps)}, the workload did not reach its next `yield` before the timeout of {timeout_s:g} s. "
-        f"Check that it yields once a step, or raise --timeout.{_last_output(output)}"
+        f"Check that it yields once per step, or raise --timeout.{_last_output(output)}"
     )
 
 
@@ -104,5 +106,5 @@ def hung_in_clean_up(waited_s: float) -> WorkloadError:
 def lost_worker(steps: int, name: str, returncode: int) -> WorkloadError:
     return WorkloadError(
         f"{_when(steps)}, the workload's {name} {describe_exit(returncode)}, and nothing replaced it. "
-        "What it would have leaked cannot be measured."
+        "A leak in that process would go unseen, so fix the crash first."
     )

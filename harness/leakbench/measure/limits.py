@@ -96,7 +96,7 @@ class Watchdog:
         if len(statuses) > MOST_PROCESSES or tasks > MOST_THREADS:
             raise OverLimit(
                 f"It was stopped at {len(statuses):,} processes with {tasks:,} threads, before the "
-                "machine ran out of them. Yield more often, so that it can be judged sooner."
+                "machine ran out of them. Make each step smaller, so that a verdict can come sooner."
             )
         self._follow_shared_memory()
         self.held_bytes = self._shared_bytes + sum(map(_anonymous, statuses.values()))

@@ -158,4 +158,6 @@ def count_unowned_files(
     for sample, size in zip(series.samples, used, strict=True):
         for view in filter(None, (sample.seen, sample.live)):
             view[MAIN]["shared_memory"] += max(0, size - used[0])
-    series.notes.append(f"Native code left closed files in {SHM}. They were not removed: look there.")
+    series.notes.append(
+        f"Native code left closed files in {SHM}. leakbench cannot tell which they are, so remove them by hand."
+    )

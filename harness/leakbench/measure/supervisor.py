@@ -19,7 +19,8 @@ from leakbench.terms import Device
 Pacer = Callable[[Series], Burst | Ending]
 
 NOT_LISTED = (
-    "The GPU's driver lists none of these processes, so only PyTorch's, JAX's and CuPy's pools count."
+    "The GPU's driver lists none of these processes, "
+    "so only GPU memory that PyTorch, JAX or CuPy allocates was measured."
 )
 
 

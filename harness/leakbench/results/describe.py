@@ -1,4 +1,4 @@
-"""The phrases in which results are told."""
+"""The phrases that describe a result: its verdict, its findings and its rates."""
 
 import shlex
 
@@ -16,7 +16,7 @@ _WHAT = {
     Cause.PYTHON_OBJECTS: "Python objects",
     Cause.HEAP: "the native heap",
     Cause.MAPPING: "memory mappings",
-    Cause.UNCOUNTED: "memory that no counter reads",
+    Cause.UNCOUNTED: "memory that leakbench has no counter for",
     Cause.SHARED_MEMORY: "shared memory",
     Cause.THREADS: "threads",
     Cause.DESCRIPTORS: "file descriptors",
@@ -48,7 +48,7 @@ def per_step(value: float, unit: str, step: Step) -> str:
 
 
 def unit_of(run: Run) -> tuple[Step, float]:
-    """What the run's rates are given for, and how many of its own units that is."""
+    """The unit that the run's rates are shown per, and the factor that converts its stored rates to it."""
     return (run.step, 1) if isinstance(run, Result) else (Step(name="hour"), HOUR_S)
 
 

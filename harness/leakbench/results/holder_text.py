@@ -1,4 +1,4 @@
-"""Who keeps the memory, in words."""
+"""Describes in words who keeps the memory, and where it was allocated."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ _LONGEST_NAME = 80
 
 
 def holder_text(holder: Holder, step: Step) -> str:
-    """One line, and a second for what a container's entries are."""
+    """One line about the holder. For a container, a second line describes its entries."""
     rate = per_step(holder.bytes_per_step, "bytes", step)
     where = "" if str(holder.processes) == "main" else f" in {holder.processes}"
     if holder.kind == "lost":
@@ -23,42 +23,48 @@ def holder_text(holder: Holder, step: Step) -> str:
     if holder.kind == "native":
         return f"no Python container that leakbench can see{where}: {rate}"
     name = f"{holder.path} in {holder.function}()" if holder.function else holder.path
-    whose = (
-        f"{holder.package}'s"
-        if holder.package
-        else "an"
-        if holder.type.lower().startswith((*"aeiou", "lru", "lfu", "nd"))
-        else "a"
-    )
-    limit = f"a limit of {quantity(holder.limit, 'entries')}" if holder.limit else "no limit"
-    text = f"{name}{where}, {whose} {holder.type} with {limit}: {_state(holder, step)}"
+    text = f"{name}{where}, {_kind_of_container(holder)}: {_state(holder, step)}"
     if holder.gpu_share:
         text += f", {min(holder.gpu_share, 0.99):.0%} of it on the GPU"
     view = f", a view that keeps {format_bytes(holder.view_bytes)}" if holder.view_bytes else ""
-    return f"{text}\n{holder.entry}{view}" if holder.entry else text
+    return f"{text}\nnewest entry: {holder.entry}{view}" if holder.entry else text
+
+
+def _kind_of_container(holder: Holder) -> str:
+    """For example "a list with no limit" or "torch's OrderedDict with no limit"."""
+    article = "an" if holder.type.lower().startswith((*"aeiou", "lru", "lfu", "nd")) else "a"
+    kind = f"{holder.package}'s {holder.type}" if holder.package else f"{article} {holder.type}"
+    if holder.limit:
+        return f"{kind} with a limit of {quantity(holder.limit, 'entries')}"
+    # A container that stopped growing may well have a limit that leakbench cannot read.
+    return f"{kind} with no limit" if holder.accused else kind
 
 
 def _state(holder: Holder, step: Step) -> str:
-    rate = f"{format_bytes(holder.bytes_per_step)} {each(step.name)}"
-    if holder.entries_per_step and (gap := round(1 / holder.entries_per_step)) > 1:
-        rate = f"1 entry in {counted(gap, step.name)}, or {rate}"
-    elif holder.entries_per_step:
-        entries = quantity(holder.entries_per_step, "entries")
-        rate = f"{entries} {each(step.name)}, or {format_bytes(holder.bytes_per_step)}"
+    size = format_bytes(holder.size_bytes)
     if holder.ceiling_bytes:
         ceiling = format_bytes(holder.ceiling_bytes)
         if holder.size_bytes >= holder.ceiling_bytes:
             return f"it is full at {ceiling}"
-        so_far = rate if holder.bytes_per_step else f"it has reached {format_bytes(holder.size_bytes)}"
-        return f"{so_far}, up to {ceiling}"
+        if holder.bytes_per_step:
+            return f"{_gain(holder, step)}, and will be full at {ceiling}"
+        return f"it has reached {size}, and would be full at {ceiling}"
     if holder.accused:
-        return rate
-    size = format_bytes(holder.size_bytes)
+        return _gain(holder, step)
     return f"it reached {size}, and was emptied" if holder.emptied else f"it levelled off at {size}"
 
 
+def _gain(holder: Holder, step: Step) -> str:
+    size, per = format_bytes(holder.bytes_per_step), each(step.name)
+    if not holder.entries_per_step:
+        return f"it gains {size} {per}"
+    if (gap := round(1 / holder.entries_per_step)) > 1:
+        return f"it gains 1 entry every {counted(gap, step.name)}, or {size} {per}"
+    return f"it gains {quantity(holder.entries_per_step, 'entries')} ({size}) {per}"
+
+
 def holder_in_hours(holder: Holder) -> Holder:
-    """A watched job's rates are stored per second, and told per hour."""
+    """A watched job's rates are stored per second, and shown per hour."""
     entries = holder.entries_per_step and HOUR_S * holder.entries_per_step
     return structs.replace(holder, bytes_per_step=HOUR_S * holder.bytes_per_step, entries_per_step=entries)
 
@@ -73,7 +79,7 @@ def in_hours(found: Attribution) -> Attribution:
 
 
 def by_line(sites: Sequence[Site]) -> list[Site]:
-    """The largest site of each of the user's lines, with the bytes of all that line's sites."""
+    """Merges the sites that share a line of the user's code. The largest one's stack stands for them."""
     merged: dict[object, Site] = {}
     for site in sites:
         key = site.own_line or site.python, site.lost, site.gpu
@@ -88,8 +94,10 @@ def site_text(site: Site, step: Step) -> str:
     lines = [f"{frame}: {frame.code}".rstrip(": ") for frame in dict.fromkeys(filter(None, [own, inner]))]
     lines = lines or ["native code, with no Python frame"]
     native = " < ".join(_shortened(frame.short_function) for frame in site.native[:3])
-    state = {True: ", which nothing points to", False: ", still pointed to", None: ""}[site.lost]
-    amount = per_step(site.bytes_per_step, "bytes", step) + " on the GPU" * site.gpu + state
+    state = {True: ", which nothing points to", False: ", which something still points to", None: ""}[
+        site.lost
+    ]
+    amount = per_step(site.bytes_per_step, "bytes", step) + (" on the GPU" if site.gpu else "") + state
     return "\n".join(
         [*lines[:1], *(f"through {line}" for line in filter(None, [*lines[1:], native])), amount]
     )
@@ -110,5 +118,6 @@ def handles_text(found: Attribution) -> list[str]:
                 ", ".join([f"{one.name} {kind}", *(f"{verb} {at}" for verb, at in places.items() if at)])
             )
     for one in found.descriptors[:1]:
-        lines.append(f"descriptors of {one.name}" + f", opened at {culprit(one.started)}" * bool(one.started))
+        opened = f", opened at {culprit(one.started)}" if one.started else ""
+        lines.append(f"descriptors of {one.name}{opened}")
     return lines

@@ -17,7 +17,7 @@ from leakbench.terms import Cause, Device, Verdict
 from leakbench.verdict.model import Holder, Judgement
 
 FORMAT = 1
-_REMEDY = "Measure again."
+_REMEDY = "Run the measurement again to get a new file."
 
 
 class Stored(Struct, frozen=True, kw_only=True):
@@ -84,7 +84,7 @@ class Stored(Struct, frozen=True, kw_only=True):
 
     def result(self) -> Result:
         if not (self.case and self.variant):
-            raise UsageError(f"A result has no case or no variant. {_REMEDY}")
+            raise UsageError(f"A stored result does not name its case and variant. {_REMEDY}")
         return Result(**self._fields(Result))
 
     def run(self) -> Run:

@@ -26,13 +26,14 @@ _LOST = (
     "Nothing points to this memory, so no program can free it. Report it to the library that allocates it."
 )
 _STILL_HELD = (
-    "Native code still points to this memory, so an object that you keep holds it, or a cache of the library "
-    "does. If the loop reuses an object of that library, try a new one for each step. Otherwise report it."
+    "Native code still points to this memory, so it belongs to an object that you keep or to a cache inside "
+    "the library. If your loop reuses an object of that library, try creating a new one in each step. "
+    "If that does not help, report it to the library."
 )
 _UNTRACED = "Add --explain to get the line that allocates it, and to learn whether anything points to it."
 _UNTRACED_HANDLES = "Add --explain to see where they come from."
 _MOST_SHOWN = 3
-_OF_HOLDERS = (Cause.PYTHON_OBJECTS, Cause.HEAP, Cause.CUDA, Cause.CACHE)
+_CAUSES_WITH_HOLDERS = (Cause.PYTHON_OBJECTS, Cause.HEAP, Cause.CUDA, Cause.CACHE)
 
 
 class Row(NamedTuple):
@@ -61,7 +62,7 @@ def summarise(run: Run) -> Summary:
         explanation += [Row("before", describe.finding_text(one, run)) for one in run.outcome.so_far.findings]
     if isinstance(run, Watched) and run.seconds_left is not None:
         limit = run.next_limit or "it reaches a limit"
-        figures.append(Row("left", f"about {format_duration(run.seconds_left)} at this pace until {limit}"))
+        figures.append(Row("left", f"about {format_duration(run.seconds_left)} at this rate until {limit}"))
     if isinstance(run, Result):
         if run.expectation and run.verdict and run.verdict not in run.expectation.verdicts:
             explanation.append(Row("expected", describe.expectation_text(run)))
@@ -71,7 +72,7 @@ def summarise(run: Run) -> Summary:
 
 
 def as_text(result: Result, name: str | None = None) -> str:
-    """For where there is no terminal to lay it out for."""
+    """The summary as plain text, for pytest's messages and the API."""
     rows = [f"  {label:<9}" + text.replace("\n", "\n" + " " * 11) for label, text in summarise(result).rows]
     return "\n".join([f"{name or result.variant}: {describe.verdict_text(result)}", *rows])
 
@@ -81,18 +82,19 @@ def to_do(run: Run) -> str:
     assert run.judgement and run.judgement.findings
     first = run.judgement.findings[0]
     holder = next((one for one in run.judgement.holders if one.accused == run.leaks), None)
-    if holder and holder.advice and first.cause in _OF_HOLDERS:
+    if holder and holder.advice and first.cause in _CAUSES_WITH_HOLDERS:
         return holder.advice
     if run.leaks and run.series and run.series.attached:
-        advice = [first.remedy] * (first.cause is not Cause.UNCOUNTED)
-        return " ".join([*advice, watched_text.RESTART_EXPLAINED])
+        restart = watched_text.RESTART_EXPLAINED
+        return restart if first.cause is Cause.UNCOUNTED else f"{first.remedy} {restart}"
     if not run.leaks or first.cause is Cause.UNCOUNTED:
         return first.remedy
     if isinstance(run, Watched) and run.attribution is None:
-        # Without a census, memory in the heap may as well be tensors in a list of the user's.
-        return " ".join([*[first.remedy] * (first.cause not in _OF_HOLDERS), watched_text.EXPLAIN])
+        # No containers were counted, so growth of the heap could also be tensors in the user's own list.
+        explain = watched_text.EXPLAIN
+        return explain if first.cause in _CAUSES_WITH_HOLDERS else f"{first.remedy} {explain}"
     if isinstance(run, Watched):
-        return " ".join([first.remedy, *[watched_text.CHECK] * (first.unit == "bytes")])
+        return f"{first.remedy} {watched_text.CHECK}" if first.unit == "bytes" else first.remedy
     if run.attribution is None:
         return f"{first.remedy} {_UNTRACED if first.unit == 'bytes' else _UNTRACED_HANDLES}"
     if holder and first.unit == "bytes" and holder.kind == "lost":
@@ -106,9 +108,9 @@ def _evidence(result: Result) -> list[Row]:
         return []
     missing, unchecked = map(evidence_text, result.compared_evidence)
     if missing:
-        return [Row("expected", f"{missing}. The case records that, and this run did not find it.")]
+        return [Row("expected", f"{missing}. The case expects this, but the run did not find it.")]
     if unchecked:
-        return [Row("evidence", f"{unchecked}. The case records that, and this run could not check it.")]
+        return [Row("evidence", f"{unchecked}. The case expects this, but the run could not check it.")]
     return [Row("evidence", f"{evidence_text(result.evidence)}, as the case records")]
 
 
@@ -116,7 +118,7 @@ def _figures(run: Run, judgement: Judgement) -> list[Row]:
     if judgement.growth is None:
         return []
     step, scale = describe.unit_of(run)
-    floor = describe.per_step(scale * (judgement.floor or 0), "bytes", step)
+    floor = per_step(scale * (judgement.floor or 0), "bytes", step)
     steps = counted(run.steps, step.name) if isinstance(run, Result) else None
     if run.clean:
         counted_floor = per_step(scale * (judgement.counted_floor or 0), "bytes", step)
@@ -126,17 +128,17 @@ def _figures(run: Run, judgement: Judgement) -> list[Row]:
     rows = []
     if any(one.rate and one.amount is None and one.unit == "bytes" for one in judgement.findings):
         rate = judgement.growth
-        interval = f"95%: {format_bytes(scale * rate.low)} to {format_bytes(scale * rate.high)}"
-        rows.append(Row("rate", f"{describe.per_step(scale * rate.value, 'bytes', step)} ({interval})"))
+        interval = f"95% interval: {format_bytes(scale * rate.low)} to {format_bytes(scale * rate.high)}"
+        rows.append(Row("rate", f"{per_step(scale * rate.value, 'bytes', step)} ({interval})"))
         if run.leaks and judgement.seconds_per_step and rate.value > 0:
             in_a_day, in_a_million = rate.value / judgement.seconds_per_step * 24 * HOUR_S, rate.value * 1e6
-            text = f"{format_bytes(in_a_day)} at this pace, or {format_bytes(in_a_million)}"
+            text = f"{format_bytes(in_a_day)} at this rate, or {format_bytes(in_a_million)}"
             rows.append(Row("in a day", f"{text} in {counted(10**6, step.name)}"))
-    return [*rows, Row("run", f"still growing after {steps}; floor {floor}")] if steps else rows
+    return [*rows, Row("run", f"still growing after {steps}; detection floor {floor}")] if steps else rows
 
 
 def _coverage(result: Result, judgement: Judgement) -> list[Row]:
-    """What a clean verdict stands on, and what it leaves open."""
+    """What a run that found no leak has checked, and what it would have missed."""
     step = result.step
     processes = max((len(sample.seen) for sample in result.series.samples), default=1) if result.series else 1
     time_s = result.series.stepping_s if result.series else (judgement.seconds_per_step or 0) * result.steps
@@ -148,9 +150,10 @@ def _coverage(result: Result, judgement: Judgement) -> list[Row]:
     counted_floor = per_step(judgement.counted_floor or 0, "bytes", step)
     uncounted = per_step(max(judgement.floor or 0, PAGES_BYTES / max(1, result.steps / 2)), "bytes", step)
     missed = (
-        f"a leak that starts later, or comes less often than once in {rare}; one under {counted_floor}, "
-        f"or under {uncounted} in an allocator that no counter reads, such as polars'; "
-        f"fewer than {FEWEST_EVENTS} leaked threads or descriptors"
+        f"The run would miss a leak that starts later, or that happens less than once in {rare}. "
+        f"It would miss one under {counted_floor}, or under {uncounted} if the library has an allocator "
+        f"of its own, as polars does. It would also miss fewer than {FEWEST_EVENTS} leaked threads or "
+        "file descriptors."
     )
     return [Row("covered", covered), Row("unseen", missed)]
 

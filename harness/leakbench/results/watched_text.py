@@ -1,4 +1,4 @@
-"""What is said about a watched job alone: when it grew, what could not be told, and what to run next."""
+"""Text that only a watched job needs: when it grew, what could not be told apart, and what to run next."""
 
 from datetime import timedelta
 
@@ -20,11 +20,14 @@ _UNTIL = {
 }
 _EXPLAIN = "`leakbench watch --explain -- COMMAND`"
 _FROM_OUTSIDE = (
-    "From outside, leakbench sees only pages. It cannot tell Python's objects from native memory, nor a leak "
-    "from garbage awaiting collection, from freed memory that the allocator keeps, or from a cache that is "
-    "still filling."
+    "From outside, leakbench sees only how much memory each process uses. It cannot tell Python objects from "
+    "native memory. Garbage awaiting collection, freed memory that the allocator keeps, and a cache that is "
+    "still filling can all look like a leak."
 )
-_PASSIVE = "Nothing was collected or counted, so a cache that is still filling looks like a leak{}."
+_PASSIVE = (
+    "Without --explain, leakbench does not collect garbage or count containers, "
+    "so a cache that is still filling looks like a leak{}."
+)
 RESTART_EXPLAINED = f"The next time that you start the job, start it as {_EXPLAIN}."
 EXPLAIN = f"Run it again as {_EXPLAIN} to learn who keeps the memory, and which line allocates it."
 CHECK = (

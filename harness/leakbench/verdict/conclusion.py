@@ -1,10 +1,8 @@
 """Puts the trends and the look-alikes of a run together into one judgement."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import inf
-
-from msgspec import structs
 
 from leakbench.measure.series import Reading, Series
 from leakbench.pools import uses_gpu
@@ -21,12 +19,22 @@ from leakbench.verdict.tracks import View, own_bytes, resident_bytes
 from leakbench.verdict.trend import theil_sen
 
 # What each counter's absence means for the verdict.
-_COUNTERS = {
-    "heap": "The heap counter is unavailable (it needs Python on glibc 2.33's malloc): the floor is higher.",
-    "python": "Python's allocator gives no sizes (as with mimalloc), so objects are weighed by their pages.",
-    "pss_anonymous": "smaps_rollup is unavailable, so copy-on-write cannot be seen.",
-    "rss_file": "The kernel does not split RSS, so file pages cannot be named.",
+_IF_UNAVAILABLE = {
+    "heap": (
+        "The heap counter is unavailable, so the detection floor is higher. "
+        "It needs a Python that uses the malloc of glibc 2.33 or later."
+    ),
+    "python": (
+        "This Python's allocator reports no sizes (as with mimalloc), "
+        "so the size of Python objects is estimated from resident memory."
+    ),
+    "pss_anonymous": "/proc/PID/smaps_rollup is unavailable, so pages copied after a fork cannot be seen.",
+    "rss_file": "This kernel does not break RSS down, so pages of mapped files cannot be told from the rest.",
 }
+_NO_AGENT = (
+    "leakbench could not look inside any Python process, so it measured only resident memory. "
+    "The detection floor is higher."
+)
 
 
 def conclude(
@@ -42,29 +50,9 @@ def conclude(
     rising = [one for one in assessed if one.leaks] or [one for one in assessed if one.undecided]
     readings = [reading for sample in series.samples for reading in sample.seen.values()]
     lost = [name for name in series.unreadable if any(r.get(name) for r in readings)]
-    doubts = [*doubts, *(f"The counter {name} was in use when it stopped being readable." for name in lost)]
+    doubts = [*doubts, *(f"The counter {name} became unreadable, so it may hide a leak." for name in lost)]
     doubts = [] if verdict is Verdict.LEAK else doubts
     missing = _unavailable(readings)
-    has_agents = any("python_blocks" in reading or HEAP.name in reading for reading in readings)
-    excused = () if has_agents else (HEAP.name, PYTHON.name)
-    if readings and not has_agents and not series.attached:
-        note = "No Python process answered from inside, so only pages were counted: the floor is higher."
-        series = structs.replace(series, notes=[*series.notes, note])
-    notes = [
-        *series.notes,
-        *doubts,
-        *(_COUNTERS[name] for name in missing if name in _COUNTERS and name not in excused),
-    ]
-    notes += [
-        f"leakbench could not read its counter {name} ({why})." for name, why in series.unreadable.items()
-    ]
-    notes += [
-        f"The containers of {name} could not be counted ({why}), so only its trend was judged."
-        for name, why in series.uncounted.items()
-        if name in series.samples[-1].seen
-    ]
-    if any(reading.get("python_arenas") == 0 for reading in readings):
-        notes.append("With PYTHONMALLOC=malloc, Python's objects cannot be told from the native heap.")
     return Judgement(
         verdict=Verdict.INCONCLUSIVE if doubts else verdict,
         findings=tuple(findings),
@@ -79,8 +67,28 @@ def conclude(
         peak_bytes=series.peak_bytes,
         seconds_per_step=None,
         unavailable=tuple(dict.fromkeys([*missing, *series.unreadable])),
-        notes=tuple(notes),
+        notes=tuple(_notes(series, readings, doubts, missing)),
     )
+
+
+def _notes(
+    series: Series, readings: Sequence[Reading], doubts: Sequence[str], missing: Sequence[str]
+) -> Iterator[str]:
+    has_agents = any("python_blocks" in reading or HEAP.name in reading for reading in readings)
+    yield from series.notes
+    if readings and not has_agents and not series.attached:
+        yield _NO_AGENT
+    yield from doubts
+    for name in missing:
+        if name in _IF_UNAVAILABLE and (has_agents or name not in (HEAP.name, PYTHON.name)):
+            yield _IF_UNAVAILABLE[name]
+    for name, why in series.unreadable.items():
+        yield f"leakbench could not read its counter {name} ({why})."
+    for name, why in series.uncounted.items():
+        if name in series.samples[-1].seen:
+            yield f"The containers of {name} could not be counted ({why}), so only its trend was judged."
+    if any(reading.get("python_arenas") == 0 for reading in readings):
+        yield "With PYTHONMALLOC=malloc, Python's objects cannot be told from the native heap."
 
 
 def _findings(
@@ -158,5 +166,5 @@ def _handle_rate(signal: Signal, assessed: Sequence[Assessed]) -> float | None:
 def _unavailable(readings: Sequence[Reading]) -> tuple[str, ...]:
     on_gpu = any(map(uses_gpu, readings))
     in_torch = any("cuda_allocated" in reading for reading in readings)
-    names = [*_COUNTERS, *["pinned"] * in_torch, *["cuda_driver"] * on_gpu]
+    names = [*_IF_UNAVAILABLE, *["pinned"] * in_torch, *["cuda_driver"] * on_gpu]
     return tuple(name for name in names if readings and not any(name in r for r in readings))

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from leakbench.measure.series import Process
 from leakbench.terms import Cause, Verdict
-from leakbench.verdict.advice import advice_for, compiling_advice, is_compilers
+from leakbench.verdict.advice import advice_for, belongs_to_a_compiler, compiling_advice
 from leakbench.verdict.assessment import Assessed
 from leakbench.verdict.containers import Growth
 from leakbench.verdict.leaks import name_processes
@@ -96,7 +96,7 @@ def _holder(one: Growth, bytes_per_step: float, compiling: str | None) -> Holder
         ceiling_bytes=one.ceiling_bytes,
         emptied=one.was_emptied,
         advice=compiling
-        if compiling and is_compilers(container)
+        if compiling and belongs_to_a_compiler(container)
         else advice_for(container, limited=one.limit is not None, harmless=one.harmless),
     )
 

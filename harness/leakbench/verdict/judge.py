@@ -33,6 +33,11 @@ from leakbench.verdict.tracks import View, by_process, lasting_processes, live_v
 from leakbench.verdict.trend import Shape, classify
 
 _OUT_OF_ROOM = (Ending.GROWTH_BUDGET, Ending.HANDLE_BUDGET, Ending.MAX_MEMORY)
+_COUNT_FAILED = (
+    "A container with a limit was still filling when the count of containers failed, "
+    "so it may account for this growth."
+)
+_TOO_LITTLE = "The growth is small and the run was short, so a library may only have been warming up."
 
 
 def judge(series: Series, proved: bool = False) -> Judgement:
@@ -66,13 +71,16 @@ def judge(series: Series, proved: bool = False) -> Judgement:
         doubts = list(dict.fromkeys(unproved.values()))
         explained = sum(one.gained_bytes for one in containers if one.harmless) >= MOST * series.budgets.bytes
         if series.ending in (Ending.TIMEOUT, Ending.MAX_MEMORY) or (out_of_room and not explained):
-            doubts.append("It was stopped before a trend was clear.")
+            doubts.append("The run reached a limit on its time or its growth before a trend was clear.")
         judgement = conclude(series, assessed, phases, doubts, containers)
         if climbing := {id(one) for one in assessed if _is_no_plateau(one, judgement, series.steps)}:
             assessed = [_in_doubt(one) if id(one) in climbing else one for one in assessed]
             judgement = conclude(series, assessed, phases, doubts, containers)
     if judgement.verdict is Verdict.LEAK and not (proved or out_of_room) and series.steps < QUICK_STEPS:
-        caution = f"A cache of more than {series.steps:,} entries would look the same. More --steps can tell."
+        caution = (
+            f"A cache of more than {series.steps:,} entries would look the same. "
+            "To rule that out, run with more --steps."
+        )
         judgement = structs.replace(judgement, notes=(*judgement.notes, caution))
     return structs.replace(
         judgement,
@@ -138,13 +146,13 @@ def _unproved(series: Series, assessed: Sequence[Assessed], containers: Sequence
         if cache := may_hide_in_a_cache(one, containers):
             full_at = series.steps + ((cache.limit or 0) - cache.entries[-1][1]) / cache.entries_per_step
             reasons[id(one)] = (
-                f"{cache.container.path} is still filling, and its entries may own this growth. "
-                f"It would be full near step {full_at:,.0f}, so twice as many --steps can tell."
+                f"{cache.container.path} is still filling, and its entries may account for this growth. "
+                f"It would be full near step {full_at:,.0f}. To find out, run with twice that many --steps."
             )
         elif one.track.process in series.uncounted and any(growth.is_filling for growth in containers):
-            reasons[id(one)] = "A container with a limit was filling when the census failed."
+            reasons[id(one)] = _COUNT_FAILED
         elif small and not held and (is_short or one.trend.rate.low < one.trend.floor):
-            reasons[id(one)] = "So little growth in so few steps may be a library that is still settling."
+            reasons[id(one)] = _TOO_LITTLE
     return reasons
 
 

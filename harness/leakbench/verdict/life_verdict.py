@@ -38,14 +38,14 @@ from leakbench.verdict.work import WorkClock
 OF_THE_TREE = (SHARED, PROCESSES)
 _OF_A_PROCESS = [signal for signal in SIGNALS if signal not in (*OF_THE_TREE, OBJECTS)]
 _AWAITS_COLLECTION = (
-    "{} makes reference cycles, and no full collection has shown whether its growth is garbage. "
-    "With --explain, leakbench has it collect."
+    "{} makes reference cycles, so its growth may be garbage that no full collection has freed yet. "
+    "With --explain, leakbench triggers a collection to find out."
 )
 _UNREAD = (
-    "{} gains {} per hour that no counter reads. It may be a library's own allocator, or a large array that "
-    "is being filled. `leakbench check` can tell."
+    "{} gains {} per hour of memory that leakbench has no counter for. It may belong to a library's own "
+    "allocator, or to a large array that is being filled. To find out, run one step with `leakbench check`."
 )
-_ONLY_STARTED = "{} grew as it started, and has been idle ever since. Watch it while it has work."
+_ONLY_STARTED = "{} grew as it started, and has been idle ever since. Watch it while it is working."
 _TOO_NOISY = "The memory of {} swings so much that a leak of {} per hour would not have shown."
 
 

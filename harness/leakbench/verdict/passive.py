@@ -20,11 +20,14 @@ from leakbench.wording import counted
 
 _TOO_BRIEF = "{} ran too briefly after its imports for a verdict."
 _RESTARTED = (
-    "Workers grow by up to {} in their lives, and only their restart gives that back. "
-    "Watch persistent workers to see whether it is a leak."
+    "Each worker grows by up to {}, which is freed only when the worker restarts. "
+    "To see whether it is a leak, watch the job with persistent workers."
 )
-_MAY_RESTART = "{} grew all its life, but it has been replaced, as a pool's workers are with each epoch."
-_IN_SHUTDOWN = "{} grew by {} in the last tenth of its life, which was taken for its shutdown and not judged."
+_MAY_RESTART = (
+    "{} grew for as long as it ran, but another worker then replaced it. "
+    "If workers restart after each epoch, this growth does not add up."
+)
+_IN_SHUTDOWN = "{} grew by {} in the last tenth of its run. leakbench treats that part as shutdown, and did not judge it."
 Judged = tuple[Life, Judgement]
 
 
@@ -34,7 +37,7 @@ def judge_watched(series: Series) -> Judgement:
     lasting = [life for life in lives if not any(life is one for one in restarted)]
     judged = [(life, _judge_among(life, lives, series, views)) for life in lasting if life.is_long_enough]
     if not judged:
-        return conclude(series, [], None, [_TOO_BRIEF.format("It")])
+        return conclude(series, [], None, [_TOO_BRIEF.format("The job")])
     judged += [(life, judge_tree(series, life, views)) for life, _ in judged if life.name == MAIN]
     brief = [life for life in lasting if not life.is_long_enough]
     length_s = views[-1][0] - views[0][0]

@@ -46,7 +46,7 @@ def _find(pid: int) -> psutil.Process:
             owner = status.partition("\nTgid:")[2].split()[0]
             raise UsageError(f"{pid} is a thread of process {owner}. Pass --pid {owner}.")
         if pid == os.getpid() or "rss" not in procfs.status(pid):
-            raise UsageError(f"Process {pid} is the kernel's or leakbench's own, not a job. {_FIND_IT}")
+            raise UsageError(f"Process {pid} belongs to the kernel or to leakbench, not a job. {_FIND_IT}")
         try:
             Path(f"/proc/{pid}/maps").open().close()
             os.listdir(f"/proc/{pid}/fd")

@@ -26,7 +26,7 @@ QUICK_SHARE = 0.01  # for counting the containers that are known
 # The smaller one holds while it leaks, and no container is known to be the cause.
 FULL_FACTORS = (1.5, 1.2)
 _SHORTEST_GAP_S = 0.4
-_NO_ROOM = "a copy of it might not have fitted into the free memory"
+_NO_ROOM = "counting needs a copy of the process, which might not have fitted into the free memory"
 
 
 class _Subject(Struct):
@@ -108,7 +108,7 @@ class Explainer:
         assert result.judgement and result.environment
         found, environment = self._tracing.attribution(result.judgement), result.environment
         done = (
-            f"--explain took {counted(self._censuses, 'census')}, asked for "
+            f"--explain counted containers {counted(self._censuses, 'time')}, asked for "
             f"{counted(self._collections, 'full garbage collection')}, and traced allocations for "
             f"{counted(round(self._tracing.spent_s), 'second')}."
         )

@@ -105,7 +105,7 @@ class Recording:
                 self._give_verdict_so_far()
         except Exception as error:
             self._next_verdict_s = time_s + VERDICT_INTERVALS_S[1]
-            self._series.notes[:] = [f"leakbench met an error of its own, and went on sampling: {error!r}"]
+            self._series.notes[:] = [f"leakbench had an internal error, and went on sampling: {error!r}"]
 
     def _youngest_age_s(self) -> float:
         """A job that starts one short helper after another is not young for that."""

@@ -22,9 +22,11 @@ from leakbench.watch.window import CAPTURE_LIMIT_BYTES, SHORTEST_S, Window
 BUDGET_S, BUDGET_SHARE = 30, 0.05
 _READER_PATIENCE_S = 120
 _KINDS = ("sites", "threads", "descriptors", "processes")
-_PROFILED = "it has a profiler of its own, which memray would displace"
-_NOTHING_FOUND = "No line was seen to keep allocating in the time that it was traced. A longer run gets more."
-_NOT_TRACED = "No line is named, since the leak has not gone on for long enough to be traced."
+_PROFILED = "it has a profiler of its own, which memray would replace"
+_NOTHING_FOUND = (
+    "No line kept allocating while the job was traced. Watch it for longer, so that more of it is traced."
+)
+_NOT_TRACED = "The leak has not lasted long enough to be traced, so the line that allocates is not known."
 
 
 class Tracing:

@@ -196,7 +196,7 @@ def _weighed(walk: Walk, scales: Scales, starts: dict[int, int]) -> list[tuple[A
         count, start = objects.length(one), starts.get(identity(one), 0)
         weight = scales.weigh(one, count - start if count > start else count)
         if kind_of(one).cache_info and not weight["entry"]:  # a library's own kind, which hides its entries
-            weight.update(entry="entries that cannot be seen", traits=["native"])
+            weight.update(entry="hidden by the cache", traits=["native"])
         change = abs(count - start) * (weight["entry_bytes"] + (8 if weight["entry"] else 1))
         weighed.append(((identity(one) not in starts, -change), one, {**weight, "start": start}))
         walk.spread(walk.entered(objects.contents(one, 2 * MOST_ENTRIES), one))
@@ -256,5 +256,6 @@ def _add(
         "rests": 0,  # the censuses since it last changed
         "package": package,
         "part_of": cls,
+        "used_by": paths.used_by(steps),
         "counts": [] if weight.get("earlier") is None else [weight["earlier"]],
     }

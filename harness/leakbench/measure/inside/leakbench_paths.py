@@ -236,12 +236,31 @@ def _package_of_class(cls: type) -> str | None:
 
 def owner(steps: list[tuple[Any, str, Any]]) -> tuple[str | None, str]:
     """The package whose code made the container, or None for the user's, and the class that it is part of."""
+    return next(_owners(steps), ("Python", ""))
+
+
+def used_by(steps: list[tuple[Any, str, Any]]) -> str | None:
+    """If Python's own library made the container, the installed package that uses it, if there is one."""
+    for index, (package, _) in enumerate(_owners(steps)):
+        if package is None or not _is_standard(package):
+            return package if index else None
+    return None
+
+
+def _is_standard(package: str) -> bool:
+    is_built_in = package == "Python" or {package, "_" + package} & set(sys.builtin_module_names)
+    return bool(is_built_in) or any(os.path.exists(_STANDARD + package + end) for end in ("", ".py"))
+
+
+def _owners(steps: list[tuple[Any, str, Any]]) -> Iterator[tuple[str | None, str]]:
+    """The package and the class of each object on the way, from the container back to the root."""
     for one, label, _ in reversed(steps):
         frame, bases = _frame_of(one), objects.mro_of(type(one))
         if frame or type(one) is FUNCTION:
             package, cls = package_of((frame.f_code if frame else one.__code__).co_filename), ""
         elif any(base is MODULE for base in bases):
-            return _package_of_root(one), ""
+            yield _package_of_root(one), ""
+            return
         elif any(base is type for base in bases):
             package, cls = _package_of_class(one), objects.name_of(one)
         else:  # a subclass of the user's may have inherited the attribute from a library
@@ -249,5 +268,4 @@ def owner(steps: list[tuple[Any, str, Any]]) -> tuple[str | None, str]:
             maker = makers[-1] if makers else bases[0]
             package, cls = _package_of_class(maker), objects.name_of(maker)
         if package not in _WRAPPERS:
-            return package, cls
-    return "Python", ""
+            yield package, cls

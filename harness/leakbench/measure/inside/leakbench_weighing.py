@@ -71,19 +71,15 @@ class Scales:
 
     def weigh_entries(self, entries: Any) -> dict[str, Any]:
         self._traits: set[str] = set()
-        self._heaviest: tuple[int, Any] = (-1, None)
+        self._heaviest: tuple[int, Any, bool] = (-1, None, False)  # its size, itself, and if it is in a key
         self._error = self._objects = 0
         weights, on_gpu, text, view_bytes = [], [], "", 0
         for entry in entries:
-            self._on_gpu = 0
+            self._on_gpu = self._in_key = 0
             weights.append(self._weigh(entry))
             on_gpu.append(self._on_gpu)
             if not text:
-                # A set of keys with numbers, as a counter is, is known by its keys.
-                is_number = any(type(entry[-1]) is cls for cls in (int, float, bool, type(None)))
-                value, heaviest = entry[-2 if is_number and len(entry) > 1 else -1], self._heaviest[1]
-                shown = [value] + [heaviest] * (heaviest is not value and self._heaviest[0] > weights[0] / 4)
-                text, view_bytes = " -> ".join(map(objects.describe, shown)), objects.kept_by_view(shown[-1])
+                text, view_bytes = self._describe(entry, weights[0])
             if self._objects > _MOST_OBJECTS:
                 break
         count = max(1, len(weights))
@@ -98,6 +94,20 @@ class Scales:
             "traits": sorted(self._traits),
         }
 
+    def _describe(self, entry: tuple[object, ...], weight: int) -> tuple[str, int]:
+        """The types in the entry that has just been weighed, and the bytes that a view in it keeps.
+
+        It describes the key if that weighs more than the value, or if the value is only a number.
+        """
+        is_number = any(type(entry[-1]) is cls for cls in (int, float, bool, type(None)))
+        by_key = len(entry) > 1 and (is_number or self._in_key > weight / 2)
+        outer = entry[-2 if by_key else -1]
+        text = objects.describe(outer) + (" (the key)" if by_key else "")
+        size, heaviest, is_in_key = self._heaviest
+        if heaviest is outer or size <= weight / 4 or is_in_key != by_key:
+            return text, objects.kept_by_view(outer)
+        return f"{text} -> {objects.describe(heaviest)}", objects.kept_by_view(heaviest)
+
     def _grows_by_itself(self, one: object) -> bool:
         """Such a container is a holder in its own right, and a limit around it must not excuse it."""
         before = self._walk.earlier.get(identity(one)) if kind_of(one).collection else None
@@ -106,7 +116,10 @@ class Scales:
     def _weigh(self, entry: tuple[object, ...]) -> int:
         waiting, direct = list(entry), list(map(identity, entry))
         total, seen, counted = 0, self._walk.parents, self._counted
+        from_key = [True] * (len(entry) - 1) + [False]  # for each object in `waiting`
+        index = -1  # `enumerate` would hold a reference, and make every leaf look shared
         for one in islice(waiting, 10 * _MOST_OBJECTS):  # the list grows meanwhile
+            index += 1
             if identity(one) in counted or (identity(one) in seen and identity(one) not in self._own):
                 continue
             counted.add(identity(one))
@@ -138,7 +151,9 @@ class Scales:
             elif kind.name == "traceback":
                 self._traits.add("traceback")
             if shown > 2 * self._heaviest[0]:  # so that a view is not displaced by its own base
-                self._heaviest = shown, one
+                self._heaviest = shown, one, from_key[index]
+            from_key += [from_key[index]] * (len(waiting) - len(from_key))
+            self._in_key += own if from_key[index] else 0
             total += own
         self._kept.append(waiting)
         return total
