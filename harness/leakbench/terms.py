@@ -25,6 +25,11 @@ class Verdict(Term):
     RECLAIMABLE = "reclaimable"
     FLAT = "flat"
 
+    @property
+    def rank(self) -> int:
+        """The sort key that puts the verdict with the highest precedence first."""
+        return list(Verdict).index(self)
+
 
 class Cause(Term):
     PYTHON_OBJECTS = "python-objects"

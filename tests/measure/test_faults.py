@@ -36,9 +36,9 @@ FAILURES = {
     "loses a worker": (DOOMED_WORKER, "worker 1 was killed by SIGKILL"),
 }
 HANGS = {
-    "never yields": ("while True: pass\nyield", "did not reach its next `yield`"),
+    "never yields": ("while True: pass\nyield", "was still in a step"),
     "hangs later": (AFTER_THREE + "time.sleep(600)", "After 3 steps"),
-    "stops itself": (AFTER_THREE + "os.kill(os.getpid(), signal.SIGSTOP)", "did not reach its next `yield`"),
+    "stops itself": (AFTER_THREE + "os.kill(os.getpid(), signal.SIGSTOP)", "was still in a step"),
     "hangs in clean-up": (
         "try:\n    while True: yield\nfinally:\n    time.sleep(600)",
         "hung in its clean-up",
@@ -155,4 +155,4 @@ def test_a_failure_of_the_agent_is_not_blamed_on_the_workload(workshop):
     process, result = workshop.check(
         "gc.collect = None\nwhile True: yield", "--steps", 20, before="import gc"
     )
-    assert_failed(process, result, "leakbench's own agent failed")
+    assert_failed(process, result, "leakbench's own code failed")

@@ -143,7 +143,7 @@ def test_a_cache_gets_an_explanation_and_replaces_an_earlier_report(tmp_path):
     issue = (tmp_path / "out/issue.md").read_text()
     assert issue.startswith("# Do not file a leak report")
     assert "levelled off" in issue
-    assert "Budget for its ceiling" in issue
+    assert "Allow for its size when full" in issue
     assert {path.name for path in (tmp_path / "out").iterdir()} == {
         "issue.md",
         "memory.png",

@@ -80,7 +80,7 @@ def test_what_cannot_be_read_is_named(tmp_path, content, words):
         (lambda leak: leak["judgement"]["findings"].clear(), "a leak with no findings"),
         (lambda leak: leak["series"]["samples"][-1].update(step=10**30), "step"),
         (lambda leak: leak["series"]["samples"][-1].update(step=-1), "step"),
-        (lambda leak: leak.update(verdict="flat"), "not its judgement's"),
+        (lambda leak: leak.update(verdict="flat"), "differs from its judgement"),
     ],
 )
 def test_a_result_that_cannot_have_been_measured_is_named(tmp_path, damage, words):

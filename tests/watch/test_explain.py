@@ -53,7 +53,7 @@ def test_the_holder_and_the_line_are_named_and_reported(tmp_path):
     result, output = explained(tmp_path, TRAINER + "train()")
     assert (result["verdict"], result["cause"]) == ("leak", "python-objects"), output
     assert (result["holders"][0]["path"], result["sites"][0]["own_line"]) == ("trainer.history", LINE)
-    assert all(words in output for words in ("your class Trainer", "censuses", "entries per hour"))
+    assert all(words in output for words in ("your class Trainer", "counted containers", "B) per hour"))
     report = run(*COMMAND, "report", tmp_path / "out.json", "--out", tmp_path / "report")
     issue = (tmp_path / "report" / "issue.md").read_text()
     assert report.returncode == 0
@@ -119,7 +119,7 @@ def test_a_job_that_forks_and_runs_threads_all_the_while_is_unharmed(tmp_path, v
     result, output = explained(tmp_path, script, python, until)
     assert (result["exit_status"], bool(result["sites"]) or version == "3.7") == (0, True), output
     assert "finished as it began: True None True" in output
-    assert "Traceback" not in output and "error of its own" not in output
+    assert "Traceback" not in output and "internal error" not in output
 
 
 def test_a_job_with_its_own_profiler_keeps_it(tmp_path):

@@ -247,7 +247,7 @@ def test_a_leak_that_imports_something_each_time_is_no_start_up():
 
 def test_much_growth_in_the_shutdown_is_mentioned():
     judgement = job(lambda done: {"main": reading(max(0, done - 0.92) * 50_000 * MIB)})
-    assert "taken for its shutdown" in " ".join(judgement.notes)
+    assert "treats that part as shutdown" in " ".join(judgement.notes)
 
 
 @pytest.mark.parametrize(("free", "verdict"), [(1, "reclaimable"), (0, "inconclusive")])

@@ -244,7 +244,7 @@ def test_a_name_that_the_kernel_cuts_in_a_character_is_still_text(tmp_path):
     script.chmod(0o755)
     process, (result,) = measured(tmp_path, "watch", "--", script)
     assert result["series"]["processes"][0]["command"].startswith("ab训练模型")
-    assert "error of its own" not in process.stderr
+    assert "internal error" not in process.stderr
 
 
 def test_at_a_timeout_no_worker_sees_its_parent_die(tmp_path):

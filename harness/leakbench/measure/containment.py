@@ -163,6 +163,6 @@ def run_contained(
         watchdog = Watchdog(contained.start(argv, env), contained.shared_memory, limit_bytes)
         while (returncode := contained.returncode(POLL_S)) is None:
             if time.monotonic() > deadline:
-                raise LeakbenchError(f"It did not finish in {timeout_s:g} s. Raise --timeout.")
+                raise LeakbenchError(f"The command did not finish in {timeout_s:g} s. Raise --timeout.")
             watchdog.poll()
         return Completed(returncode, contained.stop())

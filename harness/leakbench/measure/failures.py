@@ -74,7 +74,8 @@ def agent_failed(steps: int, output: str) -> LeakbenchError:
 class Returned(WorkloadError):
     def __init__(self, steps: int) -> None:
         super().__init__(
-            f"{_when(steps)}, the workload ended, too soon for a verdict. Put its steps in `while True:`."
+            f"{_when(steps)}, the workload ended, too soon for a verdict. "
+            "Put its steps in a `while True:` loop, and leakbench will stop it."
         )
 
 
@@ -91,8 +92,8 @@ class Hung(WorkloadError):
 
 def hung(steps: int, timeout_s: float, output: str) -> Hung:
     return Hung(
-        f"{_when(steps)}, the workload did not reach its next `yield` before the timeout of {timeout_s:g} s. "
-        f"Check that it yields once per step, or raise --timeout.{_last_output(output)}"
+        f"{_when(steps)}, the workload was still in a step at the timeout of {timeout_s:g} s. "
+        f"Check that it yields or returns once per step, or raise --timeout.{_last_output(output)}"
     )
 
 

@@ -95,7 +95,7 @@ class Watchdog:
         tasks = sum(status.get("threads", 1) for status in statuses.values())
         if len(statuses) > MOST_PROCESSES or tasks > MOST_THREADS:
             raise OverLimit(
-                f"It was stopped at {len(statuses):,} processes with {tasks:,} threads, before the "
+                f"The run was stopped at {len(statuses):,} processes with {tasks:,} threads, before the "
                 "machine ran out of them. Make each step smaller, so that a verdict can come sooner."
             )
         self._follow_shared_memory()
@@ -125,7 +125,7 @@ class Watchdog:
         held = self._shared_bytes + sum(r.get("pss_anonymous", _anonymous(r)) for r in readings)
         if held > self._limit_bytes:
             raise OverLimit(
-                f"It was stopped at {format_bytes(held)}, over the limit of "
+                f"The run was stopped at {format_bytes(held)}, over the limit of "
                 f"{format_bytes(self._limit_bytes)}. Raise --max-memory if it needs that much."
             )
 

@@ -40,6 +40,11 @@ def _read(pid: int, name: str) -> bytes:
         return b""
 
 
+def _stat(pid: int, name: str = "stat") -> list[bytes]:
+    """The fields after the command's name, which may itself hold spaces and brackets."""
+    return _read(pid, name).rpartition(b") ")[2].split()
+
+
 def _fields(pid: int, name: str, wanted: dict[str, tuple[bytes, ...]]) -> dict[str, int]:
     """Each counter is the sum of its fields, and exists if the first of them does."""
     fields = dict(_FIELD.findall(_read(pid, name)))
@@ -73,7 +78,7 @@ def activity(pid: int) -> dict[str, int]:
 
 def is_a_fork(pid: int) -> bool | None:
     """Whether it still runs the program that it inherited. None if it has gone."""
-    fields = _read(pid, "stat").rpartition(b") ")[2].split()
+    fields = _stat(pid)
     return bool(int(fields[6]) & _FORKED_WITHOUT_EXEC) if len(fields) > 6 else None
 
 
@@ -188,12 +193,12 @@ def is_busy(pid: int) -> bool:
     """Whether any of its threads is running, or waiting for a core or a disk."""
     with suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
-            if _read(pid, f"task/{thread}/stat").rpartition(b") ")[2][:1] in (b"R", b"D"):
+            if _stat(pid, f"task/{thread}/stat")[:1] in ([b"R"], [b"D"]):
                 return True
     return False
 
 
 def zombie_status(pid: int) -> int | None:
     """The wait status of a process that has ended and that its parent has not waited for."""
-    fields = _read(pid, "stat").rpartition(b") ")[2].split()
+    fields = _stat(pid)
     return int(fields[49]) if len(fields) > 49 and fields[0] == b"Z" else None

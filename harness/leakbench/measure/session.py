@@ -135,7 +135,7 @@ class Session:
             self._polled = time.monotonic()
             self.watchdog.poll()
         if self.elapsed_s > self._launch.timeout_s:
-            raise OutOfTime(f"It did not finish in {self._launch.timeout_s:g} s. Raise --timeout.")
+            raise OutOfTime(f"The run did not finish in {self._launch.timeout_s:g} s. Raise --timeout.")
 
     def _order(self, request: str, pause_at_bytes: float = inf, **arguments: object) -> Pause:
         """The reply may come on a new connection, if the workload has closed its descriptors."""

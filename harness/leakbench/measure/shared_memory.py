@@ -159,5 +159,6 @@ def count_unowned_files(
         for view in filter(None, (sample.seen, sample.live)):
             view[MAIN]["shared_memory"] += max(0, size - used[0])
     series.notes.append(
-        f"Native code left closed files in {SHM}. leakbench cannot tell which they are, so remove them by hand."
+        f"Native code left closed files in {SHM}. "
+        "leakbench cannot tell which they are, so you have to remove them yourself."
     )

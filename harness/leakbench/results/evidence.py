@@ -1,4 +1,4 @@
-"""Holds what a run found against the evidence that its case states. The verdict never depends on it."""
+"""Compares what a run found with the evidence that its case states. The verdict never depends on it."""
 
 from leakbench.catalog import Evidence
 from leakbench.results.attribution import Attribution

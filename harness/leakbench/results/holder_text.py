@@ -14,7 +14,7 @@ from leakbench.wording import counted, each
 _LONGEST_NAME = 80
 
 
-def holder_text(holder: Holder, step: Step) -> str:
+def holder_text(holder: Holder, step: Step, entry_label: str = "") -> str:
     """One line about the holder. For a container, a second line describes its entries."""
     rate = per_step(holder.bytes_per_step, "bytes", step)
     where = "" if str(holder.processes) == "main" else f" in {holder.processes}"
@@ -27,7 +27,7 @@ def holder_text(holder: Holder, step: Step) -> str:
     if holder.gpu_share:
         text += f", {min(holder.gpu_share, 0.99):.0%} of it on the GPU"
     view = f", a view that keeps {format_bytes(holder.view_bytes)}" if holder.view_bytes else ""
-    return f"{text}\nnewest entry: {holder.entry}{view}" if holder.entry else text
+    return f"{text}\n{entry_label}{holder.entry}{view}" if holder.entry else text
 
 
 def _kind_of_container(holder: Holder) -> str:
@@ -94,10 +94,9 @@ def site_text(site: Site, step: Step) -> str:
     lines = [f"{frame}: {frame.code}".rstrip(": ") for frame in dict.fromkeys(filter(None, [own, inner]))]
     lines = lines or ["native code, with no Python frame"]
     native = " < ".join(_shortened(frame.short_function) for frame in site.native[:3])
-    state = {True: ", which nothing points to", False: ", which something still points to", None: ""}[
-        site.lost
-    ]
-    amount = per_step(site.bytes_per_step, "bytes", step) + (" on the GPU" if site.gpu else "") + state
+    amount = per_step(site.bytes_per_step, "bytes", step) + (" on the GPU" if site.gpu else "")
+    if site.lost is not None:
+        amount += ", which nothing points to" if site.lost else ", which something still points to"
     return "\n".join(
         [*lines[:1], *(f"through {line}" for line in filter(None, [*lines[1:], native])), amount]
     )

@@ -59,7 +59,7 @@ class Stored(Struct, frozen=True, kw_only=True):
         if self.status == "measured" and self.judgement is None:
             raise ValueError(f"{self.case}:{self.variant} has a verdict and no judgement")
         if self.judgement and self.verdict not in (None, self.judgement.verdict):
-            raise ValueError(f"{self.case}:{self.variant} has a verdict that is not its judgement's")
+            raise ValueError(f"{self.case}:{self.variant} has a verdict that differs from its judgement")
 
     @classmethod
     def of(cls, run: Run) -> "Stored":

@@ -1,4 +1,4 @@
-"""All that is said about a run, as labelled rows. The terminal, the page and reports only lay them out."""
+"""The summary of a run, as labelled rows. The terminal, the page and reports only lay these rows out."""
 
 from typing import NamedTuple
 
@@ -31,7 +31,7 @@ _STILL_HELD = (
     "If that does not help, report it to the library."
 )
 _UNTRACED = "Add --explain to get the line that allocates it, and to learn whether anything points to it."
-_UNTRACED_HANDLES = "Add --explain to see where they come from."
+_UNTRACED_HANDLES = "Add --explain to get the line that creates them."
 _MOST_SHOWN = 3
 _CAUSES_WITH_HOLDERS = (Cause.PYTHON_OBJECTS, Cause.HEAP, Cause.CUDA, Cause.CACHE)
 
@@ -42,7 +42,7 @@ class Row(NamedTuple):
 
 
 class Summary(NamedTuple):
-    figures: list[Row]  # a renderer may put its charts after these
+    figures: list[Row]  # the rates. A renderer may put its charts after these
     explanation: list[Row]
 
     @property
@@ -108,9 +108,9 @@ def _evidence(result: Result) -> list[Row]:
         return []
     missing, unchecked = map(evidence_text, result.compared_evidence)
     if missing:
-        return [Row("expected", f"{missing}. The case expects this, but the run did not find it.")]
+        return [Row("expected", f"{missing}. The case expects this, but this run did not find it.")]
     if unchecked:
-        return [Row("evidence", f"{unchecked}. The case expects this, but the run could not check it.")]
+        return [Row("evidence", f"{unchecked}. The case expects this, but this run could not check it.")]
     return [Row("evidence", f"{evidence_text(result.evidence)}, as the case records")]
 
 
@@ -134,7 +134,10 @@ def _figures(run: Run, judgement: Judgement) -> list[Row]:
             in_a_day, in_a_million = rate.value / judgement.seconds_per_step * 24 * HOUR_S, rate.value * 1e6
             text = f"{format_bytes(in_a_day)} at this rate, or {format_bytes(in_a_million)}"
             rows.append(Row("in a day", f"{text} in {counted(10**6, step.name)}"))
-    return [*rows, Row("run", f"still growing after {steps}; detection floor {floor}")] if steps else rows
+    if steps:
+        state = "still growing" if any(one.rate for one in judgement.findings) else "undecided"
+        rows.append(Row("run", f"{state} after {steps}; detection floor {floor}"))
+    return rows
 
 
 def _coverage(result: Result, judgement: Judgement) -> list[Row]:
@@ -147,7 +150,7 @@ def _coverage(result: Result, judgement: Judgement) -> list[Row]:
         f"in {counted(processes, 'process')}: memory, mappings, threads, descriptors and child processes"
     )
     rare = counted(max(1, result.steps // (2 * FEWEST_EVENTS)), step.name)
-    counted_floor = per_step(judgement.counted_floor or 0, "bytes", step)
+    counted_floor = per_step(judgement.counted_floor or judgement.floor or 0, "bytes", step)
     uncounted = per_step(max(judgement.floor or 0, PAGES_BYTES / max(1, result.steps / 2)), "bytes", step)
     missed = (
         f"The run would miss a leak that starts later, or that happens less than once in {rare}. "
@@ -167,7 +170,7 @@ def _explanation(run: Run, judgement: Judgement) -> list[Row]:
     holders = sorted(judgement.holders, key=lambda one: not one.accused)[:_MOST_SHOWN]
     if isinstance(run, Watched):
         found, holders = found and in_hours(found), list(map(holder_in_hours, holders))
-    rows += [Row("held by", holder_text(one, step)) for one in holders]
+    rows += [Row("held by", holder_text(one, step, "each entry: ")) for one in holders]
     if found:
         rows += [Row("made at", site_text(site, step)) for site in by_line(found.sites)[:_MOST_SHOWN]]
         rows += [Row("started", text) for text in handles_text(found)]

@@ -28,7 +28,7 @@ _PASSIVE = (
     "Without --explain, leakbench does not collect garbage or count containers, "
     "so a cache that is still filling looks like a leak{}."
 )
-RESTART_EXPLAINED = f"The next time that you start the job, start it as {_EXPLAIN}."
+RESTART_EXPLAINED = f"To learn who keeps the memory, start the job as {_EXPLAIN} next time."
 EXPLAIN = f"Run it again as {_EXPLAIN} to learn who keeps the memory, and which line allocates it."
 CHECK = (
     "To learn whether anything still points to it, put one step in a function and run "

@@ -1,6 +1,7 @@
 """What to do about a container. It depends on what the container holds, and on whose code made it."""
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 
 from leakbench.measure.series import Container
@@ -64,7 +65,7 @@ def advice_for(container: Container, limited: bool, harmless: bool) -> str:
             return f"{whose}Allow for its size when full, or lower its limit."
         return f"{whose}Lower its limit: when full, it would not fit in memory."
     if harmless and container.package:
-        return f"{_owner(container)} keeps these entries, but not without limit. Allow for this much memory."
+        return f"{_owner(container)} keeps these entries, and has stopped growing. Allow for this memory."
     if harmless:
         return "Allow for this much memory, or empty the container more often."
     advice = next(_advice_for_a_leak(container))
@@ -86,14 +87,17 @@ def _advice_for_a_leak(container: Container) -> Iterator[str]:
             "and remove the entries that you no longer need."
         )
     yield from (text for trait, text in _BY_TRAIT.items() if trait in container.traits)
-    if container.used_by:
+    if user := container.used_by:
         yield (
-            f"{container.used_by} uses {_owner(container)}, which keeps these entries. Look for a way to "
-            f"close or reset {container.used_by}'s object. If there is none, report it to {container.used_by}."
+            f"{user} uses {_owner(container)}, which keeps these entries. Look for a way to close or reset "
+            f"the object that you got from {user}. If there is none, report it to {user}."
         )
     if container.package:
+        # The standard library keeps what it keeps by design, so a report would get nowhere.
+        is_standard = container.package in {"Python", *sys.stdlib_module_names}
+        report = "" if is_standard else f" If there is none, report it to {container.package}."
         yield (
-            f"{_owner(container)} keeps these entries. Look for a way to close, clear or reset it, or replace "
-            f"it with a new one now and then. If there is none, report it to {container.package}."
+            f"{_owner(container)} keeps these entries. Look for a way to close, clear or reset it, "
+            f"or replace it with a new one now and then.{report}"
         )
     yield _FOR_BYTES if container.in_bytes else _BY_TYPE.get(container.type, _FOR_ANY)

@@ -50,7 +50,10 @@ def conclude(
     rising = [one for one in assessed if one.leaks] or [one for one in assessed if one.undecided]
     readings = [reading for sample in series.samples for reading in sample.seen.values()]
     lost = [name for name in series.unreadable if any(r.get(name) for r in readings)]
-    doubts = [*doubts, *(f"The counter {name} became unreadable, so it may hide a leak." for name in lost)]
+    doubts = [
+        *doubts,
+        *(f"The counter {name} became unreadable, so a leak could be missed." for name in lost),
+    ]
     doubts = [] if verdict is Verdict.LEAK else doubts
     missing = _unavailable(readings)
     return Judgement(
@@ -83,7 +86,7 @@ def _notes(
         if name in _IF_UNAVAILABLE and (has_agents or name not in (HEAP.name, PYTHON.name)):
             yield _IF_UNAVAILABLE[name]
     for name, why in series.unreadable.items():
-        yield f"leakbench could not read its counter {name} ({why})."
+        yield f"leakbench could not read the memory counter {name} ({why})."
     for name, why in series.uncounted.items():
         if name in series.samples[-1].seen:
             yield f"The containers of {name} could not be counted ({why}), so only its trend was judged."
@@ -114,7 +117,7 @@ def _findings(
         + doubts
         + with_ceilings(find_lookalikes(phases, rising, series.processes), containers, series.processes)
     )
-    return sorted(findings, key=lambda finding: list(Verdict).index(finding.verdict))
+    return sorted(findings, key=lambda finding: finding.verdict.rank)
 
 
 def resident_rate(views: Sequence[View]) -> float | None:

@@ -72,9 +72,8 @@ class Growth(Struct, frozen=True, kw_only=True):
     @property
     def is_opaque(self) -> bool:
         """It grows steadily by objects that own native memory, or it has become too long to count."""
-        return ("native" in self.container.traits and self.steady) or self.container.counts[
-            -1
-        ].entries is None
+        is_too_long = self.container.counts[-1].entries is None
+        return is_too_long or ("native" in self.container.traits and self.steady)
 
     def error_bytes(self, on_gpu: bool) -> float:
         """How far off an entry's weight may be, either on the GPU or on the host."""

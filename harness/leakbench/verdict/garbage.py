@@ -3,12 +3,10 @@
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-from leakbench.measure.series import Reading
 from leakbench.pools import PYMALLOC, live_bytes
 from leakbench.verdict.thresholds import BLOCKS, FEWEST_EVENTS, MATTERS_SHARE, MOST, SAMPLES
+from leakbench.verdict.tracks import Readings
 from leakbench.verdict.trend import Point, theil_sen
-
-Readings = Sequence[tuple[float, Reading]]
 
 
 def full_collections(readings: Readings) -> dict[float, bool]:

@@ -37,7 +37,7 @@ _COUNT_FAILED = (
     "A container with a limit was still filling when the count of containers failed, "
     "so it may account for this growth."
 )
-_TOO_LITTLE = "The growth is small and the run was short, so a library may only have been warming up."
+_TOO_LITTLE = "The growth is small for a run of this length, so a library may only have been warming up."
 
 
 def judge(series: Series, proved: bool = False) -> Judgement:
@@ -54,13 +54,7 @@ def judge(series: Series, proved: bool = False) -> Judgement:
         since = later_half(live) if steady is None else steady
         window = [view for view in live if view[0] >= since]
         phases = Phases(warm_up=warm_up, undisturbed=undisturbed, seen=seen, live=live, window=window)
-        yardstick = Yardstick(
-            since=since,
-            end=series.steps,
-            trend_of=lambda points, least, in_jumps: classify(
-                points, since, least, in_jumps, steady is not None
-            ),
-        )
+        yardstick = _yardstick(series, since, at_budget=steady is not None)
         # The containers of a worker that is restarted go with it.
         containers = judge_containers(series, lasting_processes(live, since), yardstick)
         assessed = assess(live, yardstick, containers)
@@ -95,18 +89,21 @@ def level_processes(series: Series) -> set[str]:
     if len(live) < FEWEST_SAMPLES:
         return set()
     since = later_half(live)
-    yardstick = Yardstick(
-        since=since,
-        end=series.steps,
-        trend_of=lambda points, least, in_jumps: classify(points, since, least, in_jumps),
-    )
     moving = {
         one.track.process
-        for one in assess(live, yardstick)
+        for one in assess(live, _yardstick(series, since))
         for values in [[value for _, value in one.track.points]]
         if one.trend.shape is not Shape.LEVEL or max(values) - values[0] >= MATTERS_BYTES
     }
     return set(lasting_processes(live, since)) - moving
+
+
+def _yardstick(series: Series, since: float, at_budget: bool = False) -> Yardstick:
+    return Yardstick(
+        since=since,
+        end=series.steps,
+        trend_of=lambda points, least, in_jumps: classify(points, since, least, in_jumps, at_budget),
+    )
 
 
 def _with_early_jumps(one: Assessed, undisturbed: Sequence[View], since: float) -> Assessed:

@@ -225,9 +225,7 @@ class _Examination:
             dated.append(
                 self._finding(Verdict.RECLAIMABLE, Cause.GARBAGE, "garbage", name, self._garbage_bytes)
             )
-        return sorted(
-            dated, key=lambda one: (list(Verdict).index(one.verdict), one.cause is not Cause.GARBAGE)
-        )
+        return sorted(dated, key=lambda one: (one.verdict.rank, one.cause is not Cause.GARBAGE))
 
     def _finding(
         self,

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from msgspec import Struct
 
-from leakbench.measure.series import MAIN, Ending, Process, Reading, Series
+from leakbench.measure.series import MAIN, Ending, Process, Series
 from leakbench.pools import POOLS
 from leakbench.verdict.thresholds import (
     BLOCKS,
@@ -18,9 +18,8 @@ from leakbench.verdict.thresholds import (
     START_UP_SHARE,
     STEADY_RATIO,
 )
-from leakbench.verdict.tracks import View, by_process
+from leakbench.verdict.tracks import Readings, View, by_process
 
-Readings = list[tuple[float, Reading]]  # by the second
 _TORCH_WORKER = "pt_data_worker"  # as PyTorch names a DataLoader's
 _GROWN_BY_IMPORTS = ("rss_anonymous", "rss_file", "mapped", *(pool.live for pool in POOLS), "python_arenas")
 
@@ -44,10 +43,6 @@ class Life(Struct, frozen=True, kw_only=True):
     @property
     def is_long_enough(self) -> bool:
         return len(self.readings) >= SAMPLES / 2
-
-    @property
-    def views(self) -> list[View]:
-        return [(time_s, {self.name: reading}) for time_s, reading in self.readings]
 
 
 def views_of(series: Series) -> list[View]:
@@ -137,7 +132,7 @@ def _less_imports(readings: Readings) -> Readings:
     if sum(map(bool, imports[len(imports) // 2 :])) > BLOCKS:
         return readings
     taken = dict.fromkeys([*_GROWN_BY_IMPORTS, "file_mappings"], 0)
-    corrected = readings[:1]
+    corrected = list(readings[:1])
     for ((_, before), (time_s, after)), added in zip(pairwise(readings), imports[1:], strict=True):
         for name in taken.keys() & before.keys() & after.keys() if added else ():
             taken[name] += min(max(0, after[name] - before[name]), added * MATTERS_BYTES)

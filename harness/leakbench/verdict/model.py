@@ -41,9 +41,8 @@ class Span(Struct, frozen=True):
 
     began_s: float
     stopped_s: float
-    until: Literal[
-        "level", "idle", "ended", "now"
-    ]  # it levelled off, the work or the process ended, or neither
+    # What ended the growth: it levelled off, the job went idle, the process ended, or nothing has yet.
+    until: Literal["level", "idle", "ended", "now"]
 
 
 class Finding(Struct, frozen=True, kw_only=True):

@@ -27,7 +27,10 @@ _MAY_RESTART = (
     "{} grew for as long as it ran, but another worker then replaced it. "
     "If workers restart after each epoch, this growth does not add up."
 )
-_IN_SHUTDOWN = "{} grew by {} in the last tenth of its run. leakbench treats that part as shutdown, and did not judge it."
+_IN_SHUTDOWN = (
+    "{} grew by {} in the last tenth of its run. leakbench treats that part as shutdown, "
+    "and did not judge it."
+)
 Judged = tuple[Life, Judgement]
 
 
@@ -47,14 +50,14 @@ def judge_watched(series: Series) -> Judgement:
         *_left_out(restarted, [one for one in brief if one.process.script and not one.process.pooled]),
     ]
     stages = list(map(_together, _stages(judged)))
-    first = stages[0]
+    first, findings = stages[0], [one for stage in stages for one in stage.findings]
     resident = [
         point for point in resident_once(views) if point[0] >= min(one.readings[0][0] for one, _ in judged)
     ]
     return structs.replace(
         first,
         verdict=Verdict.INCONCLUSIVE if doubts and first.verdict is not Verdict.LEAK else first.verdict,
-        findings=tuple(sorted((one for stage in stages for one in stage.findings), key=_gravity)),
+        findings=tuple(sorted(findings, key=lambda one: one.verdict.rank)),
         holders=tuple(one for stage in stages for one in stage.holders),
         floor=first.floor if first.verdict is Verdict.LEAK else _largest(stage.floor for stage in stages),
         resident_growth=(resident[-1][1] - resident[0][1]) / (resident[-1][0] - resident[0][0])
@@ -62,10 +65,6 @@ def judge_watched(series: Series) -> Judgement:
         else None,
         notes=tuple(dict.fromkeys([*(note for stage in stages for note in stage.notes), *notes])),
     )
-
-
-def _gravity(one: Finding | Judgement) -> int:
-    return list(Verdict).index(one.verdict)
 
 
 def _largest(values: Iterable[float | None]) -> float | None:
@@ -121,7 +120,7 @@ def _stages(judged: Sequence[Judged]) -> list[list[Judgement]]:
     """Those that ran at the same time, the gravest first. Only their rates can be added up."""
 
     def rank(pair: Judged) -> tuple[int, float]:
-        return _gravity(pair[1]), -(pair[1].growth.value if pair[1].growth else 0)
+        return pair[1].verdict.rank, -(pair[1].growth.value if pair[1].growth else 0)
 
     stages: list[list[Judged]] = []
     for life, judgement in sorted(judged, key=rank):

@@ -13,6 +13,11 @@ from leakbench.verdict.trend import Point, Shape, Trend
 from leakbench.verdict.work import WorkClock
 
 
+def _scaled(trend: Trend, scale: float) -> Trend:
+    rate = Rate(*(scale * value for value in structs.astuple(trend.rate)))
+    return structs.replace(trend, rate=rate, floor=scale * trend.floor)
+
+
 class Timing:
     def __init__(self, life: Life, clock: WorkClock) -> None:
         self._life = life
@@ -36,8 +41,7 @@ class Timing:
             course = self._by_the_wall(points, least, in_jumps, traced) or course
         start, end = course.since, working[-1][0]
         scale = (end - start) / (clock.time_at(end) - clock.time_at(start, latest=True))
-        rate = Rate(*(scale * value for value in structs.astuple(course.trend.rate)))
-        self._trends.append(structs.replace(course.trend, rate=rate, floor=scale * course.trend.floor))
+        self._trends.append(_scaled(course.trend, scale))
         self._courses[id(self._trends[-1])] = course
         return self._trends[-1]
 
@@ -56,8 +60,7 @@ class Timing:
         if stopped <= since:
             return None
         scale = (clock.time_at(stopped) - clock.time_at(since, latest=True)) / (stopped - since)
-        rate = Rate(*(scale * value for value in structs.astuple(course.trend.rate)))
-        trend = structs.replace(course.trend, rate=rate, floor=scale * course.trend.floor)
+        trend = _scaled(course.trend, scale)
         return structs.replace(course, trend=trend, since=since, began=began, stopped=stopped)
 
     def span(self, course: Course) -> Span:

@@ -11,6 +11,7 @@ from leakbench.verdict.thresholds import STEADY_RATIO
 from leakbench.verdict.trend import Point
 
 View = tuple[float, dict[str, Reading]]  # a step, and each process's reading there
+Readings = Sequence[tuple[float, Reading]]  # one process's readings, each with its step (or its second)
 TRANSIENT = "workers that come and go"
 
 
@@ -59,7 +60,7 @@ def by_process(views: Iterable[View]) -> dict[str, list[tuple[float, Reading]]]:
     return readings
 
 
-def points_of(signal: Signal, readings: Sequence[tuple[float, Reading]]) -> list[Point]:
+def points_of(signal: Signal, readings: Readings) -> list[Point]:
     points: list[Point] = [(step, v) for step, reading in readings if (v := signal.read(reading)) is not None]
     # An agent that missed a sample or two does not bring the coarser signal into play.
     return [] if signal is RESIDENT and 2 * len(points) <= len(readings) else points

@@ -11,7 +11,7 @@ from leakbench.measure import procfs
 from leakbench.measure.series import Ending
 from leakbench.watch.job import ENDING_SIGNALS
 
-_FIND_IT = "`pgrep -af python` lists those that are running."
+_FIND_IT = "`pgrep -af python` lists the Python processes that are running."
 
 
 class Attached:

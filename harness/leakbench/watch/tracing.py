@@ -122,7 +122,7 @@ class Tracing:
         names = [life.name for life in suspects if self.interpreters.of(life.name) == interpreter]
         if not interpreter or shutil.disk_usage(self._folder).free < BLOCKS * CAPTURE_LIMIT_BYTES:
             self._refusals |= dict.fromkeys(
-                names, "the temporary folder has less than 1 GiB free. Set TMPDIR"
+                names, "the temporary folder has less than 1 GiB free. Set TMPDIR to a larger one"
             )
             return
         self.interpreters.look_at(names)  # which also has them look for a profiler

@@ -46,7 +46,7 @@ def _refuse_hidden_modules() -> None:
     for name in {*_ITS_IMPORTS, *_THEIR_IMPORTS.split()} - sys.modules.keys():
         spec = PathFinder.find_spec(name)
         if spec and not str(spec.origin).startswith(os.path.dirname(os.__file__)):
-            raise ImportError(f"the job's own module {name} hides Python's, which memray needs")
+            raise ImportError(f"the job's own module {name} hides the standard one, which memray needs")
 
 
 def _unexecuted(name: str, path: list[str]) -> Any:

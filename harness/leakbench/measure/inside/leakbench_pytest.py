@@ -52,7 +52,7 @@ class Suite:
     def steps(self, file: str, name: str) -> Generator[None, None, None]:
         item = self.items.get((file, name))
         if item is None:
-            raise NotPassed("was not collected again in a fresh process, as happens if its id is random")
+            raise NotPassed("was not collected again in a fresh process. That happens if its id is random")
         self._values.__file__ = os.path.join(os.path.dirname(file), "conftest.py")
         self.tear_down(until=item)
         renew, folders = _renewal(item), None

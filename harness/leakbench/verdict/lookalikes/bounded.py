@@ -9,10 +9,9 @@ from leakbench.terms import Cause
 from leakbench.verdict.lookalikes.phases import Amount, Phases
 from leakbench.verdict.signals import MAPPED, SHARED, SIGNALS, TOUCHED, Signal, beside_pools, touched
 from leakbench.verdict.thresholds import FEWEST_EVENTS, MATTERS_HANDLES, NOISE_MARGIN, PAGES_BYTES
-from leakbench.verdict.tracks import TRANSIENT, by_process, growth_of_tree, points_of
+from leakbench.verdict.tracks import TRANSIENT, Readings, by_process, growth_of_tree, points_of
 from leakbench.verdict.trend import shift
 
-Readings = list[tuple[float, Reading]]
 Rising = Collection[tuple[str, str]]  # signals and processes that have a finding of their own
 
 

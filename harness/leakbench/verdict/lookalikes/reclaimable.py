@@ -1,6 +1,6 @@
 """Growth that is given back: garbage, what allocators keep, and file pages."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from statistics import median
 
@@ -19,10 +19,8 @@ from leakbench.verdict.thresholds import (
     NOISE_MARGIN,
     PAGES_BYTES,
 )
-from leakbench.verdict.tracks import by_process, points_of
+from leakbench.verdict.tracks import Readings, by_process, points_of
 from leakbench.verdict.trend import shift
-
-Readings = Sequence[tuple[float, Reading]]
 
 
 def garbage_and_retention(phases: Phases) -> list[Amount]:
