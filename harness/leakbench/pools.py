@@ -11,7 +11,7 @@ from leakbench.terms import Cause
 
 
 class Place(Enum):
-    """Where a pool's memory shows from outside the process. It is taken off there, so that it counts once."""
+    """Where a pool's memory shows from outside the process. It is subtracted there, so it counts once."""
 
     MALLOC = auto()
     PRIVATE_MAPPINGS = auto()
@@ -141,5 +141,5 @@ def gpu_live_bytes(reading: dict[str, int]) -> int:
 
 
 def taken_bytes(reading: dict[str, int], place: Place) -> int:
-    """How much of that place is the pools'."""
+    """The bytes that all pools hold in that place, in use or not."""
     return sum(reading.get(counter, 0) for counter, pool in BY_COUNTER.items() if pool.place is place)

@@ -142,7 +142,7 @@ def _measure(
 
 
 def _deserves_a_second_run(measurement: Measurement, settings: Settings) -> bool:
-    """It ran long enough for a verdict, but ended or failed before the samples for one were taken."""
+    """Whether it ran long enough for a verdict, but ended or failed before the samples for one were taken."""
     failure = measurement.failure
     if failure is None or measurement.steps_done < FEWEST_STEPS or isinstance(failure, Hung | UsageError):
         return False
@@ -163,7 +163,7 @@ def _with_installed_release(target: Target, stack: Stack) -> Target:
 
 
 def _without_evidence(target: Target) -> Target:
-    """Another build of the library has other names in its stacks."""
+    """The case's evidence does not apply to the user's own build, whose function names may differ."""
     expectation = target.expectation and structs.replace(target.expectation, evidence=None)
     return structs.replace(target, expectation=expectation)
 

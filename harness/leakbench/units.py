@@ -46,5 +46,5 @@ def format_duration(seconds: float) -> str:
 
 
 def _unit(value: float, sizes: dict[str, int]) -> tuple[str, int]:
-    """The largest of which the value holds two."""
+    """The largest unit that fits into the value at least twice."""
     return next(pair for pair in sizes.items() if value >= 2 * pair[1] or pair[1] == 1)

@@ -1,4 +1,4 @@
-"""Small pieces of English that every stage needs, and how long work says what it is doing."""
+"""Small pieces of English that every stage needs, and the callback through which work reports progress."""
 
 import hashlib
 import re
@@ -26,7 +26,7 @@ def each(name: str) -> str:
 
 
 def digest(*parts: object) -> str:
-    """Stands for these values, on any machine."""
+    """A short hash of these values, which is the same on any machine."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 

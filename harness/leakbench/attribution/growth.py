@@ -15,20 +15,20 @@ Pace = Callable[[Sequence[int]], float]  # from the amounts at the marks: the gr
 
 
 def steady_pace(counts: Sequence[int]) -> float:
-    """If it grows between any two marks. A leak's windows are alike, and a cache's last window tails off."""
+    """The mean growth, if there is some between every two marks and it does not tail off like a cache's."""
     windows = [after - before for before, after in pairwise(counts)]
     mean = sum(windows) / len(windows)
     return mean if min(windows) > 0 and windows[-1] >= LEAST_SHARE * mean else 0
 
 
 def jumping_pace(counts: Sequence[int]) -> float:
-    """If it never falls. For a leak that was measured to come in jumps, as a buffer that doubles does."""
+    """The mean growth, if the amount never falls. For a leak that comes in jumps, like a doubling buffer."""
     never_falls = all(before <= after for before, after in pairwise(counts))
     return (counts[-1] - counts[0]) / (len(counts) - 1) if never_falls else 0
 
 
 def recurring_pace(counts: Sequence[int]) -> float:
-    """If it grows again and again. For marks that know nothing of the workload's steps."""
+    """The mean growth, if the amount rises again and again. For marks that are not aligned with steps."""
     rises = {mark: after - before for mark, (before, after) in enumerate(pairwise(counts)) if after > before}
     if len(rises) < FEWEST_EVENTS or max(rises.values()) > MOST * (counts[-1] - counts[0]):
         return 0
@@ -37,7 +37,7 @@ def recurring_pace(counts: Sequence[int]) -> float:
 
 
 def find_growth(records: Sequence[Record], marks: Sequence[float], pace: Pace = steady_pace) -> Attribution:
-    """`marks` are the steps, or seconds, at which stock was taken. A worker that missed one did not last."""
+    """`marks` are the steps, or seconds, at which memory was noted. A worker that missed one is left out."""
     lasting = [record for record in records if len(record.marks) == len(marks)]
 
     def per_step(counts: Sequence[int]) -> float:

@@ -54,7 +54,7 @@ class Mark(Struct, frozen=True):
 
 class Record(Struct, frozen=True, kw_only=True):
     main: bool
-    own_folder: str = ""  # the workload's, whose files are the user's wherever it lies
+    own_folder: str = ""  # the workload's folder, whose files always count as the user's own
     test_files: frozenset[str] | None = None  # if the workload is a test, only these are the user's
     marks: tuple[Mark, ...]
     tool: str | None = None
@@ -64,7 +64,7 @@ class Record(Struct, frozen=True, kw_only=True):
     code: dict[str, str] = {}  # source lines by "file:line"
 
     def python_frames(self, stack: RawStack) -> Frames:
-        """The innermost ones, and the user's own innermost frame however far out that is."""
+        """The innermost frames, plus the user's own innermost frame even if that lies further out."""
         frames = [
             Frame(
                 function,
@@ -99,7 +99,7 @@ def _inside_the_step(stack: RawStack) -> RawStack:
 
 
 def is_our_own(stack: RawStack) -> bool:
-    """The pass itself made this allocation."""
+    """Whether leakbench's own tracing made this allocation."""
     if stack and stack[0][1].endswith(("leakbench_handles.py", "leakbench_driver.py", "leakbench_pytest.py")):
         return True
     return any(file.endswith(_TRACING_FILES) for _, file, _ in _inside_the_step(stack))

@@ -1,4 +1,4 @@
-"""The supervisor's end of the line to the agents. inside/leakbench_agent.py describes the messages."""
+"""The supervisor's end of the sockets to the agents. inside/leakbench_agent.py describes the messages."""
 
 import marshal
 import os
@@ -65,7 +65,7 @@ class Agents:
         return pid in self._connections
 
     def send(self, request: str, pids: Collection[int], **arguments: object) -> dict[int, socket.socket]:
-        """Returns those that got it. One that is late, as when it holds the GIL for good, is left out."""
+        """Returns the connections that got the request. An agent that still owes a reply is not asked."""
         self.listen(0)
         self._serial += 1
         self.replies = {}

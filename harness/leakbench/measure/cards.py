@@ -1,4 +1,4 @@
-"""Which cards the processes of a job use."""
+"""Which GPUs (cards) the processes of a job use, and when the first of them will be full."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -14,7 +14,7 @@ from leakbench.pools import Place, gpu_live_bytes, taken_bytes, uses_gpu
 
 class _Use(Struct, frozen=True):
     cards: tuple[Card, ...]
-    certain: bool  # or these are only the cards that it can see
+    certain: bool  # if False, these are only the cards that it can see
     chosen: bool = False  # its CUDA_VISIBLE_DEVICES lists them
 
 
@@ -30,7 +30,7 @@ class JobCards:
 
     @property
     def name(self) -> str | None:
-        """Of every card that the job has been seen to use."""
+        """The names of all the cards that the job has been seen to use."""
         return ", ".join(sorted(self._names)) or None
 
     def look(self, seen: Mapping[str, Reading]) -> None:

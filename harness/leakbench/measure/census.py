@@ -21,7 +21,7 @@ LevelProcesses = Callable[[Series], set[str]]  # those in which nothing has grow
 
 
 class Ledger:
-    """Takes the replies of censuses into the series."""
+    """Reads the reply of each census, and adds its counts to the series."""
 
     def __init__(self, series: Series, folder: Path) -> None:
         self.folder = folder
@@ -44,7 +44,7 @@ class Ledger:
         self._series.containers[:] = self._known.values()
 
     def drop_unchanged(self) -> None:
-        """Most of what was followed is only an object that each step makes anew."""
+        """Drops containers whose length never changed. Most are only objects that each step makes anew."""
         containers = self._series.containers
         containers[:] = [one for one in containers if len({count.entries for count in one.counts}) > 1]
 
@@ -64,9 +64,9 @@ class Ledger:
 
 
 class Census:
-    """Of a stepped workload, which stands still meanwhile.
+    """Counts the containers of a workload while it is paused between two steps.
 
-    A full census is the dearest part of a run, so each process gets only those that a verdict needs, and
+    A full census is the slowest part of a run, so each process gets only those that a verdict needs, and
     more where the steps take long enough to hide them.
     """
 
@@ -77,7 +77,7 @@ class Census:
         self._series = series
         self._level_processes = level_processes
         self._spent_s = 0.0
-        self._own_pids: dict[str, int] = {}  # by process: what it knows itself by
+        self._own_pids: dict[str, int] = {}  # by process: its pid inside its own pid namespace
         self._failures: Counter[int] = Counter()
         self._full_at: dict[str, int] = {}  # by process: the step of its last full census
         self._last_full: tuple[int, bool] | None = None  # its step, and whether that sample was live

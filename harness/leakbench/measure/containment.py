@@ -1,4 +1,4 @@
-"""Runs a command in an empty directory under a keeper, so that nothing of it outlives the run."""
+"""Runs a command in an empty directory under keeper.py, so that nothing of it outlives the run."""
 
 import marshal
 import os

@@ -14,9 +14,9 @@ from leakbench.measure.shared_memory import SharedMemory
 from leakbench.measure.tree import Tree
 from leakbench.units import GIB, MIB, format_bytes
 
-# A process can touch a few GiB a second, so this bounds the overshoot to some tens of MiB.
+# A process can touch a few GiB per second, so this bounds the overshoot to some tens of MiB.
 POLL_S = 0.02
-# Far from any limit it looks less often: as soon as the fastest machine could have used up the room.
+# Far from any limit the watchdog looks less often, but always before the fastest machine could reach it.
 _FASTEST_BYTES_PER_S, _LONGEST_GAP_S = 16 * GIB, 0.1
 # Linux allows 32,768 of both together by default, for all users.
 MOST_PROCESSES = 2000

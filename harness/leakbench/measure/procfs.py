@@ -18,7 +18,7 @@ _SHARED_MEMORY = (b"/dev/shm/", b"/memfd:")
 # glibc reserves the heaps of threads' arenas at this size and alignment.
 _ARENA_BYTES = 64 * MIB
 _GUARD_BYTES = 64 * KIB
-# Of a page's entry in pagemap. The first two kernels that had guard pages showed them as swapped out.
+# The bit that marks a guard page in pagemap. The first two kernels that had them showed them as swapped out.
 _GUARD_BIT = 62 if os.uname().release.startswith(("6.13.", "6.14.")) else 58
 
 
@@ -89,7 +89,7 @@ def dies_of(pid: int, signal: int) -> bool:
 
 
 def rollup(pid: int) -> dict[str, int]:
-    """Exact, but the kernel walks every page for it: about 5 ms a GiB."""
+    """Exact, but the kernel walks every page for it: about 5 ms per GiB."""
     wanted = {
         "pss": (b"Pss",),
         "pss_file": (b"Pss_File",),

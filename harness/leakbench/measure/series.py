@@ -80,8 +80,8 @@ class Container(Struct, kw_only=True, omit_defaults=True):
     package: str | None = None  # whose code made it. None for the user's own
     part_of: str = ""  # the class that it is an attribute of
     used_by: str | None = None  # if Python's own library made it: the package that uses that object
-    entry: str = ""  # the newest one's type, and that of the largest thing in it
-    entry_bytes: float = 0  # that nothing else keeps
+    entry: str = ""  # the type of the newest entry, and of the largest thing in it
+    entry_bytes: float = 0  # the mean size of an entry, without what other objects also keep
     entry_gpu_bytes: float = 0  # the part of that which is on a GPU
     entry_error_bytes: float = 0  # how far off the part on the host may be
     entry_gpu_error_bytes: float = 0  # and the part on a GPU

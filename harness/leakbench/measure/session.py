@@ -19,7 +19,7 @@ from leakbench.measure.containment import INSIDE, Contained, contain, workload_e
 from leakbench.measure.limits import POLL_S, Watchdog
 
 CLEAN_UP_PATIENCE_S = 20
-# The words of the page shared with the driver.
+# Indexes of the 64-bit words in the memory that is shared with the driver.
 _STEPS_DONE, _PAUSE_NOW, _AGENT_FAILED = 0, 1, 2
 
 
@@ -99,7 +99,7 @@ class Session:
         return pause
 
     def ask(self, request: str, patience_s: float, **arguments: object) -> dict[int, Any]:
-        """Asks every Python process, between two steps. The patience is for the workers."""
+        """Asks every Python process, between two steps. Only workers can run out of `patience_s`."""
         replies = self.agents.ask(
             request, self.tree.pids(), patience_s, self.guard, self.tree.main, **arguments
         )

@@ -120,7 +120,7 @@ def shm_used_bytes() -> int:
 
 @contextmanager
 def _alone(hold: Callable[[float], None]) -> Iterator[None]:
-    """Another leakbench that made the same trial in the same rhythm would have its files taken for ours."""
+    """A machine-wide lock. If two runs made this trial at once, each could count the other's files."""
     with socket.socket(socket.AF_UNIX) as lock:
         while True:
             with suppress(OSError):

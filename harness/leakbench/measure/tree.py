@@ -38,7 +38,7 @@ class Tree:
         self._named: dict[int, Process] = {}
         self._workers: dict[int, Process] = {}  # at the last sample
         self._python: set[str] = set()
-        self._pidfds: dict[int, int | None] = {}  # one outlives its process, and then tells how it ended
+        self._pidfds: dict[int, int | None] = {}  # a pidfd outlives its process, and says how it ended
 
     def pids(self) -> list[int]:
         """Oldest first. Only processes that are new since the last call are looked up."""
@@ -147,7 +147,7 @@ def _as_text(name: str) -> str:
 
 
 def _script(words: list[str]) -> str:
-    """Never another argument, which may be private."""
+    """The script or module that a Python command runs. Other arguments may be private, and are left out."""
     if not os.path.basename(words[0]).startswith("python"):
         return ""
     for before, word in pairwise(words):

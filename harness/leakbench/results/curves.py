@@ -45,7 +45,7 @@ def signal_curve(series: Series, name: str) -> list[Point]:
 
 
 def curves_over_time(series: Series, unit_s: float = 1) -> list[Curve]:
-    """What is resident, then each kind that is ever a hundredth of that. Every byte counts once."""
+    """Resident memory, then each kind of memory that ever reaches 1% of that. Every byte counts once."""
     views = [(sample.time_s / unit_s, sample.seen) for sample in series.samples if sample.seen]
     forks = {process.name for process in series.processes if process.forked}
     resident = resident_once(views)
@@ -63,7 +63,7 @@ def curves_over_time(series: Series, unit_s: float = 1) -> list[Curve]:
 
 
 def _counted_once(label: str, views: Sequence[View], forks: set[str]) -> list[Point]:
-    """A fork counts for what it has added to its inheritance, and processes mostly map the same files."""
+    """A fork counts only for its growth. File pages count once, since processes mostly map the same files."""
     first: dict[str, int] = {}
     latest: dict[str, int] = {}  # stands in where an agent has missed a sample
     points: list[Point] = []

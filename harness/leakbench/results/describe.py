@@ -73,7 +73,7 @@ def finding_text(finding: Finding, run: Run) -> str:
 
 
 def rate_text(result: Result) -> str:
-    """The one figure that goes with the verdict, short enough for a table."""
+    """The one number that goes with the verdict, short enough for a table."""
     judgement = result.judgement
     if judgement is None:
         return ""

@@ -1,4 +1,4 @@
-"""What a run came to. `stored.py` has the form in which it is written."""
+"""The outcome of a run. `stored.py` has the form in which it is written."""
 
 from datetime import datetime
 from enum import Enum, auto
@@ -63,7 +63,7 @@ class Run(Struct, frozen=True, kw_only=True):
     started: datetime | None = None
     duration_s: float = 0
     environment: Environment | None = None  # None if no stack could be built
-    series: Series | None = None  # old nights go without
+    series: Series | None = None  # None in old nightly results, which drop it to save space
     attribution: Attribution | None = None  # None without --explain
 
     @property
@@ -108,7 +108,7 @@ class Run(Struct, frozen=True, kw_only=True):
 
     @property
     def failed(self) -> bool:
-        """It should have been decided and was not, or it failed after showing a leak."""
+        """Whether it got no clear verdict although it was not skipped, or failed after showing a leak."""
         return not self.skipped and (not self.decided or self.reason is not None)
 
     @property
@@ -178,7 +178,7 @@ class Result(Run, frozen=True, kw_only=True):
 
     @property
     def exit_code_as_a_case(self) -> Exit:
-        """The finding is a verdict other than the expected one, or one with other evidence."""
+        """For `run`, where the finding is a verdict or evidence that the case does not expect."""
         if self.fault:
             return self.exit_code
         if self.unexpected:

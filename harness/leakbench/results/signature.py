@@ -1,4 +1,4 @@
-"""What makes two leaks the same one, across tests, scripts and releases. So it holds no line numbers."""
+"""A signature recognises one leak across tests, scripts and releases, so it has no line numbers."""
 
 import re
 from collections import Counter
@@ -30,7 +30,7 @@ def is_pytests(frames: Frames) -> bool:
 
 
 def blamed_sites(found: Attribution) -> list[Site]:
-    """Those that are lost, if any is, since that is a proof."""
+    """The sites whose memory is lost, since that is proof of a leak. If there are none, all sites."""
     # Python reuses freed dicts, so a library's leak may be in one that pytest was the first to have.
     sites = [site for site in found.sites if not is_pytests(site.python)] or list(found.sites)
     return [site for site in sites if site.lost] or sites
@@ -52,7 +52,7 @@ def blamed_stacks(result: Result) -> list[tuple[Frames, Frames]]:
 def signature(result: Result, caller: str = "", is_callers: Callable[[Frame], bool] = is_own) -> list[str]:
     """A name for each place that the leak comes from, the largest first.
 
-    Where only the calling code is in sight, as with an argument that is never let go, it is named `caller`.
+    If a stack shows only the calling code, as when an argument is never released, its name is `caller`.
     """
     holders = [one for one in (result.judgement.holders if result.judgement else ()) if one.accused]
     sites = blamed_sites(result.attribution or Attribution())
@@ -78,7 +78,7 @@ def is_same_leak(one: list[str], other: list[str]) -> bool:
 
 
 def _container(holder: Holder) -> str:
-    """One in a library's object is the same under whatever name its caller keeps that object."""
+    """A container inside a library's object gets the same name, whatever the caller calls that object."""
     path = re.sub(r"\[\d+\]", "[...]", holder.path or "")
     if holder.function:
         return f"{path} in {holder.function}()"
@@ -102,7 +102,7 @@ def _place(site: Site, caller: str, is_callers: Callable[[Frame], bool]) -> tupl
 
 
 def _library_line(frames: Frames, is_callers: Callable[[Frame], bool]) -> str:
-    """The innermost one. NumPy's are passed over, since it makes arrays for everyone."""
+    """The innermost line of a library. NumPy's lines are skipped, since it makes arrays for everyone."""
     inner = takewhile(lambda frame: not is_callers(frame), frames)
     chosen = next((one for one in inner if not (one.standard or one.file.startswith("numpy/"))), None)
     return f"{chosen.function} ({chosen.file}): {chosen.code}".strip(": ") if chosen else ""

@@ -130,5 +130,5 @@ def read_runs(path: Path) -> list[Run]:
 
 
 def read_results(path: Path) -> list[Result]:
-    """Without what `watch` wrote."""
+    """The results in a file, without any that `watch` wrote."""
     return [run for run in read_runs(path) if isinstance(run, Result)]

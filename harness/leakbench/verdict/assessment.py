@@ -1,4 +1,4 @@
-"""The trend of every live track of a run, once harmless containers have been taken off."""
+"""Finds the trend of every track of a run, after subtracting the memory of harmless containers."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -37,16 +37,16 @@ class Assessed(Struct, frozen=True):
 
     @property
     def undecided(self) -> bool:
-        """It is on its way up, and whether it will stop is not known."""
+        """Whether the track is rising, but might yet level off."""
         signal = self.track.signal
-        # Address space does not matter: if it is touched, another signal has it.
+        # A jump in address space does not matter. If its pages are touched, another signal shows them.
         least = MATTERS_BYTES if signal.unit == "bytes" else MATTERS_HANDLES
         matters = signal is not MAPPED and signal.unit != "objects" and self.trend.height >= least
         return self.trend.shape is Shape.SLOWING or (self.trend.shape is Shape.JUMPED and matters)
 
 
 def later_half(views: Sequence[View]) -> float:
-    """The step at which the judged window starts. It has two samples for each block if there are so many."""
+    """The step at which the window starts: half way, or earlier if that gives each block two samples."""
     return min(views[-1][0] / 2, views[-min(2 * BLOCKS, len(views))][0])
 
 
@@ -69,10 +69,10 @@ def assess(
 def _less_harmless(
     tracks: list[Track], containers: Sequence[Growth], since: float
 ) -> list[tuple[Track, float]]:
-    """Each track, with how much of its growth may be an error in the weight of what was taken off.
+    """Subtracts harmless containers from the tracks, and pairs each track with the error that this adds.
 
-    Which pool holds a container's entries is not known. So the host's pools of such a process become one
-    track, and the GPU's another.
+    It is not known which pool holds a container's entries. So in a process with such a container, the host's
+    pools are merged into one track, and the GPU's pools into another.
     """
     margins = dict.fromkeys(map(id, tracks), 0.0)
     for process, on_gpu in product({one.container.process for one in containers}, (False, True)):
@@ -102,14 +102,14 @@ def _less_harmless(
             (one.container.entry_gpu_bytes if rest.signal is GPU_DRIVER else one.error_bytes(on_gpu))
             * abs(one.entries_at(window[-1]) - one.entries_at(window[0]))
             for one in excused
-            if not one.was_emptied  # there the error comes and goes, as noise does
+            if not one.was_emptied  # the error of an emptied container is only noise
         )
         tracks = [rest, *(track for track in tracks if not any(track is pool for pool in pools))]
     return [(track, margins[id(track)]) for track in tracks]
 
 
 def _shown_by_containers_alone(assessed: Sequence[Assessed], containers: Sequence[Growth]) -> list[Assessed]:
-    """A container that keeps growing is a leak, even where noise or memory that is freed hides it."""
+    """A container that keeps growing is a leak, even if noise or freed memory hides it in the counters."""
     shown = {one.track.process for one in assessed if one.leaks and one.track.signal in IN_POOLS}
     found = []
     for one in containers:
@@ -118,7 +118,7 @@ def _shown_by_containers_alone(assessed: Sequence[Assessed], containers: Sequenc
             for a in assessed
             if a.track.process == one.container.process and a.track.signal in IN_POOLS
         ]
-        # The counters have the last word where they are sure that its entries cost less, as shared ones do.
+        # If the counters rule out that much growth, they win: the entries may be shared with other objects.
         at_most = abs(sum(trend.rate.value for trend in own)) + max(
             (trend.floor for trend in own), default=inf
         )

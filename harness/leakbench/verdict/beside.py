@@ -1,4 +1,4 @@
-"""Anonymous memory of a watched process that is not live: what malloc keeps, and what no counter reads."""
+"""Two signals for `watch`: freed memory that malloc keeps, and anonymous memory that has no counter."""
 
 from leakbench.measure.series import Reading
 from leakbench.pools import MALLOC, PYMALLOC, Place, taken_bytes

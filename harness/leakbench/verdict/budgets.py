@@ -30,7 +30,7 @@ def shares_used(views: Sequence[View], budgets: Budgets) -> dict[str, list[Point
 
 
 def steady_since(views: Sequence[View], budgets: Budgets, fewest: int = BLOCKS) -> float | None:
-    """The step from which the later half of the growth came, if it came steadily."""
+    """The step at which the second half of the growth began, or None if that half was not steady."""
     if len(views) < fewest:
         return None
     used = max(shares_used(views, budgets).values(), key=lambda points: points[-1][1])

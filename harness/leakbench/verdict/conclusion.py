@@ -100,9 +100,9 @@ def _findings(
     held: dict[str, float] = defaultdict(float)
     for one in containers:
         if one.harmless and one.rising:
-            held[one.container.process] += 0  # its objects say nothing about what leaks beside it
+            held[one.container.process] += 0  # the key tells `leaks._cause` to ignore the object count
         elif not one.harmless and one.entries_per_step:
-            # A graph or a chain is Python's to let go, however little of it could be weighed.
+            # All growth is put down to an autograd graph or a chain, even if little of it could be weighed.
             whole = one.is_opaque and {*one.container.traits} != {"native"}
             held[one.container.process] += inf if whole else one.bytes_per_step * (1 - one.gpu_share)
     leaking = [one for one in assessed if one.leaks]
@@ -121,7 +121,7 @@ def _findings(
 
 
 def resident_rate(views: Sequence[View]) -> float | None:
-    """From end to end, as a user would work it out: growth that has stopped still counts."""
+    """The growth of RSS from the first view to the last. Growth that has since stopped still counts."""
     if len(views) < 2:
         return None
     (start, first), (end, last) = views[0], views[-1]
@@ -148,7 +148,7 @@ def _live_rate(
 
 
 def _floor(assessed: Sequence[Assessed], containers: Sequence[Growth], with_uncounted: bool) -> float | None:
-    """Of a leak, it is the floor of what showed it."""
+    """The highest floor of the signals that could hide a leak. For a leak, the lowest that showed it."""
     if floors := [one.trend.floor for one in assessed if one.leaks and one.track.signal.unit == "bytes"]:
         return min(floors)
     signals = [HEAP, PYTHON, RESIDENT, *[TOUCHED] * with_uncounted]
@@ -157,7 +157,7 @@ def _floor(assessed: Sequence[Assessed], containers: Sequence[Growth], with_unco
 
 
 def _has_other_allocators(readings: Sequence[Reading]) -> bool:
-    """One that no counter reads has taken address space of its own."""
+    """Whether an allocator that has no counter has mapped address space of its own."""
     return any((MAPPED.read(reading) or 0) > PAGES_BYTES for reading in readings)
 
 

@@ -28,10 +28,10 @@ class Growth(Struct, frozen=True, kw_only=True):
 
     container: Container
     entries: list[Point]
-    entry_bytes: float  # with an entry's share of the container itself
+    entry_bytes: float  # includes one entry's share of the container's own size
     entries_per_step: float  # at the end of the run
     steady: bool  # it gains entries steadily
-    rising: bool  # and their weight is above the floor
+    rising: bool  # it is steady, and its growth in bytes is above the floor
     in_jumps: bool
     floor: float
     unseen: float  # growth per step that its own ups and downs would have hidden
@@ -57,7 +57,7 @@ class Growth(Struct, frozen=True, kw_only=True):
 
     @property
     def was_emptied(self) -> bool:
-        """In part or in whole."""
+        """Whether it ever fell to under half of its largest size so far."""
         counts = [count for _, count in self.entries]
         return any(count < MOST * top for count, top in zip(counts, accumulate(counts, max), strict=True))
 
@@ -76,7 +76,7 @@ class Growth(Struct, frozen=True, kw_only=True):
         return is_too_long or ("native" in self.container.traits and self.steady)
 
     def error_bytes(self, on_gpu: bool) -> float:
-        """How far off an entry's weight may be, either on the GPU or on the host."""
+        """The possible error in the size of an entry, either on the GPU or on the host."""
         container = self.container
         return container.entry_gpu_error_bytes if on_gpu else container.entry_error_bytes
 
@@ -100,7 +100,7 @@ def judge_containers(series: Series, processes: Sequence[str], yardstick: Yardst
 
 
 def _only_drifts(entries: Sequence[Point], since: float, pace: float) -> bool:
-    """Entries that expire by the clock come to a level which follows the machine's speed."""
+    """Whether a slow rise is only drift: if entries expire, their number follows the machine's speed."""
     falls = any(after < before for (_, before), (step, after) in pairwise(entries) if step > since)
     (start, first), (end, last) = entries[0], entries[-1]
     return falls and 0 < pace < LEAST_SHARE * (last - first) / (end - start)
@@ -112,8 +112,8 @@ def _growth(container: Container, series: Series, yardstick: Yardstick) -> Growt
     present = [count for count in counts if count.members]
     if len(counts) < 2 or not present:
         return None
-    # A path may stand for many containers. More of them is the growth of whatever holds them, not theirs.
-    # So where their number changes, the longest is judged.
+    # A path may lead to many containers. If their number changes, that growth belongs to whatever holds them,
+    # so only the longest of them is judged here.
     are_entries = len({count.members for count in present if count.step >= since}) > 1
     members = 1 if are_entries else present[-1].members
     entries: list[Point] = [
@@ -143,7 +143,7 @@ def _growth(container: Container, series: Series, yardstick: Yardstick) -> Growt
     copies = sum(other.path == container.path for other in series.containers)  # one in each worker
     on_gpu = (limit or 0) * container.entry_gpu_bytes
     fits = ceiling is not None and (ceiling - on_gpu) * copies <= (series.memory_bytes or inf)
-    fits = fits and on_gpu <= (series.gpu_bytes or inf)  # each copy is taken to have a card of its own
+    fits = fits and on_gpu <= (series.gpu_bytes or inf)  # assumes that each worker has its own GPU
     return Growth(
         container=container,
         entries=entries,

@@ -22,7 +22,7 @@ from leakbench.verdict.trend import Point, Shape, Trend, classify, high, theil_s
 
 
 class Course(Struct, frozen=True, kw_only=True):
-    """Its times are those of the points."""
+    """How one track grew. Its times are on the same clock as the track's points."""
 
     trend: Trend  # of its last phase
     since: float  # where that phase was judged from
@@ -54,7 +54,7 @@ def course_of(points: Sequence[Point], least: float, in_jumps: float, uneven: bo
 
 
 def _floor_under_spikes(points: Sequence[Point], least: float) -> float:
-    """A checkpoint's brief copy of the model hides nothing, if the track usually lies at one level."""
+    """The floor if rare spikes, such as a checkpoint's brief copy of the model, are left out."""
     sizes = sorted(size for _, size in points)
     if len(sizes) < FEWEST_SAMPLES:
         return inf
@@ -67,7 +67,7 @@ def _course(
     starts: Sequence[float],
     least: float,
 ) -> Course | None:
-    """A bend after the first start leaves the last phase to be judged alone."""
+    """Judges from the first of `starts`. If the track bends after that, its last phase is judged alone."""
     since, end = starts[0], points[-1][0]
     trend = trend_from(since)
     if trend is None:
@@ -92,13 +92,13 @@ def _course(
 
 
 def _never_given_back(points: Sequence[Point]) -> list[Point]:
-    """Each point as the lowest from there on."""
+    """Lowers each point to the minimum of itself and all later points."""
     lowest = list(accumulate((y for _, y in reversed(points)), min))[::-1]
     return [(x, y) for (x, _), y in zip(points, lowest, strict=True)]
 
 
 def _has_rested(kept: Sequence[Point], stopped: float, tolerance: float) -> bool:
-    """For much longer than it ever did while it grew, so that the next rise would be overdue."""
+    """Whether the track has been level for much longer than any pause that it made while it grew."""
     end = kept[-1][0]
     rises: list[float] = []
     level = kept[0][1]
@@ -106,7 +106,7 @@ def _has_rested(kept: Sequence[Point], stopped: float, tolerance: float) -> bool
         if y - level > tolerance:
             rises, level = [*rises, x], y
     pauses = [after - before for before, after in pairwise(rises) if after > START_UP_SHARE * end > 0]
-    if len(rises) == 2 and rises[0] <= START_UP_SHARE * end:  # start-up and one jump are no rhythm
+    if len(rises) == 2 and rises[0] <= START_UP_SHARE * end:  # too few rises to show a usual pause
         pauses = []
     enough = max(SHUTDOWN_SHARE * end, max(pauses, default=0) / MOST / STEADY_RATIO)
     return end - stopped >= enough and sum(x > stopped for x, _ in kept) >= min(
@@ -115,7 +115,7 @@ def _has_rested(kept: Sequence[Point], stopped: float, tolerance: float) -> bool
 
 
 def _is_another_phase(points: Sequence[Point], starts: Sequence[float], late: Trend) -> bool:
-    """Any short piece of a curve looks straight, so its pace must be far from the one before."""
+    """Whether the late rate is far from the earlier one. Any short piece of a curve looks straight."""
     before = [point for point in points if MOST * starts[0] <= point[0] <= starts[1]]
     if len(before) < 2:
         return False

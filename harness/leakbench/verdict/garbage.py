@@ -10,7 +10,7 @@ from leakbench.verdict.trend import Point, theil_sen
 
 
 def full_collections(readings: Readings) -> dict[float, bool]:
-    """The time of the first reading after each, and whether it freed any object."""
+    """Whether each full collection freed any object, by the time of the first reading after it."""
     known = [(time_s, one) for time_s, one in readings if "full_collections" in one]
     return {
         time_s: after.get("full_garbage", 1) > before.get("full_garbage", 0)
@@ -20,7 +20,7 @@ def full_collections(readings: Readings) -> dict[float, bool]:
 
 
 def given_back(points: Sequence[Point], at: float) -> float:
-    """By the lowest few points on each side, since batches in flight only ever add."""
+    """How far the track fell at that time. It compares minima, since batches in flight only add memory."""
     few = max(FEWEST_EVENTS, BLOCKS * len(points) // (2 * SAMPLES))
     before, after = [y for x, y in points if x < at][-few:], [y for x, y in points if x >= at][:few]
     return max(0, min(before) - min(after)) if before and after else 0
@@ -29,7 +29,7 @@ def given_back(points: Sequence[Point], at: float) -> float:
 def share_of_garbage(
     points: Sequence[Point], collections: Mapping[float, bool], least: float
 ) -> float | None:
-    """Of what the track had gained before them. None if no collection came after it had gained enough."""
+    """The share of the growth that full collections freed. None if none came after enough growth."""
     gained = freed = 0.0
     for start, end in pairwise([points[0][0], *collections]):
         if len(stretch := [point for point in points if start <= point[0] < end]) >= FEWEST_EVENTS:
@@ -40,9 +40,9 @@ def share_of_garbage(
 
 
 def leaves_cycles_behind(readings: Readings) -> bool:
-    """Whether the quick collections free more objects than stay, and those that stay are much of the growth.
+    """Whether young collections keep freeing cycles, and surviving objects are a real part of the growth.
 
-    Cycles that are in use when a quick collection runs must wait for a full one, which can take hours.
+    Cycles that are in use when a young collection runs must wait for a full one, which can take hours.
     """
     known = [one for _, one in readings if "young_garbage" in one and "python_blocks" in one]
     if len(known) < 2 or known[-1]["young_collections"] == known[0]["young_collections"]:

@@ -34,7 +34,7 @@ def holders_of(
 
 
 def merge_holders(holders: Sequence[Holder]) -> tuple[Holder, ...]:
-    """One for each path, however many processes have it."""
+    """Merges the holders that have the same path in several processes, and keeps the largest few."""
     alike: dict[tuple[str | None, str], list[Holder]] = defaultdict(list)
     for holder in holders:
         alike[holder.path, holder.type].append(holder)
@@ -63,8 +63,8 @@ def _in_process(containers: Sequence[Growth], rising: Sequence[Assessed]) -> Ite
     growing = [one for one in containers if not one.harmless and one.entries_per_step > 0] if rising else []
     total = sum(one.trend.rate.value for one in rising if one.track.signal.unit == "bytes")
     rest = total - sum(one.bytes_per_step for one in growing)
-    # What entries own in native code cannot be weighed, so they are credited with what nobody else explains.
-    # That is not done where a cache that is filling may own it as well.
+    # Native memory behind an entry cannot be weighed, so such entries are credited with all unexplained
+    # growth. The exception is when a cache that is still filling could own that growth too.
     caches = [one for one in containers if one.is_filling_with_native] if rising else []
     opaque = [one for one in growing if one.is_opaque and not caches]
     weight = sum(one.bytes_per_step for one in opaque)
@@ -104,7 +104,7 @@ def _holder(one: Growth, bytes_per_step: float, compiling: str | None) -> Holder
 def with_ceilings(
     findings: list[Finding], containers: Sequence[Growth], processes: Sequence[Process]
 ) -> list[Finding]:
-    """A container with a limit is a finding before it has filled, in place of the plateau so far."""
+    """Reports a container with a limit at the size that it will have when full, not at its size so far."""
     named = [one for one in containers if is_worth_naming(one) and one.limit]
     if not named:
         return findings
@@ -126,7 +126,7 @@ def with_ceilings(
 
 
 def may_hide_in_a_cache(one: Assessed, containers: Sequence[Growth]) -> Growth | None:
-    """A cache that is still filling with native objects, whose weight may be all that seems to leak."""
+    """A cache that is still filling with native objects, and could account for the track's whole growth."""
     own = [growth for growth in containers if growth.container.process == one.track.process]
     if any(growth.leaks for growth in own):
         return None

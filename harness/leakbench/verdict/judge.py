@@ -84,7 +84,7 @@ def judge(series: Series, proved: bool = False) -> Judgement:
 
 
 def level_processes(series: Series) -> set[str]:
-    """Those in which no signal has risen since the first collection."""
+    """The processes in which no signal has risen since the first collection."""
     live = live_views(series)
     if len(live) < FEWEST_SAMPLES:
         return set()
@@ -107,7 +107,10 @@ def _yardstick(series: Series, since: float, at_budget: bool = False) -> Yardsti
 
 
 def _with_early_jumps(one: Assessed, undisturbed: Sequence[View], since: float) -> Assessed:
-    """A buffer that doubles jumps only twice after the first collection, however long the run is."""
+    """Judges a track that jumps again, with the samples from before the first collection added.
+
+    A buffer that doubles jumps only twice after that collection, however long the run is.
+    """
     track = one.track
     # A jump just before the window's first sample leaves the window level, though the next is not yet due.
     at_the_edge = any(
@@ -123,7 +126,7 @@ def _with_early_jumps(one: Assessed, undisturbed: Sequence[View], since: float) 
 
 
 def _only_reserves(one: Assessed, live: Sequence[View]) -> bool:
-    """An allocator takes more address space now and then, and leaves it unused."""
+    """Whether the track is address space that an allocator reserves in jumps and leaves unused."""
     if not (one.track.signal is MAPPED and one.trend.in_jumps):
         return False
     used = [
@@ -135,7 +138,7 @@ def _only_reserves(one: Assessed, live: Sequence[View]) -> bool:
 
 
 def _unproved(series: Series, assessed: Sequence[Assessed], containers: Sequence[Growth]) -> dict[int, str]:
-    """Why a track that rises may not be called a leak, by the track's id."""
+    """For each rising track that cannot yet be called a leak, the reason. The keys are ids of `assessed`."""
     reasons, is_short = {}, series.ending is Ending.TIME_BUDGET and series.steps < QUICK_STEPS
     for one in (one for one in assessed if one.leaks):
         small = one.track.signal.unit == "bytes" and one.trend.rate.value * series.steps < MATTERS_BYTES
@@ -154,7 +157,7 @@ def _unproved(series: Series, assessed: Sequence[Assessed], containers: Sequence
 
 
 def _is_no_plateau(one: Assessed, judgement: Judgement, steps: int) -> bool:
-    """Under heavy noise a rise may fail the test of a trend. It has not levelled off if it keeps its pace."""
+    """Whether a supposed plateau is still rising at its earlier rate. Heavy noise can hide such a trend."""
     rate, signal = one.trend.rate, one.track.signal
     if judgement.verdict is not Verdict.BOUNDED or not signal.exact or rate.low <= 0:
         return False
@@ -167,7 +170,7 @@ def _in_doubt(one: Assessed) -> Assessed:
 
 
 def _split_warm_up(series: Series) -> tuple[list[View], list[View], list[View]]:
-    """Start-up, what follows it undisturbed, and all that follows it. They share the sample at the border."""
+    """The `warm_up`, `undisturbed` and `seen` parts of `Phases`. All have the last sample of the warm-up."""
     seen: list[View] = [(sample.step, sample.seen) for sample in series.samples]
     steps = min(WARM_UP_STEPS, max(2, series.steps * UNDISTURBED_SHARE // BLOCKS))
     border = max(0, sum(step <= steps for step, _ in seen) - 1)
@@ -176,7 +179,7 @@ def _split_warm_up(series: Series) -> tuple[list[View], list[View], list[View]]:
 
 
 def _step_time_s(series: Series) -> float | None:
-    """Late in the run, where a leak would have slowed it down. Sampling is left out."""
+    """The median time of a step, without sampling. It is taken late, since a leak may slow steps down."""
     late = series.samples[len(series.samples) // 2 :]
     times = [(b.stepping_s - a.stepping_s) / (b.step - a.step) for a, b in pairwise(late)]
     return median(times) if times else None

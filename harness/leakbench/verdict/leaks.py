@@ -15,7 +15,8 @@ from leakbench.verdict.tracks import Point, View, by_process, points_of
 from leakbench.verdict.trend import Shape, classify, rises_without
 
 _UNCOUNTED_SPACE = Signal("mapped", Cause.MAPPING, lambda r: r.get("mapped", 0) - r.get("heap_mapped", 0))
-# What holds the others comes first. Segments and mappings of a page or more come before their descriptors.
+# Likely root causes come first: a leaked process holds threads, and a leaked thread holds memory. "pages" are
+# shared memory or mappings that come with at least a page per descriptor, and so explain those descriptors.
 _ORDER = ["processes", "threads", "pages", "descriptors", "mappings", "bytes", "objects"]
 
 
@@ -87,7 +88,7 @@ def _cause(one: Assessed, window: Sequence[View], held: Mapping[str, float]) -> 
         # address space a GiB at a time, so growth that takes new address space as it goes is someone else's.
         space = _rate(points_of(_UNCOUNTED_SPACE, readings))
         return Cause.MAPPING if space >= MOST * one.trend.rate.value > 0 else Cause.PYTHON_OBJECTS
-    # No container has them, but objects can also be lost by C code, or be out of a census's sight.
+    # No container explains the growth, but C code can lose objects, and a census can miss a container.
     large = points_of(LARGE_OBJECTS, readings)
     if one.trend.shape is Shape.JUMPED:
         return Cause.PYTHON_OBJECTS if large and large[-1][1] - large[0][1] >= MATTERS_HANDLES else Cause.HEAP
@@ -101,7 +102,7 @@ def _cause(one: Assessed, window: Sequence[View], held: Mapping[str, float]) -> 
 
 
 def _rate(points: Sequence[Point]) -> float:
-    """Zero for the objects of batches in flight, which come and go."""
+    """The rate of a lasting rise. It is zero for objects that come and go, as batches in flight do."""
     trend = points and classify(points, points[0][0], MATTERS_HANDLES, MATTERS_HANDLES)
     return trend.rate.value if trend and trend.shape in (Shape.SLOWING, Shape.RISING) else 0
 

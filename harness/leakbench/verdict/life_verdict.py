@@ -1,4 +1,4 @@
-"""Judges one life of a watched job: nothing was trimmed, and the time that it worked stands in for steps."""
+"""Judges one process of a watched job. There are no live readings, and working time stands in for steps."""
 
 from collections.abc import Collection, Sequence
 from math import inf
@@ -56,7 +56,7 @@ def _least_growth(signal: Signal, seconds: float) -> float:
 
 
 def judge_life(series: Series, life: Life, views: Sequence[View], family: Collection[str]) -> Judgement:
-    """`views` are the job's, and `family` the process and all that it started."""
+    """`views` cover the whole job. `family` names the process and all its descendants."""
     own = [(time_s, {life.name: {**reading, SHARED.name: 0}}) for time_s, reading in life.readings]
     readings = dict(life.readings)
     with_family = [(at, view | {life.name: readings[at]}) for at, view in views if at in readings]
@@ -64,7 +64,7 @@ def judge_life(series: Series, life: Life, views: Sequence[View], family: Collec
 
 
 def judge_tree(series: Series, life: Life, views: Sequence[View]) -> Judgement:
-    """What belongs to no one process, over the life of the main one."""
+    """Judges what belongs to no single process, such as shared memory, over the main process's life."""
     views = [view for view in views if life.readings[0][0] <= view[0] <= life.readings[-1][0]]
     clock = WorkClock(views, None, {name for _, view in views for name in view})
     judgement = _Examination(series, life, views, clock).judge(OF_THE_TREE)
@@ -93,14 +93,15 @@ class _Examination:
         yardstick = Yardstick(
             since=since, end=end, trend_of=self._timing.trend_of, least_growth=_least_growth
         )
-        # What changed only during start-up is none of the job's work.
+        # Counts from the start-up are left out, since they say nothing about the job's work.
         counted = [
             structs.replace(one, counts=[count for count in one.counts if count.step >= views[0][0]])
             for one in self._series.containers
         ]
         series = structs.replace(self._series, containers=counted)
         containers = judge_containers(series, [name] * (HEAP in signals), yardstick)
-        # Counts are too far apart to take off a container that fills and is emptied. Its lows show the same.
+        # A container that fills and is emptied is counted too rarely to be subtracted. Judging the track by
+        # its lows has the same effect.
         accounted = [one for one in containers if one.limit or not one.harmless]
         assessed = assess(views, yardstick, accounted, signals)
         if not assessed:
@@ -128,7 +129,7 @@ class _Examination:
         return structs.replace(judgement, verdict=verdict, findings=tuple(findings), holders=holders)
 
     def _weighed(self, one: Assessed, course: Course | None, containers: Sequence[Growth]) -> Assessed:
-        """A rise may be garbage, or start-up, or too small to leave the verdict open."""
+        """Downgrades a rise that is garbage, or start-up, or too small to leave the verdict open."""
         trend, signal, clock = one.trend, one.track.signal, self._clock
         held = sum(growth.bytes_per_step for growth in containers if growth.leaks) >= MOST * trend.rate.value
         shape = trend.shape
@@ -168,7 +169,7 @@ class _Examination:
         return Assessed(one.track, structs.replace(trend, shape=shape))
 
     def _doubt_a_high_floor(self, known: Sequence[tuple[Assessed, Course]], phases: Phases) -> None:
-        """It is high if it hides growth that would double the process in an hour, and would show by now."""
+        """Adds a doubt if noise could hide a leak that doubles the process in an hour and is large by now."""
         footprint = phases.footprint_bytes
         for one, course in known:
             hidden = course.trend.floor * (self._clock.length_s - course.since)
@@ -182,7 +183,7 @@ class _Examination:
                 return
 
     def _beside_the_live(self, phases: Phases) -> list[Finding]:
-        """RSS that climbs is never `flat`, even where nothing live does."""
+        """Looks at RSS outside the pools. If that climbs, the verdict is not `flat`."""
         name, timing, readings = self._life.name, self._timing, self._life.readings
         least = max(NOISE_MARGIN * PAGES_BYTES, START_UP_SHARE * phases.footprint_bytes)
         unread, kept = (timing.trend_of(points_of(one, readings), one.least, least) for one in (UNREAD, KEPT))
@@ -197,7 +198,7 @@ class _Examination:
     def _dated(
         self, findings: Sequence[Finding], known: Sequence[tuple[Assessed, Course]], phases: Phases
     ) -> list[Finding]:
-        """With when each grew. Plateaus are taken from the courses, which know where they began."""
+        """Adds to each finding when it grew. Plateaus are worked out again from the courses, for that."""
         spans = {one.track.signal.name: self._timing.span(course) for one, course in known}
         dated = [
             structs.replace(one, span=spans.get(one.signal)) if one.rate else one

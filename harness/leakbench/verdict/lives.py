@@ -26,7 +26,7 @@ _GROWN_BY_IMPORTS = ("rss_anonymous", "rss_file", "mapped", *(pool.live for pool
 
 class Life(Struct, frozen=True, kw_only=True):
     process: Process
-    born_s: float  # the first sample that has it
+    born_s: float  # the time of the first sample that has the process
     last_s: float
     ended: bool  # by itself, and not because the watching did
     readings: Readings  # without start-up, later imports and shutdown
@@ -87,7 +87,7 @@ def in_turn_with(life: Life, lives: Sequence[Life]) -> list[Life]:
 
 
 def is_restarted(life: Life, lives: Sequence[Life]) -> bool:
-    """Whether it is one of a row of workers, and not a stage of its own that fills most of the run."""
+    """Whether it is one of a series of workers that replace each other, and not a long stage of the job."""
     others = in_turn_with(life, lives)
     is_brief = life.length_s < MOST * max(one.length_s for one in lives) if others else False
     return any(
@@ -108,9 +108,9 @@ def _imports(readings: Readings) -> list[int]:
 
 
 def _after_start_up(readings: Readings) -> Readings:
-    """Start-up goes on for as long as the next sizeable import comes before the process is twice as old.
+    """Drops the start-up, which lasts while each large import comes before the process has doubled its age.
 
-    The small ones of the first step follow soon after, and are part of it.
+    The small imports of the first step follow soon after, and count as start-up too.
     """
     ages = [time_s - readings[0][0] for time_s, _ in readings]
     last = sizeable = min(1, len(readings) - 1)
@@ -127,7 +127,7 @@ def _after_start_up(readings: Readings) -> Readings:
 
 
 def _less_imports(readings: Readings) -> Readings:
-    """Takes off what came with a lazy import, unless the process keeps importing."""
+    """Subtracts the growth that came with lazy imports, unless the process keeps importing."""
     imports = _imports(readings)
     if sum(map(bool, imports[len(imports) // 2 :])) > BLOCKS:
         return readings

@@ -18,7 +18,7 @@ class Lows(Struct, frozen=True):
 
 
 def lows_of(points: Sequence[Point], least: float) -> Lows | None:
-    """None unless it falls again and again."""
+    """The low points of a sawtooth. None unless the track falls again and again."""
     depths = sorted(depth for _, depth in _troughs(points, least))
     if len(depths) < FEWEST_EVENTS:
         return None
@@ -56,13 +56,13 @@ def _troughs(points: Sequence[Point], least: float) -> list[tuple[int, float]]:
 
 
 def trend_of_lows(lows: Lows, since: float, least: float) -> Trend | None:
-    """There are few, so each half of them must rise by more than their error."""
+    """There are few lows, so they count as rising only if each half rises by more than their error."""
     points = [point for point in lows.points if point[0] >= since]
     if len(points) < FEWEST_EVENTS:
         return None
     (start, first), (end, last) = points[0], points[-1]
     rate, error = theil_sen(points), max(lows.error, noise_of(points))
-    # A single low can be far off, so the later ones count by the lowest from there on.
+    # A single low can be far off, so the middle value is the lowest one in the second half.
     middle = min(
         y
         for x, y in [((start + end) / 2, interpolate(points, (start + end) / 2)), *points]

@@ -31,7 +31,7 @@ class ProcessNames:
 
     @classmethod
     def from_stored(cls, text: str) -> "ProcessNames":
-        """Result files hold the text."""
+        """Parses the text from `__str__`, which is what result files hold."""
         pairs = re.findall(r"(?:^|, )([^,(]+?)(?: \(child of ([^)]+)\))?(?=, |$)", text)
         return cls({name: parent or None for name, parent in pairs})
 
@@ -66,7 +66,7 @@ class Holder(Struct, frozen=True, kw_only=True):
     limit: int | None = None
     processes: ProcessNames = field(name="process", default_factory=lambda: ProcessNames({}))
     bytes_per_step: float
-    accused: bool = False
+    accused: bool = False  # it is blamed for a leak, or for growth that may be one
     type: str = ""
     function: str = ""
     package: str | None = None

@@ -36,7 +36,7 @@ Prover = Callable[[Series, Judgement], bool]  # whether the memory of that leak 
 
 
 class Pacer:
-    """A run takes the `steps` asked for, or is `quick`, or else uses its budget."""
+    """A run takes exactly `steps` steps, or ends early if it is `quick`, or else runs until a budget ends."""
 
     def __init__(
         self,
@@ -53,11 +53,11 @@ class Pacer:
         self._steps = steps
         self._quick = quick and not steps
         self._prove = None if steps or quick else prove
-        self._glancing = self._quick  # nothing has grown so far
+        self._glancing = self._quick  # nothing has grown so far, so it may end at GLANCE_STEPS
         self._patience = 1  # a quick run that is in doubt doubles its length
         self._ending: Ending | None = None
         self._rested = self._quick or bool(steps)
-        self._uneven = random.Random(0)  # even gaps could keep time with a workload's own period
+        self._uneven = random.Random(0)  # even gaps could coincide with a workload's own period
 
     def __call__(self, series: Series) -> Burst | Ending:
         if self._ending:
@@ -137,7 +137,7 @@ class Pacer:
         quick = max(FEWEST_STEPS, min(QUICK_STEPS, QUICK_SECONDS / _step_s(series)))
         if self._glancing:
             quick = min(quick, max(GLANCE_STEPS, GLANCE_SECONDS / _step_s(series)))
-        # A run that hopes for a proof looks early, and only then spreads its samples over the budget.
+        # If lost memory could end the run early, sample densely at first, and only later over the budget.
         return min(whole, quick * self._patience) if self._quick or self._is_early(series, quick) else whole
 
     def _is_early(self, series: Series, quick_steps: float) -> bool:
@@ -165,7 +165,7 @@ class Pacer:
         )
 
     def _affordable_steps(self, series: Series) -> float:
-        """Few enough to leave samples for a verdict before a budget is gone, garbage included."""
+        """The longest burst that leaves room for enough samples before growth or garbage uses up a budget."""
         if len(series.samples) < 2:
             return 1
         *_, previous, last = series.samples
@@ -185,7 +185,7 @@ def _accuses_a_container(series: Series) -> bool:
 
 
 def _has_swollen(series: Series) -> bool:
-    """Since the warm-up, as the user would see it."""
+    """Whether resident memory has grown noticeably since the warm-up, with garbage included."""
     sizes = [sum(map(own_bytes, one.seen.values())) for one in series.samples[WARM_UP_STEPS - 1 :]]
     return bool(sizes) and sizes[-1] - sizes[0] >= MATTERS_BYTES
 

@@ -117,7 +117,7 @@ def _left_out(restarted: Sequence[Life], brief: Sequence[Life]) -> list[str]:
 
 
 def _stages(judged: Sequence[Judged]) -> list[list[Judgement]]:
-    """Those that ran at the same time, the gravest first. Only their rates can be added up."""
+    """Groups processes that ran at the same time, since only their rates add up. Worst verdict first."""
 
     def rank(pair: Judged) -> tuple[int, float]:
         return pair[1].verdict.rank, -(pair[1].growth.value if pair[1].growth else 0)

@@ -39,14 +39,14 @@ def counter(name: str, cause: Cause, unit: Unit = "bytes", least: float = 0) -> 
 
 
 def beside_pools(name: str, reading: Reading, *places: Place) -> int | None:
-    """A counter, less what the pools have taken of these places."""
+    """A counter, minus the memory that pools hold in these places."""
     if name not in reading:
         return None
     return reading[name] - sum(taken_bytes(reading, place) for place in places)
 
 
 def _beside_allocators(name: str, reading: Reading, *places: Place) -> int | None:
-    """Anonymous mappings that neither malloc nor a pool has made. It is known only if both are counted."""
+    """Anonymous mappings that neither malloc nor a pool has made. None unless both can be read."""
     size = beside_pools(name, reading, Place.PRIVATE_MAPPINGS, *places)
     if size is None or "heap_mapped" not in reading or PYMALLOC.held not in reading:
         return None
@@ -54,12 +54,12 @@ def _beside_allocators(name: str, reading: Reading, *places: Place) -> int | Non
 
 
 def touched(reading: Reading) -> int | None:
-    """It is negative while malloc holds large blocks that have not been written to."""
+    """Resident bytes in mappings outside the pools. Negative while malloc has large, unwritten blocks."""
     return _beside_allocators("mapped_resident", reading)
 
 
 def _touched_elsewhere(reading: Reading) -> int | None:
-    """Allocators that nobody counts reserve address space early, so only their pages show a leak."""
+    """An allocator with no counter reserves address space early, so only its resident pages show a leak."""
     if any(pool.live in reading and not pool.held for pool in POOLS if pool.place is Place.PRIVATE_MAPPINGS):
         return None  # those pages may be what that pool keeps in reserve
     return None if (size := touched(reading)) is None else max(0, size)
@@ -77,7 +77,7 @@ def _resident(reading: Reading) -> int | None:
 
 _OF_POOLS = {pool.live: counter(pool.live, pool.cause) for pool in POOLS}
 HEAP, PYTHON = _OF_POOLS[MALLOC.live], _OF_POOLS[PYMALLOC.live]
-# Their number stands in where Python's allocator gives no sizes.
+# The number of objects stands in where Python's allocator gives no sizes.
 OBJECTS = Signal(
     "python_blocks",
     Cause.PYTHON_OBJECTS,

@@ -1,4 +1,4 @@
-"""Tests the tracks of one life by the time that it worked, and tells the outcome by the clock on the wall."""
+"""Tests the tracks of a watched process against its working time, and gives results in wall-clock time."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -29,7 +29,7 @@ class Timing:
         return self._courses.get(id(trend))
 
     def trend_of(self, points: Sequence[Point], least: float, in_jumps: float) -> Trend | None:
-        """Its rates are by the clock on the wall, for as long as there was work."""
+        """The trend, with rates per second of wall-clock time up to the end of the work."""
         clock = self._clock
         points = [point for point in points if point[0] >= self._life.readings[0][0]]
         working = clock.convert(points)
@@ -48,7 +48,7 @@ class Timing:
     def _by_the_wall(
         self, points: Sequence[Point], least: float, in_jumps: float, traced: bool
     ) -> Course | None:
-        """Short bursts of work cannot be timed well, so a steady rise by the wall's clock counts too."""
+        """Short bursts of work cannot be timed well, so a steady rise in wall-clock time counts too."""
         clock, first = self._clock, points[0][0]
         points = [(at - first, size) for at, size in points if at <= clock.time_at(clock.length_s)]
         course = course_of(points, least, in_jumps, traced) if len(points) >= FEWEST_SAMPLES else None

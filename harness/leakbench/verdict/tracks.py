@@ -30,10 +30,10 @@ def resident_bytes(processes: dict[str, Reading]) -> int:
 
 
 def resident_once(views: Iterable[View]) -> list[Point]:
-    """With each page counted once, however many processes share it.
+    """The tree's resident memory, with each page counted once however many processes share it.
 
-    Only a walk of the pages shows what is shared. Between two walks it is taken to stay the same, and
-    where the processes have changed meanwhile there is no point.
+    Only samples with PSS show how much is shared. That amount is assumed to hold until the next such sample.
+    A sample is left out if the set of processes has changed since the last one with PSS.
     """
     points: list[Point] = []
     walked: tuple[set[str], int] | None = None
@@ -62,7 +62,7 @@ def by_process(views: Iterable[View]) -> dict[str, list[tuple[float, Reading]]]:
 
 def points_of(signal: Signal, readings: Readings) -> list[Point]:
     points: list[Point] = [(step, v) for step, reading in readings if (v := signal.read(reading)) is not None]
-    # An agent that missed a sample or two does not bring the coarser signal into play.
+    # RESIDENT is a coarse fallback, so it is not used if the exact counters missed only a few samples.
     return [] if signal is RESIDENT and 2 * len(points) <= len(readings) else points
 
 
@@ -83,7 +83,7 @@ def growth_of_tree(signal: Signal, views: Sequence[View], among: Iterable[str] |
 
 
 def lasting_processes(views: Sequence[View], since: float) -> list[str]:
-    """Those that are there from `since` to the end, and are not about to be restarted."""
+    """The processes that run from `since` to the end, and are not about to be restarted."""
     readings, start = by_process(views), min(step for step, _ in views if step >= since)
     lifetimes = {name: own[-1][0] - own[0][0] for name, own in readings.items()}
     # A worker hardly older than those that ended before it will be restarted as they were.

@@ -72,7 +72,7 @@ def interpolate(points: Sequence[Point], x: float) -> float:
 
 
 def high(values: Sequence[float]) -> float:
-    """The maximum, but for the odd spike: the top tenth is left out."""
+    """The maximum without rare spikes: the top tenth of the values is left out."""
     return sorted(values)[-1 - len(values) // 10]
 
 
@@ -88,7 +88,7 @@ def shift(early: Sequence[Point], late: Sequence[Point], least: float, noise: fl
 
 
 def rises_without(points: Sequence[Point], rate: float, other: Sequence[Point]) -> bool:
-    """Whether it keeps its pace between the samples in which the other rests, and so is not made of that."""
+    """Whether `points` keep rising while `other` stands still, so that `other` cannot be their cause."""
     sizes = dict(points)
     slopes = [
         (sizes[end] - sizes[start]) / (end - start)
@@ -120,7 +120,7 @@ def noise_of(points: Sequence[Point]) -> float:
 
 
 def is_steady(points: Sequence[Point]) -> bool:
-    """For growth that has used up a budget, and so has outgrown all noise."""
+    """A looser test of a steady rise, for growth that has used up a budget and so is far above any noise."""
     slope = (points[-1][1] - points[0][1]) / (points[-1][0] - points[0][0])
     rises = _slopes_of_lows(points, slope)
     return slope > 0 and min(rises) >= LEAST_SHARE * slope and rises[-1] >= MOST * rises[0]
@@ -148,7 +148,7 @@ def classify(
     enough = rate.value * span >= least
     climbs = enough and rate.low > 0 and min(rises) >= LEAST_SHARE * rate.value
     climbs = climbs and min(last) > high(earlier) + MOST * noise  # a sawtooth comes back to where it was
-    # What was faster before is held to half the slack: a leak behind a full cache is straight by now.
+    # A track that has already slowed gets a stricter test. A leak behind a full cache is straight by now.
     was_faster = len(before) >= FEWEST_EVENTS and rate.value < STEADY_RATIO * theil_sen(before).value
     ratio = sqrt(STEADY_RATIO) if was_faster else STEADY_RATIO
     keeps_pace = rises[-1] + NOISE_MARGIN * noise * BLOCKS / span >= ratio * rises[0]
@@ -175,7 +175,7 @@ def _jumps(points: Sequence[Point], least: float) -> list[Point]:
 
 
 def _pace_of_jumps(jumps: Sequence[Point], points: Sequence[Point], least: float) -> Rate | None:
-    """Of jumps that go on through the run, and do not become rarer unless they also become larger."""
+    """The rate of jumps that go on through the run. None if they become rarer without becoming larger."""
     if len(jumps) < FEWEST_EVENTS or sum(size for _, size in jumps) < least:
         return None
 

@@ -61,7 +61,7 @@ class WorkClock:
 
 
 def size_of(reading: Reading) -> int:
-    """One figure that moves with any kind of leak. A handle counts as the least growth that matters."""
+    """One number that rises with any kind of leak. Each thread or descriptor counts as MATTERS_BYTES."""
     handles = reading.get("threads", 0) + reading.get("descriptors", 0)
     memory = live_bytes(reading) if "heap" in reading else reading.get("rss_anonymous", 0)
     return memory + reading.get("shared_memory", 0) + reading.get("cuda_driver", 0) + handles * MATTERS_BYTES
@@ -71,7 +71,7 @@ def _intervals(views: Sequence[View], process: str | None, family: Collection[st
     def size(view: dict[str, Reading]) -> int:
         return size_of(view[process]) if process else sum(map(size_of, view.values()))
 
-    agents: dict[str, int] = {}  # the latest that each has said of its own CPU time
+    agents: dict[str, int] = {}  # by process: the CPU time that its agent last reported for itself
     used = []
     for _, view in views:
         agents |= {name: one["agent_cpu_us"] for name, one in view.items() if "agent_cpu_us" in one}
@@ -96,7 +96,7 @@ def _intervals(views: Sequence[View], process: str | None, family: Collection[st
 
 
 def _at_work(intervals: Sequence[_Interval]) -> list[bool]:
-    """Work is whatever keeps up with the process's own activity while it grew."""
+    """For each interval, whether the process grew, or was about as active as it is when it grows."""
     gained = sum(one.gain for one in intervals)
     least_gain = MATTERS_SHARE * gained / SAMPLES
     if gained < MATTERS_BYTES:

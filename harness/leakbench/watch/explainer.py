@@ -19,11 +19,11 @@ from leakbench.watch.tracing import Tracing
 from leakbench.wording import counted
 
 ENVIRONMENT = {"LEAKBENCH_EXPLAINS": "1"}
-# Full censuses get this share of the run. While it is young they get the larger one, for some seconds.
+# Full censuses may take CENSUS_SHARE of the run. They also get YOUNG_SHARE of it, up to YOUNG_S seconds.
 CENSUS_SHARE, YOUNG_SHARE, YOUNG_S = 0.02, 0.3, 10
 QUICK_SHARE = 0.01  # for counting the containers that are known
 # A process gets a full census, and a collection, each time that it has grown older by this factor.
-# The smaller one holds while it leaks, and no container is known to be the cause.
+# The smaller factor applies while it leaks and no container is known to be the cause.
 FULL_FACTORS = (1.5, 1.2)
 _SHORTEST_GAP_S = 0.4
 _NO_ROOM = "counting needs a copy of the process, which might not have fitted into the free memory"
@@ -123,7 +123,7 @@ class Explainer:
         self._folder.cleanup()
 
     def _gap_s(self, age_s: float) -> float:
-        """Between two counts. A trend needs some of them in the later half, whatever they cost."""
+        """The time between two counts. A trend needs some in the later half, whatever they cost."""
         affordable_s = min(self._quick_s / QUICK_SHARE, age_s / (2 * FEWEST_SAMPLES))
         return max(_SHORTEST_GAP_S, age_s / SAMPLES, affordable_s)
 
@@ -154,14 +154,14 @@ class Explainer:
                 series.counted += [name] * (subject.fulls == 2)
 
     def _collect(self, names: list[str]) -> None:
-        """Never in a fork, where it would finalize what the parent still uses."""
+        """Asks for a full collection, but never in a fork, where it could finalize the parent's objects."""
         if names := [name for name in names if name in self._subjects and not self._subjects[name].forked]:
             self._collecting.update(names)
             self._collections += sum(self._line.attempt(names, "collect_fully")[0].values())
 
 
 def _needs_a_full_one(subject: _Subject, now_s: float) -> bool:
-    """The first notes every length, and the second finds the containers that have changed."""
+    """Two full censuses are always needed: one notes every length, and the next finds what changed."""
     factor = FULL_FACTORS[subject.unexplained]
     return subject.fulls < 2 or now_s - subject.born_s >= factor * (subject.last_full_s - subject.born_s)
 

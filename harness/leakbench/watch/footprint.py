@@ -9,7 +9,7 @@ _WITH_FILE_PAGES = {"rss_file", "rss", "pss", "pss_file"}
 
 
 class Footprint:
-    """It has a thread and some descriptors, maps the file that it writes, and stays loaded afterwards."""
+    """memray adds a thread and some descriptors, maps its capture file, and stays loaded afterwards."""
 
     def __init__(self) -> None:
         self._before: Reading = {}  # the last sample before the window, until the first after it

@@ -15,7 +15,7 @@ _PATIENCE_AT_THE_END_S = 3
 
 
 class Helper:
-    """It leads a session of its own, so that Ctrl-C is the job's alone."""
+    """A background process. It calls setsid, so that Ctrl-C reaches only the job."""
 
     def __init__(self, argv: Sequence[str], out: Path, tree: Tree) -> None:
         self.out = out

@@ -20,7 +20,7 @@ _DEAF_AFTER_S = 5
 _PAUSE_S = 0.02
 
 # A signal to the whole group, such as Ctrl-C, has reached the job already, and must not reach it twice.
-# Nothing in the signal says so. But then it has also reached this idle member of the group.
+# A signal does not say who else got it, so this idle member of the group is asked whether it got one too.
 _WITNESS = """
 import os, signal
 while asked := os.read(0, 1):

@@ -1,4 +1,4 @@
-"""Puts requests to the agents of a watched job."""
+"""Sends requests to the agents of a watched job."""
 
 from collections.abc import Callable, Collection
 from typing import Any

@@ -26,11 +26,11 @@ from leakbench.watch.outlook import outlook, room_now
 from leakbench.watch.thinning import STRETCHES, thin
 
 SHORTEST_INTERVAL_S, USUAL_INTERVAL_S = 0.1, 1
-# Of the job's own time. Reading the heap takes well under a millisecond, unless it is badly fragmented.
+# The share of the job's time that sampling may take. Reading an unfragmented heap takes under a millisecond.
 JOB_SHARE = 0.01
-# Of one core, in leakbench's own process: for sampling, and as much again for judging.
+# The share of one core that leakbench's own process may use for sampling, and as much again for judging.
 CPU_SHARE = 0.02
-# A young process needs its samples and verdicts all the same, so the pace falls to that share as it ages.
+# Whatever they cost, the gap between samples (or verdicts) is at most the process's age divided by this.
 SAMPLES_WHILE_YOUNG, VERDICTS_WHILE_YOUNG = 60, 8
 VERDICT_INTERVALS_S = (0.5, 10)  # the second is passed only where judging costs more than its share
 ANSWER_PATIENCE_S = 1
@@ -67,7 +67,7 @@ class Recording:
     def sample(self, shutting_down: bool) -> float:
         """Returns how long to wait before the next."""
         cpu_before_s, series, time_s = time.process_time(), self._series, round(self.elapsed_s, 3)
-        # Sharing between processes is known only by walking their pages, which takes 5 ms a GiB.
+        # Sharing between processes is known only by walking their pages, which takes 5 ms per GiB.
         walk_pages = time_s >= self._next_walk_s
         seen = self._sampler.glance(ANSWER_PATIENCE_S, walk_pages)
         series.samples.append(Sample(step=series.steps + 1, time_s=time_s, stepping_s=time_s, seen=seen))
@@ -81,7 +81,7 @@ class Recording:
         usual_s = max(SHORTEST_INTERVAL_S, min(USUAL_INTERVAL_S, age_s / STRETCHES / 2))
         longest_s = max(2 * SHORTEST_INTERVAL_S, age_s / SAMPLES_WHILE_YOUNG)
         interval_s = max(usual_s, min(affordable_s, longest_s), self._sampler.cost_s / JOB_SHARE)
-        return interval_s * random.uniform(0.75, 1.25)  # or it could keep time with the job's epochs
+        return interval_s * random.uniform(0.75, 1.25)  # even gaps could coincide with the job's epochs
 
     def finish(self, ending: Ending, exit_status: int | None = None, failure: str | None = None) -> Watched:
         self._series.ending, duration_s = ending, self.elapsed_s
@@ -108,7 +108,7 @@ class Recording:
             self._series.notes[:] = [f"leakbench had an internal error, and went on sampling: {error!r}"]
 
     def _youngest_age_s(self) -> float:
-        """A job that starts one short helper after another is not young for that."""
+        """The age of the newest process. Pool workers and short-lived helpers do not count."""
         sample = self._series.samples[-1]
         own = [one.name for one in self._series.processes if one.name in sample.seen and not one.pooled]
         self._born_s = {name: self._born_s.get(name, sample.time_s) for name in own}

@@ -10,13 +10,13 @@ from leakbench.verdict.work import size_of
 
 # The run is cut into at most this many stretches, and each keeps up to three samples.
 STRETCHES = 4 * SAMPLES
-# So many of the short stages that grew most, and of those still running, keep stretches of their own.
+# Short-lived processes keep samples of their own: this many that grew most, and this many that still run.
 _MOST_STAGES = 4
 Sized = list[tuple[Sample, int]]
 
 
 def thin(series: Series) -> None:
-    """Forgets the processes that no sample shows any more."""
+    """Drops samples, and then the processes that no remaining sample shows."""
     samples, pooled = series.samples, {process.name for process in series.processes if process.pooled}
     if series.steps <= 2 * STRETCHES:
         return

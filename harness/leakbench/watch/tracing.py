@@ -68,7 +68,7 @@ class Tracing:
             self._closing = True
 
     def after_a_verdict(self, judgement: Judgement, lives: Sequence[Life], ready: Collection[str]) -> None:
-        """`lives` are those that go on, and `ready` those whose censuses can pause."""
+        """`lives` are the processes still running. Those in `ready` need no census while they are traced."""
         leaks = [one for one in judgement.leaks if not one.span or one.span.until == "now"]
         leaking = {name for one in leaks for name in one.processes.parents} - self._refusals.keys()
         suspects = [
@@ -151,7 +151,7 @@ class Tracing:
             self._footprints.setdefault(name, Footprint()).begin(self._series.samples[-1].seen.get(name, {}))
 
     def _answer(self, name: str, judgement: Judgement) -> Attribution | None:
-        """A cache that turns over seems to grow, since its older entries were made before the window."""
+        """Drops sites that grow far faster than the process. A cache that replaces old entries looks so."""
         if not (found := self._answers.get(name)):
             return None
         most = sum(rate.high for rate in _rates(name, judgement)) / LEAST_SHARE

@@ -22,7 +22,7 @@ from leakbench.watch.helpers import Helper
 from leakbench.watch.interpreters import Interpreter
 from leakbench.watch.line import Line
 
-# It lasts at least this long, and until memory has reached so many new highs.
+# A window lasts at least this long, and until memory has reached this many new highs.
 SHORTEST_S, FEWEST_HIGHS = 4, 12
 CAPTURE_LIMIT_BYTES = 256 * MIB
 _READER = str(INSIDE / "leakbench_capture.py")

@@ -28,14 +28,14 @@ if TYPE_CHECKING:
 
 PATIENCE_S = 20
 _MOST_WEIGHED, _MOST_NEW, _MOST_FOLLOWED = 200, 24, 64
-_MOST_RESTS = 4  # what has kept its first length for so many counts is not worth another
+_MOST_RESTS = 4  # a container that keeps its first length for this many counts is no longer counted
 _MOST_LINKS = 20_000  # a longer chain is not counted
-_MOST_STEPS_ROUND = 3  # a way that is longer by more than this comes upon a container by chance
+_MOST_STEPS_ROUND = 3  # a path that is longer than another by more than this is taken to be a detour
 _CHAIN, _GRAPH = "linked chain", "autograd graph"
 
 
 def take(folder: str, full: bool, but: Collection[int] = (), briefly: Collection[int] = ()) -> int:
-    """Returns the pid under which the reply was written. Those to count `briefly` make no full census."""
+    """Returns the pid that names the reply file. The pids in `briefly` only recount known containers."""
     prefix, full = os.path.join(folder, str(os.getpid())), full and os.getpid() not in briefly
     if os.getpid() not in but and (full or os.path.exists(prefix + ".changing")):
         in_a_copy(lambda: _census(prefix, full), prefix + ".reply", PATIENCE_S)
@@ -97,7 +97,7 @@ def _census(prefix: str, full: bool) -> list[dict[str, Any]]:
 
 
 def _matches(roots: dict[str, Any], followed: Followed) -> dict[Key, list[Any]]:
-    """A container that one way leads to alone, and another among many, counts for one of them."""
+    """The containers that each path leads to. One that two paths reach is counted for only one of them."""
     matches = {key: _members(roots, key) for key in followed}
     many = [key for key in matches if len(matches[key]) > 1]
     for key in [key for key in matches if len(matches[key]) == 1]:
@@ -204,7 +204,7 @@ def _weighed(walk: Walk, scales: Scales, starts: dict[int, int]) -> list[tuple[A
 
 
 def _add_chain(found: Followed, names: dict[int, str], scales: Scales, way: list[Any]) -> None:
-    """Its head is the first object from which one kind of step is taken again and again."""
+    """Adds a linked chain. Its head is the first object on the path from which one kind of link repeats."""
     steps = list(paths.steps_along(way))
     kinds = [(identity(type(one)), label) for one, label, _ in steps]
     usual = [kind for kind in kinds if kinds.count(kind) > 3]

@@ -20,7 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator
 
-# The words of the page shared with the supervisor.
+# Indexes of the 64-bit words in the memory that is shared with the supervisor.
 STEPS_DONE, PAUSE_NOW, AGENT_FAILED = 0, 1, 2
 
 

@@ -31,7 +31,7 @@ _profilers: list[object] = [None]  # the last is the main thread's
 
 
 def _for_the_main_thread(calls: Iterator[object]) -> Callable[[], object]:
-    """Gives a function that has the main thread take the next of these, between two of its instructions.
+    """Returns a function that makes the main thread advance `calls` once, between two of its instructions.
 
     No Python code runs there for this, since it would swallow a KeyboardInterrupt that came meanwhile.
     """
@@ -44,7 +44,7 @@ _note_profiler = _for_the_main_thread(map(_profilers.append, iter(sys.getprofile
 
 
 def collect() -> bool:
-    """Finalizers may belong to the main thread, and a job that has switched collection off means it."""
+    """Collects in the main thread, which finalizers may need. Does nothing if the job has disabled gc."""
     return gc.isenabled() and _collect() == 0
 
 
@@ -127,7 +127,7 @@ class Window:
 
 
 def _harmless(request: Callable[..., object]) -> Callable[..., object]:
-    """Its reply is a pair: what it returned, and the text of what it raised."""
+    """Wraps a request so that it never raises. The reply is its return value and the text of any error."""
 
     def answer(**arguments: object) -> tuple[object, str]:
         try:

@@ -44,7 +44,7 @@ def _remembering(launch: Callable[..., int]) -> Callable[..., int]:
 
 
 def remember_openers() -> None:
-    """Of bare descriptors, which no object closes."""
+    """Notes the stack that opens each bare descriptor, since no file object will close those."""
 
     def opening(open_: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         opened = open_(*args, **kwargs)

@@ -59,7 +59,7 @@ class History:
         ]
 
     def glance(self) -> None:
-        """For a job that goes on running. What is only in use has gone by a later glance."""
+        """Notes the blocks of a running job. Temporary ones drop out when a later call does not see them."""
         now_s, earlier = time.time(), self._survivors
         if now_s >= self._next_glance_s:
             blocks = self._blocks().items()
@@ -75,7 +75,7 @@ class History:
             memory._record_memory_history(None)
 
     def _blocks(self) -> dict[Block, int]:
-        """Those in use. One that is older than the history has no frames."""
+        """The sizes of the blocks in use. A block older than the history has no frames, and is left out."""
         found = {}
         stacks: dict[Stack, Stack] = {}  # so that equal ones are kept once
         for segment in self._memory._snapshot()["segments"] if self._memory else ():

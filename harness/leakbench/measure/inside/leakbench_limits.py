@@ -60,7 +60,7 @@ def _as_limit(value: object) -> int | None:
 
 
 def _enforced(owner: object, container: str) -> int | None:
-    """A method holds the limit against the container, or reads the limit and removes from the container."""
+    """The owner's limit, if a method compares it with the container, or reads it and removes entries."""
     for name, value in attributes(owner).items():
         if _as_limit(value) and name.rpartition("__")[2].replace("_", "").lower() in _NAMES:
             for lines in _methods(type(owner)):

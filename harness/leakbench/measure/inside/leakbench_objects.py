@@ -202,7 +202,7 @@ def size(one: object) -> int:
 
 
 def own_size(one: object) -> int:
-    """Of a holder without its entries."""
+    """The size of a container without its entries."""
     kind = kind_of(one)
     if is_being_filled(one):
         return 0  # its slots were all there from the start
@@ -216,7 +216,7 @@ def cache_table(cache: object) -> dict[Any, Any] | None:
 
 
 def newest_entries(one: Any, most: int) -> Iterator[tuple[object, ...]]:
-    """Each as the objects that it consists of, with the value last."""
+    """Each entry as a tuple of its objects, such as a key and a value. The value comes last."""
     kind = kind_of(one)
     if kind.cache_info:
         table, held = cache_table(one) or {}, gc.get_referents(one)

@@ -144,7 +144,7 @@ def _stamp_of_loaded_code() -> int:
 
 
 def _confine_to(folder: str) -> None:
-    """A script that has lost a statement may name the wrong path or process, so it may change neither."""
+    """Exits if a script writes outside the folder or acts on a process. Shrinking may have made it wrong."""
 
     def is_outside(path: Any) -> bool:
         is_path = isinstance(path, (str, bytes, os.PathLike))

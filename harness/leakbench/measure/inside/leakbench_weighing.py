@@ -109,7 +109,7 @@ class Scales:
         return f"{text} -> {objects.describe(heaviest)}", objects.kept_by_view(heaviest)
 
     def _grows_by_itself(self, one: object) -> bool:
-        """Such a container is a holder in its own right, and a limit around it must not excuse it."""
+        """Whether it is a growing container. That is a holder itself, even inside one that has a limit."""
         before = self._walk.earlier.get(identity(one)) if kind_of(one).collection else None
         return before is not None and objects.length(one) >= before + _FEWEST_GAINED
 

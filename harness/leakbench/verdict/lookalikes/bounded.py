@@ -48,7 +48,7 @@ def plateaus(phases: Phases, rising: Rising) -> Iterator[Amount]:
 
 
 def _levels(phases: Phases, signal: Signal, least: float) -> Iterator[tuple[str, float]]:
-    """How far each process that was there all along has risen, and the others together."""
+    """How far each long-lived process has risen, and then how far all short-lived ones have together."""
     warm_up, window = by_process(phases.warm_up), by_process(phases.window)
     start = by_process([*phases.warm_up, *phases.undisturbed[1:]])
     lasting = [name for name in phases.window[-1][1] if name in warm_up]
@@ -75,7 +75,7 @@ def _levels(phases: Phases, signal: Signal, least: float) -> Iterator[tuple[str,
 
 
 def _rise_in_life(phases: Phases, signal: Signal, least: float, warm_up: Readings, life: Readings) -> float:
-    """It must have risen at each sample since its warm-up, or it may only have had batches in flight."""
+    """A worker's growth, if it rose at every sample. Otherwise it may only have had batches in flight."""
     early, points = points_of(signal, warm_up), points_of(signal, life)
     late = points[len(early) - 1 :]
     rises = len(late) >= FEWEST_EVENTS and all(after > before for (_, before), (_, after) in pairwise(late))

@@ -24,7 +24,7 @@ from leakbench.verdict.trend import shift
 
 
 def garbage_and_retention(phases: Phases) -> list[Amount]:
-    """Between two collections an allocator keeps the room that the garbage took, which is no second cause."""
+    """Freed memory that an allocator keeps is reported only if garbage does not already explain it."""
     found = list(_garbage(phases))
     sizes = {one.process: one.size for one in found}
     return [*found, *(one for one in _retention(phases) if MOST * one.size > sizes.get(one.process, 0))]
@@ -71,7 +71,7 @@ def _retention(phases: Phases) -> Iterator[Amount]:
         }
         if not any(sizes.values()) and name in live:
             size = _trimmed(warm_up[name], seen[name], live[name], swing)
-            # All pools are trimmed at once. One beside malloc can have kept only what it once used.
+            # All pools are trimmed at once. Blame malloc, unless another pool once used about that much.
             large_enough = (
                 held
                 for held, pool in BY_COUNTER.items()
@@ -88,7 +88,7 @@ def _kept(phases: Phases, pool: Pool, warm_up: Readings, later: Readings, swing:
     early, points = points_of(signal, warm_up), points_of(signal, later)
     if not early or len(points) < FEWEST_EVENTS:
         return 0
-    # An allocator's own overhead grows with what is live, and is no retention.
+    # An allocator's own overhead grows with the memory in use, and does not count as kept.
     overhead = MOST * max(0, live_bytes(later[-1][1]) - live_bytes(later[0][1]))
     noise = NOISE_MARGIN * max(swing, phases.jitter([*early, *points[1:]]))
     return shift(early, points[-max(1, len(points) // BLOCKS) :], PAGES_BYTES + overhead, noise)
@@ -97,7 +97,7 @@ def _kept(phases: Phases, pool: Pool, warm_up: Readings, later: Readings, swing:
 def _trimmed(warm_up: Readings, seen: Readings, live: Readings, swing: float) -> float:
     """What trimming gave back. It finds retention that came late or at once, or that no counter shows."""
     before = dict(seen)
-    # Start-up can leave a process higher than its steps need. The least is then found after it.
+    # Start-up can leave a process higher than its steps need. So take the lowest reading after it.
     undisturbed = [warm_up[-1][1], *(reading for step, reading in seen if step <= live[0][0])]
     start = min(reading.get("rss_anonymous", 0) for reading in undisturbed)
     returned, over_start = [], [0.0]
