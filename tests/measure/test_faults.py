@@ -36,9 +36,9 @@ FAILURES = {
     "loses a worker": (DOOMED_WORKER, "worker 1 was killed by SIGKILL"),
 }
 HANGS = {
-    "never yields": ("while True: pass\nyield", "was still in a step"),
+    "never yields": ("while True: pass\nyield", "ran into the timeout"),
     "hangs later": (AFTER_THREE + "time.sleep(600)", "After 3 steps"),
-    "stops itself": (AFTER_THREE + "os.kill(os.getpid(), signal.SIGSTOP)", "was still in a step"),
+    "stops itself": (AFTER_THREE + "os.kill(os.getpid(), signal.SIGSTOP)", "ran into the timeout"),
     "hangs in clean-up": (
         "try:\n    while True: yield\nfinally:\n    time.sleep(600)",
         "hung in its clean-up",

@@ -92,8 +92,8 @@ class Hung(WorkloadError):
 
 def hung(steps: int, timeout_s: float, output: str) -> Hung:
     return Hung(
-        f"{_when(steps)}, the workload was still in a step at the timeout of {timeout_s:g} s. "
-        f"Check that it yields or returns once per step, or raise --timeout.{_last_output(output)}"
+        f"{_when(steps)}, the workload ran into the timeout of {timeout_s:g} s. "
+        f"Check that each step ends with a `yield` or a return, or raise --timeout.{_last_output(output)}"
     )
 
 
