@@ -11,7 +11,7 @@ from leakbench.terms import Cause
 
 
 class Place(Enum):
-    """Where a pool's memory shows from outside the process. It is taken off there, so that it counts once."""
+    """Where a pool's memory shows from outside the process. It is subtracted there, so it counts once."""
 
     MALLOC = auto()
     PRIVATE_MAPPINGS = auto()
@@ -53,7 +53,7 @@ PYMALLOC = Pool(
     cause=Cause.PYTHON_OBJECTS,
     label="Python",
     contents="small Python objects",
-    remedy="Python reuses these arenas. Do the bulk work in a subprocess to have them returned.",
+    remedy="Python will reuse this memory. To give it back to the system, do the bulk work in a subprocess.",
     reader="read_python",
 )
 POOLS = (
@@ -119,7 +119,7 @@ POOLS = (
         label="pinned",
         contents="pinned memory",
         name="pinned buffers",
-        remedy="PyTorch reuses these pinned buffers. Batches of one size keep their number small.",
+        remedy="PyTorch reuses these pinned buffers. It needs fewer if all batches have the same size.",
         module="torch.cuda",
         reader="read_pinned",
     ),
@@ -141,5 +141,5 @@ def gpu_live_bytes(reading: dict[str, int]) -> int:
 
 
 def taken_bytes(reading: dict[str, int], place: Place) -> int:
-    """How much of that place is the pools'."""
+    """The bytes that all pools hold in that place, in use or not."""
     return sum(reading.get(counter, 0) for counter, pool in BY_COUNTER.items() if pool.place is place)

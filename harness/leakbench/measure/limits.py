@@ -14,9 +14,9 @@ from leakbench.measure.shared_memory import SharedMemory
 from leakbench.measure.tree import Tree
 from leakbench.units import GIB, MIB, format_bytes
 
-# A process can touch a few GiB a second, so this bounds the overshoot to some tens of MiB.
+# A process can touch a few GiB per second, so this bounds the overshoot to some tens of MiB.
 POLL_S = 0.02
-# Far from any limit it looks less often: as soon as the fastest machine could have used up the room.
+# Far from any limit the watchdog looks less often, but always before the fastest machine could reach it.
 _FASTEST_BYTES_PER_S, _LONGEST_GAP_S = 16 * GIB, 0.1
 # Linux allows 32,768 of both together by default, for all users.
 MOST_PROCESSES = 2000
@@ -95,8 +95,8 @@ class Watchdog:
         tasks = sum(status.get("threads", 1) for status in statuses.values())
         if len(statuses) > MOST_PROCESSES or tasks > MOST_THREADS:
             raise OverLimit(
-                f"It was stopped at {len(statuses):,} processes with {tasks:,} threads, before the "
-                "machine ran out of them. Yield more often, so that it can be judged sooner."
+                f"The run was stopped at {len(statuses):,} processes with {tasks:,} threads, before the "
+                "machine ran out of them. Make each step smaller, so that a verdict can come sooner."
             )
         self._follow_shared_memory()
         self.held_bytes = self._shared_bytes + sum(map(_anonymous, statuses.values()))
@@ -125,7 +125,7 @@ class Watchdog:
         held = self._shared_bytes + sum(r.get("pss_anonymous", _anonymous(r)) for r in readings)
         if held > self._limit_bytes:
             raise OverLimit(
-                f"It was stopped at {format_bytes(held)}, over the limit of "
+                f"The run was stopped at {format_bytes(held)}, over the limit of "
                 f"{format_bytes(self._limit_bytes)}. Raise --max-memory if it needs that much."
             )
 

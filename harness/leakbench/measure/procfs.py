@@ -18,7 +18,7 @@ _SHARED_MEMORY = (b"/dev/shm/", b"/memfd:")
 # glibc reserves the heaps of threads' arenas at this size and alignment.
 _ARENA_BYTES = 64 * MIB
 _GUARD_BYTES = 64 * KIB
-# Of a page's entry in pagemap. The first two kernels that had guard pages showed them as swapped out.
+# The bit that marks a guard page in pagemap. The first two kernels that had them showed them as swapped out.
 _GUARD_BIT = 62 if os.uname().release.startswith(("6.13.", "6.14.")) else 58
 
 
@@ -38,6 +38,11 @@ def _read(pid: int, name: str) -> bytes:
             return file.readall()
     except OSError:
         return b""
+
+
+def _stat(pid: int, name: str = "stat") -> list[bytes]:
+    """The fields after the command's name, which may itself hold spaces and brackets."""
+    return _read(pid, name).rpartition(b") ")[2].split()
 
 
 def _fields(pid: int, name: str, wanted: dict[str, tuple[bytes, ...]]) -> dict[str, int]:
@@ -73,7 +78,7 @@ def activity(pid: int) -> dict[str, int]:
 
 def is_a_fork(pid: int) -> bool | None:
     """Whether it still runs the program that it inherited. None if it has gone."""
-    fields = _read(pid, "stat").rpartition(b") ")[2].split()
+    fields = _stat(pid)
     return bool(int(fields[6]) & _FORKED_WITHOUT_EXEC) if len(fields) > 6 else None
 
 
@@ -84,7 +89,7 @@ def dies_of(pid: int, signal: int) -> bool:
 
 
 def rollup(pid: int) -> dict[str, int]:
-    """Exact, but the kernel walks every page for it: about 5 ms a GiB."""
+    """Exact, but the kernel walks every page for it: about 5 ms per GiB."""
     wanted = {
         "pss": (b"Pss",),
         "pss_file": (b"Pss_File",),
@@ -188,12 +193,12 @@ def is_busy(pid: int) -> bool:
     """Whether any of its threads is running, or waiting for a core or a disk."""
     with suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
-            if _read(pid, f"task/{thread}/stat").rpartition(b") ")[2][:1] in (b"R", b"D"):
+            if _stat(pid, f"task/{thread}/stat")[:1] in ([b"R"], [b"D"]):
                 return True
     return False
 
 
 def zombie_status(pid: int) -> int | None:
     """The wait status of a process that has ended and that its parent has not waited for."""
-    fields = _read(pid, "stat").rpartition(b") ")[2].split()
+    fields = _stat(pid)
     return int(fields[49]) if len(fields) > 49 and fields[0] == b"Z" else None

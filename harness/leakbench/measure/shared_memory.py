@@ -120,7 +120,7 @@ def shm_used_bytes() -> int:
 
 @contextmanager
 def _alone(hold: Callable[[float], None]) -> Iterator[None]:
-    """Another leakbench that made the same trial in the same rhythm would have its files taken for ours."""
+    """A machine-wide lock. If two runs made this trial at once, each could count the other's files."""
     with socket.socket(socket.AF_UNIX) as lock:
         while True:
             with suppress(OSError):
@@ -158,4 +158,7 @@ def count_unowned_files(
     for sample, size in zip(series.samples, used, strict=True):
         for view in filter(None, (sample.seen, sample.live)):
             view[MAIN]["shared_memory"] += max(0, size - used[0])
-    series.notes.append(f"Native code left closed files in {SHM}. They were not removed: look there.")
+    series.notes.append(
+        f"Native code left closed files in {SHM}. "
+        "leakbench cannot tell which they are, so you have to remove them yourself."
+    )

@@ -17,7 +17,7 @@ from leakbench.terms import Cause, Device, Verdict
 from leakbench.verdict.model import Holder, Judgement
 
 FORMAT = 1
-_REMEDY = "Measure again."
+_REMEDY = "Run the measurement again to get a new file."
 
 
 class Stored(Struct, frozen=True, kw_only=True):
@@ -59,7 +59,7 @@ class Stored(Struct, frozen=True, kw_only=True):
         if self.status == "measured" and self.judgement is None:
             raise ValueError(f"{self.case}:{self.variant} has a verdict and no judgement")
         if self.judgement and self.verdict not in (None, self.judgement.verdict):
-            raise ValueError(f"{self.case}:{self.variant} has a verdict that is not its judgement's")
+            raise ValueError(f"{self.case}:{self.variant} has a verdict that differs from its judgement")
 
     @classmethod
     def of(cls, run: Run) -> "Stored":
@@ -84,7 +84,7 @@ class Stored(Struct, frozen=True, kw_only=True):
 
     def result(self) -> Result:
         if not (self.case and self.variant):
-            raise UsageError(f"A result has no case or no variant. {_REMEDY}")
+            raise UsageError(f"A stored result does not name its case and variant. {_REMEDY}")
         return Result(**self._fields(Result))
 
     def run(self) -> Run:
@@ -130,5 +130,5 @@ def read_runs(path: Path) -> list[Run]:
 
 
 def read_results(path: Path) -> list[Result]:
-    """Without what `watch` wrote."""
+    """The results in a file, without any that `watch` wrote."""
     return [run for run in read_runs(path) if isinstance(run, Result)]

@@ -33,6 +33,11 @@ from leakbench.verdict.tracks import View, by_process, lasting_processes, live_v
 from leakbench.verdict.trend import Shape, classify
 
 _OUT_OF_ROOM = (Ending.GROWTH_BUDGET, Ending.HANDLE_BUDGET, Ending.MAX_MEMORY)
+_COUNT_FAILED = (
+    "A container with a limit was still filling when the count of containers failed, "
+    "so it may account for this growth."
+)
+_TOO_LITTLE = "The growth is small for a run of this length, so a library may only have been warming up."
 
 
 def judge(series: Series, proved: bool = False) -> Judgement:
@@ -49,13 +54,7 @@ def judge(series: Series, proved: bool = False) -> Judgement:
         since = later_half(live) if steady is None else steady
         window = [view for view in live if view[0] >= since]
         phases = Phases(warm_up=warm_up, undisturbed=undisturbed, seen=seen, live=live, window=window)
-        yardstick = Yardstick(
-            since=since,
-            end=series.steps,
-            trend_of=lambda points, least, in_jumps: classify(
-                points, since, least, in_jumps, steady is not None
-            ),
-        )
+        yardstick = _yardstick(series, since, at_budget=steady is not None)
         # The containers of a worker that is restarted go with it.
         containers = judge_containers(series, lasting_processes(live, since), yardstick)
         assessed = assess(live, yardstick, containers)
@@ -66,13 +65,16 @@ def judge(series: Series, proved: bool = False) -> Judgement:
         doubts = list(dict.fromkeys(unproved.values()))
         explained = sum(one.gained_bytes for one in containers if one.harmless) >= MOST * series.budgets.bytes
         if series.ending in (Ending.TIMEOUT, Ending.MAX_MEMORY) or (out_of_room and not explained):
-            doubts.append("It was stopped before a trend was clear.")
+            doubts.append("The run reached a limit on its time or its growth before a trend was clear.")
         judgement = conclude(series, assessed, phases, doubts, containers)
         if climbing := {id(one) for one in assessed if _is_no_plateau(one, judgement, series.steps)}:
             assessed = [_in_doubt(one) if id(one) in climbing else one for one in assessed]
             judgement = conclude(series, assessed, phases, doubts, containers)
     if judgement.verdict is Verdict.LEAK and not (proved or out_of_room) and series.steps < QUICK_STEPS:
-        caution = f"A cache of more than {series.steps:,} entries would look the same. More --steps can tell."
+        caution = (
+            f"A cache of more than {series.steps:,} entries would look the same. "
+            "To rule that out, run with more --steps."
+        )
         judgement = structs.replace(judgement, notes=(*judgement.notes, caution))
     return structs.replace(
         judgement,
@@ -82,27 +84,33 @@ def judge(series: Series, proved: bool = False) -> Judgement:
 
 
 def level_processes(series: Series) -> set[str]:
-    """Those in which no signal has risen since the first collection."""
+    """The processes in which no signal has risen since the first collection."""
     live = live_views(series)
     if len(live) < FEWEST_SAMPLES:
         return set()
     since = later_half(live)
-    yardstick = Yardstick(
-        since=since,
-        end=series.steps,
-        trend_of=lambda points, least, in_jumps: classify(points, since, least, in_jumps),
-    )
     moving = {
         one.track.process
-        for one in assess(live, yardstick)
+        for one in assess(live, _yardstick(series, since))
         for values in [[value for _, value in one.track.points]]
         if one.trend.shape is not Shape.LEVEL or max(values) - values[0] >= MATTERS_BYTES
     }
     return set(lasting_processes(live, since)) - moving
 
 
+def _yardstick(series: Series, since: float, at_budget: bool = False) -> Yardstick:
+    return Yardstick(
+        since=since,
+        end=series.steps,
+        trend_of=lambda points, least, in_jumps: classify(points, since, least, in_jumps, at_budget),
+    )
+
+
 def _with_early_jumps(one: Assessed, undisturbed: Sequence[View], since: float) -> Assessed:
-    """A buffer that doubles jumps only twice after the first collection, however long the run is."""
+    """Judges a track that jumps again, with the samples from before the first collection added.
+
+    A buffer that doubles jumps only twice after that collection, however long the run is.
+    """
     track = one.track
     # A jump just before the window's first sample leaves the window level, though the next is not yet due.
     at_the_edge = any(
@@ -118,7 +126,7 @@ def _with_early_jumps(one: Assessed, undisturbed: Sequence[View], since: float) 
 
 
 def _only_reserves(one: Assessed, live: Sequence[View]) -> bool:
-    """An allocator takes more address space now and then, and leaves it unused."""
+    """Whether the track is address space that an allocator reserves in jumps and leaves unused."""
     if not (one.track.signal is MAPPED and one.trend.in_jumps):
         return False
     used = [
@@ -130,7 +138,7 @@ def _only_reserves(one: Assessed, live: Sequence[View]) -> bool:
 
 
 def _unproved(series: Series, assessed: Sequence[Assessed], containers: Sequence[Growth]) -> dict[int, str]:
-    """Why a track that rises may not be called a leak, by the track's id."""
+    """For each rising track that cannot yet be called a leak, the reason. The keys are ids of `assessed`."""
     reasons, is_short = {}, series.ending is Ending.TIME_BUDGET and series.steps < QUICK_STEPS
     for one in (one for one in assessed if one.leaks):
         small = one.track.signal.unit == "bytes" and one.trend.rate.value * series.steps < MATTERS_BYTES
@@ -138,18 +146,18 @@ def _unproved(series: Series, assessed: Sequence[Assessed], containers: Sequence
         if cache := may_hide_in_a_cache(one, containers):
             full_at = series.steps + ((cache.limit or 0) - cache.entries[-1][1]) / cache.entries_per_step
             reasons[id(one)] = (
-                f"{cache.container.path} is still filling, and its entries may own this growth. "
-                f"It would be full near step {full_at:,.0f}, so twice as many --steps can tell."
+                f"{cache.container.path} is still filling, and its entries may account for this growth. "
+                f"It would be full near step {full_at:,.0f}. To find out, run with twice that many --steps."
             )
         elif one.track.process in series.uncounted and any(growth.is_filling for growth in containers):
-            reasons[id(one)] = "A container with a limit was filling when the census failed."
+            reasons[id(one)] = _COUNT_FAILED
         elif small and not held and (is_short or one.trend.rate.low < one.trend.floor):
-            reasons[id(one)] = "So little growth in so few steps may be a library that is still settling."
+            reasons[id(one)] = _TOO_LITTLE
     return reasons
 
 
 def _is_no_plateau(one: Assessed, judgement: Judgement, steps: int) -> bool:
-    """Under heavy noise a rise may fail the test of a trend. It has not levelled off if it keeps its pace."""
+    """Whether a supposed plateau is still rising at its earlier rate. Heavy noise can hide such a trend."""
     rate, signal = one.trend.rate, one.track.signal
     if judgement.verdict is not Verdict.BOUNDED or not signal.exact or rate.low <= 0:
         return False
@@ -162,7 +170,7 @@ def _in_doubt(one: Assessed) -> Assessed:
 
 
 def _split_warm_up(series: Series) -> tuple[list[View], list[View], list[View]]:
-    """Start-up, what follows it undisturbed, and all that follows it. They share the sample at the border."""
+    """The `warm_up`, `undisturbed` and `seen` parts of `Phases`. All have the last sample of the warm-up."""
     seen: list[View] = [(sample.step, sample.seen) for sample in series.samples]
     steps = min(WARM_UP_STEPS, max(2, series.steps * UNDISTURBED_SHARE // BLOCKS))
     border = max(0, sum(step <= steps for step, _ in seen) - 1)
@@ -171,7 +179,7 @@ def _split_warm_up(series: Series) -> tuple[list[View], list[View], list[View]]:
 
 
 def _step_time_s(series: Series) -> float | None:
-    """Late in the run, where a leak would have slowed it down. Sampling is left out."""
+    """The median time of a step, without sampling. It is taken late, since a leak may slow steps down."""
     late = series.samples[len(series.samples) // 2 :]
     times = [(b.stepping_s - a.stepping_s) / (b.step - a.step) for a, b in pairwise(late)]
     return median(times) if times else None

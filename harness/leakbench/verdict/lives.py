@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from msgspec import Struct
 
-from leakbench.measure.series import MAIN, Ending, Process, Reading, Series
+from leakbench.measure.series import MAIN, Ending, Process, Series
 from leakbench.pools import POOLS
 from leakbench.verdict.thresholds import (
     BLOCKS,
@@ -18,16 +18,15 @@ from leakbench.verdict.thresholds import (
     START_UP_SHARE,
     STEADY_RATIO,
 )
-from leakbench.verdict.tracks import View, by_process
+from leakbench.verdict.tracks import Readings, View, by_process
 
-Readings = list[tuple[float, Reading]]  # by the second
 _TORCH_WORKER = "pt_data_worker"  # as PyTorch names a DataLoader's
 _GROWN_BY_IMPORTS = ("rss_anonymous", "rss_file", "mapped", *(pool.live for pool in POOLS), "python_arenas")
 
 
 class Life(Struct, frozen=True, kw_only=True):
     process: Process
-    born_s: float  # the first sample that has it
+    born_s: float  # the time of the first sample that has the process
     last_s: float
     ended: bool  # by itself, and not because the watching did
     readings: Readings  # without start-up, later imports and shutdown
@@ -44,10 +43,6 @@ class Life(Struct, frozen=True, kw_only=True):
     @property
     def is_long_enough(self) -> bool:
         return len(self.readings) >= SAMPLES / 2
-
-    @property
-    def views(self) -> list[View]:
-        return [(time_s, {self.name: reading}) for time_s, reading in self.readings]
 
 
 def views_of(series: Series) -> list[View]:
@@ -92,7 +87,7 @@ def in_turn_with(life: Life, lives: Sequence[Life]) -> list[Life]:
 
 
 def is_restarted(life: Life, lives: Sequence[Life]) -> bool:
-    """Whether it is one of a row of workers, and not a stage of its own that fills most of the run."""
+    """Whether it is one of a series of workers that replace each other, and not a long stage of the job."""
     others = in_turn_with(life, lives)
     is_brief = life.length_s < MOST * max(one.length_s for one in lives) if others else False
     return any(
@@ -113,9 +108,9 @@ def _imports(readings: Readings) -> list[int]:
 
 
 def _after_start_up(readings: Readings) -> Readings:
-    """Start-up goes on for as long as the next sizeable import comes before the process is twice as old.
+    """Drops the start-up, which lasts while each large import comes before the process has doubled its age.
 
-    The small ones of the first step follow soon after, and are part of it.
+    The small imports of the first step follow soon after, and count as start-up too.
     """
     ages = [time_s - readings[0][0] for time_s, _ in readings]
     last = sizeable = min(1, len(readings) - 1)
@@ -132,12 +127,12 @@ def _after_start_up(readings: Readings) -> Readings:
 
 
 def _less_imports(readings: Readings) -> Readings:
-    """Takes off what came with a lazy import, unless the process keeps importing."""
+    """Subtracts the growth that came with lazy imports, unless the process keeps importing."""
     imports = _imports(readings)
     if sum(map(bool, imports[len(imports) // 2 :])) > BLOCKS:
         return readings
     taken = dict.fromkeys([*_GROWN_BY_IMPORTS, "file_mappings"], 0)
-    corrected = readings[:1]
+    corrected = list(readings[:1])
     for ((_, before), (time_s, after)), added in zip(pairwise(readings), imports[1:], strict=True):
         for name in taken.keys() & before.keys() & after.keys() if added else ():
             taken[name] += min(max(0, after[name] - before[name]), added * MATTERS_BYTES)

@@ -20,11 +20,17 @@ from leakbench.wording import counted
 
 _TOO_BRIEF = "{} ran too briefly after its imports for a verdict."
 _RESTARTED = (
-    "Workers grow by up to {} in their lives, and only their restart gives that back. "
-    "Watch persistent workers to see whether it is a leak."
+    "Each worker grows by up to {}, which is freed only when the worker restarts. "
+    "To see whether it is a leak, watch the job with persistent workers."
 )
-_MAY_RESTART = "{} grew all its life, but it has been replaced, as a pool's workers are with each epoch."
-_IN_SHUTDOWN = "{} grew by {} in the last tenth of its life, which was taken for its shutdown and not judged."
+_MAY_RESTART = (
+    "{} grew for as long as it ran, but another worker then replaced it. "
+    "If workers restart after each epoch, this growth does not add up."
+)
+_IN_SHUTDOWN = (
+    "{} grew by {} in the last tenth of its run. leakbench treats that part as shutdown, "
+    "and did not judge it."
+)
 Judged = tuple[Life, Judgement]
 
 
@@ -34,7 +40,7 @@ def judge_watched(series: Series) -> Judgement:
     lasting = [life for life in lives if not any(life is one for one in restarted)]
     judged = [(life, _judge_among(life, lives, series, views)) for life in lasting if life.is_long_enough]
     if not judged:
-        return conclude(series, [], None, [_TOO_BRIEF.format("It")])
+        return conclude(series, [], None, [_TOO_BRIEF.format("The job")])
     judged += [(life, judge_tree(series, life, views)) for life, _ in judged if life.name == MAIN]
     brief = [life for life in lasting if not life.is_long_enough]
     length_s = views[-1][0] - views[0][0]
@@ -44,14 +50,14 @@ def judge_watched(series: Series) -> Judgement:
         *_left_out(restarted, [one for one in brief if one.process.script and not one.process.pooled]),
     ]
     stages = list(map(_together, _stages(judged)))
-    first = stages[0]
+    first, findings = stages[0], [one for stage in stages for one in stage.findings]
     resident = [
         point for point in resident_once(views) if point[0] >= min(one.readings[0][0] for one, _ in judged)
     ]
     return structs.replace(
         first,
         verdict=Verdict.INCONCLUSIVE if doubts and first.verdict is not Verdict.LEAK else first.verdict,
-        findings=tuple(sorted((one for stage in stages for one in stage.findings), key=_gravity)),
+        findings=tuple(sorted(findings, key=lambda one: one.verdict.rank)),
         holders=tuple(one for stage in stages for one in stage.holders),
         floor=first.floor if first.verdict is Verdict.LEAK else _largest(stage.floor for stage in stages),
         resident_growth=(resident[-1][1] - resident[0][1]) / (resident[-1][0] - resident[0][0])
@@ -59,10 +65,6 @@ def judge_watched(series: Series) -> Judgement:
         else None,
         notes=tuple(dict.fromkeys([*(note for stage in stages for note in stage.notes), *notes])),
     )
-
-
-def _gravity(one: Finding | Judgement) -> int:
-    return list(Verdict).index(one.verdict)
 
 
 def _largest(values: Iterable[float | None]) -> float | None:
@@ -115,10 +117,10 @@ def _left_out(restarted: Sequence[Life], brief: Sequence[Life]) -> list[str]:
 
 
 def _stages(judged: Sequence[Judged]) -> list[list[Judgement]]:
-    """Those that ran at the same time, the gravest first. Only their rates can be added up."""
+    """Groups processes that ran at the same time, since only their rates add up. Worst verdict first."""
 
     def rank(pair: Judged) -> tuple[int, float]:
-        return _gravity(pair[1]), -(pair[1].growth.value if pair[1].growth else 0)
+        return pair[1].verdict.rank, -(pair[1].growth.value if pair[1].growth else 0)
 
     stages: list[list[Judged]] = []
     for life, judgement in sorted(judged, key=rank):

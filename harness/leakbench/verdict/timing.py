@@ -1,4 +1,4 @@
-"""Tests the tracks of one life by the time that it worked, and tells the outcome by the clock on the wall."""
+"""Tests the tracks of a watched process against its working time, and gives results in wall-clock time."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -13,6 +13,11 @@ from leakbench.verdict.trend import Point, Shape, Trend
 from leakbench.verdict.work import WorkClock
 
 
+def _scaled(trend: Trend, scale: float) -> Trend:
+    rate = Rate(*(scale * value for value in structs.astuple(trend.rate)))
+    return structs.replace(trend, rate=rate, floor=scale * trend.floor)
+
+
 class Timing:
     def __init__(self, life: Life, clock: WorkClock) -> None:
         self._life = life
@@ -24,7 +29,7 @@ class Timing:
         return self._courses.get(id(trend))
 
     def trend_of(self, points: Sequence[Point], least: float, in_jumps: float) -> Trend | None:
-        """Its rates are by the clock on the wall, for as long as there was work."""
+        """The trend, with rates per second of wall-clock time up to the end of the work."""
         clock = self._clock
         points = [point for point in points if point[0] >= self._life.readings[0][0]]
         working = clock.convert(points)
@@ -36,15 +41,14 @@ class Timing:
             course = self._by_the_wall(points, least, in_jumps, traced) or course
         start, end = course.since, working[-1][0]
         scale = (end - start) / (clock.time_at(end) - clock.time_at(start, latest=True))
-        rate = Rate(*(scale * value for value in structs.astuple(course.trend.rate)))
-        self._trends.append(structs.replace(course.trend, rate=rate, floor=scale * course.trend.floor))
+        self._trends.append(_scaled(course.trend, scale))
         self._courses[id(self._trends[-1])] = course
         return self._trends[-1]
 
     def _by_the_wall(
         self, points: Sequence[Point], least: float, in_jumps: float, traced: bool
     ) -> Course | None:
-        """Short bursts of work cannot be timed well, so a steady rise by the wall's clock counts too."""
+        """Short bursts of work cannot be timed well, so a steady rise in wall-clock time counts too."""
         clock, first = self._clock, points[0][0]
         points = [(at - first, size) for at, size in points if at <= clock.time_at(clock.length_s)]
         course = course_of(points, least, in_jumps, traced) if len(points) >= FEWEST_SAMPLES else None
@@ -56,8 +60,7 @@ class Timing:
         if stopped <= since:
             return None
         scale = (clock.time_at(stopped) - clock.time_at(since, latest=True)) / (stopped - since)
-        rate = Rate(*(scale * value for value in structs.astuple(course.trend.rate)))
-        trend = structs.replace(course.trend, rate=rate, floor=scale * course.trend.floor)
+        trend = _scaled(course.trend, scale)
         return structs.replace(course, trend=trend, since=since, began=began, stopped=stopped)
 
     def span(self, course: Course) -> Span:

@@ -22,9 +22,11 @@ from leakbench.watch.window import CAPTURE_LIMIT_BYTES, SHORTEST_S, Window
 BUDGET_S, BUDGET_SHARE = 30, 0.05
 _READER_PATIENCE_S = 120
 _KINDS = ("sites", "threads", "descriptors", "processes")
-_PROFILED = "it has a profiler of its own, which memray would displace"
-_NOTHING_FOUND = "No line was seen to keep allocating in the time that it was traced. A longer run gets more."
-_NOT_TRACED = "No line is named, since the leak has not gone on for long enough to be traced."
+_PROFILED = "it has a profiler of its own, which memray would replace"
+_NOTHING_FOUND = (
+    "No line kept allocating while the job was traced. Watch it for longer, so that more of it is traced."
+)
+_NOT_TRACED = "The leak has not lasted long enough to be traced, so the line that allocates is not known."
 
 
 class Tracing:
@@ -66,7 +68,7 @@ class Tracing:
             self._closing = True
 
     def after_a_verdict(self, judgement: Judgement, lives: Sequence[Life], ready: Collection[str]) -> None:
-        """`lives` are those that go on, and `ready` those whose censuses can pause."""
+        """`lives` are the processes still running. Those in `ready` need no census while they are traced."""
         leaks = [one for one in judgement.leaks if not one.span or one.span.until == "now"]
         leaking = {name for one in leaks for name in one.processes.parents} - self._refusals.keys()
         suspects = [
@@ -120,7 +122,7 @@ class Tracing:
         names = [life.name for life in suspects if self.interpreters.of(life.name) == interpreter]
         if not interpreter or shutil.disk_usage(self._folder).free < BLOCKS * CAPTURE_LIMIT_BYTES:
             self._refusals |= dict.fromkeys(
-                names, "the temporary folder has less than 1 GiB free. Set TMPDIR"
+                names, "the temporary folder has less than 1 GiB free. Set TMPDIR to a larger one"
             )
             return
         self.interpreters.look_at(names)  # which also has them look for a profiler
@@ -149,7 +151,7 @@ class Tracing:
             self._footprints.setdefault(name, Footprint()).begin(self._series.samples[-1].seen.get(name, {}))
 
     def _answer(self, name: str, judgement: Judgement) -> Attribution | None:
-        """A cache that turns over seems to grow, since its older entries were made before the window."""
+        """Drops sites that grow far faster than the process. A cache that replaces old entries looks so."""
         if not (found := self._answers.get(name)):
             return None
         most = sum(rate.high for rate in _rates(name, judgement)) / LEAST_SHARE
