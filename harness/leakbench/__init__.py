@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """They are loaded when first used, so that the command and the pytest plugin start quickly."""
+        """Imports the public names on first use, so that the command and the pytest plugin start quickly."""
         if name not in __all__:
             raise AttributeError(f"module 'leakbench' has no attribute {name!r}")
         from leakbench import api

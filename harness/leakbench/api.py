@@ -22,7 +22,7 @@ from leakbench.terms import DEFAULT_TIMEOUT_S, Settings
 
 @dataclass(frozen=True)
 class Checked:
-    """What `check` found. Printed, it reads as the output of `leakbench check` does."""
+    """What `check` found. Printing it gives the same text as `leakbench check`."""
 
     verdict: Literal["leak", "inconclusive", "bounded", "reclaimable", "flat"]
     cause: str | None
@@ -45,15 +45,18 @@ class Checked:
 def check(
     function: Callable[[], object], *, quick: bool = False, explain: bool = False, budget: float | None = None
 ) -> Checked:
-    """Says whether a function leaks. One call is a step, or one `yield` if it is a generator.
+    """Says whether a function leaks. Each call is one step, or each `yield` if it is a generator.
 
-    A copy of it runs in a fresh process. The options are those of `leakbench check`, and `budget` is in
-    seconds. It raises `LeakbenchError` if the function cannot be copied, or fails.
+    A copy of the function runs in a fresh process. `quick` makes the run short, `explain` also finds the line
+    that allocates the memory, and `budget` is the most seconds to spend in steps.
+
+    Raises `LeakbenchError` if the function cannot be copied, or fails.
     """
     require_linux()
     if not callable(function):
         raise UsageError(
-            f"check needs a function, and got a {type(function).__name__}. Leave out the call's ()."
+            f"check needs a function, but got a value of type {type(function).__name__}. Leave out the "
+            "parentheses: write check(step), not check(step())."
         )
     if budget is not None and not 0 < budget < float("inf"):
         raise UsageError(f"budget={budget} is not a time. Give a number of seconds above zero.")
@@ -85,7 +88,7 @@ def check(
 
 
 def _store(function: Callable[[], object], path: Path) -> None:
-    """Its globals become those of a module again, where a census can find and name them."""
+    """Pickles the function so that its globals are loaded into a module, where holders can be found."""
     names, stand_in = getattr(function, "__globals__", vars(sys.modules["__main__"])), dict[str, object]()
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""The failures that reach the user as a message, and the exit codes of the contract."""
+"""The failures that reach the user as a message, and the documented exit codes."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -32,7 +32,7 @@ class UsageError(LeakbenchError):
 
 
 class MachineError(LeakbenchError):
-    """The network, the disk or the machine failed, so nothing is known against the code or its packages."""
+    """The network, the disk or the machine failed. This says nothing about the code or its packages."""
 
 
 def require_linux() -> None:
@@ -59,5 +59,8 @@ def exit_on_error() -> Iterator[None]:
         print(printable(f"leakbench: {error}"), file=sys.stderr)
         sys.exit(error.exit_code)
     except KeyboardInterrupt:
-        print("leakbench: Interrupted. What was already written is whole. Run it again.", file=sys.stderr)
+        print(
+            "leakbench: Interrupted. The files written so far are intact. Run it again to finish.",
+            file=sys.stderr,
+        )
         sys.exit(Exit.UNMEASURED)

@@ -14,7 +14,7 @@ from leakbench.units import MIB, format_bytes
 
 JSON_LIMIT_BYTES = 512 * MIB
 _PARTIAL = ".leakbench-partial"
-_ABANDONED_AFTER_S = 60  # by age, since the writer may be on another machine
+_ABANDONED_AFTER_S = 60  # judged by age, not by pid, since the writer may be on another machine
 
 Stored = TypeVar("Stored")
 
@@ -36,13 +36,16 @@ def read_limited(path: Path, limit_bytes: int) -> bytes:
 
 
 def read_json(path: Path, kind: type[Stored], newest_format: int, remedy: str) -> Stored:
-    """A file that leakbench stored. Its format is read first, since a newer one may have any shape."""
+    """Reads a file that leakbench stored.
+
+    The format number is checked first, since a newer format may have any shape.
+    """
     try:
         text = read_limited(path, JSON_LIMIT_BYTES).decode("utf-8-sig")
         if (version := msgspec.json.decode(text, type=_Header).format) > newest_format:
             raise UsageError(
-                f"{path} is in format {version}, and this leakbench reads up to {newest_format}. "
-                "Upgrade leakbench."
+                f"{path} is in format {version}, but this leakbench only reads formats up to "
+                f"{newest_format}. Upgrade leakbench."
             )
         return msgspec.json.decode(text, type=kind, dec_hook=_from_stored)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -50,7 +53,7 @@ def read_json(path: Path, kind: type[Stored], newest_format: int, remedy: str) -
 
 
 def _from_stored(kind: Any, text: str) -> Any:
-    """A class of our own is stored as its `str`, and reads itself back."""
+    """Decodes a custom class, which is stored as its `str` and has a `from_stored` method."""
     return kind.from_stored(text)
 
 
@@ -65,7 +68,7 @@ def is_stream(path: Path) -> bool:
 
 
 def check_writable(path: Path | None) -> None:
-    """Before the work, not after it. A file that is already there stays as it is."""
+    """Call this before long work, so that a bad path fails early. An existing file is not changed."""
     try:
         if path is not None and not is_stream(path):
             _partial_of(path).touch()
@@ -90,9 +93,11 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise MachineError(
-            f"Cannot write {path}: {error.strerror}. Free some space, or choose another place."
-        ) from error
+        raise unwritable(path, error) from error
+
+
+def unwritable(path: Path, error: OSError) -> MachineError:
+    return MachineError(f"Cannot write {path}: {error.strerror}. Free some space, or choose another place.")
 
 
 def _partial_of(path: Path) -> Path:
@@ -104,7 +109,7 @@ def _partial_of(path: Path) -> Path:
 
 @cache
 def _remove_abandoned(folder: Path) -> None:
-    """What a writer that was killed left behind. Once is enough, and a folder may be large."""
+    """Removes the partial files of killed writers. It runs once per folder, since a folder may be large."""
     for partial in folder.glob(f".*{_PARTIAL}"):
         with suppress(OSError):
             if partial.stat().st_mtime < time.time() - _ABANDONED_AFTER_S:

@@ -32,7 +32,10 @@ def run_program(start: Callable[[], object]) -> None:
 
 @contextmanager
 def exit_on_any_error() -> Iterator[None]:
-    """Put it on each command too, or Typer handles some failures first, with exit codes of its own."""
+    """Turns any exception into a message and an exit code.
+
+    Each command needs it too. Otherwise Typer handles some failures first, with its own exit codes.
+    """
     try:
         with exit_on_error():
             yield
@@ -57,7 +60,7 @@ class Output(io.FileIO):
             return len(data)
 
     def loss(self) -> str | None:
-        """A reader that has gone away wanted no more. A full disk has lost what someone wanted."""
+        """Returns a message if output was lost. A closed pipe is no loss, since its reader wanted no more."""
         if self._failure is None or self._failure.errno == errno.EPIPE:
             return None
         return f"Cannot write standard output: {self._failure.strerror}. Send it somewhere else."

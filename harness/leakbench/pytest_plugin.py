@@ -30,7 +30,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 
 
 def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None:
-    """It goes by the reports, since under xdist the checks are made in other processes."""
+    """Counts from the test reports, because under xdist the checks run in other processes."""
     if not terminalreporter.config.getoption("leakbench"):
         return
     reports: Iterable[pytest.TestReport] = terminalreporter.stats.get("passed", ())

@@ -17,19 +17,25 @@ from leakbench.wording import Progress, silent
 def replay_targets(
     file: Path, names: Sequence[str], code: Sequence[str] = (), warn: Progress = silent
 ) -> tuple[list[Target], list[UsageError]]:
-    """The results that `names` select, or all. One that cannot be replayed does not stop the others.
+    """Returns targets for the results that `names` select, or for all, and an error for each that fails.
 
-    `code` are the folders, files or URLs that stand in for the results' local code.
+    `code` lists the folders, files or URLs that supply the local code which the results measured.
     """
     if not all(map(source_of, code)):
-        raise UsageError("A replay takes its releases from its file. Give --with a folder, a wheel or a URL.")
+        raise UsageError(
+            "--replay takes package versions from its file, so --with only accepts local code. Give it a "
+            "folder, a wheel or a URL."
+        )
     results = [
         result for result in read_results(file) if not names or {result.case, result.name} & set(names)
     ]
     recorded = [result for result in results if result.environment and result.environment.packages]
     if not recorded:
         wanted = f" for {', '.join(names)}" if names else ""
-        raise UsageError(f"{file} records no packages{wanted}. Replay a file written by run or check.")
+        raise UsageError(
+            f"{file} records no packages{wanted}. Replay a file written by `leakbench run` or `leakbench "
+            "check`."
+        )
     targets, errors = [], []
     for result in recorded:
         try:
@@ -59,8 +65,8 @@ def _target(result: Result, folder: Path, code: Sequence[str], warn: Progress) -
     needed = [one for one in local if environment.stack or same_package(one.name, result.library or "")]
     if needed and not code:
         raise UsageError(
-            f"its {needed[0].name} was {needed[0].origin_text}, which no index has. "
-            "Give that code's folder, wheel or URL with --with."
+            f"it measured {needed[0].name} as {needed[0].origin_text}, which no package index has. Pass "
+            "that code's folder, wheel or URL to --with."
         )
     for one in local if not code else ():
         lacking = f"{one.name}, which was {one.origin_text}"
@@ -72,7 +78,7 @@ def _target(result: Result, folder: Path, code: Sequence[str], warn: Progress) -
 
 
 def _from_the_cases_repository(recorded: StackSpec | None, target: Target) -> Library | None:
-    """The case says where the tag is. Someone else's result file must not."""
+    """Takes the repository's URL from the case, because a result file from someone else is not trusted."""
     was, now = (spec.library if spec else None for spec in (recorded, target.stack))
     if was and was.repository and was.version and now and now.repository:
         return structs.replace(now, version=was.version)

@@ -26,7 +26,7 @@ def bisect(first, last, *options, target="work.py:step"):
 
 
 @pytest.mark.slow
-def test_it_steps_round_bad_releases_and_confirms_the_boundary(index, tmp_path):
+def test_it_skips_bad_releases_and_confirms_the_boundary(index, tmp_path):
     index.wheel("helper", "1.0")
     index.wheel("loader", "1.0", CLEAN)
     index.wheel("loader", "1.1", CLEAN)
@@ -38,11 +38,11 @@ def test_it_steps_round_bad_releases_and_confirms_the_boundary(index, tmp_path):
     process = bisect("2.0", "1.0", "--json", "out.json")
     assert process.returncode == 0, process.stdout + process.stderr
     for expected in (
-        "Stepped round 1.2: It is yanked.",
+        "Skipped 1.2: It is yanked.",
         "a module is missing",
         "loader==1.4 does not build from source",
-        "may lie in a release that was stepped round: 1.2, 1.3, 1.4.",
-        "had to change with it: helper absent to 1.0.",
+        "may be in a release that was skipped: 1.2, 1.3, 1.4.",
+        "had to change with it: helper from absent to 1.0.",
         "The leak was introduced between loader 1.1 and 2.0.",
     ):
         assert expected in process.stdout

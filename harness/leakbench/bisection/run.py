@@ -1,4 +1,4 @@
-"""Measures the releases that the search asks for, and keeps account of those it steps round."""
+"""Measures the releases that the search asks for, and records those that have to be skipped."""
 
 import os
 from collections.abc import Callable
@@ -27,7 +27,7 @@ def in_order(release: str) -> tuple[bool, Version]:
 class Bisection(Struct, frozen=True):
     answer: Answer
     measured: list[tuple[str, Result]]  # each with its release, in the order of measuring
-    stepped_round: dict[str, str]  # the reason by release, oldest first
+    skipped: dict[str, str]  # the reason by release, oldest first
 
     @property
     def boundary(self) -> Boundary | None:
@@ -55,7 +55,7 @@ def bisect(
         stack = stack_for(*subject.prepare(newest, titled(progress, f"{subject.package} {LOCAL}")))
         version = stack.version_of(subject.package) or stack.version_of(subject.library().package)
         newest = _last_release(listed, Version(version or "0"), oldest)
-    candidates, stepped_round = _candidates(subject, listed, oldest or newest, newest)
+    candidates, skipped = _candidates(subject, listed, oldest or newest, newest)
     candidates += [LOCAL] if local else []
     measured = []
 
@@ -64,7 +64,7 @@ def bisect(
         try:
             target, settings = subject.prepare(local if local and release == LOCAL else release, report)
         except StackError as error:
-            stepped_round[release] = str(error)
+            skipped[release] = str(error)
             return None
         result = run_target(target, settings, report)
         if result.fault is Fault.USAGE:  # a fault in the user's file, which no release will mend
@@ -78,14 +78,12 @@ def bisect(
         measured.append((release, result))
         on_result(release, result)
         if not result.decided:
-            stepped_round[release] = result.reason or "The run was inconclusive. Raise --steps."
+            skipped[release] = result.reason or "The run was inconclusive. Raise --steps."
             return None
         return result.verdict
 
     answer = search(candidates, judge)
-    return Bisection(
-        answer, measured, {key: stepped_round[key] for key in sorted(stepped_round, key=in_order)}
-    )
+    return Bisection(answer, measured, {key: skipped[key] for key in sorted(skipped, key=in_order)})
 
 
 def parse_ends(first: str | None, last: str) -> Ends:
@@ -114,7 +112,7 @@ def _end(text: str) -> Version | Source:
 
 
 def _last_release(listed: dict[Version, Release], local: Version, oldest: Version | None) -> Version:
-    """The one that local code follows. A checkout of an old branch does not follow the newest."""
+    """Returns the release that local code follows. For a checkout of an old branch, it is not the newest."""
     usable = [version for version, one in listed.items() if not (one.yanked or version.is_prerelease)]
     earlier = [version for version in usable if version <= local]
     return max([*earlier, oldest]) if oldest else max(earlier or usable or listed)

@@ -35,7 +35,10 @@ class Answer(Struct, frozen=True):
 
 
 class Bracket(Generic[Name, Value]):
-    """Its `sides` start as the two ends, or fewer if fewer can be measured. None is stepped round."""
+    """Two releases with a change between them. A release for which `measure` returns None is skipped.
+
+    `sides` starts as the two ends of the range, and is shorter if fewer than two can be measured.
+    """
 
     def __init__(self, releases: Sequence[Name], measure: Callable[[Name], Value | None]) -> None:
         self._untried = list(releases)
@@ -44,7 +47,10 @@ class Bracket(Generic[Name, Value]):
         self.sides = [end[1] for end in ends if end]
 
     def narrow(self, change_is_earlier: Callable[[Value, Value, Value], bool]) -> None:
-        """Halves the range until the sides are neighbours, by the values at its start, middle and end."""
+        """Halves the range until the sides are neighbours.
+
+        `change_is_earlier` gets the values at the start, middle and end, and picks the half to keep.
+        """
         while taken := self._take(lambda: len(self._untried) // 2):
             place, middle = taken
             earlier = change_is_earlier(self.sides[0].value, middle.value, self.sides[1].value)
@@ -61,7 +67,7 @@ class Bracket(Generic[Name, Value]):
 
 
 def search(releases: Sequence[str], judge: Judge) -> Answer:
-    """`releases` go oldest first. What is looked for is the worse of the two ends' verdicts."""
+    """Finds where the worse of the two ends' verdicts begins or ends. `releases` are oldest first."""
     bracket = Bracket(releases, judge)
     if len(sides := bracket.sides) < 2:
         return Answer(Conclusion.TOO_FEW)

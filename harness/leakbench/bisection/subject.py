@@ -30,7 +30,7 @@ class Subject(Struct, frozen=True, kw_only=True):
         return cls(target=target, package=package, settings=settings, case=case)
 
     def on_stack_of(self, version: str) -> "Subject":
-        """A case may give each era of its library another stack. One has to serve the whole search."""
+        """Uses the stack of this release for the whole search, since a case's stack may vary by release."""
         if not (self.case and self.is_under_test):
             return self
         return structs.replace(
@@ -61,7 +61,10 @@ class Subject(Struct, frozen=True, kw_only=True):
         return self.case.spec.broken if self.case and is_own else {}
 
     def named(self, progress: Progress) -> "Subject":
-        """`--with .` may be the package itself, which then has to give way to each release."""
+        """Finds the package name of each `--with` folder or URL, by building it.
+
+        One of them may be the bisected package itself, which each release then has to replace.
+        """
         sources = filter(None, map(source_of, self._spec.pypi if self._spec else ()))
         if self._spec is None or all(source.name for source in sources):
             return self
@@ -100,7 +103,8 @@ def _with_library(spec: StackSpec, library: Library) -> StackSpec:
     conda = [text for text in spec.conda if not same_package(conda_name(text), library.package)]
     pypi = [_unpinned(text, library.package) for text in spec.pypi]
     if (held := spec.library) and not same_package(held.package, library.package):
-        # A stack has one library. One that goes without its dependencies or an index has to stay the one.
+        # A stack has only one `library`, so the other package becomes a plain requirement. A package that is
+        # installed without dependencies, or from a repository, cannot be one, so it stays the library.
         if not held.dependencies or held.repository:
             held, library = library, held
         (conda if held.index is Index.CONDA else pypi).append(f"{held.package}=={held.version}")

@@ -12,7 +12,7 @@ _MOST_NAMED = 8
 
 def summarise(bisection: Bisection, package: str) -> list[str]:
     """The conclusion comes last."""
-    lines = [f"Stepped round {release}: {reason}" for release, reason in bisection.stepped_round.items()]
+    lines = [f"Skipped {release}: {reason}" for release, reason in bisection.skipped.items()]
     lines += dict.fromkeys(text for _, result in bisection.measured for text in local_code(result))
     answer = bisection.answer
     if answer.before is None or answer.after is None:
@@ -23,7 +23,10 @@ def summarise(bisection: Bisection, package: str) -> list[str]:
     before, after = answer.before, answer.after
     sides = [_side(bisection, side) for side in (before, after)]
     if answer.conclusion is Conclusion.ENDS_AGREE:
-        return [*lines, f"Both ends agree: {package} {sides[0]}, and {sides[1]}. Widen --from and --to."]
+        return [
+            *lines,
+            f"Both ends agree: {package} {sides[0]}, and {sides[1]}. Try a wider range with --from and --to.",
+        ]
     if answer.conclusion is Conclusion.UNCONFIRMED:
         return [
             *lines,
@@ -55,11 +58,11 @@ def _caveats(
 ) -> list[str]:
     caveats = []
     span = in_order(before.release), in_order(after.release)
-    if between := [release for release in bisection.stepped_round if span[0] < in_order(release) < span[1]]:
-        caveats.append(f"The change may lie in a release that was stepped round: {', '.join(between)}.")
+    if between := [release for release in bisection.skipped if span[0] < in_order(release) < span[1]]:
+        caveats.append(f"The change may be in a release that was skipped: {', '.join(between)}.")
     changes = package_changes(bisection.result_of(before.release), bisection.result_of(after.release))
     moved = [
-        f"{one.name} {one.before or 'absent'} to {one.after or 'absent'}"
+        f"{one.name} from {one.before or 'absent'} to {one.after or 'absent'}"
         for one in changes or ()
         if not same_package(one.name, package)
     ]

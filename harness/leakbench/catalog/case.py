@@ -1,4 +1,4 @@
-"""A case, and the targets that its layers of settings come to."""
+"""A case, and how its layers of settings combine into targets."""
 
 from pathlib import Path
 
@@ -27,7 +27,7 @@ class Case(Struct, frozen=True):
 
     @property
     def main_variant(self) -> str:
-        """The one whose verdict is the case's: `reported`, or else the first that is not a control."""
+        """The variant that stands for the case: `reported`, or else the first that is not a control."""
         variants = self.spec.variants
         return min(variants, key=lambda name: (name != "reported", variants[name].control))
 
@@ -65,7 +65,7 @@ class Case(Struct, frozen=True):
         ]
 
     def target(self, variant: str, release: str | None = None, device: Device = Device.CPU) -> Target:
-        """By default on the newest pinned release. One that is not pinned takes the nearest one's stack."""
+        """The default release is the newest pinned one. An unpinned release uses the nearest pin's stack."""
         settings = self.variant(variant)
         release = release or self.releases(variant)[-1]
         pins = self._pins(variant)
@@ -157,13 +157,14 @@ def _expectation(variant: Variant, release: str, device: Device, pinned: bool) -
     if not verdicts and not variant.control:
         return None
     observed = not on_cuda or (variant.cuda.gpu is not None and _within(release, variant.cuda.releases))
-    # Names change from release to release, so evidence holds only where it was recorded.
+    # Names of holders and functions change between releases, so evidence applies only to pinned releases on
+    # the CPU, where it was recorded.
     recorded = pinned and not on_cuda and growth_of(variant) in verdicts
     return Expectation(verdicts or NOT_LEAK, observed, variant.evidence if recorded else None)
 
 
 def growth_of(variant: Variant) -> Verdict | None:
-    """The verdict that its evidence is about."""
+    """Returns the verdict that the variant's evidence describes: leak if it ever expects one, or bounded."""
     expects = variant.expect.values() if isinstance(variant.expect, dict) else [variant.expect]
     verdicts = {verdict for expect in expects for verdict in _expected(expect, "0")}
     return next((verdict for verdict in (Verdict.LEAK, Verdict.BOUNDED) if verdict in verdicts), None)

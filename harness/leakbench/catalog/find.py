@@ -67,7 +67,7 @@ def read_case(folder: Path) -> Case:
     except UsageError as error:
         raise UsageError(f"{file}: {error}") from None
     if not case.workload.is_file():
-        raise UsageError(f"{case.workload} is missing. It holds one function for each variant.")
+        raise UsageError(f"{case.workload} is missing. Create it, with one function for each variant.")
     return case
 
 
@@ -91,7 +91,7 @@ def function_target(
 
 
 def own_spec(requirements: Sequence[str], python: str | None) -> StackSpec | None:
-    """None where the user asks for no stack."""
+    """Returns the stack that --with and --python X.Y ask for, or None if neither was given."""
     pypi = tuple(map(normal_requirement, requirements))
     return (
         StackSpec(python=python or "{}.{}".format(*sys.version_info), pypi=pypi) if pypi or python else None

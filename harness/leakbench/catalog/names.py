@@ -47,7 +47,7 @@ _SOURCE = re.compile(rf"(?:({PACKAGE.pattern})\s*{_EXTRAS}\s*@\s*)?(.+?){_EXTRAS
 class Source(Struct, frozen=True):
     """A requirement that names a folder, a file or a URL in place of a release."""
 
-    name: str | None  # where it is not given, only a build can tell
+    name: str | None  # None if the user gave no name, which is then known only after a build
     extras: str
     url: str
     marker: str
@@ -78,7 +78,7 @@ def local_path(url: str) -> Path:
 
 
 def normal_requirement(text: str) -> str:
-    """What `--with` was given, with any path made absolute."""
+    """Checks a value of `--with`, and makes any path in it absolute."""
     if source := source_of(text):
         return str(source)
     check_requirement(text)

@@ -17,7 +17,7 @@ class TomlTable(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Step(TomlTable, frozen=True, kw_only=True):
-    """What one `yield` ends: a "batch" of 32 items that are each a "transaction"."""
+    """The words for one step in results: for example a "batch" of 32 items, each a "transaction"."""
 
     name: str = "step"
     items: Annotated[int, Meta(ge=1)] = 1
@@ -30,7 +30,7 @@ class Install(TomlTable, frozen=True, kw_only=True):
     index: Index = Index.PYPI
     package: str | None = None  # its name on that index, where that is not the library's
     dependencies: bool = True
-    repository: str | None = None  # whose tags are its releases, in place of an index
+    repository: str | None = None  # a git repository whose tags are the releases, in place of an index
 
 
 class Layer(TomlTable, frozen=True, kw_only=True):
@@ -47,17 +47,17 @@ class Layer(TomlTable, frozen=True, kw_only=True):
 
 class OnCuda(TomlTable, frozen=True, kw_only=True):
     expect: Expect | None = None
-    gpu: str | None = None  # the card on which the expectation was observed
+    gpu: str | None = None  # the GPU model on which the expectation was observed
     releases: str = ""  # the range of releases observed on it; empty for all
 
 
 class Evidence(TomlTable, frozen=True, kw_only=True):
-    """What a run must find behind the growth, on the releases where growth is expected."""
+    """The explanation that a run must find for the growth, on the releases where growth is expected."""
 
     holder: str | None = None  # the path of the container that keeps it, or the end of that path
     lost: bool = False  # nothing points to it
-    function: str | None = None  # part of the name of a function in the stack that makes it
-    cause: Cause | None = None  # for memory that neither a census nor tracing can see into
+    function: str | None = None  # part of the name of a function in the allocating call stack
+    cause: Cause | None = None  # for memory that has no holder and cannot be traced
 
 
 class Variant(TomlTable, frozen=True, kw_only=True):

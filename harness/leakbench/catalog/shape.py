@@ -1,4 +1,4 @@
-"""Has msgspec validate a decoded document, and adds what its errors lack: the key, and the nearest word."""
+"""Validates a document with msgspec, and adds to its errors the key at fault and a spelling hint."""
 
 import re
 from collections.abc import Iterable

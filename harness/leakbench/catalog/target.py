@@ -16,7 +16,8 @@ class Library(Struct, frozen=True, kw_only=True):
     version: str | None  # None for the newest
     index: Index = Index.PYPI
     dependencies: bool = True
-    # Whose tags take the index's place. Unset, it is in neither a result file nor a cached stack's key.
+    # A git repository whose tags replace the index. While unset, it is left out of result files and cache
+    # keys.
     repository: str | UnsetType = UNSET
 
 
@@ -28,23 +29,28 @@ class StackSpec(Struct, frozen=True, kw_only=True):
     excludes: tuple[str, ...] = ()  # PyPI dependencies to leave out
     library: Library | None = None
 
+    @property
+    def conda_library(self) -> Library | None:
+        """The library under test, if it comes from conda-forge."""
+        return self.library if self.library and self.library.index is Index.CONDA else None
+
 
 class Expectation(Struct, frozen=True):
     verdicts: tuple[Verdict, ...]
     verified: bool = True  # an expectation that nobody has observed cannot fail a run
-    evidence: Evidence | None = None  # of the gravest of the verdicts
+    evidence: Evidence | None = None  # it applies to the worst of the verdicts
 
 
 class Target(Struct, frozen=True, kw_only=True):
     case: str  # for a user's own function: the file's stem
-    variant: str  # and the function's name
+    variant: str  # for a user's own function: the function's name
     file: Path
     function: str
     device: Device = Device.CPU
     library: str | None = None
     release: str | None = None
     step: Step = Step()
-    steps: int | None = None  # the length that its case states
+    steps: int | None = None  # the number of steps that its case sets
     stack: StackSpec | None = None  # None for the interpreter that leakbench runs in
     env: dict[str, str] = {}
     requires: tuple[str, ...] = ()

@@ -79,10 +79,14 @@ def _check_variant(variant: Variant, case: CaseFile, key: str) -> None:
     if variant.against is not None:
         check_word(variant.against, case.variants, f"{key}.against", "variant")
     if variant.library is not None and not variant.releases:
-        raise UsageError(f"{key}.releases is missing. A variant with its own library needs its own.")
+        raise UsageError(
+            f"{key}.releases is missing. A variant with its own library must list that library's releases."
+        )
     _check_releases(variant.releases or {}, f"{key}.releases")
     if not list(SpecifierSet(variant.only).filter(variant.releases or case.releases, prereleases=True)):
-        raise UsageError(f"{key}.only leaves no pinned release. Widen it, or pin one inside it.")
+        raise UsageError(
+            f"{key}.only leaves no pinned release. Widen the range, or add a release that is inside it."
+        )
 
 
 def _check_releases(releases: dict[str, Layer], key: str) -> None:
@@ -111,7 +115,7 @@ def _check_version(text: str) -> None:
         normal = Version(text)
     except ValueError:
         raise UsageError(f"{text!r} is not {VERSION.wanted}.") from None
-    if "-" in text or "_" in text:  # in a revision's name, a dash ends the library
+    if "-" in text or "_" in text:  # asv revisions are named LIBRARY-VERSION, and split at the dash
         raise UsageError(f'write {text!r} as "{normal}".')
 
 

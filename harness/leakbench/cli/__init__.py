@@ -12,7 +12,13 @@ import typer
 
 import leakbench
 from leakbench.cli import commands
+from leakbench.cli.overview import CommandsByGoal
 from leakbench.program import exit_on_any_error, run_program
+
+_EXIT_CODES = (
+    "Exit codes: 0 if all is well, 1 for a finding such as a leak, 2 for a bad argument or file, "
+    "and 3 if the measurement failed or was inconclusive."
+)
 
 
 def _show_version(wanted: bool) -> None:
@@ -26,16 +32,21 @@ def _overview(
         bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
     ] = False,
 ) -> None:
-    """Does it leak, since which release, and where?
+    """Find out whether Python code leaks memory, where, and since which release.
 
-    Exit codes: 0 all is well, 1 a finding, 2 bad usage or a bad file, 3 could not measure.
+    Run `leakbench COMMAND --help` for the options of a command.
     """
 
 
 def build_app(first_word: str = "") -> typer.Typer:
-    """If the first word names a command, it has only that one, and so starts sooner."""
+    """If `first_word` names a command, only that command is loaded, which makes start-up quicker."""
     app = typer.Typer(
-        no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+        cls=CommandsByGoal,
+        epilog=_EXIT_CODES,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
     )
     app.callback()(_overview)
     names = [module.name for module in iter_modules(commands.__path__)]
@@ -50,5 +61,5 @@ def main() -> None:
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):  # Windows has no SIGHUP
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)  # so that Ctrl-C's clean-up runs
-    atexit.register(gc.freeze)  # or Python would look for garbage in every module before it exits
+    atexit.register(gc.freeze)  # skips Python's slow garbage collection at exit
     run_program(lambda: build_app(*sys.argv[1:2])(prog_name="leakbench"))

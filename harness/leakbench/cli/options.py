@@ -14,24 +14,41 @@ from leakbench.terms import DEFAULT_TIMEOUT_S, Device, Settings
 from leakbench.units import parse_size
 
 _STEPS = "Run exactly N steps."
-_QUICK = "Take a short run, which says what it could not see."
-_BUDGET = "Spend up to this long in steps. By default 60, or the length that a case states."
-_EXPLAIN = "Trace a leak to the line that allocates it, and find out whether the memory is lost."
-_TIMEOUT = "Hard stop for each measurement."
-_MAX_MEMORY = "Hard stop, such as 500MiB or 2G. By default 70% of what is free."
+_QUICK = "Do a short run. It can miss slow leaks, and the result says what it could have missed."
+_BUDGET = "Run steps for up to this many seconds. The default is 60, unless a case sets its own length."
+_EXPLAIN = (
+    "Also find the line that allocates the leaked memory, and whether that memory is lost, which means "
+    "that nothing points to it any more."
+)
+_TIMEOUT = (
+    "Stop a measurement that takes longer than this. With --budget, the default rises to four times the "
+    "budget if that is longer."
+)
+_MAX_MEMORY = (
+    "Stop a workload that uses more memory than this, such as 500MiB or 2G. The default is 70% of the free "
+    "memory."
+)
 _CWD = "Run the workload in this folder. By default it runs in an empty temporary one."
 
 ReleaseOption = Annotated[
     str | None,
-    typer.Option("--release", metavar="VERSION", help="The library's release. By default the newest pinned."),
+    typer.Option(
+        "--release",
+        metavar="VERSION",
+        help="For a case: the release of its library to measure. The default is the newest release that the "
+        "case lists.",
+    ),
 ]
-DeviceOption = Annotated[Device, typer.Option("--device", help="Where the workload runs.")]
+DeviceOption = Annotated[
+    Device, typer.Option("--device", help="Run the workload on the CPU, or on an NVIDIA GPU.")
+]
 PythonOption = Annotated[
     str | None,
     typer.Option(
         "--python",
         metavar="PATH|X.Y",
-        help="Measure in this interpreter, as it is. A version builds a stack for your own function.",
+        help="Measure in the interpreter at PATH, with its installed packages. For your own code you "
+        "can give a version instead, such as 3.12, to build a stack on that Python.",
     ),
 ]
 WithOption = Annotated[
@@ -39,12 +56,15 @@ WithOption = Annotated[
     typer.Option(
         "--with",
         metavar="REQUIREMENT",
-        help="Build a stack with this package, folder, wheel or git URL. Repeatable.",
+        help="Run your code in a stack (a separate, cached environment) that has this package, folder, "
+        "wheel or git URL installed. Repeat the option for several.",
     ),
 ]
 JsonOption = Annotated[
     Path | None,
-    typer.Option("--json", metavar="FILE", dir_okay=False, help="Write the results, with their raw series."),
+    typer.Option(
+        "--json", metavar="FILE", dir_okay=False, help="Write the results and their raw samples to this file."
+    ),
 ]
 JobsOption = Annotated[
     int | None,
@@ -53,12 +73,13 @@ JobsOption = Annotated[
         metavar="N",
         min=1,
         max=256,
-        help="Take up to N measurements at a time. By default one per core for the cases that ship."
-        " Your own cases then run one at a time.",
+        help="Take up to N measurements at a time. By default, built-in cases run one per core, and "
+        "your own cases run one at a time.",
     ),
 ]
 PlotOption = Annotated[
-    Path | None, typer.Option("--plot", metavar="FILE", dir_okay=False, help="Draw the run as a PNG picture.")
+    Path | None,
+    typer.Option("--plot", metavar="FILE", dir_okay=False, help="Plot the memory use to this PNG file."),
 ]
 
 
@@ -87,14 +108,17 @@ def _settings(
         Path | None, typer.Option(metavar="DIR", exists=True, file_okay=False, resolve_path=True, help=_CWD)
     ] = None,
 ) -> Settings:
-    """A `--python` that is a version belongs to the target, and is left out here."""
+    """Builds the settings. A `--python` that is a version, not a path, belongs to the target instead."""
     require_linux()
     check_timeout(timeout)
     if budget is not None:
         check_timeout(budget, "--budget")
         timeout = max(timeout, 4 * budget) if timeout == DEFAULT_TIMEOUT_S else timeout
     if steps and (quick or budget):
-        raise UsageError("--steps sets the length of the run, as --quick and --budget do. Drop one.")
+        raise UsageError(
+            "--steps cannot be combined with --quick or --budget, which also set the length of the run. "
+            "Drop one."
+        )
     from leakbench.cli.targets import interpreter_path
 
     limit = None if max_memory is None else parse_size(max_memory)
@@ -111,7 +135,10 @@ def _settings(
 
 
 def measuring(*without: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Gives a command the options of `_settings` in place of its first parameter, which gets the settings."""
+    """Adds the options of `_settings` to a command, except those named in `without`.
+
+    The command receives their values as one `Settings`, in its first parameter.
+    """
     shared = [one for one in signature(_settings).parameters.values() if one.name not in ("python", *without)]
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:

@@ -11,7 +11,7 @@ _MOST_CURVES = 6
 
 
 def plot(runs: Sequence[Run], file: Path) -> None:
-    """One run in detail, or the live memory of the first few."""
+    """Plots a single run in detail, or else the live memory of the first few runs."""
     from leakbench.report.picture import picture, picture_of_several, picture_of_watched
 
     results = [run for run in runs if isinstance(run, Result) and run.series and run.judgement]
@@ -22,5 +22,8 @@ def plot(runs: Sequence[Run], file: Path) -> None:
     elif results:
         image = picture(results[0], None, str)
     else:
-        raise LeakbenchError("There is nothing to plot, since no result has both samples and a verdict.")
+        raise LeakbenchError(
+            "There is nothing to plot, since no result has both samples and a verdict. Drop --plot, or "
+            "measure again."
+        )
     write_atomically(file, image)

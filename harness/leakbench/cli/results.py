@@ -60,7 +60,7 @@ def show_table(results: Sequence[Result]) -> None:
 
 
 class Recording:
-    """What --json gets. A file is rewritten after each result, so that a killed run keeps them."""
+    """Collects the results for --json. The file is rewritten after each one, so a killed run keeps them."""
 
     def __init__(self, json: Path | None) -> None:
         check_writable(json)

@@ -32,7 +32,8 @@ def names_a_file(text: str) -> bool:
 def check_with(requirements: Sequence[str] | None, python: str | None) -> None:
     if requirements and interpreter_path(python):
         raise UsageError(
-            "--with builds a stack, and --python PATH uses yours as it is. Drop one, or write --python X.Y."
+            "--with cannot be combined with --python PATH, because leakbench installs nothing into your "
+            "interpreter. Drop one, or give a version, as in --python 3.12."
         )
 
 
@@ -42,7 +43,10 @@ def own_target(text: str, device: Device, requirements: Sequence[str] | None, py
 
 
 def case_targets(case: Case, variant: str, release: str | None, device: Device) -> list[Target]:
-    """One variant, or all that follow the case's library if a release is named."""
+    """Returns the named variant, or else all of them.
+
+    If a release is named, "all" leaves out the variants that measure another library.
+    """
     if release in case.spec.broken:
         raise UsageError(f"{case.spec.library} {release} cannot be measured: {case.spec.broken[release]}")
     if variant:
@@ -56,24 +60,29 @@ def case_targets(case: Case, variant: str, release: str | None, device: Device) 
 def run_targets(
     texts: Sequence[str], release: str | None, device: Device
 ) -> tuple[list[Target], list[UsageError]]:
-    """What `run` measures, and the bad files that it passes over."""
+    """Returns the targets for `run`, and an error for each case that cannot be read."""
     if not texts:
         if release:
-            raise UsageError("--release belongs to one library. Name a case: leakbench list shows them.")
+            raise UsageError(
+                "--release needs a case, because each case has its own library. Name a case: `leakbench "
+                "list` shows them."
+            )
         cases, errors = load_cases()
         targets = [target for case in cases for target in case_targets(case, "", None, device)]
         return [target for target in targets if device is Device.CPU or not target.skip], errors
     targets = []
     for text in dict.fromkeys(texts):
         if names_a_file(text):
-            raise UsageError(f"{text} is not the name of a case. For your own function use leakbench check.")
+            raise UsageError(
+                f"{text} is not the name of a case. For your own function, use `leakbench check`."
+            )
         name, _, variant = text.partition(":")
         targets += case_targets(load_case(name), variant, release, device)
     return targets, []
 
 
 def leaking_release(target: Target) -> str | None:
-    """The newest pinned release that is expected to leak, where the target's own is not."""
+    """Returns the newest pinned release that is expected to leak, unless the target's own release is."""
     case = case_of(target)
     if case is None or target.skip:
         return None
@@ -85,7 +94,8 @@ def leaking_release(target: Target) -> str | None:
 def refuse_version_for_case(python: str | None) -> None:
     if python_version(python):
         raise UsageError(
-            f"A case names its own Python. Give --python the path of an interpreter, not {python}."
+            f"A case sets its own Python version, so --python {python} does not apply. Drop it, or give the "
+            "path of an interpreter."
         )
 
 
@@ -96,7 +106,7 @@ def one_target(
     requirements: Sequence[str] | None = None,
     python: str | None = None,
 ) -> Target:
-    """TARGET: `FILE.py:FUNCTION`, `CASE:VARIANT`, or `CASE` for its `reported` variant."""
+    """Parses `FILE.py:FUNCTION`, `CASE:VARIANT`, or `CASE`, which means the case's main variant."""
     if names_a_file(text):
         if release:
             raise UsageError(f"--release is for cases. For your own function write --with NAME=={release}.")
@@ -106,5 +116,4 @@ def one_target(
     refuse_version_for_case(python)
     name, _, variant = text.partition(":")
     case = load_case(name)
-    default = "reported" if "reported" in case.spec.variants else next(iter(case.spec.variants))
-    return case_targets(case, variant or default, release, device)[0]
+    return case_targets(case, variant or case.main_variant, release, device)[0]

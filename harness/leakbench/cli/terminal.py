@@ -15,7 +15,7 @@ from leakbench.wording import printable
 
 
 class _TextConsole(Console):
-    """Names and messages are users' text: nothing in them is markup, or a command to the terminal."""
+    """Prints text literally, so that a user's names and messages cannot act as markup or escape codes."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(markup=False, highlight=False, emoji=False, **options)
@@ -49,7 +49,7 @@ class _Progress:
 
     @contextmanager
     def hidden(self) -> Iterator[None]:
-        """While a result is printed, which the spinner would divert to standard error."""
+        """Hides the spinner while a result is printed, or it would divert the result to standard error."""
         if self.spinner:
             self.spinner.stop()
         yield
@@ -65,7 +65,7 @@ def progress(title: str = "") -> Iterator[_Progress]:
 
 
 def sparkline(points: Sequence[tuple[float, float]], least_range: float) -> str:
-    """Evenly spaced in steps. A range under `least_range` is drawn as flat as it is."""
+    """Draws the points at even intervals. The scale spans at least `least_range`, so noise looks flat."""
     levels = "_.-=*#" if out.options.ascii_only else "▁▂▃▄▅▆▇█"
     (start, _), (end, _) = points[0], points[-1]
     width = min(_CURVE_WIDTH, max(2, len(points)))

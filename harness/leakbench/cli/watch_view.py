@@ -30,7 +30,7 @@ _NOT_LIVE = ("to do", "caveat")
 
 
 class Store:
-    """A full disk must not cost the job, nor the verdict."""
+    """Writes the result file. If that fails, it only warns, so that the job and the verdict survive."""
 
     def __init__(self, file: Path) -> None:
         self.file = file
@@ -51,9 +51,9 @@ class Store:
 
 @contextmanager
 def live(store: Store) -> Iterator[Callable[[Watched], None]]:
-    """Gives a listener that stores each verdict so far, and on a terminal shows it."""
+    """Yields a listener that saves each interim verdict, and shows it if there is a terminal."""
     command = f"leakbench show {shlex.quote(str(store.file))}"
-    hint = f"Ctrl-C ends the watching, and not the job. `{command}` prints the verdict so far."
+    hint = f"Ctrl-C stops watching and leaves the job running. `{command}` prints the verdict so far."
     is_first = True
     with Live(console=terminal.err, transient=True, auto_refresh=False) as view:
 
@@ -102,7 +102,7 @@ def _changes(run: Watched) -> list[Text | Table]:
 
 
 def _table(series: Series) -> Table:
-    """Of those that were judged, with the ones that grew most."""
+    """Lists the processes that were judged, starting with those that grew most."""
     everyone = lives_of(series)
     lives = [life for life in everyone if life.is_long_enough and not is_restarted(life, everyone)]
     changes = {}

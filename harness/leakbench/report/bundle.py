@@ -11,7 +11,7 @@ from leakbench.catalog import Target
 from leakbench.errors import Exit
 from leakbench.report import opening, wording
 from leakbench.report.dossier import Dossier, Gatherer
-from leakbench.report.folder import ISSUE, check_folder, write_files
+from leakbench.report.folder import CONDA_FILE, ISSUE, PICTURE, RESULT, check_folder, write_files
 from leakbench.report.issue import issue_text
 from leakbench.report.picture import picture
 from leakbench.report.script import SCRIPT
@@ -73,11 +73,14 @@ def write_dossier(dossier: Dossier, out: Path) -> Report:
         warnings += wording.attribution_notes(dossier)
     if dossier.reproduction and scrub(dossier.reproduction.text) != dossier.reproduction.text:
         warnings.append(
-            "repro.py holds your name, a path or a secret. Its copy in issue.md has a stand-in, and may not "
-            "run: clean the workload before you attach the file."
+            "repro.py contains your user name, a private path or a secret. The copy in issue.md has a "
+            "placeholder instead, so it may not run. Remove the private text from the workload before you "
+            "attach repro.py."
         )
     warnings += [
-        f"{out / name} is another file, so was not replaced." for name in files if out / name not in written
+        f"{out / name} was not replaced, because no earlier report wrote it."
+        for name in files
+        if out / name not in written
     ]
     answered = dossier.reproduced if result.leaks else result.clean
     return Report(
@@ -100,11 +103,11 @@ def _files(dossier: Dossier, scrub: Scrubber) -> dict[Path, bytes]:
     if script := dossier.reproduction:
         files[SCRIPT] = script.text.encode()
         if script.pins.conda_file:
-            files[Path("environment.yml")] = script.pins.conda_file.encode()
+            files[CONDA_FILE] = script.pins.conda_file.encode()
         files |= script.neighbours
     return files | {
-        Path("memory.png"): picture(dossier.result, dossier.control, scrub),
-        Path("result.json"): _json(dossier, scrub),
+        PICTURE: picture(dossier.result, dossier.control, scrub),
+        RESULT: _json(dossier, scrub),
     }
 
 

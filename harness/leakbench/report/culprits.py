@@ -9,6 +9,7 @@ from leakbench.catalog import Step
 from leakbench.results import Result
 from leakbench.results.describe import per_step
 from leakbench.results.signature import blamed_handles, blamed_sites
+from leakbench.wording import counted
 
 _MOST_SITES = 8
 _MOST_HANDLES = 3
@@ -29,13 +30,14 @@ def paragraphs(attribution: Attribution, step: Step) -> list[str]:
         found.append(_site(site, step, repeats=any(site.python == other.python for other in shown[:index])))
     if rest := attribution.sites[_MOST_SITES:]:
         found.append(
-            f"{per_step(sum(site.bytes_per_step for site in rest), 'bytes', step)} at {len(rest)} more"
+            f"{per_step(sum(site.bytes_per_step for site in rest), 'bytes', step)} from "
+            f"{counted(len(rest), 'other call stack')}"
         )
     return found
 
 
 def origin(result: Result) -> str:
-    """The one stack that says most, in a few lines."""
+    """Describes the most important call stack in a few lines."""
     for unit, handles in blamed_handles(result)[:1]:
         places = [f"{verb} {culprit(frames)}" for verb, frames in _places(handles)]
         return "\n  ".join([f"The {unit} are {handles.name[:_LONGEST_LINE]}", *places])

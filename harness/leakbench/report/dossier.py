@@ -25,10 +25,10 @@ from leakbench.wording import Progress, titled
 
 
 class Shown(Struct, frozen=True, kw_only=True):
-    """By a library's own tests."""
+    """The tests of a library in which a sweep found the leak."""
 
     tests: tuple[str, ...]
-    command: str  # runs the one that the report is made from
+    command: str  # runs the test that the report is made from
 
 
 class Dossier(Struct, frozen=True, kw_only=True):
@@ -67,7 +67,7 @@ class Dossier(Struct, frozen=True, kw_only=True):
 
     @property
     def fixed_in(self) -> str | None:
-        """The first of the newer releases from which on none that was measured leaks."""
+        """The first newer release that is clean, and after which no measured release leaks."""
         fixed = None
         for one in self.releases:
             if one.leaks:
@@ -127,7 +127,7 @@ class Gatherer:
     def with_script(self, dossier: Dossier) -> Dossier:
         gauges = list(gauges_for(dossier.result, dossier.control))
         if not gauges:
-            why = "no small script can read the signal that showed the leak."
+            why = "a standalone script cannot read the memory counter that showed the leak."
             return structs.replace(dossier, no_script=why)
         control = _control(dossier)
         shares = control and dossier.control and _can_share_a_script(dossier.result, dossier.control)
@@ -172,7 +172,10 @@ class Gatherer:
         return structs.replace(dossier, others=(result,))
 
     def _shrunk(self, dossier: Dossier) -> Dossier:
-        """A case is short already. Screening does not see into workers, nor does it use a GPU."""
+        """Shrinks a user's workload where that helps and is possible.
+
+        A case is short already. Shrinking relies on screening, which sees neither workers nor a GPU.
+        """
         target, result = dossier.target, dossier.result
         in_main = all(list(one.processes.parents) == [MAIN] for one in result.leak_findings)
         is_worth_it = dossier.source and not (

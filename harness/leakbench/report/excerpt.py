@@ -66,6 +66,10 @@ def used_names(*nodes: ast.AST) -> set[str]:
     return {one.id for node in nodes for one in ast.walk(node) if isinstance(one, ast.Name)}
 
 
+def has_yield(node: ast.AST) -> bool:
+    return any(isinstance(one, ast.Yield | ast.YieldFrom) for one in ast.walk(node))
+
+
 def _pieces(source: str) -> Iterator[_Piece]:
     lines = [line + "\n" for line in source.split("\n")]
     groups: list[list[ast.stmt]] = []
@@ -86,7 +90,7 @@ def _docstring(piece: _Piece) -> str | None:
 
 
 def _defined(piece: _Piece) -> set[str]:
-    """Empty for a piece that may be there for its effect."""
+    """Returns the names that a piece defines, or none if it may be there for a side effect."""
     match piece.nodes:
         case [ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) | ast.ClassDef(name=name)]:
             return {name}

@@ -9,29 +9,33 @@ from leakbench.report.neighbours import beside_script
 from leakbench.report.script import MARK, SCRIPT
 
 ISSUE = Path("issue.md")
-_MARKED = (ISSUE, SCRIPT, Path("environment.yml"))
-_UNMARKED = (Path("memory.png"), Path("result.json"))  # a report's, if the issue beside them is
+CONDA_FILE = Path("environment.yml")
+PICTURE = Path("memory.png")
+RESULT = Path("result.json")
+_MARKED = (ISSUE, SCRIPT, CONDA_FILE)  # these contain MARK
+_UNMARKED = (PICTURE, RESULT)  # these count as a report's if issue.md does
 
 
 def check_folder(out: Path, workload: Path) -> None:
-    """Before the work, not after it."""
+    """Refuses, before anything is measured, a folder in which the report would replace other files."""
     if out.exists() and not out.is_dir():
         raise UsageError(f"{out} is not a folder. Give --out a folder, which need not exist.")
     if (out / SCRIPT).resolve() == workload:
         raise UsageError(f"The report would replace the workload, {workload}. Choose another --out.")
-    if (out / "result.json").resolve() == workload.resolve():
+    if (out / RESULT).resolve() == workload.resolve():
         raise UsageError(f"The report would replace {workload}, from which it is made. Choose another --out.")
     foreign = [name for name in _MARKED if not _is_ours(out / name)]
     foreign += [] if _is_ours(out / ISSUE) else _UNMARKED
     if in_the_way := [str(name) for name in foreign if (out / name).exists()]:
         raise UsageError(
-            f"{out} holds {', '.join(in_the_way)}, not from an earlier report. Choose another --out."
+            f"{out} holds {', '.join(in_the_way)}, which the report would overwrite and which no earlier "
+            "report wrote. Choose another --out."
         )
     check_writable(out / ISSUE)
 
 
 def write_files(out: Path, files: Mapping[Path, bytes]) -> tuple[Path, ...]:
-    """Returns those written. A copy of a neighbour never replaces a file that no report put there."""
+    """Returns the files written. A copy of a workload's module replaces only an earlier report's copy."""
     earlier = beside_script(out / SCRIPT) if _is_ours(out / SCRIPT) else {}
     written = []
     for name, content in files.items():

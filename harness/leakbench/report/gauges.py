@@ -83,7 +83,7 @@ class Gauge(Struct, frozen=True, kw_only=True):
 
 
 def gauges_for(result: Result, control: Result | None = None) -> Iterator[Gauge]:
-    """The one for the signal that gave the verdict comes first."""
+    """Yields the gauges to try, starting with the one for the signal that gave the verdict."""
     stretch_steps = _stretch_steps(result, control)
     for finding in result.leak_findings:
         processes = list(finding.processes.parents)
@@ -101,7 +101,7 @@ def gauges_for(result: Result, control: Result | None = None) -> Iterator[Gauge]
 
 
 def _rate(result: Result, finding: Finding, reader: Reader) -> float:
-    """Of this signal alone: a finding's own rate may add up several."""
+    """Returns the growth rate of this signal alone. A finding's own rate may add up several signals."""
     assert result.series and finding.rate
     if finding.unit not in ("bytes", "objects"):
         return finding.rate.value
@@ -124,5 +124,6 @@ def _stretch_steps(result: Result, control: Result | None) -> int:
 
 
 def _two_figures(value: float) -> float:
+    """Rounds down to two significant digits."""
     unit = 10.0 ** (math.floor(math.log10(value)) - 1)
     return float(f"{math.floor(value / unit + 1e-9) * unit:.2g}")

@@ -1,4 +1,4 @@
-"""Writes a test's helpers and its class out in place. Each is a guess that a run must confirm. No I/O."""
+"""Inlines a test's helper functions and its class. Each change is a guess that a run must confirm."""
 
 import ast
 import copy
@@ -62,7 +62,10 @@ def without_self(module: ast.Module) -> Statements | None:
 
 
 def with_plain_names(module: ast.Module) -> Iterator[Statements]:
-    """A suite's helper that takes no arguments mostly makes up a name, for a file or the like."""
+    """Replaces calls of a suite's helpers that take no arguments with a fixed string.
+
+    Most such helpers only make up a name, for example for a temporary file.
+    """
     imports = [one for one in module.body if isinstance(one, ast.ImportFrom)]
     helpers = {bound_name(name) for one in imports if "test" in (one.module or "") for name in one.names}
     calls = [one for one in ast.walk(module) if isinstance(one, ast.Call) and not (one.args or one.keywords)]

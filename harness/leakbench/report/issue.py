@@ -1,4 +1,4 @@
-"""issue.md. Whatever is not the template's own goes through a filter that scrubs it and keeps it text."""
+"""Renders issue.md. Every value goes through a filter that removes private text and escapes Markdown."""
 
 from collections.abc import Callable
 from typing import Any
@@ -23,13 +23,13 @@ _LONGEST_TEXT = 800
 _MOST_ROWS = 30
 _MOST_THREADS = 5
 _LIVE_BLOCKS = "The memory counted here is in blocks that were never freed."
-_AFTER_TRIMMING = "Each reading followed malloc_trim(0), which gives that memory back."
+_AFTER_TRIMMING = "Each reading was taken after malloc_trim(0), which returns freed memory to the system."
 _COUNTED = {
     **dict.fromkeys(["python_blocks", *(pool.live for pool in POOLS)], _LIVE_BLOCKS),
     "shared_memory": "This counts shared memory, which no allocator keeps for reuse.",
-    "mapped": "This counts mappings that are neither malloc's nor Python's.",
+    "mapped": "This counts memory mappings that belong to neither malloc nor Python's allocator.",
     "mapped_resident": f"{_AFTER_TRIMMING} A library's own allocator is not ruled out.",
-    "rss_anonymous": f"{_AFTER_TRIMMING} With no heap counter, fragmentation is not ruled out.",
+    "rss_anonymous": f"{_AFTER_TRIMMING} Without malloc's counter, fragmentation is not ruled out.",
     "cuda_driver": "This leaves out what PyTorch's allocator has reserved.",
 }
 
@@ -158,6 +158,6 @@ def _environment(dossier: Dossier) -> str:
 
 
 def _threads(dossier: Dossier) -> list[str]:
-    """Only a case knows which threads are about its own leak."""
+    """Returns the URLs of discussions of this leak. Only a case lists any."""
     spec = dossier.case.spec if dossier.case else None
     return list(dict.fromkeys(filter(None, [spec.source, *spec.related]))) if spec else []

@@ -15,13 +15,14 @@ from leakbench.errors import LeakbenchError
 from leakbench.measure.containment import run_contained, workload_environment
 from leakbench.report.excerpt import imported_modules
 from leakbench.report.pins import packages_by_module, search_path
-from leakbench.results import Result
+from leakbench.results import Result, Run
 from leakbench.results.attribution import Frames
 from leakbench.results.signature import blamed_stacks
 from leakbench.stacks import Stack
 from leakbench.stacks.interpreter import installed_in
+from leakbench.verdict.model import Holder
 
-# They are in many a script without being what it is about.
+# Many scripts import these without being about them, so they are blamed last.
 _BYSTANDERS = ("numpy", "pytest", "py", "hypothesis")
 # The native libraries inside a package, with a program that prints each one's version.
 _INSIDE = {
@@ -50,7 +51,7 @@ class Accused(Struct, frozen=True, kw_only=True):
 
 
 def accused_of(target: Target, result: Result, source: str, stack: Stack, of_a_test: bool) -> Accused | None:
-    """None if no library is in sight, or the workload's own container holds the memory."""
+    """Returns the library to blame, or None if none is involved or the workload itself holds the memory."""
     packages = packages_by_module(stack)
     name = target.library
     if name is None:
@@ -69,8 +70,13 @@ def accused_of(target: Target, result: Result, source: str, stack: Stack, of_a_t
     )
 
 
+def main_holder(run: Run) -> Holder | None:
+    """Returns the first holder that is blamed for the leak, if there is one."""
+    return next((one for one in (run.judgement.holders if run.judgement else ()) if one.accused), None)
+
+
 def is_held_by_the_caller(result: Result) -> bool:
-    first = next((one for one in (result.judgement.holders if result.judgement else ()) if one.accused), None)
+    first = main_holder(result)
     return bool(first and first.kind == "container" and first.package is None)
 
 
@@ -104,7 +110,7 @@ def _native_versions(package: str, stack: Stack, target: Target) -> list[str]:
 
 
 def _compiled_dependencies(package: str, stack: Stack, source: str) -> list[str]:
-    """Those that the library needs, and those that the workload imports beside it."""
+    """Returns the versions of compiled packages that the library requires or the workload imports."""
     installed, packages = installed_in(search_path(stack)), packages_by_module(stack)
     names = [packages.get(module, "") for module in sorted(imported_modules(source))]
     for text in installed[package].requirements if package in installed else ():

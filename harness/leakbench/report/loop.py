@@ -7,7 +7,7 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from math import inf
 
-from leakbench.report.excerpt import bound_name, excerpt
+from leakbench.report.excerpt import bound_name, excerpt, has_yield
 
 MOST_LINES = 20
 _TIDIES_UP = re.compile(
@@ -25,11 +25,12 @@ def leaking_call(
     modules: Collection[str],
     is_shrunk: bool = False,
 ) -> str | None:
-    """For example "scipy.integrate.solve_ivp", or "File.close" for a method.
+    """Names the call that leaks, for example "scipy.integrate.solve_ivp", or "File.close" for a method.
 
-    `line` is the workload's own that allocates, and `entered` are the functions that it led to. Where that
-    line calls nothing of the library's `modules`, it made an argument, and the step's last call kept it.
-    So did a later call that shrinking could not take out, unless it only tidies up.
+    `line` is the line of the workload that allocates, and `entered` are the functions that it called. If that
+    line calls nothing in the library's `modules`, it only made an argument, and the last call of the step is
+    blamed for keeping it. In a shrunk workload, a later call that shrinking could not remove is blamed first,
+    unless it only cleans up.
     """
     tree = ast.parse(source)
     names = _Names(tree)
@@ -144,25 +145,18 @@ def loop_text(
     return "\n".join(lines if len(lines) <= MOST_LINES + 4 else [*lines[:MOST_LINES], "    ..."]), False
 
 
-def _yields(node: ast.AST) -> bool:
-    return any(isinstance(one, ast.Yield | ast.YieldFrom) for one in ast.walk(node))
-
-
 def _with_loop(tree: ast.Module, step: Function) -> str:
     text, call = ast.unparse(tree), f"{step.name}()"
     if isinstance(step, ast.AsyncFunctionDef):
-        return f"{text}\n\n# {call} is {'iterated' if _yields(step) else 'awaited'} again and again."
-    if _yields(step):
+        return f"{text}\n\n# {call} is {'iterated' if has_yield(step) else 'awaited'} again and again."
+    if has_yield(step):
         return f"{text}\n\nfor _ in {call}:\n    pass"
     # In a bare loop a variable would keep its object into the next round, and a file would still be open.
     needs_a_function = any(isinstance(one, _ONLY_IN_A_FUNCTION) for one in ast.walk(step))
-    if needs_a_function or step is not tree.body[-1] or step.args.args or step.decorator_list:
-        return f"{text}\n\nwhile True:\n    {call}"
-    return (
-        text.replace(f"def {call}:", "while True:")
-        if f"def {call}:" in text
-        else f"{text}\n\nwhile True:\n    {call}"
-    )
+    is_plain = step is tree.body[-1] and not step.args.args and not step.decorator_list
+    if is_plain and not needs_a_function and f"def {call}:" in text:
+        return text.replace(f"def {call}:", "while True:")
+    return f"{text}\n\nwhile True:\n    {call}"
 
 
 def _parts(tree: ast.Module, function: str, line: int | None, wanted: Collection[str]) -> Iterator[str]:
@@ -176,7 +170,7 @@ def _parts(tree: ast.Module, function: str, line: int | None, wanted: Collection
     named = [pair for pair in functions if pair[1].name == function]
     allocating = [pair for pair in functions if line and pair[1].lineno <= line <= (pair[1].end_lineno or 0)]
     stepping = [
-        pair for pair in functions if _yields(pair[1]) and pair[1].name in wanted and pair[0] is pair[1]
+        pair for pair in functions if has_yield(pair[1]) and pair[1].name in wanted and pair[0] is pair[1]
     ]
     for top, node in [*named[:1], *allocating, *stepping]:
         if isinstance(top, ast.ClassDef):

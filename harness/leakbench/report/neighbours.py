@@ -14,7 +14,7 @@ _CODE = (".py", ".so")
 
 
 def neighbours(source: str, folder: Path, installed: Collection[str]) -> tuple[dict[Path, bytes], set[str]]:
-    """Their files by relative path, and the other modules that the workload and they import."""
+    """Returns their files by relative path, and the names of all other modules that are imported."""
     files: dict[Path, bytes] = {}
     others: set[str] = set()
     seen: set[str] = set()

@@ -1,6 +1,6 @@
-"""What a maintainer reads before the folded parts: the title, the loop, the evidence and the versions.
+"""The top of an issue, above the folded details: the title, the loop, the evidence and the versions.
 
-It is plain text, but for code between backticks.
+These are plain text, except for code between backticks.
 """
 
 from collections.abc import Iterator
@@ -91,7 +91,7 @@ def evidence(dossier: Dossier) -> Iterator[str]:
         text = holder_text(holder, result.step).replace("\n", ". Each entry: ")
         yield f"It is held by {text.replace(str(holder.path), f'`{holder.path}`', 1)}."
     if any(one.kind == "lost" for one in holders):
-        yield "Nothing in the process points to this memory any more, so it is no cache."
+        yield "Nothing in the process points to this memory any more, so it is not a cache."
     elif not any(one.path for one in holders) and any(
         one.lost is False for one in dossier.attribution.sites[:1]
     ):
@@ -104,8 +104,8 @@ def evidence(dossier: Dossier) -> Iterator[str]:
         yield releases
     if dossier.shown and dossier.workload:
         more = len(dossier.shown.tests) - 1
-        others = f", and by {counted(more, 'other test')}" if more else ""
-        yield f"It is also shown by repeating `{dossier.shown.command}`{others}."
+        others = f", and in {counted(more, 'other test')}" if more else ""
+        yield f"The leak also appears when `{dossier.shown.command}` is repeated{others}."
     if case and case.spec.workaround:
         yield f"Workaround: {case.spec.workaround}"
 
@@ -132,7 +132,7 @@ def versions(dossier: Dossier) -> str:
 
 
 def as_in_the_script(dossier: Dossier) -> Attribution:
-    """With the workload's lines numbered as the reader of repro.py has them."""
+    """Returns the attribution with the workload's line numbers changed to those of repro.py."""
     found = dossier.attribution
     if not dossier.reproduction:
         return found

@@ -15,6 +15,7 @@ from leakbench.wording import counted
 _COLOURS = ("#c4301c", "#1769aa", "#8a6d00", "#2e7d32", "#7b3fa0", "#555555")
 _MARKERS = "os^Dv"  # so that colour is not the only difference
 _MOST_MARKERS = 12
+_LIVE_GROWTH = "growth of live memory"
 
 
 def picture(result: Result, control: Result | None, scrub: Callable[[str], str]) -> bytes:
@@ -30,11 +31,13 @@ def picture(result: Result, control: Result | None, scrub: Callable[[str], str])
             Curve(f"{name}: resident, as top shows it", from_zero(seen_curve(series)), dashed)
             for name, series, dashed in runs
         ]
-        curves.append(Curve(f"{runs[0][0]}: live, after collecting and trimming", live_curve(result.series)))
+        curves.append(
+            Curve(f"{runs[0][0]}: live, after gc.collect() and malloc_trim()", live_curve(result.series))
+        )
         y_label = "growth of all processes"
     elif in_bytes:
         curves = [Curve(name, live_curve(series), dashed) for name, series, dashed in runs]
-        y_label = "live memory since the first collection"
+        y_label = _LIVE_GROWTH
     else:
         curves = [Curve(name, signal_curve(series, leaks[0].signal), dashed) for name, series, dashed in runs]
         y_label = f"growth in {leaks[0].unit}"
@@ -54,17 +57,22 @@ def picture_of_several(results: Sequence[Result], count: int) -> bytes:
         for one in results
         if one.series
     ]
-    title = counted(count, "result") + (
-        f", of which these are the first {len(results)}" * (count > len(results))
-    )
-    return draw(curves, title, "steps", "live memory since the first collection")
+    title = counted(count, "result")
+    if count > len(results):
+        title += f", of which these are the first {len(results)}"
+    return draw(curves, title, "steps", _LIVE_GROWTH)
 
 
 def picture_of_watched(run: Watched) -> bytes:
     assert run.series
     unit, size = time_unit(run.duration_s)
     title = f"leakbench watch: {describe.verdict_text(run)}{' so far' * run.running}"
-    return draw(curves_over_time(run.series, size), title, f"time ({unit}s)", "all processes, each byte once")
+    return draw(
+        curves_over_time(run.series, size),
+        title,
+        f"time ({unit}s)",
+        "all processes, shared memory counted once",
+    )
 
 
 def draw(curves: Sequence[Curve], title: str, x_label: str, y_label: str, in_bytes: bool = True) -> bytes:

@@ -103,7 +103,7 @@ def _url(package: Package) -> str | None:
 
 
 def _copied_library(spec: StackSpec | None, stack: Stack) -> Package | None:
-    """One from a repository on this machine has no URL, and is local code like any other."""
+    """Returns the library if it was copied from a tag of a remote repository. Otherwise it is local code."""
     if not (spec and spec.library and spec.library.repository):
         return None
     name = spec.library.package
@@ -129,10 +129,9 @@ def _clone_note(command: str | None) -> str:
 
 
 def _note(local: Collection[str]) -> str:
-    names = ", ".join(local)
-    return f"\n# Local code was measured, and is not pinned here. Install it yourself: {names}.\n" * bool(
-        local
-    )
+    if not local:
+        return ""
+    return f"\n# Local code was measured, and is not pinned here. Install it yourself: {', '.join(local)}.\n"
 
 
 def _pin(name: str, distribution: Distribution, asked: Requirement | None, url: str | None) -> str:
@@ -186,7 +185,7 @@ def _conda(spec: StackSpec, stack: Stack) -> tuple[str, str]:
 
 
 def _conda_specs(spec: StackSpec) -> list[str]:
-    library = [spec.library.package] if spec.library and spec.library.index is Index.CONDA else []
+    library = [spec.conda_library.package] if spec.conda_library else []
     return [*spec.conda, *library]
 
 

@@ -43,14 +43,20 @@ class Reproduction(Struct, frozen=True, kw_only=True):
 def reproduce(
     loops: Sequence[Target], gauges: Sequence[Gauge], stack: Stack, settings: Settings, progress: Progress
 ) -> Reproduction:
-    """With the first gauge that shows the leak, or else the first of all. `stack` is the last loop's."""
+    """Makes the script with the first gauge that shows the leak, or with the first gauge if none does.
+
+    `stack` is the stack of the last of the `loops`.
+    """
     target = loops[0]
     source = source_of(target)
-    # A user's file stays whole: nobody has promised that its other parts are without effect.
+    # A user's file is kept whole, because its other parts may have side effects that matter.
     workload = excerpt(source, [loop.function for loop in loops] if target.library else None)
     beside, modules = neighbours(workload.code, target.file.parent, installed_modules(stack))
     if SCRIPT in beside:
-        raise LeakbenchError(f"the workload imports a neighbour named {SCRIPT}. Rename that file.")
+        raise LeakbenchError(
+            f"the workload imports a file named {SCRIPT}, which is the name that the report needs. Rename "
+            "that file."
+        )
     pins = pins_for(loops[-1].stack if stack.built else None, stack, modules)
     if "torch" in modules and target.device is Device.CPU:  # as when it was measured
         loops = [structs.replace(loop, env={"CUDA_VISIBLE_DEVICES": ""} | loop.env) for loop in loops]
@@ -79,5 +85,5 @@ def run_script(reproduction: Reproduction, stack: Stack, settings: Settings) -> 
             )
         except LeakbenchError as error:
             return Trial(None, str(error))
-        shown = re.sub(r"(?m)^.*\r(?=.)", "", completed.output)  # of a progress bar, its last state
+        shown = re.sub(r"(?m)^.*\r(?=.)", "", completed.output)  # keeps a progress bar's last state
         return Trial(completed.returncode, shown.replace(f"{script.parent}/", ""))

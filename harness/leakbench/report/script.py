@@ -15,7 +15,7 @@ from leakbench.wording import each
 
 SCRIPT = Path("repro.py")
 MARK = "Written by leakbench report."
-# The agent's own readers and stepping are copied, so that the script cannot come to differ from them.
+# The script gets copies of leakbench's own readers and stepping code, so the two cannot drift apart.
 _SOURCES = (
     INSIDE / "leakbench_readers.py",
     INSIDE / "leakbench_workload.py",
@@ -54,5 +54,5 @@ def script_text(header: str, workload: Excerpt, loops: Sequence[Target], gauge: 
 
 
 def _without_annotations(source: str) -> str:
-    """They are there for this project's type checks, and Python 3.7 could not evaluate them."""
+    """Strips type annotations, which only serve this project's checks, and could fail on Python 3.7."""
     return re.sub(r"(?m)\) -> .+:$", "):", re.sub(r": (Any|int|List\[str\])(?=[,)])", "", source))

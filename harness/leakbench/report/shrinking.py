@@ -1,4 +1,4 @@
-"""Shrinks a workload. Screening judges each attempt, and a real verdict the last."""
+"""Shrinks a workload. A quick screening tests each attempt, and a full measurement confirms the result."""
 
 import ast
 import time
@@ -28,7 +28,7 @@ _SLACK = 1.1
 
 
 def signature_of_script(result: Result, target: Target) -> list[str]:
-    """A module beside the script may be the library."""
+    """Counts only the script as the caller's code, because a module beside it may be the library."""
     return signature(result, is_callers=lambda frame: frame.own and frame.file == target.file.name)
 
 
@@ -54,7 +54,11 @@ def shortest(
 
 
 def _versions(target: Target, workload: Workload, settings: Settings) -> Iterator[str]:
-    """The whole; then what keeps the leak's rate; then what keeps any of it, which may be another leak."""
+    """Yields ever shorter versions of the workload.
+
+    First comes the whole, then one that keeps the leak's rate, then one that keeps any growth at all. The
+    last may show another leak.
+    """
     top = ast.parse(workload.source).body
     imports = [ast.unparse(node) for node in top if isinstance(node, ast.Import | ast.ImportFrom)]
     stack = stack_for(target, settings)
@@ -81,7 +85,7 @@ class _Attempts:
         self._deadline = time.monotonic() + PATIENCE_S
 
     def keeps_the_leak(self, least: float, source: str) -> bool:
-        """Without a statement such as `close()` there would be more growth, and that of our own making."""
+        """Also refuses a version that grows faster, since it may have lost a statement such as `close()`."""
         growth = self._growth(source) if time.monotonic() < self._deadline else {}
         slack = {"bytes": 2 * SMALLEST_LEAK_BYTES}
         for name in {*_HANDLES, "bytes", self.counter}:

@@ -5,7 +5,7 @@ import copy
 from collections.abc import Callable, Collection, Iterator
 from itertools import chain
 
-from leakbench.report.excerpt import bound_name, used_names
+from leakbench.report.excerpt import bound_name, has_yield, used_names
 from leakbench.report.inlining import inlined_calls, with_plain_names, without_self
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
@@ -43,7 +43,7 @@ class _Program:
         return ast.unparse(tree) + "\n"
 
     def simplify(self, block: list[ast.stmt]) -> bool:
-        """From the end, so that a statement goes before those that it needs are tried."""
+        """Works backwards, so that a statement is removed before the ones that it depends on are tried."""
         changed, index = False, len(block)
         while (index := index - 1) >= 0:
             node = block[index]
@@ -65,7 +65,7 @@ class _Program:
         node, before = block[index], block[:]
         names = used_names(*node.targets) if isinstance(node, ast.Assign) else set()
         uses = [one for one in block[index:] if used_names(one) & names]
-        if len(uses) < 2 or any(_yields(one) or isinstance(one, _DEFINITIONS) for one in uses):
+        if len(uses) < 2 or any(has_yield(one) or isinstance(one, _DEFINITIONS) for one in uses):
             return False
         block[:] = [one for one in block if one not in uses]
         if not self._holds():
@@ -73,7 +73,7 @@ class _Program:
         return block != before
 
     def _inline(self, block: list[ast.stmt], index: int) -> bool:
-        """A variable that only stands for a constant or another name."""
+        """Substitutes a variable that only stands for a constant or another name."""
         node, before = block[index], block[:]
         if not (isinstance(node, ast.Assign) and isinstance(node.value, ast.Name | ast.Constant)):
             return False
@@ -100,7 +100,7 @@ class _Program:
     def move_out_of_the_loop(self) -> bool:
         """What need not be repeated is done once, which leaves the leaking call alone in the loop."""
         step = self.tree.body[-1] if self.tree.body else None
-        if not (isinstance(step, ast.FunctionDef) and step.name == self._function) or _yields(step):
+        if not (isinstance(step, ast.FunctionDef) and step.name == self._function) or has_yield(step):
             return False
         moved = False
         while len(step.body) > 1:
@@ -121,7 +121,7 @@ class _Program:
 
 
 def drop_imports(tree: ast.Module, unused: Collection[str]) -> None:
-    """Those of these names, and any that is repeated. A block that is left empty gets a `pass`."""
+    """Drops the imports of `unused` names, and repeated imports. A block that is left empty gets a `pass`."""
     for node in ast.walk(tree):
         if isinstance(body := getattr(node, "body", None), list):
             seen: set[str] = set()
@@ -133,15 +133,11 @@ def drop_imports(tree: ast.Module, unused: Collection[str]) -> None:
             body += [ast.Pass()] * (not body)
 
 
-def _yields(node: ast.AST) -> bool:
-    return any(isinstance(one, ast.Yield | ast.YieldFrom) for one in ast.walk(node))
-
-
 def _simpler(node: ast.stmt) -> Iterator[list[ast.stmt]]:
-    """What might stand in its place, the least first."""
-    if isinstance(node, _IMPORTS):  # a warm process cannot tell whether one is needed
+    """Yields simpler replacements for a statement, the shortest first."""
+    if isinstance(node, _IMPORTS):  # screening has already imported them, so cannot tell if one is needed
         return
-    is_a_step = _yields(node) and not isinstance(node, _DEFINITIONS)
+    is_a_step = has_yield(node) and not isinstance(node, _DEFINITIONS)
     if not is_a_step:
         yield []
     if isinstance(node, ast.With | ast.If | ast.Try):
@@ -191,7 +187,7 @@ def _outermost_calls(node: ast.AST) -> Iterator[ast.expr]:
 
 
 def _suppressed(node: ast.expr) -> ast.expr | None:
-    """A test's way to expect an error, in plain Python."""
+    """Turns `pytest.raises(Error)` and its like into `contextlib.suppress(Error)`."""
     if isinstance(node, ast.Call) and node.args and ast.unparse(node.func).rpartition(".")[2] in _RAISES:
         return ast.parse(f"contextlib.suppress({ast.unparse(node.args[0])})", mode="eval").body
     return None

@@ -6,8 +6,9 @@ from pathlib import Path
 from leakbench.errors import UsageError
 from leakbench.report import culprits
 from leakbench.report.bundle import scrubbed_json
-from leakbench.report.folder import ISSUE, check_folder, write_files
+from leakbench.report.folder import ISSUE, PICTURE, RESULT, check_folder, write_files
 from leakbench.report.issue import machine_text, templates_with
+from leakbench.report.library import main_holder
 from leakbench.report.picture import picture_of_watched
 from leakbench.report.script import MARK
 from leakbench.report.scrub import Scrubber
@@ -56,14 +57,14 @@ def write_watched_report(run: Watched, file: Path, out: Path) -> tuple[tuple[Pat
     )
     files = {
         ISSUE: text.encode(errors="replace"),
-        Path("memory.png"): picture_of_watched(run),
-        Path("result.json"): scrubbed_json([run], scrub),
+        PICTURE: picture_of_watched(run),
+        RESULT: scrubbed_json([run], scrub),
     }
     return write_files(out, files), f"{standing} {why}"
 
 
 def _title(run: Watched) -> str:
-    holder = next((one for one in (run.judgement.holders if run.judgement else ()) if one.accused), None)
+    holder = main_holder(run)
     if not run.leaks:
         return f"Do not file a leak report: the watched program is {describe.verdict_text(run)}"
     if holder and holder.path:
@@ -73,19 +74,22 @@ def _title(run: Watched) -> str:
 
 def _standing(run: Watched) -> tuple[str, str]:
     if not (run.judgement and run.decided):
-        return "There is no verdict to report.", "The watching failed, or was inconclusive."
+        return "There is no verdict to report.", "The measurement failed, or was inconclusive."
     if not run.leaks:
-        return "There is no leak to report.", "The watching showed none, for the reasons below."
-    holder = next((one for one in run.judgement.holders if one.accused), None)
+        return "There is no leak to report.", "leakbench saw no leak while it watched, for the reasons below."
+    holder = main_holder(run)
     if run.attribution is None:
-        return "This draft names no culprit.", "A result of `leakbench watch --explain` would give one."
+        return (
+            "This draft does not say where the memory is allocated.",
+            "To find that out, run the job under `leakbench watch --explain`.",
+        )
     if holder and holder.path and not holder.package:
         return "Do not file this with a library.", "The program's own code keeps the memory."
     return "This draft has no reproduction.", "Try the advice below first, and add one before you file it."
 
 
 def _environment(run: Watched) -> str:
-    """With the packages that hold the memory, or through which it is allocated."""
+    """Describes the machine, and the packages that hold the memory or are involved in allocating it."""
     if not (where := run.environment):
         return "It was not recorded."
     sites = run.attribution.sites if run.attribution else ()

@@ -2,7 +2,7 @@
 
 from leakbench.catalog.names import same_package
 from leakbench.report.dossier import Dossier
-from leakbench.report.library import is_held_by_the_caller
+from leakbench.report.library import is_held_by_the_caller, main_holder
 from leakbench.results import Result, describe
 from leakbench.results.curves import signal_curve
 from leakbench.results.packages import local_packages
@@ -12,7 +12,7 @@ from leakbench.verdict.remedies import RUN_LONGER
 from leakbench.wording import counted, each
 
 _NOT_A_LEAK = {
-    Cause.CACHE: "Live memory grew, and has a limit or has levelled off. A leak would go on growing.",
+    Cause.CACHE: "Live memory grew, but it has a limit or has levelled off. A leak would go on growing.",
     Cause.COPY_ON_WRITE: (
         "Nothing new is allocated. Workers copy the pages that they inherited as they touch them, "
         "and that ends when each has its own copy."
@@ -85,8 +85,8 @@ def reasons_not_to_file(dossier: Dossier) -> list[str]:
             "it had to be stopped" if script.trial.status is None else f"exit status {script.trial.status}"
         )
         reasons.append(
-            f"repro.py did not show the leak when it was run on its own ({ending}). It gets no files "
-            "but the modules that the workload imports, so the workload must make its own data."
+            f"repro.py did not show the leak when it was run on its own ({ending}). It runs without your "
+            "data files, so check that the workload makes its own data."
         )
     if dossier.control and dossier.control.leaks:
         reasons.append(
@@ -96,8 +96,7 @@ def reasons_not_to_file(dossier: Dossier) -> list[str]:
         reasons.append(
             f"{dossier.accused.name} {dossier.fixed_in} does not leak: upgrade rather than report."
         )
-    holders = dossier.result.judgement.holders if dossier.result.judgement else ()
-    first = next((one for one in holders if one.accused), None)
+    first = main_holder(dossier.result)
     if first and is_held_by_the_caller(dossier.result) and not (dossier.case or dossier.shown):
         reasons.append(
             f"{first.path} holds this memory, and it is in your own code, not in a library's. {first.advice}"
@@ -115,7 +114,10 @@ def cautions(dossier: Dossier) -> list[str]:
         found.append(f"repro.py is not self-contained. Read and attach what was copied beside it: {names}.")
     if script and script.pins.local:
         names = ", ".join(script.pins.local)
-        found.append(f"No index has these, so repro.py does not pin them. Say where to get them: {names}.")
+        found.append(
+            f"repro.py cannot install these packages, because no package index has them: {names}. Say in "
+            "the issue where to get them."
+        )
     if script and dossier.control and len(script.loops) == 1:
         why = dossier.control.reason or "It needs another stack."
         found.append(f"The control, {dossier.control.variant}, is not in repro.py. {why}")
@@ -124,7 +126,11 @@ def cautions(dossier: Dossier) -> list[str]:
     if dossier.accused and dossier.accused.version and not dossier.accused.is_local:
         tried = next((one for one in dossier.releases if one.release == dossier.newest), None)
         if not (tried and tried.decided):
-            why = (tried.reason or "It was inconclusive.") if tried else "Its index could not be asked."
+            why = (
+                (tried.reason or "It was inconclusive.")
+                if tried
+                else "Its releases could not be listed from the package index."
+            )
             found.append(f"It is not known whether the newest {dossier.accused.name} leaks too. {why}")
     return found
 
@@ -137,12 +143,18 @@ def attribution_notes(dossier: Dossier) -> list[str]:
     if found.steps and not (found.sites or found.threads or found.descriptors or found.processes):
         notes.append("No call stack grew steadily in the traced steps.")
     elif leaks[0].cause in (Cause.CUDA, Cause.PINNED):
-        notes.append("Memory taken from CUDA is not traced. These sites hold the host objects that own it.")
+        notes.append(
+            "Memory allocated through CUDA is not traced. These call stacks allocate the host objects that "
+            "own it."
+        )
     elif found.sites and leaks[0].cause in (Cause.HEAP, Cause.PYTHON_OBJECTS) and measured > 0:
         if traced < measured / 2:
-            notes.append(f"These sites account for only {traced / measured:.0%} of the measured growth.")
+            notes.append(
+                f"These call stacks account for only {traced / measured:.0%} of the measured growth."
+            )
         elif traced > 2 * measured:
             notes.append(
-                "These sites add up to more than was measured: some replace memory from before the trace."
+                "These call stacks add up to more than the measured growth, because some of their "
+                "allocations replace memory that was allocated before tracing began."
             )
     return notes

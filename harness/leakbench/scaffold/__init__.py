@@ -6,7 +6,8 @@ from string import Template
 
 from leakbench.catalog import case_folders
 from leakbench.catalog.names import IDENTIFIER
-from leakbench.errors import MachineError, UsageError
+from leakbench.errors import UsageError
+from leakbench.files import unwritable
 
 TEMPLATE = Path(__file__).parent / "template"
 FILES = ("workload.py", "README.md", "case.toml")  # case.toml makes the folder a case, so it comes last
@@ -27,16 +28,12 @@ def write_case(name: str, parent: Path) -> Path:
     except FileExistsError:
         raise UsageError(f"{folder} already exists. Choose another name, or move it away.") from None
     except OSError as error:
-        raise _unwritable(folder, error) from error
+        raise unwritable(folder, error) from error
     try:
         for file in FILES:
             text = Template((TEMPLATE / file).read_text(encoding="utf-8")).substitute(name=name)
             (folder / file).write_text(text, encoding="utf-8")
     except OSError as error:
         shutil.rmtree(folder, ignore_errors=True)
-        raise _unwritable(folder, error) from error
+        raise unwritable(folder, error) from error
     return folder
-
-
-def _unwritable(folder: Path, error: OSError) -> MachineError:
-    return MachineError(f"Cannot write {folder}: {error.strerror}. Free some space, or choose another place.")

@@ -1,6 +1,7 @@
 """Where built stacks live, and how runs share them.
 
-The locks are flock's own: one is shared, and the other passes to a child. Windows has no fcntl to import.
+The locks use flock directly, because one is a shared lock and the other is passed to a child process. fcntl
+is imported inside the functions, because Windows lacks it.
 """
 
 import hashlib
@@ -27,7 +28,7 @@ def cache_dir() -> Path:
 
 
 def store() -> Path:
-    """The one folder that is ours: LEAKBENCH_CACHE may name a place that holds other things too."""
+    """Returns the only folder of stacks that leakbench may clear. LEAKBENCH_CACHE may hold other things."""
     return cache_dir() / "leakbench-store-1"
 
 
@@ -63,7 +64,7 @@ def alone() -> Iterator[None]:
 
 @contextmanager
 def locked(folder: Path, progress: Progress) -> Iterator[int]:
-    """Gives the descriptor, so that a child can keep the lock for as long as it outlives its parent."""
+    """Locks a folder, and yields the lock's descriptor so that a child process can hold the lock too."""
     import fcntl
 
     path = store() / "locks" / folder.name
@@ -90,10 +91,10 @@ def cutoff(frozen: date) -> datetime:
 
 
 def generation(frozen: date | None) -> str:
-    """A suffix for a cached name. "Newest" lasts a day; a date that has come lasts for ever."""
+    """Returns a suffix for a cached name: today's date if newer packages may yet appear, or else nothing."""
     return "" if frozen is not None and frozen <= today() else f"-{today()}"
 
 
 def split_generation(name: str) -> tuple[str, str]:
-    """A dated name's family, and its day."""
+    """Splits a name that ends in a date into the part before the date, and the date."""
     return name[:-11], name[-10:]

@@ -50,7 +50,7 @@ def root_of(project: Path) -> Path:
 
 
 def commit_of(root: Path) -> tuple[str | None, bool | None]:
-    """Its commit, and whether the files differ from it. A new file is a difference."""
+    """Returns the commit, and whether the files differ from it. An untracked file counts as a difference."""
     commit = (root / ".git").exists() and _ask(root, "rev-parse", "--verify", "HEAD")
     if not commit:
         return None, None
@@ -58,7 +58,7 @@ def commit_of(root: Path) -> tuple[str | None, bool | None]:
 
 
 def fingerprint(root: Path) -> list[object]:
-    """Any write changes a file's ctime. Tags count, because a version may be made from them."""
+    """Returns values that change whenever the code does. Tags count, because a version may come from them."""
     marks: list[object] = [(root / ".git").exists() and _ask(root, "describe", "--tags", "--long")]
     for file in sorted(_files(root)):
         linked = _walk(file) if file.is_dir() else ()
@@ -69,7 +69,7 @@ def fingerprint(root: Path) -> list[object]:
 
 
 def copy(root: Path, to: Path) -> None:
-    """With a repository of its own, so that setuptools-scm and its like find the version."""
+    """Copies the code with a git repository of its own, in which setuptools-scm can find the version."""
     if commit_of(root)[0]:
         git("clone", "--shared", "--no-checkout", "--", root, to)
         shutil.copy(root / _ask(root, "rev-parse", "--git-path", "index"), to / ".git" / "index")
@@ -112,7 +112,10 @@ def _walk(root: Path) -> Iterator[Path]:
 
 
 def _is_litter(path: Path) -> bool:
-    """What tools leave behind. setuptools would put a deleted module from build/ into the wheel."""
+    """Whether a tool left this behind.
+
+    From a stale build/, setuptools would put deleted modules in a wheel.
+    """
     if path.name in ("build", "dist"):
         return any(path.with_name(name).exists() for name in PROJECT_FILES)
     if path.suffix == ".json" and path.is_file():

@@ -13,7 +13,6 @@ from rattler import Gateway, MatchSpec, RepoDataRecord, Subdir, VirtualPackage, 
 
 from leakbench.catalog import Library, StackSpec
 from leakbench.stacks.cache import cutoff, hold_store, store
-from leakbench.terms import Index
 
 _CHANNELS = ["conda-forge"]
 
@@ -31,7 +30,7 @@ def builds_of(library: Library) -> list[RepoDataRecord]:
 
 
 def solve(spec: StackSpec) -> list[RepoDataRecord]:
-    library = spec.library if spec.library and spec.library.index is Index.CONDA else None
+    library = spec.conda_library
     wanted = [f"python {spec.python}.*", *spec.conda, *([_match(library)] if library else [])]
     solution = rattler.solve(
         _CHANNELS,
@@ -50,7 +49,11 @@ def install(records: list[RepoDataRecord], prefix: Path) -> None:
 
 
 def _cutoff(spec: StackSpec, library: Library | None) -> datetime | None:
-    """A pinned release that came later moves the date, because its parts are packages of their own."""
+    """Returns the latest upload time to accept.
+
+    If the pinned release came out after the frozen date, the cutoff moves to just after that release, because
+    conda splits a release into several packages that all have to be accepted.
+    """
     if spec.frozen is None:
         return None
     times = (

@@ -1,4 +1,4 @@
-"""Holds what was built against what was asked for."""
+"""Checks that a built stack contains the packages that were asked for."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -46,7 +46,7 @@ def versions_in(prefix: Path) -> dict[str, str]:
 
 
 def lacks(held: dict[str, str], pins: Iterable[tuple[str, str]]) -> str | None:
-    """The first pin that is not met, in words."""
+    """Describes the first pin that is not met, or returns None if all are."""
     for name, specifier in pins:
         version = held.get(canonicalize_name(name))
         try:

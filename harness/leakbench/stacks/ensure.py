@@ -56,7 +56,9 @@ def ensure_stack(spec: StackSpec, progress: Progress = silent) -> Stack:
             progress(f"could not look for newer packages, so using those of {day}")
         stack = _read(folder)
     if isinstance(spec, ExactSpec) and (missing := set(spec.needed) - set(stack.names.values())):
-        raise UsageError(f"The result is of local code for {', '.join(sorted(missing))}. Add it with --with.")
+        raise UsageError(
+            f"The result was measured on local code for {', '.join(sorted(missing))}. Add it with --with."
+        )
     return stack
 
 
@@ -75,12 +77,16 @@ def with_tools(stack: Stack, tools: Sequence[str], progress: Progress = silent) 
 def with_release(
     stack: Stack, library: Library, progress: Progress = silent, source: Source | None = None
 ) -> Path:
-    """An interpreter with a user's own packages, but this release or `source`. Theirs is left untouched."""
+    """Returns an interpreter with the user's packages, but with this release or `source` laid over them.
+
+    The user's own interpreter is not changed.
+    """
     check_library(library)
     on_top = installed_in(filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
     if canonicalize_name(library.package) in on_top:
         raise UsageError(
-            f"PYTHONPATH has {library.package}, which would hide any other release. Take it off."
+            f"PYTHONPATH has {library.package}, which would hide the release to be measured. Remove it from "
+            "PYTHONPATH."
         )
     title, snapshot = _title(library), snapshot_of(source) if source else None
     theirs = [(one.name, one.version) for one in stack.packages]
@@ -94,7 +100,7 @@ def with_release(
 
 
 def _ensure(job: Build, title: str, progress: Progress, fault: Callable[[], str | None]) -> None:
-    """A cached stack that holds the wrong release, as an earlier leakbench could leave, is built again."""
+    """Builds the stack unless it is cached. One in which `fault` finds a wrong package is built again."""
     folder = Path(job.folder)
     if (folder / COMPLETE).exists():
         if not fault():

@@ -55,7 +55,7 @@ def certificate_bundle() -> str | None:
 
 
 def trusted_hosts() -> list[str]:
-    """Those whose certificates are not checked, as HOST or HOST:PORT."""
+    """Returns the hosts whose certificates are not checked, as HOST or HOST:PORT."""
     hosts = os.environ.get("UV_INSECURE_HOST", "").split() + _uv_settings().get("allow-insecure-host", [])
     hosts += [] if _uv_indexes() else _pip_settings().get("trusted-host", "").split()
     return [host.rpartition("://")[2].rstrip("/") for host in hosts]
@@ -75,7 +75,10 @@ def uv_config() -> list[str]:
 
 
 def uv_environment(caller: Mapping[str, str], more_links: str | None) -> dict[str, str]:
-    """With pip's settings in uv's words. Variables, unlike arguments, keep a password out of the log."""
+    """Returns the environment for uv, with pip's index settings translated into uv's variables.
+
+    Variables are used because arguments are logged, and an index's URL may contain a password.
+    """
     kept = {key: value for key, value in caller.items() if key[:3] != "UV_" or key.startswith(_UV_VARIABLES)}
     env = {
         "SSL_CERT_FILE": certificate_bundle(),
@@ -109,7 +112,7 @@ def _pip_indexes() -> Indexes:
 
 
 def _pip_settings() -> dict[str, str]:
-    """In pip's order of precedence. pip itself may not be installed, so it cannot be asked."""
+    """Reads pip's settings in its order of precedence. pip may not be installed, so it cannot be asked."""
     chosen = os.environ.get("PIP_CONFIG_FILE", "")
     system = [Path(folder, "pip.conf") for folder in site_config_dir("pip", multipath=True).split(os.pathsep)]
     user = (

@@ -24,7 +24,8 @@ OLDEST_PYTHON = (3, 7)
 ORIGIN_FILE = "leakbench_origin.json"  # in the record of a package that leakbench built
 _TIMEOUT_S = 30
 _MARK = "leakbench:"  # a sitecustomize module may print too
-# Python 2 must run it, to be told that it is too old. The current folder is dropped before any import.
+# This has to run on Python 2 as well, so that the user can be told that it is too old. It drops the current
+# folder from the path before any import.
 _QUESTION = (
     "import sys; sys.path = [entry for entry in sys.path if entry]; import json; "
     f"print('\\n{_MARK}' + json.dumps(dict(version=sys.version_info[:3], path=sys.path)))"
@@ -153,7 +154,7 @@ def _origin(distribution: Distribution) -> tuple[Origin | None, Path | None]:
 
 
 def _headers(distribution: Distribution) -> Message:
-    """Without the README that follows them, which is most of the time that parsing takes."""
+    """Parses only the metadata's headers. The README that follows them would take most of the time."""
     try:
         # An old .egg-info may be a file, not a folder.
         text = (

@@ -21,7 +21,7 @@ from leakbench.stacks.sources import Snapshot
 from leakbench.units import HOUR_S, format_duration
 from leakbench.wording import Progress
 
-# Enough for PyPI's CUDA torch on a slow line. A build script that never ends must not hang a night.
+# Enough for PyPI's CUDA torch on a slow line, but a stuck build script must not hang the nightly job.
 BUILD_LIMIT_S = 2 * HOUR_S
 
 
@@ -89,8 +89,10 @@ def run_build(job: Build, title: str, progress: Progress) -> None:
 
 
 def _run_builder(job: Build, log: Path, scratch: Path, lock: int, progress: Progress) -> Message:
-    """Returns the reason, should it have failed."""
-    failure = Message("the installer was stopped. Is the machine short of memory or disk?", "machine")
+    """Returns the reason to give if the build turns out to have failed."""
+    failure = Message(
+        "the installer was stopped. Check that the machine has enough free memory and disk space.", "machine"
+    )
     with (
         log.open("wb") as log_file,
         subprocess.Popen(

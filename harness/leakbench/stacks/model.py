@@ -33,7 +33,7 @@ class Package(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_local(self) -> bool:
-        """leakbench's own checkout is not what is measured."""
+        """Whether it came from a folder or a URL. leakbench itself does not count, as it is not measured."""
         return self.build == LOCAL_BUILD and self.name != "leakbench"
 
     @property
@@ -54,7 +54,7 @@ class Stack(Struct, frozen=True, kw_only=True):
     names: dict[str, str] = {}  # the package that each folder, file or URL turned out to be
 
     def named(self, spec: StackSpec) -> StackSpec:
-        """The specification that it was built from, with a name for each requirement."""
+        """Returns `spec` with the package's name added to each folder, file or URL."""
         pypi = [
             str(structs.replace(one, name=self.names.get(one.url, one.name))) if one else text
             for text, one in zip(spec.pypi, map(source_of, spec.pypi), strict=True)

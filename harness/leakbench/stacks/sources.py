@@ -34,7 +34,7 @@ class Snapshot(Struct, frozen=True):
 
 @cache
 def snapshot_of(source: Source) -> Snapshot:
-    """Once for each command, which may ask for one stack many times."""
+    """It is cached, because one command may ask for the same stack many times."""
     url, _, fragment = source.url.partition("#")
     inner = parse_qs(fragment).get("subdirectory", [""])[0]
     if url.startswith("git+"):
@@ -95,7 +95,7 @@ def download(url: str) -> bytes:
 
 
 def _validators(url: str) -> str:
-    """A server that does not say when the file changed has it fetched every time."""
+    """Returns a stamp from the HTTP headers. If they do not identify the file's version, it is always new."""
     with _fetching(url) as response:
         said = [response.headers.get(name) for name in ("ETag", "Last-Modified", "Content-Length")]
     return str(said if any(said[:2]) else time.time())

@@ -1,4 +1,4 @@
-"""Makes the specification of what a result recorded, and checks any before an installer sees its names."""
+"""Rebuilds a specification from a result, and checks the names in one before an installer sees them."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,7 @@ _RECORDED = Form(r"[\w.+!-]+", "a version. The result file is damaged")
 
 
 class ExactSpec(StackSpec, frozen=True, kw_only=True):
-    """Its lists are complete, so nothing is added. Its date holds only the tools that build sdists."""
+    """Lists every package, so no dependency is added. `frozen` applies only to tools that build sdists."""
 
     needed: tuple[str, ...] = ()  # local code, which a folder, a file or a URL in `pypi` has to supply
 

@@ -8,7 +8,7 @@ _TIMEOUT_S = 60
 
 
 def tags_of(repository: str) -> dict[Version, str]:
-    """Those that are versions, such as 1.2 and v1.2."""
+    """Returns the tags that are versions, such as 1.2 and v1.2."""
     listed = checkout.git("ls-remote", "--tags", "--refs", "--", repository, timeout_s=_TIMEOUT_S)
     tags: dict[Version, str] = {}
     for tag in (line.partition("refs/tags/")[2] for line in listed.splitlines()):

@@ -18,12 +18,12 @@ from leakbench.stacks.cache import COMPLETE, DATED, alone, cache_dir, split_gene
 from leakbench.stacks.model import Package
 
 EDITION = "~"  # in a stack's name, what follows it stands for the state of its local code
-KEPT_FOR = timedelta(days=7)  # the last stack of the newest packages, in case the network fails
+KEPT_FOR = timedelta(days=7)  # how long an unfrozen stack is kept, in case the network fails
 _DATED_NOTES = (f"solved/{DATED}", f"locks/{DATED}", f"logs/{DATED}.log")
 
 
 class _Mark(Struct):
-    """What upkeep needs of the mark of a stack, a base or a folder of tools."""
+    """The fields needed here from the COMPLETE file of a stack, a base or a folder of tools."""
 
     python: str = ""
     packages: tuple[Package, ...] = ()
@@ -40,24 +40,27 @@ def cache_usage() -> CacheUsage:
 
 
 def stacks_of(library: Library) -> list[Path]:
-    """The folders of the cached stacks that were built round this release."""
+    """Returns the folders of the cached stacks that were built for this release."""
     name = glob.escape(f"{library.package[:80]}-{(library.version or 'newest')[:80]}-")
     return sorted(store().glob(f"stacks/{name}{'[0-9a-f]' * 12}*"))
 
 
 def disk_bytes_of(stacks: Collection[Path]) -> int:
-    """With the bases beneath them."""
+    """Returns the size of these stacks, including their conda bases."""
     bases = {store() / "bases" / name for name in map(_base_of, stacks) if name}
     return _size_of([*stacks, *bases])
 
 
 def free_bytes() -> int:
-    """On the cache's disk."""
+    """Returns the free space on the cache's disk."""
     return shutil.disk_usage(next(one for one in (store(), *store().parents) if one.exists())).free
 
 
 def drop_stacks(unwanted: Callable[[Path], bool]) -> None:
-    """Frees their disk, with the bases and downloads that only they needed. It yields to any other run."""
+    """Removes these stacks, with the bases and downloads that only they need.
+
+    It does nothing while another run is using the cache.
+    """
     with suppress(OSError), alone():
         for folder in filter(unwanted, list(store().glob("stacks/*"))):
             _remove(folder)
@@ -93,7 +96,10 @@ def clear_cache() -> None:
 
 
 def remove_outdated() -> None:
-    """Every night builds its stacks anew, which would fill any disk in the end. A later build tries again."""
+    """Removes superseded stacks, or the nightly job's daily builds would fill the disk.
+
+    It does nothing while another run is using the cache, and a later build tries again.
+    """
     with suppress(OSError), alone():
         edited = _remove_earlier_editions()
         dated = sorted(store().glob(f"stacks/{DATED}"))
@@ -109,7 +115,7 @@ def remove_outdated() -> None:
 
 
 def _remove_unneeded(after_removals: bool) -> None:
-    """What no stack that is left makes use of."""
+    """Removes the tools, bases and bytecode that no remaining stack uses."""
     for tools in store().glob("tools/*"):
         if not os.path.exists(_mark_of(tools).python):
             _remove(tools)
@@ -156,7 +162,7 @@ def _remove_unused_bases() -> bool:
 
 
 def _base_of(stack: Path) -> str:
-    """By name: a container and its host reach one cache by two paths."""
+    """Returns the base's name, not its path, because a container and its host see the cache at two paths."""
     return Path(_mark_of(stack).env.get("CONDA_PREFIX", "")).name
 
 

@@ -10,29 +10,48 @@ from leakbench.terms import Device, Settings
 @options.measuring("explain")
 def command(
     settings: Settings,
-    target: Annotated[str, typer.Argument(metavar="TARGET", help="CASE[:VARIANT] or FILE.py:FUNCTION.")],
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="TARGET", help="What to measure: your own FILE.py:FUNCTION, or CASE[:VARIANT]."
+        ),
+    ],
     package: Annotated[str, typer.Option(metavar="NAME", help="The package whose releases are searched.")],
     last: Annotated[
         str,
         typer.Option(
-            "--to", metavar="VERSION|FOLDER", help="One end of the search: a release, or your code."
+            "--to",
+            metavar="VERSION|FOLDER",
+            help="One end of the search: a release, or your own checkout, wheel or git URL.",
         ),
     ],
     first: Annotated[
         str | None,
         typer.Option(
-            "--from", metavar="VERSION", help="The other end. For a folder, by default its last release."
+            "--from",
+            metavar="VERSION",
+            help="The release at the other end. It is required unless --to is your own code, where the "
+            "default is the last release before that code.",
         ),
     ] = None,
     release: Annotated[
-        str | None, typer.Option(metavar="VERSION", help="The release of the case whose stack is held still.")
+        str | None,
+        typer.Option(
+            metavar="VERSION",
+            help="For a case: keep the other packages as they are in the stack of this release of the "
+            "case's library.",
+        ),
     ] = None,
     requirements: options.WithOption = None,
     python: options.PythonOption = None,
     device: options.DeviceOption = Device.CPU,
     json: options.JsonOption = None,
 ) -> None:
-    """Find the release that introduced a leak, or fixed it."""
+    """Find the release that introduced a leak, or fixed it.
+
+    It measures both ends of the range, and halves the range until two neighbouring releases have different
+    verdicts. Only the named package changes, unless a release needs other dependencies.
+    """
     from leakbench.bisection import Subject, bisect, parse_ends, summarise
     from leakbench.catalog.names import Source
     from leakbench.cli import terminal
@@ -47,8 +66,8 @@ def command(
 
     def keep(version: str, result: Result) -> None:
         recording.add(result)
-        figures = filter(None, [describe.verdict_text(result), describe.rate_text(result)])
-        terminal.out.print(f"{package} {version}: {', '.join(figures)}")
+        parts = filter(None, [describe.verdict_text(result), describe.rate_text(result)])
+        terminal.out.print(f"{package} {version}: {', '.join(parts)}")
 
     with Recording(json) as recording:
         with terminal.progress("bisect") as progress:

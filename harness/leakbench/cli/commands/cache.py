@@ -9,10 +9,14 @@ from leakbench.wording import counted
 
 def command(
     clear: Annotated[
-        bool, typer.Option("--clear", help="Remove the built stacks and their downloads. Results stay.")
+        bool, typer.Option("--clear", help="Remove the stacks and their downloads. Results are kept.")
     ] = False,
 ) -> None:
-    """Show where the built stacks are and their size, or remove them."""
+    """Show the size of the cached stacks, or remove them.
+
+    A stack is a Python interpreter with its packages, which leakbench builds for a measurement. Set
+    LEAKBENCH_CACHE to keep the stacks in another folder.
+    """
     require_linux()
     from leakbench.stacks import cache_dir, cache_usage, clear_cache
 

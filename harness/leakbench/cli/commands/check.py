@@ -12,7 +12,9 @@ def command(
     workload: Annotated[
         str,
         typer.Argument(
-            metavar="FILE.py:FUNCTION", help="A generator that yields once a step, or a function that is one."
+            metavar="FILE.py:FUNCTION",
+            help="The function to measure. Each call is one step. If it is a generator, each `yield` "
+            "ends one step.",
         ),
     ],
     requirements: options.WithOption = None,
@@ -20,7 +22,11 @@ def command(
     device: options.DeviceOption = Device.CPU,
     json: options.JsonOption = None,
 ) -> None:
-    """Say whether your own function leaks."""
+    """Repeat one of your functions, and say whether it leaks.
+
+    The function runs in a fresh process. It uses leakbench's own interpreter and packages, unless you give
+    --with or --python. The exit code is 1 if it leaks.
+    """
     from leakbench.cli.results import measure_all
     from leakbench.cli.targets import own_target
 

@@ -5,8 +5,12 @@ from typing import Annotated
 import typer
 
 
-def command(folder: Annotated[Path, typer.Argument(metavar="DIR", help="It is made if need be.")]) -> None:
-    """Prepare a folder in which `asv run` works."""
+def command(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The folder to prepare. It is created if it does not exist.")
+    ],
+) -> None:
+    """Prepare a folder for tracking cases with asv (airspeed velocity)."""
     from leakbench.asv.project import prepare
     from leakbench.asv.repository import absolute_case_folders
     from leakbench.catalog.find import BUILT_IN, case_folders
@@ -21,7 +25,7 @@ def command(folder: Annotated[Path, typer.Argument(metavar="DIR", help="It is ma
         for name, value in absolute_case_folders().items():
             print(f"  export {name}={shlex.quote(value)}")
         pattern = shlex.quote(f"^({'|'.join(own)})[.]")
-        print(f"  asv run --bench {pattern}      (your own cases; a bare `asv run` adds leakbench's)")
+        print(f"  asv run --bench {pattern}      # your own cases; `asv run` alone adds the built-in ones")
     else:
-        print("  asv run lmdb      (or any library of `leakbench list`; a bare `asv run` takes them all)")
+        print("  asv run lmdb      # or another library from `leakbench list`; `asv run` alone runs all")
     print("  asv publish && asv preview")

@@ -8,7 +8,12 @@ from leakbench.wording import printable
 
 
 def command() -> None:
-    """List the cases, with their releases and variants."""
+    """List the cases, with their releases and variants.
+
+    A case is a workload that reproduces a memory problem in a library. Its variants are versions of that
+    workload, and a control is a variant that should not leak. Set LEAKBENCH_CASES to the folder of your own
+    cases to list them too.
+    """
     from leakbench.catalog import load_cases
 
     cases, errors = load_cases()
@@ -24,6 +29,7 @@ def command() -> None:
         lines += [
             f"{case.spec.library} {release} is broken: {why}" for release, why in case.spec.broken.items()
         ]
+        # Spaces within a variant are swapped for \0 while wrapping, so that it stays on one line.
         for line in [*map(printable, lines), ", ".join(variant.replace(" ", "\0") for variant in variants)]:
             print(
                 textwrap.fill(line, 100, initial_indent="    ", subsequent_indent="    ").replace("\0", " ")

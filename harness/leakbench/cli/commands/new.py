@@ -1,5 +1,3 @@
-"""`leakbench new`."""
-
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -8,9 +6,15 @@ import typer
 
 
 def command(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Letters, digits and underscores.")],
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME",
+            help="The name of the case and of its folder: a letter, then letters, digits and underscores.",
+        ),
+    ],
 ) -> None:
-    """Start a case of your own, in a new folder that runs as it is."""
+    """Create a case of your own from a working template."""
     from leakbench.scaffold import write_case
 
     folder = write_case(name, Path.cwd())

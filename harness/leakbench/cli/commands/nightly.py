@@ -15,40 +15,77 @@ if TYPE_CHECKING:
 @options.measuring("cwd", "explain")
 def command(
     settings: Settings,
-    out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="Where the history accumulates.")],
-    cases: Annotated[list[str] | None, typer.Argument(metavar="[CASE]...", help="By default, all.")] = None,
+    out: Annotated[
+        Path,
+        typer.Option(
+            metavar="DIR",
+            file_okay=False,
+            help="The folder that keeps the history of results. Use the same one for every run.",
+        ),
+    ],
+    cases: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[CASE]...", help="The cases to measure. By default, all of them."),
+    ] = None,
     shard: Annotated[
-        str | None, typer.Option(metavar="I/N", help="Take one of N shares of the work.")
+        str | None,
+        typer.Option(
+            metavar="I/N", help="Split the work into N parts (shards), and do only part I, as in 1/4."
+        ),
     ] = None,
     merge: Annotated[
         list[Path] | None,
-        typer.Option(metavar="DIR...", help="Join these shards' folders into --out, in place of measuring."),
+        typer.Option(
+            metavar="DIR...", help="Measure nothing, and merge the output folders of these shards into --out."
+        ),
     ] = None,
-    device: Annotated[Device | None, typer.Option(help="By default, every device of this machine.")] = None,
+    device: Annotated[
+        Device | None,
+        typer.Option(help="Measure on this device only. By default, every device of this machine is used."),
+    ] = None,
     night: Annotated[
         datetime | None,
-        typer.Option(formats=["%Y-%m-%d"], metavar="DATE", help="Resolve releases as of a day gone by."),
+        typer.Option(
+            formats=["%Y-%m-%d"],
+            metavar="DATE",
+            help="Use the releases that were the newest on this past date, given as YYYY-MM-DD.",
+        ),
     ] = None,
     sweep: Annotated[
         list[str] | None,
-        typer.Option(metavar="LIBRARY", help="Sweep the tests of this library of the list. Repeatable."),
+        typer.Option(
+            metavar="LIBRARY",
+            help="Sweep only this library from the sweep list. Repeat the option for several.",
+        ),
     ] = None,
     sweep_list: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Your own list of libraries to sweep.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Read the list of libraries to sweep from this file, instead of the built-in list.",
+        ),
     ] = None,
     sweep_budget: Annotated[
         float | None,
-        typer.Option(metavar="SECONDS", help="The time for all sweeps: an hour by default, and 0 for none."),
+        typer.Option(
+            metavar="SECONDS",
+            help="The total time for sweeps. The default is one hour, and 0 turns sweeps off.",
+        ),
     ] = None,
     plan: Annotated[
-        bool, typer.Option("--plan", help="Print the shards that the work needs as JSON, and do nothing.")
+        bool,
+        typer.Option(
+            "--plan", help="Measure nothing, and print as JSON the shards that the work should be split into."
+        ),
     ] = False,
     jobs: options.JobsOption = None,
     json: options.JsonOption = None,
 ) -> None:
-    """Measure and sweep the newest releases, and report what has changed since the last night.
+    """Test the newest releases, and report what changed since the last run.
 
-    If you name no case and no library to sweep, a night takes all of both.
+    This is meant for a scheduled CI job. It measures cases on the newest release of their libraries, and
+    sweeps libraries: it repeats their own tests to find leaks. If you name no case and no library, it does
+    both for all of them. The exit code is 1 if something has changed.
     """
     from msgspec import structs
 
@@ -64,7 +101,10 @@ def command(
     names, folders = cases or [], merge or []
     if merge:
         if shard or device or night or sweep or sweep_list or sweep_budget is not None or plan:
-            raise UsageError("--merge takes its night and its work from the shards. Drop the other option.")
+            raise UsageError(
+                "--merge only joins results that the shards have measured. Drop --shard, --device, "
+                "--night, --plan and the --sweep options."
+            )
         # An option takes one value, so in `--merge A B` the B arrives as an argument.
         folders += [Path(name) for name in names if name not in case_folders()]
         names = [name for name in names if name in case_folders()]
@@ -105,13 +145,13 @@ def command(
     for standing in outcome.swept.standings:
         terminal.out.print(standing.text)
     if outcome.without_gpu:
-        terminal.out.print("The CUDA series were skipped: there was no GPU.")
+        terminal.out.print("The CUDA measurements were skipped, because there is no GPU.")
     terminal.out.print(f"Summary: {out / 'summary.md'}\nPage:    {out / 'site' / 'index.html'}")
     raise typer.Exit(outcome.exit_code)
 
 
 def _suites(names: list[str], file: Path | None, budget_s: float | None, by_default: bool) -> "list[Suite]":
-    """Any option about sweeps turns them on, but for a budget of 0."""
+    """Returns the test suites to sweep. Any sweep option turns sweeps on, except a budget of 0."""
     from leakbench.nightly.sweeps.suites import read_suites
 
     if budget_s == 0:

@@ -7,7 +7,7 @@ from leakbench.cli import options
 from leakbench.errors import Exit, UsageError
 from leakbench.terms import Device, Settings
 
-_TARGET = "CASE, CASE:VARIANT, your own FILE.py:FUNCTION, or a RESULT.json from `watch`."
+_TARGET = "What to report: your own FILE.py:FUNCTION, CASE[:VARIANT], or a RESULT.json from `watch`."
 
 
 @options.measuring("explain")
@@ -21,7 +21,11 @@ def command(
     device: options.DeviceOption = Device.CPU,
     json: options.JsonOption = None,
 ) -> None:
-    """Draft a bug report: the culprit, the releases, and a script that shows the leak."""
+    """Draft a bug report, with a script that reproduces the leak.
+
+    It measures the target, finds where the memory is allocated, and tries the library's newest release. It
+    then writes issue.md, repro.py and a plot to --out. Nothing is posted anywhere.
+    """
     from leakbench.cli import terminal
     from leakbench.cli.results import Recording, show_result
     from leakbench.cli.targets import one_target
@@ -29,7 +33,10 @@ def command(
 
     if target.lower().endswith(".json") or (Path(target).is_file() and not target.endswith(".py")):
         if release or requirements or python or json or device is not Device.CPU or settings != Settings():
-            raise UsageError("A result of `watch` is not measured again. Give only the file and --out.")
+            raise UsageError(
+                "A report on a result of `watch` measures nothing, so the other options do not apply. Give "
+                "only the file and --out."
+            )
         _from_watched(Path(target), out)
     chosen = one_target(target, release, device, requirements, python)
     with Recording(json) as recording, terminal.progress(chosen.name) as progress:

@@ -12,25 +12,43 @@ from leakbench.terms import Device, Settings
 def command(
     settings: Settings,
     cases: Annotated[
-        list[str] | None, typer.Argument(metavar="[CASE[:VARIANT]]...", help="By default, all of them.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[CASE[:VARIANT]]...", help="The cases or variants to measure. By default, all of them."
+        ),
     ] = None,
     release: options.ReleaseOption = None,
     device: options.DeviceOption = Device.CPU,
     python: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Measure in this interpreter, and build no stack.")
+        str | None,
+        typer.Option(
+            metavar="PATH",
+            help="Measure in this interpreter with its installed packages, instead of the case's stack.",
+        ),
     ] = None,
     replay: Annotated[
         Path | None,
-        typer.Option(metavar="RESULT.json", help="Measure these results again, on the packages they record."),
+        typer.Option(
+            metavar="RESULT.json",
+            help="Measure the results in this file again, with the exact packages that it records.",
+        ),
     ] = None,
     requirements: Annotated[
         list[str] | None,
-        typer.Option("--with", metavar="FOLDER", help="For --replay: the local code that the result is of."),
+        typer.Option(
+            "--with",
+            metavar="FOLDER",
+            help="With --replay: the folder, wheel or git URL of the local code that was measured.",
+        ),
     ] = None,
     jobs: options.JobsOption = None,
     json: options.JsonOption = None,
 ) -> None:
-    """Measure cases, and hold their verdicts against what is expected."""
+    """Measure cases, and compare their verdicts with the expected ones.
+
+    `leakbench list` shows the cases. The first run of a case builds its stack: a Python interpreter with the
+    pinned packages. The exit code is 1 if a verdict is not the expected one.
+    """
     from leakbench.cli import targets as parse
     from leakbench.cli import terminal
     from leakbench.cli.results import measure_all
@@ -40,10 +58,14 @@ def command(
     parse.refuse_version_for_case(python)
     if replay and (release or python or device is Device.CUDA):
         raise UsageError(
-            "--replay takes the release, device and packages from its file. Drop the other option."
+            "--replay takes the release, device and packages from its file. Drop --release, --python and "
+            "--device."
         )
     if requirements and not replay:
-        raise UsageError("--with goes with --replay, or with check. A case's packages are in its case.toml.")
+        raise UsageError(
+            "`run` accepts --with only together with --replay. To change a case's packages, edit its "
+            "case.toml. For your own function, use `leakbench check`."
+        )
     if replay:
         targets, errors = replay_targets(replay, cases or [], requirements or [], terminal.err.print)
     else:
@@ -52,7 +74,10 @@ def command(
         terminal.err.print(f"leakbench: {error}")
     results = measure_all(targets, settings, json, jobs)
     for installed in {result.release for result in results if release and result.release} - {release}:
-        terminal.err.print(f"leakbench: {python} has release {installed}, not {release}; that was measured.")
+        terminal.err.print(
+            f"leakbench: {python} has release {installed} installed, so that was measured instead of "
+            f"{release}."
+        )
     for target in targets if cases and not (release or python or replay) else ():
         if affected := parse.leaking_release(target):
             command = run_command(target.case, target.variant, affected, device)

@@ -9,11 +9,11 @@ from leakbench.errors import Exit, UsageError
 
 def command(
     file: Annotated[
-        Path, typer.Argument(metavar="RESULT.json", help="What --json wrote, or the file that `watch` names.")
+        Path, typer.Argument(metavar="RESULT.json", help="A file written by --json, or by `leakbench watch`.")
     ],
     plot: options.PlotOption = None,
 ) -> None:
-    """Print a stored result, or the verdict so far of a job that is being watched."""
+    """Print a saved result, or the verdict so far of a watched job."""
     from leakbench.cli import pictures, terminal, watch_view
     from leakbench.cli.results import show_result, show_table
     from leakbench.results import Result, Watched

@@ -12,26 +12,48 @@ from leakbench.terms import DEFAULT_TIMEOUT_S, Settings
 @options.measuring("cwd", "explain", "quick", "steps")
 def command(
     settings: Settings,
-    out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="The folder for the findings.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", file_okay=False, help="The folder for the summary and the reports.")
+    ],
     arguments: Annotated[
         list[str] | None,
-        typer.Argument(metavar="-- PYTEST_ARGUMENT...", help="What you would give pytest to run the tests."),
+        typer.Argument(
+            metavar="-- PYTEST_ARGUMENT...", help="The arguments that you would give pytest to run the tests."
+        ),
     ] = None,
     requirements: options.WithOption = None,
     python: options.PythonOption = None,
     jobs: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Work on N tests at a time.")] = 1,
     baseline: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="An earlier sweep. Only a leak that it lacks fails.")
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="The --out folder of an earlier sweep. The leaks that it found are still listed, but only "
+            "new ones fail this sweep.",
+        ),
     ] = None,
     shard: Annotated[
-        str | None, typer.Option(metavar="I/N", help="Take one of N shares of the tests.")
+        str | None,
+        typer.Option(
+            metavar="I/N", help="Split the tests into N parts (shards), and sweep only part I, as in 1/4."
+        ),
     ] = None,
     merge: Annotated[
         list[Path] | None,
-        typer.Option(metavar="DIR...", help="Join these shards' folders into --out, in place of sweeping."),
+        typer.Option(
+            metavar="DIR...", help="Run no tests, and merge the output folders of these shards into --out."
+        ),
     ] = None,
 ) -> None:
-    """Find a library's leaks by repeating its own tests."""
+    """Find a library's leaks by repeating its own pytest tests.
+
+    Every test is repeated briefly, and those whose memory grows are then measured in full. Each distinct leak
+    gets a draft bug report. The exit code is 1 if there is a new leak. Unless you give --timeout, a test
+    counts as hung after 60 seconds in the brief pass.
+
+    To check for leaks in an ordinary test run instead, use `pytest --leakbench`, or mark a test with
+    @pytest.mark.no_leak.
+    """
     from msgspec import structs
 
     from leakbench.catalog import own_spec
@@ -48,7 +70,7 @@ def command(
     words, known = arguments or [], read_sweep(baseline).leaks if baseline else ()
     if merge:
         if shard:
-            raise UsageError("--merge joins shards that have been swept. Drop --shard.")
+            raise UsageError("--merge only joins shards that have already been swept. Drop --shard.")
         sweep = merge_sweeps(out, [*merge, *_folders_among(words)], known)
     else:
         check_with(requirements, python)
@@ -79,7 +101,7 @@ def command(
     terminal.out.print(f"{summary.headline(sweep)}: {summary.tally(sweep)}.")
     for leak in sweep.leaks:
         terminal.out.print(f"\n{leak.title}{'' if leak.new else ' (in the baseline)'}")
-        more = f" and {len(leak.tests) - 1:,} more" * (len(leak.tests) > 1)
+        more = f" and {len(leak.tests) - 1:,} more" if len(leak.tests) > 1 else ""
         report = [("report", str(out / leak.report / "issue.md"))] if leak.report else []
         terminal.show_rows([("tests", leak.tests[0] + more), *report])
     terminal.out.print(f"\nSummary: {out / 'summary.md'}")
@@ -87,6 +109,9 @@ def command(
 
 
 def _folders_among(words: list[str]) -> list[Path]:
-    """An option takes one value, so in `--merge A B` the B arrives as an argument, before any of pytest's."""
+    """Returns the further folders of `--merge A B`.
+
+    An option takes one value, so B arrives as an argument, ahead of the arguments for pytest.
+    """
     for_pytest = len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else 0
     return list(map(Path, words[: len(words) - for_pytest]))

@@ -7,26 +7,42 @@ import typer
 from leakbench.cli import options
 from leakbench.errors import Exit, UsageError, require_linux
 
-# Whatever follows the command's first word is the command's, with or without "--".
+# Everything after the first word of the watched command belongs to that command, with or without "--".
 CONTEXT = {"allow_interspersed_args": False}
-_EXPLAIN = "Name who keeps the memory, and the line that allocates it. It collects and traces now and then."
-_PID = "Follow a job that is running already, from outside. It gets no signal, and nothing is put into it."
-_TIMEOUT = "End the command after this long. With --pid, end only the watching. By default never."
+_EXPLAIN = (
+    "Also find what holds the memory, and the line that allocates it. This runs the garbage collector in "
+    "your program and traces its allocations from time to time."
+)
+_PID = (
+    "Watch a job that is already running. leakbench only reads its memory use: it sends no signal and "
+    "injects no code."
+)
+_TIMEOUT = (
+    "Stop the command after this many seconds. With --pid, stop watching and leave the job running. By "
+    "default there is no limit."
+)
 _NOTICE = (
-    "leakbench: --explain will now and then collect garbage, count containers in a copy of a process, "
-    "and trace allocations for some seconds."
+    "leakbench: From time to time, --explain will run the garbage collector in your program, count the "
+    "entries of its containers in a forked copy, and trace its allocations for a few seconds."
 )
 
 
 def command(
-    argv: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND [ARG]...]")] = None,
+    argv: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- COMMAND [ARG]...]", help="The command to run and watch."),
+    ] = None,
     explain: Annotated[bool, typer.Option("--explain", help=_EXPLAIN)] = False,
     pid: Annotated[int | None, typer.Option("--pid", metavar="PID", help=_PID)] = None,
     plot: options.PlotOption = None,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help=_TIMEOUT)] = None,
     json: options.JsonOption = None,
 ) -> None:
-    """Run a command unchanged, or follow a running job, and say whether its memory keeps growing."""
+    """Say whether the memory of a command or a running job keeps growing.
+
+    The command runs unchanged, and its worker processes are watched too. The verdict is printed when it ends.
+    Until then, `leakbench show` prints the verdict so far from the result file.
+    """
     require_linux()
     from leakbench.cli import pictures, terminal, watch_view
     from leakbench.files import check_writable
@@ -37,8 +53,8 @@ def command(
         raise UsageError("Give either a command, as in `leakbench watch -- python train.py`, or --pid PID.")
     if explain and pid is not None:
         raise UsageError(
-            "--pid puts nothing into the job, so it cannot explain. Drop --explain, or start the job as "
-            "`leakbench watch --explain -- COMMAND`."
+            "--explain needs to load code into the job, so it cannot explain one that is already running. "
+            "Drop --explain, or restart the job as `leakbench watch --explain -- COMMAND`."
         )
     if timeout is not None:
         options.check_timeout(timeout)

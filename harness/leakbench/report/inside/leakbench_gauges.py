@@ -1,4 +1,4 @@
-"""What repro.py reads of a signal that is no pool's. A script gets only the definitions that it needs."""
+"""Readers for the counters that belong to no memory pool. repro.py gets a copy of those that it needs."""
 
 import ctypes
 import gc
@@ -65,7 +65,7 @@ def shared_bytes(pid: int) -> int:
 
 
 def dev_shm_bytes() -> int:
-    """Of the whole machine, because a file that has been closed belongs to no process."""
+    """Counts the whole machine's /dev/shm, because a closed file belongs to no process."""
     return shutil.disk_usage("/dev/shm").used
 
 

@@ -1,4 +1,4 @@
-"""The builder's process. Only here are rattler and uv used. Its standard error is the log."""
+"""The child process that builds a stack with rattler and uv. Its standard error is the build log."""
 
 import os
 import signal

@@ -21,7 +21,7 @@ def build_tools(job: ToolsBuild, progress: Progress) -> None:
     with pypi.standing_in(folder, present):
         pypi.install(python, job.tools, ["--target", folder, "--only-binary", ":all:"], job.env, pins=present)
     compile_bytecode(python, folder)
-    write_json(folder / COMPLETE, {"python": job.python})  # they go when it does
+    write_json(folder / COMPLETE, {"python": job.python})  # the tools are removed with this interpreter
 
 
 def build_release(job: ReleaseBuild, progress: Progress) -> None:
@@ -37,7 +37,7 @@ def build_release(job: ReleaseBuild, progress: Progress) -> None:
     with pypi.standing_in(site, present.values()):
         pypi.install(python, [wanted], [] if job.library.dependencies else ["--no-deps"], {})
     compile_bytecode(python, site)
-    # addsitedir also follows their own .pth files, on which editable installs rely.
+    # addsitedir also follows the user's .pth files, on which editable installs rely.
     lines = [f"import site; site.addsitedir({entry!a})\n" for entry in theirs]
     (site / "leakbench.pth").write_text("".join(lines))
     write_json(folder / COMPLETE, {})

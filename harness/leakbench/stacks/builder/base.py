@@ -29,9 +29,8 @@ class Base(Struct, frozen=True):
 
 
 def ensure_base(spec: StackSpec, progress: Progress) -> Base:
-    library = spec.library if spec.library and spec.library.index is Index.CONDA else None
-    request = key_of(spec.python, spec.frozen, spec.conda, library) + generation(spec.frozen)
-    solved = store() / "solved" / request  # names the prefix, which saves solving again
+    request = key_of(spec.python, spec.frozen, spec.conda, spec.conda_library) + generation(spec.frozen)
+    solved = store() / "solved" / request  # a file with the prefix's name, which saves solving again
     with locked(solved, progress):
         if not (solved.exists() and (store() / "bases" / solved.read_text() / COMPLETE).exists()):
             write_atomically(solved, _build(spec, progress).name)

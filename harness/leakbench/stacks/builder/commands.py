@@ -35,7 +35,7 @@ def run(argv: Sequence[str | Path], env: Mapping[str, str]) -> str:
 
 
 def environment(stack_env: Mapping[str, str]) -> dict[str, str]:
-    """The caller's, less what would point a build at the caller's own Python or compilers."""
+    """Returns the caller's environment, without variables that select the caller's Python or compilers."""
     foreign = ("PYTHON", "CONDA_", "VIRTUAL_ENV", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS")
     env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     path = os.pathsep.join(filter(None, [stack_env.get("PATH"), env.get("PATH", os.defpath)]))

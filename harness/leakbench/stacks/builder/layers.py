@@ -38,7 +38,7 @@ def build_stack(job: StackBuild, progress: Progress) -> None:
     except CommandError as error:
         if pypi.NO_COMPILER not in str(error):
             raise
-        progress("a package has no wheel, so adding conda-forge's compilers")
+        progress("adding conda-forge's compilers, because a package has no wheel")
         shutil.rmtree(folder)
         spec = structs.replace(job.spec, conda=tuple(sorted({*job.spec.conda, _COMPILERS})))
         stack = _assemble(job, spec, progress)
@@ -82,7 +82,10 @@ def _assemble(job: StackBuild, spec: StackSpec, progress: Progress) -> Stack:
         except CommandError as error:
             if not (user_indexes().default and _UNDATED.search(str(error))):
                 raise
-            warnings = ("Your package index gives no upload dates, so PyPI packages are not frozen.",)
+            warnings = (
+                "Your package index gives no upload dates, so PyPI packages are not frozen: they may be "
+                "newer than the stack's date.",
+            )
             progress(warnings[0])
             install(structs.replace(spec, frozen=None))
         compile_bytecode(python, site)
@@ -98,7 +101,10 @@ def _assemble(job: StackBuild, spec: StackSpec, progress: Progress) -> Stack:
 
 
 def _load_first(library: Path, site: Path) -> None:
-    """A wheel that is imported first brings in the system's copy, which is too old for conda's packages."""
+    """Loads conda's copy of a shared library when the interpreter starts.
+
+    Otherwise a wheel could load the system's copy first, which is too old for conda's packages.
+    """
     if library.exists():
         (site / "leakbench.pth").write_text(f"import ctypes; ctypes.CDLL({str(library)!a})\n")
 
@@ -123,7 +129,7 @@ def _install_pypi(
         wanted = f"{name}=={library.version}" if library.version else name
         if library.version and spec.frozen:
             options = _frozen(spec, but=[name])
-            # Lifting the date lets in PyTorch's undated CPU builds, which would pass for the CUDA release.
+            # Without a date limit, uv could pick PyTorch's undated CPU build instead of the CUDA release.
             if name.startswith("torch") and "+" not in library.version:
                 wanted += f",!={library.version}+cpu"
         if library.dependencies:

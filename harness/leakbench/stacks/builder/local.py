@@ -22,7 +22,7 @@ from leakbench.stacks.sources import Snapshot, download
 
 
 def install_wheel(snapshot: Snapshot, python: Path, options: Sequence[str], env: Mapping[str, str]) -> Source:
-    """Without its dependencies. Returns the requirement that the installed wheel meets."""
+    """Builds and installs the code without its dependencies. Returns a requirement for that wheel."""
     work = Path(tempfile.mkdtemp())
     wheel = _fetched(snapshot, work)
     if wheel.suffix != ".whl":
@@ -40,7 +40,7 @@ def install_wheel(snapshot: Snapshot, python: Path, options: Sequence[str], env:
     if asked and canonicalize_name(asked) != name:
         raise StackError(f"that code is the package {name}, not {asked}. Correct the name.")
     source = structs.replace(snapshot.source, name=name, url=wheel.as_uri())
-    # Past uv's cache, which would keep a copy of every edit.
+    # uv's cache is bypassed, because it would keep a copy of every edit.
     pypi.uv(["pip", "install", "--no-cache", "--no-deps", "--", str(source)], python, env)
     for record in python.parents[1].glob("lib/*/site-packages/*.dist-info"):
         if canonicalize_name(record.name.partition("-")[0]) == name:
@@ -49,7 +49,7 @@ def install_wheel(snapshot: Snapshot, python: Path, options: Sequence[str], env:
 
 
 def _fetched(snapshot: Snapshot, work: Path) -> Path:
-    """A wheel, or a project's folder."""
+    """Copies or downloads the code into `work`, and returns a wheel or a project's folder."""
     place, tree = snapshot.place, work / "source"
     if snapshot.ref:
         checkout.git("clone", "--no-checkout", "--", place, tree)
@@ -69,12 +69,18 @@ def _fetched(snapshot: Snapshot, work: Path) -> Path:
             if kind in hashlib.algorithms_guaranteed and digests != [
                 hashlib.new(kind, file.read_bytes()).hexdigest()
             ]:
-                raise StackError(f"{file.name} does not have the {kind} in its URL. Check both.")
+                raise StackError(
+                    f"{file.name} does not have the {kind} checksum that its URL gives. Check the file and "
+                    "the URL."
+                )
         if file.suffix == ".whl":
             return file
         shutil.unpack_archive(file, tree)
         if len(top := list(tree.iterdir())) == 1 and top[0].is_dir():
             tree = top[0]
     if not any((tree / snapshot.subdirectory / name).exists() for name in checkout.PROJECT_FILES):
-        raise StackError("it has no pyproject.toml or setup.py. Name their folder with #subdirectory=.")
+        raise StackError(
+            "the code has no pyproject.toml or setup.py at its top level. Name the folder that has one, by "
+            "adding #subdirectory=FOLDER to the URL."
+        )
     return tree / snapshot.subdirectory

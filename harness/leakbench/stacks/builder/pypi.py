@@ -56,7 +56,7 @@ def uv(
     links: str | None = None,
     own: bool = False,
 ) -> str:
-    """`own` code, built for the user's own interpreter, may use the system's compilers."""
+    """Runs uv. With `own`, a build for the user's own interpreter may use the system's compilers."""
     env = uv_environment(environment(stack_env), links)
     prefix = Path(stack_env.get("CONDA_PREFIX", os.devnull))
     compilers = {name: command for name, command in _COMPILERS.items() if (prefix / "bin" / command).exists()}
@@ -72,7 +72,7 @@ def uv(
 
 @contextmanager
 def standing_in(site: Path, installed: Iterable[Installed]) -> Iterator[None]:
-    """uv looks at one folder only. Empty records there make it take `installed` as present."""
+    """Makes uv treat `installed` as present, with temporary empty records in the one folder that it reads."""
     records = []
     for one in filter(_is_versioned, installed):
         name, version = one.package.name, Version(one.package.version)
@@ -102,6 +102,6 @@ def _is_versioned(installed: Installed) -> bool:
 
 
 def _list_file(name: str, lines: Iterable[str]) -> str:
-    """Named relative to the command's folder, because uv splits these options' paths at spaces."""
+    """Writes a file for uv, and returns a relative name, because uv splits these paths at spaces."""
     (Path(tempfile.gettempdir()) / name).write_text("".join(f"{line}\n" for line in lines))
     return name

@@ -15,7 +15,8 @@ _OF_THE_MACHINE = {
     ),
     r"error sending request|Request failed after|connect error|connectivity is disabled|network was disabled"
     r"|network timeout|operation timed out|HTTP status server error|Too Many Requests": (
-        "the package index cannot be reached. Check the network, or use --python PATH."
+        "the package index cannot be reached. Check the network, or use an existing interpreter with "
+        "--python PATH."
     ),
 }
 # A {} takes what the pattern matched.
