@@ -1,8 +1,12 @@
+import re
 import sys
+from pkgutil import iter_modules
 
 import pytest
 
 import support
+from leakbench.cli import commands
+from leakbench.cli.targets import one_target
 from leakbench.errors import UsageError
 from leakbench.units import parse_size
 from support import elsewhere, leakbench, measured
@@ -98,6 +102,27 @@ def test_elsewhere_one_sentence_says_that_measuring_needs_linux(arguments, tmp_p
 def test_what_measures_nothing_works_elsewhere(arguments, tmp_path):
     process = elsewhere("leakbench.cli", *arguments.split(), cwd=tmp_path)
     assert (process.returncode, process.stderr) == (0, "")
+
+
+def test_the_help_lists_every_command_once_under_a_goal():
+    sections = leakbench("--help").stdout.split("\n\n")
+    listed = {one.partition(":")[0]: re.findall(r"(?m)^  ([a-z]+)  ", one) for one in sections}
+
+    assert sorted(name for names in listed.values() for name in names) == sorted(
+        module.name for module in iter_modules(commands.__path__)
+    )
+    assert listed["My job's memory climbs"][0] == "watch"
+    assert listed["Other commands"] == ["cache"]
+
+
+def test_a_bare_case_never_means_its_control(folder, monkeypatch):
+    (folder / "job.py").rename(folder / "workload.py")
+    (folder / "case.toml").write_text(
+        'library = "six"\nreleases."1" = {}\nvariants.needs.control = true\nvariants.step.expect = "leak"\n'
+    )
+    monkeypatch.setenv("LEAKBENCH_CASES", str(folder))
+
+    assert one_target(folder.name).variant == "step"
 
 
 @pytest.mark.parametrize("word", ["--help", "list"])

@@ -159,7 +159,7 @@ def test_the_command_merges_several_folders(script, tmp_path, monkeypatch):
     ("arguments", "message"),
     [
         (["--shard", "0/2"], "is not a shard"),
-        (["--shard", "1/2", "--merge", "."], "Drop the other option"),
+        (["--shard", "1/2", "--merge", "."], "Drop --shard"),
         (["--merge", "nowhere"], "has no night.json"),
         (["--plan", "--shard", "1/2"], "Drop --shard"),
         (["--sweep", "lmbd"], "Did you mean 'lmdb'?"),

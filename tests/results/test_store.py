@@ -60,7 +60,10 @@ def test_a_file_that_went_through_a_windows_editor_opens(tmp_path):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (b'{"format": 2, "results": {"of": "another shape"}}', "format 2, and this leakbench reads up to 1"),
+        (
+            b'{"format": 2, "results": {"of": "another shape"}}',
+            "format 2, but this leakbench only reads formats up to 1",
+        ),
         (b'{"format": 1, "results": [{"case": "a', "damaged"),
         (b'{"format": 1, "results": [{"case": 3}]}', "damaged"),
         (b"\xff\xfe", "damaged"),

@@ -84,7 +84,7 @@ def test_it_ends_with_the_job(tmp_path):
         (["--pid", -1], "There is no process"),
         ([], "either a command"),
         (["--pid", 2**40, "--", "true"], "either a command"),
-        (["--pid", 2**40, "--explain"], "puts nothing into the job"),
+        (["--pid", 2**40, "--explain"], "needs to load code into the job"),
     ],
 )
 def test_bad_usage(arguments, words):

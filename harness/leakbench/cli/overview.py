@@ -36,9 +36,10 @@ class CommandsByGoal(TyperGroup):
         for goal in (*_GOALS, _Goal("Other commands", others, "")):
             rows = [(name, self._summary(name)) for name in goal.commands if name in self.commands]
             if rows:
-                rows += [("", f"Example: {goal.example}")] if goal.example else []
                 with formatter.section(goal.title):
                     formatter.write_dl([(name.ljust(width), text) for name, text in rows])
+                    if goal.example:
+                        formatter.write_text(f"Example: {goal.example}")
 
     def _summary(self, name: str) -> str:
         return (self.commands[name].help or "").partition("\n\n")[0]

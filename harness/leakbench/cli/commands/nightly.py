@@ -25,7 +25,7 @@ def command(
     ],
     cases: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[CASE]...", help="The cases to measure. By default, all of them."),
+        typer.Argument(metavar="CASE", help="The cases to measure. By default, all of them."),
     ] = None,
     shard: Annotated[
         str | None,
@@ -81,11 +81,11 @@ def command(
     jobs: options.JobsOption = None,
     json: options.JsonOption = None,
 ) -> None:
-    """Test the newest releases, and report what changed since the last run.
+    """Test the newest releases, and report what has changed.
 
     This is meant for a scheduled CI job. It measures cases on the newest release of their libraries, and
     sweeps libraries: it repeats their own tests to find leaks. If you name no case and no library, it does
-    both for all of them. The exit code is 1 if something has changed.
+    both for all of them. The exit code is 1 if something has changed since the last run.
     """
     from msgspec import structs
 

@@ -14,7 +14,7 @@ def command(
     cases: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[CASE[:VARIANT]]...", help="The cases or variants to measure. By default, all of them."
+            metavar="CASE[:VARIANT]", help="The cases or variants to measure. By default, all of them."
         ),
     ] = None,
     release: options.ReleaseOption = None,

@@ -18,7 +18,7 @@ def command(
     arguments: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="-- PYTEST_ARGUMENT...", help="The arguments that you would give pytest to run the tests."
+            metavar="-- PYTEST_ARGUMENT", help="The arguments that you would give pytest to run the tests."
         ),
     ] = None,
     requirements: options.WithOption = None,

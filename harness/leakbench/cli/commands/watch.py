@@ -30,7 +30,7 @@ _NOTICE = (
 def command(
     argv: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[-- COMMAND [ARG]...]", help="The command to run and watch."),
+        typer.Argument(metavar="-- COMMAND ARG", help="The command to run and watch."),
     ] = None,
     explain: Annotated[bool, typer.Option("--explain", help=_EXPLAIN)] = False,
     pid: Annotated[int | None, typer.Option("--pid", metavar="PID", help=_PID)] = None,
@@ -41,7 +41,7 @@ def command(
     """Say whether the memory of a command or a running job keeps growing.
 
     The command runs unchanged, and its worker processes are watched too. The verdict is printed when it ends.
-    Until then, `leakbench show` prints the verdict so far from the result file.
+    To see the verdict so far, give --json FILE and run `leakbench show FILE`.
     """
     require_linux()
     from leakbench.cli import pictures, terminal, watch_view
