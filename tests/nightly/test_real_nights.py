@@ -10,11 +10,11 @@ from packaging.version import Version
 from fixtures.asv_history import CASES, LIVE, REPORTED, copy_of_case, copy_of_history
 from leakbench.history.revisions import Revision
 from leakbench.history.store import History
-from leakbench.history.sweeps import latest_sweeps
 from leakbench.nightly import tonight
 from leakbench.nightly.job import run_night
 from leakbench.nightly.tonight import NightOptions
 from leakbench.results.packages import PackageChange
+from leakbench.site.finds import finds_of
 from leakbench.stacks import releases_of
 from package_index import PackageIndex, commit, git
 from support import COMMAND, ROOT, leakbench
@@ -125,7 +125,7 @@ def test_a_night_sweeps_a_small_library(tmp_path, monkeypatch):
     done = leakbench("nightly", *arguments)
 
     assert done.returncode == 1, done.stderr
-    (record,) = latest_sweeps(History(out))
+    (record,) = [library.sweep for library in finds_of(History(out))]
     known, new = record.leaks
     assert (record.whole, record.clean, known.title, known.report) == (True, 1, "Receipts are kept", None)
     assert new.title.startswith("planted_shop_of_lb.parse leaks")

@@ -2,12 +2,13 @@ from datetime import date
 
 from fixtures.asv_history import FIXTURE
 from leakbench.history.store import History
-from leakbench.history.sweeps import SweepRecord, SweptLeak, latest_sweeps, read_sweeps, write_sweep_record
+from leakbench.history.sweeps import SweepRecord, SweptLeak, read_sweeps, write_sweep_record
+from leakbench.site.finds import finds_of
 
 
 def test_a_history_from_before_sweeps_has_none():
     history = History(FIXTURE / "history", "default")
-    assert (latest_sweeps(history), history.unreadable) == ([], {})
+    assert (finds_of(history), history.unreadable) == ([], {})
 
 
 def test_a_failed_night_or_a_damaged_file_does_not_hide_what_was_found(tmp_path):
@@ -20,5 +21,5 @@ def test_a_failed_night_or_a_damaged_file_does_not_hide_what_was_found(tmp_path)
     damaged = tmp_path / "sweeps/default/shop@2027-01-03.json"
     damaged.write_text("{")
     assert read_sweeps(history, "shop") == [found, failed]
-    assert latest_sweeps(history) == [found]
+    assert [library.sweep for library in finds_of(history)] == [found]
     assert list(history.unreadable) == [damaged]

@@ -10,13 +10,13 @@ import pytest
 from fixtures.asv_history import LEAK
 from leakbench.errors import MachineError
 from leakbench.history.store import History
-from leakbench.history.sweeps import latest_sweeps
 from leakbench.nightly import issues
 from leakbench.nightly.job import merge_night, run_night
 from leakbench.nightly.sweeps import rotation, turn
 from leakbench.nightly.sweeps.suites import Entry, KnownLeak, Suite
 from leakbench.nightly.tonight import NightOptions
 from leakbench.sharding import Shard
+from leakbench.site.finds import finds_of
 from leakbench.sweep import model
 from leakbench.sweep.model import Outcome, Status
 
@@ -68,7 +68,7 @@ class Sweeps:
 
     @property
     def record(self):
-        return latest_sweeps(History(self.script.out))[-1]
+        return finds_of(History(self.script.out))[-1].sweep
 
 
 @pytest.fixture

@@ -4,14 +4,18 @@ import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from leakbench.catalog.names import PACKAGE
 from leakbench.errors import UsageError
+from leakbench.files import read_json, write_json
 from leakbench.history.revisions import Revision
 from leakbench.results import Fault, Result, read_results, write_results
 
 MACHINE_VARIABLE = "LEAKBENCH_MACHINE"
 DEFAULT_MACHINE = "default"  # never the host's name: CI runners change theirs, and the site is public
+
+Document = TypeVar("Document")
 
 
 class History:
@@ -68,10 +72,24 @@ class History:
 
     def write(self, revision: Revision, scenario_name: str, results: Sequence[Result]) -> None:
         path = self.path(revision, scenario_name)
-        self.keep_if_unreadable(path)
+        self._keep_if_unreadable(path)
         write_results(path, results)
 
-    def keep_if_unreadable(self, path: Path) -> None:
+    def read_document(
+        self, path: Path, kind: type[Document], newest_format: int, remedy: str
+    ) -> Document | None:
+        """None if the file is missing or cannot be read. In the second case, `unreadable` gets the reason."""
+        try:
+            return read_json(path, kind, newest_format, remedy) if path.exists() else None
+        except UsageError as error:
+            self.unreadable[path] = str(error)
+            return None
+
+    def write_document(self, path: Path, document: object) -> None:
+        self._keep_if_unreadable(path)
+        write_json(path, document)
+
+    def _keep_if_unreadable(self, path: Path) -> None:
         """Renames the file before it is replaced, since a newer leakbench may have written it."""
         if path in self.unreadable.keys() - self._set_aside and path.exists():
             kept = path

@@ -5,8 +5,6 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from leakbench.errors import UsageError
-from leakbench.files import read_json, write_json
 from leakbench.history.revisions import Revision
 from leakbench.history.store import History
 
@@ -52,7 +50,7 @@ class SweepRecord(Struct, frozen=True, kw_only=True):
         return self.clean + self.leaking + self.held + self.not_judged
 
 
-def sweeps_folder(history: History) -> Path:
+def _folder(history: History) -> Path:
     return history.root / "sweeps" / history.machine
 
 
@@ -62,37 +60,23 @@ def swept_libraries(history: History) -> list[str]:
 
 def read_sweeps(history: History, library: str) -> list[SweepRecord]:
     """Oldest first. A file that cannot be read is passed over, and noted in `history.unreadable`."""
-    records = []
-    for revision in _revisions(history, library):
-        path = _path(history, revision)
-        try:
-            records.append(read_json(path, SweepRecord, FORMAT, _REMEDY))
-        except UsageError as error:
-            history.unreadable[path] = str(error)
-    return records
-
-
-def latest_sweeps(history: History) -> list[SweepRecord]:
-    """For each library, the last record of a sweep that came as far as its tests, or else its last."""
-    every = filter(None, (read_sweeps(history, library) for library in swept_libraries(history)))
-    return [([one for one in records if one.tests] or records)[-1] for records in every]
+    paths = (_path(history, revision) for revision in _revisions(history, library))
+    return [record for path in paths if (record := history.read_document(path, SweepRecord, FORMAT, _REMEDY))]
 
 
 def write_sweep_record(history: History, record: SweepRecord) -> None:
-    path = _path(history, Revision(record.library, record.night))
-    history.keep_if_unreadable(path)
-    write_json(path, record)
+    history.write_document(_path(history, Revision(record.library, record.night)), record)
 
 
 def outcomes_path(history: History, library: str) -> Path:
     """One line for each test of the release that was swept last. The next night goes on from it."""
-    return sweeps_folder(history) / f"{library}.tests.jsonl"
+    return _folder(history) / f"{library}.tests.jsonl"
 
 
 def _revisions(history: History, library: str) -> list[Revision]:
-    names = (file.stem for file in sweeps_folder(history).glob(f"{library}@*.json"))
+    names = (file.stem for file in _folder(history).glob(f"{library}@*.json"))
     return sorted(filter(None, map(Revision.parse, names)))
 
 
 def _path(history: History, revision: Revision) -> Path:
-    return sweeps_folder(history) / f"{revision.name}.json"
+    return _folder(history) / f"{revision.name}.json"

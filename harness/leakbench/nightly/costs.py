@@ -8,8 +8,6 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from leakbench.errors import UsageError
-from leakbench.files import read_json, write_json
 from leakbench.history.revisions import Revision
 from leakbench.history.scenarios import Scenario
 from leakbench.history.store import History
@@ -18,6 +16,7 @@ from leakbench.terms import DEFAULT_BUDGET_S
 from leakbench.units import GIB, MIB
 
 FORMAT = 1
+_REMEDY = "Remove it. The next nightly run measures the costs again."
 _SWEEP_STACK_BYTES = 2 * GIB
 # Loads are rounded up to these, so that a night's noise seldom moves a library to another shard.
 _GRAIN_S, _GRAIN_BYTES = 120, 256 * MIB
@@ -55,7 +54,7 @@ def loads_of(scenarios: Sequence[Scenario], costs: Costs) -> dict[str, Load]:
             unbuilt += [scenario.target(release).stack for release in to_fill]
         estimate = estimated_bytes(filter(None, [*newest, *unbuilt]))
         measured = costs.disk_bytes.get(library)
-        size = estimate if measured is None else max(measured, estimate * bool(unbuilt))
+        size = estimate if measured is None else max(measured, estimate if unbuilt else 0)
         loads[library] = Load(_rounded_up(duration_s, _GRAIN_S), _rounded_up(size, _GRAIN_BYTES))
     return loads
 
@@ -65,13 +64,7 @@ def load_of_sweeps(budget_s: float) -> Load:
 
 
 def read_costs(history: History) -> Costs:
-    path = _path(history)
-    try:
-        if path.exists():
-            return read_json(path, Costs, FORMAT, "Remove it. The next night measures its costs anew.")
-    except UsageError as error:
-        history.unreadable[path] = str(error)
-    return Costs()
+    return history.read_document(_path(history), Costs, FORMAT, _REMEDY) or Costs()
 
 
 def update_costs(
@@ -86,10 +79,8 @@ def update_costs(
             pinned = tuple(str(release) for release, one in stored.items() if one and one.decided)
             timed[scenario.name] = _Timed(max(durations), pinned)
     if timed or disk_bytes:
-        history.keep_if_unreadable(_path(history))
-        write_json(
-            _path(history), Costs(FORMAT, costs.scenarios | timed, costs.disk_bytes | dict(disk_bytes))
-        )
+        updated = Costs(FORMAT, costs.scenarios | timed, costs.disk_bytes | dict(disk_bytes))
+        history.write_document(_path(history), updated)
 
 
 def _rounded_up(value: float, grain: int) -> int:

@@ -7,8 +7,6 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, structs
 
-from leakbench.errors import UsageError
-from leakbench.files import read_json, write_json
 from leakbench.history.store import History
 from leakbench.nightly.changes import Baseline, ChangeKind
 from leakbench.results.packages import PackageChange
@@ -71,22 +69,14 @@ class _StoredLedger(Struct, frozen=True):
 
 def read_ledger(history: History, case: str) -> Ledger:
     """An unreadable one counts as empty: a finding may then be repeated, but none is missed."""
-    path = _path(history, case)
-    try:
-        if path.exists():
-            stored = read_json(path, _StoredLedger, FORMAT, REMEDY)
-            known = {name: Baseline(**_converted(one, Stored.result)) for name, one in stored.known.items()}
-            return Ledger(known=known, findings=stored.findings)
-    except UsageError as error:
-        history.unreadable[path] = str(error)
-    return Ledger()
+    stored = history.read_document(_path(history, case), _StoredLedger, FORMAT, REMEDY) or _StoredLedger()
+    known = {name: Baseline(**_converted(one, Stored.result)) for name, one in stored.known.items()}
+    return Ledger(known=known, findings=stored.findings)
 
 
 def write_ledger(history: History, case: str, ledger: Ledger) -> None:
-    path = _path(history, case)
-    history.keep_if_unreadable(path)
     known = {name: _StoredBaseline(**_converted(one, Stored.of)) for name, one in ledger.known.items()}
-    write_json(path, _StoredLedger(FORMAT, known, ledger.findings))
+    history.write_document(_path(history, case), _StoredLedger(FORMAT, known, ledger.findings))
 
 
 def _converted(baseline: Struct, convert: Callable[[Any], object]) -> dict[str, Any]:

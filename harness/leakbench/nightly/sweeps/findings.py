@@ -6,8 +6,6 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from leakbench.errors import UsageError
-from leakbench.files import read_json, write_json
 from leakbench.history.store import History
 from leakbench.history.sweeps import SweepRecord, SweptLeak, read_sweeps
 from leakbench.nightly.ledger import FORMAT, RECENT, REMEDY
@@ -100,8 +98,7 @@ def review_sweeps(history: History, night: date, libraries: Sequence[str]) -> Sw
 def mark_reported(history: History, findings: Sequence[SweepFinding]) -> None:
     for library in {finding.library for finding in findings}:
         every = (*_reported(history, library), *(one for one in findings if one.library == library))
-        history.keep_if_unreadable(_path(history, library))
-        write_json(_path(history, library), _Ledger(FORMAT, every))
+        history.write_document(_path(history, library), _Ledger(FORMAT, every))
 
 
 def leaks_since(history: History, first_night: date) -> list[SweepFinding]:
@@ -110,12 +107,8 @@ def leaks_since(history: History, first_night: date) -> list[SweepFinding]:
 
 
 def _reported(history: History, library: str) -> tuple[SweepFinding, ...]:
-    path = _path(history, library)
-    try:
-        return read_json(path, _Ledger, FORMAT, REMEDY).findings if path.exists() else ()
-    except UsageError as error:
-        history.unreadable[path] = str(error)
-        return ()
+    ledger = history.read_document(_path(history, library), _Ledger, FORMAT, REMEDY)
+    return ledger.findings if ledger else ()
 
 
 def _path(history: History, library: str) -> Path:
