@@ -22,13 +22,13 @@ from leakbench.units import KIB
 from leakbench.verdict.pacing import FEWEST_STEPS
 from leakbench.verdict.thresholds import LEAST_SHARE, SMALLEST_LEAK_BYTES
 
-_LEAST = {
+_LEAST_GROWTH = {
     "bytes": SMALLEST_LEAK_BYTES,
     "pages": KIB,
     **dict.fromkeys(["blocks", "threads", "descriptors", "processes"], LEAST_SHARE),
 }
 # malloc counts the blocks in its cache for each thread as in use, which makes a small leak lumpy.
-_EXACT = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+_NO_THREAD_CACHE = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
 _POLL_S = 0.05
 _TEAR_DOWN_S = 20
 
@@ -122,12 +122,12 @@ class Screener:
             "address": address,
             "listing": str(scratch / "listing"),
             "pools": pool_records(),
-            "least": _LEAST,
+            "least": _LEAST_GROWTH,
             "slowest_s": (self._settings.budget_s or DEFAULT_BUDGET_S) / FEWEST_STEPS,
         }
         (scratch / "job").write_bytes(msgspec.json.encode(job))
         argv = [self._stack.python, INSIDE / "leakbench_screener.py", scratch / "job"]
-        env = workload_environment(self._stack.env | _EXACT, Device.CPU)
+        env = workload_environment(self._stack.env | _NO_THREAD_CACHE, Device.CPU)
         tree = self._contained.start(list(map(str, argv)), env)
         limit_bytes = self._settings.max_memory_bytes or default_max_memory_bytes()
         self._watchdog = Watchdog(tree, self._contained.shared_memory, limit_bytes)

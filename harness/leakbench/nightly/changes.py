@@ -65,7 +65,7 @@ def _would_have_shown(leak: Result, clean: Result) -> bool:
         return True
     in_a_pool = leak.cause is not Cause.UNCOUNTED and clean.judgement.counted_floor is not None
     floor = clean.judgement.counted_floor if in_a_pool else clean.judgement.floor
-    return (floor or 0) < (leak.bytes_per_step)
+    return (floor or 0) < leak.bytes_per_step
 
 
 def confirmed_change(results: list[Result], baseline: Baseline) -> ChangeKind | None:

@@ -18,14 +18,7 @@ from leakbench.nightly.folder import drop_old_series, own_folder, refuse_going_b
 from leakbench.nightly.junit import junit_xml
 from leakbench.nightly.ledger import RECENT, findings_since, write_ledger
 from leakbench.nightly.review import Outcome, review_case
-from leakbench.nightly.shards import (
-    PLAN_FILE,
-    NightPlan,
-    gaps,
-    merge_shard,
-    read_plan,
-    write_plan,
-)
+from leakbench.nightly.shards import PLAN_FILE, NightPlan, gaps, merge_shard, read_plan, write_plan
 from leakbench.nightly.splitting import SWEEPS, Share, fewest_shares, split
 from leakbench.nightly.summary import summary_markdown
 from leakbench.nightly.sweeps.findings import mark_reported, review_sweeps
@@ -49,13 +42,14 @@ def run_night(
     wanted, bad_files = _wanted(options, device)
     possible = [scenario for scenario in wanted if night.can_measure(scenario)]
     work = _work(options, history, possible)
-    mine = split(work, (shard or Shard()).count)[(shard or Shard()).index - 1]
+    shard = shard or Shard()
+    mine = split(work, shard.count)[shard.index - 1]
     scenarios = [scenario for scenario in possible if scenario.library in mine.names]
     suites = options.sweeps if SWEEPS in mine.names else ()
     plan = NightPlan(
         night=day,
         machine=history.machine,
-        shard=shard or Shard(),
+        shard=shard,
         scenarios=tuple(each.name for each in scenarios),
         sweeps=tuple(suite.library for suite in suites),
         libraries=mine.names,

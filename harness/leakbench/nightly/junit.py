@@ -38,10 +38,7 @@ def junit_xml(outcome: Outcome) -> str:
             SubElement(test, "system-out").text = standing.text
         else:
             SubElement(test, "skipped", message=standing.text)
-    for number, problem in enumerate([*outcome.bad_files, *outcome.problems], start=1):
-        test = SubElement(suite, "testcase", classname="leakbench", name=f"problem {number}")
-        SubElement(test, "error", message=problem)
-    return junit_text(suite)
+    return junit_text(suite, [*outcome.bad_files, *outcome.problems])
 
 
 def _test(suite: Element, scenario: Scenario) -> Element:

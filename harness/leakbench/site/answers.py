@@ -139,7 +139,7 @@ def _on_release(scenario: Scenario, older: list[Release], release: Release, newe
         sentences.append(_LOOK_ALIKES[last.result.verdict])
     else:
         outlook = Outlook.UNAFFECTED
-    sentences += _way_out(older, newer) if release.leaks else _next_leak(newer)
+    sentences += _releases_without_leak(older, newer) if release.leaks else _next_leak(newer)
     revisions = tuple(reading.revision for reading in release.readings)
     return Answer(release.name, outlook, " ".join(sentences), revisions)
 
@@ -163,7 +163,7 @@ def _inferred(scenario: Scenario, older: list[Release], newer: list[Release]) ->
         sentences = [f"Not measured: it is older than the oldest measured release, {found}."]
     if not any(release.leaks for release in nearest):
         return outlook, " ".join([*sentences, *_next_leak(newer)])
-    return outlook, " ".join([*sentences, _fault(scenario), *_way_out(older, newer)])
+    return outlook, " ".join([*sentences, _fault(scenario), *_releases_without_leak(older, newer)])
 
 
 def _agreed(scenario: Scenario, both: list[Release]) -> Outlook:
@@ -190,7 +190,7 @@ def _fault(scenario: Scenario) -> str:
     return _FAULTS.get(scenario.case.spec.fault, "Whose fault the leak is has not been established.")
 
 
-def _way_out(older: list[Release], newer: list[Release]) -> list[str]:
+def _releases_without_leak(older: list[Release], newer: list[Release]) -> list[str]:
     for place, release in enumerate(newer):
         if release.clean:
             again = next((f", but {later.name} leaks again" for later in newer[place:] if later.leaks), "")

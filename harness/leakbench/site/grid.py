@@ -157,6 +157,7 @@ def _cell(history: History, scenario: Scenario, revision: Revision, nights: list
         reason = "It needs an NVIDIA GPU." if scenario.device is Device.CUDA else "It has not been run."
         return Cell(scenario=scenario, revision=revision, state="unmeasured", reason=reason)
     control = _control(history, scenario, revision)
+    can_replay = revision.night and result.environment
     return Cell(
         scenario=scenario,
         revision=revision,
@@ -166,9 +167,7 @@ def _cell(history: History, scenario: Scenario, revision: Revision, nights: list
         control=control,
         charts=_charts(result, control),
         spans=_spans(history, scenario, nights) if revision.night else (),
-        replay=history.replay_command(revision, scenario.name)
-        if revision.night and result.environment
-        else None,
+        replay=history.replay_command(revision, scenario.name) if can_replay else None,
     )
 
 

@@ -48,7 +48,7 @@ class Checker:
         new = _wider_fixtures(item) - self._in_use
         self._in_use |= new
         sharing = [one for one in self._waiting if new & _wider_fixtures(one)] if new else []
-        for one in [item] * _is_wanted(item) + sharing:
+        for one in [item, *sharing] if _is_wanted(item) else sharing:
             if one not in self._found:
                 self._found[one] = self._check(one)
         if self._screener and _wider_fixtures(item):

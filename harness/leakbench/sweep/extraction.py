@@ -17,8 +17,8 @@ from leakbench.report.simpler import drop_imports
 
 FUNCTION = "step"
 Function = ast.FunctionDef | ast.AsyncFunctionDef
-_BUILT_IN = ast.parse(
-    """
+# Stand-ins for pytest's own fixtures.
+_BUILT_IN_FIXTURES = """
 def tmp_path():
     with tempfile.TemporaryDirectory() as folder:
         yield pathlib.Path(folder)
@@ -30,7 +30,6 @@ def monkeypatch():
     with pytest.MonkeyPatch.context() as patch:
         yield patch
 """
-).body
 _IMPORTS = ("contextlib", "pathlib", "py", "pytest", "tempfile")
 _NEVER_UNUSED = ("*", "annotations")
 
@@ -128,7 +127,8 @@ class _Script:
             body = self._provide(name, body)
         if parts.cls:
             self._tree(parts.cls)
-            body += _statements("self.doCleanups()") * ("tearDown" in parts.hooks)
+            if "tearDown" in parts.hooks:
+                body += _statements("self.doCleanups()")
             body[:0] = _statements(f"self = {parts.cls.name}()")
             self._once[:0] = self._calls("setUpClass", "setup_class", on=parts.cls.name)
         step = _step(self._without_missing(body), isinstance(test, ast.AsyncFunctionDef))
@@ -165,9 +165,7 @@ class _Script:
     def _fixture(self, name: str) -> Function | None:
         if name in self._parts.fixtures:
             return self._function_at(self._parts.fixtures[name])
-        own = (
-            node for node in _statements(ast.unparse(ast.Module(_BUILT_IN, []))) if isinstance(node, Function)
-        )
+        own = (node for node in _statements(_BUILT_IN_FIXTURES) if isinstance(node, Function))
         return next((node for node in own if node.name == name and name not in self._parts.values), None)
 
     def _in_order(self, names: Sequence[str], above: tuple[str, ...] = ()) -> list[str]:
@@ -184,8 +182,10 @@ class _Script:
         self._once[:0] = _statements(needs)
         fixture = self._fixture(name)
         if fixture is None:
-            self._missing |= set() if value else {name}
-            self._once[:0] = _statements(f"{needs}\n{name} = {value}") if value else []
+            if value:
+                self._once[:0] = _statements(f"{needs}\n{name} = {value}")
+            else:
+                self._missing.add(name)
             return rest
         is_wider = self._parts.fixtures.get(name, Place()).wider
         own = ast.parse(
@@ -197,14 +197,18 @@ class _Script:
             if isinstance(ending, ast.Yield) or (isinstance(ending, ast.Return) and block is own.body):
                 given = _statements(f"{name} = {ast.unparse(ending.value)}") if ending.value else []
                 given = [one for one in given if ast.unparse(one) != f"{name} = {name}"]
-                block[index : None if is_wider else index + 1] = [*given, *rest * (not is_wider)] or [
-                    ast.Pass()
-                ]
+                if is_wider:  # it is set up once, and never torn down
+                    block[index:] = given or [ast.Pass()]
+                else:
+                    block[index : index + 1] = [*given, *rest] or [ast.Pass()]
                 break
         else:
-            own.body += rest * (not is_wider)
-        self._once[:0] = own.body * is_wider
-        return rest if is_wider else own.body
+            if not is_wider:
+                own.body += rest
+        if is_wider:
+            self._once[:0] = own.body
+            return rest
+        return own.body
 
     def _without_missing(self, body: list[ast.stmt]) -> list[ast.stmt]:
         """What needs a fixture that only pytest can give is left out, as is what needs that."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from leakbench.errors import UsageError
 from leakbench.files import check_writable, read_json, write_atomically, write_json
 from leakbench.sweep.journal import JOURNAL_FILE
-from leakbench.sweep.model import FORMAT, SWEEP_FILE, Sweep
+from leakbench.sweep.model import FORMAT, SWEEP_FILE, Sweep, without_parameters
 from leakbench.sweep.summary import junit_xml, summary_text
 from leakbench.wording import digest
 
@@ -17,10 +17,9 @@ _OURS = re.compile(r"\w*-lb[0-9a-f]{8}(\.json)?")
 
 def read_sweep(folder: Path) -> Sweep:
     if not (folder / SWEEP_FILE).is_file():
-        remedy = "Run that sweep again to finish it" if (folder / JOURNAL_FILE).exists() else ""
-        raise UsageError(
-            f"{folder} has no {SWEEP_FILE}. {remedy or 'Name a folder that `leakbench sweep --out` wrote'}."
-        )
+        if (folder / JOURNAL_FILE).exists():
+            raise UsageError(f"{folder} has no {SWEEP_FILE}. Run that sweep again to finish it.")
+        raise UsageError(f"{folder} has no {SWEEP_FILE}. Name a folder that `leakbench sweep --out` wrote.")
     return read_json(folder / SWEEP_FILE, Sweep, FORMAT, "Run that sweep again, or name another folder.")
 
 
@@ -34,7 +33,7 @@ def check_folder(out: Path) -> None:
 
 
 def name_for(test_id: str) -> str:
-    function = re.sub(r"\W+", "_", test_id.partition("[")[0].rpartition("::")[2], flags=re.ASCII)
+    function = re.sub(r"\W+", "_", without_parameters(test_id).rpartition("::")[2], flags=re.ASCII)
     return f"{function[:60]}-lb{digest(test_id)[:8]}"
 
 
@@ -50,4 +49,7 @@ def write_sweep(out: Path, sweep: Sweep) -> None:
     current = {*(leak.report for leak in sweep.leaks), *(test.result for test in sweep.tests)}
     for path in [*out.glob(f"{RESULTS}/*"), *out.glob(f"{REPORTS}/*")]:
         if is_ours(path) and str(path.relative_to(out)) not in current:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()

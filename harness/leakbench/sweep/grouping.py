@@ -13,6 +13,13 @@ class _Blamed(Protocol):
     def culprits(self) -> tuple[str, ...]: ...
 
 
+class _Reduced(_Blamed, Protocol):
+    """A leak whose script may have been shrunk to one call."""
+
+    @property
+    def call(self) -> str | None: ...
+
+
 Blamed = TypeVar("Blamed", bound=_Blamed)
 
 
@@ -20,8 +27,12 @@ def by_culprit(found: Iterable[Blamed]) -> list[list[Blamed]]:
     """One with few culprits founds a group. So a test that shows two leaks does not make them one."""
     groups: list[list[Blamed]] = []
     for one in sorted(found, key=lambda one: (len(one.culprits), one.culprits)):
-        group = next((group for group in groups if one.culprits[0] in group[0].culprits), None)
-        groups.append([one]) if group is None else group.append(one)
+        for group in groups:
+            if one.culprits[0] in group[0].culprits:
+                group.append(one)
+                break
+        else:
+            groups.append([one])
     return groups
 
 
@@ -29,18 +40,17 @@ def joined(leaks: Iterable[Leak]) -> list[Leak]:
     """Those with the same main culprit become one. So do those that share their call and any culprit."""
     groups: list[list[Leak]] = []
     for group in by_culprit(leaks):
-        alike = (
-            other
-            for other in groups
-            if any(
-                one.call and one.call == two.call and {*one.culprits} & {*two.culprits}
-                for one in group
-                for two in other
-            )
-        )
-        other = next(alike, None)
-        groups.append(group) if other is None else other.extend(group)
+        for other in groups:
+            if any(share_call_and_culprit(one, two) for one in group for two in other):
+                other.extend(group)
+                break
+        else:
+            groups.append(group)
     return list(map(_as_one, groups))
+
+
+def share_call_and_culprit(one: _Reduced, other: _Reduced) -> bool:
+    return bool(one.call and one.call == other.call and {*one.culprits} & {*other.culprits})
 
 
 def _as_one(group: Sequence[Leak]) -> Leak:

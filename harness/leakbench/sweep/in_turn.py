@@ -11,7 +11,7 @@ from leakbench.screening import Screener
 from leakbench.stacks import Stack, StackError, with_tools
 from leakbench.sweep import judging
 from leakbench.sweep.model import Outcome, Status, Test
-from leakbench.sweep.reporting import report_leak
+from leakbench.sweep.reporting import Reported, report_leak
 
 
 class InTurn:
@@ -25,10 +25,7 @@ class InTurn:
         self._bounded: dict[tuple[str, ...], Outcome] = {}  # and those that one has cleared
         self._listing = self._screener.listing()
         self.tests = judging.identify(self._listing.tests)
-        self.uncollected = [
-            Outcome(id=node, status=Status.NOT_JUDGED, reason=f"It could not be collected: {why}")
-            for node, why in dict(self._listing.uncollected).items()
-        ]
+        self.uncollected = judging.uncollected(self._listing)
 
     def close(self) -> None:
         self._screener.close()
@@ -47,11 +44,10 @@ class InTurn:
         # Traced without memray, a leak has other culprits, and a known one would pass for new.
         with suppress(StackError):
             with_tools(self._stack, ["memray"])
-        outcome, result = _sound(*self._bench.look_briefly(test))
+        outcome, result = _unless_machine_failed(*self._bench.look_briefly(test))
         return self._settle(test, outcome, result) if outcome.status is Status.UNPROVED else (outcome, result)
 
-    def report(self, test: Test, result: Result, out: Path) -> tuple[str, str | None, str | None]:
-        """As `report_leak`."""
+    def report(self, test: Test, result: Result, out: Path) -> Reported:
         return report_leak(self._bench, self._stack, [test], lambda _: result, self._listing.search_path, out)
 
     def _renew(self) -> None:
@@ -64,9 +60,8 @@ class InTurn:
             return structs.replace(unproved, status=Status.LEAK), brief
         for culprits, cleared in self._bounded.items():
             if set(unproved.culprits) <= set(culprits):
-                reason = f"It grew as {cleared.id} did, which in a long run was {cleared.reason}"
-                return Outcome(id=test.id, status=Status.CLEAN, reason=reason), brief
-        outcome, result = _sound(*self._bench.look_long(test, brief))
+                return judging.cleared_by(test.id, cleared), brief
+        outcome, result = _unless_machine_failed(*self._bench.look_long(test, brief))
         if outcome.status is Status.LEAK:
             self._leaking.update(outcome.culprits)
         elif outcome.status is Status.CLEAN:
@@ -74,7 +69,7 @@ class InTurn:
         return outcome, result
 
 
-def _sound(outcome: Outcome, result: Result) -> tuple[Outcome, Result]:
+def _unless_machine_failed(outcome: Outcome, result: Result) -> tuple[Outcome, Result]:
     if result.fault is Fault.MACHINE:
         raise MachineError(result.reason)
     return outcome, result

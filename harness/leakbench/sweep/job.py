@@ -42,30 +42,32 @@ class SweepOptions(Struct, frozen=True, kw_only=True):
 
 def run_sweep(options: SweepOptions) -> Sweep:
     check_folder(options.out)
-    with ExitStack() as closing_all:
-        return _Job(options, closing_all).run()
+    with ExitStack() as cleanup:
+        return _Job(options, cleanup).run()
 
 
 class _Job:
-    def __init__(self, options: SweepOptions, closing_all: ExitStack) -> None:
+    def __init__(self, options: SweepOptions, cleanup: ExitStack) -> None:
         self._options, self._bench, self._started = options, options.bench, time.monotonic()
         self._stack = stack_of(self._bench.spec, self._bench.settings, options.progress)
         self._scrub = Scrubber({stacks.cache_dir(): "<cache>", Path.cwd(): "."})
         self._problems: list[str] = []
-        self._pool = closing_all.enter_context(ThreadPool(options.jobs))
+        self._pool = cleanup.enter_context(ThreadPool(options.jobs))
         self._screeners = [
-            closing_all.enter_context(closing(self._new_screener())) for _ in range(options.jobs)
+            cleanup.enter_context(closing(Screener(self._stack, self._bench.settings, self._bench.arguments)))
+            for _ in range(options.jobs)
         ]
         options.progress("collecting the tests")
         self._listing: Listing = self._screeners[0].listing()
-        every = sorted(judging.identify(self._listing.tests), key=lambda test: test.id)
-        if not every and not self._listing.uncollected:
+        collected = judging.identify(self._listing.tests)
+        ids = sorted(test.id for test in collected)
+        if not ids and not self._listing.uncollected:
             raise UsageError(
                 "pytest found no tests with these arguments. Try them with `pytest --collect-only`."
             )
-        self._selection = digest([test.id for test in every])
-        mine = {test.id for test in every[options.shard.index - 1 :: options.shard.count]}
-        self._tests = {one.id: one for one in judging.identify(self._listing.tests) if one.id in mine}
+        self._selection = digest(ids)
+        mine = set(ids[options.shard.index - 1 :: options.shard.count])
+        self._tests = {test.id: test for test in collected if test.id in mine}
         plan = (
             self._selection,
             self._listing.stamp,
@@ -86,16 +88,13 @@ class _Job:
         groups = by_culprit(self._journal.having(Status.LEAK))
         self._each("writing reports", groups, self._report)
         leaks = [self._journal.leaks[tuple(one.id for one in group)] for group in map(self._in_order, groups)]
-        uncollected = [
-            Outcome(
-                id=node, status=Status.NOT_JUDGED, reason=self._scrub(f"It could not be collected: {why}")
-            )
-            for node, why in dict(self._listing.uncollected * (self._options.shard.index == 1)).items()
-        ]
+        # Every shard meets the same collection errors, so only the first lists them.
+        uncollected = judging.uncollected(self._listing) if self._options.shard.index == 1 else []
+        judged = [self._journal.outcomes[test] for test in sorted(self._tests)]
         sweep = Sweep(
             format=FORMAT,
             leaks=against(joined(leaks), self._options.baseline),
-            tests=(*uncollected, *(self._journal.outcomes[test] for test in sorted(self._tests))),
+            tests=(*map(self._scrubbed, uncollected), *judged),
             arguments=tuple(map(self._scrub, self._bench.arguments)),
             python=self._stack.python_version,
             packages=tuple(
@@ -109,9 +108,6 @@ class _Job:
         )
         write_sweep(self._options.out, sweep)
         return sweep
-
-    def _new_screener(self, *files: Path) -> Screener:
-        return Screener(self._stack, self._bench.settings, self._bench.arguments, files)
 
     def _each(self, title: str, items: Sequence[Item], work: Callable[[Item], None]) -> None:
         self._options.progress(f"{title}: 0 of {len(items):,}")
@@ -151,7 +147,10 @@ class _Job:
         if result and result.judgement:
             outcome = structs.replace(outcome, result=f"{RESULTS}/{name_for(outcome.id)}.json")
             write_results(self._options.out / str(outcome.result), [result])
-        self._journal.note(structs.replace(outcome, reason=self._scrub(outcome.reason)))
+        self._journal.note(self._scrubbed(outcome))
+
+    def _scrubbed(self, outcome: Outcome) -> Outcome:
+        return structs.replace(outcome, reason=self._scrub(outcome.reason))
 
     def _result(self, outcome: Outcome) -> Result:
         return read_results(self._options.out / str(outcome.result))[0]
@@ -165,8 +164,7 @@ class _Job:
         outcome, result = self._bench.look_long(self._tests[first.id], self._result(first))
         for other in others:
             if outcome.status is Status.CLEAN and set(other.culprits) <= set(first.culprits):
-                reason = f"It grew as {first.id} did, which in a long run was {outcome.reason}"
-                self._note(Outcome(id=other.id, status=Status.CLEAN, reason=reason))
+                self._note(judging.cleared_by(other.id, outcome))
             elif outcome.status is Status.LEAK and self._result(other).leaks:
                 self._note(structs.replace(other, status=Status.LEAK))
         self._note(outcome, result)

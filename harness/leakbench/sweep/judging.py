@@ -11,9 +11,9 @@ from leakbench.results import Result, describe
 from leakbench.results.holder_text import handles_text, holder_text, site_text
 from leakbench.results.signature import blamed_handles, blamed_sites, signature
 from leakbench.runner import run_target
-from leakbench.screening import Screened, Screener
+from leakbench.screening import Listing, Screened, Screener
 from leakbench.sweep.blame import keeper_of
-from leakbench.sweep.model import Keeper, Outcome, Status, Test
+from leakbench.sweep.model import Keeper, Outcome, Status, Test, without_parameters
 from leakbench.terms import Settings, Verdict
 from leakbench.wording import counted, silent
 
@@ -86,6 +86,19 @@ class Bench(Struct, frozen=True, kw_only=True):
         return _outcome(test, result), result
 
 
+def cleared_by(test_id: str, other: Outcome) -> Outcome:
+    """For a test that needs no long run, because `other` had the same culprits and its long run was clean."""
+    reason = f"It grew in the same way as {other.id}, whose long run gave: {other.reason}"
+    return Outcome(id=test_id, status=Status.CLEAN, reason=reason)
+
+
+def uncollected(listing: Listing) -> list[Outcome]:
+    return [
+        Outcome(id=node, status=Status.NOT_JUDGED, reason=f"It could not be collected: {why}")
+        for node, why in dict(listing.uncollected).items()
+    ]
+
+
 def _is_held_by_tests(result: Result) -> bool:
     """Then there is nothing to trace."""
     holders = [one for one in result.judgement.holders if one.accused] if result.judgement else []
@@ -93,7 +106,7 @@ def _is_held_by_tests(result: Result) -> bool:
 
 
 def _culprits(test: Test, result: Result) -> tuple[str, ...]:
-    return tuple(signature(result, caller=test.function))
+    return tuple(signature(result, caller=without_parameters(test.id)))
 
 
 def _outcome(test: Test, result: Result) -> Outcome:

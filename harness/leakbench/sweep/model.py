@@ -12,15 +12,14 @@ FORMAT = 1
 SWEEP_FILE = "sweep.json"
 
 
+def without_parameters(test_id: str) -> str:
+    return test_id.partition("[")[0]
+
+
 class Test(Struct, frozen=True):
     id: str  # pytest's node id; for an installed test, with its path as it is imported
     file: Path
     name: str  # in that file
-
-    @property
-    def function(self) -> str:
-        """What its parameters share."""
-        return self.id.partition("[")[0]
 
 
 class Status(Term):

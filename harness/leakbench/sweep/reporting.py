@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec import structs
@@ -24,10 +25,17 @@ from leakbench.screening import Screener, Stopped
 from leakbench.stacks import Stack
 from leakbench.sweep.extraction import FUNCTION, Parts, script_of
 from leakbench.sweep.judging import SCREENING_TIMEOUT_S, Bench
-from leakbench.sweep.model import Test
+from leakbench.sweep.model import Test, without_parameters
 from leakbench.wording import silent
 
-_MOST_WRITTEN, _MOST_TRIED = 12, 3
+_MOST_WRITTEN, _MOST_TRIED = 12, 3  # of the scripts that are written, only the shortest are run
+
+
+class Reported(NamedTuple):
+    title: str
+    # These two are known only if a short script shows the leak.
+    call: str | None = None
+    script: str | None = None
 
 
 def report_leak(
@@ -37,8 +45,7 @@ def report_leak(
     result_of: Callable[[Test], Result],
     search_path: Sequence[Path],
     out: Path,
-) -> tuple[str, str | None, str | None]:
-    """Returns its title. With a script, it also returns the call that leaks, and that script."""
+) -> Reported:
     settings = structs.replace(bench.settings, quick=True, cwd=None)
     ids = tuple(test.id for test in tests)
     installed = installed_modules(stack)
@@ -62,16 +69,13 @@ def report_leak(
             dossier = gatherer.with_script(gatherer.with_releases(dossier))
             if dossier.reproduced:
                 write_dossier(dossier, out)
-                return (
-                    _title(dossier),
-                    call_of(dossier),
-                    loop_text(dossier.source, FUNCTION, None, True, most_lines=200)[0],
-                )
+                script = loop_text(dossier.source, FUNCTION, None, True, most_lines=200)[0]
+                return Reported(_title(dossier), call_of(dossier), script)
     shown = Shown(tests=ids, command=_command(tests[0]))
     dossier = Dossier(target=bench.target(tests[0]), result=result_of(tests[0]), shown=shown)
     dossier = Gatherer(structs.replace(bench.settings, quick=True), silent).with_releases(dossier)
     write_dossier(dossier, out)
-    return _title(dossier), None, None
+    return Reported(_title(dossier))
 
 
 def _title(dossier: Dossier) -> str:
@@ -80,7 +84,7 @@ def _title(dossier: Dossier) -> str:
 
 def _scripts(bench: Bench, stack: Stack, tests: Sequence[Test]) -> Iterator[tuple[Test, str]]:
     """One for each test function."""
-    chosen = list({test.function: test for test in reversed(tests)}.values())[-_MOST_WRITTEN:]
+    chosen = list({without_parameters(test.id): test for test in reversed(tests)}.values())[-_MOST_WRITTEN:]
     files = list(dict.fromkeys(test.file for test in chosen))
     with closing(Screener(stack, bench.settings, bench.arguments, files)) as screener:
         for test in chosen:

@@ -102,7 +102,4 @@ def junit_xml(sweep: Sweep) -> str:
             SubElement(test, "skipped", message=f"Not judged. {one.reason}")
         elif one.reason:
             SubElement(test, "system-out").text = _reason(one)
-    for number, problem in enumerate(sweep.problems, start=1):
-        test = SubElement(suite, "testcase", classname="leakbench", name=f"problem {number}")
-        SubElement(test, "error", message=problem)
-    return junit_text(suite)
+    return junit_text(suite, sweep.problems)

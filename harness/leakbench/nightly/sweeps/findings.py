@@ -10,6 +10,7 @@ from leakbench.history.store import History
 from leakbench.history.sweeps import SweepRecord, SweptLeak, read_sweeps
 from leakbench.nightly.ledger import FORMAT, RECENT, REMEDY
 from leakbench.nightly.sweeps.leaks import is_same
+from leakbench.sweep.model import without_parameters
 from leakbench.wording import counted
 
 _LONGEST_TITLE, _LONGEST_NAME = 160, 80  # GitHub takes 256 characters
@@ -24,7 +25,7 @@ class SweepFinding(Struct, frozen=True, kw_only=True):
     @property
     def title(self) -> str:
         """With a test's name, since two leaks can have one title and each needs an issue."""
-        name = self.leak.tests[0].partition("[")[0].partition("::")[2]
+        name = without_parameters(self.leak.tests[0]).partition("::")[2]
         return f"{self.leak.title[:_LONGEST_TITLE]}, found by {name[-_LONGEST_NAME:]}"
 
 
@@ -82,7 +83,7 @@ def review_sweeps(history: History, night: date, libraries: Sequence[str]) -> Sw
     findings, standings = [], []
     for library in libraries:
         records = read_sweeps(history, library)
-        told = [one.leak for one in _reported(history, library)]
+        told = [one.leak for one in _read_reported(history, library)]
         for record in records:
             new = [one for one in record.leaks if not (one.known or any(is_same(one, old) for old in told))]
             findings += [
@@ -97,16 +98,18 @@ def review_sweeps(history: History, night: date, libraries: Sequence[str]) -> Sw
 
 def mark_reported(history: History, findings: Sequence[SweepFinding]) -> None:
     for library in {finding.library for finding in findings}:
-        every = (*_reported(history, library), *(one for one in findings if one.library == library))
+        every = (*_read_reported(history, library), *(one for one in findings if one.library == library))
         history.write_document(_path(history, library), _Ledger(FORMAT, every))
 
 
 def leaks_since(history: History, first_night: date) -> list[SweepFinding]:
     libraries = sorted(path.stem for path in _path(history, "*").parent.glob("*.json"))
-    return [one for library in libraries for one in _reported(history, library) if one.night >= first_night]
+    return [
+        one for library in libraries for one in _read_reported(history, library) if one.night >= first_night
+    ]
 
 
-def _reported(history: History, library: str) -> tuple[SweepFinding, ...]:
+def _read_reported(history: History, library: str) -> tuple[SweepFinding, ...]:
     ledger = history.read_document(_path(history, library), _Ledger, FORMAT, REMEDY)
     return ledger.findings if ledger else ()
 

@@ -7,7 +7,8 @@ from msgspec import structs
 
 from leakbench.history.sweeps import SweepRecord, SweptLeak
 from leakbench.nightly.sweeps.suites import KnownLeak
-from leakbench.sweep.model import Outcome
+from leakbench.sweep.grouping import share_call_and_culprit
+from leakbench.sweep.model import Outcome, without_parameters
 
 
 def is_same(leak: SweptLeak, earlier: SweptLeak) -> bool:
@@ -16,7 +17,7 @@ def is_same(leak: SweptLeak, earlier: SweptLeak) -> bool:
 
 
 def _functions(leak: SweptLeak) -> set[str]:
-    return {test.partition("[")[0] for test in leak.tests}
+    return {without_parameters(test) for test in leak.tests}
 
 
 class Leaks:
@@ -56,8 +57,7 @@ class Leaks:
 
     def add_new(self, leak: SweptLeak) -> bool:
         """False if its script came down to the call of another leak, with which it shares a culprit."""
-        alike = (one for one in self.all if leak.call and one.call == leak.call)
-        same = next((one for one in alike if {*one.culprits} & {*leak.culprits}), None)
+        same = next((one for one in self.all if share_call_and_culprit(leak, one)), None)
         self._add(leak, same)
         return same is None
 

@@ -14,6 +14,7 @@ from leakbench.catalog.schema import TomlTable
 from leakbench.catalog.shape import convert, join_keys
 from leakbench.errors import UsageError
 from leakbench.files import read_limited
+from leakbench.sweep.model import without_parameters
 from leakbench.units import MIB
 from leakbench.wording import digest, unknown
 
@@ -30,7 +31,7 @@ class KnownLeak(TomlTable, frozen=True, kw_only=True):
 
     def covers(self, test: str, culprits: Sequence[str]) -> bool:
         """Either is enough: culprits can differ from run to run, and a release can add tests."""
-        return _fits(test.partition("[")[0], self.tests) or _fits(culprits[0], self.culprits)
+        return _fits(without_parameters(test), self.tests) or _fits(culprits[0], self.culprits)
 
 
 class Entry(TomlTable, frozen=True, kw_only=True):

@@ -121,9 +121,10 @@ class Turn:
                     break
                 self._progress(f"test {len(ids) - len(waiting) + number + 1:,} of {len(ids):,}")
                 outcome, result = sweep.judge(test)
+                outcome = self._scrubbed(outcome)
                 if outcome.status is Status.LEAK and result:
-                    self._add_leak(sweep, test, self._scrubbed(outcome), result)
-                journal.note(self._scrubbed(outcome))
+                    self._add_leak(sweep, test, outcome, result)
+                journal.note(outcome)
                 if time.monotonic() > self._stored + _STORE_EVERY_S:
                     self._count(journal, ids)
         finally:
@@ -139,13 +140,15 @@ class Turn:
             self._progress(f"writing the report on {test.id}")
             with TemporaryDirectory(prefix="lb-") as scratch:
                 bundle = Path(scratch, "report")
-                leak = self._reported(leak, sweep, test, result, bundle)
+                leak = self._with_report(leak, sweep, test, result, bundle)
                 if self._leaks.add_new(leak) and leak.report:
                     shutil.rmtree(self._night.history.root / leak.report, ignore_errors=True)
                     copy_whole(bundle, self._night.history.root / leak.report)
         self._store(leaks=tuple(self._leaks.all))
 
-    def _reported(self, leak: SweptLeak, sweep: InTurn, test: Test, result: Result, out: Path) -> SweptLeak:
+    def _with_report(
+        self, leak: SweptLeak, sweep: InTurn, test: Test, result: Result, out: Path
+    ) -> SweptLeak:
         record = self._record
         try:
             title, call, script = sweep.report(test, result, out)
