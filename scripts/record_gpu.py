@@ -1,4 +1,4 @@
-"""Takes what `make test-gpu` stored into the project, so that nothing is marked as verified by hand.
+"""Records the outcomes of `make test-gpu` in the repository, so that nothing is marked as verified by hand.
 
     PYTHONPATH=tests python scripts/record_gpu.py .gpu/outcomes.jsonl
 
@@ -112,7 +112,7 @@ def _outcomes(files: list[str]) -> list[Outcome]:
     try:
         return msgspec.json.Decoder(Outcome).decode_lines(b"".join(Path(one).read_bytes() for one in files))
     except (OSError, msgspec.DecodeError) as error:
-        raise UsageError(f"{error}. Give the outcomes.jsonl that `make test-gpu` writes in .gpu.") from error
+        raise UsageError(f"{error}. Pass .gpu/outcomes.jsonl, which `make test-gpu` writes.") from error
 
 
 if __name__ == "__main__":

@@ -42,10 +42,11 @@ def measured(command: list[str]) -> Any:
             stored = json.loads(file.read_bytes())
             return stored | {"results": stored["results"][-1:]}
     with tempfile.NamedTemporaryFile() as results:
-        subprocess.run(
-            [sys.executable, "-m", "leakbench", *command, "--json", results.name], capture_output=True
-        )
-        return json.loads(Path(results.name).read_bytes())
+        argv = [sys.executable, "-m", "leakbench", *command, "--json", results.name]
+        finished = subprocess.run(argv, capture_output=True, text=True, errors="replace")
+        if not (written := Path(results.name).read_bytes()):
+            sys.exit(f"`leakbench {' '.join(command)}` wrote no result:\n{finished.stderr}")
+        return json.loads(written)
 
 
 def record(file: Path, command: list[str], right: set[str]) -> str:

@@ -13,7 +13,7 @@ concurrency:
 
 env:
   LEAKBENCH_MACHINE: github
-  SWEEP_BUDGET: 3600 # seconds a night for sweeping libraries' own tests; 0 turns that off
+  SWEEP_BUDGET: 3600 # seconds per run for sweeping libraries' own tests; 0 turns that off
 
 jobs:
   start:
@@ -25,10 +25,10 @@ jobs:
       night: ${{ steps.date.outputs.night }}
     steps:
       - uses: actions/checkout@v7
-      - name: Fix the date, which the shards must share
+      - name: Choose the date that all shards use
         id: date
         run: echo "night=$(date --utc +%F)" >> "$GITHUB_OUTPUT"
-      - name: Make the results branch, on a first night
+      - name: Create the results branch if it is missing
         run: |
           if ! git ls-remote --exit-code origin refs/heads/results; then
             git switch --orphan results
@@ -51,7 +51,7 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/start-night
-      - name: Count the shards, and fix the history from which they all split the work
+      - name: Count the shards, and choose the commit of the history that they all start from
         id: plan
         run: |
           matrix=$(leakbench nightly --out history --device cpu --sweep-budget "$SWEEP_BUDGET" --plan)
@@ -85,7 +85,7 @@ jobs:
           key: stacks-${{ matrix.cache }}-${{ hashFiles('cases/*/case.toml', 'harness/leakbench/stacks/**/*.py') }}
       - run: leakbench nightly --out history --night "$NIGHT" --device cpu --sweep-budget "$SWEEP_BUDGET" --shard "$SHARD"
         timeout-minutes: 225
-        continue-on-error: true # the merge judges the night as a whole
+        continue-on-error: true # the merge job decides whether the run fails
       - uses: ./.github/actions/upload-changes
         with:
           name: shard-${{ matrix.index }}
@@ -162,9 +162,9 @@ jobs:
         with:
           name: night
           path: ${{ runner.temp }}/night
-      - name: Commit the night
+      - name: Commit the results
         run: |
-          # By name, so that nothing a case wrote can land in .git or .github.
+          # Copy only these names, so that nothing a case wrote can land in .git or .github.
           for name in night.json measurements sweeps costs findings reports; do
             if [ -e "$RUNNER_TEMP/night/$name" ]; then cp --recursive "$RUNNER_TEMP/night/$name" .; fi
           done
@@ -206,6 +206,6 @@ jobs:
           GITHUB_TOKEN: ${{ github.token }}
       - if: needs.merge.outputs.status == '3'
         run: echo "::warning::Something could not be measured or swept. The summary says which, and why."
-      - name: Fail on a new finding or a bad file
+      - name: Fail on a new finding or an unreadable file
         if: needs.merge.outputs.status == '1' || needs.merge.outputs.status == '2'
         run: exit 1

@@ -1,4 +1,7 @@
-"""Screens tests and scripts in a warm process. It is cheap, and only says which deserve a real verdict."""
+"""Screens tests and scripts for growth, in forks of one process that has already done their imports.
+
+Screening is cheap and gives no verdict. It only says which of them deserve a real measurement.
+"""
 
 import select
 import socket
@@ -27,7 +30,7 @@ _LEAST_GROWTH = {
     "pages": KIB,
     **dict.fromkeys(["blocks", "threads", "descriptors", "processes"], LEAST_SHARE),
 }
-# malloc counts the blocks in its cache for each thread as in use, which makes a small leak lumpy.
+# malloc counts the blocks in its per-thread cache as in use, which makes a small leak grow unevenly.
 _NO_THREAD_CACHE = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
 _POLL_S = 0.05
 _TEAR_DOWN_S = 20
@@ -36,16 +39,16 @@ _TEAR_DOWN_S = 20
 class Screened(Struct, frozen=True):
     growth: dict[str, float] = {}  # per step, of the counters that kept rising
     failure: str | None = None  # completes "It ..."
-    passes: int = 0  # the steps before that
+    passes: int = 0  # the steps that succeeded before the failure
     skipped: bool = False
-    step_s: float | None = None  # of a step that is too slow to repeat
+    step_s: float | None = None  # set only if a step is too slow to repeat
 
 
 class Listing(Struct, frozen=True):
     tests: list[tuple[str, Path, str]]  # a node id, a file, and a name in that file
     uncollected: list[tuple[str, str]]  # a node id, and why
     search_path: list[Path]
-    stamp: int  # of the files that collecting them loaded
+    stamp: int  # changes when a file that was loaded during collection changes
 
 
 class Stopped(LeakbenchError):
@@ -75,7 +78,7 @@ class Screener:
 
     @property
     def scratch(self) -> Path:
-        """Where scripts are to be put. It goes when the process has to be stopped."""
+        """The folder for scripts. It is removed when the process has to be stopped."""
         self.start()
         return self._contained.scratch
 

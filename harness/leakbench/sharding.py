@@ -41,7 +41,7 @@ def shard_folders(paths: Sequence[Path], file: str) -> list[Path]:
 
 
 def missing_shards(shards: Iterable[Shard]) -> list[str]:
-    """A sentence for each."""
+    """A message for each shard that is missing."""
     arrived = set(shards)
     counts = sorted({shard.count for shard in arrived})
     expected = [Shard(index + 1, count) for count in counts for index in range(count)]
@@ -49,6 +49,7 @@ def missing_shards(shards: Iterable[Shard]) -> list[str]:
 
 
 def copy_whole(source: Path, destination: Path) -> None:
+    """Copies a folder so that a kill never leaves half of it. An existing destination is left alone."""
     if destination.exists():
         return
     partial = destination.with_name(f".{destination.name}.partial")
@@ -56,4 +57,4 @@ def copy_whole(source: Path, destination: Path) -> None:
         shutil.copytree(source, partial, dirs_exist_ok=True)
         partial.rename(destination)
     except OSError as error:
-        raise MachineError(f"Cannot copy {source} ({error}). Free some space, and merge again.") from None
+        raise MachineError(f"Cannot copy {source} ({error}). Free some space, and run it again.") from None

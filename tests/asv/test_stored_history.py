@@ -181,7 +181,7 @@ def test_cases_may_be_named_by_a_relative_path(history, tmp_path):
         (["run", "--python=3.12"], "--python=3.12 does not apply"),
         (["continuous", "-E", "conda:3.12", "lmdb-1.7.1"], "-E conda:3.12 does not apply"),
         (["find", "--python=same", "lmdb", LIVE], "Leave out --python"),
-        (["run", "-E", "existing:/no/python"], "Name one interpreter that runs"),
+        (["run", "-E", "existing:/no/python"], "Name exactly one working interpreter"),
     ],
 )
 def test_a_mistake_gets_a_remedy(history, arguments, message):

@@ -259,7 +259,7 @@ def test_a_long_summary_ends_between_blocks():
 
 def test_nights_run_in_order(script):
     script.night()
-    for day, message in ((date(2026, 1, 1), "in order"), (date(2030, 1, 1), "has not come")):
+    for day, message in ((date(2026, 1, 1), "in order"), (date(2030, 1, 1), "in the future")):
         with pytest.raises(UsageError, match=message):
             job.run_night(NightOptions(out=script.out, cases=["forked_lmdb"]), day)
 

@@ -73,7 +73,7 @@ def test_a_run_without_a_verdict_is_no_measurement(tmp_path, result):
     [
         ("library", "affected", "The fault is the library's."),
         ("caller", "leaks by the caller's fault", "how the library is called"),
-        ("unknown", "affected", "has not been established"),
+        ("unknown", "affected", "not known whose fault"),
     ],
 )
 def test_a_leak_says_whose_fault_it_is(tmp_path, fault, words, sentence):
@@ -90,7 +90,7 @@ def test_a_night_counts_by_its_release_however_old_it_is(tmp_path):
     for days in range(2, RECENT_NIGHTS + 3):
         add_night(history, days, structs.replace(FLAT, series=None), "2.1")
     found = answers(history)
-    assert found["2.0.0"][1].startswith("Measured on this release, in the night of 2027-01-01: flat")
+    assert found["2.0.0"][1].startswith("Measured on this release by the nightly job of 2027-01-01: flat")
     assert found["1.7.1"][1].endswith("without the leak is 2.0.0.")
 
 

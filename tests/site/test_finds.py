@@ -38,4 +38,4 @@ def test_a_sweep_that_could_not_start_says_so_and_hides_nothing(tmp_path):
     sweep(history, 2, "2.0", [], tests=0, problem="It does not build.")
     page = render(history, [])
     assert "<strong>get on 1</strong>" in page
-    assert "The sweep of 2027-01-02 could not go on: It does not build." in page
+    assert "The sweep of 2027-01-02 failed: It does not build." in page

@@ -1,4 +1,4 @@
-name: Start a night
+name: Prepare a nightly job
 description: Installs leakbench, and checks the results branch out in history/.
 inputs:
   history:
@@ -7,7 +7,7 @@ inputs:
 runs:
   using: composite
   steps:
-    # Cases run tonight's code from the package indexes, so no token stays on disk.
+    # Cases run the newest code from the package indexes, so the token must not stay on disk.
     - uses: actions/checkout@v7
       with:
         ref: ${{ inputs.history }}

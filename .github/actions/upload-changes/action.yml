@@ -1,4 +1,4 @@
-name: Upload what a night changed
+name: Upload what a nightly job changed
 description: Uploads the files of history/ that differ from the results branch. The rest can be large.
 inputs:
   name:

@@ -48,7 +48,7 @@ def detect_steps(graph: Any, pool: object = None) -> None:
 def steps_in(points: list[Point], can_regress: bool) -> list[GraphStep]:
     """A new step starts where a value clearly differs from the first value of the current step.
 
-    A figure that cannot regress has a single step, which holds its last value.
+    A benchmark that cannot regress has a single step, which holds its last value.
     """
     steps: list[GraphStep] = []
     start = Level(0.0)

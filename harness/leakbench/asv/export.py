@@ -13,7 +13,7 @@ from leakbench.history.revisions import Revision
 from leakbench.history.store import History
 from leakbench.results import Result
 
-METHOD = 1  # raise it when a change to the harness makes old figures incomparable
+METHOD = 1  # raise it when a change to the harness makes old results incomparable
 ENVIRONMENT = "leakbench"
 PYTHON = "stack"  # each release has its own, and asv draws a separate line for each value
 _COLUMNS = "result params version started_at duration stats_ci_99_a stats_ci_99_b stats_q_25 stats_q_75"
@@ -28,7 +28,7 @@ def figure_of(benchmark: str) -> Figure:
 
 
 def benchmark_version(step: Step) -> str:
-    """Figures are for one step, so they cannot be compared once a case changes what a step is."""
+    """Values are per step, so they cannot be compared once a case changes what a step is."""
     return f"{METHOD}/{step.name}/{step.items}"
 
 

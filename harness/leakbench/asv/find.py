@@ -56,14 +56,15 @@ def greatest_rise(
 
 
 def _one_benchmark(invocation: Invocation, bench: str) -> tuple[Scenario, Figure]:
-    """A pattern that picks out one scenario, but no one figure of it, means its live growth."""
+    """If the pattern matches several benchmarks of one scenario, the first is taken: its live growth."""
     scenarios = invocation.scenarios([bench])
     if len(scenarios) > 1:
         scenarios = [scenario for scenario in scenarios if scenario.device in available_devices()]
     if len(scenarios) != 1:
         example = benchmark_name((scenarios or invocation.timeline.scenarios)[0].name, FIGURES[0])
         raise UsageError(
-            f"{bench!r} matches {len(scenarios)} variants. Name one benchmark, such as {example}."
+            f"{bench!r} matches {len(scenarios)} variants, and `asv find` needs exactly one. "
+            f"Name one benchmark, such as {example}."
         )
     return scenarios[0], next(
         each for each in FIGURES if re.search(bench, benchmark_name(scenarios[0].name, each))

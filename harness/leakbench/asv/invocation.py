@@ -45,14 +45,14 @@ class Invocation:
             for figure in FIGURES
         }
         for name in sorted(set(benchmarks) - ours):
-            log.warning(f"{name} comes from no case, and is left out. `leakbench new` starts a case.")
+            log.warning(f"{name} is left out, because it comes from no case. `leakbench new` starts one.")
         listing = {name: benchmarks[name] for name in benchmarks if name in ours}
         text = json.dumps(listing | {"version": Benchmarks.api_version}, indent=1, sort_keys=True)
         write_atomically(self.results_dir / "benchmarks.json", text)
         return benchmarks
 
     def scenarios(self, patterns: Sequence[str] | None) -> list[Scenario]:
-        """Those with a benchmark that one of asv's `--bench` patterns matches."""
+        """The scenarios that have a benchmark matching one of asv's `--bench` patterns."""
         try:
             matchers = [re.compile(pattern) for pattern in patterns or [""]]
         except re.error as error:
@@ -70,7 +70,7 @@ class Invocation:
         return self.results[revision, scenario.name]
 
     def measure_all(self, wanted: Sequence[tuple[Scenario, Revision]], jobs: int | None = None) -> None:
-        """Each once in an invocation, however many of the scenario's figures are asked for."""
+        """Measures each pair once per invocation, since one run gives all of a scenario's benchmarks."""
         wanted = [(one, revision) for one, revision in wanted if (revision, one.name) not in self.results]
         targets = [scenario.target(revision.release) for scenario, revision in wanted]
         batch = Batch(targets, self._settings, jobs)

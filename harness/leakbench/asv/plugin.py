@@ -35,7 +35,7 @@ _load = Results.load
 
 
 def setup() -> None:
-    """asv calls this before any command. It has no hook for these, hence the pin on its version."""
+    """asv calls this before any command. It patches asv's internals, which is why asv's version is pinned."""
     Run.run = staticmethod(_measuring("run"))
     Find.run = staticmethod(_measuring("find"))
     Profile.run = staticmethod(_refuse_profile)
@@ -70,7 +70,7 @@ def _without_traceback(command: Callable[[Any, Any], int | None]) -> Callable[[A
 
 
 def _make_printable(record: logging.LogRecord) -> bool:
-    """asv's log repeats what workloads and installers have said."""
+    """asv's log quotes the output of workloads and installers, which can hold control characters."""
     record.msg, record.args = printable(record.getMessage()), ()
     return True
 

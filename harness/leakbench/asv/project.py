@@ -44,7 +44,7 @@ def project_files(history: str = HISTORY) -> dict[str, str]:
 
 
 def prepare(folder: Path, history: str = HISTORY) -> list[Path]:
-    """Returns the files that it wrote. It writes none if one of them is there and is someone else's."""
+    """Returns the files that it wrote. It writes none if one of them exists and is not leakbench's."""
     files = {folder / name: text for name, text in project_files(history).items()}
     for path in files:
         if os.path.lexists(path) and not _is_ours(path):
@@ -58,7 +58,7 @@ def prepare(folder: Path, history: str = HISTORY) -> list[Path]:
 
 
 def _is_ours(path: Path) -> bool:
-    """As written by any version, and however the user has edited it since."""
+    """Recognises the file whichever version wrote it, and even if the user has edited it since."""
     return path.is_file() and b"leakbench.asv." in read_limited(path, MIB)
 
 
@@ -85,7 +85,7 @@ def run_asv(folder: Path, *arguments: str, quiet: bool = False) -> subprocess.Co
 
 
 def publish_dashboard(history: History) -> None:
-    """asv's result files are made anew from the measurements, which mends any that are lost or damaged."""
+    """Rewrites asv's result files from the measurements first, which repairs lost or damaged ones."""
     for machine in history.of_every_machine():
         for revision in machine.revisions():
             export_revision(machine, revision, history.root / "results")

@@ -18,7 +18,7 @@ from leakbench.errors import UsageError
 from leakbench.history.store import History
 from leakbench.history.timeline import BRANCH, Timeline
 
-_NAMED_NIGHTS = 4  # of each library on the x axis, where more would overlap
+_NAMED_NIGHTS = 4  # how many nights per library are labelled on the x axis; more would overlap
 
 
 class TimelineRepo(Repo):  # type: ignore[misc]

@@ -34,10 +34,13 @@ def run(conf: Any, range_spec: str | list[str] | None = None, **options: Any) ->
             raise UsageError(message)
     environments = list(get_environments(conf, options.get("env_spec")))
     if len(environments) != 1:
-        raise UsageError("Name one interpreter that runs, as in -E existing:.venv/bin/python.")
+        raise UsageError("Name exactly one working interpreter, as in -E existing:.venv/bin/python.")
     own_interpreter = is_existing_only(environments)
     if own_interpreter and range_spec:
-        raise UsageError("An interpreter has its own release. Name revisions or an interpreter, not both.")
+        raise UsageError(
+            "Your own interpreter is measured with the release that is installed in it. "
+            "Name revisions or an interpreter, not both."
+        )
     settings = _settings(options.get("attribute") or {}, environments[0] if own_interpreter else None)
     save = not (options.get("dry_run") or own_interpreter)
     invocation = Invocation(conf, options.get("machine"), settings, save)
@@ -60,7 +63,9 @@ def run(conf: Any, range_spec: str | list[str] | None = None, **options: Any) ->
             plan = planning.plan_of(revisions, scenarios, Scenario.can_run_on, paired)
     plan = planning.on_this_machine(plan)
     if not plan:
-        raise UsageError("No benchmark runs on those revisions here. `leakbench list` shows the cases.")
+        raise UsageError(
+            "No benchmark runs on those revisions on this machine. `leakbench list` shows the cases."
+        )
     if paired:
         names = {benchmark_name(scenario.name, figure) for scenario in plan[min(plan)] for figure in FIGURES}
         options["_returns"].update(

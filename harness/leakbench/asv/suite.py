@@ -20,17 +20,20 @@ def benchmarks() -> dict[str, Callable[[], float | None]]:
 
 def _benchmark(scenario: Scenario, figure: Figure) -> Callable[[], float | None]:
     def measure_alone() -> float | None:
-        """On the newest pinned release. The plugin takes all of a scenario's figures from one run instead."""
+        """Measures the newest pinned release. Only used without the plugin, which does its own measuring."""
         from leakbench.runner import run_target
 
         level = figure.level(run_target(scenario.target()))
         return level.value if level else None
 
-    no_leak = f" {figure.floor:g} means none." if figure.can_regress else " It raises no alarm."
+    if figure.can_regress:
+        note = f"A run without a leak is recorded as {figure.floor:g}, not 0, because asv compares ratios."
+    else:
+        note = "A change in it is never reported as a regression."
     command = run_command(scenario.case.name, scenario.variant, None, scenario.device)
     vars(measure_alone).update(
         benchmark_name=benchmark_name(scenario.name, figure),
-        pretty_source=f"# {figure.about}{no_leak}\n{command}",
+        pretty_source=f"# {figure.about}\n# {note}\n{command}",
         unit=figure.unit,
         version=benchmark_version(scenario.target().step),
     )

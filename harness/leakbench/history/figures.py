@@ -1,4 +1,4 @@
-"""The figures that one measurement gives, and when two of them differ by more than noise."""
+"""The values that one measurement gives, each an asv benchmark, and when two differ by more than noise."""
 
 import math
 from collections.abc import Callable
@@ -9,9 +9,10 @@ from leakbench.results import Result
 from leakbench.terms import Verdict
 from leakbench.verdict.model import Judgement, Rate
 
-# A leak's margin of error, as a share of its rate. The least means that a rate must grow by half to be worse.
+# Bounds on a leak's margin of error, as a share of its rate.
+# With the lower bound, a rate must grow by at least half to count as worse.
 _LEAST_MARGIN = 0.2
-# The most keeps even the slowest leak, which is stored as twice the floor, clearly above the floor.
+# With the upper bound, even the slowest leak, which is stored as twice the floor, is clearly above the floor.
 _MOST_MARGIN = 0.45
 
 
@@ -27,7 +28,7 @@ class Figure(Struct, frozen=True):
     name: str  # part of the benchmark's name, so it never changes
     about: str
     unit: str
-    floor: float  # stands for "none". Figures are compared by ratio, so it cannot be zero
+    floor: float  # the value recorded for no growth. asv compares ratios, so it cannot be zero
     measured: Callable[[Judgement], float | None]
     # For a figure that can regress: whether a finding in this unit counts towards it.
     leak_units: Callable[[str], bool] | None = None
@@ -65,7 +66,7 @@ def _rounded(value: float) -> float:
 
 LIVE_GROWTH = Figure(
     "live_growth",
-    "Leaked bytes a step, in the whole process tree.",
+    "Leaked bytes per step, in the whole process tree.",
     "bytes",
     1.0,
     lambda judgement: judgement.growth.value if judgement.growth else None,
@@ -75,7 +76,7 @@ FIGURES = (
     LIVE_GROWTH,
     Figure(
         "thread_growth",
-        "Leaked threads a step.",
+        "Leaked threads per step.",
         "threads",
         0.0001,
         lambda judgement: judgement.thread_growth,
@@ -83,7 +84,7 @@ FIGURES = (
     ),
     Figure(
         "descriptor_growth",
-        "Leaked file descriptors a step.",
+        "Leaked file descriptors per step.",
         "descriptors",
         0.0001,
         lambda judgement: judgement.descriptor_growth,
@@ -91,13 +92,19 @@ FIGURES = (
     ),
     Figure(
         "resident_growth",
-        "Growth a step as top shows it, with nothing collected or trimmed.",
+        "Growth per step as top shows it, without collecting garbage or trimming the heap.",
         "bytes",
         1.0,
         lambda judgement: judgement.resident_growth,
     ),
-    Figure("peak_memory", "Peak memory of the tree.", "bytes", 1.0, lambda judgement: judgement.peak_bytes),
-    Figure("step_time", "Time a step.", "seconds", 1e-9, lambda judgement: judgement.seconds_per_step),
+    Figure(
+        "peak_memory",
+        "Peak memory of the process tree.",
+        "bytes",
+        1.0,
+        lambda judgement: judgement.peak_bytes,
+    ),
+    Figure("step_time", "Time per step.", "seconds", 1e-9, lambda judgement: judgement.seconds_per_step),
 )
 
 

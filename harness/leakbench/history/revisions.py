@@ -45,7 +45,7 @@ class Revision(Struct, frozen=True):
 
     @property
     def hash(self) -> str:
-        """Of the name alone, so that results outlive a release added before this one."""
+        """Depends only on the name, so that stored results stay valid when an older release is added."""
         return hashlib.sha256(self.name.encode()).hexdigest()[:40]
 
     def __lt__(self, other: "Revision") -> bool:

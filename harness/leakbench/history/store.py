@@ -49,12 +49,12 @@ class History:
         return self.folder / revision.name / f"{scenario_name}.json"
 
     def replay_command(self, revision: Revision, scenario_name: str) -> str:
-        """Run in the history's folder, it measures again on exactly the packages that were recorded."""
+        """The command, to be run in the history's folder, that measures again with the recorded packages."""
         file = self.path(revision, scenario_name).relative_to(self.root)
         return shlex.join(["leakbench", "run", "--replay", str(file)])
 
     def read(self, revision: Revision, scenario_name: str) -> list[Result]:
-        """Oldest first. A release holds one result, and a night every one measured that day."""
+        """Oldest first. A release holds one result, and a night holds every result of that day."""
         path = self.path(revision, scenario_name)
         try:
             return read_results(path) if path.exists() else []
@@ -100,7 +100,7 @@ class History:
 
 
 def to_keep(revision: Revision, results: Sequence[Result]) -> list[Result]:
-    """A release keeps its last result, but a dead network or a full disk does not cost it an earlier one."""
+    """A release keeps only its last result, but a network or disk failure never replaces a real result."""
     if revision.night:
         return list(results)
     return ([result for result in results if result.fault is not Fault.MACHINE] or list(results))[-1:]

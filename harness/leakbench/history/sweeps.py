@@ -1,4 +1,4 @@
-"""What nights' sweeps of libraries' own tests have found: `sweeps/MACHINE/LIBRARY@NIGHT.json`."""
+"""What nightly sweeps of libraries' own tests have found: `sweeps/MACHINE/LIBRARY@NIGHT.json`."""
 
 from datetime import date
 from pathlib import Path
@@ -9,7 +9,7 @@ from leakbench.history.revisions import Revision
 from leakbench.history.store import History
 
 FORMAT = 1
-_REMEDY = "Restore it from a copy, or remove it. A night then sweeps that release again if it has to."
+_REMEDY = "Restore it from a copy, or remove it. The nightly job then sweeps that release again if needed."
 
 
 class SweptLeak(Struct, frozen=True, kw_only=True):
@@ -19,11 +19,11 @@ class SweptLeak(Struct, frozen=True, kw_only=True):
     tests: tuple[str, ...]
     culprits: tuple[str, ...] = ()  # its signature
     found: date  # the first night that showed it, in this release or an earlier one
-    known: bool = False  # the list of libraries has it, so it was never a finding
-    link: str | None = None  # where the list says that it is reported
+    known: bool = False  # the sweep list names it as known, so it was never a finding
+    link: str | None = None  # its upstream report, from the sweep list
     report: str | None = None  # the bundle's folder, within the history's. A known leak has none
     script: str | None = None  # the short loop, if one shows it
-    call: str | None = None  # the one that the title names
+    call: str | None = None  # the leaking call that the title names
 
 
 class SweepRecord(Struct, frozen=True, kw_only=True):
@@ -37,12 +37,12 @@ class SweepRecord(Struct, frozen=True, kw_only=True):
     tests: int = 0  # all that were collected
     clean: int = 0
     leaking: int = 0
-    held: int = 0  # with growth that is no library's fault
+    held: int = 0  # tests that grow, but that is not a library's fault
     not_judged: int = 0
     leaks: tuple[SweptLeak, ...] = ()
     duration_s: float = 0  # on this night alone
     problem: str | None = None  # why it could not go on
-    entry: str = ""  # stands for how the list said to run the tests
+    entry: str = ""  # a digest of how the sweep list said to run the tests
 
     @property
     def done(self) -> int:

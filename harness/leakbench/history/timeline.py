@@ -25,7 +25,7 @@ class Timeline:
         return [revision for revision in self.revisions if revision.library == library]
 
     def runs_on(self, scenario: Scenario, revision: Revision) -> bool:
-        """A pinned release runs only what pins it. Any other release runs everything that can run on it."""
+        """A pinned release runs only the scenarios that pin it. Any other runs all that can run on it."""
         return revision in scenario.pinned if revision in self.pinned else scenario.can_run_on(revision)
 
     def find(self, name: str) -> Revision:

@@ -31,7 +31,7 @@ class ChangeKind(Term):
 
 
 class Baseline(Struct, frozen=True, kw_only=True):
-    """What has been accepted about a scenario. Only a confirmed change moves it, so a slow drift adds up."""
+    """A scenario's accepted state. Only a confirmed change moves it, so a slow drift is caught in the end."""
 
     reference: Result | None = None  # whose verdict and rate a night is compared with
     last_good: Result | None = None  # whose packages a night is compared with

@@ -1,4 +1,4 @@
-"""Keeps a night within its disk, by dropping the stacks that it has done with when room runs short."""
+"""Keeps a nightly run from filling the disk, by removing stacks that it no longer needs."""
 
 import re
 from collections import defaultdict
@@ -21,7 +21,7 @@ _LARGE = {
 
 
 def estimated_bytes(specs: Iterable[StackSpec]) -> int:
-    """From the packages' names, for stacks that have not been built. What they share counts once."""
+    """Guesses the size of unbuilt stacks from their packages' names. Shared packages count once."""
     parts: dict[object, int] = {}
     for spec in specs:
         wanted = {Index.CONDA: list(spec.conda), Index.PYPI: list(spec.pypi)}
@@ -44,7 +44,7 @@ def estimated_bytes(specs: Iterable[StackSpec]) -> int:
 
 
 class Disk:
-    """A shard has its machine to itself, so it `may_drop_any` stack. Another night drops only its own."""
+    """A shard has its machine to itself, so it `may_drop_any` stack. Other runs drop only those they used."""
 
     def __init__(self, may_drop_any: bool) -> None:
         self._may_drop_any = may_drop_any
@@ -54,7 +54,7 @@ class Disk:
 
     @contextmanager
     def room_for(self, spec: StackSpec | None, owner: str | None = None) -> Iterator[None]:
-        """Its stack stays until the end. `owner` is the library to whose size it counts."""
+        """Frees space for the stack, and protects it inside the block. Its size counts towards `owner`."""
         if spec is None or spec.library is None:
             yield
             return
@@ -77,7 +77,7 @@ class Disk:
         needed = RESERVE_BYTES + (0 if stacks_of(library) else estimated_bytes([spec]))
         if free_bytes() >= needed:
             return
-        self.sizes()  # while they are still there
+        self.sizes()  # record the sizes before any stack is removed
         used = {one for releases in self._used.values() for one in releases}
         kept = _folders(self._in_use)
         of_others = _folders(one for one in used if one.package != library.package)

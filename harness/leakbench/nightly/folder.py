@@ -32,7 +32,7 @@ def own_folder(out: Path) -> Iterator[None]:
         lock = FileLock(out / ".lock").acquire(blocking=False)
     except Timeout:
         raise LeakbenchError(
-            f"Another night is running in {out}. Wait for it, or use another --out."
+            f"Another nightly job is running in {out}. Wait for it, or use another --out."
         ) from None
     except OSError as error:
         raise LeakbenchError(f"Cannot write in {out}: {error.strerror}. Choose another --out.") from None
@@ -50,7 +50,8 @@ def refuse_going_back(
     ]
     if later:
         raise UsageError(
-            f"{history.root} already holds {later[-1].name}. Run nights in order, or use another --out."
+            f"{history.root} already holds {later[-1].name}, which is later than {day}. "
+            "Run the dates in order, or use another --out."
         )
 
 

@@ -23,7 +23,7 @@ from leakbench.program import exit_on_any_error, run_program
 from leakbench.wording import printable
 
 BODY_LIMIT_BYTES = 65_000  # GitHub holds 65,536 characters
-FLOOD = 5  # more findings than this in a night have one cause, and get one issue
+FLOOD = 5  # more findings than this in one night probably have one cause, so they share one issue
 _PAGE = 100
 _VARIABLES = ("GITHUB_API_URL", "GITHUB_REPOSITORY", "GITHUB_TOKEN")
 _REMEDIES: dict[int | str, str] = {
@@ -64,7 +64,7 @@ class Tracker:
         self._headers = {"Authorization": f"Bearer {token}", "Accept": "application/vnd.github+json"}
 
     def keep(self, issues: dict[str, str]) -> Iterator[str]:
-        """Says what it did with each. An issue that is up to date is left alone, closed or not."""
+        """Yields a line for each issue that it opens or updates. One that is up to date stays as it is."""
         existing = {issue["title"]: issue for issue in self._issues()} if issues else {}
         for title, body in issues.items():
             issue = existing.get(title)
@@ -91,13 +91,13 @@ class Tracker:
             return response.json()
         except requests.RequestException as error:
             answer = type(error).__name__ if error.response is None else error.response.status_code
-            remedy = _REMEDIES.get(answer, "The next night tries again.")
+            remedy = _REMEDIES.get(answer, "The next nightly run tries again.")
             raise LeakbenchError(f"{method} {self._url}{path} failed ({answer}). {remedy}") from None
 
 
 @exit_on_any_error()
 def main(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="What `leakbench nightly --out` wrote.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The --out of `leakbench nightly`.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the issues, and send nothing.")] = False,
 ) -> None:
     """Open or update one issue for each finding of the last week."""

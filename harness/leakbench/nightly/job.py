@@ -36,7 +36,7 @@ def run_night(
 ) -> Outcome:
     day = day or today()
     if day > today():
-        raise UsageError(f"{day} has not come yet. Leave --night out for today, {today()} in UTC.")
+        raise UsageError(f"{day} is in the future. Leave out --night to run for today, {today()} in UTC.")
     history = History(options.out)
     night = Night(history, day, options, is_shard=shard is not None)
     wanted, bad_files = _wanted(options, device)
@@ -70,7 +70,7 @@ def run_night(
 
 
 def plan_shards(options: NightOptions, device: Device | None = None) -> list[Share]:
-    """As few as hold the work. It writes nothing, and a file that cannot be read is left to the night."""
+    """The fewest shards that hold the work. It writes nothing, and leaves unreadable files to the run."""
     history = History(options.out)
     night = Night(history, today(), options)
     wanted = [each for each in _wanted(options, device)[0] if device or night.can_measure(each)]
@@ -90,7 +90,7 @@ def merge_night(options: NightOptions, folders: Sequence[Path]) -> Outcome:
     runs = sorted({(plan.night, plan.machine) for plan in plans.values()})
     if len(runs) > 1:
         listed = ", ".join(f"{day} on {machine}" for day, machine in runs)
-        raise UsageError(f"These are shards of different nights: {listed}. Merge one night at a time.")
+        raise UsageError(f"These are shards of different nightly runs: {listed}. Merge one run at a time.")
     day, machine = runs[0]
     history = History(options.out, machine)
     night = Night(history, day, options)
@@ -110,7 +110,8 @@ def merge_night(options: NightOptions, folders: Sequence[Path]) -> Outcome:
             night.problems.append(f"No shard has a result for {', '.join(absent)}.")
         if not options.cases and (unknown := sorted(planned - {scenario.name for scenario in scenarios})):
             night.problems.append(
-                f"No case here has {', '.join(unknown)}. Set LEAKBENCH_CASES as the shards did."
+                f"The shards ran {', '.join(unknown)}, which no case on this machine has. "
+                "Set LEAKBENCH_CASES as the shards did."
             )
         whole = NightPlan(
             night=day,
@@ -140,7 +141,8 @@ def _conclude(
     reviews = [review_case(night, list(own)) for _, own in by_case]
     night.problems += _failed_pins(history, scenarios)
     swept = review_sweeps(history, night.day, plan.sweeps)
-    if plan.shard.count == 1:  # a shard leaves them alone, or it would split the next night differently
+    # A shard does not update the costs, or it would split the next night differently from the other shards.
+    if plan.shard.count == 1:
         update_costs(history, night.day, scenarios, plan.disk_bytes)
     drop_old_series(history)
     night.options.progress("publishing the site")

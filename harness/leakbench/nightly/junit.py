@@ -1,4 +1,4 @@
-"""A night as JUnit XML: one test a scenario or a sweep, and one failure a finding."""
+"""A nightly run as JUnit XML: one test per scenario or sweep, and one failure per finding."""
 
 from xml.etree.ElementTree import Element, SubElement
 
@@ -24,7 +24,8 @@ def junit_xml(outcome: Outcome) -> str:
         elif not row.result.decided:
             SubElement(test, "error", message=text)
         elif row.change:
-            SubElement(test, "skipped", message=f"Part of this case's finding: {row.change.kind.phrase}.")
+            message = f"Reported in this case's failing test: {row.change.kind.phrase}."
+            SubElement(test, "skipped", message=message)
         SubElement(test, "system-out").text = f"{row.scenario.library} {row.result.release}: {text}"
     for scenario in outcome.without_gpu:
         SubElement(_test(suite, scenario), "skipped", message="There was no GPU.")

@@ -16,7 +16,7 @@ from leakbench.terms import Device
 FORMAT = 1
 RECENT = timedelta(days=7)  # for this long a finding stays in the summary, and its issue is kept up to date
 REMEDY = (
-    "Restore it from a copy. Otherwise a night keeps it as NAME.unreadable and starts a new one, "
+    "Restore it from a copy. Otherwise the nightly job renames it to NAME.unreadable and starts a new one, "
     "so its findings may be reported again."
 )
 
@@ -37,7 +37,7 @@ class Change(Struct, frozen=True, kw_only=True):
 
 
 class NightlyFinding(Struct, frozen=True, kw_only=True):
-    """Everything that one run confirmed about one case, the gravest change first."""
+    """Everything that one run confirmed about one case, the most serious change first."""
 
     case: str
     night: date
@@ -68,7 +68,7 @@ class _StoredLedger(Struct, frozen=True):
 
 
 def read_ledger(history: History, case: str) -> Ledger:
-    """An unreadable one counts as empty: a finding may then be repeated, but none is missed."""
+    """An unreadable ledger counts as empty: a finding may then be repeated, but none is missed."""
     stored = history.read_document(_path(history, case), _StoredLedger, FORMAT, REMEDY) or _StoredLedger()
     known = {name: Baseline(**_converted(one, Stored.result)) for name, one in stored.known.items()}
     return Ledger(known=known, findings=stored.findings)

@@ -38,7 +38,7 @@ class Review(Struct, frozen=True):
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
-    """What the whole night came to."""
+    """The result of the whole nightly run."""
 
     night: date
     findings: tuple[NightlyFinding, ...] = ()  # new in this run
@@ -56,7 +56,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
 
     @property
     def titles(self) -> list[str]:
-        """Of all that is new in this run."""
+        """The titles of this run's new findings, from cases and from sweeps."""
         return [*(each.title for each in self.findings), *(each.title for each in self.swept.findings)]
 
     @property
@@ -90,7 +90,7 @@ def review_case(night: Night, scenarios: Sequence[Scenario]) -> Review:
 
 
 def _baseline(night: Night, scenario: Scenario, ledger: Ledger) -> Baseline:
-    """The newest pinned release stands in on a first night, and once the case has changed its step."""
+    """On a first night, or after the case has changed its step, the newest pinned release is the baseline."""
     step = scenario.target().step
     baseline = ledger.known.get(scenario.name)
     if baseline and baseline.reference and baseline.reference.step == step:
@@ -183,7 +183,7 @@ def _bundle(
                 partial.rename(folder)
             if report.exit_code:
                 night.problems.append(
-                    " ".join([f"The report on {scenario.name} fell short.", *report.warnings])
+                    " ".join([f"The report on {scenario.name} is incomplete.", *report.warnings])
                 )
         except LeakbenchError as error:
             night.problems.append(f"Could not write the report on {scenario.name}. {error}")

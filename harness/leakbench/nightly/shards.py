@@ -28,7 +28,7 @@ class NightPlan(Struct, frozen=True, kw_only=True):
     shard: Shard
     scenarios: tuple[str, ...] = field(name="tracks")
     problems: tuple[str, ...] = ()
-    sweeps: tuple[str, ...] = ()  # the libraries that it was to sweep as far as the budget went
+    sweeps: tuple[str, ...] = ()  # the libraries that it was to sweep, as far as the budget allowed
     swept: bool = False  # their sweeps were not interrupted
     left_to_others: tuple[str, ...] = ()  # the libraries of the other shards
     libraries: tuple[str, ...] = ()

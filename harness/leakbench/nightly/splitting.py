@@ -10,11 +10,11 @@ from leakbench.nightly.costs import Load
 from leakbench.units import GIB, HOUR_S
 from leakbench.wording import digest
 
-SWEEPS = "the sweeps"  # they go to one shard, as a library does, so that one rotation spends their budget
+SWEEPS = "the sweeps"  # they all go to one shard, as if they were a library, since they share one budget
 # A hosted runner has 14 GB, which must also hold the history, the workloads' files and a cache's archive.
 SHARD = Load(duration_s=HOUR_S, disk_bytes=9 * GIB)
-CACHED_BYTES = 9 * GIB  # GitHub keeps 10 GB of caches for a repository, and these are packed to far less
-MOST_SHARDS = 256  # the jobs in a matrix
+CACHED_BYTES = 9 * GIB  # GitHub keeps 10 GB of caches for a repository, and stacks compress to far less
+MOST_SHARDS = 256  # GitHub's limit on the jobs in a matrix
 
 
 class Share(Struct, frozen=True):
@@ -23,7 +23,7 @@ class Share(Struct, frozen=True):
 
 
 def split(work: Mapping[str, Load], count: int) -> list[Share]:
-    """The largest first, each to the shard that is then the least full."""
+    """Assigns the largest load first, each to the shard that is least full once it has been added."""
     shares = [Share()] * count
     for name in sorted(work, key=lambda name: (-_fullness(work[name]), name)):
         place = min(

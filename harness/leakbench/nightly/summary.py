@@ -1,4 +1,4 @@
-"""A night in Markdown, for a step summary and for tracking issues."""
+"""A nightly run in Markdown, for GitHub's job summary and for tracking issues."""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,7 +7,7 @@ from leakbench.nightly.review import Outcome
 from leakbench.nightly.sweeps.findings import SweepFinding
 from leakbench.report.markdown import block, code, plain, shortened
 from leakbench.results.describe import outcome_text, run_command
-from leakbench.wording import printable
+from leakbench.wording import counted, printable
 
 SUMMARY_LIMIT_BYTES = 1_000_000  # GitHub drops a step summary of more than 1 MiB
 _LONGEST_TEXT = 600
@@ -34,7 +34,7 @@ def summary_markdown(outcome: Outcome) -> str:
     blocks += _section("Reported earlier", earlier)
     blocks += _sweeps(outcome)
     if outcome.without_gpu:
-        blocks.append(f"There was no GPU for {len(outcome.without_gpu)} CUDA series.")
+        blocks.append(f"There was no GPU for {counted(len(outcome.without_gpu), 'CUDA variant')}.")
     if outcome.rows:
         cells = [
             (row.scenario.name, f"{row.scenario.library} {row.result.release}", outcome_text(row.result))
@@ -52,14 +52,14 @@ def finding_blocks(finding: NightlyFinding) -> list[str]:
     ]
     first = finding.changes[0]
     command = run_command(finding.case, first.variant, first.release, first.device)
-    replay = "With that night's packages, in the history's folder: "
+    replay = "To use exactly the same packages, run this in the history folder: "
     bundles = [f"Report bundle: {literal(change.report)}" for change in finding.changes if change.report]
     return [
         f"Confirmed in a fresh process on {finding.night}.",
         _table(("Variant", "Change", "Before", "Now"), rows),
         *(literal(text) for text in first.evidence),
         *_packages(first),
-        f"To see it: {literal(command)}",
+        f"To reproduce it: {literal(command)}",
         *([replay + literal(first.replay)] if first.replay else []),
         *bundles,
     ]
@@ -85,7 +85,7 @@ def _sweeps(outcome: Outcome) -> list[str]:
 
 def within_limit(blocks: Sequence[str], limit_bytes: int) -> str:
     """Leaves whole blocks off the end, so that no table or code span is cut open."""
-    notice = "The rest is left out for length. junit.xml and the site have it all.\n"
+    notice = "The rest is left out for length. junit.xml and the site have everything.\n"
     text, room = "", limit_bytes - len(notice)
     for part in blocks:
         room -= len(part.encode()) + 2
@@ -107,7 +107,7 @@ def _packages(change: Change) -> list[str]:
     if change.packages is None:
         return [f"The last good revision is {since}. No stack was built, so no packages can be compared."]
     if not change.packages:
-        return [f"No package differs from {since}: the case, the harness or the machine has changed."]
+        return [f"No package differs from {since}, so the case, leakbench or the machine must have changed."]
     rows = [(each.name, each.before or "absent", each.after or "absent") for each in change.packages]
     table = _table(("Package", "Before", "Now"), rows[:_MOST_PACKAGES])
     more = [f"And {len(rows) - _MOST_PACKAGES} more."] if len(rows) > _MOST_PACKAGES else []

@@ -25,7 +25,7 @@ from leakbench.units import HOUR_S
 from leakbench.wording import Progress, silent
 
 SWEEP_BUDGET_S = HOUR_S
-# As conda's solver and uv both put it.
+# How both conda's solver and uv say that a release needs a newer Python.
 _NEEDS_PYTHON = re.compile(r"\bpython ?>= ?(3\.\d+)", re.IGNORECASE)
 
 
@@ -58,7 +58,7 @@ class Night:
         self.problems: list[str] = []  # what could not be done, and has no result to say so
         self.disk = Disk(may_drop_any=is_shard)
         self._devices = available_devices()
-        # A day gone by is resolved as it stood then; today is resolved afresh.
+        # For a past date, packages are resolved as they stood then. For today, the newest are taken.
         self.frozen = day if day < today() else None
         self._newest: dict[Library, str | None] = {}
 
@@ -72,7 +72,10 @@ class Night:
         return self.history.read(self.revision(scenario), scenario.name)
 
     def measure_all(self, scenarios: Sequence[Scenario]) -> list[Scenario]:
-        """Library by library, so that the disk can be cleared. Returns those with a newest release."""
+        """One library at a time, so that its stacks can be removed afterwards.
+
+        Returns the scenarios for which a newest release was found.
+        """
         measured = []
         for library in dict.fromkeys(scenario.library for scenario in scenarios):
             own = [scenario for scenario in scenarios if scenario.library == library]
@@ -98,7 +101,7 @@ class Night:
         return _Task(scenario, self.revision(scenario), structs.replace(target, stack=stack))
 
     def _run(self, tasks: Sequence[_Task], may_raise_python: bool = True) -> None:
-        """Those that share a stack run together."""
+        """Tasks that share a stack run in one batch."""
         progress = self.options.progress
         for stack in dict.fromkeys(_stack(task.target) for task in tasks):
             own, again = [task for task in tasks if task.target.stack == stack], []
@@ -119,7 +122,7 @@ class Night:
         self.options.show(revision, result)
         if result.fault is Fault.MACHINE and revision.release:
             shown = self.history.latest(revision, scenario.name)
-            if shown and shown.decided:  # so nothing else would tell of this failure
+            if shown and shown.decided:  # the older result is kept, so nothing else would report this failure
                 self.problems.append(f"{scenario.name} on {revision.name}: {result.reason}")
 
     def _newest_release(self, scenario: Scenario) -> str | None:
@@ -145,7 +148,7 @@ class Night:
                 return ensure_stack(then, self.options.progress).version_of(library.package)
         offered = [release.version for release in releases_of(library) if not release.yanked]
         if not offered:
-            raise LeakbenchError("Every release has been yanked.")
+            raise LeakbenchError("Every release has been yanked from the package index.")
         return ([version for version in offered if not Version(version).is_prerelease] or offered)[-1]
 
 

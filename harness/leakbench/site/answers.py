@@ -21,7 +21,7 @@ from leakbench.terms import Device, Verdict
 
 
 class Outlook(Enum):
-    """The gravest first. Each has its words, and the state whose colour and sign it borrows."""
+    """Most serious first. Each has its label, and the state whose colour and sign it is shown with."""
 
     AFFECTED = "affected", "leak"
     LIKELY_AFFECTED = "likely affected", "leak"
@@ -49,7 +49,7 @@ _FAULTS = {
 }
 _LOOK_ALIKES = {
     Verdict.BOUNDED: "Memory grows, then levels off.",
-    Verdict.RECLAIMABLE: "Memory grows in top, but can be given back.",
+    Verdict.RECLAIMABLE: "Memory grows as top shows it, but it can be reclaimed.",
 }
 
 
@@ -130,7 +130,7 @@ def _on_release(scenario: Scenario, older: list[Release], release: Release, newe
     sentences = [_measured(reading) for reading in shown]
     if release.disputed:
         outlook = Outlook.DISPUTED
-        sentences.append("A night has the newest dependencies, so one of those may make the difference.")
+        sentences.append("The nightly job uses the newest dependencies, which may explain the difference.")
     elif release.leaks:
         outlook = Outlook.MISUSE if scenario.case.spec.fault == "caller" else Outlook.AFFECTED
         sentences.append(_fault(scenario))
@@ -176,7 +176,7 @@ def _agreed(scenario: Scenario, both: list[Release]) -> Outlook:
 
 
 def _measured(reading: Reading) -> str:
-    night = f", in the night of {reading.revision.night}" if reading.revision.night else ""
+    night = f" by the nightly job of {reading.revision.night}" if reading.revision.night else ""
     outcome = ", ".join(filter(None, [verdict_text(reading.result), rate_text(reading.result)]))
     return f"Measured on this release{night}: {outcome}."
 
@@ -187,7 +187,7 @@ def _verdicts(release: Release) -> str:
 
 
 def _fault(scenario: Scenario) -> str:
-    return _FAULTS.get(scenario.case.spec.fault, "Whose fault the leak is has not been established.")
+    return _FAULTS.get(scenario.case.spec.fault, "It is not known whose fault the leak is.")
 
 
 def _releases_without_leak(older: list[Release], newer: list[Release]) -> list[str]:

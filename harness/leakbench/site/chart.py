@@ -45,7 +45,7 @@ def chart_of(title: str, curve: Curve, control: Curve) -> Chart | None:
         ys = [
             round(SIDE * (y_ticks[-1] - size / unit_bytes) / (y_ticks[-1] - y_ticks[0])) for _, size in kept
         ]
-        # The ends of a level stretch draw all of it.
+        # A level stretch needs only its two ends.
         needed = [at for at, y in enumerate(ys) if at == 0 or ys[at - 1 : at + 2] != [y] * 3]
         return " ".join(f"{xs[at]},{ys[at]}" for at in needed)
 

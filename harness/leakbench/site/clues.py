@@ -7,7 +7,7 @@ LABELS = ("held by", "made at", "started", "cause")
 
 
 def clues_of(result: Result | None) -> list[Row]:
-    """The most telling first. The cause stands in where neither a holder nor a line is known."""
+    """The most useful first. The cause stands in where neither a holder nor a line is known."""
     if result is None or result.judgement is None:
         return []
     first = {row.label: row for row in reversed(summarise(result).explanation)}

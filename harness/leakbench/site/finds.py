@@ -1,4 +1,4 @@
-"""The leaks that nights' sweeps have confirmed, and what became of each."""
+"""The leaks that nightly sweeps have confirmed, and what became of each."""
 
 from msgspec import Struct
 
@@ -14,7 +14,7 @@ class Find(Struct, frozen=True):
 
 
 class SweptLibrary(Struct, frozen=True):
-    sweep: SweepRecord  # the last that came as far as its tests, or else the last
+    sweep: SweepRecord  # the latest that collected any tests, or else the latest
     last: SweepRecord
     finds: tuple[Find, ...]
 
@@ -25,7 +25,7 @@ def finds_of(history: History) -> list[SweptLibrary]:
 
 
 def _swept_library(records: list[SweepRecord]) -> SweptLibrary:
-    """A new release's sweep takes nights, and must not hide meanwhile what an earlier one found."""
+    """Sweeping a new release can take several nights. Earlier releases' leaks stay listed meanwhile."""
     tested = [record for record in records if record.tests]
     by_release = {record.release: record for record in tested}
     finds: list[Find] = []

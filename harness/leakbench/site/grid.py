@@ -83,7 +83,7 @@ class Section(Struct, frozen=True):
 
     @property
     def headline(self) -> list[Cell]:
-        """The main variant's cells with its gravest verdict. Without one, they say why it has none."""
+        """The main variant's cells with its worst verdict. Without a verdict, those that say why."""
         main = [cell for cell in self.cells if cell.scenario.variant == self.case.main_variant]
         cells = [cell for cell in main if cell.state in _SEVERITY]
         cells = cells or [cell for cell in main if cell.state != "unmeasured"] or main
@@ -103,7 +103,7 @@ class Section(Struct, frozen=True):
 
 
 def sections_of(history: History, cases: Sequence[Case]) -> list[Section]:
-    """For the cases that have any result."""
+    """A section for each case that has any result."""
     revisions = history.revisions()
     sections = []
     for case in cases:
@@ -188,7 +188,7 @@ def _charts(result: Result, control: Result | None) -> tuple[Chart, ...]:
     charts = (
         chart_of(title, curve(result.series), curve(against) if against else [])
         for title, curve in (
-            ("Live, after collecting and trimming", live_curve),
+            ("Live memory, after garbage collection and heap trimming", live_curve),
             ("As top shows it", seen_curve),
         )
     )

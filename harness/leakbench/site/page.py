@@ -27,11 +27,11 @@ from leakbench.wording import counted, each, printable
 
 # A sign and a word for each, so that none is told by colour alone.
 STATES = {
-    "leak": ("▲", "Still growing after collection and trimming. Report it."),
-    "bounded": ("■", "Grew, then levelled off. Budget for it."),
-    "reclaimable": ("◆", "Grows in top, but is given back. Apply the remedy."),
+    "leak": ("▲", "Still growing after garbage collection and heap trimming. Report it."),
+    "bounded": ("■", "Grew, then levelled off. Allow for that much memory."),
+    "reclaimable": ("◆", "Grows as top shows it, but can be reclaimed. Each cell says how."),
     "flat": ("●", "No growth above the detection floor."),
-    "inconclusive": ("?", "The budget ran out first. Run it for longer."),
+    "inconclusive": ("?", "The run ended before the verdict was clear. Run it for longer."),
     "failed": ("✕", "It could not be built or run."),
     "skipped": ("○", "It cannot run on that machine or release."),
     "unmeasured": ("…", "It has no result yet."),
@@ -114,6 +114,6 @@ def render(history: History, cases: Sequence[Case]) -> str:
 
 
 def _in_order(libraries: list[str]) -> list[str]:
-    """Each once, in the spelling that comes first."""
+    """Sorted, with each library once, in the spelling that comes first."""
     spellings = {canonicalize_name(library): library for library in reversed(libraries)}
     return [spellings[name] for name in sorted(spellings)]

@@ -19,7 +19,7 @@ class Reading(Struct, frozen=True):
 
 class Release(Struct, frozen=True):
     name: str
-    readings: tuple[Reading, ...]  # those with a verdict: its own, then its latest night's
+    readings: tuple[Reading, ...]  # runs with a verdict: the pinned one, then the latest nightly one
     undecided: Result | None = None  # the latest run without one
 
     @property

@@ -9,14 +9,14 @@ from leakbench.results.signature import PYTESTS, blamed_handles, blamed_sites, i
 from leakbench.sweep.model import Keeper
 from leakbench.verdict.model import Holder
 
-# What is there only to record things for a test.
+# Packages whose containers only record things for a test.
 _FOR_TESTS = ("unittest", "mock", "doctest")
 _REGISTERS = re.compile(r"regist(er|r)|subscribe|add_?\w*(hook|handler|listener|callback)", re.I)
 _DEFINES = re.compile(r"(class|def|async def) |@")
 
 
 def keeper_of(result: Result) -> Keeper:
-    """Of a result that grows. Growth is the library's if any part of it is."""
+    """Who is responsible for a result's growth. It is the library if any part of the growth is its."""
     assert result.judgement
     sites = blamed_sites(result.attribution or Attribution())
     containers = [one for one in result.judgement.holders if one.accused and one.path]

@@ -41,7 +41,7 @@ class Checker:
         self._found: dict[pytest.Item, Found] = {}
         # Under xdist fixtures can be set up side by side, and a worker does not know which tests it will get.
         self._waiting = [] if hasattr(config, "workerinput") else list(filter(_is_wanted, session.items))
-        self._in_use: set[object] = set()  # the wider fixtures that pytest itself has come to
+        self._in_use: set[object] = set()  # the wider-scoped fixtures that this pytest run has reached
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, None, None]:
@@ -57,15 +57,17 @@ class Checker:
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> None:
-        """It is reached only by a test that has passed."""
+        """Runs after the test's own call, and only if that has passed."""
         if item not in self._found:
             return
         outcome, result = self._found.pop(item)
         if outcome.keeper and result:
             whose = "" if outcome.keeper is Keeper.LIBRARY else f" {WHOSE[outcome.keeper]}."
-            pytest.fail(f"It leaks each time that it is run.{whose}\n{as_text(result)}", pytrace=False)
+            pytest.fail(f"This test leaks each time it runs.{whose}\n{as_text(result)}", pytrace=False)
         if outcome.status is Status.NOT_JUDGED and item.get_closest_marker("no_leak"):
-            pytest.fail(f"It is marked no_leak, and could not be judged. {outcome.reason}", pytrace=False)
+            pytest.fail(
+                f"This test is marked no_leak, but could not be judged. {outcome.reason}", pytrace=False
+            )
         item.user_properties.append(
             ("leakbench", "clean" if outcome.status is Status.CLEAN else outcome.reason)
         )
@@ -105,7 +107,7 @@ class Checker:
 
 
 def _wider_fixtures(item: pytest.Item) -> set[object]:
-    """Those that outlast a test, apart from the one behind `tmp_path`."""
+    """The item's fixtures whose scope is wider than one test, apart from the one behind `tmp_path`."""
     by_name = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
     return {
         one

@@ -38,8 +38,8 @@ class Place(Struct, frozen=True):
     file: str = ""
     line: int = 0
     package: str = ""
-    name: str = ""  # of a class
-    wider: bool = False  # of a fixture: it outlasts a test
+    name: str = ""  # only for a class
+    wider: bool = False  # only for a fixture: its scope is wider than one test
 
 
 class Parts(Struct, frozen=True):
@@ -169,7 +169,7 @@ class _Script:
         return next((node for node in own if node.name == name and name not in self._parts.values), None)
 
     def _in_order(self, names: Sequence[str], above: tuple[str, ...] = ()) -> list[str]:
-        """Each after those that it needs."""
+        """Orders the fixtures so that each comes after those that it depends on."""
         ordered = []
         for name in (name for name in names if name not in (*above, "request")):
             fixture = self._fixture(name)
@@ -211,7 +211,7 @@ class _Script:
         return own.body
 
     def _without_missing(self, body: list[ast.stmt]) -> list[ast.stmt]:
-        """What needs a fixture that only pytest can give is left out, as is what needs that."""
+        """Drops the statements that need a fixture that only pytest can provide, directly or indirectly."""
         kept, missing = [], {*self._missing, "request"}
         for node in body:
             if used_names(node).isdisjoint(missing):

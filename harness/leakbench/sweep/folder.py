@@ -28,7 +28,7 @@ def check_folder(out: Path) -> None:
     if (out / SWEEP_FILE).exists():
         read_sweep(out)
     elif foreign and not (out / JOURNAL_FILE).exists():
-        raise UsageError(f"{out} holds {', '.join(foreign)}, not from a sweep. Choose another --out.")
+        raise UsageError(f"{out} holds {', '.join(foreign)}, which no sweep wrote. Choose another --out.")
     check_writable(out / SWEEP_FILE)
 
 

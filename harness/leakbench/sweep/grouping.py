@@ -24,7 +24,7 @@ Blamed = TypeVar("Blamed", bound=_Blamed)
 
 
 def by_culprit(found: Iterable[Blamed]) -> list[list[Blamed]]:
-    """One with few culprits founds a group. So a test that shows two leaks does not make them one."""
+    """Items with the fewest culprits start the groups, so a test that shows two leaks does not merge them."""
     groups: list[list[Blamed]] = []
     for one in sorted(found, key=lambda one: (len(one.culprits), one.culprits)):
         for group in groups:
@@ -37,7 +37,7 @@ def by_culprit(found: Iterable[Blamed]) -> list[list[Blamed]]:
 
 
 def joined(leaks: Iterable[Leak]) -> list[Leak]:
-    """Those with the same main culprit become one. So do those that share their call and any culprit."""
+    """Merges leaks that have the same main culprit, or that have the same call and share any culprit."""
     groups: list[list[Leak]] = []
     for group in by_culprit(leaks):
         for other in groups:
@@ -61,7 +61,7 @@ def _as_one(group: Sequence[Leak]) -> Leak:
 
 
 def against(leaks: Iterable[Leak], baseline: Sequence[Leak]) -> tuple[Leak, ...]:
-    """Marks those that the baseline lacks, and puts them first."""
+    """Marks the leaks that the baseline lacks as new, and puts them first."""
     known = {name for leak in baseline for name in leak.culprits}
     marked = (structs.replace(leak, new=leak.culprits[0] not in known) for leak in leaks)
     return tuple(sorted(marked, key=lambda leak: (not leak.new, -leak.bytes_per_run, leak.tests)))

@@ -1,4 +1,4 @@
-"""Takes each test to its last outcome before the next, so that a sweep can stop after any of them."""
+"""Judges each test completely before starting the next, so that a sweep can stop after any test."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -21,8 +21,8 @@ class InTurn:
         self._bench, self._stack = bench, stack
         self._screener = Screener(stack, bench.settings, bench.arguments)
         self._in_fork: list[Test] = []
-        self._leaking: set[str] = set()  # the culprits that a long run has convicted
-        self._bounded: dict[tuple[str, ...], Outcome] = {}  # and those that one has cleared
+        self._leaking: set[str] = set()  # the culprits that a long run has shown to leak
+        self._bounded: dict[tuple[str, ...], Outcome] = {}  # those that a long run found clean
         self._listing = self._screener.listing()
         self.tests = judging.identify(self._listing.tests)
         self.uncollected = judging.uncollected(self._listing)
@@ -41,7 +41,8 @@ class InTurn:
         if outcome.status is not Status.SUSPECT:
             return outcome, None
         self._renew()  # two copies of a fixture are never alive at once
-        # Traced without memray, a leak has other culprits, and a known one would pass for new.
+        # Install memray first, so that a network failure is raised here. Tracing without memray would
+        # name other culprits, and a known leak would look new.
         with suppress(StackError):
             with_tools(self._stack, ["memray"])
         outcome, result = _unless_machine_failed(*self._bench.look_briefly(test))

@@ -79,12 +79,12 @@ class _Job:
 
     def run(self) -> Sweep:
         if done := len(self._journal.outcomes):
-            self._options.announce(f"Going on with an interrupted sweep, after {counted(done, 'test')}.")
+            self._options.announce(f"Resuming an interrupted sweep, after {counted(done, 'test')}.")
         self._screen_all()
         screening_s = time.monotonic() - self._started
         self._each("confirming suspects", self._journal.having(Status.SUSPECT), self._look_briefly)
         while unproved := self._journal.having(Status.UNPROVED):
-            self._each("giving caches time to fill", by_culprit(unproved), self._look_long)
+            self._each("running longer, to rule out caches", by_culprit(unproved), self._look_long)
         groups = by_culprit(self._journal.having(Status.LEAK))
         self._each("writing reports", groups, self._report)
         leaks = [self._journal.leaks[tuple(one.id for one in group)] for group in map(self._in_order, groups)]

@@ -19,7 +19,7 @@ class _Line(msgspec.Struct, omit_defaults=True):
 
 
 class Journal:
-    """`plan` stands for the code and the options. What was noted under another is not taken up."""
+    """`plan` is a digest of the code and the options. A journal written under another plan is discarded."""
 
     def __init__(self, path: Path, plan: str) -> None:
         self.outcomes: dict[str, Outcome] = {}
@@ -54,7 +54,7 @@ class Journal:
 
 
 def merge_journal(source: Path, destination: Path) -> None:
-    """Under one plan their outcomes add up. Under two, the source's replace the others."""
+    """Adds the source's outcomes. If the plans differ, they replace those of the destination."""
     lines = _lines(source)
     if lines and lines[0].plan:
         journal = Journal(destination, lines[0].plan)

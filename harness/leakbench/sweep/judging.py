@@ -1,4 +1,4 @@
-"""Takes one test through the three looks: screening, a short verdict with tracing, and a long verdict."""
+"""Judges one test in up to three stages: screening, a short measurement with tracing, and a long one."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -65,7 +65,7 @@ class Bench(Struct, frozen=True, kw_only=True):
         )
 
     def look_briefly(self, test: Test) -> tuple[Outcome, Result]:
-        """Only a proof convicts a library so soon."""
+        """A short run blames a library only for lost memory. Other growth may be a cache, so is UNPROVED."""
         target, settings = self.target(test), structs.replace(self.settings, quick=True)
         result = run_target(target, settings)
         if result.judgement and result.series and not result.clean and not _is_held_by_tests(result):
@@ -100,7 +100,7 @@ def uncollected(listing: Listing) -> list[Outcome]:
 
 
 def _is_held_by_tests(result: Result) -> bool:
-    """Then there is nothing to trace."""
+    """Whether every holder is a container in the tests' own code, in which case there is nothing to trace."""
     holders = [one for one in result.judgement.holders if one.accused] if result.judgement else []
     return bool(holders) and all(one.path and one.package is None for one in holders)
 
@@ -117,7 +117,7 @@ def _outcome(test: Test, result: Result) -> Outcome:
         return Outcome(id=test.id, status=Status.NOT_JUDGED, reason=why)
     keeper = keeper_of(result)
     if keeper is Keeper.PYTEST:
-        why = f"pytest or a plugin keeps something of each run, which may hide a leak: {evidence(result)}"
+        why = f"pytest or a plugin keeps something from each run, which may hide a leak: {evidence(result)}"
         return Outcome(id=test.id, status=Status.NOT_JUDGED, reason=why)
     if not result.leaks and keeper is Keeper.LIBRARY:
         why = f"It was inconclusive after {counted(result.steps, 'run')}. Raise --budget."
@@ -145,7 +145,7 @@ def evidence(result: Result) -> str:
 
 
 def identify(listed: Sequence[tuple[str, Path, str]]) -> list[Test]:
-    """pytest's id of an installed test depends on where it was started, so there the path is the import's."""
+    """An installed test's node id depends on where pytest started, so its path in site-packages is used."""
     tests = []
     for node_id, file, name in listed:
         _, installed, inner = str(file).rpartition("-packages/")

@@ -22,10 +22,11 @@ def merge_sweeps(out: Path, folders: Sequence[Path], baseline: Sequence[Leak]) -
     unfinished = [one for one in others if (one / JOURNAL_FILE).exists()]
     shards = {folder: read_sweep(folder) for folder in others if folder not in unfinished}
     if not shards:
-        raise UsageError("None of these shards has finished. Run them again, and they go on where they were.")
+        raise UsageError("None of these shards has finished. Run them again: each resumes where it stopped.")
     if len({(one.selection, one.shard.count) for one in shards.values()}) > 1:
         raise UsageError(
-            "These are not shards of one sweep: their tests, or their numbers of shards, differ."
+            "These are not shards of one sweep: their tests, or their numbers of shards, differ. "
+            "Run every shard with the same pytest arguments and the same N in --shard I/N."
         )
     sweeps = {one.shard: (folder, one) for folder, one in shards.items()}.values()
     leaks = joined(leak for _, one in sweeps for leak in one.leaks)

@@ -25,7 +25,7 @@ class Test(Struct, frozen=True):
 class Status(Term):
     CLEAN = "clean"
     LEAK = "leak"
-    HELD = "held"  # it grows, and that is no fault of a library's
+    HELD = "held"  # it grows, but that is not a library's fault
     NOT_JUDGED = "not judged"
     # These two last only while the sweep runs.
     SUSPECT = "suspect"
@@ -33,6 +33,8 @@ class Status(Term):
 
 
 class Keeper(Term):
+    """Who is responsible for a test's growth."""
+
     LIBRARY = "library"
     TEST = "test"
     REGISTRY = "registry"
@@ -52,7 +54,7 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Leak(Struct, frozen=True, kw_only=True):
     tests: tuple[str, ...]
     title: str
-    call: str | None = None  # the one that the title names
+    call: str | None = None  # the leaking call that the title names
     culprits: tuple[str, ...]
     evidence: str  # the holder, or the place that allocates
     bytes_per_run: float  # of the first test
@@ -69,7 +71,7 @@ class Sweep(Struct, frozen=True, kw_only=True):
     python: str = ""
     packages: tuple[str, ...] = ()
     shard: Shard = Shard()
-    selection: str = ""  # stands for the ids of all shards' tests
+    selection: str = ""  # a digest of the ids of all shards' tests
     screening_s: float = 0
     duration_s: float = 0
     problems: tuple[str, ...] = ()

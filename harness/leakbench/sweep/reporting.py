@@ -83,7 +83,7 @@ def _title(dossier: Dossier) -> str:
 
 
 def _scripts(bench: Bench, stack: Stack, tests: Sequence[Test]) -> Iterator[tuple[Test, str]]:
-    """One for each test function."""
+    """At most one script per test function, however many sets of parameters it has."""
     chosen = list({without_parameters(test.id): test for test in reversed(tests)}.values())[-_MOST_WRITTEN:]
     files = list(dict.fromkeys(test.file for test in chosen))
     with closing(Screener(stack, bench.settings, bench.arguments, files)) as screener:

@@ -22,16 +22,15 @@ _MOST_TESTS, _MOST_REASONS, _LONGEST_TEXT = 5, 60, 400
 def headline(sweep: Sweep) -> str:
     known = sum(not leak.new for leak in sweep.leaks)
     found = counted(len(sweep.leaks), "leak") if sweep.leaks else "No leak"
-    return f"{found} in {counted(len(sweep.tests), 'test')}" + f", of which the baseline has {known}" * bool(
-        known
-    )
+    in_baseline = f", of which the baseline has {known}" if known else ""
+    return f"{found} in {counted(len(sweep.tests), 'test')}{in_baseline}"
 
 
 def tally(sweep: Sweep) -> str:
     words = {
         Status.CLEAN: "clean",
         Status.LEAK: "with a leak",
-        Status.HELD: "with growth that is no library's fault",
+        Status.HELD: "with growth that is not a library's fault",
         Status.NOT_JUDGED: "not judged",
     }
     return ", ".join(f"{len(sweep.having(status)):,} {text}" for status, text in words.items())
@@ -47,7 +46,7 @@ def summary_text(sweep: Sweep) -> str:
     ]
     for leak in sweep.leaks:
         parts += _leak(leak)
-    parts += _by_reason("Growth that is no library's fault", sweep.having(Status.HELD))
+    parts += _by_reason("Growth that is not a library's fault", sweep.having(Status.HELD))
     parts += _by_reason("Not judged", sweep.having(Status.NOT_JUDGED))
     versions = plain(shortened(", ".join([f"Python {sweep.python}", *sweep.packages]), 5000))
     parts += ["<details><summary>Versions</summary>", versions, "</details>"]

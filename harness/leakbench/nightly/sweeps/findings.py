@@ -1,4 +1,4 @@
-"""Which swept leaks have been reported, in `findings/MACHINE/sweeps/LIBRARY.json`, and where sweeps stand."""
+"""How far each sweep has come, and which leaks have been reported: `findings/MACHINE/sweeps/LIBRARY.json`."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -24,7 +24,7 @@ class SweepFinding(Struct, frozen=True, kw_only=True):
 
     @property
     def title(self) -> str:
-        """With a test's name, since two leaks can have one title and each needs an issue."""
+        """Includes a test's name, since two leaks can have the same title and each needs its own issue."""
         name = without_parameters(self.leak.tests[0]).partition("::")[2]
         return f"{self.leak.title[:_LONGEST_TITLE]}, found by {name[-_LONGEST_NAME:]}"
 
@@ -33,17 +33,17 @@ class Standing(Struct, frozen=True):
     """How far a library's sweep has come."""
 
     library: str
-    record: SweepRecord | None  # its last
+    record: SweepRecord | None  # the latest
     was_tonight: bool
 
     @property
     def state(self) -> str:
         if self.record is None:
-            return "waits for its first turn"
+            return "has not started yet"
         when = "tonight" if self.was_tonight else f"on {self.record.night}"
         if self.record.problem and not self.record.whole:
             return f"failed {when}"
-        return f"finished {when}" if self.record.whole else f"paused {when}, and goes on at its next turn"
+        return f"finished {when}" if self.record.whole else f"paused {when}, and continues in a later run"
 
     @property
     def tally(self) -> str:
@@ -51,11 +51,11 @@ class Standing(Struct, frozen=True):
         if not (record and record.tests):
             return ""
         known = sum(leak.known for leak in record.leaks)
-        leaks = counted(len(record.leaks), "distinct leak") + f", of which the list has {known}" * bool(known)
+        leaks = counted(len(record.leaks), "distinct leak") + (f", {known} already known" if known else "")
         counts = {
             "clean": record.clean,
             f"with a leak ({leaks})": record.leaking,
-            "with growth that is no library's fault": record.held,
+            "with growth that is not a library's fault": record.held,
             "not judged": record.not_judged,
         }
         parts = ", ".join(f"{count:,} {text}" for text, count in counts.items() if count)
@@ -90,7 +90,7 @@ def review_sweeps(history: History, night: date, libraries: Sequence[str]) -> Sw
                 SweepFinding(library=library, release=record.release, night=night, leak=one) for one in new
             ]
             told += new
-        # That the index did not answer on an earlier night says nothing of the sweep.
+        # Skip earlier nights on which the package index did not answer: they say nothing about the sweep.
         last = next((one for one in reversed(records) if one.release or one.night == night), None)
         standings.append(Standing(library, last, was_tonight=bool(last and last.night == night)))
     return SweepReview(tuple(findings), tuple(leaks_since(history, night - RECENT)), tuple(standings))

@@ -12,7 +12,7 @@ from leakbench.sweep.model import Outcome, without_parameters
 
 
 def is_same(leak: SweptLeak, earlier: SweptLeak) -> bool:
-    """By its main culprit, or by a test, since an edit of the library can change the culprit's name."""
+    """They share the main culprit or a test. Tests count because a release can rename the culprit."""
     return bool({*leak.culprits[:1]} & {*earlier.culprits} or _functions(leak) & _functions(earlier))
 
 
@@ -21,7 +21,7 @@ def _functions(leak: SweptLeak) -> set[str]:
 
 
 class Leaks:
-    """Those of one release."""
+    """The distinct leaks found in one release."""
 
     def __init__(
         self, known: Sequence[KnownLeak], records: Sequence[SweepRecord], so_far: Iterable[SweptLeak]
@@ -31,7 +31,7 @@ class Leaks:
         self._earlier = [leak for record in reversed(records) for leak in record.leaks]
 
     def place(self, outcome: Outcome, night: date) -> SweptLeak | None:
-        """Adds the test to its leak. If that is new, it is returned in want of a report, and not added."""
+        """Adds the test to the leak that it shows. A new leak is returned instead, to get a report first."""
         leak = SweptLeak(
             title=f"{outcome.id} leaks",
             bytes_per_run=outcome.bytes_per_run,
@@ -56,7 +56,7 @@ class Leaks:
         return None
 
     def add_new(self, leak: SweptLeak) -> bool:
-        """False if its script came down to the call of another leak, with which it shares a culprit."""
+        """False if it joined another leak, because both have the same leaking call and share a culprit."""
         same = next((one for one in self.all if share_call_and_culprit(leak, one)), None)
         self._add(leak, same)
         return same is None

@@ -21,5 +21,5 @@ def sweep_in_rotation(night: Night, suites: Sequence[Suite]) -> None:
 
 
 def _last_turn(records: Sequence[SweepRecord]) -> tuple[date, float]:
-    """Of two that had their turns on one night, the one that got less time goes first."""
+    """A sort key. Of two libraries last swept on the same night, the one that got less time goes first."""
     return (records[-1].night, records[-1].duration_s) if records else (date.min, 0)

@@ -24,23 +24,25 @@ _FETCH_TIMEOUT_S = 600
 
 
 def copy_tests(suite: Suite, release: str, folder: Path) -> None:
-    """Puts the paths that the entry names under `folder`, as they lie in the source."""
+    """Copies the paths that the entry names into `folder`, with the layout that they have in the source."""
     entry = suite.entry
     if entry.tests_in == "sdist":
         _from_sdist(suite, release, folder)
     elif entry.tests_in == "tag":
         _from_tag(suite, release, folder)
     if absent := [path for path in entry.copy if not (folder / path).exists()]:
-        raise LeakbenchError(f"Its {entry.tests_in} has no {', '.join(absent)}. Correct `copy` in the list.")
+        raise LeakbenchError(
+            f"Its {entry.tests_in} has no {', '.join(absent)}. Correct `copy` in the sweep list."
+        )
 
 
 def _from_sdist(suite: Suite, release: str, folder: Path) -> None:
     sdists = (one for one in files_of(suite.library) if one.package_type == "sdist" and not one.is_yanked)
     sdist = next((one for one in sdists if _is_release(one.version, release)), None)
     if sdist is None:
-        raise LeakbenchError('It has no sdist. Set tests_in = "tag" in the list.')
+        raise LeakbenchError('It has no sdist. Set tests_in = "tag" in the sweep list.')
     content = local_path(sdist.url).read_bytes() if sdist.url.startswith("file:") else download(sdist.url)
-    damaged = MachineError(f"{sdist.filename} arrived damaged. The next night fetches it again.")
+    damaged = MachineError(f"{sdist.filename} arrived damaged. The next nightly run fetches it again.")
     if (wanted := sdist.digests.get("sha256")) and hashlib.sha256(content).hexdigest() != wanted.lower():
         raise damaged
     try:
@@ -54,7 +56,7 @@ def _from_sdist(suite: Suite, release: str, folder: Path) -> None:
 
 
 def _files_in(archive: bytes, filename: str) -> Iterator[tuple[str, bytes]]:
-    """Plain files alone, so that no link can lead out of the folder."""
+    """Yields only regular files, so that no link can lead out of the folder."""
     if filename.endswith(".zip"):
         with zipfile.ZipFile(io.BytesIO(archive)) as zipped:
             yield from ((one.filename, zipped.read(one)) for one in zipped.infolist() if not one.is_dir())
@@ -69,7 +71,9 @@ def _from_tag(suite: Suite, release: str, folder: Path) -> None:
     repository = str(suite.entry.repository)
     tag = tags_of(repository).get(Version(release))
     if tag is None:
-        raise LeakbenchError(f"Its repository has no tag {release} or v{release}. Check the list.")
+        raise LeakbenchError(
+            f"Its repository has no tag {release} or v{release}. Check `repository` in the sweep list."
+        )
     with TemporaryDirectory(prefix="lb-") as tree:
         checkout.git("init", tree)
         fetch = ("fetch", "--quiet", "--depth=1", "--", repository, f"refs/tags/{tag}")

@@ -1,4 +1,4 @@
-"""The list of libraries to sweep, as its file is written. docs/nightly.md describes the keys."""
+"""Reads the sweep list, which names the libraries to sweep. docs/nightly.md describes the keys."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -30,7 +30,7 @@ class KnownLeak(TomlTable, frozen=True, kw_only=True):
     culprits: tuple[str, ...] = ()
 
     def covers(self, test: str, culprits: Sequence[str]) -> bool:
-        """Either is enough: culprits can differ from run to run, and a release can add tests."""
+        """A match of either is enough: culprits can differ from run to run, and a release can add tests."""
         return _fits(without_parameters(test), self.tests) or _fits(culprits[0], self.culprits)
 
 
@@ -57,7 +57,7 @@ class Suite(Struct, frozen=True):
 
     @property
     def stamp(self) -> str:
-        """It changes with the tests that are run, and not with the leaks that are known."""
+        """A digest of how the tests are run. Adding a known leak does not change it."""
         entry = self.entry
         return digest(entry.pytest, entry.tests_in, entry.copy, entry.python, entry.pypi, entry.conda)
 
@@ -71,7 +71,7 @@ class Suite(Struct, frozen=True):
 
 
 def read_suites(file: Path | None = None, names: Sequence[str] = ()) -> list[Suite]:
-    """Those that are named, or else all, in the file's order."""
+    """The named suites, or all of them if none is named, in the file's order."""
     content = read_limited(file or BUILT_IN, MIB)
     try:
         entries = _parse(content)
@@ -79,7 +79,7 @@ def read_suites(file: Path | None = None, names: Sequence[str] = ()) -> list[Sui
         raise UsageError(f"{file or BUILT_IN}: {error}") from None
     for name in names:
         if name.lower() not in entries:
-            raise UsageError(f"{file or 'The list of sweeps'} has {unknown('library', name, entries)}")
+            raise UsageError(f"{file or 'The sweep list'} has {unknown('library', name, entries)}")
     wanted = [name.lower() for name in names] or entries
     return [Suite(name, entry) for name, entry in entries.items() if name in wanted]
 

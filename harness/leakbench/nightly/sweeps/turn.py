@@ -43,7 +43,7 @@ class Turn:
         self._earlier_s = self._record.duration_s
 
     def take(self, deadline: float) -> bool:
-        """False if the newest release has been swept whole. Otherwise it judges one test at least."""
+        """False if the newest release is already fully swept. Otherwise it judges at least one test."""
         try:
             with explained():
                 release = self._night.newest_in(self._suite.stack()) or ""
@@ -61,7 +61,7 @@ class Turn:
         return True
 
     def _begin(self, release: str, last: SweepRecord | None) -> None:
-        """What was confirmed stays: all of this release's, and tonight's of a release that has just gone."""
+        """Keeps the leaks already confirmed in this release, or tonight in the release that it replaces."""
         so_far = last.leaks if last else [one for one in self._record.leaks if one.found == self._night.day]
         self._leaks = Leaks(self._suite.entry.known, self._records, so_far)
         if last and last.entry == self._suite.stamp:
@@ -74,7 +74,7 @@ class Turn:
                 leaks=tuple(so_far),
                 entry=self._suite.stamp,
             )
-        self._store()  # so that a library which kills its night does not keep the first turn
+        self._store()  # so that a library whose tests kill the job is not first in line again tomorrow
 
     def _sweep(self, deadline: float) -> None:
         night, record = self._night, self._record
@@ -107,7 +107,7 @@ class Turn:
     def _judge_all(self, sweep: InTurn, deadline: float) -> None:
         if not sweep.tests:
             why = f"{sweep.uncollected[0].id}: {sweep.uncollected[0].reason}" if sweep.uncollected else ""
-            raise LeakbenchError(f"pytest found no tests. Check its entry in the list. {why}".strip())
+            raise LeakbenchError(f"pytest found no tests. Check its entry in the sweep list. {why}".strip())
         path = outcomes_path(self._night.history, self._suite.library)
         journal = Journal(path, digest(self._record.release, self._record.entry))
         ids = list(dict.fromkeys([*(one.id for one in sweep.uncollected), *(one.id for one in sweep.tests)]))
@@ -131,11 +131,11 @@ class Turn:
             self._count(journal, ids)
         if self._record.not_judged == len(ids):
             why = journal.outcomes[ids[-1]].reason
-            Journal(path, "")  # its next turn tries them all again
-            raise LeakbenchError(f"No test could be judged. Of {ids[-1]}: {why}")
+            Journal(path, "")  # empties the journal, so that the next turn tries every test again
+            raise LeakbenchError(f"No test could be judged. For example, {ids[-1]}: {why}")
 
     def _add_leak(self, sweep: InTurn, test: Test, outcome: Outcome, result: Result) -> None:
-        """It is stored before the test counts as done, so a kill cannot lose it."""
+        """The leak is stored before the test counts as done, so a kill cannot lose it."""
         if leak := self._leaks.place(outcome, self._night.day):
             self._progress(f"writing the report on {test.id}")
             with TemporaryDirectory(prefix="lb-") as scratch:
@@ -187,6 +187,6 @@ class Turn:
 
 
 def _after(last: str | None, tests: Sequence[Test]) -> list[Test]:
-    """In a circle, so that the end of a long suite is reached however often new releases come."""
+    """Starts after `last` and wraps round, so that frequent releases cannot starve a long suite's end."""
     start = next((place for place, test in enumerate(tests, start=1) if test.id == last), 0)
     return [*tests[start:], *tests[:start]]

@@ -1,4 +1,4 @@
-// Shows, of the answers that the page holds for every range of versions, those for the version asked about.
+// The page holds an answer for every range of versions. This shows those for the version that the reader types.
 const question = document.getElementById("version-question");
 const libraries = [...document.querySelectorAll("#every-answer details")];
 document.getElementById("every-answer").hidden = true;
@@ -70,7 +70,7 @@ function reply() {
   const version = parseVersion(typed.version);
   if (!version) return [`“${typed.version}” is not one version. Type it like 2.1.0, 2.1rc1 or ${library.dataset.library}==2.1.0.`];
   const articles = [...library.querySelectorAll("article")].map((each) => answerFor(each, version)).sort(byGravity);
-  const build = version.local ? ` The build ${version.local} is taken as that release.` : "";
+  const build = version.local ? ` The suffix ${version.local} is ignored: it names a build of that release.` : "";
   return [`${library.dataset.library} ${version.release}: ${tally(articles)}.${build}`, ...swept, ...articles];
 }
 
