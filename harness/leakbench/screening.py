@@ -116,9 +116,18 @@ class Screener:
         if self._running:
             return
         self._running = ExitStack()
-        self._contained = self._running.enter_context(contain(self._settings.cwd))
+        try:
+            self._launch(self._running)
+        except Stopped as error:
+            raise self._could_not_start(error) from None
+        except BaseException:
+            self.close()  # or the next request would take it for running
+            raise
+
+    def _launch(self, running: ExitStack) -> None:
+        self._contained = running.enter_context(contain(self._settings.cwd))
         scratch = self._contained.scratch
-        server = self._running.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+        server = running.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
         server.bind(address := f"\0leakbench-{scratch.name}")
         server.listen()
         job = self._job | {
@@ -134,12 +143,9 @@ class Screener:
         tree = self._contained.start(list(map(str, argv)), env)
         limit_bytes = self._settings.max_memory_bytes or default_max_memory_bytes()
         self._watchdog = Watchdog(tree, self._contained.shared_memory, limit_bytes)
-        try:
-            self._wait_for(server, self._settings.timeout_s)
-            self._line = self._running.enter_context(server.accept()[0])
-            self._await(self._settings.timeout_s)
-        except Stopped as error:
-            raise self._could_not_start(error) from None
+        self._wait_for(server, self._settings.timeout_s)
+        self._line = running.enter_context(server.accept()[0])
+        self._await(self._settings.timeout_s)
 
     def _await(self, patience_s: float) -> dict[str, Any]:
         self._wait_for(self._line, patience_s)
@@ -166,9 +172,13 @@ class Screener:
         return Stopped(why)
 
     def _could_not_start(self, error: Stopped) -> LeakbenchError:
+        last = "\n".join(line[:300] for line in self._output.strip().splitlines()[-8:])
+        if self._job["arguments"] is None:
+            return LeakbenchError(
+                f"While running the script's imports, Python {error}. Its last output:\n{last}"
+            )
         if "No module named 'pytest'" in self._output:
             return UsageError(f"{self._stack.python} has no pytest. Install it there, or add --with pytest.")
-        last = "\n".join(line[:300] for line in self._output.strip().splitlines()[-8:])
         is_usage = str(error) == describe_exit(4)  # pytest's status for bad arguments
         text = f"Before any test was run, pytest {error}. Check its arguments. Its last output:\n{last}"
         return UsageError(text) if is_usage else LeakbenchError(text)
