@@ -51,7 +51,7 @@ def test_quiet_nights_then_one_finding(calendar, monkeypatch, tmp_path):
     assert [
         each[0] for each in json.loads((out / "site/asv/regressions.json").read_text())["regressions"]
     ] == [LIVE]
-    assert f"Night of {calendar.day}" in (out / "site/index.html").read_text()
+    assert f"Nightly, {calendar.day}" in (out / "site/index.html").read_text()
 
 
 def test_a_night_killed_half_way_loses_nothing(monkeypatch, tmp_path):

@@ -142,7 +142,7 @@ def test_a_killed_shard_gives_what_it_had(script, tmp_path):
 def test_shards_of_two_nights_are_refused(script, tmp_path):
     first = run_shards(tmp_path / "first", 1)
     script.calendar.advance()
-    with pytest.raises(UsageError, match="different nights"):
+    with pytest.raises(UsageError, match="different nightly runs"):
         merge_night(NightOptions(out=script.out), first + run_shards(tmp_path / "second", 1))
 
 

@@ -71,7 +71,7 @@ def visit(browser, history):
 def test_a_cell_opens_to_the_whole_story(visit):
     page = visit()
     expect(page.get_by_role("columnheader")).to_have_text(
-        ["Variant", "lmdb 1.6.2", "lmdb 1.7.1", "Night of 2026-12-25"]
+        ["Variant", "lmdb 1.6.2", "lmdb 1.7.1", "Nightly, 2026-12-25"]
     )
     cell = page.locator(f'a.cell[href="#{LEAK_CELL}"]')
     assert " ".join(cell.inner_text().split()) == "▲ leak 8,192 B per batch 256 B per transaction"
@@ -279,7 +279,7 @@ def test_an_answer_can_be_shared_and_leads_to_its_measurement(corpus):
     expect(answer).to_be_in_viewport()
     expect(answer).to_contain_text("The first later release measured without the leak is 1.10.0.")
     expect(answer.locator(".command")).to_have_text("leakbench run svm_fit:reported --release 1.9.0")
-    answer.get_by_role("link", name="Open the cell").press("Enter")
+    answer.get_by_role("link", name="Open the result").press("Enter")
     expect(page.get_by_role("dialog")).to_contain_text("scikit-learn 1.9.0")
 
 

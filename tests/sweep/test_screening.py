@@ -96,7 +96,7 @@ def test_an_interrupted_sweep_goes_on_unless_the_code_has_changed(suite, edited)
     process, sweep = suite.sweep("test_two.py")
 
     assert [one["status"] for one in sweep["tests"]] == ["clean", "clean"]
-    assert ((suite.folder / "runs").exists(), "Going on" in process.stderr) == (edited, not edited)
+    assert ((suite.folder / "runs").exists(), "Resuming" in process.stderr) == (edited, not edited)
     assert not (suite.folder / "out/unfinished.jsonl").exists()
 
 
