@@ -258,7 +258,7 @@ def test_a_version_is_understood_however_it_is_typed(corpus):
         ("1.10", "1.10: not affected"),
         ("1.10.0rc1", "1.10.0rc1: unknown"),
         ("1.2.post1", "1.2.post1: likely affected"),
-        ("1.9.0+cpu", "1.9.0: affected (1 case). The build +cpu"),
+        ("1.9.0+cpu", "1.9.0: affected (1 case). The suffix +cpu is ignored"),
         ("PIL 1.6.2", "pillow 1.6.2: not affected"),
         ("Scikit_Learn[all] == 1.5 ; python_version > '3'", "scikit-learn 1.5: likely affected"),
         ("lmdb=1.7.1=py311_0", "lmdb 1.7.1: affected"),
