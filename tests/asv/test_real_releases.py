@@ -43,7 +43,7 @@ def test_asv_run_measures_a_real_leak(project, tmp_path):
 def test_a_newcomer_sees_the_regression(project, tmp_path):
     run = asv(project, "run", "-b", REPORTED)
     assert run.returncode == 0, run.stdout
-    assert re.findall(r" For (\S+):", run.stdout) == ["lmdb-1.6.2", "lmdb-1.7.1"]
+    assert sorted(re.findall(rf"{REPORTED} on lmdb (\S+):", run.stdout)) == ["1.6.2", "1.7.1"]
     assert run.stdout.count("forked_lmdb.") == 2
     assert marks(asv(project, "compare", "lmdb-1.6.2", "lmdb-1.7.1").stdout) == {LIVE: "+"}
 
@@ -51,7 +51,7 @@ def test_a_newcomer_sees_the_regression(project, tmp_path):
     cases = copy_of_case(tmp_path, older=("[releases]", '[releases]\n"1.4.1" = {}'))
     again = asv(project, "run", "--skip-existing", "-b", "forked_lmdb.reported", cases=cases)
     assert again.stdout.count("forked_lmdb.") == 1
-    assert "For lmdb-1.4.1" in again.stdout
+    assert f"{REPORTED} on lmdb 1.4.1:" in again.stdout
     assert asv(project, "publish", cases=cases).returncode == 0
     (graph,) = (project / ".asv/site/asv/graphs").glob(f"branch-*/**/{LIVE}.json")
     assert [value > 1 for _, value in json.loads(graph.read_text())] == [False, False, True]
