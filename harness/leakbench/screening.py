@@ -1,4 +1,7 @@
-"""Screens tests and scripts in a warm process. It is cheap, and only says which deserve a real verdict."""
+"""Screens tests and scripts for growth, in forks of one process that has already done their imports.
+
+Screening is cheap and gives no verdict. It only says which of them deserve a real measurement.
+"""
 
 import select
 import socket
@@ -22,13 +25,13 @@ from leakbench.units import KIB
 from leakbench.verdict.pacing import FEWEST_STEPS
 from leakbench.verdict.thresholds import LEAST_SHARE, SMALLEST_LEAK_BYTES
 
-_LEAST = {
+_LEAST_GROWTH = {
     "bytes": SMALLEST_LEAK_BYTES,
     "pages": KIB,
     **dict.fromkeys(["blocks", "threads", "descriptors", "processes"], LEAST_SHARE),
 }
-# malloc counts the blocks in its cache for each thread as in use, which makes a small leak lumpy.
-_EXACT = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+# malloc counts the blocks in its per-thread cache as in use, which makes a small leak grow unevenly.
+_NO_THREAD_CACHE = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
 _POLL_S = 0.05
 _TEAR_DOWN_S = 20
 
@@ -36,16 +39,16 @@ _TEAR_DOWN_S = 20
 class Screened(Struct, frozen=True):
     growth: dict[str, float] = {}  # per step, of the counters that kept rising
     failure: str | None = None  # completes "It ..."
-    passes: int = 0  # the steps before that
+    passes: int = 0  # the steps that succeeded before the failure
     skipped: bool = False
-    step_s: float | None = None  # of a step that is too slow to repeat
+    step_s: float | None = None  # set only if a step is too slow to repeat
 
 
 class Listing(Struct, frozen=True):
     tests: list[tuple[str, Path, str]]  # a node id, a file, and a name in that file
     uncollected: list[tuple[str, str]]  # a node id, and why
     search_path: list[Path]
-    stamp: int  # of the files that collecting them loaded
+    stamp: int  # changes when a file that was loaded during collection changes
 
 
 class Stopped(LeakbenchError):
@@ -75,7 +78,7 @@ class Screener:
 
     @property
     def scratch(self) -> Path:
-        """Where scripts are to be put. It goes when the process has to be stopped."""
+        """The folder for scripts. It is removed when the process has to be stopped."""
         self.start()
         return self._contained.scratch
 
@@ -113,30 +116,36 @@ class Screener:
         if self._running:
             return
         self._running = ExitStack()
-        self._contained = self._running.enter_context(contain(self._settings.cwd))
+        try:
+            self._launch(self._running)
+        except Stopped as error:
+            raise self._could_not_start(error) from None
+        except BaseException:
+            self.close()  # or the next request would take it for running
+            raise
+
+    def _launch(self, running: ExitStack) -> None:
+        self._contained = running.enter_context(contain(self._settings.cwd))
         scratch = self._contained.scratch
-        server = self._running.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+        server = running.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
         server.bind(address := f"\0leakbench-{scratch.name}")
         server.listen()
         job = self._job | {
             "address": address,
             "listing": str(scratch / "listing"),
             "pools": pool_records(),
-            "least": _LEAST,
+            "least": _LEAST_GROWTH,
             "slowest_s": (self._settings.budget_s or DEFAULT_BUDGET_S) / FEWEST_STEPS,
         }
         (scratch / "job").write_bytes(msgspec.json.encode(job))
         argv = [self._stack.python, INSIDE / "leakbench_screener.py", scratch / "job"]
-        env = workload_environment(self._stack.env | _EXACT, Device.CPU)
+        env = workload_environment(self._stack.env | _NO_THREAD_CACHE, Device.CPU)
         tree = self._contained.start(list(map(str, argv)), env)
         limit_bytes = self._settings.max_memory_bytes or default_max_memory_bytes()
         self._watchdog = Watchdog(tree, self._contained.shared_memory, limit_bytes)
-        try:
-            self._wait_for(server, self._settings.timeout_s)
-            self._line = self._running.enter_context(server.accept()[0])
-            self._await(self._settings.timeout_s)
-        except Stopped as error:
-            raise self._could_not_start(error) from None
+        self._wait_for(server, self._settings.timeout_s)
+        self._line = running.enter_context(server.accept()[0])
+        self._await(self._settings.timeout_s)
 
     def _await(self, patience_s: float) -> dict[str, Any]:
         self._wait_for(self._line, patience_s)
@@ -163,9 +172,13 @@ class Screener:
         return Stopped(why)
 
     def _could_not_start(self, error: Stopped) -> LeakbenchError:
+        last = "\n".join(line[:300] for line in self._output.strip().splitlines()[-8:])
+        if self._job["arguments"] is None:
+            return LeakbenchError(
+                f"While running the script's imports, Python {error}. Its last output:\n{last}"
+            )
         if "No module named 'pytest'" in self._output:
             return UsageError(f"{self._stack.python} has no pytest. Install it there, or add --with pytest.")
-        last = "\n".join(line[:300] for line in self._output.strip().splitlines()[-8:])
         is_usage = str(error) == describe_exit(4)  # pytest's status for bad arguments
         text = f"Before any test was run, pytest {error}. Check its arguments. Its last output:\n{last}"
         return UsageError(text) if is_usage else LeakbenchError(text)

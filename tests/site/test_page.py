@@ -71,7 +71,7 @@ def visit(browser, history):
 def test_a_cell_opens_to_the_whole_story(visit):
     page = visit()
     expect(page.get_by_role("columnheader")).to_have_text(
-        ["Variant", "lmdb 1.6.2", "lmdb 1.7.1", "Night of 2026-12-25"]
+        ["Variant", "lmdb 1.6.2", "lmdb 1.7.1", "Nightly, 2026-12-25"]
     )
     cell = page.locator(f'a.cell[href="#{LEAK_CELL}"]')
     assert " ".join(cell.inner_text().split()) == "▲ leak 8,192 B per batch 256 B per transaction"
@@ -258,7 +258,7 @@ def test_a_version_is_understood_however_it_is_typed(corpus):
         ("1.10", "1.10: not affected"),
         ("1.10.0rc1", "1.10.0rc1: unknown"),
         ("1.2.post1", "1.2.post1: likely affected"),
-        ("1.9.0+cpu", "1.9.0: affected (1 case). The build +cpu"),
+        ("1.9.0+cpu", "1.9.0: affected (1 case). The suffix +cpu is ignored"),
         ("PIL 1.6.2", "pillow 1.6.2: not affected"),
         ("Scikit_Learn[all] == 1.5 ; python_version > '3'", "scikit-learn 1.5: likely affected"),
         ("lmdb=1.7.1=py311_0", "lmdb 1.7.1: affected"),
@@ -279,7 +279,7 @@ def test_an_answer_can_be_shared_and_leads_to_its_measurement(corpus):
     expect(answer).to_be_in_viewport()
     expect(answer).to_contain_text("The first later release measured without the leak is 1.10.0.")
     expect(answer.locator(".command")).to_have_text("leakbench run svm_fit:reported --release 1.9.0")
-    answer.get_by_role("link", name="Open the cell").press("Enter")
+    answer.get_by_role("link", name="Open the result").press("Enter")
     expect(page.get_by_role("dialog")).to_contain_text("scikit-learn 1.9.0")
 
 

@@ -4,14 +4,18 @@ import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from leakbench.catalog.names import PACKAGE
 from leakbench.errors import UsageError
+from leakbench.files import read_json, write_json
 from leakbench.history.revisions import Revision
 from leakbench.results import Fault, Result, read_results, write_results
 
 MACHINE_VARIABLE = "LEAKBENCH_MACHINE"
 DEFAULT_MACHINE = "default"  # never the host's name: CI runners change theirs, and the site is public
+
+Document = TypeVar("Document")
 
 
 class History:
@@ -45,12 +49,12 @@ class History:
         return self.folder / revision.name / f"{scenario_name}.json"
 
     def replay_command(self, revision: Revision, scenario_name: str) -> str:
-        """Run in the history's folder, it measures again on exactly the packages that were recorded."""
+        """The command, to be run in the history's folder, that measures again with the recorded packages."""
         file = self.path(revision, scenario_name).relative_to(self.root)
         return shlex.join(["leakbench", "run", "--replay", str(file)])
 
     def read(self, revision: Revision, scenario_name: str) -> list[Result]:
-        """Oldest first. A release holds one result, and a night every one measured that day."""
+        """Oldest first. A release holds one result, and a night holds every result of that day."""
         path = self.path(revision, scenario_name)
         try:
             return read_results(path) if path.exists() else []
@@ -68,10 +72,24 @@ class History:
 
     def write(self, revision: Revision, scenario_name: str, results: Sequence[Result]) -> None:
         path = self.path(revision, scenario_name)
-        self.keep_if_unreadable(path)
+        self._keep_if_unreadable(path)
         write_results(path, results)
 
-    def keep_if_unreadable(self, path: Path) -> None:
+    def read_document(
+        self, path: Path, kind: type[Document], newest_format: int, remedy: str
+    ) -> Document | None:
+        """None if the file is missing or cannot be read. In the second case, `unreadable` gets the reason."""
+        try:
+            return read_json(path, kind, newest_format, remedy) if path.exists() else None
+        except UsageError as error:
+            self.unreadable[path] = str(error)
+            return None
+
+    def write_document(self, path: Path, document: object) -> None:
+        self._keep_if_unreadable(path)
+        write_json(path, document)
+
+    def _keep_if_unreadable(self, path: Path) -> None:
         """Renames the file before it is replaced, since a newer leakbench may have written it."""
         if path in self.unreadable.keys() - self._set_aside and path.exists():
             kept = path
@@ -82,7 +100,7 @@ class History:
 
 
 def to_keep(revision: Revision, results: Sequence[Result]) -> list[Result]:
-    """A release keeps its last result, but a dead network or a full disk does not cost it an earlier one."""
+    """A release keeps only its last result, but a network or disk failure never replaces a real result."""
     if revision.night:
         return list(results)
     return ([result for result in results if result.fault is not Fault.MACHINE] or list(results))[-1:]

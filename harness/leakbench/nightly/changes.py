@@ -31,7 +31,7 @@ class ChangeKind(Term):
 
 
 class Baseline(Struct, frozen=True, kw_only=True):
-    """What has been accepted about a scenario. Only a confirmed change moves it, so a slow drift adds up."""
+    """A scenario's accepted state. Only a confirmed change moves it, so a slow drift is caught in the end."""
 
     reference: Result | None = None  # whose verdict and rate a night is compared with
     last_good: Result | None = None  # whose packages a night is compared with
@@ -65,7 +65,7 @@ def _would_have_shown(leak: Result, clean: Result) -> bool:
         return True
     in_a_pool = leak.cause is not Cause.UNCOUNTED and clean.judgement.counted_floor is not None
     floor = clean.judgement.counted_floor if in_a_pool else clean.judgement.floor
-    return (floor or 0) < (leak.bytes_per_step)
+    return (floor or 0) < leak.bytes_per_step
 
 
 def confirmed_change(results: list[Result], baseline: Baseline) -> ChangeKind | None:

@@ -7,8 +7,6 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, structs
 
-from leakbench.errors import UsageError
-from leakbench.files import read_json, write_json
 from leakbench.history.store import History
 from leakbench.nightly.changes import Baseline, ChangeKind
 from leakbench.results.packages import PackageChange
@@ -18,7 +16,7 @@ from leakbench.terms import Device
 FORMAT = 1
 RECENT = timedelta(days=7)  # for this long a finding stays in the summary, and its issue is kept up to date
 REMEDY = (
-    "Restore it from a copy. Otherwise a night keeps it as NAME.unreadable and starts a new one, "
+    "Restore it from a copy. Otherwise the nightly job renames it to NAME.unreadable and starts a new one, "
     "so its findings may be reported again."
 )
 
@@ -39,7 +37,7 @@ class Change(Struct, frozen=True, kw_only=True):
 
 
 class NightlyFinding(Struct, frozen=True, kw_only=True):
-    """Everything that one run confirmed about one case, the gravest change first."""
+    """Everything that one run confirmed about one case, the most serious change first."""
 
     case: str
     night: date
@@ -70,23 +68,15 @@ class _StoredLedger(Struct, frozen=True):
 
 
 def read_ledger(history: History, case: str) -> Ledger:
-    """An unreadable one counts as empty: a finding may then be repeated, but none is missed."""
-    path = _path(history, case)
-    try:
-        if path.exists():
-            stored = read_json(path, _StoredLedger, FORMAT, REMEDY)
-            known = {name: Baseline(**_converted(one, Stored.result)) for name, one in stored.known.items()}
-            return Ledger(known=known, findings=stored.findings)
-    except UsageError as error:
-        history.unreadable[path] = str(error)
-    return Ledger()
+    """An unreadable ledger counts as empty: a finding may then be repeated, but none is missed."""
+    stored = history.read_document(_path(history, case), _StoredLedger, FORMAT, REMEDY) or _StoredLedger()
+    known = {name: Baseline(**_converted(one, Stored.result)) for name, one in stored.known.items()}
+    return Ledger(known=known, findings=stored.findings)
 
 
 def write_ledger(history: History, case: str, ledger: Ledger) -> None:
-    path = _path(history, case)
-    history.keep_if_unreadable(path)
     known = {name: _StoredBaseline(**_converted(one, Stored.of)) for name, one in ledger.known.items()}
-    write_json(path, _StoredLedger(FORMAT, known, ledger.findings))
+    history.write_document(_path(history, case), _StoredLedger(FORMAT, known, ledger.findings))
 
 
 def _converted(baseline: Struct, convert: Callable[[Any], object]) -> dict[str, Any]:
