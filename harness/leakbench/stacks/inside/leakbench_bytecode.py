@@ -7,6 +7,7 @@ import hashlib
 import os
 import py_compile
 import shutil
+import struct
 import sys
 import warnings
 from importlib.util import MAGIC_NUMBER, cache_from_source
@@ -17,8 +18,28 @@ def compile_folder(folder: str, shared: str) -> None:
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if name not in ("test", "tests", "__pycache__")]
         for source in (os.path.join(parent, name) for name in files if name.endswith(".py")):
-            if os.path.isfile(source) and not os.path.exists(cache_from_source(source)):
+            if os.path.isfile(source) and not reuse_bytecode(source):
                 link_bytecode(source, shared)
+
+
+def reuse_bytecode(source: str) -> bool:
+    """Makes the bytecode that came with a package valid, if it can be. Otherwise removes it.
+
+    Unpacking a conda package can round a file's time up by a second, and Python then ignores its bytecode.
+    """
+    target = cache_from_source(source)
+    if not os.path.exists(target):
+        return False
+    with open(target, "rb") as file:
+        by_hash, time_s, size = struct.unpack("<4xIII", file.read(16).ljust(16, b"\0"))
+    now = os.stat(source)
+    if by_hash:
+        return True
+    if size == now.st_size and abs(now.st_mtime - time_s) <= 2:
+        os.utime(source, (now.st_atime, time_s))
+        return True
+    os.unlink(target)
+    return False
 
 
 def link_bytecode(source: str, shared: str) -> None:
