@@ -17,7 +17,7 @@ from leakbench.errors import LeakbenchError, UsageError, explained, require_linu
 from leakbench.explaining import run_explained
 from leakbench.measure.containment import INSIDE
 from leakbench.results.summary import as_text
-from leakbench.terms import DEFAULT_TIMEOUT_S, Settings
+from leakbench.terms import Settings, default_timeout_s
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def check(
         )
     if budget is not None and not 0 < budget < float("inf"):
         raise UsageError(f"budget={budget} is not a time. Give a number of seconds above zero.")
-    timeout_s = max(DEFAULT_TIMEOUT_S, 4 * (budget or 0))
+    timeout_s = default_timeout_s(budget)
     settings = Settings(quick=quick, explain=explain, budget_s=budget, timeout_s=timeout_s, cwd=Path.cwd())
     with explained(), tempfile.TemporaryDirectory(prefix="lb-") as folder:
         _store(function, Path(folder, "function"))

@@ -61,6 +61,11 @@ class Index(Term):
     CONDA = "conda"
 
 
+def default_timeout_s(budget_s: float | None) -> float:
+    """Set-up and sampling come on top of the time spent in steps."""
+    return max(DEFAULT_TIMEOUT_S, 4 * (budget_s or 0))
+
+
 class Settings(Struct, frozen=True, kw_only=True):
     """How the user wants things measured."""
 

@@ -5,7 +5,7 @@ from pkgutil import iter_modules
 import pytest
 
 import support
-from leakbench.cli import commands
+from leakbench.cli import commands, options
 from leakbench.cli.targets import one_target
 from leakbench.errors import UsageError
 from leakbench.units import parse_size
@@ -153,3 +153,10 @@ def test_run_names_the_release_that_leaks_when_the_newest_is_fixed():
     assert process.returncode == 0
     hints = [line.partition("To see it: ")[2] for line in process.stderr.splitlines() if "To see it" in line]
     assert hints == ["leakbench run lmdb_getmulti:reported --release 1.8.1"]
+
+
+@pytest.mark.parametrize(
+    ("timeout", "budget", "timeout_s"), [(None, None, 600), (None, 200, 800), (600, 200, 600), (5, None, 5)]
+)
+def test_a_budget_raises_only_a_timeout_that_was_not_given(timeout, budget, timeout_s):
+    assert options._settings(None, timeout=timeout, budget=budget).timeout_s == timeout_s

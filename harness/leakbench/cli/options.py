@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from leakbench.errors import UsageError, require_linux
-from leakbench.terms import DEFAULT_TIMEOUT_S, Device, Settings
+from leakbench.terms import DEFAULT_TIMEOUT_S, Device, Settings, default_timeout_s
 from leakbench.units import parse_size
 
 _STEPS = "Run exactly N steps."
@@ -21,8 +21,8 @@ _EXPLAIN = (
     "that nothing points to it any more."
 )
 _TIMEOUT = (
-    "Stop a measurement that takes longer than this. With --budget, the default rises to four times the "
-    "budget if that is longer."
+    f"Stop a measurement that takes longer than this. The default is {DEFAULT_TIMEOUT_S:g}, or four times "
+    "the --budget if that is longer."
 )
 _MAX_MEMORY = (
     "Stop a workload that uses more memory than this, such as 500MiB or 2G. The default is 70% of the free "
@@ -102,7 +102,7 @@ def _settings(
     quick: Annotated[bool, typer.Option("--quick", help=_QUICK)] = False,
     budget: Annotated[float | None, typer.Option(metavar="SECONDS", help=_BUDGET)] = None,
     explain: Annotated[bool, typer.Option("--explain", help=_EXPLAIN)] = False,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help=_TIMEOUT)] = DEFAULT_TIMEOUT_S,
+    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help=_TIMEOUT)] = None,
     max_memory: Annotated[str | None, typer.Option(metavar="SIZE", help=_MAX_MEMORY)] = None,
     cwd: Annotated[
         Path | None, typer.Option(metavar="DIR", exists=True, file_okay=False, resolve_path=True, help=_CWD)
@@ -110,10 +110,10 @@ def _settings(
 ) -> Settings:
     """Builds the settings. A `--python` that is a version, not a path, belongs to the target instead."""
     require_linux()
-    check_timeout(timeout)
+    if timeout is not None:
+        check_timeout(timeout)
     if budget is not None:
         check_timeout(budget, "--budget")
-        timeout = max(timeout, 4 * budget) if timeout == DEFAULT_TIMEOUT_S else timeout
     if steps and (quick or budget):
         raise UsageError(
             "--steps cannot be combined with --quick or --budget, which also set the length of the run. "
@@ -128,7 +128,7 @@ def _settings(
         quick=quick,
         budget_s=budget,
         explain=explain,
-        timeout_s=timeout,
+        timeout_s=timeout or default_timeout_s(budget),
         max_memory_bytes=limit,
         cwd=cwd,
     )

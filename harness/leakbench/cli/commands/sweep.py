@@ -6,7 +6,7 @@ import typer
 
 from leakbench.cli import options
 from leakbench.errors import UsageError
-from leakbench.terms import DEFAULT_TIMEOUT_S, Settings
+from leakbench.terms import Settings, default_timeout_s
 
 
 @options.measuring("cwd", "explain", "quick", "steps")
@@ -81,7 +81,7 @@ def command(
             spec=own_spec(requirements or (), python_version(python)),
             settings=structs.replace(settings, cwd=Path.cwd(), max_memory_bytes=each_bytes),
         )
-        is_default = settings.timeout_s == DEFAULT_TIMEOUT_S
+        is_default = settings.timeout_s == default_timeout_s(settings.budget_s)
         with terminal.progress("sweep") as progress:
             job = SweepOptions(
                 out=out,
