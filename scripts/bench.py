@@ -93,7 +93,7 @@ def _asv_command() -> str:
 
 @exit_on_any_error()
 def main(
-    cases: Annotated[list[str] | None, typer.Argument(help="By default, the first five.")] = None,
+    cases: Annotated[list[str] | None, typer.Argument(help=f"By default: {', '.join(FIRST_CASES)}.")] = None,
 ) -> None:
     """Run `asv run` and `asv publish` on the cases, then show the verdicts."""
     raise typer.Exit(bench(cases or FIRST_CASES))

@@ -1,4 +1,4 @@
-"""An LMDB dataset behind a torch DataLoader, with one read transaction an item."""
+"""An LMDB dataset behind a torch DataLoader, with one read transaction per item."""
 
 import lmdb
 import numpy as np
