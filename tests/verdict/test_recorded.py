@@ -47,3 +47,13 @@ def test_the_room_that_garbage_took_is_not_blamed_on_the_allocator(tmp_path, kep
         main = sample.seen["main"]
         main["arenas_resident"] = main["heap"] + (sample.step > 8) * kept_mib * 2**20
     assert ("allocator" in [one.cause for one in judge(series).findings]) == is_a_cause
+
+
+def test_a_new_arena_does_not_hide_a_leak_where_the_heap_is_unavailable(tmp_path):
+    series = recorded(ROOT / "tests/recorded/planted-malloc_with_its_address_kept.json.xz", tmp_path).series
+    for sample in series.samples:
+        for reading in filter(None, [sample.seen["main"], (sample.live or {}).get("main")]):
+            del reading["heap"], reading["heap_mapped"]
+            reading["rss_anonymous"] = reading["python"] + 2**23 + sample.step * 2**23 // series.steps
+            reading["python_arenas"] = 2**23 + 2**20 * (sample.step > 0.8 * series.steps)
+    assert "rss_anonymous" in [one.signal for one in judge(series).leaks]

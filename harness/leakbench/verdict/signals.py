@@ -72,7 +72,9 @@ def _resident(reading: Reading) -> int | None:
     )
     if size is None or (MALLOC.live in reading and PYMALLOC.live in reading):
         return None
-    return size - reading.get(MALLOC.live, 0)
+    # A new arena of Python's is not yet resident, so taking all of it off would look like a fall.
+    unused = reading.get(str(PYMALLOC.held), 0) - reading.get(PYMALLOC.live, 0)
+    return size + unused - reading.get(MALLOC.live, 0)
 
 
 _OF_POOLS = {pool.live: counter(pool.live, pool.cause) for pool in POOLS}
