@@ -69,7 +69,7 @@ def trace(
         plan = structs.replace(plan, stepping_s=stepping_s or plan.stepping_s)
         return attribute(launch_of(target, stack, settings), stack, plan, progress)
     except LeakbenchError as error:
-        return Attribution(notes=(f"The tracing pass could not start: {error}",))
+        return Attribution(notes=(f"Tracing could not start: {error}",))
 
 
 def with_attribution(result: Result, found: Attribution) -> Result:

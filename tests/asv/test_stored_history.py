@@ -171,7 +171,7 @@ def test_cases_may_be_named_by_a_relative_path(history, tmp_path):
     ("arguments", "message"),
     [
         (["run", "lmbd"], "Did you mean 'lmdb'?"),
-        (["run", "lmdb@2026-12-25"], "is a night"),
+        (["run", "lmdb@2026-12-25"], "names a nightly run"),
         (["run", "-b", "("], "not a regular expression"),
         (["run", "-m", "../up"], "cannot name a machine"),
         (["compare", "lmdb-1.6.2", "lmdb-1.4.1"], "`asv run lmdb-1.4.1` measures it"),

@@ -4,8 +4,10 @@ import pytest
 from msgspec import structs
 
 from fixtures.asv_history import FLAT, LEAK, judged
+from leakbench import explaining
 from leakbench.catalog import Evidence, Expectation, read_case
 from leakbench.errors import Exit, UsageError
+from leakbench.measure.series import Series
 from leakbench.results import read_results, write_results
 from leakbench.results.attribution import Attribution, Frame, Handles, Site
 from leakbench.results.summary import summarise
@@ -52,7 +54,7 @@ FOUND, MISSED, UNCHECKED = "as the case records", "did not find it", "could not 
         (IN_BEGIN, NATIVE, Attribution(tool="memray"), MISSED),
         (IN_BEGIN, NATIVE, traced(None), f"lost. The case expects this, but this run {UNCHECKED}"),
         (IN_BEGIN, NATIVE, traced(None, frames=(), tool="tracemalloc"), UNCHECKED),
-        (IN_BEGIN, NATIVE, Attribution(notes=("The tracing pass failed.",)), UNCHECKED),
+        (IN_BEGIN, NATIVE, Attribution(notes=("Tracing failed.",)), UNCHECKED),
         (IN_BEGIN, NATIVE, None, UNCHECKED),
         (Evidence(function="txn_begin"), NATIVE, THREADS, FOUND),
     ],
@@ -64,6 +66,22 @@ def test_only_evidence_that_a_run_contradicts_fails_it(tmp_path, evidence, holde
     assert said in summarise(result).rows[-1].text
     assert result.exit_code_as_a_case == (Exit.FINDING if MISSED in said else Exit.OK)
     assert not result.unexpected_verdict
+
+
+@pytest.mark.parametrize(("brief_frames", "passes"), [(FRAMES, ["brief"]), ((), ["brief", "full"])])
+def test_only_a_full_pass_of_tracing_may_contradict_the_evidence(monkeypatch, brief_frames, passes):
+    made = []
+
+    def trace(target, settings, series, judgement, progress, stepping_s=None):
+        made.append("brief" if stepping_s else "full")
+        return traced(None, brief_frames if stepping_s else FRAMES)
+
+    measured = structs.replace(result_of(Evidence(function="txn_begin"), NATIVE), series=Series())
+    monkeypatch.setattr(explaining, "run_target", lambda *arguments: measured)
+    monkeypatch.setattr(explaining, "trace", trace)
+
+    assert not explaining.run_explained(None).unexpected
+    assert made == passes
 
 
 def test_a_failed_census_does_not_contradict_a_holder():

@@ -39,7 +39,8 @@ def releases(invocation: Invocation, range_spec: str | list[str] | None) -> list
     nights = [revision for revision in revisions if revision.night]
     if nights and (isinstance(range_spec, list) or len(nights) == len(revisions)):
         raise UsageError(
-            f"{nights[0].name} is a night. `leakbench nightly` measures it, and `asv compare` reads it."
+            f"{nights[0].name} names a nightly run, which asv cannot measure. "
+            "Measure it with `leakbench nightly`, and read it with `asv compare`."
         )
     return sorted({revision for revision in revisions if revision.release})
 

@@ -95,7 +95,7 @@ def attribute(launch: Launch, stack: Stack, plan: Plan, progress: Progress) -> A
             progress("tracing again without memray")
             found = _trace(launch, plan, tools, memray)
     except _FAILURES as error:
-        return Attribution(notes=(f"The tracing pass failed ({error}), so no culprit is named.",))
+        return Attribution(notes=(f"Tracing failed ({error}), so no line is named.",))
     if not plan.in_jumps and _exceeds_measurement(found, plan):
         # A cache that filled during set-up seems to grow as it turns over, unless its filling is seen too.
         progress("tracing again, set-up included")
@@ -136,7 +136,11 @@ def _trace(launch: Launch, plan: Plan, tools: Path | None, memray: bool) -> Attr
             session.ask("trace_mark", ANSWER_PATIENCE_S)
         shares = _lost_shares(session, window) if plan.proof and plan.allocations else {}
         replies = session.ask("trace_end", RECORD_PATIENCE_S)
-        notes = ("A worker could not be traced, so its sites are missing.",) if session.agents.late else ()
+        notes = (
+            ("A worker could not be traced, so the lines that allocate in it are missing.",)
+            if session.agents.late
+            else ()
+        )
         with suppress(LeakbenchError):  # the measurement has reported any fault in it
             session.clean_up()
     # Only now, when no worker is left to go on leaking meanwhile.
@@ -174,9 +178,8 @@ def _lost_shares(session: Session, window: int) -> dict[int, dict[object, float]
     session.pause(SETTLE_S)
     shares: dict[int, dict[object, float]] = {}
     for pid, reply in session.ask("proof_end", RECORD_PATIENCE_S).items():
-        with suppress(
-            OSError, EOFError, ValueError
-        ):  # as where the system does not let one process read another
+        # The system may not let one process read another.
+        with suppress(OSError, EOFError, ValueError):
             if not reply:
                 continue
             blocks, links, stacks = marshal.loads(Path(reply).read_bytes())
