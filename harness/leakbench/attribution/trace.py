@@ -136,11 +136,7 @@ def _trace(launch: Launch, plan: Plan, tools: Path | None, memray: bool) -> Attr
             session.ask("trace_mark", ANSWER_PATIENCE_S)
         shares = _lost_shares(session, window) if plan.proof and plan.allocations else {}
         replies = session.ask("trace_end", RECORD_PATIENCE_S)
-        notes = (
-            ("A worker could not be traced, so the lines that allocate in it are missing.",)
-            if session.agents.late
-            else ()
-        )
+        notes = ("A worker could not be traced, so its lines are missing.",) if session.agents.late else ()
         with suppress(LeakbenchError):  # the measurement has reported any fault in it
             session.clean_up()
     # Only now, when no worker is left to go on leaking meanwhile.
