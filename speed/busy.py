@@ -1,6 +1,6 @@
-"""Measures every case beside four busy loops, and holds each verdict against that of an earlier `asv run`.
+"""Measures every case beside four busy loops, and compares each verdict with that of an earlier `asv run`.
 
-python -m speed.busy [--jobs N] [--out FOLDER] [CASE...]
+python -m speed.busy [--brief] [--jobs N] [--out FOLDER] [CASE...]
 """
 
 import argparse
@@ -8,11 +8,12 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 from pathlib import Path
 
 from leakbench.asv.project import history_of
 from leakbench.batch import Batch
-from leakbench.catalog import load_case, load_cases
+from leakbench.catalog import Case, Target, load_case, load_cases
 from leakbench.results import Result, read_results, write_results
 from leakbench.results.describe import outcome_text
 from leakbench.terms import Device, Settings
@@ -20,6 +21,8 @@ from leakbench.wording import silent
 
 BUSY_LOOPS = 4
 TIMEOUT_S = 3600  # the hard stop is in wall time, of which each run now gets a small share
+
+Idle = dict[tuple[str, str | None], Result]  # by CASE:VARIANT and release
 
 
 @contextmanager
@@ -33,21 +36,39 @@ def busy_loops() -> Iterator[None]:
             spinner.wait()
 
 
-def idle_results() -> dict[tuple[str, str | None], Result]:
+def idle_results() -> Idle:
     files = history_of(Path()).glob("measurements/*/*/*.json")
     results = (result for file in files for result in read_results(file) if result.device is Device.CPU)
     return {(result.name, result.release): result for result in results}
 
 
+def main_pair(case: Case, idle: Idle) -> list[Target]:
+    """The first variant that runs on a CPU, on the newest release with its worst verdict, and its control."""
+    measured = [one for one in case.targets() if (one.name, one.release) in idle]
+    if not measured:
+        return []
+
+    def rank(target: Target) -> float:
+        verdict = idle[target.name, target.release].verdict
+        return verdict.rank if verdict else inf
+
+    main = min((one for one in reversed(measured) if one.variant == measured[0].variant), key=rank)
+    control = case.control_of(main.variant)
+    return [main, *(one for one in measured if (one.variant, one.release) == (control, main.release))]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*")
+    parser.add_argument("--brief", action="store_true", help="one variant of each case, and its control")
     parser.add_argument("--jobs", type=int)
     parser.add_argument("--out", type=Path, help="a folder for the results")
     arguments = parser.parse_args()
     idle = idle_results()
     cases = list(map(load_case, arguments.cases)) or load_cases()[0]
     targets = [one for case in cases for one in case.targets() if (one.name, one.release) in idle]
+    if arguments.brief:
+        targets = [one for case in cases for one in main_pair(case, idle)]
     if not targets:
         sys.exit("There are no results to compare with. Run `asv run` first.")
     changed = unexpected = 0
