@@ -3,14 +3,14 @@
 # dependencies = ["lmdb==3.0.0", "numpy==2.4.6", "torch==2.13.0"]
 # tool.uv.exclude-newer = "2026-12-02T00:00:00Z"
 # ///
-"""Exits 1 if the first loop leaks, 0 if not, and 125 if it could not measure: fit for `git bisect run`.
+"""Exits 1 if the first loop leaks, 0 if not, and 125 if it could not measure, as `git bisect run` expects.
 Each `yield` ends one step. To debug a loop in place, set REPRO_LOOP to its name.
 Written by leakbench report."""
 
 import contextlib, os, signal, subprocess, sys, tempfile
 
 def run_alone(env):
-    """Runs one loop in a fresh process and an empty folder, so that no crash passes for an answer."""
+    """Runs one loop in a fresh process and an empty folder, so a crash is not taken for a result."""
     script = os.path.abspath(__file__)
     path = ":".join([os.path.dirname(script), os.getenv("PYTHONPATH", ""), *sys.path])
     env = {**os.environ, **env, "PYTHONPATH": path}
@@ -31,7 +31,7 @@ if __name__ == "__main__" and "REPRO_LOOP" not in os.environ:
     sys.exit(status)
 
 # ---- The workload ----
-# An LMDB dataset behind a torch DataLoader, with one read transaction an item.
+# An LMDB dataset behind a torch DataLoader, with one read transaction per item.
 
 import lmdb
 import numpy as np
@@ -86,7 +86,7 @@ def open_in_worker(device="cpu"):
 
 # ---- The measurement ----
 def _measure(loops, steps=340, limit=2000):
-    """Takes the median growth of three stretches of `steps`, after a warm-up as long as all three."""
+    """Warms up for 3 * `steps` steps, then takes the median growth of three stretches of `steps`."""
     import _thread, ctypes, gc, glob, inspect, os, pathlib, socket, sys, time
 
     libc = ctypes.PyDLL(None)  # it keeps the GIL, so no other Python thread allocates during a reading
