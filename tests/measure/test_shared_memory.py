@@ -5,11 +5,14 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from leakbench.measure import shared_memory
+from leakbench.measure.series import MAIN, Sample, Series
 from leakbench.results import read_results
+from leakbench.units import MIB
 from support import COMMAND, measured, running, wait_until
 
 
@@ -90,3 +93,33 @@ def test_two_runs_do_not_try_whose_files_they_are_at_the_same_time():
         first.enter_context(shared_memory._alone(time.sleep))
         with shared_memory._alone(hold):
             assert waits
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "is_counted"),
+    [
+        (lambda seconds, steps: steps, True),
+        (lambda seconds, steps: seconds, False),
+        (lambda seconds, steps: max(0, steps - 30), False),
+        # Between bursts it is quiet for longer than the run's pace would hold the steps.
+        (lambda seconds, steps: seconds if seconds <= 40 else 40 + 20 * ((seconds - 40) // 15), False),
+    ],
+    ids=["the steps", "a steady neighbour", "only at the end of the run", "a neighbour in bursts"],
+)
+def test_growth_of_dev_shm_is_counted_only_if_it_follows_the_steps(monkeypatch, megabytes, is_counted):
+    now = SimpleNamespace(seconds=40, steps=40)
+
+    def hold(seconds):
+        now.seconds += seconds
+
+    def step(count):
+        now.steps += count
+        now.seconds += 2 * count  # the machine has become busier since the run
+
+    monkeypatch.setattr(shared_memory, "shm_used_bytes", lambda: MIB * megabytes(now.seconds, now.steps))
+    monkeypatch.setattr(shared_memory, "time", SimpleNamespace(monotonic=lambda: now.seconds))
+    monkeypatch.setattr(shared_memory, "_alone", lambda hold: ExitStack())
+    samples = [Sample(step=n, time_s=n, stepping_s=n, seen={MAIN: {"shared_memory": 0}}) for n in range(41)]
+    used = [MIB * megabytes(n, n) for n in range(41)]
+    shared_memory.count_unowned_files(Series(samples=samples), used, hold, step)
+    assert samples[-1].seen[MAIN]["shared_memory"] == 40 * MIB * is_counted

@@ -4,9 +4,11 @@ import os
 import re
 import socket
 import stat
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 
 from leakbench.measure import procfs
@@ -130,31 +132,40 @@ def _alone(hold: Callable[[float], None]) -> Iterator[None]:
         yield
 
 
+def _grew_in_each_quarter(sizes: Sequence[int]) -> bool:
+    marks = sorted({(len(sizes) - 1) * quarter // 4 for quarter in range(5)})
+    return all(sizes[earlier] < sizes[later] for earlier, later in pairwise(marks))
+
+
 def count_unowned_files(
     series: Series, used: Sequence[int], hold: Callable[[float], None], step: Callable[[int], object]
 ) -> None:
     """Adds growth of /dev/shm that no process can be tied to, if it follows the steps.
 
-    Native code may create and close a file within one step. Such growth is the workload's only if it stops
-    when the steps are held, and comes again when they go on. The files are never removed, since which they
-    are is unknown. `used` is the size of /dev/shm at each sample.
+    Native code may create and close a file within one step. Such growth is the workload's only if it came
+    throughout the run's later half, stops when the steps are held, and comes again when they go on. The files
+    are never removed, since which they are is unknown. `used` is the size of /dev/shm at each sample.
     """
     known = [sum(reading["shared_memory"] for reading in sample.seen.values()) for sample in series.samples]
     half = len(known) // 2
     grown = used[-1] - used[half]
     # Segments that are known may explain it all, because their sizes are not rounded up to pages.
-    if grown < _LEAST_UNOWNED_BYTES or known[-1] > known[half] or used[-1] <= used[-len(known) // 4]:
+    if grown < _LEAST_UNOWNED_BYTES or known[-1] > known[half] or not _grew_in_each_quarter(used[half:]):
         return
     middle, last = series.samples[half], series.samples[-1]
+    hold_s = max(0.5, (last.time_s - middle.time_s) / 4)
     with _alone(hold):
         for _ in range(3):  # each trial repeats a quarter of the run's later half
             before = shm_used_bytes()
-            hold(max(0.5, (last.time_s - middle.time_s) / 4))
+            hold(hold_s)
             if abs(shm_used_bytes() - before) > grown / 32:
                 return
+            started = time.monotonic()
             step(max(1, round((last.step - middle.step) / 4)))
             if shm_used_bytes() - before < grown / 8:
                 return
+            # A neighbour that writes in bursts would pass, if the steps gave it more time than the holds.
+            hold_s = max(hold_s, time.monotonic() - started)
     for sample, size in zip(series.samples, used, strict=True):
         for view in filter(None, (sample.seen, sample.live)):
             view[MAIN]["shared_memory"] += max(0, size - used[0])
