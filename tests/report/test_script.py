@@ -54,13 +54,14 @@ def thread_in_worker(): yield from in_worker("fork", thread)
 BY_NAME = {reader.function: reader for readers in READERS.values() for reader in readers}
 
 
-def script(source, functions, reader="read_heap", limit=1000, in_workers=False, **target):
+def script(source, functions, reader="read_heap", limit=1000, in_workers=False, in_jumps=False, **target):
     loops = [Target(case="c", variant=name, file=None, function=name, **target) for name in functions]
     gauge = Gauge(
         reader=BY_NAME[reader],
         in_main=not in_workers,
         in_workers=in_workers,
         stretch_steps=5,
+        in_jumps=in_jumps,
         limit_per_step=limit,
     )
     return script_text("# header", excerpt(source, functions), loops, gauge)
@@ -114,6 +115,25 @@ def test_each_reader_sees_its_leak_and_passes_a_fix(tmp_path, function, reader, 
 
     assert (leaking.returncode, mended.returncode) == (1, 0), leaking.stderr + mended.stderr
     assert growth(leaking) == [pytest.approx(rate, rel=0.2)]
+
+
+@pytest.mark.parametrize(
+    ("is_due", "status"),
+    [("step.bit_count() == 1", 1), ("step % 15 == 0", 1), ("step == 32", 0)],
+    ids=["at each doubling", "now and then", "only once"],
+)
+def test_growth_in_jumps_is_shown_if_the_jumps_go_on(tmp_path, is_due, status):
+    source = f"""
+import ctypes, itertools
+
+def jumps():
+    for step in itertools.count(1):
+        if {is_due}:
+            ctypes.CDLL(None).malloc(4000 * step)
+        yield
+"""
+    process = run(tmp_path, script(source, ["jumps"], in_jumps=True))
+    assert process.returncode == status, process.stdout + process.stderr
 
 
 def test_every_signal_has_a_reader_that_makes_a_script():

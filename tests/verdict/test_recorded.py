@@ -30,10 +30,7 @@ def test_a_recorded_series_gets_the_verdict_that_it_had(file, tmp_path):
         assert (new.amount or new.rate.value) == pytest.approx(old.amount or old.rate.value, rel=0.1)
 
 
-# A script takes the median of three stretches, so it cannot show a buffer that doubles.
-@pytest.mark.parametrize(
-    "file", [one for one in FILES if "doubles" not in one.name], ids=lambda one: one.stem
-)
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
 def test_a_script_first_tries_the_finest_reader_of_the_signal_that_leaked(file, tmp_path):
     result = recorded(file, tmp_path)
     finest = [READERS[one.signal][0] for one in result.leak_findings[:1]]

@@ -17,6 +17,7 @@ from leakbench.verdict.tracks import growth_of_tree, live_views
 from leakbench.verdict.trend import theil_sen
 
 STRETCHES = 6  # three to warm up, and three that are judged
+_DOUBLING_STRETCHES = 8  # one to warm up, then one, two and four that are judged
 # Far above the noise of a fixed release, and low enough that half a fix still counts as a leak.
 LIMIT_SHARE = 0.25
 _LONGEST_LOOP_S = 30
@@ -80,15 +81,17 @@ class Gauge(Struct, frozen=True, kw_only=True):
     stretch_steps: int
     limit_per_step: float
     asynchronous: bool = False
+    in_jumps: bool = False
 
 
 def gauges_for(result: Result, control: Result | None = None) -> Iterator[Gauge]:
     """Yields the gauges to try, starting with the one for the signal that gave the verdict."""
-    stretch_steps = _stretch_steps(result, control)
+    in_jumps = bool(result.judgement and result.judgement.in_jumps)
+    stretch_steps = _stretch_steps(result, control, in_jumps)
     for finding in result.leak_findings:
         processes = list(finding.processes.parents)
         for reader in READERS.get(finding.signal, []):
-            rate = _rate(result, finding, reader)
+            rate = _rate(result, finding, reader, in_jumps)
             if rate > 0:
                 yield Gauge(
                     reader=reader,
@@ -96,11 +99,12 @@ def gauges_for(result: Result, control: Result | None = None) -> Iterator[Gauge]
                     in_workers=processes != [MAIN] and not reader.whole_tree,
                     stretch_steps=stretch_steps,
                     asynchronous=bool(result.series and result.series.asynchronous),
+                    in_jumps=in_jumps,
                     limit_per_step=_two_figures(LIMIT_SHARE * rate),
                 )
 
 
-def _rate(result: Result, finding: Finding, reader: Reader) -> float:
+def _rate(result: Result, finding: Finding, reader: Reader, in_jumps: bool) -> float:
     """Returns the growth rate of this signal alone. A finding's own rate may add up several signals."""
     assert result.series and finding.rate
     if finding.unit not in ("bytes", "objects"):
@@ -109,18 +113,22 @@ def _rate(result: Result, finding: Finding, reader: Reader) -> float:
         points = growth_of_tree(_BLOCKS, live_views(result.series))
     else:
         points = signal_curve(result.series, finding.signal)
+    if in_jumps:  # between jumps the curve is level, so the median slope may be zero
+        (start, first), (end, last) = points[0], points[-1]
+        return (last - first) / max(1, end - start)
     return theil_sen(points[(len(points) - 1) // 2 :]).value
 
 
-def _stretch_steps(result: Result, control: Result | None) -> int:
-    """No more steps in all than the measurement took, and fewer where they would be slow or costly."""
+def _stretch_steps(result: Result, control: Result | None, in_jumps: bool) -> int:
+    """In all, as many steps as the measurement took, or twice as many for jumps. Fewer if they are costly."""
     judgements = [one.judgement for one in (result, control) if one and one.judgement]
     costs = [(judgement.seconds_per_step or 0) / _LONGEST_LOOP_S for judgement in judgements]
     for finding in result.leak_findings:
         most = {"bytes": _MOST_BYTES, "descriptors": _MOST_HANDLES, "threads": _MOST_HANDLES}
         costs.append((finding.rate.value if finding.rate else 0) / most.get(finding.unit, math.inf))
-    steps = min([result.steps, *(1 / cost for cost in costs if cost > 0)])
-    return int(_two_figures(max(1, steps / STRETCHES)))
+    wanted, stretches = (2 * result.steps, _DOUBLING_STRETCHES) if in_jumps else (result.steps, STRETCHES)
+    steps = min([wanted, *(1 / cost for cost in costs if cost > 0)])
+    return int(_two_figures(max(1, steps / stretches)))
 
 
 def _two_figures(value: float) -> float:
