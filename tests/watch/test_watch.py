@@ -183,10 +183,10 @@ import sys, time
 sys.path.insert(0, {folder!r})
 import workload
 began = None
-for _ in workload.reported():
+for step, _ in enumerate(workload.reported()):
     began = began or time.monotonic()
     time.sleep({pause})
-    if time.monotonic() - began > 15:
+    if time.monotonic() - began > 15 and step >= {steps}:  # a busy machine takes longer to leak as much
         break
 import multiprocessing, os
 for worker in multiprocessing.active_children():
@@ -197,17 +197,18 @@ os._exit(0)  # a leaked thread must not hold up the exit
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("case", "release", "pause", "verdict", "cause", "process"),
+    ("case", "release", "pause", "steps", "verdict", "cause", "process"),
     [
-        ("jpegio_decode", "0.2.8", 0, "leak", "heap", "worker"),
-        ("ffcv_early_break", "1.0.2", 0.2, "leak", "threads", "main"),
-        ("lmdb_workers", "1.6.2", 0.02, "reclaimable", "file-pages", "worker"),
+        ("jpegio_decode", "0.2.8", 0, 6000, "leak", "heap", "worker"),
+        ("ffcv_early_break", "1.0.2", 0.2, 20, "leak", "threads", "main"),
+        ("lmdb_workers", "1.6.2", 0.02, 400, "reclaimable", "file-pages", "worker"),
     ],
 )
-def test_real_training_scripts(tmp_path, case, release, pause, verdict, cause, process):
+def test_real_training_scripts(tmp_path, case, release, pause, steps, verdict, cause, process):
     target = load_case(case).target("reported", release)
     stack = ensure_stack(target.stack)
-    (tmp_path / "train.py").write_text(TRAINING.format(folder=str(target.file.parent), pause=pause))
+    script = TRAINING.format(folder=str(target.file.parent), pause=pause, steps=steps)
+    (tmp_path / "train.py").write_text(script)
     run, (result,) = measured(tmp_path, "watch", "--", stack.python, "train.py", env=stack.env, cwd=tmp_path)
     print(run.stderr)
     assert (result["verdict"], result["cause"]) == (verdict, cause)
