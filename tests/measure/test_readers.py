@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from leakbench.measure import cgroups
 from leakbench.measure.limits import headroom
 from leakbench.measure.procfs import mapping_sizes, mappings, parse_mappings
 from leakbench.units import MIB
@@ -53,6 +54,34 @@ def test_the_containers_limit_counts_and_its_page_cache_is_free(tmp_path, line, 
     assert headroom(tmp_path / "cgroup", tmp_path) == (40 * MIB, "container")
     (tmp_path / folder / limit).write_text("max\n")
     assert headroom(tmp_path / "cgroup", tmp_path)[1] == "machine"
+
+
+def write_group(mount, folder, files):
+    (mount / folder).mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        (mount / folder / name).write_text(f"{text}\n")
+
+
+def test_the_limit_of_a_group_that_a_container_cannot_see_counts(tmp_path):
+    (tmp_path / "cgroup").write_text("4:memory:/pod/container\n")
+    statistics = f"hierarchical_memory_limit {100 * MIB}"
+    files = {"memory.limit_in_bytes": 2**62, "memory.usage_in_bytes": 90 * MIB, "memory.stat": statistics}
+    write_group(tmp_path, "memory", files)
+    assert cgroups.free_bytes(tmp_path / "cgroup", tmp_path) == [10 * MIB]
+
+
+def test_a_copy_must_also_fit_under_the_limits_that_throttle_or_count_tasks(tmp_path):
+    (tmp_path / "cgroup").write_text("0::/job\n")
+    memory = {
+        "memory.max": "max",
+        "memory.high": 50 * MIB,
+        "memory.current": 20 * MIB,
+        "memory.stat": "anon 0",
+    }
+    write_group(tmp_path, "job", {**memory, "pids.max": 100, "pids.current": 97})
+    assert cgroups.free_bytes(tmp_path / "cgroup", tmp_path) == []
+    assert cgroups.free_bytes(tmp_path / "cgroup", tmp_path, until_throttled=True) == [30 * MIB]
+    assert cgroups.free_tasks(tmp_path / "cgroup", tmp_path) == [3]
 
 
 def test_a_stack_whose_guard_is_its_own_first_page_is_no_mapping():

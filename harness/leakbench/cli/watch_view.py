@@ -36,17 +36,25 @@ class Store:
         self.file = file
         self.is_written = False
         self._warned = False
+        self._warned_at_the_end = False
 
     def write(self, run: Watched) -> None:
-        if run.running and is_stream(self.file):
-            return
+        """A pipe can take only one result, so it waits for `finish`."""
+        if not is_stream(self.file):
+            self._write(run)
+
+    def finish(self, run: Watched) -> None:
+        if is_stream(self.file):
+            self._write(run)
+
+    def _write(self, run: Watched) -> None:
         try:
             write_results(self.file, [run])
             self.is_written = True
         except LeakbenchError as error:
-            if not (self._warned and run.running):
+            if not (self._warned and run.running) and not self._warned_at_the_end:
                 terminal.err.print(f"leakbench: {error}")
-            self.is_written, self._warned = False, True
+            self.is_written, self._warned, self._warned_at_the_end = False, True, not run.running
 
 
 @contextmanager

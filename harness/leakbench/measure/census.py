@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from leakbench.measure import copies, procfs
 from leakbench.measure.series import Container, Count, Series
 from leakbench.measure.session import Session
 
@@ -28,9 +29,12 @@ class Ledger:
         self._series = series
         self._known: dict[tuple[str, str], Container] = {}
 
+    def has_reply(self, own_pid: int) -> bool:
+        return self._reply_file(own_pid).exists()
+
     def read(self, process: str, own_pid: int, full: bool, step: float, earlier_step: float) -> None:
         """`earlier_step` is that of the process's last full census."""
-        file = self.folder / f"{own_pid}.reply"
+        file = self._reply_file(own_pid)
         reply = marshal.loads(file.read_bytes()) if file.exists() else "the count crashed, or took too long"
         file.unlink(missing_ok=True)
         if isinstance(reply, str):
@@ -47,6 +51,9 @@ class Ledger:
         """Drops containers whose length never changed. Most are only objects that each step makes anew."""
         containers = self._series.containers
         containers[:] = [one for one in containers if len({count.entries for count in one.counts}) > 1]
+
+    def _reply_file(self, own_pid: int) -> Path:
+        return self.folder / f"{own_pid}.reply"
 
     def _add(self, process: str, record: dict[str, Any], step: float, earlier_step: float) -> None:
         key = process, record["key"]
@@ -91,17 +98,23 @@ class Census:
         for_all = not step or live != was_live or self._spent_s < _SPARE_SHARE * self._series.stepping_s
         full = for_all or last or (live and sample.step >= 2 * step)
         level = self._level_processes(self._series) & self._full_at.keys() if full and not for_all else set()
+        tree = self._session.tree
+        with_rdma = [pid for pid in tree.pids() if copies.has_rdma_memory(pid)]
+        given_up = [pid for pid, count in self._failures.items() if count >= MOST_FAILURES]
         with self._session.watchdog.apart_from_the_peak():
             replies = self._session.ask(
                 "census",
                 PATIENCE_S,
                 folder=str(self.ledger.folder),
                 full=full,
-                but=[pid for pid, count in self._failures.items() if count >= MOST_FAILURES],
+                but=[*given_up, *map(procfs.own_pid, with_rdma)],
                 briefly=[self._own_pids[process] for process in level],
             )
         for pid, own_pid in replies.items():
-            process = self._session.tree.process(pid).name
+            process = tree.process(pid).name
+            if pid in with_rdma:
+                self._series.uncounted[process] = copies.RDMA
+                continue
             was_full = full and process not in level
             self.ledger.read(process, own_pid, was_full, sample.step, self._full_at.get(process, step))
             if was_full:

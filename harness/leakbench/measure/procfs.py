@@ -66,6 +66,38 @@ def status(pid: int) -> dict[str, int]:
     return _fields(pid, "status", wanted)
 
 
+def own_pid(pid: int) -> int:
+    """The pid by which it knows itself, which differs if it has a pid namespace of its own."""
+    pids = re.search(rb"\nNSpid:(.*)", _read(pid, "status"))
+    return int(pids[1].split()[-1]) if pids else pid
+
+
+def pinned_bytes(pid: int) -> int:
+    """What the kernel keeps in place for a device, as it does for RDMA."""
+    return _fields(pid, "status", {"pinned": (b"VmPin",)}).get("pinned", 0)
+
+
+def writable_bytes(pid: int) -> int:
+    """Its private memory that may be written to, whether or not it has been."""
+    return _fields(pid, "status", {"writable": (b"VmData", b"VmStk")}).get("writable", 0)
+
+
+def uncommitted_bytes() -> int:
+    """What the machine can still promise to its processes, if it promises no more than it has."""
+    with open("/proc/meminfo", "rb") as file:
+        sizes = dict(_FIELD.findall(file.read()))
+    return max(0, int(sizes[b"CommitLimit"]) - int(sizes[b"Committed_AS"])) * KIB
+
+
+def open_files(pid: int) -> list[str]:
+    paths = []
+    with suppress(OSError):
+        for entry in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                paths.append(os.readlink(f"/proc/{pid}/fd/{entry}"))
+    return paths
+
+
 def activity(pid: int) -> dict[str, int]:
     """How much it has worked so far, and whether its main thread is now waiting for events."""
     counters = {"in_event_loop": int(_read(pid, "wchan").startswith((b"ep_poll", b"do_epoll")))}

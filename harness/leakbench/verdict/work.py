@@ -60,10 +60,16 @@ class WorkClock:
         return list(lowest.items())
 
 
+def has_unsized_objects(reading: Reading) -> bool:
+    """With mimalloc, as in every free-threaded Python, objects of any size are in no counter of bytes."""
+    return "python_blocks" in reading and "python" not in reading
+
+
 def size_of(reading: Reading) -> int:
     """One number that rises with any kind of leak. Each thread or descriptor counts as MATTERS_BYTES."""
     handles = reading.get("threads", 0) + reading.get("descriptors", 0)
-    memory = live_bytes(reading) if "heap" in reading else reading.get("rss_anonymous", 0)
+    is_counted = "heap" in reading and not has_unsized_objects(reading)
+    memory = live_bytes(reading) if is_counted else reading.get("rss_anonymous", 0)
     return memory + reading.get("shared_memory", 0) + reading.get("cuda_driver", 0) + handles * MATTERS_BYTES
 
 

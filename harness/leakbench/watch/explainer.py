@@ -2,11 +2,12 @@
 
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 from msgspec import Struct, structs
 
-from leakbench.measure.census import MOST_FAILURES, PATIENCE_S, Ledger
+from leakbench.measure.census import MOST_FAILURES, Ledger
 from leakbench.measure.series import MAIN, Series
 from leakbench.results import Watched
 from leakbench.terms import Verdict
@@ -14,6 +15,7 @@ from leakbench.verdict.lives import Life, is_restarted, lives_of
 from leakbench.verdict.model import Judgement
 from leakbench.verdict.thresholds import FEWEST_EVENTS, FEWEST_SAMPLES, LEAST_SHARE, MATTERS_BYTES, SAMPLES
 from leakbench.verdict.work import size_of
+from leakbench.watch.counting import count
 from leakbench.watch.line import Line
 from leakbench.watch.tracing import Tracing
 from leakbench.wording import counted
@@ -26,7 +28,10 @@ QUICK_SHARE = 0.01  # for counting the containers that are known
 # The smaller factor applies while it leaks and no container is known to be the cause.
 FULL_FACTORS = (1.5, 1.2)
 _SHORTEST_GAP_S = 0.4
-_NO_ROOM = "counting needs a copy of the process, which might not have fitted into the free memory"
+_NOT_COLLECTED = (
+    "No garbage collection was asked of {name}, because {why}. If calling gc.collect() in its loop stops the "
+    "growth, the cause is garbage and not a leak."
+)
 
 
 class _Subject(Struct):
@@ -50,9 +55,10 @@ class Explainer:
         self._tracing = Tracing(series, line, Path(self._folder.name), self._collect)
         self._subjects: dict[str, _Subject] = {}
         self._collecting: set[str] = set()
-        self._free_bytes = 0
         self._spent_s = self._quick_s = 0.0
-        self._censuses = self._collections = 0
+        self._censuses = 0
+        self._collections: Counter[str] = Counter()
+        self._refusals: dict[str, str] = {}  # by process: why it was not asked to collect
 
     def after_a_sample(self) -> None:
         sample = self._series.samples[-1]
@@ -79,8 +85,7 @@ class Explainer:
             self._count(quick, full=False)
             self._quick_s = time.monotonic() - started
 
-    def after_a_verdict(self, judgement: Judgement, free_bytes: int) -> None:
-        self._free_bytes = free_bytes
+    def after_a_verdict(self, judgement: Judgement) -> None:
         lives = lives_of(self._series)
         lasting = [life for life in lives if not life.ended and not is_restarted(life, lives)]
         for life in filter(_has_grown, lasting):
@@ -104,18 +109,31 @@ class Explainer:
         self._ledger.drop_unchanged()
         self._tracing.take_answer()
 
+    def takes_a_last_answer(self) -> bool:
+        """Gives a trace that is still being read a few seconds. Returns whether there was one."""
+        return self._tracing.await_answer()
+
     def added_to(self, result: Watched) -> Watched:
         assert result.judgement and result.environment
         found, environment = self._tracing.attribution(result.judgement), result.environment
         done = (
             f"--explain counted containers {counted(self._censuses, 'time')}, asked for "
-            f"{counted(self._collections, 'full garbage collection')}, and traced allocations for "
+            f"{counted(self._collections.total(), 'full garbage collection')}, and traced allocations for "
             f"{counted(round(self._tracing.spent_s), 'second')}."
         )
         leaking = [name for one in result.leak_findings for name in one.processes.parents]
         if known := next(filter(None, map(self._tracing.interpreters.of, [*leaking, MAIN])), None):
             environment = structs.replace(environment, python=known.version, packages=known.packages)
-        found = structs.replace(found, notes=(*found.notes, done))
+        # Garbage is in no container, so it cannot explain a leak that has a holder.
+        held = {
+            name for holder in result.judgement.holders if holder.path for name in holder.processes.parents
+        }
+        uncollected = [
+            _NOT_COLLECTED.format(name=name, why=why)
+            for name, why in self._refusals.items()
+            if name in leaking and name not in held and not self._collections[name]
+        ]
+        found = structs.replace(found, notes=(*found.notes, *uncollected, done))
         return structs.replace(result, attribution=found, environment=environment)
 
     def close(self) -> None:
@@ -128,36 +146,31 @@ class Explainer:
         return max(_SHORTEST_GAP_S, age_s / SAMPLES, affordable_s)
 
     def _count(self, names: list[str], full: bool) -> None:
-        sample, series = self._series.samples[-1], self._series
-        # At worst a copy comes to own all of the process's pages. Those that do not fit wait their turn.
-        room_bytes, asked = self._free_bytes, []
-        for name in sorted(names, key=lambda name: self._subjects[name].last_s):
-            size = sample.seen[name].get("rss_anonymous", 0)
-            if size > self._free_bytes:
-                series.uncounted[name] = _NO_ROOM
-            elif (room_bytes := room_bytes - size) >= 0:
-                asked.append(name)
-        if not asked:
-            return
-        replies = self._line.ask_these(
-            asked, "census", PATIENCE_S, folder=str(self._ledger.folder), full=full
-        )
-        for name, own_pid in replies.items():
+        now_s, series = self._series.samples[-1].time_s, self._series
+        longest_waiting_first = sorted(names, key=lambda name: self._subjects[name].last_s)
+        for name, own_pid in count(longest_waiting_first, full, series, self._line, self._ledger).items():
             subject = self._subjects[name]
-            self._ledger.read(name, own_pid, full, sample.time_s, subject.last_full_s)
-            subject.last_s = sample.time_s
+            self._ledger.read(name, own_pid, full, now_s, subject.last_full_s)
+            subject.last_s = now_s
             self._censuses += 1
             if full and name in series.uncounted:
                 subject.failures += 1
             elif full:
-                subject.last_full_s, subject.fulls, subject.failures = sample.time_s, subject.fulls + 1, 0
-                series.counted += [name] * (subject.fulls == 2)
+                subject.last_full_s, subject.fulls, subject.failures = now_s, subject.fulls + 1, 0
+                if subject.fulls == 2:
+                    series.counted.append(name)
 
     def _collect(self, names: list[str]) -> None:
         """Asks for a full collection, but never in a fork, where it could finalize the parent's objects."""
-        if names := [name for name in names if name in self._subjects and not self._subjects[name].forked]:
-            self._collecting.update(names)
-            self._collections += sum(self._line.attempt(names, "collect_fully")[0].values())
+        names = [name for name in names if name in self._subjects and not self._subjects[name].forked]
+        if not names or self._line.job.is_ending:
+            return
+        for name, refusal in self._line.attempt(names, "collect_fully")[0].items():
+            if refusal:
+                self._refusals[name] = refusal
+            else:
+                self._collecting.add(name)
+                self._collections[name] += 1
 
 
 def _needs_a_full_one(subject: _Subject, now_s: float) -> bool:

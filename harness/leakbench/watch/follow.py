@@ -3,9 +3,10 @@
 import os
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing
 from math import inf
+from pathlib import Path
 
 from leakbench.measure.agents import Agents
 from leakbench.measure.containment import with_hooks
@@ -14,6 +15,7 @@ from leakbench.measure.series import Ending, Series
 from leakbench.measure.tree import Tree
 from leakbench.results import Watched
 from leakbench.watch.attached import Attached
+from leakbench.watch.descriptors import let_go_of_inherited
 from leakbench.watch.explainer import ENVIRONMENT, Explainer
 from leakbench.watch.job import Job
 from leakbench.watch.line import Line
@@ -25,22 +27,26 @@ SHUTDOWN_S = (3, 300)
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGKILL)
 
 
-def watch_command(argv: Sequence[str], timeout_s: float | None, explain: bool, listener: Listener) -> Watched:
+def watch_command(
+    argv: Sequence[str],
+    timeout_s: float | None,
+    explain: bool,
+    listener: Listener,
+    outputs: Collection[Path] = (),
+) -> Watched:
+    """`outputs` are the files that the caller will write, which may name an inherited descriptor."""
     with ExitStack() as stack:
         series, agents = Series(peak_bytes=0), stack.enter_context(closing(Agents()))
         recording = Recording(series, listener)
         env = with_hooks(os.environ) | agents.environment | (ENVIRONMENT if explain else {})
         job = stack.enter_context(closing(Job(argv, env)))
+        let_go_of_inherited(outputs)
         tree = Tree(os.getpid(), job.pid)
         tree.disown(job.witness.pid)
-        line = Line(agents, tree, meanwhile=lambda: job.wait(0))
+        line = Line(agents, tree, job)
         explainer = stack.enter_context(closing(Explainer(series, line))) if explain else None
         recording.begin(tree, line.ask, explainer)
-
-        def is_shutting_down() -> bool:
-            return time.monotonic() - (job.signalled_at or -inf) < SHUTDOWN_S[0]
-
-        _follow(job, tree, recording, timeout_s, is_shutting_down)
+        _follow(job, tree, recording, timeout_s, lambda: job.is_ending)
         if explainer:
             explainer.let_go()
         if job.returncode is None:

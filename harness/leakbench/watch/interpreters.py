@@ -1,7 +1,6 @@
 """The interpreters of a watched job, and memray for each."""
 
 import os
-import sys
 from collections.abc import Collection
 from pathlib import Path
 
@@ -13,9 +12,6 @@ from leakbench.files import write_json
 from leakbench.stacks import Package, own_stack, with_tools
 from leakbench.watch.helpers import Helper
 from leakbench.watch.line import Line
-
-# The job's folder is taken off the path, since its files may be named like the modules that this needs.
-_PREPARE = f"import sys; del sys.path[0]; import {__name__} as own; own.prepare(*sys.argv[1:])"
 
 
 class Interpreter(Struct, frozen=True):
@@ -41,9 +37,7 @@ class Interpreters:
             self.search_paths[name] = answer["search_path"]
             if python not in self._helpers:
                 out = self._folder / f"{len(self._helpers)}.interpreter"
-                self._helpers[python] = Helper(
-                    [sys.executable, "-c", _PREPARE, python, str(out)], out, self._line.tree
-                )
+                self._helpers[python] = Helper(prepare, [python, str(out)], out, self._line.tree)
 
     def of(self, name: str) -> Interpreter | None:
         """None until it is ready."""

@@ -14,8 +14,10 @@ from leakbench.measure.keeper import adopt_orphans
 from leakbench.measure.tree import Tree
 
 ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
-_PASSED_ON = ENDING_SIGNALS | {signal.SIGUSR1, signal.SIGUSR2}
+_MESSAGES = {signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH}
+_PASSED_ON = {*ENDING_SIGNALS, *_MESSAGES, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)}
 _AWAITED = _PASSED_ON | {signal.SIGCHLD}
+_SHUTTING_DOWN_S = 3  # a job that lives longer after a signal is taken to go on working
 _DEAF_AFTER_S = 5
 _PAUSE_S = 0.02
 
@@ -52,6 +54,13 @@ class Job:
     @property
     def is_followed(self) -> bool:
         return self.returncode is None
+
+    @property
+    def is_ending(self) -> bool:
+        is_signalled = (
+            self.signalled_at is not None and time.monotonic() - self.signalled_at < _SHUTTING_DOWN_S
+        )
+        return is_signalled or self.returncode is not None
 
     def close(self) -> None:
         self.witness.communicate()
@@ -120,6 +129,12 @@ class Job:
                 if ended[0] == self.pid:
                     self.returncode = os.waitstatus_to_exitcode(ended[1])
         return self.returncode
+
+
+def is_interrupted_within(seconds: float) -> bool:
+    """For the time after the job has ended, when a signal can only be meant for leakbench."""
+    received = signal.sigtimedwait(ENDING_SIGNALS, seconds)
+    return received is not None and received.si_signo in ENDING_SIGNALS
 
 
 def _send(pid: int, number: int) -> None:

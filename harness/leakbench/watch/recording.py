@@ -78,22 +78,32 @@ class Recording:
             self._next_walk_s = time_s + min(2 * affordable_s, time_s / VERDICTS_WHILE_YOUNG)
         if not shutting_down:
             self._look_closer(time_s)
+        elif self._explainer:
+            self._explainer.let_go()
         usual_s = max(SHORTEST_INTERVAL_S, min(USUAL_INTERVAL_S, age_s / STRETCHES / 2))
         longest_s = max(2 * SHORTEST_INTERVAL_S, age_s / SAMPLES_WHILE_YOUNG)
         interval_s = max(usual_s, min(affordable_s, longest_s), self._sampler.cost_s / JOB_SHARE)
         return interval_s * random.uniform(0.75, 1.25)  # even gaps could coincide with the job's epochs
 
     def finish(self, ending: Ending, exit_status: int | None = None, failure: str | None = None) -> Watched:
+        """The verdict is stored at once. A trace that is about to be read may then add its lines."""
         self._series.ending, duration_s = ending, self.elapsed_s
         if self._explainer:
             self._explainer.finish()
-        result = structs.replace(self._result(self._judge(), duration_s), exit_status=exit_status)
-        if failure and result.judgement:
-            # A crash is never a clean result, but a leak may well be its cause.
-            leaks = result.verdict is Verdict.LEAK
-            outcome = Judged(result.judgement, failure) if leaks else Failed(failure, so_far=result.judgement)
-            result = structs.replace(result, outcome=outcome)
-        self._listener(result)
+        judgement = self._judge()
+
+        def conclude() -> Watched:
+            result = structs.replace(self._result(judgement, duration_s), exit_status=exit_status)
+            if failure and result.verdict is Verdict.LEAK:  # a leak may well be the cause of a crash
+                result = structs.replace(result, outcome=Judged(judgement, failure))
+            elif failure:
+                result = structs.replace(result, outcome=Failed(failure, so_far=judgement))
+            self._listener(result)
+            return result
+
+        result = conclude()
+        if self._explainer and ending is not Ending.INTERRUPTED and self._explainer.takes_a_last_answer():
+            result = conclude()
         return result
 
     def _look_closer(self, time_s: float) -> None:
@@ -122,7 +132,7 @@ class Recording:
         judgement = self._judge()
         self._listener(structs.replace(self._result(judgement, self.elapsed_s), running=True))
         if self._explainer:
-            self._explainer.after_a_verdict(judgement, self._room.host_bytes)
+            self._explainer.after_a_verdict(judgement)
         affordable_s = (time.process_time() - cpu_before_s) / CPU_SHARE
         young_s = self.elapsed_s / VERDICTS_WHILE_YOUNG
         interval_s = max(shortest_s, min(young_s / 2, longest_s), min(young_s, affordable_s))

@@ -1,5 +1,6 @@
 """Chooses when to trace which processes of a watched job, and which of the lines that it finds to believe."""
 
+import os
 import shutil
 import time
 from collections import Counter
@@ -8,23 +9,36 @@ from pathlib import Path
 
 from msgspec import structs
 
+from leakbench.measure.copies import spare_bytes
 from leakbench.measure.series import Series
 from leakbench.results.attribution import Attribution
+from leakbench.units import format_bytes
 from leakbench.verdict.lives import Life
 from leakbench.verdict.model import Judgement, Rate
 from leakbench.verdict.thresholds import BLOCKS, FEWEST_EVENTS, LEAST_SHARE
+from leakbench.verdict.work import has_unsized_objects
 from leakbench.watch.footprint import Footprint
+from leakbench.watch.helpers import LEAST_FREE_BYTES
 from leakbench.watch.interpreters import Interpreters
+from leakbench.watch.job import is_interrupted_within
 from leakbench.watch.line import Line
 from leakbench.watch.window import CAPTURE_LIMIT_BYTES, SHORTEST_S, Window
 
 # All windows together get this long, or this share of the run.
 BUDGET_S, BUDGET_SHARE = 30, 0.05
-_READER_PATIENCE_S = 120
+_LAST_ANSWER_S = 5  # a short job ends while it is traced, and a short trace is read in a second or two
 _KINDS = ("sites", "threads", "descriptors", "processes")
 _PROFILED = "it has a profiler of its own, which memray would replace"
 _NOTHING_FOUND = (
     "No line kept allocating while the job was traced. Watch it for longer, so that more of it is traced."
+)
+_UNREADABLE = "what memray had recorded could not be read, or needed more memory than the job could spare"
+_NO_ROOM = (
+    f"Nothing was traced, because less than {format_bytes(LEAST_FREE_BYTES)} of memory was free. To find the "
+    "line, give the job more memory or a smaller input."
+)
+_STILL_READING = (
+    "The trace had not been read yet, so the line that allocates is not known. Watch the job for longer."
 )
 _NOT_TRACED = "The leak has not lasted long enough to be traced, so the line that allocates is not known."
 
@@ -42,6 +56,7 @@ class Tracing:
         self._open: Window | None = None
         self._closing = False  # the open one ends at the next sample
         self._reading: Window | None = None
+        self._is_short_of_memory = False
         # These are by process.
         self._windows: Counter[str] = Counter()
         self._footprints: dict[str, Footprint] = {}
@@ -55,8 +70,7 @@ class Tracing:
         seen = self._series.samples[-1].seen
         for name in self._footprints.keys() & seen.keys():
             self._footprints[name].take_off(seen[name], self.is_tracing(name))
-        if self._reading and not any(one.is_running() for one in self._reading.readers.values()):
-            self.take_answer()
+        self.take_answer()
         if not (window := self._open):
             return
         if all_there := window.captures.keys() <= seen.keys():
@@ -74,6 +88,9 @@ class Tracing:
         suspects = [
             life for life in lives if life.name in leaking and not self._is_explained(life.name, judgement)
         ]
+        self._is_short_of_memory = spare_bytes(os.getpid()) < LEAST_FREE_BYTES
+        if self._is_short_of_memory or self._line.job.is_ending:
+            return
         seen, known = self._series.samples[-1].seen, self.interpreters.search_paths
         new = [life for life in lives if life.name not in known and "modules" in seen.get(life.name, ())]
         self.interpreters.look_at([life.name for life in new])
@@ -87,28 +104,38 @@ class Tracing:
 
     def end(self) -> None:
         if window := self._open:
-            window.end(cut_short=not self._closing)
+            window.end(not self._closing, self.interpreters.search_paths)
             self.spent_s += time.monotonic() - window.began
             self._open, self._reading, self._closing = None, window, False
 
     def take_answer(self) -> None:
-        window, self._reading = self._reading, None
-        if window is None:
+        """Takes it if it is there, and never waits."""
+        window = self._reading
+        if window is None or window.is_being_read():
             return
-        for reader in window.readers.values():
-            reader.wait(_READER_PATIENCE_S)
-        found, unread = window.survivors(self.interpreters.search_paths)
+        answer, self._reading = window.answer(), None
         window.close()
-        self._refusals |= dict.fromkeys(unread, "memray could not read what it had recorded")
-        if any(getattr(found, kind) for kind in _KINDS):
-            self._answers |= dict.fromkeys(window.captures, found)
+        self._refusals |= dict.fromkeys(answer.unread, _UNREADABLE)
+        if any(getattr(answer.found, kind) for kind in _KINDS):
+            self._answers |= dict.fromkeys(window.captures, answer.found)
+
+    def await_answer(self) -> bool:
+        """For a job that has ended, and whose verdict is stored. Returns whether an answer came."""
+        if self._reading is None:
+            return False
+        deadline = time.monotonic() + _LAST_ANSWER_S
+        while self._reading.is_being_read():
+            if time.monotonic() > deadline or is_interrupted_within(0.02):
+                return False
+        self.take_answer()
+        return True
 
     def attribution(self, judgement: Judgement) -> Attribution:
         leaking = dict.fromkeys(name for one in judgement.leaks for name in one.processes.parents)
         answers = dict.fromkeys(filter(None, (self._answer(name, judgement) for name in leaking)))
         notes = [f"{name} was not traced: {why}." for name, why in self._refusals.items() if name in leaking]
         if leaking and not answers and not notes:
-            notes.append(_NOTHING_FOUND if leaking.keys() & self._windows.keys() else _NOT_TRACED)
+            notes.append(self._why_no_line(leaking))
         found = {kind: tuple(one for answer in answers for one in getattr(answer, kind)) for kind in _KINDS}
         return structs.replace(Attribution(tool="memray" if answers else None, notes=tuple(notes)), **found)
 
@@ -116,6 +143,13 @@ class Tracing:
         self.interpreters.close()
         if self._reading:
             self._reading.close()
+
+    def _why_no_line(self, leaking: Collection[str]) -> str:
+        if self._open or self._reading:
+            return _STILL_READING
+        if any(name in self._windows for name in leaking):
+            return _NOTHING_FOUND
+        return _NO_ROOM if self._is_short_of_memory else _NOT_TRACED
 
     def _begin(self, suspects: Sequence[Life], longest_s: float, patience: int, with_handles: bool) -> None:
         interpreter = self.interpreters.of(suspects[0].name)
@@ -142,6 +176,7 @@ class Tracing:
             self._open = Window(
                 line=self._line,
                 interpreter=interpreter,
+                folder=self._folder,
                 captures=captures,
                 longest_s=longest_s,
                 patience=patience,
@@ -174,6 +209,8 @@ def _rates(name: str, judgement: Judgement) -> list[Rate]:
 def _grows_in_small_objects(life: Life) -> bool:
     """Tracing Python's own allocator is several times slower, so it is done only where that is much of it."""
     later = [reading for _, reading in life.readings[len(life.readings) // 2 :] if "modules" in reading]
+    if any(map(has_unsized_objects, later)):
+        return True
 
     def growth(counter: str) -> int:
         sizes = [reading.get(counter, 0) for reading in later]

@@ -1,23 +1,23 @@
 """One stretch in which some processes of a watched job run under memray, and what survives of it."""
 
-import linecache
+import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec import Struct, field, structs
+from msgspec import Struct, field
 
-from leakbench.attribution.growth import find_growth, recurring_pace
-from leakbench.attribution.records import Mark, RawSite, Record
-from leakbench.measure.containment import INSIDE
-from leakbench.measure.series import MAIN, Reading
+from leakbench.attribution.records import Mark
+from leakbench.measure.copies import spare_bytes
+from leakbench.measure.series import Reading
 from leakbench.results.attribution import Attribution
 from leakbench.units import MIB
 from leakbench.verdict.thresholds import BLOCKS, FEWEST_EVENTS, SAMPLES
 from leakbench.verdict.work import size_of
+from leakbench.watch import reading
 from leakbench.watch.helpers import Helper
 from leakbench.watch.interpreters import Interpreter
 from leakbench.watch.line import Line
@@ -25,12 +25,14 @@ from leakbench.watch.line import Line
 # A window lasts at least this long, and until memory has reached this many new highs.
 SHORTEST_S, FEWEST_HIGHS = 4, 12
 CAPTURE_LIMIT_BYTES = 256 * MIB
-_READER = str(INSIDE / "leakbench_capture.py")
+# Of the free memory. The temporary folder may be in memory, and the reader shares the job's limit.
+_CAPTURE_SHARE, _READING_SHARE = 0.1, 0.7
 
 
 class Window(Struct, kw_only=True):
     line: Line
     interpreter: Interpreter
+    folder: Path
     captures: dict[str, str]  # the files, by process
     longest_s: float
     patience: int  # multiplies its least length and its highs
@@ -39,7 +41,7 @@ class Window(Struct, kw_only=True):
     # At each sample: the time of day, which is memray's clock, and the handles of each process.
     marks: list[tuple[float, dict[str, Any]]] = []
     sizes: list[int] = []  # of its processes together
-    readers: dict[str, Helper] = {}
+    reader: Helper | None = None
 
     def note(self, seen: Mapping[str, Reading]) -> None:
         handles = self.line.attempt(self.captures, "handles")[0] if self.with_handles else {}
@@ -56,9 +58,10 @@ class Window(Struct, kw_only=True):
             file.stat().st_blocks * 512 for file in map(Path, self.captures.values()) if file.exists()
         )
         is_enough = count >= wanted and length_s >= self.patience * SHORTEST_S
-        return is_enough or length_s >= self.longest_s or written > CAPTURE_LIMIT_BYTES
+        limit_bytes = min(CAPTURE_LIMIT_BYTES, _CAPTURE_SHARE * spare_bytes(os.getpid()))
+        return is_enough or length_s >= self.longest_s or written > limit_bytes
 
-    def end(self, cut_short: bool) -> None:
+    def end(self, cut_short: bool, search_paths: Mapping[str, list[str]]) -> None:
         """Stops the tracing, and starts to read the captures if it was long enough."""
         self.line.attempt(self.captures, "window_end")
         # A process that is ending may have freed everything by its last sample.
@@ -67,54 +70,38 @@ class Window(Struct, kw_only=True):
         # What was allocated in the last quarter may only be in use, so the marks end before it.
         start, end = marks[0][0], marks[-1][0]
         marks = [mark for mark in marks if mark[0] <= end - (end - start) / BLOCKS]
-        self.marks = marks[:: 1 + len(marks) // (2 * SAMPLES)]
-        times_ms = [str(1000 * moment) for moment in (end, *(moment for moment, _ in self.marks))]
-        for name, capture in self.captures.items() if len(self.marks) > FEWEST_EVENTS else ():
-            out = Path(capture).with_suffix(".sites")
-            argv = [self.interpreter.python, _READER, self.interpreter.tools, capture, str(out), *times_ms]
-            self.readers[name] = Helper(argv, out, self.line.tree)
+        marks = marks[:: 1 + len(marks) // (2 * SAMPLES)]
+        if len(marks) <= FEWEST_EVENTS:
+            return
+        captures = []
+        for name, file in self.captures.items():
+            own_marks = msgspec.convert([handles.get(name, {}) for _, handles in marks], tuple[Mark, ...])
+            captures.append(reading.Capture(name, file, search_paths[name], own_marks))
+        task_file, out = self.folder / "task", self.folder / "answer"
+        reading.Task(
+            python=self.interpreter.python,
+            tools=self.interpreter.tools,
+            captures=captures,
+            moments=[moment for moment, _ in marks],
+            end=end,
+            allowance_bytes=int(_READING_SHARE * spare_bytes(os.getpid())),
+        ).save(task_file)
+        self.reader = Helper(reading.main, [str(task_file), str(out)], out, self.line.tree)
 
-    def survivors(self, search_paths: Mapping[str, list[str]]) -> tuple[Attribution, list[str]]:
-        """What its readers have found, and the processes whose captures they could not read."""
-        records, unread = [], []
-        for name, reader in self.readers.items():
-            try:
-                sites = msgspec.json.decode(reader.out.read_bytes(), type=tuple[RawSite, ...])
-            except (OSError, msgspec.DecodeError):
-                unread.append(name)
-                continue
-            marks = msgspec.convert([handles.get(name, {}) for _, handles in self.marks], tuple[Mark, ...])
-            records.append(_record(name, sites, marks, search_paths[name]))
-        moments = [moment for moment, _ in self.marks]
-        return find_growth(records, moments, recurring_pace) if records else Attribution(), unread
+    def is_being_read(self) -> bool:
+        return self.reader is not None and self.reader.is_running()
+
+    def answer(self) -> reading.Answer:
+        if self.reader is None:
+            return reading.Answer(Attribution(), unread=[])
+        try:
+            return msgspec.json.decode(self.reader.out.read_bytes(), type=reading.Answer)
+        except (OSError, msgspec.DecodeError):
+            return reading.Answer(Attribution(), unread=list(self.captures))
 
     def close(self) -> None:
-        for reader in self.readers.values():
-            reader.close()
-            reader.out.unlink(missing_ok=True)
+        if self.reader:
+            self.reader.kill()
+            self.reader.out.unlink(missing_ok=True)
         for capture in self.captures.values():
             Path(capture).unlink(missing_ok=True)
-
-
-def _record(name: str, sites: Sequence[RawSite], marks: tuple[Mark, ...], search_path: list[str]) -> Record:
-    def found(file: str) -> str:
-        """Before Python 3.9 a script's own path is as it was typed."""
-        beside = Path(search_path[0], Path(file).name)
-        return str(beside) if not file.startswith(("/", "<")) and beside.is_file() else file
-
-    sites = [
-        structs.replace(
-            one, python=tuple((function, found(file), line) for function, file, line in one.python)
-        )
-        for one in sites
-    ]
-    stacks = [*(one.python for one in sites), *(one.blocked for mark in marks for one in mark.threads)]
-    places = {(file, line) for stack in stacks for _, file, line in stack}
-    return Record(
-        main=name == MAIN,
-        marks=marks,
-        tool="memray",
-        sites=tuple(sites),
-        search_path=tuple(search_path),
-        code={f"{file}:{line}": linecache.getline(file, line).strip() for file, line in places},
-    )

@@ -18,12 +18,16 @@ _PID = (
     "injects no code."
 )
 _TIMEOUT = (
-    "Stop the command after this many seconds. With --pid, stop watching and leave the job running. By "
-    "default there is no limit."
+    "End the command after this many seconds, with SIGTERM and then SIGKILL. With --pid, stop watching and "
+    "leave the job running. By default there is no limit."
 )
 _NOTICE = (
     "leakbench: From time to time, --explain will run the garbage collector in your program, count the "
     "entries of its containers in a forked copy, and trace its allocations for a few seconds."
+)
+_WILL_END = (
+    "leakbench: --timeout will end this command after {seconds:g} s, with SIGTERM, and with SIGKILL "
+    "{grace_s} s later. To let it finish, leave out --timeout."
 )
 
 
@@ -47,7 +51,7 @@ def command(
     from leakbench.cli import pictures, terminal, watch_view
     from leakbench.files import check_writable
     from leakbench.stacks import cache_dir
-    from leakbench.watch import watch_command, watch_pid
+    from leakbench.watch import GRACE_S, watch_command, watch_pid
 
     if bool(argv) == (pid is not None):
         raise UsageError("Give either a command, as in `leakbench watch -- python train.py`, or --pid PID.")
@@ -65,10 +69,14 @@ def command(
     if pid is None:
         if explain:
             terminal.err.print(_NOTICE)
-        result = watch_command(argv or [], timeout, explain, store.write)
+        if timeout is not None:
+            terminal.err.print(_WILL_END.format(seconds=timeout, grace_s=GRACE_S))
+        outputs = [path for path in (json, plot) if path]
+        result = watch_command(argv or [], timeout, explain, store.write, outputs)
     else:
         with watch_view.live(store) as listener:
             result = watch_pid(pid, timeout, listener)
+    store.finish(result)
     terminal.err.print()
     watch_view.show(result, terminal.err, store)
     if plot:

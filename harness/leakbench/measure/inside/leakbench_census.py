@@ -34,11 +34,17 @@ _MOST_STEPS_ROUND = 3  # a path that is longer than another by more than this is
 _CHAIN, _GRAPH = "linked chain", "autograd graph"
 
 
-def take(folder: str, full: bool, but: Collection[int] = (), briefly: Collection[int] = ()) -> int:
+def take(
+    folder: str,
+    full: bool,
+    but: Collection[int] = (),
+    briefly: Collection[int] = (),
+    allowance_bytes: int | None = None,
+) -> int:
     """Returns the pid that names the reply file. The pids in `briefly` only recount known containers."""
     prefix, full = os.path.join(folder, str(os.getpid())), full and os.getpid() not in briefly
     if os.getpid() not in but and (full or os.path.exists(prefix + ".changing")):
-        in_a_copy(lambda: _census(prefix, full), prefix + ".reply", PATIENCE_S)
+        in_a_copy(lambda: _census(prefix, full), prefix + ".reply", PATIENCE_S, allowance_bytes)
     return os.getpid()
 
 

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-import _thread
 import atexit
 import ctypes
-import gc
 import marshal
 import os
 import sys
-import time
+
+# These are bound before gevent or eventlet can replace them with versions that run the job's event loop.
+from _thread import allocate_lock
+from time import monotonic, sleep
 
 import leakbench_census
+import leakbench_collecting
 import leakbench_handles
 import leakbench_memory
 import leakbench_memray
 import leakbench_quiet
+import leakbench_thread
 from leakbench_history import History
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable
     from typing import Any
 
 SNAPSHOT_INTERVAL_MS = 50
@@ -28,24 +31,7 @@ _FORK_PATIENCE_S = 10
 _ONLY_CRITICAL = 50
 _python = ctypes.PyDLL(None)
 _profilers: list[object] = [None]  # the last is the main thread's
-
-
-def _for_the_main_thread(calls: Iterator[object]) -> Callable[[], object]:
-    """Returns a function that makes the main thread advance `calls` once, between two of its instructions.
-
-    No Python code runs there for this, since it would swallow a KeyboardInterrupt that came meanwhile.
-    """
-    errand = type("Errand", (), {"__bool__": staticmethod(map(callable, calls).__next__)})()
-    return lambda: _python.Py_AddPendingCall(_python.PyObject_IsTrue, ctypes.py_object(errand))
-
-
-_collect = _for_the_main_thread(iter(gc.collect, None))
-_note_profiler = _for_the_main_thread(map(_profilers.append, iter(sys.getprofile, False)))
-
-
-def collect() -> bool:
-    """Collects in the main thread, which finalizers may need. Does nothing if the job has disabled gc."""
-    return gc.isenabled() and _collect() == 0
+_note_profiler = leakbench_collecting.for_the_main_thread(map(_profilers.append, iter(sys.getprofile, False)))
 
 
 def describe() -> dict[str, Any]:
@@ -57,10 +43,9 @@ def describe() -> dict[str, Any]:
 class Window:
     """A short stretch of the job under memray, which is imported only in a process that needs it."""
 
-    def __init__(self, follow_forks: Callable[[], None]) -> None:
-        self._follow_forks = follow_forks
+    def __init__(self) -> None:
         self._tracker: Any = None
-        self._busy = _thread.allocate_lock()
+        self._busy = allocate_lock()
         self._forking = False
         self._deadline = 0.0
         self._history, self._capture = History(), ""
@@ -70,9 +55,9 @@ class Window:
 
     def begin(self, tools: str, folder: str, small_objects: bool, seconds: float) -> str | None:
         """Returns the capture's file, or None where memray would displace the job's own profiler."""
-        time.sleep(sys.getswitchinterval())  # for the main thread to do what `describe` has asked
+        leakbench_quiet.wait(sleep, sys.getswitchinterval())  # for the main thread to note its profiler
         self.end()
-        self._deadline = time.monotonic() + seconds
+        self._deadline = monotonic() + seconds
         if _profilers[-1] is not None:
             return None
         capture = os.path.join(folder, f"{os.getpid()}.capture")
@@ -80,7 +65,7 @@ class Window:
             memray = leakbench_memray.load(tools)
             memray.set_log_level(_ONLY_CRITICAL)  # its warnings would go among the job's output
             # memray's hook must come first in a child, or the agent would write into the parent's file.
-            self._follow_forks()
+            leakbench_thread.follow_forks()
             tracker = memray.Tracker(
                 destination=memray.FileDestination(capture, overwrite=True, compress_on_exit=False),
                 trace_python_allocators=small_objects,
@@ -106,7 +91,7 @@ class Window:
 
     def at_a_sample(self) -> None:
         # The request to end the window never comes to a process that was late with an answer.
-        if self._tracker and time.monotonic() > self._deadline:
+        if self._tracker and monotonic() > self._deadline:
             self.end()
         self._history.glance()
 
@@ -120,7 +105,7 @@ class Window:
             self._busy.release()
 
     def _forget(self) -> None:
-        self._busy, self._forking, self._history = _thread.allocate_lock(), False, History()
+        self._busy, self._forking, self._history = allocate_lock(), False, History()
         if self._tracker:  # memray has switched it off, and it must not be closed from here
             _python.Py_IncRef(ctypes.py_object(self._tracker))
             self._tracker = None
@@ -138,11 +123,10 @@ def _harmless(request: Callable[..., object]) -> Callable[..., object]:
     return answer
 
 
-def install(follow_forks: Callable[[], None]) -> dict[str, Callable[..., object]]:
+def install() -> dict[str, Callable[..., object]]:
     """Returns the requests that the agent can now answer."""
-    window = Window(follow_forks)
-    leakbench_quiet.is_wanted = True
-    os.register_at_fork(after_in_child=leakbench_quiet.resume)
+    window = Window()
+    leakbench_collecting.install()
 
     def census(**arguments: Any) -> int:
         window.end()  # or the copy would write into this process's capture
@@ -156,8 +140,8 @@ def install(follow_forks: Callable[[], None]) -> dict[str, Callable[..., object]
 
     requests: dict[str, Callable[..., object]] = {
         "describe": describe,
-        "collect_fully": collect,
-        "handles": leakbench_handles.listed,
+        "collect_fully": leakbench_collecting.collect,
+        "handles": lambda: leakbench_handles.listed(job_goes_on=True),
         "window_begin": window.begin,
         "window_end": window.end,
     }

@@ -11,6 +11,8 @@ import threading
 from types import FrameType
 from typing import Any, Callable
 
+import leakbench_gil as gil
+
 DEPTH = 16
 # Origins are kept as bytes. Lists and tuples are recycled, and would be traced to whoever had them first.
 _UNKNOWN = marshal.dumps([])
@@ -83,28 +85,44 @@ def _read(path: str) -> str:
         return ""
 
 
-def listed() -> dict[str, Any]:
+def listed(job_goes_on: bool = False) -> dict[str, Any]:
     origins = {one: marshal.loads(origin) for one, origin in _descriptor_origins.copy().items()}
     opened = {target: stack for one, (target, stack) in origins.items() if target == _target(one)}
-    return {"threads": threads(), "descriptors": descriptors(), "opened": opened, "children": children()}
+    return {
+        "threads": threads(job_goes_on),
+        "descriptors": descriptors(),
+        "opened": opened,
+        "children": children(),
+    }
 
 
-def threads() -> list[dict[str, Any]]:
-    frames = sys._current_frames()
-    known = {thread.ident: thread for thread in threading.enumerate()}
+def _python_threads() -> tuple[list[dict[str, Any]], set[int | None]]:
+    """Each thread's description, and their ids in the kernel. It keeps no frame or thread alive."""
+    # `threading.enumerate` would take a lock of the job's.
+    known = dict(threading._active)  # type: ignore[attr-defined]
     found = [
         {
             "name": type(known[ident]).__name__ if ident in known else "_thread",
             "started": marshal.loads(getattr(known.get(ident), "_leakbench_origin", _UNKNOWN)),
             "blocked": _stack(frame),
         }
-        for ident, frame in frames.items()
+        for ident, frame in sys._current_frames().items()
     ]
+    return found, {getattr(thread, "native_id", None) for thread in known.values()}
+
+
+def threads(job_goes_on: bool) -> list[dict[str, Any]]:
+    # A frame that ended while it was looked at would have its variables finalized on this thread.
+    if not job_goes_on:
+        found, python_tasks = _python_threads()
+    elif gil.is_enabled():
+        found, python_tasks = gil.keeping_it(_python_threads)
+    else:
+        found, python_tasks = [], set()
     # Python 3.7 does not know its threads' kernel ids, so there the newest tasks count as the native ones.
-    python_tasks = {getattr(thread, "native_id", None) for thread in known.values()}
     tasks = sorted(map(int, os.listdir("/proc/self/task")), reverse=True)
     others = [task for task in tasks if task not in python_tasks]
-    for task in others[: max(0, len(tasks) - len(frames))]:
+    for task in others[: max(0, len(tasks) - len(found))]:
         name, waiting = (_read(f"/proc/self/task/{task}/{file}") for file in ("comm", "wchan"))
         found.append({"name": name, "blocked": [(waiting, "kernel", 0)] if waiting.strip("0") else []})
     return found

@@ -30,6 +30,8 @@ def _call(pool: dict[str, Any], action: str) -> Any:
         if pool["module"] is None:
             return function()
         module = sys.modules.get(pool["module"])
+        if type(module).__name__ == "_LazyModule":  # importlib's, which any attribute would make run here
+            return None
         own = getattr(module, "__dict__", {})
         if module is None or getattr(own.get("__spec__"), "_initializing", False):
             return None

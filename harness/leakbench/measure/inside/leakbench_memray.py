@@ -8,10 +8,11 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-import time
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from typing import Any
+
+import leakbench_gil as gil
 
 _EXTENSION = "memray._memray"
 _TYPES = "typing_extensions"  # the one dependency that a tracker needs
@@ -19,7 +20,6 @@ _FOR_PROGRESS_BARS = ("rich", "rich.progress")
 _ITS_IMPORTS = ("contextlib", "dataclasses", "datetime", "pathlib", "platform", "threading", "typing")
 _THEIR_IMPORTS = "ast copy dis fnmatch inspect ipaddress linecache opcode token tokenize urllib weakref"
 _ITS_OWN_IMPORTS = ("_destination", "_errors", "_metadata", "_stats", "_thread_name_interceptor")
-_KEEP_THE_GIL_S = 0.25
 
 
 def load(tools: str) -> Any:
@@ -64,17 +64,17 @@ def _load_extension(package: Any) -> None:
     extension = sys.modules[_EXTENSION] = _unexecuted(_EXTENSION, package.__path__)
     stand_in = type(sys)("rich")
     vars(stand_in).update(print=print, progress=stand_in, __getattr__=lambda name: None)
-    interval_s = sys.getswitchinterval()
-    sys.setswitchinterval(_KEEP_THE_GIL_S)
-    time.sleep(0)
-    real = {name: sys.modules[name] for name in _FOR_PROGRESS_BARS if name in sys.modules}
-    sys.modules.update(dict.fromkeys(_FOR_PROGRESS_BARS, stand_in))
-    try:
-        extension.__spec__.loader.exec_module(extension)
-    finally:
-        for name in _FOR_PROGRESS_BARS:
-            del sys.modules[name]
-        sys.modules.update(real)
-        sys.setswitchinterval(interval_s)
+
+    def execute() -> None:
+        real = {name: sys.modules[name] for name in _FOR_PROGRESS_BARS if name in sys.modules}
+        sys.modules.update(dict.fromkeys(_FOR_PROGRESS_BARS, stand_in))
+        try:
+            extension.__spec__.loader.exec_module(extension)
+        finally:
+            for name in _FOR_PROGRESS_BARS:
+                del sys.modules[name]
+            sys.modules.update(real)
+
+    gil.keeping_it(execute)
     public = {name: one for name, one in vars(extension).items() if not name.startswith("_")}
     vars(package).update(public, _memray=extension)  # for a job that goes on to use memray itself

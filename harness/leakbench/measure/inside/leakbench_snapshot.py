@@ -1,4 +1,8 @@
-"""Runs a function in a copy of this process, so that nothing it allocates, touches or breaks is measured."""
+"""Runs a function in a copy of this process, so that nothing it allocates, touches or breaks is measured.
+
+A lock, a port or a pipe stays taken for as long as any process has it open or mapped. So the copy lets go of
+all of them first, and the job's Python threads stand still until it has.
+"""
 
 from __future__ import annotations
 
@@ -8,65 +12,141 @@ import gc
 import marshal
 import os
 import sys
-import time
+from itertools import chain, starmap, tee
 
+# These are bound before gevent or eventlet can replace them with versions that run the job's event loop.
+from os import waitpid
+from time import clock_gettime_ns, monotonic, sleep, time
+
+import leakbench_gil as gil
 import leakbench_quiet as quiet
+from leakbench_signals import block_signals, restore_signals
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
 
+_NAME = b"leakbench-copy"  # measure/copies.py knows a copy by this
 # A fork would run the hooks of Python and of every library, and OpenBLAS's stops the parent's threads.
-# The bare system call runs none, and with no flags the copy's end sends no SIGCHLD either.
-_CLONE = {"x86_64": 56, "aarch64": 220, "riscv64": 220, "ppc64le": 120, "s390x": 120}.get(os.uname().machine)
+# The bare system call runs none, and the copy's end sends no SIGCHLD either.
+_MACHINE = os.uname().machine
+_CLONE = {"x86_64": 56, "aarch64": 220, "riscv64": 220, "ppc64le": 120, "s390x": 120}.get(_MACHINE)
+_CLONE_FILES = 0x400
+_CLOSE_RANGE, _CLOSE_RANGE_UNSHARE, _LAST_DESCRIPTOR = 436, 2, 2**32 - 1
+_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
+_RLIMIT_DATA = 2
 _WAIT_FOR_ANY_KIND = 0x40000000  # __WALL
-# A copy that is asked to hand the GIL to another thread would wait for ever, since it has no other.
-_KEEP_THE_GIL_S = 0.25
-_MOST_DESCRIPTORS = 65_536  # an older Python closes them one by one
+_PROT_READ, _PROT_WRITE = 1, 2
+_MAP_SHARED, _MAP_PRIVATE, _MAP_FIXED, _MAP_ANONYMOUS = 1, 2, 0x10, 0x20
+_SEMAPHORE_BYTES = 32
+# The system's own data, such as locales, and memory that only looks like a file.
+_KEPT_MAPPINGS = (b"/usr/", b"/lib", b"/dev/zero", b"/anon_hugepage")
+_MOST_DESCRIPTORS = 65_536  # without close_range, they are closed one by one
+_LONGEST_HOLD_S = 2  # letting go takes milliseconds, unless the copy is stuck
 _STUCK_S = 2
-_libc = ctypes.PyDLL(None)
+_libc = ctypes.PyDLL(None)  # its calls keep the GIL
+_libc.mmap.restype = ctypes.c_void_p
 
 
-def in_a_copy(function: Callable[[], object], reply_file: str, patience_s: int) -> None:
-    """Writes what the function returns to the file, or the text of its exception. A crash writes nothing."""
+def in_a_copy(
+    function: Callable[[], object], reply_file: str, patience_s: int, allowance_bytes: int | None = None
+) -> None:
+    """Writes what the function returns to the file, or the text of its exception. A crash writes nothing.
+
+    `allowance_bytes` is the most that the copy may allocate.
+    """
     if _CLONE is None:
         return
-    interval_s, mask = sys.getswitchinterval(), _signal.pthread_sigmask(_signal.SIG_BLOCK, range(1, 32))
-    sys.setswitchinterval(_KEEP_THE_GIL_S)
-    time.sleep(0)
-    pid = _libc.syscall(*map(ctypes.c_long, (_CLONE, 0, 0, 0, 0, 0)))
+    has_let_go = _shared_semaphore()
+    if has_let_go is None:
+        return
+    mask = block_signals()
+    pid = _copy(has_let_go)
     if pid == 0:
         try:
-            _serve(function, reply_file, patience_s)
+            _leave_the_job_alone(patience_s)
+            _unmap_files()
+            _libc.sem_post(has_let_go)
+            _limit_memory(allowance_bytes)
+            _reply(function, reply_file)
         finally:
             os._exit(0)
-    sys.setswitchinterval(interval_s)
-    _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+    restore_signals(mask)
+    _libc.munmap(has_let_go, ctypes.c_size_t(_SEMAPHORE_BYTES))
     if pid > 0:
-        quiet.resume()  # a watched job goes on meanwhile
         _await(pid)
-        quiet.pause()
+
+
+def _longs(*numbers: int) -> tuple[ctypes.c_long, ...]:
+    return tuple(map(ctypes.c_long, numbers))
+
+
+def _shared_semaphore() -> ctypes.c_void_p | None:
+    flags = _MAP_SHARED | _MAP_ANONYMOUS
+    address = ctypes.c_void_p(
+        _libc.mmap(*_longs(0, _SEMAPHORE_BYTES, _PROT_READ | _PROT_WRITE, flags, -1, 0))
+    )
+    if address.value == ctypes.c_void_p(-1).value:
+        return None
+    _libc.sem_init(address, 1, 0)
+    return address
+
+
+def _copy(has_let_go: ctypes.c_void_p) -> int:
+    """Returns as fork does. The copy has no descriptors, and the job returns when the copy has let go."""
+    # A copy that shares the job's table of descriptors holds none of its own, not even for a moment. It then
+    # leaves that table for an empty one, which needs Linux 5.9.
+    shares_table = _libc.syscall(*_longs(_CLOSE_RANGE, _LAST_DESCRIPTOR, _LAST_DESCRIPTOR, 0)) == 0
+    flags = _CLONE_FILES if shares_table else 0
+    flags_and_stack = (0, flags) if _MACHINE == "s390x" else (flags, 0)
+    clone = starmap(_libc.syscall, [_longs(_CLONE or 0, *flags_and_stack, 0, 0, 0)])
+    leave_table = _longs(_CLOSE_RANGE, 0, _LAST_DESCRIPTOR, _CLOSE_RANGE_UNSHARE)
+    in_the_copy = chain(
+        starmap(_libc.syscall, [leave_table] if shares_table else []),
+        starmap(_libc.prctl, [_longs(_PR_SET_PDEATHSIG, _signal.SIGKILL), (_PR_SET_NAME, _NAME)]),
+    )
+    deadline = (ctypes.c_long * 2)(int(time()) + _LONGEST_HOLD_S + 1, 0)
+    in_the_job = starmap(_libc.sem_timedwait, [(has_let_go, deadline)])
+
+    # Each side's first calls are chained in C, since the GIL can change hands at any instruction.
+    pids, same_pids = tee(clone)
+    by_pid: dict[int, Iterable[int]] = {0: in_the_copy, -1: ()}
+    first_calls = chain.from_iterable(map(by_pid.get, same_pids, [in_the_job]))
+    statuses: list[int] = []
+    if gil.is_enabled():
+        # Also for the copy's sake: asked to hand the GIL to a thread that it lacks, it would wait for ever.
+        gil.keeping_it(lambda: statuses.extend(first_calls))
+    else:
+        gil.stopping_the_world(lambda: statuses.extend(first_calls))
+    pid: int = next(pids)
+    if pid == 0 and not shares_table:
+        os.closerange(0, min(os.sysconf("SC_OPEN_MAX"), _MOST_DESCRIPTORS))
+    elif pid == 0 and statuses[0] != 0:
+        _libc.sem_post(has_let_go)
+        os._exit(0)  # whatever it opened would be among the job's descriptors
+    return pid
 
 
 def _await(pid: int) -> None:
     """A copy that uses no CPU waits for a lock which another thread held at the moment of copying."""
-    used, since, pause_s = 0, time.monotonic(), 0.001
-    while not os.waitpid(pid, _WAIT_FOR_ANY_KIND | os.WNOHANG)[0]:
-        time.sleep(pause_s)
+    used_ns, last_moved, pause_s = 0, monotonic(), 0.001
+    while not waitpid(pid, _WAIT_FOR_ANY_KIND | os.WNOHANG)[0]:
+        quiet.wait(sleep, pause_s)
         pause_s = min(1.2 * pause_s, 0.02)
         try:
-            now = time.clock_gettime_ns(~pid << 3 | 2)  # the clock of clock_getcpuclockid(3)
+            now_ns = clock_gettime_ns(~pid << 3 | 2)  # the clock of clock_getcpuclockid(3)
         except OSError:
             continue
-        if now != used:
-            used, since = now, time.monotonic()
-        elif time.monotonic() - since > _STUCK_S:
-            os.kill(pid, _signal.SIGKILL)
+        if now_ns != used_ns:
+            used_ns, last_moved = now_ns, monotonic()
+        elif monotonic() - last_moved > _STUCK_S:
+            _libc.kill(pid, _signal.SIGKILL)
 
 
-def _serve(function: Callable[[], object], reply_file: str, patience_s: int) -> None:
-    gc.disable()  # a collection would run the workload's finalizers
-    if "warnings" in sys.modules:  # showing one may run the workload's code
+def _leave_the_job_alone(patience_s: int) -> None:
+    """Switches off every way in which the job's own code could come to run in the copy."""
+    gc.disable()
+    if "warnings" in sys.modules:
         sys.modules["warnings"].simplefilter("ignore")
     sys.settrace(None)
     sys.setprofile(None)
@@ -74,15 +154,41 @@ def _serve(function: Callable[[], object], reply_file: str, patience_s: int) -> 
         _libc.signal(number, None)
     _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGALRM])
     _libc.alarm(patience_s)  # another thread may have held a lock at the moment of copying
-    # The workload may have used up its descriptors, and may be waiting for a pipe or a lock to be let go.
-    os.closerange(0, min(os.sysconf("SC_OPEN_MAX"), _MOST_DESCRIPTORS))
+
+
+def _unmap_files() -> None:
+    """Puts zeros in place of the job's mapped files, since a mapping keeps its file open and locked."""
+    with open("/proc/self/maps", "rb", buffering=0) as maps:
+        mappings = [line.split(None, 5) for line in maps.readall().splitlines() if b" /" in line]
+    programs = {path for _, permissions, _, _, _, path in mappings if b"x" in permissions}
+    for addresses, _, _, _, _, path in mappings:
+        if path in programs or path.startswith(_KEPT_MAPPINGS):
+            continue
+        if path.endswith(b".so") or b".so." in path:  # a library of data alone has no code to map
+            continue
+        start, end = (int(address, 16) for address in addresses.split(b"-"))
+        flags = _MAP_PRIVATE | _MAP_ANONYMOUS | _MAP_FIXED
+        _libc.mmap(*_longs(start, end - start, _PROT_READ, flags, -1, 0))
+
+
+def _limit_memory(allowance_bytes: int | None) -> None:
     try:
-        with open("/proc/self/oom_score_adj", "w") as score:
-            score.write("1000")  # if memory runs out, the kernel ends the copy first
+        with open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
+            score.write(b"1000")  # if memory runs out all the same, the kernel chooses the copy first
     except OSError:
         pass
+    if allowance_bytes is not None:
+        with open("/proc/self/statm", "rb") as statm:
+            data_bytes = int(statm.read().split()[5]) * os.sysconf("SC_PAGE_SIZE")
+        limit_bytes = data_bytes + allowance_bytes
+        _libc.setrlimit(_RLIMIT_DATA, (ctypes.c_ulong * 2)(limit_bytes, limit_bytes))
+
+
+def _reply(function: Callable[[], object], reply_file: str) -> None:
     try:
         reply = function()
+    except MemoryError:
+        reply = "counting needed more memory than the job could spare"
     except Exception as error:
         reply = f"{type(error).__name__}: {error}"
     with open(reply_file + ".new", "wb") as file:

@@ -17,6 +17,13 @@ def _start_agent() -> None:
         import leakbench_agent
     except ImportError:  # built without ctypes: /proc still shows the process
         return
+    import leakbench_namespaces
+    import leakbench_quiet
+    import leakbench_thread
+
+    if not leakbench_agent.COLLECTS:
+        leakbench_quiet.install()
+    leakbench_namespaces.install()
     if "LEAKBENCH_TRACE" in os.environ:
         import leakbench_tracing
 
@@ -24,11 +31,11 @@ def _start_agent() -> None:
     elif "LEAKBENCH_EXPLAINS" in os.environ:
         import leakbench_explain
 
-        leakbench_agent.REQUESTS.update(leakbench_explain.install(leakbench_agent.follow_forks))
-    leakbench_agent.follow_forks()
+        leakbench_agent.REQUESTS.update(leakbench_explain.install())
+    leakbench_thread.follow_forks()
     # The driver answers from its main thread, between steps.
     if os.environ.pop("LEAKBENCH_DRIVER", None) is None:
-        leakbench_agent.start_thread()
+        leakbench_thread.start()
 
 
 def _run_shadowed() -> None:

@@ -1,0 +1,68 @@
+"""Takes a census in some processes of a watched job, where and while that cannot endanger the job."""
+
+from collections.abc import Sequence
+
+from leakbench.measure import copies
+from leakbench.measure.census import PATIENCE_S, Ledger
+from leakbench.measure.series import Series
+from leakbench.watch.line import Line
+
+_RAN_SHORT = (
+    "memory ran short while they were being counted, so the count was stopped. To find the holder, give the "
+    "job more memory or a smaller input"
+)
+
+
+class _Guard:
+    """Is called again and again during a census. It ends the copies if memory runs short or the job ends."""
+
+    def __init__(self, line: Line, pids: Sequence[int], reserve_bytes: int) -> None:
+        self.ran_short = False
+        self._line = line
+        self._pids = pids
+        self._reserve_bytes = reserve_bytes
+
+    @property
+    def has_intervened(self) -> bool:
+        return self.ran_short or self._line.job.is_ending
+
+    def __call__(self) -> None:
+        if min(map(copies.spare_bytes, self._pids)) < self._reserve_bytes:
+            self.ran_short = True
+        if self.has_intervened:
+            copies.end_copies(self._line.tree)
+
+
+def count(names: Sequence[str], full: bool, series: Series, line: Line, ledger: Ledger) -> dict[str, int]:
+    """Returns the processes that have a reply for the ledger, each with its pid in its own namespace.
+
+    The first of `names` come first. Those that do not fit beside them are left for the next time.
+    """
+    chosen: dict[str, int] = {}
+    copied_bytes = left_bytes = 0
+    for name in names:
+        if (pid := line.tree.pid_of(name)) is None:
+            continue
+        size_bytes = series.samples[-1].seen[name].get("rss_anonymous", 0)
+        free_bytes, together_bytes = copies.spare_bytes(pid), copied_bytes + size_bytes
+        if reason := copies.reason_not_to_copy(pid, size_bytes, free_bytes):
+            series.uncounted[name] = reason
+        elif not chosen or copies.reason_not_to_copy(pid, together_bytes, free_bytes) is None:
+            chosen[name], copied_bytes, left_bytes = pid, together_bytes, free_bytes - together_bytes
+    if not chosen:
+        return {}
+    guard = _Guard(line, list(chosen.values()), reserve_bytes=copies.margin_bytes(copied_bytes) // 2)
+    replies = line.ask_these(
+        chosen,
+        "census",
+        PATIENCE_S,
+        guard,
+        folder=str(ledger.folder),
+        full=full,
+        allowance_bytes=left_bytes // 2 // len(chosen),
+    )
+    if guard.ran_short:
+        series.uncounted |= dict.fromkeys(chosen, _RAN_SHORT)
+    if guard.has_intervened:
+        return {name: own_pid for name, own_pid in replies.items() if ledger.has_reply(own_pid)}
+    return replies
