@@ -39,7 +39,15 @@ def default_jobs() -> int:
 class Batch:
     """Progress and results reach the caller in its own thread. Each measurement has a fresh process."""
 
-    def __init__(self, targets: Sequence[Target], settings: Settings, jobs: int | None = None) -> None:
+    def __init__(
+        self,
+        targets: Sequence[Target],
+        settings: Settings,
+        jobs: int | None = None,
+        before_tracing: Callable[[int, Result], None] = lambda place, result: None,
+    ) -> None:
+        """`before_tracing` gets a verdict that tracing is about to add to, with its target's place."""
+        self._before_tracing = before_tracing
         self.broken: dict[StackSpec | None, LeakbenchError] = {}  # each is tried only once
         self._targets = targets
         self._settings = settings
@@ -60,7 +68,8 @@ class Batch:
         for place in sorted(alone):
             target = self._targets[place]
             self._build(target, building)
-            yield place, self._measure(target, self._settings, partial(measuring, target))
+            tell, store = partial(measuring, target), partial(self._before_tracing, place)
+            yield place, self._measure(target, self._settings, tell, store)
 
     def _can_share(self, target: Target) -> bool:
         """A neighbour would take steps from a run that is timed, and would share its card or its folder."""
@@ -87,8 +96,9 @@ class Batch:
             for place in _popped(waiting):
                 built[place].result()
                 target = self._targets[place]
-                tell = partial(measuring, target)
-                news.put((place, self._measure(target, settings, partial(_later, news.put, tell))))
+                tell = partial(_later, news.put, partial(measuring, target))
+                store = partial(_later, news.put, partial(self._before_tracing, place))
+                news.put((place, self._measure(target, settings, tell, store)))
 
         for work in (build, *[measure] * jobs):
             # When leakbench is interrupted it does not wait for them: each child ends with its line to us.
@@ -112,10 +122,12 @@ class Batch:
             except LeakbenchError as error:
                 self.broken[target.stack] = error
 
-    def _measure(self, target: Target, settings: Settings, progress: Progress) -> Result:
+    def _measure(
+        self, target: Target, settings: Settings, progress: Progress, store: Callable[[Result], None]
+    ) -> Result:
         if (error := self.broken.get(target.stack)) and not skip_reason(target):
             return unmeasured(target).failed_with(error)
-        return run_explained(target, settings, progress)
+        return run_explained(target, settings, progress, store)
 
 
 def _popped(waiting: deque[int]) -> Iterator[int]:
@@ -126,8 +138,8 @@ def _popped(waiting: deque[int]) -> Iterator[int]:
             return
 
 
-def _later(put: Callable[[Callable[[], None]], None], progress: Progress, text: str) -> None:
-    put(partial(progress, text))
+def _later(put: Callable[[Callable[[], None]], None], call: Callable[..., None], news: object) -> None:
+    put(partial(call, news))
 
 
 def _passing_on_errors(work: Callable[[], None], put: Callable[[BaseException], None]) -> None:

@@ -1,5 +1,6 @@
 """A verdict with what tracing adds: the lines that allocate, and whether the memory is lost."""
 
+from collections.abc import Callable
 from functools import partial
 
 from msgspec import structs
@@ -10,8 +11,9 @@ from leakbench.errors import LeakbenchError
 from leakbench.measure.series import Series
 from leakbench.results import Judged, Result
 from leakbench.results.attribution import Attribution
+from leakbench.results.environment import describe_environment
 from leakbench.results.evidence import needs_tracing
-from leakbench.runner import DEFAULTS, launch_of, run_target, stack_for
+from leakbench.runner import DEFAULTS, launch_of, run_target, stack_for, unmeasured
 from leakbench.terms import Cause, Settings
 from leakbench.verdict.judge import judge
 from leakbench.verdict.model import Judgement
@@ -20,18 +22,38 @@ from leakbench.wording import Progress, silent
 
 _SMALLEST_BLOCK_BYTES = 32  # of malloc's
 _CONFIRMING_S = 3
+_STORED_EARLY = (
+    "This is the verdict after the first steps. The run had not ended when it was stored, and a longer one "
+    "may show that the growth levels off."
+)
 
 
-def run_explained(target: Target, settings: Settings = DEFAULTS, progress: Progress = silent) -> Result:
+def run_explained(
+    target: Target,
+    settings: Settings = DEFAULTS,
+    progress: Progress = silent,
+    before_tracing: Callable[[Result], None] = lambda result: None,
+) -> Result:
     """Traces if the settings ask for it, or to check a case's evidence.
 
-    A proof that the memory is lost ends the measurement early.
+    A proof that the memory is lost ends the measurement early. Tracing can take minutes, so `before_tracing`
+    gets the verdict first, to store it.
     """
     proofs: list[Attribution] = []
 
     def prove(series: Series, judgement: Judgement) -> bool:
+        so_far = structs.replace(
+            unmeasured(target),
+            outcome=Judged(judgement),
+            environment=describe_environment(target, stack_for(target, settings)),
+            series=series,
+            steps=series.steps,
+            attribution=Attribution(notes=(_STORED_EARLY,)),
+        )
+        before_tracing(so_far)
         found = trace(target, settings, series, judgement, progress)
-        proofs.extend([found] * _is_proof(found, judgement))
+        if _is_proof(found, judgement):
+            proofs.append(found)
         return bool(proofs)
 
     result = run_target(target, settings, progress, prove if settings.explain else None)
@@ -42,6 +64,7 @@ def run_explained(target: Target, settings: Settings = DEFAULTS, progress: Progr
         return structs.replace(result, attribution=Attribution())
     if proofs:
         return with_attribution(result, proofs[0])
+    before_tracing(result)
     tracing = partial(trace, target, settings, result.series, result.judgement, progress)
     if not (settings.explain or result.judgement.in_jumps):
         # Stated evidence usually shows within seconds. Only a pass of full length may contradict it.

@@ -43,7 +43,7 @@ def with_stream(spoil, number, *args, **options):
 def test_a_bad_stream_costs_neither_the_verdict_nor_the_file(
     tmp_path, monkeypatch, spoil, number, result, code
 ):
-    def run_explained(target, settings, progress):
+    def run_explained(target, settings, progress, before_tracing):
         progress("starting")
         return result
 

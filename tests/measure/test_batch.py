@@ -35,7 +35,7 @@ class Bench:
         self.built.append(target.variant)
         self.building.get(target.variant, lambda: None)()
 
-    def run_explained(self, target, settings, progress):
+    def run_explained(self, target, settings, progress, before_tracing):
         self.runs.append((target.variant, threading.current_thread() is threading.main_thread(), settings))
         progress("step 1")
         return self.measuring.pop(target.variant, lambda: None)() or FLAT

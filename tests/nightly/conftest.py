@@ -35,7 +35,7 @@ class Script:
     def releases_of(self, library):
         return [Release("1.0"), Release(self.newest), Release("90.0rc1"), Release("91.0", yanked=True)]
 
-    def run_target(self, target, settings, progress):
+    def run_target(self, target, settings, progress, before_tracing):
         unfrozen = target.stack.frozen is None
         outcome = (unfrozen and self.tonight.get(target.variant)) or self.pinned[target.variant]
         if isinstance(outcome, list):

@@ -3,6 +3,7 @@
 import sys
 from bisect import insort
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from rich.table import Table
@@ -11,6 +12,7 @@ from rich.text import Text
 from leakbench.batch import Batch
 from leakbench.catalog import Target
 from leakbench.cli import terminal
+from leakbench.errors import MachineError
 from leakbench.files import check_writable, is_stream
 from leakbench.results import Boundary, Result, Run, describe, write_results
 from leakbench.results.curves import live_curve, seen_curve
@@ -70,6 +72,13 @@ class Recording:
 
     def add(self, *results: Result, at: int = sys.maxsize) -> None:
         self.results[at:at] = results
+        self._store()
+
+    def replace(self, result: Result, at: int) -> None:
+        self.results[at] = result
+        self._store()
+
+    def _store(self) -> None:
         if self._json and not is_stream(self._json):
             write_results(self._json, self.results)
 
@@ -86,17 +95,29 @@ def measure_all(
     targets: Sequence[Target], settings: Settings, json: Path | None, jobs: int | None = None
 ) -> list[Result]:
     """Results are shown as they come, and stored in the order of the targets."""
-    places: list[int] = []
+    places: list[int] = []  # of the targets that have a stored result
+    done = 0
     with Recording(json) as recording, terminal.progress() as progress:
 
         def measuring(target: Target, text: str) -> None:
-            count = f"[{len(places)} of {len(targets)} done] " if len(targets) > 1 else ""
+            count = f"[{done} of {len(targets)} done] " if len(targets) > 1 else ""
             progress(f"{count}{target.name}: {text}")
 
-        for place, result in Batch(targets, settings, jobs).run(measuring, progress):
-            insort(places, place)
-            try:  # a result that cannot be written is still shown
+        def store(place: int, result: Result) -> None:
+            if place in places:
+                recording.replace(result, at=places.index(place))
+            else:
+                insort(places, place)
                 recording.add(result, at=places.index(place))
+
+        def before_tracing(place: int, result: Result) -> None:
+            with suppress(MachineError):  # it is tried again, and reported, with the whole result
+                store(place, result)
+
+        for place, result in Batch(targets, settings, jobs, before_tracing).run(measuring, progress):
+            done += 1
+            try:  # a result that cannot be written is still shown
+                store(place, result)
             finally:
                 with progress.hidden():
                     show_result(result)
