@@ -78,10 +78,8 @@ def test_in_a_worker_on_the_oldest_and_the_newest_python(tmp_path, method, versi
     assert result["holders"][0]["process"].startswith("worker")
 
 
-@pytest.mark.parametrize(
-    "version",
-    ["3.7", "3.14", *(pytest.param(f"3.{minor}", marks=pytest.mark.full) for minor in range(8, 14))],
-)
+@pytest.mark.full
+@pytest.mark.parametrize("version", [f"3.{minor}" for minor in range(7, 15)])
 def test_a_job_that_forks_and_runs_threads_all_the_while_is_unharmed(tmp_path, version):
     script = textwrap.dedent("""
     import concurrent.futures, gc, os, random, signal, sys, threading, time
