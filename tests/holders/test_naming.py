@@ -1,14 +1,16 @@
 """Each kind of holder is named, in real processes."""
 
 import json
+import sys
 
 import pytest
 
 from calibration import held
 from calibration.scoring import holder_mistakes
 from leakbench.catalog import StackSpec, load_case
+from leakbench.measure.containment import INSIDE
 from leakbench.stacks import ensure_stack
-from support import FROZEN, measured
+from support import FROZEN, measured, run
 
 
 def named(folder, name, *options):
@@ -167,3 +169,40 @@ def test_references_to_data_that_is_kept_anyway_are_no_leak(tmp_path):
     assert result["verdict"] == "flat"
     (picked,) = [one for one in result["series"]["containers"] if one["path"] == "job.PICKED"]
     assert picked.get("entry_bytes", 0) == 0
+
+
+BUSY_THREADS = """
+import os, sys, threading, time
+sys.path.insert(0, sys.argv[1])
+import leakbench_census
+
+def make_garbage():
+    while True:
+        for _ in range(1000):
+            cycle = []
+            cycle.append(cycle)
+        time.sleep(0.001)
+
+for _ in range(4):
+    threading.Thread(target=make_garbage, daemon=True).start()
+replies = 0
+for _ in range(40):
+    file = "%d.reply" % leakbench_census.take(".", full=True)
+    if os.path.exists(file):
+        replies += 1
+        os.remove(file)
+print(replies, flush=True)
+os._exit(0)
+"""
+
+
+def test_threads_that_wait_for_the_gil_do_not_hang_the_copy(tmp_path):
+    counted = run(sys.executable, "-c", BUSY_THREADS, INSIDE, cwd=tmp_path, timeout=200)
+    assert counted.stdout == "40\n", counted.stderr
+
+
+@pytest.mark.stack
+def test_threads_that_collect_without_a_gil_are_never_stopped_for_good(tmp_path):
+    python = ensure_stack(StackSpec(python="3.14", frozen=FROZEN, conda=("python-freethreading",))).python
+    counted = run(python, "-c", BUSY_THREADS, INSIDE, cwd=tmp_path, timeout=200)
+    assert int(counted.stdout) > 0, counted.stderr

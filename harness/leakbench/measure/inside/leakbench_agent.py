@@ -30,8 +30,7 @@ if COLLECTS:
     import leakbench_census
 
     REQUESTS["census"] = leakbench_census.take
-_NAME = os.environ.get("LEAKBENCH_AGENT", "")
-_ADDRESS = _NAME if _NAME.startswith("/") else "\0" + _NAME
+_ADDRESS = "\0" + os.environ.get("LEAKBENCH_AGENT", "")
 _PACKET_BYTES = 60_000
 _MARSHAL_VERSION = 2  # every Python reads and writes it alike
 # Programs count on getting the lowest free descriptor, and on owning the first few. The usual limit is 1,024.

@@ -12,6 +12,7 @@ from itertools import islice
 
 import leakbench_objects as objects
 import leakbench_paths as paths
+import leakbench_raw_files as files
 from leakbench_limits import limit_of_owner
 from leakbench_objects import identity, kind_of
 from leakbench_snapshot import in_a_copy
@@ -43,22 +44,17 @@ def take(
 ) -> int:
     """Returns the pid that names the reply file. The pids in `briefly` only recount known containers."""
     prefix, full = os.path.join(folder, str(os.getpid())), full and os.getpid() not in briefly
-    if os.getpid() not in but and (full or os.path.exists(prefix + ".changing")):
+    if os.getpid() not in but and (full or files.exists(prefix + ".changing")):
         in_a_copy(lambda: _census(prefix, full), prefix + ".reply", PATIENCE_S, allowance_bytes)
     return os.getpid()
 
 
 def _load(file: str, default: Any) -> Any:
-    if not os.path.exists(file):
-        return default
-    with open(file, "rb") as stored:
-        return marshal.loads(stored.read())
+    return marshal.loads(files.read(file)) if files.exists(file) else default
 
 
 def _store(file: str, value: Any) -> None:
-    with open(file + ".new", "wb") as stored:
-        stored.write(marshal.dumps(value, 2))
-    os.replace(file + ".new", file)
+    files.replace(file, marshal.dumps(value, 2))
 
 
 def _census(prefix: str, full: bool) -> list[dict[str, Any]]:
@@ -92,13 +88,13 @@ def _census(prefix: str, full: bool) -> list[dict[str, Any]]:
                 "now": (entries, len(members), own_bytes, max(filter(None, counts), default=0)),
             }
         )
-    if followed or os.path.exists(prefix + ".followed"):
+    if followed or files.exists(prefix + ".followed"):
         _store(prefix + ".followed", {key: {**one, "earlier": None} for key, one in followed.items()})
     # Without this mark, the process is not even copied until the next full census.
     if any(len(one["counts"]) > 1 or one["rests"] < _MOST_RESTS for one in followed.values()):
         _store(prefix + ".changing", None)
-    elif os.path.exists(prefix + ".changing"):
-        os.remove(prefix + ".changing")
+    else:
+        files.remove(prefix + ".changing")
     return replies
 
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import sys
+from _functools import partial  # type: ignore[import-not-found]  # it starts faster than its wrapper
 from time import sleep
+
+import leakbench_quiet as quiet
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from typing import TypeVar
 
     Returned = TypeVar("Returned")
@@ -29,7 +32,8 @@ def keeping_it(function: Callable[[], Returned]) -> Returned:
     _jobs_interval_s = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     try:
-        sleep(0)  # a thread that was waiting already would still ask after the old interval
+        # A thread that was waiting already would still ask after the old interval.
+        quiet.wait(sleep, min(_jobs_interval_s, _SWITCH_INTERVAL_S))
         return function()
     finally:
         restore_interval()
@@ -44,15 +48,12 @@ def restore_interval() -> None:
     _jobs_interval_s = None
 
 
-def stopping_the_world(function: Callable[[], object]) -> None:
-    """For a Python without the GIL. The function must take no lock, since a stopped thread may hold it.
+def stopping_the_world(calls: Iterator[None]) -> None:
+    """Runs the iterator to its end, in a Python without the GIL.
 
-    Python has no public call that stops its threads, but it stops them while it visits all objects.
+    Python has no public call that stops its threads, but it stops them while it visits all objects. The
+    iterator must be written in C: any instruction could start a collection, which would wait for ever.
     """
-
-    def at_the_first_object(_object: int, _argument: int) -> int:
-        function()
-        return 0  # no further object
-
-    visitor = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
-    _python.PyUnstable_GC_VisitObjects(visitor(at_the_first_object), None)
+    no_further_object = 0
+    visitor = ctypes.PYFUNCTYPE(ctypes.c_int)(partial(next, filter(None, calls), no_further_object))
+    _python.PyUnstable_GC_VisitObjects(visitor, None)

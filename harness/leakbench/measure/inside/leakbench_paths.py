@@ -13,6 +13,7 @@ from _thread import _local as _LOCAL
 from itertools import islice
 
 import leakbench_objects as objects
+import leakbench_raw_files as files
 from leakbench_objects import FUNCTION, MODULE, attributes, identity, kind_of, namespace
 
 TYPE_CHECKING = False
@@ -77,7 +78,7 @@ def package_of(file: object) -> str | None:
 
 def _top_module(file: str) -> str:
     folder, name = os.path.split(file)
-    while os.path.exists(os.path.join(folder, "__init__.py")) and folder != os.sep:
+    while files.exists(os.path.join(folder, "__init__.py")) and folder != os.sep:
         folder, name = os.path.split(folder)
     return name.partition(".")[0]
 
@@ -249,7 +250,7 @@ def used_by(steps: list[tuple[Any, str, Any]]) -> str | None:
 
 def _is_standard(package: str) -> bool:
     is_built_in = package == "Python" or {package, "_" + package} & set(sys.builtin_module_names)
-    return bool(is_built_in) or any(os.path.exists(_STANDARD + package + end) for end in ("", ".py"))
+    return bool(is_built_in) or any(files.exists(_STANDARD + package + end) for end in ("", ".py"))
 
 
 def _owners(steps: list[tuple[Any, str, Any]]) -> Iterator[tuple[str | None, str]]:

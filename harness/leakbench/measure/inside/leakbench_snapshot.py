@@ -20,6 +20,7 @@ from time import clock_gettime_ns, monotonic, sleep, time
 
 import leakbench_gil as gil
 import leakbench_quiet as quiet
+import leakbench_raw_files as files
 from leakbench_signals import block_signals, restore_signals
 
 TYPE_CHECKING = False
@@ -42,7 +43,7 @@ _SEMAPHORE_BYTES = 32
 # The system's own data, such as locales, and memory that only looks like a file.
 _KEPT_MAPPINGS = (b"/usr/", b"/lib", b"/dev/zero", b"/anon_hugepage")
 _MOST_DESCRIPTORS = 65_536  # without close_range, they are closed one by one
-_LONGEST_HOLD_S = 2  # letting go takes milliseconds, unless the copy is stuck
+_LONGEST_HOLD_S = 1.5  # letting go takes milliseconds, unless the copy is stuck
 _STUCK_S = 2
 _libc = ctypes.PyDLL(None)  # its calls keep the GIL
 _libc.mmap.restype = ctypes.c_void_p
@@ -104,23 +105,26 @@ def _copy(has_let_go: ctypes.c_void_p) -> int:
     in_the_copy = chain(
         starmap(_libc.syscall, [leave_table] if shares_table else []),
         starmap(_libc.prctl, [_longs(_PR_SET_PDEATHSIG, _signal.SIGKILL), (_PR_SET_NAME, _NAME)]),
+        starmap(gc.disable, [()]),  # a collection would run the job's finalizers
     )
-    deadline = (ctypes.c_long * 2)(int(time()) + _LONGEST_HOLD_S + 1, 0)
+    seconds, fraction = divmod(time() + _LONGEST_HOLD_S, 1)
+    deadline = (ctypes.c_long * 2)(int(seconds), int(fraction * 1e9))
     in_the_job = starmap(_libc.sem_timedwait, [(has_let_go, deadline)])
 
     # Each side's first calls are chained in C, since the GIL can change hands at any instruction.
     pids, same_pids = tee(clone)
-    by_pid: dict[int, Iterable[int]] = {0: in_the_copy, -1: ()}
+    by_pid: dict[int, Iterable[object]] = {0: in_the_copy, -1: ()}
     first_calls = chain.from_iterable(map(by_pid.get, same_pids, [in_the_job]))
-    statuses: list[int] = []
+    statuses: list[object] = []
     if gil.is_enabled():
         # Also for the copy's sake: asked to hand the GIL to a thread that it lacks, it would wait for ever.
         gil.keeping_it(lambda: statuses.extend(first_calls))
     else:
-        gil.stopping_the_world(lambda: statuses.extend(first_calls))
+        gil.stopping_the_world(map(statuses.append, first_calls))
     pid: int = next(pids)
     if pid == 0 and not shares_table:
-        os.closerange(0, min(os.sysconf("SC_OPEN_MAX"), _MOST_DESCRIPTORS))
+        for descriptor in range(min(os.sysconf("SC_OPEN_MAX"), _MOST_DESCRIPTORS)):
+            _libc.close(descriptor)
     elif pid == 0 and statuses[0] != 0:
         _libc.sem_post(has_let_go)
         os._exit(0)  # whatever it opened would be among the job's descriptors
@@ -144,8 +148,7 @@ def _await(pid: int) -> None:
 
 
 def _leave_the_job_alone(patience_s: int) -> None:
-    """Switches off every way in which the job's own code could come to run in the copy."""
-    gc.disable()
+    """Switches off the other ways in which the job's own code could come to run in the copy."""
     if "warnings" in sys.modules:
         sys.modules["warnings"].simplefilter("ignore")
     sys.settrace(None)
@@ -158,8 +161,7 @@ def _leave_the_job_alone(patience_s: int) -> None:
 
 def _unmap_files() -> None:
     """Puts zeros in place of the job's mapped files, since a mapping keeps its file open and locked."""
-    with open("/proc/self/maps", "rb", buffering=0) as maps:
-        mappings = [line.split(None, 5) for line in maps.readall().splitlines() if b" /" in line]
+    mappings = [line.split(None, 5) for line in files.read("/proc/self/maps").split(b"\n") if b" /" in line]
     programs = {path for _, permissions, _, _, _, path in mappings if b"x" in permissions}
     for addresses, _, _, _, _, path in mappings:
         if path in programs or path.startswith(_KEPT_MAPPINGS):
@@ -172,14 +174,12 @@ def _unmap_files() -> None:
 
 
 def _limit_memory(allowance_bytes: int | None) -> None:
-    try:
-        with open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
-            score.write(b"1000")  # if memory runs out all the same, the kernel chooses the copy first
+    try:  # noqa: SIM105 - contextlib would slow down the start of every process
+        files.write("/proc/self/oom_score_adj", b"1000")  # the kernel's first choice, if memory runs out
     except OSError:
         pass
     if allowance_bytes is not None:
-        with open("/proc/self/statm", "rb") as statm:
-            data_bytes = int(statm.read().split()[5]) * os.sysconf("SC_PAGE_SIZE")
+        data_bytes = int(files.read("/proc/self/statm").split()[5]) * os.sysconf("SC_PAGE_SIZE")
         limit_bytes = data_bytes + allowance_bytes
         _libc.setrlimit(_RLIMIT_DATA, (ctypes.c_ulong * 2)(limit_bytes, limit_bytes))
 
@@ -191,6 +191,4 @@ def _reply(function: Callable[[], object], reply_file: str) -> None:
         reply = "counting needed more memory than the job could spare"
     except Exception as error:
         reply = f"{type(error).__name__}: {error}"
-    with open(reply_file + ".new", "wb") as file:
-        marshal.dump(reply, file, 2)  # type: ignore[arg-type]
-    os.replace(reply_file + ".new", reply_file)
+    files.replace(reply_file, marshal.dumps(reply, 2))  # type: ignore[arg-type]
