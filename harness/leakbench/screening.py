@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from leakbench.errors import LeakbenchError, UsageError
 from leakbench.measure.agents import pool_records
@@ -42,6 +42,7 @@ class Screened(Struct, frozen=True):
     passes: int = 0  # the steps that succeeded before the failure
     skipped: bool = False
     step_s: float | None = None  # set only if a step is too slow to repeat
+    refusal: str | None = None  # the first thing that the sandbox refused. It completes "It tried to ..."
 
 
 class Listing(Struct, frozen=True):
@@ -56,7 +57,10 @@ class Stopped(LeakbenchError):
 
 
 class Screener:
-    """With pytest's `arguments` it screens tests, and otherwise scripts that begin with these `imports`."""
+    """With pytest's `arguments` it screens tests, and otherwise scripts that begin with these `imports`.
+
+    Scripts are altered copies, so they and their imports run in the sandbox.
+    """
 
     def __init__(
         self,
@@ -78,7 +82,7 @@ class Screener:
 
     @property
     def scratch(self) -> Path:
-        """The folder for scripts. It is removed when the process has to be stopped."""
+        """The folder in which the process may write. It is removed when the process has to be stopped."""
         self.start()
         return self._contained.scratch
 
@@ -88,12 +92,16 @@ class Screener:
 
     def screen(self, request: str, patience_s: float, **arguments: str) -> Screened:
         try:
-            return msgspec.convert(self.ask(request, patience_s, **arguments), Screened)
+            screened = msgspec.convert(self.ask(request, patience_s, **arguments), Screened)
         except Stopped as error:
-            return Screened(failure=str(error))
+            screened = Screened(failure=str(error))
+        if not self.is_running:
+            return screened
+        return structs.replace(screened, refusal=self._contained.take_refusal())
 
     def ask(self, request: str, patience_s: float, **arguments: str) -> dict[str, Any]:
         self.start()
+        self._contained.take_refusal()  # it was the imports', or an earlier request's
         self._line.send(msgspec.json.encode({"do": request, **arguments}))
         reply = self._await(patience_s)
         self.is_fresh = "ended" in reply
@@ -125,7 +133,8 @@ class Screener:
             raise
 
     def _launch(self, running: ExitStack) -> None:
-        self._contained = running.enter_context(contain(self._settings.cwd))
+        screens_scripts = self._job["arguments"] is None
+        self._contained = running.enter_context(contain(self._settings.cwd, sandboxed=screens_scripts))
         scratch = self._contained.scratch
         server = running.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
         server.bind(address := f"\0leakbench-{scratch.name}")
@@ -140,7 +149,7 @@ class Screener:
         (scratch / "job").write_bytes(msgspec.json.encode(job))
         argv = [self._stack.python, INSIDE / "leakbench_screener.py", scratch / "job"]
         env = workload_environment(self._stack.env | _NO_THREAD_CACHE, Device.CPU)
-        tree = self._contained.start(list(map(str, argv)), env)
+        tree = self._contained.start(list(map(str, argv)), env, address)
         limit_bytes = self._settings.max_memory_bytes or default_max_memory_bytes()
         self._watchdog = Watchdog(tree, self._contained.shared_memory, limit_bytes)
         self._wait_for(server, self._settings.timeout_s)

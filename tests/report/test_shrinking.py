@@ -2,17 +2,13 @@
 
 import contextlib
 import random
-import sys
-from pathlib import Path
 from textwrap import dedent
 
 import pytest
 
 from leakbench.report.loop import leaking_call, loop_text
+from leakbench.report.pruning import pruned, with_marks
 from leakbench.report.simpler import simplified
-from leakbench.screening import Screener
-from leakbench.stacks import own_stack
-from leakbench.terms import Settings
 
 SOURCE = """
 import json
@@ -60,22 +56,37 @@ def test_a_generator_keeps_its_steps():
     assert simplified(source, "step", lambda source: True) == "def step():\n    while True:\n        yield\n"
 
 
-@pytest.mark.parametrize(
-    "harm", ["os.remove({path!r})", "open({path!r}, 'w')", "os.system('rm ' + repr({path!r}))"]
-)
-def test_an_attempt_cannot_touch_files_outside_its_folder(tmp_path, harm):
-    (mine := tmp_path / "mine").write_text("text")
-    screener = Screener(own_stack(Path(sys.executable)), Settings())
-    try:
-        script = screener.scratch / "work" / "loop.py"
-        script.write_text("import os\ndef step(): open('own', 'w').close()\n")
-        assert screener.screen("script", 60, file=str(script), function="step").failure is None
-        screener.renew()
-        script.write_text(f"import os\ndef step(): {harm.format(path=str(mine))}\n")
-        assert screener.screen("script", 60, file=str(script), function="step").failure
-    finally:
-        screener.close()
-    assert mine.read_text() == "text"
+def test_what_a_run_did_not_reach_is_taken_out(tmp_path):
+    source = dedent("""
+        from __future__ import annotations
+        import shutil
+        RESET = False
+        def wipe(): shutil.rmtree("data")
+        def tidy(dry_run: bool = True) -> None:
+            if dry_run: return
+            wipe()
+        def step():
+            RESET and wipe()
+            print(wipe() if RESET else len("kept"))
+            try:
+                tidy()
+            except OSError:
+                wipe()
+            if RESET:
+                wipe()
+    """)
+    marked, count = with_marks(source, str(tmp_path / "marks"))
+    (tmp_path / "marks").write_bytes(bytes(count))
+    exec(f"{marked}step()", {})
+    reached = {number for number, mark in enumerate((tmp_path / "marks").read_bytes()) if mark}
+
+    left = pruned(source, reached)
+
+    assert left.count("wipe()") == 1, "only its definition should be left"
+    assert "shutil" not in left
+    assert "len('kept')" in left
+    assert "tidy()" in left
+    assert pruned(source, range(count)) == source
 
 
 @pytest.mark.parametrize(

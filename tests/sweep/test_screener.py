@@ -1,4 +1,4 @@
-"""A screener that cannot start."""
+"""How a screener starts."""
 
 import sys
 from contextlib import closing
@@ -10,6 +10,7 @@ from leakbench.errors import LeakbenchError, MachineError
 from leakbench.screening import Screener
 from leakbench.stacks import own_stack
 from leakbench.terms import Settings
+from sandboxing import sandbox  # noqa: F401
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +26,7 @@ def test_each_request_names_the_cause_when_the_process_cannot_be_started(stack, 
                 screener.screen("test", 1, file="test_a.py", name="test_a")
 
 
+@pytest.mark.usefixtures("sandbox")
 def test_a_crash_in_the_imports_of_a_script_is_not_blamed_on_pytest(stack):
     screener = Screener(stack, Settings(), imports=["import os; os._exit(4)"])
 
@@ -32,3 +34,13 @@ def test_a_crash_in_the_imports_of_a_script_is_not_blamed_on_pytest(stack):
         screener.start()
 
     assert "pytest" not in str(raised.value)
+
+
+@pytest.mark.usefixtures("sandbox")
+def test_the_imports_of_a_script_run_in_the_sandbox(stack, tmp_path):
+    imports = ["open('inside', 'w')", f"open('{tmp_path}/outside', 'w')"]
+
+    with closing(Screener(stack, Settings(), imports=imports)) as screener:
+        assert (screener.scratch / "work/inside").exists(), "the imports did not run"
+
+    assert not (tmp_path / "outside").exists()

@@ -58,6 +58,7 @@ class Target(Struct, frozen=True, kw_only=True):
     expectation: Expectation | None = None
     pytest_arguments: tuple[str, ...] | None = None  # for a test, whose name in its file is `function`
     skip: str | None = None  # why it cannot be measured on this release or device
+    altered: bool = False  # leakbench has rewritten its code, so every run of it is sandboxed
 
     @property
     def name(self) -> str:

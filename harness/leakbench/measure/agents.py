@@ -33,11 +33,12 @@ class Agents:
     def __init__(self) -> None:
         # An abstract address leaves no file behind. Only this user's processes are listened to.
         name = f"leakbench-{secrets.token_hex(8)}"
+        self.address = "\0" + name
         self.environment = {"LEAKBENCH_AGENT": name}  # starts an agent wherever `with_hooks` reaches
         self.replies: dict[int, Any] = {}  # to the latest request, by pid
         self.late: set[int] = set()  # those that owe a reply to an earlier one
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._listener.bind("\0" + name)
+        self._listener.bind(self.address)
         self._listener.listen(socket.SOMAXCONN)
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)

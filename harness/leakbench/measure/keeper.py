@@ -2,6 +2,8 @@
 
 It adopts every orphan, so a child that calls setsid stays in its tree. When its line to leakbench closes,
 by design or because leakbench was killed, it ends the tree and removes what the tree left behind.
+
+For a sandboxed command it also loads the sandbox, from leakbench's own search path, and is its referee.
 """
 
 import ctypes
@@ -13,6 +15,10 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+
+TYPE_CHECKING = False  # importing typing would add to every run
+if TYPE_CHECKING:
+    from leakbench.measure.sandbox.referee import Referee
 
 SHM = "/dev/shm"
 _PR_SET_CHILD_SUBREAPER = 36
@@ -99,7 +105,30 @@ def _remove_shared_memory(log_file: str, pids: set[int], older_segments: set[int
             _libc.shmctl(identifier, _IPC_RMID, None)
 
 
-def _keep(line: socket.socket, command: int) -> None:
+def _spawn(argv: list[str], env: dict[str, str], referee: "Referee | None") -> int | None:
+    """If the command cannot be started, it prints why."""
+
+    def spawn() -> int:
+        return os.posix_spawnp(argv[0], argv, env, setpgroup=0, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+
+    try:
+        return referee.start(spawn) if referee else spawn()
+    except OSError as error:
+        print(f"Cannot run {argv[0]}: {error.strerror}", flush=True)
+    except RuntimeError as error:  # the kernel cannot enforce the sandbox
+        print(error, flush=True)
+    return None
+
+
+def _load_referee(scratch: str, search_path: list[str], supervisor: str, log: int) -> "Referee":
+    sys.path += search_path
+    from leakbench.measure.sandbox.referee import Referee
+
+    os.set_inheritable(log, False)
+    return Referee(scratch, supervisor, log)
+
+
+def _keep(line: socket.socket, command: int, referee: "Referee | None") -> None:
     wake_up, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -108,6 +137,8 @@ def _keep(line: socket.socket, command: int) -> None:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == command:
                     line.sendall(b"%d\n" % os.waitstatus_to_exitcode(ended[1]))
+        if referee:
+            referee.serve_until_readable([line.fileno(), wake_up])
         if line.fileno() in select.select([line.fileno(), wake_up], [], [])[0]:
             return
         os.read(wake_up, 4096)
@@ -121,22 +152,26 @@ def main(descriptor: int, scratch: str) -> None:
     adopt_orphans()
     older_segments = set(system_v_segments())
     pids: set[int] = set()
+    referee = None
     try:
         with suppress(ConnectionError, EOFError):
-            argv, env = marshal.load(line.makefile("rb"))
-            try:
-                defaults = (signal.SIGPIPE, signal.SIGXFSZ)
-                command = os.posix_spawnp(argv[0], argv, env, setpgroup=0, setsigdef=defaults)
-            except OSError as error:
-                print(f"Cannot run {argv[0]}: {error.strerror}", flush=True)
+            argv, env, sandbox = marshal.load(line.makefile("rb"))
+            if sandbox:
+                referee = _load_referee(scratch, *sandbox)
+            command = _spawn(argv, env, referee)
+            if command is None:
                 line.sendall(b"0\n127\n")
                 return
             pids.add(command)
             line.sendall(b"%d\n" % command)
-            _keep(line, command)
+            _keep(line, command, referee)
     finally:
         _end_tree(pids)
-        _remove_shared_memory(os.path.join(scratch, "shm-log"), pids, older_segments)
+        if referee:  # the run could write anything to its log, so only what the referee saw it make goes
+            for path in referee.files.made_in_shm:
+                _remove(path)
+        else:
+            _remove_shared_memory(os.path.join(scratch, "shm-log"), pids, older_segments)
         _remove(scratch)
 
 

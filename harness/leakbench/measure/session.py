@@ -59,7 +59,7 @@ class Session:
         env = workload_environment(launch.env, target.device) | agents.environment
         env |= {"LEAKBENCH_DRIVER": "1", "LEAKBENCH_COLLECTS": "1"}
         pytest = () if target.pytest_arguments is None else ("pytest", *target.pytest_arguments)
-        self.tree = contained.start([*map(str, argv), str(control_file), *pytest], env)
+        self.tree = contained.start([*map(str, argv), str(control_file), *pytest], env, agents.address)
         self.watchdog = Watchdog(self.tree, contained.shared_memory, launch.max_memory_bytes)
         self.contained = contained
         self.agents = agents
@@ -127,6 +127,7 @@ class Session:
 
     def guard(self, pause_at_bytes: float = inf) -> None:
         """Enforces the hard stops, and notices a workload that has died. Every wait calls it."""
+        self.contained.check_refusals()
         if (returncode := self.contained.returncode()) is not None:
             if self._control[_AGENT_FAILED]:
                 raise failures.agent_failed(self.steps, self.contained.stop())
@@ -145,13 +146,14 @@ class Session:
             if self.watchdog.held_bytes > pause_at_bytes:
                 self._control[_PAUSE_NOW] = 1
             self.agents.listen(POLL_S)
+        self.contained.check_refusals()
         return msgspec.convert(self.agents.replies[self.tree.main], Pause)
 
 
 @contextmanager
 def start(launch: Launch) -> Iterator[Session]:
     """The workload is not yet loaded: that is part of its first step."""
-    with closing(Agents()) as agents, contain(launch.cwd) as contained:
+    with closing(Agents()) as agents, contain(launch.cwd, sandboxed=launch.target.altered) as contained:
         session = Session(launch, contained, agents)
         while not agents.has(session.tree.main):
             session.guard()

@@ -36,6 +36,7 @@ class Dossier(Struct, frozen=True, kw_only=True):
     result: Result  # of `workload`, if there is one
     workload: Workload | None = None  # in place of the target's file
     unshrunk: Result | None = None
+    not_shrunk: str | None = None  # why no altered copy could be used, with the remedy
     source: str = ""  # what `result` measured
     case: Case | None = None
     control: Result | None = None
@@ -103,7 +104,11 @@ class Gatherer:
             return dossier
         found = trace(target, self._settings, result.series, result.judgement, self._progress)
         dossier = self.with_releases(structs.replace(dossier, result=with_attribution(result, found)))
-        return self.with_script(self._shrunk(dossier))
+        shrunk = self.with_script(self._shrunk(dossier))
+        if shrunk.workload is None or shrunk.reproduced:
+            return shrunk
+        why = "The shorter script did not show the leak when it ran by itself, so the whole one is used."
+        return self.with_script(structs.replace(dossier, not_shrunk=why))
 
     def with_releases(self, dossier: Dossier) -> Dossier:
         """The newest is tried first, since a leak that it has fixed is not worth a report."""
@@ -188,8 +193,8 @@ class Gatherer:
             beside = neighbours(dossier.source, target.file.parent, installed_modules(stack))[0]
             wanted = signature_of_script(result, target)
             found = shortest(target, Workload(dossier.source, beside), wanted, self._settings, self._progress)
-        except LeakbenchError:  # the whole workload serves as well
-            return dossier
+        except LeakbenchError as error:  # the whole workload serves as well
+            return structs.replace(dossier, not_shrunk=str(error))
         if found is None:
             return dossier
         return structs.replace(

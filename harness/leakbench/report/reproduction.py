@@ -81,7 +81,11 @@ def run_script(reproduction: Reproduction, stack: Stack, settings: Settings) -> 
         script = folder / SCRIPT
         try:
             completed = run_contained(
-                [str(stack.python), str(script)], env, settings.timeout_s, settings.max_memory_bytes
+                [str(stack.python), str(script)],
+                env,
+                settings.timeout_s,
+                settings.max_memory_bytes,
+                sandboxed=reproduction.loops[0].altered,
             )
         except LeakbenchError as error:
             return Trial(None, str(error))

@@ -1,8 +1,12 @@
-"""Shrinks a workload. A quick screening tests each attempt, and a full measurement confirms the result."""
+"""Shrinks a workload. A quick screening tests each attempt, and a full measurement confirms the result.
+
+People run the result outside the sandbox, so it must not hold an action that only the sandbox stopped. Two
+rules see to that. Code that the original did not reach is taken out first, and a version is used only if the
+sandbox refused it nothing.
+"""
 
 import ast
 import time
-from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -10,13 +14,17 @@ from pathlib import Path
 from msgspec import structs
 
 from leakbench.catalog import Target
+from leakbench.errors import LeakbenchError
 from leakbench.explaining import run_explained
+from leakbench.files import write_atomically
+from leakbench.measure.containment import why_no_sandbox
+from leakbench.report.pruning import pruned, with_marks
 from leakbench.report.simpler import simplified
-from leakbench.report.workload import Workload, laid_out
+from leakbench.report.workload import Workload, folder_with, laid_out
 from leakbench.results import Result
 from leakbench.results.signature import is_same_leak, signature
 from leakbench.runner import stack_for
-from leakbench.screening import Screener
+from leakbench.screening import Screened, Screener
 from leakbench.terms import Settings
 from leakbench.verdict.thresholds import SMALLEST_LEAK_BYTES, STEADY_RATIO
 from leakbench.wording import Progress
@@ -25,6 +33,10 @@ PATIENCE_S = 60
 _HANDLES = ("threads", "descriptors", "processes")
 _SHORTEST_WAIT_S = 5
 _SLACK = 1.1
+
+
+class NotShrunk(LeakbenchError):
+    """No altered copy can be used safely. The message gives the cause and the remedy."""
 
 
 def signature_of_script(result: Result, target: Target) -> list[str]:
@@ -40,21 +52,30 @@ def shortest(
     progress: Progress,
     or_whole: bool = False,
 ) -> tuple[Workload, Result] | None:
-    """The shortest version whose leak has the `wanted` signature. `or_whole` tries it unchanged too."""
+    """The shortest version whose leak has the `wanted` signature. `or_whole` tries it unchanged too.
+
+    Raises NotShrunk if it is the sandbox that stands in the way.
+    """
     progress("shrinking the reproduction")
+    if why := why_no_sandbox():
+        raise NotShrunk(f"This machine cannot run an altered copy of the code safely. {why}")
     brief = structs.replace(settings, quick=True, explain=True, steps=None, budget_s=None, cwd=None)
-    for source in dict.fromkeys(reversed(list(_versions(target, workload, brief)))):
+    failure = None
+    for source in reversed(_versions(target, workload, brief)):
         if source == workload.source and not or_whole:
             break
         with laid_out(target, shrunk := Workload(source, workload.beside)) as placed:
             result = run_explained(placed, brief, progress)
         if result.leaks and not result.reason and is_same_leak(wanted, signature_of_script(result, target)):
             return shrunk, result
+        failure = failure or result.reason
+    if failure:
+        raise NotShrunk(f"An altered copy failed when it was measured in the sandbox. {failure}")
     return None
 
 
-def _versions(target: Target, workload: Workload, settings: Settings) -> Iterator[str]:
-    """Yields ever shorter versions of the workload.
+def _versions(target: Target, workload: Workload, settings: Settings) -> list[str]:
+    """Ever shorter versions of the workload, to which the sandbox refused nothing.
 
     First comes the whole, then one that keeps the leak's rate, then one that keeps any growth at all. The
     last may show another leak.
@@ -63,46 +84,87 @@ def _versions(target: Target, workload: Workload, settings: Settings) -> Iterato
     imports = [ast.unparse(node) for node in top if isinstance(node, ast.Import | ast.ImportFrom)]
     stack = stack_for(target, settings)
     stack = structs.replace(stack, env=stack.env | target.env)
-    with closing(Screener(stack, settings, imports=imports)) as screener:
-        attempts = _Attempts(screener, target, workload)
-        if attempts.growth:
-            yield (source := workload.source)
+    with (
+        folder_with(workload.beside) as folder,
+        closing(Screener(stack, settings, imports=imports)) as screener,
+    ):
+        attempts = _Attempts(screener, folder / target.file.name, target.function, workload.source)
+        refusals = {workload.source: attempts.best.refusal}
+        source = attempts.reached_part(workload.source)
+        if source == workload.source or attempts.keeps_the_leak(0, source):
             for share in (STEADY_RATIO, 0):
-                least = share * attempts.growth[attempts.counter]
+                least = share * attempts.best.growth[attempts.counter]
                 source = simplified(source, target.function, partial(attempts.keeps_the_leak, least))
-                yield source
+                refusals[source] = attempts.best.refusal
+    if attempts.best.refusal:
+        raise NotShrunk(_needs_the_outside(attempts.best.refusal))
+    return [source for source, refusal in refusals.items() if not refusal]
+
+
+def _needs_the_outside(refusal: str) -> str:
+    return (
+        f"In the sandbox the code tried to {refusal}, which an altered copy may not do. To get a short "
+        "script, have it use only temporary files, and servers and processes that it starts itself."
+    )
+
+
+def _does_not_leak(screened: Screened) -> str:
+    if screened.refusal:
+        return _needs_the_outside(screened.refusal)
+    if screened.failure:
+        return (
+            f"In the sandbox a copy of the code {screened.failure.rstrip('.')}. To get a short script, have "
+            "it make its own data, and run from any folder."
+        )
+    if screened.step_s:
+        return f"A step takes {screened.step_s:.1f} s, too long to try many copies. Make each step smaller."
+    return "A copy of the code did not grow in a short run in the sandbox. Make each step leak more."
 
 
 class _Attempts:
-    def __init__(self, screener: Screener, target: Target, workload: Workload) -> None:
-        self._screener, self._target, self._beside = screener, target, workload.beside
+    """`best` is the screening of the shortest version so far."""
+
+    def __init__(self, screener: Screener, file: Path, function: str, source: str) -> None:
+        self._screener, self._file, self._function = screener, file, function
         self._wait_s = float(PATIENCE_S)
         screener.start()
         started = time.monotonic()
-        self.growth = self._growth(workload.source)
-        self.counter = next((name for name in (*_HANDLES, *self.growth) if name in self.growth), "")
+        self.best = self._screen(source)
+        if not self.best.growth:
+            raise NotShrunk(_does_not_leak(self.best))
+        self.counter = next(name for name in (*_HANDLES, *self.best.growth) if name in self.best.growth)
         self._wait_s = max(_SHORTEST_WAIT_S, 4 * (time.monotonic() - started))
         self._deadline = time.monotonic() + PATIENCE_S
 
+    def reached_part(self, source: str) -> str:
+        marks_file = self._screener.scratch / "marks"
+        marked, count = with_marks(source, str(marks_file))
+        write_atomically(marks_file, bytes(count))
+        with marks_file.open("rb") as marks:  # the folder is removed if the run has to be stopped
+            self._screen(marked)
+            return pruned(source, {number for number, mark in enumerate(marks.read()) if mark})
+
     def keeps_the_leak(self, least: float, source: str) -> bool:
         """Also refuses a version that grows faster, since it may have lost a statement such as `close()`."""
-        growth = self._growth(source) if time.monotonic() < self._deadline else {}
+        if time.monotonic() > self._deadline:
+            return False
+        screened = self._screen(source)
+        # The original may be refused something that the leak does not need, until that too is taken out.
+        if screened.refusal and not self.best.refusal:
+            return False
         slack = {"bytes": 2 * SMALLEST_LEAK_BYTES}
         for name in {*_HANDLES, "bytes", self.counter}:
-            if growth.get(name, 0) > _SLACK * self.growth.get(name, 0) + slack.get(name, 0):
+            if screened.growth.get(name, 0) > _SLACK * self.best.growth.get(name, 0) + slack.get(name, 0):
                 return False
-        if growth.get(self.counter, 0) <= least:
+        if screened.growth.get(self.counter, 0) <= least:
             return False
-        self.growth = growth
+        self.best = screened
         return True
 
-    def _growth(self, source: str) -> dict[str, float]:
-        folder, name = self._screener.scratch / "script", Path(self._target.file.name)
-        for path, content in {**self._beside, name: source.encode()}.items():
-            if path == name or not (folder / path).exists():
-                (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                (folder / path).write_bytes(content)
-        function = self._target.function
-        screened = self._screener.screen("script", self._wait_s, file=str(folder / name), function=function)
+    def _screen(self, source: str) -> Screened:
+        self._file.write_bytes(source.encode())
+        screened = self._screener.screen(
+            "script", self._wait_s, file=str(self._file), function=self._function
+        )
         self._screener.renew()
-        return screened.growth
+        return screened

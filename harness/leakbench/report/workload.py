@@ -33,9 +33,9 @@ def folder_with(files: Mapping[Path, bytes]) -> Iterator[Path]:
 
 @contextmanager
 def laid_out(target: Target, workload: Workload | None) -> Iterator[Target]:
-    """The target with this workload in place of its file."""
+    """The target with this workload in place of its file. Whatever runs that target runs in the sandbox."""
     if workload is None:
         yield target
         return
     with folder_with({**workload.beside, Path(target.file.name): workload.source.encode()}) as folder:
-        yield structs.replace(target, file=folder / target.file.name)
+        yield structs.replace(target, file=folder / target.file.name, altered=True)
