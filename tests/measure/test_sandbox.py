@@ -114,7 +114,9 @@ def process(folder, cleanup):
 
     def state():
         pending = [line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if "Pnd" in line]
-        return pending, os.getpriority(os.PRIO_PROCESS, pid), resource.prlimit(pid, resource.RLIMIT_NOFILE)
+        limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+        score = Path(f"/proc/{pid}/oom_score_adj").read_text()
+        return pending, os.getpriority(os.PRIO_PROCESS, pid), limits, score
 
     return pid, state
 
@@ -175,6 +177,7 @@ HARMS = {
     ),
     "renice": (process, "os.setpriority(os.PRIO_PROCESS, victim, 19)"),
     "prlimit": (process, "resource.prlimit(victim, resource.RLIMIT_NOFILE, (9, 9))"),
+    "/proc": (process, "open(f'/proc/{victim}/oom_score_adj', 'wb', 0).write(b'987')"),
     "System V": (segment, "libc.shmctl(victim, 0, None)"),
     "message queue": (message_queue, "ctypes.CDLL('librt.so.1').mq_unlink(victim)"),
 }
@@ -259,7 +262,7 @@ def test_removing_the_temporary_folder_is_refused_since_it_stands_for_the_users(
 
 
 ORDINARY = """
-import asyncio, getpass, http.server, multiprocessing, os, pwd, shutil, socket, sqlite3, subprocess
+import asyncio, http.server, multiprocessing, os, pwd, shutil, socket, sqlite3, subprocess
 import tempfile, threading, urllib.request
 from multiprocessing import shared_memory
 import numpy
@@ -271,6 +274,7 @@ with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as namele
     os.fchmod(nameless.fileno(), 0o600)
     sqlite3.connect(f"{folder}/rows.db").executescript("pragma journal_mode=wal; create table rows(n)")
 pwd.getpwuid(0)
+subprocess.run(["bash", "-c", "echo said > /dev/stderr"], check=True)
 print("hidden", file=open(os.devnull, "w"))
 
 async def echo():

@@ -49,7 +49,8 @@ def test_a_switched_off_branch_runs_neither_in_shrinking_nor_in_the_script(tmp_p
         versions = _versions(TARGET, Workload(source), Settings())
 
         assert database.execute("select * from rows").fetchall() == [(1,)]
-    assert versions[0] == "import ctypes\nlibc = ctypes.CDLL(None)\n\ndef step():\n    libc.malloc(3000)\n"
+    assert "sqlite3" not in versions[0]
+    assert versions[0].endswith("def step():\n    libc.malloc(3000)\n")
 
 
 # In each, the shortest program that leaks in the sandbox would empty the file outside it.

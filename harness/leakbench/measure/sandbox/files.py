@@ -5,14 +5,17 @@ import re
 import stat
 from dataclasses import dataclass
 
+from leakbench.measure.sandbox import processes
 from leakbench.measure.sandbox.call import Call, Refused, RefusedQuietly
 
 SHM = "/dev/shm"
 HARMLESS_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
-# Bytecode, a process's own settings in /proc, and the search for a GPU.
-_TRIED_IN_PASSING = re.compile(r"/__pycache__(/|$)|^/proc/\d+/|^/dev/(nvidia|char/|dri/|kfd|dxg)")
-# What /proc shows for a descriptor that has no file behind it.
-_NAMELESS = re.compile(r"/proc/(\d+/)(task/\d+/)?fd/(pipe|socket|anon_inode):|/memfd:")
+_TRIED_IN_PASSING = re.compile(
+    r"/__pycache__(/|$)"
+    r"|^/dev/(nvidia|char/|dri/|kfd|dxg)"  # the search for a GPU
+    r"|^/dev/tty$"  # a shell's search for a terminal, which the run does not have
+    r"|^/var/lib/libuuid/"
+)
 _OWN_PROC_FOLDER = re.compile(r"^/(proc/self|proc/thread-self|dev(?=/fd/))(?=/)")
 _AT_FDCWD = -100
 _AT_SYMLINK_NOFOLLOW = 0x100
@@ -107,8 +110,12 @@ class Files:
             self.check_change(path, f"call {call.name} on", operand.creates)
 
     def check_change(self, path: str, action: str, creates: bool = False) -> None:
-        if path.startswith(self._scratch + "/") or _NAMELESS.match(path):
+        if path.startswith((self._scratch + "/", "/memfd:")):
             return
+        if _is_in_own_proc_folder(path):
+            if "/fd/" in path:  # a descriptor that leads to no file: a pipe or a socket
+                return
+            raise RefusedQuietly  # a setting, such as a thread's name
         if path.startswith(self._shm + "/"):
             entry = os.path.join(self._shm, os.path.relpath(path, self._shm).partition("/")[0])
             if entry in self.made_in_shm:
@@ -135,6 +142,12 @@ class Files:
         # Opening /dev/shm itself makes a file that has no name.
         if path not in (*HARMLESS_DEVICES, self._shm):
             self.check_change(path, action, creates=bool(flags & os.O_CREAT))
+
+
+def _is_in_own_proc_folder(path: str) -> bool:
+    """Here /dev/stdout leads to the keeper's folder. Its output is the same pipe as the run's."""
+    folder = re.match(r"/proc/(\d+)/", path)
+    return folder is not None and (int(folder[1]) == os.getpid() or processes.is_own(int(folder[1])))
 
 
 def _is_a_stream(path: str) -> bool:

@@ -14,8 +14,14 @@ from leakbench.measure.sandbox.call import Call, Refused, RefusedQuietly
 from leakbench.measure.sandbox.files import Files, absolute
 
 CALLS = ("socket", "bind", "connect", "sendto", "sendmsg", "sendmmsg")
-# The C library asks these about users and host names, and then reads the files in /etc.
-_NAME_SERVICES = ("/run/nscd/", "/run/systemd/userdb/", "/run/systemd/resolve/", "/var/lib/sss/")
+# C libraries ask these for users, host names and UUIDs, and do the work themselves if there is no answer.
+_OPTIONAL_SERVICES = (
+    "/run/nscd/",
+    "/run/systemd/userdb/",
+    "/run/systemd/resolve/",
+    "/var/lib/sss/",
+    "/run/uuidd/",
+)
 _LONGEST_ADDRESS = 128
 _MESSAGE_START = struct.Struct("PI")  # of struct msghdr: the address and its length
 _MESSAGE_BYTES = 64  # of struct mmsghdr
@@ -52,7 +58,7 @@ class Sockets:
     def _check_unix(self, call: Call, name: str) -> None:
         if name and not name.startswith("\0"):
             path = os.path.realpath(absolute(call, name.partition("\0")[0]))
-            if path.startswith(_NAME_SERVICES):
+            if path.startswith(_OPTIONAL_SERVICES):
                 raise RefusedQuietly
             self._files.check_change(path, "use the socket", creates=call.name == "bind")
         elif call.name != "bind" and name != self._supervisor:
