@@ -108,6 +108,8 @@ class Gatherer:
         if shrunk.workload is None or shrunk.reproduced:
             return shrunk
         why = "The shorter script did not show the leak when it ran by itself, so the whole one is used."
+        if shrunk.reproduction and shrunk.reproduction.trial.status is None:
+            why += f" {shrunk.reproduction.trial.output}"  # why it was stopped
         return self.with_script(structs.replace(dossier, not_shrunk=why))
 
     def with_releases(self, dossier: Dossier) -> Dossier:
