@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from sandboxing import sandbox  # noqa: F401
 from support import ROOT, leakbench
 
 pytestmark = pytest.mark.stack
@@ -49,6 +50,7 @@ def test_a_function_of_ones_own_is_tried_on_the_newest_release_first(tmp_path):
     assert "github.com" not in opening
 
 
+@pytest.mark.usefixtures("sandbox")
 def test_a_function_of_ones_own_is_shrunk_to_the_call_that_leaks(tmp_path):
     (tmp_path / "job.py").write_text(
         "import ctypes, json\n"

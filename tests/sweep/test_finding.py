@@ -6,9 +6,10 @@ import sys
 
 import pytest
 
+from sandboxing import sandbox  # noqa: F401
 from support import run
 
-pytestmark = [pytest.mark.stack, pytest.mark.xdist_group("sweep")]
+pytestmark = [pytest.mark.stack, pytest.mark.xdist_group("sweep"), pytest.mark.usefixtures("sandbox")]
 ARGUMENTS = ("test_leaks.py", "test_held.py", "test_clean.py::test_a_cache_with_a_limit")
 
 
