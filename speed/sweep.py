@@ -15,7 +15,8 @@ from leakbench.catalog import StackSpec
 from leakbench.measure.containment import INSIDE
 from leakbench.screening import Screener
 from leakbench.stacks import Stack, ensure_stack
-from leakbench.sweep.judging import SCREENING_TIMEOUT_S, identify, screen
+from leakbench.sweep.identity import identify
+from leakbench.sweep.judging import SCREENING_TIMEOUT_S, screen
 from leakbench.terms import Settings
 
 TESTS = [
@@ -42,7 +43,7 @@ leakbench_pytest.run(sys.argv[1:], [], work)
 def screening_s(stack: Stack, folder: Path) -> tuple[int, float]:
     started = time.monotonic()
     with closing(Screener(stack, Settings(cwd=folder), TESTS)) as screener:
-        tests = identify(screener.listing().tests)
+        tests = identify(screener)
         for test in tests:
             screen(screener, test, SCREENING_TIMEOUT_S)
     return len(tests), time.monotonic() - started

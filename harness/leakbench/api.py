@@ -15,6 +15,9 @@ import cloudpickle
 from leakbench.catalog import Target
 from leakbench.errors import LeakbenchError, UsageError, explained, require_linux
 from leakbench.explaining import run_explained
+from leakbench.masking import mask
+from leakbench.masking.data import mask_data
+from leakbench.masking.literals import learn_file
 from leakbench.measure.containment import INSIDE
 from leakbench.results.summary import as_text
 from leakbench.terms import Settings, default_timeout_s
@@ -60,6 +63,8 @@ def check(
         )
     if budget is not None and not 0 < budget < float("inf"):
         raise UsageError(f"budget={budget} is not a time. Give a number of seconds above zero.")
+    if code := getattr(function, "__code__", None):
+        learn_file(Path(code.co_filename))
     timeout_s = default_timeout_s(budget)
     settings = Settings(quick=quick, explain=explain, budget_s=budget, timeout_s=timeout_s, cwd=Path.cwd())
     with explained(), tempfile.TemporaryDirectory(prefix="lb-") as folder:
@@ -71,7 +76,7 @@ def check(
             function="copied",
             env={"LEAKBENCH_FUNCTION": f"{folder}/function", "PYTHONPATH": os.pathsep.join(sys.path)},
         )
-        result = run_explained(target, settings)
+        result = mask_data(run_explained(target, settings))
     if result.judgement is None:
         raise LeakbenchError(result.reason)
     holders = sorted(result.judgement.holders, key=lambda one: not one.accused)
@@ -83,7 +88,7 @@ def check(
         own_line=next(
             (site.own_line for site in (result.attribution.sites if result.attribution else ())), None
         ),
-        _text=as_text(result, target.variant),
+        _text=as_text(result, mask(target.variant)),
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
+from leakbench.masking import mask
 from leakbench.wording import printable
 
 
@@ -23,6 +24,10 @@ class LeakbenchError(Exception):
     """Something could not be built or measured. The message names the cause and the remedy."""
 
     exit_code = Exit.UNMEASURED
+
+    def __init__(self, *args: object) -> None:
+        """Masked here, since pytest, a notebook or asv may be the one to print it."""
+        super().__init__(*(mask(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class UsageError(LeakbenchError):

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from leakbench.errors import MachineError, UsageError
+from leakbench.masking.data import mask_data
 from leakbench.units import MIB, format_bytes
 
 JSON_LIMIT_BYTES = 512 * MIB
@@ -36,7 +37,7 @@ def read_limited(path: Path, limit_bytes: int) -> bytes:
 
 
 def read_json(path: Path, kind: type[Stored], newest_format: int, remedy: str) -> Stored:
-    """Reads a file that leakbench stored.
+    """Reads a file that leakbench stored, and masks any secret that an earlier release left in it.
 
     The format number is checked first, since a newer format may have any shape.
     """
@@ -47,7 +48,7 @@ def read_json(path: Path, kind: type[Stored], newest_format: int, remedy: str) -
                 f"{path} is in format {version}, but this leakbench only reads formats up to "
                 f"{newest_format}. Upgrade leakbench."
             )
-        return msgspec.json.decode(text, type=kind, dec_hook=_from_stored)
+        return mask_data(msgspec.json.decode(text, type=kind, dec_hook=_from_stored))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UsageError(f"{path} is damaged, or is another kind of file ({error}). {remedy}") from None
 
@@ -58,7 +59,7 @@ def _from_stored(kind: Any, text: str) -> Any:
 
 
 def write_json(path: Path, value: object) -> None:
-    write_atomically(path, msgspec.json.encode(value, enc_hook=str) + b"\n")
+    write_atomically(path, msgspec.json.encode(mask_data(value), enc_hook=str) + b"\n")
 
 
 def is_stream(path: Path) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from leakbench.masking import masker
 from leakbench.wording import printable
 
 
@@ -14,6 +15,10 @@ def junit_text(suite: Element, problems: Iterable[str]) -> str:
     suite.set("tests", str(len(suite)))
     for count, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(count, str(len(suite.findall(f"testcase/{tag}"))))
+    mask = masker()
+    for element in suite.iter():
+        element.text = element.text and mask(element.text)
+        element.attrib = {name: mask(value) for name, value in element.attrib.items()}
     suites = Element("testsuites")
     suites.append(suite)
     indent(suites)

@@ -6,6 +6,7 @@ Left alone, Python exits with 1 on any exception, and Typer and Rich do on a clo
 import errno
 import io
 import os
+import shlex
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -15,11 +16,14 @@ from typing import Any, TextIO
 import typer
 
 from leakbench.errors import Exit, exit_on_error
+from leakbench.masking import learn
+from leakbench.masking.stream import MaskedStream
 from leakbench.wording import printable
 
 
 def run_program(start: Callable[[], object]) -> None:
     output = guard_streams()
+    learn(shlex.join(sys.argv[1:]))
     try:
         with exit_on_any_error():
             start()
@@ -67,7 +71,7 @@ class Output(io.FileIO):
 
 
 def guard_streams() -> Output:
-    """From here on, printing cannot fail. Returns standard output."""
+    """From here on, printing cannot fail, and shows no secret. Returns standard output."""
     # Fills any closed standard descriptor, or the next file opened would take its number and be printed into.
     # Children do not inherit the filling, so a watched command still finds its stream closed.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
@@ -81,4 +85,4 @@ def guard_streams() -> Output:
 
 def _as_text(output: Output, original: TextIO | None) -> TextIO:
     encoding = original.encoding if original else "utf-8"
-    return io.TextIOWrapper(io.BufferedWriter(output), encoding, errors="replace", line_buffering=True)
+    return MaskedStream(io.BufferedWriter(output), encoding, errors="replace", line_buffering=True)

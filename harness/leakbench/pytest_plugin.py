@@ -33,6 +33,8 @@ def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None
     """Counts from the test reports, because under xdist the checks run in other processes."""
     if not terminalreporter.config.getoption("leakbench"):
         return
+    from leakbench.masking import mask
+
     reports: Iterable[pytest.TestReport] = terminalreporter.stats.get("passed", ())
     said = [(one.nodeid, text) for one in reports for key, text in one.user_properties if key == "leakbench"]
     unjudged = [f"{test}: {text}" for test, text in said if text != "clean"]
@@ -40,4 +42,4 @@ def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None
         "-", f"leakbench: {len(said) - len(unjudged)} clean, {len(unjudged)} not judged"
     )
     for line in unjudged:
-        terminalreporter.write_line(line)
+        terminalreporter.write_line(mask(line))

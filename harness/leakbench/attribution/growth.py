@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from statistics import fmean
 
 from leakbench.attribution.records import Mark, RawHandle, Record, is_our_own, native_frames
+from leakbench.masking import mask
 from leakbench.results.attribution import Attribution, Frames, Handles, Site
 from leakbench.verdict.thresholds import FEWEST_EVENTS, LEAST_SHARE, MATTERS_SHARE, MOST, NOISE_MARGIN
 
@@ -163,6 +164,7 @@ def _kind_of_target(descriptor: RawHandle) -> Hashable:
 
 def _pattern(names: list[str]) -> str:
     """For example "/data/shard-*.bin", or the name itself where all agree."""
+    names = [mask(name) for name in names]  # first, or half a secret would stay
     if len(set(names)) == 1:
         return names[0]
     head = _common_start(names)

@@ -1,11 +1,13 @@
 """What each traced process writes down, and how its raw stacks become readable frames."""
 
 import re
+from functools import cache
 from itertools import filterfalse, takewhile
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
 
+from leakbench.masking.literals import learn_file
 from leakbench.results.attribution import Frame, Frames
 
 RawStack = tuple[tuple[str, str, int], ...]  # (function, file, line), innermost first
@@ -65,6 +67,8 @@ class Record(Struct, frozen=True, kw_only=True):
 
     def python_frames(self, stack: RawStack) -> Frames:
         """The innermost frames, plus the user's own innermost frame even if that lies further out."""
+        for file in {file for _, file, _ in stack if self._is_own(file)}:
+            _learn_once(file)
         frames = [
             Frame(
                 function,
@@ -90,6 +94,12 @@ class Record(Struct, frozen=True, kw_only=True):
         path = PurePosixPath(file)
         roots = [root for root in self.search_path if root and path.is_relative_to(root)]
         return str(path.relative_to(max(roots, key=len))) if roots else path.name
+
+
+@cache
+def _learn_once(file: str) -> None:
+    """A traced line may hold a secret whose name is on another line of its file."""
+    learn_file(Path(file))
 
 
 def _inside_the_step(stack: RawStack) -> RawStack:

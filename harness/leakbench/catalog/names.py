@@ -73,6 +73,11 @@ def source_of(text: str) -> Source | None:
     return Source(name or None, extras or late_extras, url, marker)
 
 
+def without_login(text: str) -> str:
+    """A URL or a requirement without the user and password of its web address."""
+    return re.sub(r"(https?://)[^/\s]*@", r"\1", text)
+
+
 def local_path(url: str) -> Path:
     return Path(unquote(urlsplit(url).path))
 

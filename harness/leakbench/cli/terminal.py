@@ -11,6 +11,7 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
+from leakbench.masking import mask
 from leakbench.wording import printable
 
 
@@ -19,6 +20,10 @@ class _TextConsole(Console):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(markup=False, highlight=False, emoji=False, **options)
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        """The stream masks too, but only after the text has been wrapped or cut to fit a column."""
+        return super().render_str(mask(text), **options)
 
     def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterator[Segment]:
         for segment in super().render(renderable, options):
@@ -36,13 +41,13 @@ class _Progress:
     """A spinner on a terminal, and a line now and then in a log."""
 
     def __init__(self, title: str) -> None:
-        self.spinner = err.status(Text(title), refresh_per_second=4) if err.is_terminal else None
+        self.spinner = err.status(Text(mask(title)), refresh_per_second=4) if err.is_terminal else None
         self._prefix = f"{title}: " if title else ""
         self._logged = -float("inf")
 
     def __call__(self, message: str) -> None:
         if self.spinner:
-            self.spinner.update(Text(self._prefix + message))
+            self.spinner.update(Text(mask(self._prefix + message)))
         elif time.monotonic() - self._logged >= _LOG_EVERY_S:
             self._logged = time.monotonic()
             err.print(self._prefix + message)
@@ -83,7 +88,7 @@ def show_rows(rows: Sequence[tuple[str, str]], console: Console = out) -> None:
 
 def row_lines(rows: Sequence[tuple[str, str]], console: Console) -> Iterator[str]:
     for label, text in rows:
-        lines = text.splitlines()
+        lines = mask(text).splitlines()
         if console.is_terminal:
             width = max(20, console.width - 11)
             lines = [

@@ -15,6 +15,7 @@ import typer
 
 from leakbench.errors import LeakbenchError, UsageError
 from leakbench.history.store import History
+from leakbench.masking import mask
 from leakbench.nightly.ledger import RECENT, NightlyFinding, findings_since
 from leakbench.nightly.shards import read_plan
 from leakbench.nightly.summary import finding_blocks, leak_blocks, literal, within_limit
@@ -42,7 +43,9 @@ def issues_for(findings: Sequence[NightlyFinding], leaks: Sequence[SweepFinding]
     issues |= _by_title(
         [(one.night, one.title, leak_blocks(one)) for one in leaks], "Sweeps found many leaks"
     )
-    return {printable(title): within_limit(blocks, BODY_LIMIT_BYTES) for title, blocks in issues.items()}
+    return {
+        mask(printable(title)): within_limit(blocks, BODY_LIMIT_BYTES) for title, blocks in issues.items()
+    }
 
 
 def _by_title(findings: Sequence[tuple[date, str, list[str]]], flood: str) -> dict[str, list[str]]:

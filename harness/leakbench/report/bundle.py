@@ -9,10 +9,21 @@ from msgspec import Struct, structs
 
 from leakbench.catalog import Target
 from leakbench.errors import Exit
+from leakbench.masking.data import mask_data
 from leakbench.report import opening, wording
 from leakbench.report.dossier import Dossier, Gatherer
-from leakbench.report.folder import CONDA_FILE, ISSUE, PICTURE, RESULT, check_folder, write_files
+from leakbench.report.folder import (
+    CONDA_FILE,
+    ISSUE,
+    PICTURE,
+    RESULT,
+    check_folder,
+    folder_for_draft,
+    why_kept,
+    write_files,
+)
 from leakbench.report.issue import issue_text
+from leakbench.report.masked import masked_dossier, masked_kinds
 from leakbench.report.picture import picture
 from leakbench.report.script import SCRIPT
 from leakbench.report.scrub import Scrubber
@@ -59,6 +70,7 @@ def write_report(
 
 
 def write_dossier(dossier: Dossier, out: Path) -> Report:
+    dossier = masked_dossier(dossier)
     result = dossier.unshrunk or dossier.result
     if result.judgement is None:
         return Report(result=result, exit_code=result.exit_code)
@@ -66,22 +78,24 @@ def write_dossier(dossier: Dossier, out: Path) -> Report:
         {cache_dir(): "<cache>", dossier.target.file.parent: ".", Path(tempfile.gettempdir()): "/tmp"}
     )
     files = _files(dossier, scrub)
-    written = write_files(out, files)
+    folder = folder_for_draft(out)  # only now, since the user may have gone on editing during the run
+    written = write_files(folder, files)
     warnings = []
     if result.leaks:
         warnings = [*wording.reasons_not_to_file(dossier), *wording.cautions(dossier)]
         warnings += wording.attribution_notes(dossier)
     if dossier.reproduction and scrub(dossier.reproduction.text) != dossier.reproduction.text:
         warnings.append(
-            "repro.py contains your user name, a private path or a secret. The copy in issue.md has a "
+            "repro.py contains your user name or a private path. The copy in issue.md has a "
             "placeholder instead, so it may not run. Remove the private text from the workload before you "
             "attach repro.py."
         )
     warnings += [
-        f"{out / name} was not replaced, because no earlier report wrote it."
+        f"{folder / name} was not replaced, because no earlier report wrote it."
         for name in files
-        if out / name not in written
+        if folder / name not in written
     ]
+    warnings += filter(None, [wording.what_was_masked(masked_kinds(dossier)), why_kept(out, folder)])
     answered = dossier.reproduced if result.leaks else result.clean
     return Report(
         result=result,
@@ -126,7 +140,9 @@ def scrubbed_json(runs: Sequence[Run], scrub: Scrubber) -> bytes:
             return [scrubbed(inner, free) for inner in value]
         return scrub(value) if free and isinstance(value, str) else value
 
-    return msgspec.json.encode(scrubbed(msgspec.to_builtins(result_file(runs), enc_hook=str))) + b"\n"
+    return (
+        msgspec.json.encode(scrubbed(msgspec.to_builtins(mask_data(result_file(runs)), enc_hook=str))) + b"\n"
+    )
 
 
 def _summary(dossier: Dossier) -> tuple[tuple[str, str], ...]:

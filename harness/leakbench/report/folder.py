@@ -1,19 +1,23 @@
-"""Puts a report's files into a folder. An earlier report is replaced, and nothing else ever is."""
+"""Puts a report's files into a folder. What an earlier report wrote is replaced, and nothing else ever is."""
 
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 from leakbench.errors import UsageError
 from leakbench.files import check_writable, write_atomically
-from leakbench.report.neighbours import beside_script
+from leakbench.report.record import RESULT, edited_files, unedited_files, with_record
 from leakbench.report.script import MARK, SCRIPT
+from leakbench.sharding import copy_whole
 
 ISSUE = Path("issue.md")
 CONDA_FILE = Path("environment.yml")
 PICTURE = Path("memory.png")
-RESULT = Path("result.json")
 _MARKED = (ISSUE, SCRIPT, CONDA_FILE)  # these contain MARK
-_UNMARKED = (PICTURE, RESULT)  # these count as a report's if issue.md does
+_OF_EVERY_DRAFT = (*_MARKED, PICTURE, RESULT)
+_BYTECODE = "__pycache__"  # left by whoever ran the script
 
 
 def check_folder(out: Path, workload: Path) -> None:
@@ -24,9 +28,8 @@ def check_folder(out: Path, workload: Path) -> None:
         raise UsageError(f"The report would replace the workload, {workload}. Choose another --out.")
     if (out / RESULT).resolve() == workload.resolve():
         raise UsageError(f"The report would replace {workload}, from which it is made. Choose another --out.")
-    foreign = [name for name in _MARKED if not _is_ours(out / name)]
-    foreign += [] if _is_ours(out / ISSUE) else _UNMARKED
-    if in_the_way := [str(name) for name in foreign if (out / name).exists()]:
+    in_the_way = [str(name) for name in _OF_EVERY_DRAFT if (out / name).exists()]
+    if in_the_way and not _holds_a_draft(out):
         raise UsageError(
             f"{out} holds {', '.join(in_the_way)}, which the report would overwrite and which no earlier "
             "report wrote. Choose another --out."
@@ -34,25 +37,112 @@ def check_folder(out: Path, workload: Path) -> None:
     check_writable(out / ISSUE)
 
 
-def write_files(out: Path, files: Mapping[Path, bytes]) -> tuple[Path, ...]:
-    """Returns the files written. A copy of a workload's module replaces only an earlier report's copy."""
-    earlier = beside_script(out / SCRIPT) if _is_ours(out / SCRIPT) else {}
-    written = []
-    for name, content in files.items():
-        path = out / name
-        replaceable = name in (*_MARKED, *_UNMARKED, *earlier)
-        if replaceable or not path.exists():
-            write_atomically(path, content)
-        if path.is_file() and path.read_bytes() == content:
-            written.append(path)
-    for name in _MARKED:  # a script left from an earlier leak would contradict this report
-        if name not in files and _is_ours(out / name):
-            (out / name).unlink()
-    return tuple(written)
+def changed_files(folder: Path) -> list[Path]:
+    """The files of its draft that are not known to be as leakbench wrote them."""
+    unedited = unedited_files(folder)
+    unknown = {name for name in _OF_EVERY_DRAFT if (folder / name).exists() and name not in unedited}
+    return sorted({*edited_files(folder), *unknown})
 
 
-def _is_ours(path: Path) -> bool:
-    try:
-        return MARK.encode() in path.read_bytes()
-    except OSError:
+def folder_for_draft(out: Path) -> Path:
+    """An edited draft stays whole, since it describes the script and the plot beside it."""
+    folder, number = out, 1
+    while folder.is_file() or changed_files(folder):
+        number += 1
+        folder = out / f"draft-{number}"
+    return folder
+
+
+def why_kept(out: Path, folder: Path) -> str | None:
+    """Tells the user that the draft went to `folder`, if that is not `out`."""
+    if folder == out:
+        return None
+    if edited := edited_files(out):
+        cause = f"you have edited {', '.join(map(str, edited))}"
+    else:
+        cause = "leakbench has no record of what it wrote there, and you may have edited it"
+    return (
+        f"The draft in {out} was kept, because {cause}. The new draft is in {folder}. "
+        "To have the old one replaced, remove its files."
+    )
+
+
+def write_files(folder: Path, files: Mapping[Path, bytes]) -> tuple[Path, ...]:
+    """Returns the files that now have this content. One that no report wrote is left as it is."""
+    earlier = unedited_files(folder)
+    # The user's own module may lie here, if this is the workload's folder. It must never count as a copy.
+    ours = {
+        name: content for name, content in files.items() if name in earlier or not (folder / name).exists()
+    }
+    already_there = [name for name in files if name not in ours and _has(folder / name, files[name])]
+    if RESULT in ours:
+        ours[RESULT] = with_record(ours)
+    _replace(folder, earlier, ours)
+    return tuple(folder / name for name in files if name in ours or name in already_there)
+
+
+def place_for_copy(source: Path, wanted: Path) -> Path:
+    """`wanted`, or else a numbered folder beside it, where a copy of a draft would replace nobody's work."""
+    files = _contents(source)
+
+    def is_free(folder: Path) -> bool:
+        if folder.is_file():
+            return False
+        differing = {name for name, content in files.items() if not _has(folder / name, content)}
+        foreign = {name for name in differing if (folder / name).exists()} - unedited_files(folder)
+        return not differing or not (foreign or changed_files(folder))
+
+    return next(filter(is_free, _numbered(wanted)))
+
+
+def copy_draft(source: Path, folder: Path) -> None:
+    """`folder` comes from `place_for_copy`."""
+    if folder.exists():
+        _replace(folder, unedited_files(folder), _contents(source))
+    else:
+        copy_whole(source, folder)
+
+
+def remove_draft(folder: Path) -> bool:
+    """Removes the folder, unless someone has edited a file in it or added one."""
+    if folder.is_symlink() or set(_names(folder)) - unedited_files(folder):
         return False
+    shutil.rmtree(folder)
+    return True
+
+
+def _replace(folder: Path, earlier: set[Path], files: Mapping[Path, bytes]) -> None:
+    for name in earlier - files.keys():  # a script left from an earlier leak would contradict this report
+        (folder / name).unlink()
+        for parent in name.parents[:-1]:
+            with suppress(OSError):  # it holds something else
+                (folder / parent).rmdir()
+    # The record goes last, so that it never vouches for a file that was not written.
+    for name in sorted(files, key=lambda name: name == RESULT):
+        write_atomically(folder / name, files[name])
+
+
+def _numbered(folder: Path) -> Iterator[Path]:
+    yield folder
+    for number in count(2):
+        yield folder.with_name(f"{folder.name}-{number}")
+
+
+def _names(folder: Path) -> list[Path]:
+    names = [path.relative_to(folder) for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()]
+    return [name for name in names if _BYTECODE not in name.parts]
+
+
+def _contents(folder: Path) -> dict[Path, bytes]:
+    return {name: (folder / name).read_bytes() for name in _names(folder) if (folder / name).is_file()}
+
+
+def _has(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.read_bytes() == content
+
+
+def _holds_a_draft(folder: Path) -> bool:
+    if unedited_files(folder) or edited_files(folder):
+        return True
+    marked = [folder / name for name in _MARKED if (folder / name).is_file()]
+    return any(MARK.encode() in path.read_bytes() for path in marked)

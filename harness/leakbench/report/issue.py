@@ -10,6 +10,7 @@ from packaging.version import Version
 from leakbench.pools import POOLS
 from leakbench.report import culprits, markdown, opening, wording
 from leakbench.report.dossier import Dossier
+from leakbench.report.masked import masked_kinds
 from leakbench.report.script import MARK
 from leakbench.results import Result, describe
 from leakbench.results.model import Environment
@@ -45,7 +46,7 @@ def issue_text(dossier: Dossier, scrub: Callable[[str], str]) -> str:
 
 def templates_with(scrub: Callable[[str], str]) -> jinja2.Environment:
     def clean(text: object, limit: int) -> str:
-        return markdown.shortened(scrub(str(text)), limit)  # in this order, or half a secret would stay
+        return markdown.shortened(scrub(str(text)), limit)
 
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("leakbench.report"),
@@ -69,6 +70,7 @@ def _common(dossier: Dossier) -> dict[str, Any]:
     result, control, case = dossier.result, dossier.control, dossier.case
     return {
         "mark": MARK,
+        "masked": wording.what_was_masked(masked_kinds(dossier)),
         "result": result,
         "subject": wording.subject(result),
         "local_code": local_code(result)[:_MOST_ROWS],

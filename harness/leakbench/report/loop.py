@@ -7,7 +7,7 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from math import inf
 
-from leakbench.report.excerpt import bound_name, excerpt, has_yield
+from leakbench.report.excerpt import bound_name, excerpt, has_yield, imported_modules
 
 MOST_LINES = 20
 _TIDIES_UP = re.compile(
@@ -134,6 +134,8 @@ def loop_text(
     tree = ast.parse(excerpt(source, None if needs_all else [function]).code)
     step = next((node for node in tree.body if isinstance(node, Function) and node.name == function), None)
     whole = _with_loop(tree, step) if step else ""
+    if "os.environ" in whole and "os" not in imported_modules(source):  # where a secret was masked
+        whole = f"import os\n{whole}"
     if whole and len([text for text in whole.splitlines() if text]) <= most_lines:
         return whole, True
     shown: list[str] = []

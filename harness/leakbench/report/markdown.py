@@ -1,7 +1,8 @@
-"""Ways to put someone else's text into GitHub's Markdown so that it stays text."""
+"""Ways to put someone else's text into GitHub's Markdown so that it stays text, and holds no secret."""
 
 import re
 
+from leakbench.masking import mask
 from leakbench.wording import printable
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^[-+=#]")
@@ -11,7 +12,7 @@ _MENTION = re.compile(r"(?<![\w/])((?:@[\w-]+|#\d+)(?:[@#][\w-]+)*)")
 
 
 def _one_line(text: str) -> str:
-    return " ".join(printable(text).split())
+    return " ".join(mask(printable(text)).split())
 
 
 def _ticks(text: str, fewest: int) -> str:
@@ -42,7 +43,7 @@ def code(text: str) -> str:
 
 
 def block(text: str, language: str = "text") -> str:
-    text = printable(text).strip("\n")
+    text = mask(printable(text)).strip("\n")
     return f"{_ticks(text, 3)}{language}\n{text}\n{_ticks(text, 3)}"
 
 
@@ -52,6 +53,7 @@ def link(url: str) -> str:
 
 def shortened(text: str, limit: int) -> str:
     """Keeps both ends, since an error's cause comes last."""
+    text = mask(printable(text))  # first, or half a secret would stay
     if len(text) <= limit:
         return text
     gap = "\n[...]\n"

@@ -3,9 +3,13 @@
 import sys
 from collections.abc import Collection
 from importlib.util import decode_source
+from io import BytesIO
 from pathlib import Path
+from tokenize import detect_encoding
 
 from leakbench.files import read_limited
+from leakbench.masking.literals import learn_file
+from leakbench.masking.source import mask_compiled, mask_source
 from leakbench.report.excerpt import imported_modules
 from leakbench.units import MIB
 
@@ -14,7 +18,7 @@ _CODE = (".py", ".so")
 
 
 def neighbours(source: str, folder: Path, installed: Collection[str]) -> tuple[dict[Path, bytes], set[str]]:
-    """Returns their files by relative path, and the names of all other modules that are imported."""
+    """Returns their masked files by relative path, and the names of all other modules that are imported."""
     files: dict[Path, bytes] = {}
     others: set[str] = set()
     seen: set[str] = set()
@@ -30,14 +34,23 @@ def neighbours(source: str, folder: Path, installed: Collection[str]) -> tuple[d
         if not paths:
             others.add(name)
         for path in paths:
-            content = files[path.relative_to(folder)] = read_limited(path, FILE_LIMIT_BYTES)
+            content = read_limited(path, FILE_LIMIT_BYTES)
+            files[path.relative_to(folder)] = content
             waiting |= _imports(content) - seen if path.suffix == ".py" else set()
-    return dict(sorted(files.items())), others
+    for path in files:  # all of them first, since one may repeat a secret that another names
+        learn_file(folder / path)
+    return {path: _masked(path, content) for path, content in sorted(files.items())}, others
 
 
-def beside_script(script: Path) -> dict[Path, bytes]:
-    imports = "".join(f"import {name}\n" for name in _imports(script.read_bytes()))
-    return neighbours(imports, script.parent, installed=())[0]
+def _masked(path: Path, content: bytes) -> bytes:
+    if path.suffix != ".py":
+        return mask_compiled(content)
+    try:
+        source, encoding = decode_source(content), detect_encoding(BytesIO(content).readline)[0]
+    except (SyntaxError, ValueError):
+        return mask_compiled(content)
+    masked = mask_source(source)
+    return content if masked == source else masked.encode(encoding, errors="backslashreplace")
 
 
 def _imports(content: bytes) -> set[str]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from matplotlib.figure import Figure
 
+from leakbench.masking import mask
 from leakbench.results import Result, Watched, describe
 from leakbench.results.curves import Curve, curves_over_time, from_zero, live_curve, seen_curve, signal_curve
 from leakbench.units import byte_unit, time_unit
@@ -93,10 +94,10 @@ def draw(curves: Sequence[Curve], title: str, x_label: str, y_label: str, in_byt
             markevery=max(1, len(curve.points) // _MOST_MARKERS),
         )
     # Names are the user's text, so a dollar sign must not start a formula.
-    axes.set_title(textwrap.fill(title, 80, max_lines=2), parse_math=False)
-    axes.set_xlabel(x_label, parse_math=False)
+    axes.set_title(textwrap.fill(mask(title), 80, max_lines=2), parse_math=False)
+    axes.set_xlabel(mask(x_label), parse_math=False)
     axes.set_ylabel(f"{y_label} ({unit})" if in_bytes else y_label, parse_math=False)
-    for text in axes.legend(lines, [curve.label[:80] for curve in curves]).get_texts():
+    for text in axes.legend(lines, [mask(curve.label)[:80] for curve in curves]).get_texts():
         text.set_parse_math(False)
     axes.ticklabel_format(style="plain", useOffset=False)
     axes.set_xlim(left=0)

@@ -14,6 +14,7 @@ from packaging.utils import NormalizedName, canonicalize_name
 
 from leakbench.catalog import StackSpec
 from leakbench.catalog.names import conda_name, same_package, source_of
+from leakbench.masking.data import mask_data
 from leakbench.report.script import MARK
 from leakbench.stacks import Package, Stack
 from leakbench.stacks.interpreter import describe
@@ -63,7 +64,7 @@ def pins_for(spec: StackSpec | None, stack: Stack, modules: Collection[str]) -> 
     requirements = tuple(sorted(pin for name, pin in pinned.items() if name not in unpinned))
     conda_file, create_command = _conda(spec, stack) if spec and _conda_specs(spec) else (None, None)
     clone_command = _clone_command(copied) if copied else None
-    return Pins(
+    pins = Pins(
         requirements=requirements,
         header=_header(requirements, stack, spec) + _note(local) + _clone_note(clone_command),
         conda_file=conda_file,
@@ -71,6 +72,7 @@ def pins_for(spec: StackSpec | None, stack: Stack, modules: Collection[str]) -> 
         local=tuple(local),
         clone_command=clone_command,
     )
+    return mask_data(pins)
 
 
 def installed_modules(stack: Stack) -> set[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import jinja2
 
 from leakbench.catalog import Target
+from leakbench.masking.source import mask_source
 from leakbench.measure.containment import INSIDE
 from leakbench.report.excerpt import Excerpt, definitions, imported_modules
 from leakbench.report.gauges import Gauge
@@ -37,7 +38,7 @@ def script_text(header: str, workload: Excerpt, loops: Sequence[Target], gauge: 
         loader=jinja2.PackageLoader("leakbench.report"), trim_blocks=True, keep_trailing_newline=True
     )
     templates.filters["literal"] = lambda value: json.dumps(value, ensure_ascii=False)
-    return templates.get_template("repro.py.jinja").render(
+    text = templates.get_template("repro.py.jinja").render(
         header=header,
         mark=MARK,
         workload=workload,
@@ -51,6 +52,7 @@ def script_text(header: str, workload: Excerpt, loops: Sequence[Target], gauge: 
         limit=f"{gauge.limit_per_step:f}".rstrip("0").rstrip("."),
         unit=f"{reader.label}{where}, {each(loops[0].step.name)}:",
     )
+    return mask_source(text)
 
 
 def _without_annotations(source: str) -> str:

@@ -4,9 +4,17 @@ import tempfile
 from pathlib import Path
 
 from leakbench.errors import UsageError
-from leakbench.report import culprits
+from leakbench.report import culprits, wording
 from leakbench.report.bundle import scrubbed_json
-from leakbench.report.folder import ISSUE, PICTURE, RESULT, check_folder, write_files
+from leakbench.report.folder import (
+    ISSUE,
+    PICTURE,
+    RESULT,
+    check_folder,
+    folder_for_draft,
+    why_kept,
+    write_files,
+)
 from leakbench.report.issue import machine_text, templates_with
 from leakbench.report.library import main_holder
 from leakbench.report.picture import picture_of_watched
@@ -34,8 +42,8 @@ def read_watched(file: Path) -> Watched:
     return run
 
 
-def write_watched_report(run: Watched, file: Path, out: Path) -> tuple[tuple[Path, ...], str]:
-    """Returns the files, and what the draft is good for."""
+def write_watched_report(run: Watched, file: Path, out: Path) -> tuple[tuple[Path, ...], str, list[str]]:
+    """Returns the files, what the draft is good for, and warnings."""
     check_folder(out, file)
     scrub = Scrubber({cache_dir(): "<cache>", Path(tempfile.gettempdir()): "/tmp"})
     rows, (standing, why) = summarise(run).rows, _standing(run)
@@ -45,6 +53,7 @@ def write_watched_report(run: Watched, file: Path, out: Path) -> tuple[tuple[Pat
         .get_template("watched.md")
         .render(
             mark=MARK,
+            masked=wording.what_was_masked(run.masked),
             result=run,
             title=_title(run),
             standing=standing,
@@ -60,7 +69,9 @@ def write_watched_report(run: Watched, file: Path, out: Path) -> tuple[tuple[Pat
         PICTURE: picture_of_watched(run),
         RESULT: scrubbed_json([run], scrub),
     }
-    return write_files(out, files), f"{standing} {why}"
+    folder = folder_for_draft(out)
+    warnings = list(filter(None, [wording.what_was_masked(run.masked), why_kept(out, folder)]))
+    return write_files(folder, files), f"{standing} {why}", warnings
 
 
 def _title(run: Watched) -> str:

@@ -1,8 +1,11 @@
 """The sentences of a report that depend on what was measured. They are plain text, not Markdown."""
 
+from collections.abc import Collection
+
 from leakbench.catalog.names import same_package
 from leakbench.report.dossier import Dossier
 from leakbench.report.library import is_held_by_the_caller, main_holder
+from leakbench.report.masked import masked_in_code
 from leakbench.results import Result, describe
 from leakbench.results.curves import signal_curve
 from leakbench.results.packages import local_packages
@@ -88,6 +91,11 @@ def reasons_not_to_file(dossier: Dossier) -> list[str]:
             f"repro.py did not show the leak when it was run on its own ({ending}). It runs without your "
             "data files, so check that the workload makes its own data."
         )
+        if masked_in_code(dossier):
+            reasons.append(
+                "Secrets in repro.py or its modules were replaced by placeholders, which may be what stops "
+                "it. Have the workload read them from the environment, or do without them."
+            )
     if dossier.control and dossier.control.leaks:
         reasons.append(
             f"The control, {dossier.control.variant}, leaks too, so it does not isolate the cause."
@@ -104,6 +112,14 @@ def reasons_not_to_file(dossier: Dossier) -> list[str]:
     if dossier.case and dossier.case.spec.fault == "caller":
         reasons.append("The calling code holds this memory, not the library: apply the workaround.")
     return reasons
+
+
+def what_was_masked(kinds: Collection[str]) -> str:
+    """Names kinds and variables, and never a value. It is empty if nothing was masked."""
+    if not kinds:
+        return ""
+    names = [f"the value of `{kind[1:]}`" if kind.startswith("$") else kind for kind in sorted(kinds)]
+    return f"Secrets were masked in this report: {', '.join(names)}."
 
 
 def cautions(dossier: Dossier) -> list[str]:

@@ -9,6 +9,8 @@ from msgspec import structs
 import leakbench
 from leakbench.catalog import StackSpec, Target
 from leakbench.catalog.names import source_of
+from leakbench.masking import learn_environment
+from leakbench.masking.literals import learn_file
 from leakbench.measure.nvml import visible_name
 from leakbench.results.model import Environment
 from leakbench.stacks.model import Stack
@@ -29,6 +31,9 @@ def describe_machine(gpu: str | None = None) -> Environment:
 
 
 def describe_environment(target: Target, stack: Stack) -> Environment:
+    """Every measurement begins with this, so here its secrets are learnt, before it can print any."""
+    learn_file(target.file)
+    learn_environment(target.env)
     return structs.replace(
         describe_machine(visible_name(os.environ | target.env) if target.device is Device.CUDA else None),
         python=stack.python_version,

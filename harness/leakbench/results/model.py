@@ -65,6 +65,7 @@ class Run(Struct, frozen=True, kw_only=True):
     environment: Environment | None = None  # None if no stack could be built
     series: Series | None = None  # None in old nightly results, which drop it to save space
     attribution: Attribution | None = None  # None without --explain
+    masked: tuple[str, ...] = ()  # the kinds of secret that were taken out of it; "$NAME" for a variable's
 
     @property
     def judgement(self) -> Judgement | None:

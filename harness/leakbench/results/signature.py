@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import takewhile
 
+from leakbench.masking import mask
 from leakbench.results.attribution import Attribution, Frame, Frames, Handles, Site, culprit
 from leakbench.results.model import Result
 from leakbench.verdict.model import Holder
@@ -53,7 +54,12 @@ def signature(result: Result, caller: str = "", is_callers: Callable[[Frame], bo
     """A name for each place that the leak comes from, the largest first.
 
     If a stack shows only the calling code, as when an argument is never released, its name is `caller`.
+    The names are masked, so that those of a fresh result equal those of a stored one.
     """
+    return list(dict.fromkeys(map(mask, _names(result, caller, is_callers))))
+
+
+def _names(result: Result, caller: str, is_callers: Callable[[Frame], bool]) -> list[str]:
     holders = [one for one in (result.judgement.holders if result.judgement else ()) if one.accused]
     sites = blamed_sites(result.attribution or Attribution())
     names = [
@@ -63,14 +69,14 @@ def signature(result: Result, caller: str = "", is_callers: Callable[[Frame], bo
     containers = [_container(one) for one in holders if one.path]
     if containers and not any(site.lost for site in sites):
         libraries = [_container(one) for one in holders if one.path and one.package]
-        return list(dict.fromkeys([*names, *(libraries or containers)]))
+        return [*names, *(libraries or containers)]
     sizes: Counter[tuple[bool, str]] = Counter()
     for site in sites:
         sizes[_place(site, caller, is_callers)] += round(site.bytes_per_step)
     major = [place for place, size in sizes.most_common() if size >= LEAST_SHARE**2 * max(sizes.values())]
     # What the caller made is mostly kept through an object of the library's, which says more.
     names += [name for _, name in sorted(major, key=lambda place: place[0])]
-    return list(dict.fromkeys(names)) or [f"{caller} {result.cause}".strip()]
+    return names or [f"{caller} {result.cause}".strip()]
 
 
 def is_same_leak(one: list[str], other: list[str]) -> bool:
@@ -109,4 +115,4 @@ def _library_line(frames: Frames, is_callers: Callable[[Frame], bool]) -> str:
 
 
 def _without_digits(name: str) -> str:
-    return re.sub(r"\d+|.*/|\*", "", name)
+    return re.sub(r"\d+|.*/|\*", "", mask(name))

@@ -53,6 +53,7 @@ class Stored(Struct, frozen=True, kw_only=True):
     attribution: Attribution | None = None
     environment: Environment | None = None
     series: Series | None = None
+    masked: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         """Whatever compares or describes a verdict relies on its evidence, whichever file it came from."""

@@ -15,6 +15,7 @@ from leakbench.catalog.find import BUILT_IN
 from leakbench.files import write_atomically
 from leakbench.history.figures import LIVE_GROWTH
 from leakbench.history.store import History
+from leakbench.masking import masker
 from leakbench.results import describe
 from leakbench.results.summary import summarise
 from leakbench.site.answers import answers_of
@@ -66,7 +67,9 @@ class _Unindented(PackageLoader):
 
 
 def render(history: History, cases: Sequence[Case]) -> str:
+    mask = masker()  # results were masked when they were read, but a private case's own words were not
     templates = Environment(
+        finalize=lambda value: mask(value) if type(value) is str else value,
         loader=_Unindented("leakbench.site"),
         autoescape=True,
         undefined=StrictUndefined,

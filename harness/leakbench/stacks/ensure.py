@@ -10,7 +10,7 @@ from msgspec import structs
 from packaging.utils import canonicalize_name
 
 from leakbench.catalog import Library, StackSpec
-from leakbench.catalog.names import Source, source_of
+from leakbench.catalog.names import Source, source_of, without_login
 from leakbench.errors import MachineError, UsageError
 from leakbench.stacks.cache import (
     COMPLETE,
@@ -39,7 +39,9 @@ def ensure_stack(spec: StackSpec, progress: Progress = silent) -> Stack:
         spec, conda=_ordered(spec.conda), pypi=_ordered(spec.pypi), excludes=_ordered(spec.excludes)
     )
     title = _title(spec.library) if spec.library else f"a stack on Python {spec.python}"
-    family = f"{title.replace(' ', '-') if spec.library else 'python'}-{key_of(spec)}"
+    # A new token for the same code must find the same stack.
+    anonymous = structs.replace(spec, pypi=tuple(map(without_login, spec.pypi)))
+    family = f"{title.replace(' ', '-') if spec.library else 'python'}-{key_of(anonymous)}"
     snapshots = tuple(snapshot_of(source) for source in map(source_of, spec.pypi) if source)
     family += _edition(*snapshots)
     folder = store() / "stacks" / (family + ("" if exact else generation(spec.frozen)))

@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 
 from leakbench.catalog.names import local_path
 from leakbench.errors import UsageError
+from leakbench.masking import mask
 from leakbench.stacks import checkout
 from leakbench.stacks.model import LOCAL_BUILD, WRONG_APEX, Origin, Package, Stack
 from leakbench.stacks.sources import public_url
@@ -98,7 +99,7 @@ def describe(python: Path, env: Mapping[str, str]) -> Interpreter:
     for line in answer.stdout.splitlines():
         if line.startswith(_MARK):
             return msgspec.json.decode(line.removeprefix(_MARK), type=Interpreter)
-    said = "".join(f" (it said: {line[:200]})" for line in answer.stderr.strip().splitlines()[-1:])
+    said = "".join(f" (it said: {line[:200]})" for line in mask(answer.stderr).strip().splitlines()[-1:])
     raise UsageError(f"{python} is not a working Python{said}. {remedy}")
 
 

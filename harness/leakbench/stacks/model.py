@@ -5,9 +5,10 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from leakbench.catalog import StackSpec
-from leakbench.catalog.names import same_package, source_of
+from leakbench.catalog.names import Source, same_package, source_of, without_login
 from leakbench.errors import LeakbenchError
 from leakbench.terms import Index
+from leakbench.wording import digest
 
 LOCAL_BUILD = "local"  # installed from a folder or a URL, so no index has it
 WRONG_APEX = (
@@ -44,6 +45,11 @@ class Package(Struct, frozen=True, omit_defaults=True):
         return f"code from {origin.url}" if origin.url else f"local code{commit}{changes}"
 
 
+def source_key(source: Source) -> str:
+    """Stands for a URL in the cache, since any part of one may be a secret."""
+    return digest(without_login(source.url))
+
+
 class Stack(Struct, frozen=True, kw_only=True):
     python: Path
     python_version: str
@@ -51,15 +57,19 @@ class Stack(Struct, frozen=True, kw_only=True):
     env: dict[str, str] = {}  # what a process needs on top of the caller's environment
     built: bool = True  # False for a user's own interpreter
     warnings: tuple[str, ...] = ()  # what may explain a failure or a skip
-    names: dict[str, str] = {}  # the package that each folder, file or URL turned out to be
+    names: dict[str, str] = {}  # the package that each folder, file or URL turned out to be, by source_key
 
     def named(self, spec: StackSpec) -> StackSpec:
         """Returns `spec` with the package's name added to each folder, file or URL."""
         pypi = [
-            str(structs.replace(one, name=self.names.get(one.url, one.name))) if one else text
+            str(structs.replace(one, name=self._name_of(one))) if one else text
             for text, one in zip(spec.pypi, map(source_of, spec.pypi), strict=True)
         ]
         return structs.replace(spec, pypi=tuple(pypi))
+
+    def _name_of(self, source: Source) -> str | None:
+        by_whole_url = self.names.get(source.url, source.name)  # as earlier releases stored it
+        return self.names.get(source_key(source), by_whole_url)
 
     def version_of(self, name: str) -> str | None:
         """Where both indexes supplied it, PyPI's is the one that Python imports."""

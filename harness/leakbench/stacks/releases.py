@@ -8,6 +8,7 @@ from packaging.version import InvalidVersion, Version
 
 from leakbench.catalog import Library
 from leakbench.errors import MachineError, UsageError
+from leakbench.masking import mask
 from leakbench.stacks.jobs import child_command
 from leakbench.stacks.model import Release
 from leakbench.stacks.specs import check_library
@@ -54,7 +55,7 @@ def _conda_files(package: str) -> Iterable[Release]:
         )
         if not listing.returncode:
             return [Release(version) for version in listing.stdout.split()]
-        why = listing.stderr.strip().rpartition("\n")[2][:300]
+        why = mask(listing.stderr).strip().rpartition("\n")[2][:300]
     except subprocess.TimeoutExpired:
         why = f"no answer in {_CONDA_TIMEOUT_S} s"
     raise MachineError(f"Cannot list {package} on conda-forge ({why}). Check the network and the cache.")

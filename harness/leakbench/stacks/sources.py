@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from leakbench.catalog.names import ARCHIVES, Source, local_path
 from leakbench.errors import MachineError, UsageError
+from leakbench.masking import learn
 from leakbench.stacks import checkout
 from leakbench.stacks.cache import key_of
 from leakbench.stacks.model import Origin
@@ -35,6 +36,7 @@ class Snapshot(Struct, frozen=True):
 @cache
 def snapshot_of(source: Source) -> Snapshot:
     """It is cached, because one command may ask for the same stack many times."""
+    learn(source.url)  # a server may repeat a credential in its refusal
     url, _, fragment = source.url.partition("#")
     inner = parse_qs(fragment).get("subdirectory", [""])[0]
     if url.startswith("git+"):

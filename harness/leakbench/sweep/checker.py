@@ -1,6 +1,7 @@
 """The part of the pytest plugin that is loaded only when a test is to be checked."""
 
 import os
+import shlex
 import sys
 from collections.abc import Generator
 from pathlib import Path
@@ -9,11 +10,15 @@ import pytest
 from msgspec import structs
 
 from leakbench.errors import LeakbenchError, explained, require_linux
+from leakbench.masking import learn, learn_value
+from leakbench.masking.data import mask_data
+from leakbench.masking.names import kind_of
 from leakbench.results import Result
 from leakbench.results.summary import as_text
 from leakbench.screening import Screener
 from leakbench.stacks import own_stack
 from leakbench.sweep import judging
+from leakbench.sweep.identity import learn_test_files
 from leakbench.sweep.model import Keeper, Outcome, Status, Test
 from leakbench.sweep.summary import WHOSE
 from leakbench.terms import Settings
@@ -35,6 +40,8 @@ class Checker:
             settings=Settings(python=Path(sys.executable), cwd=config.invocation_params.dir),
             env={"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
         )
+        learn_test_files(self._files)
+        learn(shlex.join(self._bench.arguments))
         self._screener: Screener | None = None
         self._file: Path | None = None
         self._confirmed: set[str] = set()  # culprits that a long run has been spent on
@@ -60,7 +67,7 @@ class Checker:
         """Runs after the test's own call, and only if that has passed."""
         if item not in self._found:
             return
-        outcome, result = self._found.pop(item)
+        outcome, result = mask_data(self._found.pop(item))
         if outcome.keeper and result:
             whose = "" if outcome.keeper is Keeper.LIBRARY else f" {WHOSE[outcome.keeper]}."
             pytest.fail(f"This test leaks each time it runs.{whose}\n{as_text(result)}", pytrace=False)
@@ -77,6 +84,9 @@ class Checker:
             self._screener.close()
 
     def _check(self, item: pytest.Item) -> Found:
+        for name, value in getattr(getattr(item, "callspec", None), "params", {}).items():
+            if isinstance(value, str) and (kind := kind_of(name, value)):
+                learn_value(value, kind)
         try:
             with explained():
                 return self._judge(item)

@@ -10,6 +10,7 @@ from leakbench.results import Fault, Result
 from leakbench.screening import Screener
 from leakbench.stacks import Stack, StackError, with_tools
 from leakbench.sweep import judging
+from leakbench.sweep.identity import identify
 from leakbench.sweep.model import Outcome, Status, Test
 from leakbench.sweep.reporting import Reported, report_leak
 
@@ -24,7 +25,7 @@ class InTurn:
         self._leaking: set[str] = set()  # the culprits that a long run has shown to leak
         self._bounded: dict[tuple[str, ...], Outcome] = {}  # those that a long run found clean
         self._listing = self._screener.listing()
-        self.tests = judging.identify(self._listing.tests)
+        self.tests = identify(self._screener)
         self.uncollected = judging.uncollected(self._listing)
 
     def close(self) -> None:
@@ -49,6 +50,7 @@ class InTurn:
         return self._settle(test, outcome, result) if outcome.status is Status.UNPROVED else (outcome, result)
 
     def report(self, test: Test, result: Result, out: Path) -> Reported:
+        """`out` is a new folder."""
         return report_leak(self._bench, self._stack, [test], lambda _: result, self._listing.search_path, out)
 
     def _renew(self) -> None:

@@ -7,12 +7,15 @@ from itertools import groupby
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from queue import SimpleQueue
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from msgspec import Struct, structs
 
 from leakbench import stacks
 from leakbench.errors import LeakbenchError, UsageError
+from leakbench.masking import mask_words
+from leakbench.report.folder import copy_draft, place_for_copy
 from leakbench.report.scrub import Scrubber
 from leakbench.results import Result, read_results, write_results
 from leakbench.runner import stack_of
@@ -21,6 +24,7 @@ from leakbench.sharding import Shard
 from leakbench.sweep import judging
 from leakbench.sweep.folder import REPORTS, RESULTS, check_folder, name_for, write_sweep
 from leakbench.sweep.grouping import against, by_culprit, joined
+from leakbench.sweep.identity import identify
 from leakbench.sweep.journal import JOURNAL_FILE, Journal
 from leakbench.sweep.model import FORMAT, Leak, Outcome, Status, Sweep, Test
 from leakbench.sweep.reporting import report_leak
@@ -59,7 +63,7 @@ class _Job:
         ]
         options.progress("collecting the tests")
         self._listing: Listing = self._screeners[0].listing()
-        collected = judging.identify(self._listing.tests)
+        collected = identify(self._screeners[0])
         ids = sorted(test.id for test in collected)
         if not ids and not self._listing.uncollected:
             raise UsageError(
@@ -72,7 +76,7 @@ class _Job:
             self._selection,
             self._listing.stamp,
             self._stack.packages,
-            self._bench.arguments,
+            mask_words(self._bench.arguments),
             options.shard,
         )
         self._journal = Journal(options.out / JOURNAL_FILE, digest(*plan, self._bench.settings.budget_s))
@@ -95,7 +99,7 @@ class _Job:
             format=FORMAT,
             leaks=against(joined(leaks), self._options.baseline),
             tests=(*map(self._scrubbed, uncollected), *judged),
-            arguments=tuple(map(self._scrub, self._bench.arguments)),
+            arguments=tuple(map(self._scrub, mask_words(self._bench.arguments))),
             python=self._stack.python_version,
             packages=tuple(
                 f"{one.name} {one.version}" for one in self._stack.packages if one.index == "pypi"
@@ -106,8 +110,7 @@ class _Job:
             duration_s=round(time.monotonic() - self._started, 3),
             problems=tuple(self._problems),
         )
-        write_sweep(self._options.out, sweep)
-        return sweep
+        return write_sweep(self._options.out, sweep)
 
     def _each(self, title: str, items: Sequence[Item], work: Callable[[Item], None]) -> None:
         self._options.progress(f"{title}: 0 of {len(items):,}")
@@ -185,21 +188,24 @@ class _Job:
             evidence=first.reason,
             bytes_per_run=first.bytes_per_run,
         )
-        within = f"{REPORTS}/{name_for(first.id)}"
         try:
-            title, call, script = report_leak(
-                self._bench,
-                self._stack,
-                [self._tests[test] for test in tests],
-                lambda test: self._result(self._journal.outcomes[test.id]),
-                self._listing.search_path,
-                self._options.out / within,
-            )
+            with TemporaryDirectory(prefix="lb-") as scratch:
+                draft = Path(scratch, "report")
+                title, call, script = report_leak(
+                    self._bench,
+                    self._stack,
+                    [self._tests[test] for test in tests],
+                    lambda test: self._result(self._journal.outcomes[test.id]),
+                    self._listing.search_path,
+                    draft,
+                )
+                folder = place_for_copy(draft, self._options.out / REPORTS / name_for(first.id))
+                copy_draft(draft, folder)
             leak = structs.replace(
                 leak,
                 title=self._scrub(title),
                 call=call,
-                report=within,
+                report=f"{REPORTS}/{folder.name}",
                 script=script and self._scrub(script),
             )
         except LeakbenchError as error:

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from leakbench.files import write_atomically
+from leakbench.masking.data import mask_data
 from leakbench.sweep.model import Leak, Outcome, Status
 
 JOURNAL_FILE = "unfinished.jsonl"
@@ -35,7 +36,7 @@ class Journal:
             self._take(line)
 
     def note(self, outcome: Outcome | None = None, leak: Leak | None = None) -> None:
-        line = _Line(outcome=outcome, leak=leak)
+        line = mask_data(_Line(outcome=outcome, leak=leak))
         with self._lock, self._path.open("ab") as file:
             file.write(msgspec.json.encode(line) + b"\n")
             self._take(line)
@@ -68,4 +69,4 @@ def _lines(path: Path) -> list[_Line]:
     for text in path.read_bytes().splitlines() if path.exists() else ():
         with suppress(msgspec.DecodeError):  # the last one may have been cut off
             lines.append(msgspec.json.decode(text, type=_Line))
-    return lines
+    return mask_data(lines)

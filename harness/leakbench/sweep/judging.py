@@ -1,12 +1,10 @@
 """Judges one test in up to three stages: screening, a short measurement with tracing, and a long one."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
 from msgspec import Struct, structs
 
 from leakbench.catalog import StackSpec, Step, Target
 from leakbench.explaining import trace, with_attribution
+from leakbench.masking import mask
 from leakbench.results import Result, describe
 from leakbench.results.holder_text import handles_text, holder_text, site_text
 from leakbench.results.signature import blamed_handles, blamed_sites, signature
@@ -20,6 +18,7 @@ from leakbench.wording import counted, silent
 RUN = Step(name="run")
 SCREENING_TIMEOUT_S = 60
 TESTS_IN_A_FORK = 100
+_LONGEST_REASON = 360
 
 
 def screen(screener: Screener, test: Test, timeout_s: float) -> Outcome:
@@ -41,7 +40,12 @@ def screen(screener: Screener, test: Test, timeout_s: float) -> Outcome:
     else:
         why = f"It {screened.failure}" if screened.failure else ""
     status = Status.NOT_JUDGED if why else Status.SUSPECT if screened.growth else Status.CLEAN
-    return Outcome(id=test.id, status=status, reason=why)
+    return Outcome(id=test.id, status=status, reason=_brief(why))
+
+
+def _brief(error: str) -> str:
+    """An error is cut here and not where it was raised, since only here can it be masked first."""
+    return mask(error)[:_LONGEST_REASON]
 
 
 class Bench(Struct, frozen=True, kw_only=True):
@@ -94,7 +98,7 @@ def cleared_by(test_id: str, other: Outcome) -> Outcome:
 
 def uncollected(listing: Listing) -> list[Outcome]:
     return [
-        Outcome(id=node, status=Status.NOT_JUDGED, reason=f"It could not be collected: {why}")
+        Outcome(id=node, status=Status.NOT_JUDGED, reason=f"It could not be collected: {_brief(why)}")
         for node, why in dict(listing.uncollected).items()
     ]
 
@@ -142,13 +146,3 @@ def evidence(result: Result) -> str:
     if sites and (sites[0].lost or not holders):
         return "; ".join(site_text(sites[0], RUN).splitlines())
     return holder_text(holders[0], RUN).splitlines()[0] if holders else describe.rate_text(result)
-
-
-def identify(listed: Sequence[tuple[str, Path, str]]) -> list[Test]:
-    """An installed test's node id depends on where pytest started, so its path in site-packages is used."""
-    tests = []
-    for node_id, file, name in listed:
-        _, installed, inner = str(file).rpartition("-packages/")
-        path = inner if installed else node_id.partition("::")[0] or file.name
-        tests.append(Test(f"{path}::{name}", file, name))
-    return tests

@@ -1,13 +1,14 @@
 """Joins the folders of a sweep's shards."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import structs
 
 from leakbench.errors import UsageError
-from leakbench.sharding import Shard, copy_whole, missing_shards, shard_folders
+from leakbench.report.folder import copy_draft, place_for_copy
+from leakbench.results.stored import read_runs, write_results
+from leakbench.sharding import Shard, missing_shards, shard_folders
 from leakbench.sweep.folder import REPORTS, RESULTS, check_folder, is_ours, read_sweep, write_sweep
 from leakbench.sweep.grouping import against, joined
 from leakbench.sweep.journal import JOURNAL_FILE
@@ -31,15 +32,12 @@ def merge_sweeps(out: Path, folders: Sequence[Path], baseline: Sequence[Leak]) -
     sweeps = {one.shard: (folder, one) for folder, one in shards.items()}.values()
     leaks = joined(leak for _, one in sweeps for leak in one.leaks)
     sources = {leak.report: folder for folder, one in sweeps for leak in one.leaks}
-    for report in filter(None, (leak.report for leak in leaks)):
-        name = Path(REPORTS, Path(report).name)
-        if not is_ours(name):
-            raise UsageError(f"{sources[report] / SWEEP_FILE} is damaged. Run that shard again.")
-        shutil.rmtree(out / name, ignore_errors=True)
-        copy_whole(sources[report] / name, out / name)
+    for index, leak in enumerate(leaks):
+        if leak.report:
+            leaks[index] = structs.replace(leak, report=_copy_report(sources[leak.report], leak.report, out))
     for folder, _ in sweeps:
-        if (folder / RESULTS).is_dir():
-            shutil.copytree(folder / RESULTS, out / RESULTS, dirs_exist_ok=True)
+        for file in folder.glob(f"{RESULTS}/*.json"):
+            write_results(out / RESULTS / file.name, read_runs(file))
     parts = [one for _, one in sweeps]
     sweep = structs.replace(
         parts[0],
@@ -53,5 +51,14 @@ def merge_sweeps(out: Path, folders: Sequence[Path], baseline: Sequence[Leak]) -
             *(text for one in parts for text in one.problems),
         ),
     )
-    write_sweep(out, sweep)
-    return sweep
+    return write_sweep(out, sweep)
+
+
+def _copy_report(shard: Path, report: str, out: Path) -> str:
+    """Returns the copy's place within `out`."""
+    name = Path(REPORTS, Path(report).name)
+    if not (is_ours(name) and (shard / name).is_dir()):
+        raise UsageError(f"{shard / SWEEP_FILE} is damaged. Run that shard again.")
+    folder = place_for_copy(shard / name, out / name)
+    copy_draft(shard / name, folder)
+    return f"{REPORTS}/{folder.name}"

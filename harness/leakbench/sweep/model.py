@@ -10,6 +10,7 @@ from leakbench.terms import Term
 
 FORMAT = 1
 SWEEP_FILE = "sweep.json"
+SUMMARY_FILE = "summary.md"
 
 
 def without_parameters(test_id: str) -> str:
@@ -75,6 +76,8 @@ class Sweep(Struct, frozen=True, kw_only=True):
     screening_s: float = 0
     duration_s: float = 0
     problems: tuple[str, ...] = ()
+    summary: str = SUMMARY_FILE  # it has another name if that file was edited
+    kept: tuple[str, ...] = ()  # the files and folders of earlier sweeps that may hold someone's work
 
     def having(self, status: Status) -> list[Outcome]:
         return [one for one in self.tests if one.status is status]

@@ -1,7 +1,6 @@
 """The report on one leak of a sweep: with a short script if one shows it, or else with pytest's command."""
 
 import shlex
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -11,6 +10,8 @@ import msgspec
 from msgspec import structs
 
 from leakbench.catalog import Step, Target
+from leakbench.masking import MASK
+from leakbench.masking.source import mask_source
 from leakbench.report.bundle import write_dossier
 from leakbench.report.dossier import Dossier, Gatherer, Shown
 from leakbench.report.loop import loop_text
@@ -46,10 +47,10 @@ def report_leak(
     search_path: Sequence[Path],
     out: Path,
 ) -> Reported:
+    """`out` is a new folder."""
     settings = structs.replace(bench.settings, quick=True, cwd=None)
     ids = tuple(test.id for test in tests)
     installed = installed_modules(stack)
-    shutil.rmtree(out, ignore_errors=True)  # what an earlier sweep wrote
     for test, source in sorted(_scripts(bench, stack, tests), key=lambda pair: len(pair[1]))[:_MOST_TRIED]:
         beside: dict[Path, bytes] = {}
         for folder in reversed([one for one in search_path if "/lib/python3" not in str(one)]):
@@ -69,7 +70,8 @@ def report_leak(
             dossier = gatherer.with_script(gatherer.with_releases(dossier))
             if dossier.reproduced:
                 write_dossier(dossier, out)
-                script = loop_text(dossier.source, FUNCTION, None, True, most_lines=200)[0]
+                masked = mask_source(dossier.source, has_os=True)
+                script = loop_text(masked, FUNCTION, None, True, most_lines=200)[0]
                 return Reported(_title(dossier), call_of(dossier), script)
     shown = Shown(tests=ids, command=_command(tests[0]))
     dossier = Dossier(target=bench.target(tests[0]), result=result_of(tests[0]), shown=shown)
@@ -95,6 +97,8 @@ def _scripts(bench: Bench, stack: Stack, tests: Sequence[Test]) -> Iterator[tupl
 
 
 def _command(test: Test) -> str:
+    if MASK in test.id:  # no test has that id, so the command selects all of its function's
+        test = Test(without_parameters(test.id), test.file, without_parameters(test.name))
     if "-packages/" not in str(test.file):
         return shlex.join(["pytest", test.id])
     module = test.id.partition("::")[0].removesuffix(".py").replace("/", ".")

@@ -44,6 +44,8 @@ def summary_text(sweep: Sweep) -> str:
         f"The tests of {command}{shard} took {format_duration(sweep.duration_s)}: {tally(sweep)}.",
         *(f"**{plain(problem)}**" for problem in sweep.problems),
     ]
+    if sweep.kept:
+        parts.append(f"Kept from earlier sweeps, since they may have been edited: {_some(sweep.kept)}.")
     for leak in sweep.leaks:
         parts += _leak(leak)
     parts += _by_reason("Growth that is not a library's fault", sweep.having(Status.HELD))

@@ -55,8 +55,10 @@ def _from_watched(file: Path, out: Path) -> None:
     from leakbench.report.watched import read_watched, write_watched_report
 
     run = read_watched(file)
-    files, standing = write_watched_report(run, file, out)
+    files, standing, warnings = write_watched_report(run, file, out)
     watch_view.show(run, terminal.out)
     terminal.out.print()
     terminal.show_rows([("report", standing), ("wrote", "\n".join(map(str, files)))])
+    for warning in warnings:
+        terminal.err.print(f"warning: {warning}")
     raise typer.Exit(Exit.OK if run.decided else Exit.UNMEASURED)

@@ -104,7 +104,10 @@ def command(
         more = f" and {len(leak.tests) - 1:,} more" if len(leak.tests) > 1 else ""
         report = [("report", str(out / leak.report / "issue.md"))] if leak.report else []
         terminal.show_rows([("tests", leak.tests[0] + more), *report])
-    terminal.out.print(f"\nSummary: {out / 'summary.md'}")
+    if sweep.kept:
+        terminal.out.print("\nYou may have edited these, so they were kept. Remove them when you are done.")
+        terminal.show_rows([("kept", "\n".join(str(out / name) for name in sweep.kept))])
+    terminal.out.print(f"\nSummary: {out / sweep.summary}")
     raise typer.Exit(sweep.exit_code)
 
 

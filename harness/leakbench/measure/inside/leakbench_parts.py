@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _HOOKS = ("setUpClass", "setup_class", "setUp", "setup_method", "teardown_method", "tearDown")
+_LONGEST_VALUE = 4000  # enough for a private key
 
 
 def parts_of(item: Any) -> dict[str, Any]:
@@ -59,7 +60,9 @@ def _expression(value: Any) -> tuple[str, str]:
             if module and vars(module).get(name) is value:
                 return "" if module.__name__ == "builtins" else f"from {module.__name__} import {name}", name
     try:
-        text = repr(value)[:2000]
+        text = repr(value)
+        if len(text) > _LONGEST_VALUE:
+            return "", ""
         call = ast.parse(text, mode="eval").body
     except Exception:
         return "", ""

@@ -21,6 +21,8 @@ _OVERRULED: dict[str, object] = {
     "tx": [],
     "tbstyle": "line",
 }
+# Far more than is shown, so that leakbench can mask a secret whole before it shortens the text.
+_LONGEST_ERROR = 10_000
 
 
 class NotPassed(Exception):
@@ -147,7 +149,8 @@ def _renewal(item: Any) -> Callable[[], None]:
 def error_of(report: Any) -> str:
     crash = getattr(report.longrepr, "reprcrash", None)
     lines = crash.message.splitlines() if crash else report.longreprtext.strip().splitlines()[-1:]
-    return " ".join(" ".join(lines[:3]).split()).replace("E ", "", not crash)[:300]
+    text = " ".join(" ".join(lines[:3]).split()).replace("E ", "", not crash)
+    return text[:_LONGEST_ERROR]
 
 
 def run(arguments: list[str], files: list[str], work: Callable[[Suite], object]) -> None:

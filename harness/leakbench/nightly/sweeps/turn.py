@@ -1,6 +1,5 @@
 """One library's turn in one night. Each test's outcome is stored as soon as it is known."""
 
-import shutil
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -17,9 +16,9 @@ from leakbench.nightly.sweeps.leaks import Leaks
 from leakbench.nightly.sweeps.sources import copy_tests
 from leakbench.nightly.sweeps.suites import Suite
 from leakbench.nightly.tonight import Night, on_newer_python
+from leakbench.report.folder import copy_draft, place_for_copy
 from leakbench.report.scrub import Scrubber
 from leakbench.results import Result
-from leakbench.sharding import copy_whole
 from leakbench.stacks import Stack, StackError, cache_dir, ensure_stack
 from leakbench.sweep.folder import name_for
 from leakbench.sweep.in_turn import InTurn
@@ -142,8 +141,7 @@ class Turn:
                 bundle = Path(scratch, "report")
                 leak = self._with_report(leak, sweep, test, result, bundle)
                 if self._leaks.add_new(leak) and leak.report:
-                    shutil.rmtree(self._night.history.root / leak.report, ignore_errors=True)
-                    copy_whole(bundle, self._night.history.root / leak.report)
+                    copy_draft(bundle, self._night.history.root / leak.report)
         self._store(leaks=tuple(self._leaks.all))
 
     def _with_report(
@@ -157,12 +155,14 @@ class Turn:
         except LeakbenchError as error:
             self._night.problems.append(self._scrub(f"Could not write the report on {test.id}. {error}"))
             return leak
+        root = self._night.history.root
+        name = f"reports/{record.night}/{record.library}-{record.release}-{name_for(test.id)}"
         return structs.replace(
             leak,
             title=self._scrub(title),
             call=call,
             script=script and self._scrub(script),
-            report=f"reports/{record.night}/{record.library}-{record.release}-{name_for(test.id)}",
+            report=str(place_for_copy(out, root / name).relative_to(root)),
         )
 
     def _scrubbed(self, outcome: Outcome) -> Outcome:

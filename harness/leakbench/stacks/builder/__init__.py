@@ -10,6 +10,8 @@ from contextlib import suppress
 import msgspec
 
 from leakbench.errors import MachineError
+from leakbench.masking import learn, mask
+from leakbench.masking.stream import MaskedStream
 from leakbench.stacks.builder.additions import build_release, build_tools
 from leakbench.stacks.builder.layers import build_stack
 from leakbench.stacks.builder.reasons import explain
@@ -19,10 +21,13 @@ from leakbench.stacks.model import StackError
 
 
 def main() -> None:
-    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Build)
+    request = sys.stdin.buffer.readline()
+    job = msgspec.json.decode(request, type=Build)
+    learn(request.decode())
     threading.Thread(target=_end_with_parent, daemon=True).start()
     to_parent = os.dup(1)
     os.dup2(2, 1)  # whatever a library prints belongs in the log
+    sys.stdout = sys.stderr = MaskedStream(sys.stderr.buffer, "utf-8", errors="replace", line_buffering=True)
 
     def tell(text: str, kind: MessageKind = "progress") -> None:
         os.write(to_parent, msgspec.json.encode(Message(text, kind)) + b"\n")
@@ -39,7 +44,7 @@ def main() -> None:
     except Exception as error:
         with suppress(OSError):  # the disk may be full
             traceback.print_exc()
-        reason = error if isinstance(error, StackError | MachineError) else explain(str(error))
+        reason = error if isinstance(error, StackError | MachineError) else explain(mask(str(error)))
         tell(str(reason), "machine" if isinstance(reason, MachineError) else "packages")
     os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
 

@@ -22,7 +22,7 @@ from leakbench.stacks.cache import COMPLETE, cutoff
 from leakbench.stacks.indexes import user_indexes
 from leakbench.stacks.interpreter import Installed, describe, installed_in
 from leakbench.stacks.jobs import StackBuild
-from leakbench.stacks.model import Stack
+from leakbench.stacks.model import Stack, source_key
 from leakbench.stacks.sources import Snapshot
 from leakbench.terms import Index
 from leakbench.wording import Progress
@@ -96,7 +96,7 @@ def _assemble(job: StackBuild, spec: StackSpec, progress: Progress) -> Stack:
         packages=(*base.packages, *(one.package for one in installed_in([site]).values())),
         env=env,
         warnings=warnings,
-        names={snapshot.source.url: str(wheel.name) for snapshot, wheel in wheels.items()},
+        names={source_key(snapshot.source): str(wheel.name) for snapshot, wheel in wheels.items()},
     )
 
 

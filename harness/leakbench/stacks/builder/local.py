@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, urlsplit
 from msgspec import structs
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
-from leakbench.catalog.names import Source, local_path
+from leakbench.catalog.names import Source, local_path, without_login
 from leakbench.errors import MachineError
 from leakbench.files import write_json
 from leakbench.stacks import checkout
@@ -48,18 +48,28 @@ def install_wheel(snapshot: Snapshot, python: Path, options: Sequence[str], env:
     return source
 
 
+def _login_options(url: str) -> list[str]:
+    """Options with which git uses the URL's credentials, and keeps them out of the clone's settings."""
+    if without_login(url) == url:
+        return []
+    parts = urlsplit(url)
+    server = f"{parts.scheme}://{parts.netloc}/".replace("=", "%3D")  # git splits the option at the first "="
+    return ["-c", f"url.{server}.insteadOf={without_login(server)}"]
+
+
 def _fetched(snapshot: Snapshot, work: Path) -> Path:
     """Copies or downloads the code into `work`, and returns a wheel or a project's folder."""
     place, tree = snapshot.place, work / "source"
     if snapshot.ref:
-        checkout.git("clone", "--no-checkout", "--", place, tree)
+        login = _login_options(place)
+        checkout.git(*login, "clone", "--no-checkout", "--", without_login(place), tree)
         if snapshot.ref != snapshot.origin.commit:  # a clone lacks the likes of refs/pull/1/head
-            checkout.git("-C", tree, "fetch", "--", "origin", snapshot.ref)
+            checkout.git(*login, "-C", tree, "fetch", "--", "origin", snapshot.ref)
         try:
             checkout.git("-C", tree, "checkout", "--detach", str(snapshot.origin.commit))
         except MachineError:
             raise StackError(f"the repository has no commit {snapshot.origin.commit}. Check it.") from None
-        checkout.git("-C", tree, "submodule", "update", "--init", "--recursive")
+        checkout.git(*login, "-C", tree, "submodule", "update", "--init", "--recursive")
     elif Path(place).is_dir():
         checkout.copy(Path(place), tree)
     else:
