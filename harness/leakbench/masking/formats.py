@@ -13,7 +13,7 @@ from functools import cache
 from leakbench.masking.found import Found, is_placeholder
 
 # Every pattern needs one of these. Most text has none, and never pays for the import.
-_CANDIDATE = re.compile(r"[A-Za-z0-9]{16}|xox[a-z]-|eyJ|AKC")
+_CANDIDATE = re.compile(r"(?![a-z]{16})[A-Za-z0-9]{16}|xox[a-z]-|eyJ|AKC")
 _REACH = 200  # how far a pattern looks to either side of a candidate
 # context.py finds the whole of these, where the patterns find a part.
 _FOUND_BY_CONTEXT = ("Basic Auth Credentials", "Private Key")

@@ -23,9 +23,8 @@ def in_environment(env: Mapping[str, str]) -> dict[str, str]:
     secrets = {}
     for name, value in sorted(env.items(), reverse=True):
         for found in by_context(value):
-            secrets.update(
-                dict.fromkeys(telling_parts(value[found.start : found.end], found.kind), f"${name}")
-            )
+            for part in telling_parts(value[found.start : found.end], found.kind):
+                secrets[part] = f"${name}"
     for name, value in sorted(env.items(), reverse=True):
         if is_secret_variable(name, value.strip()):
             secrets[value.strip()] = f"${name}"
@@ -37,7 +36,7 @@ def telling_parts(secret: str, kind: str) -> list[str]:
     parts = [secret]
     if kind == IN_A_URL:
         user, _, password = secret.partition(":")
-        if password in ("", "x-oauth-basic"):
+        if password in ("", "x", "x-oauth-basic"):  # the token is in the user's place
             parts = [] if user.isalpha() and len(user) <= _LONGEST_WORD else [user]
         else:
             parts = [] if password == user else [password]
@@ -53,6 +52,8 @@ class Known:
     def find(self, text: str) -> Iterator[Found]:
         cuts = [cut.span() for cut in _CUT.finditer(text)]
         for secret, kind in self._kinds.items():
+            if secret[:_SHORTEST_BESIDE_A_CUT] not in text and secret[-_SHORTEST_BESIDE_A_CUT:] not in text:
+                continue
             for start, end in _whole(secret, text):
                 yield Found(start, end, kind)
             if len(secret) > _SHORTEST_BESIDE_A_CUT:
@@ -88,9 +89,7 @@ def _occurrences(part: str, text: str) -> Iterator[int]:
 
 def _whole(secret: str, text: str) -> Iterator[tuple[int, int]]:
     """A secret that could be a word or a number is not looked for inside longer ones."""
-    is_ordinary = len(secret) <= _LONGEST_WORD and (
-        secret.isdigit() or (secret.isalpha() and secret.islower())
-    )
+    is_ordinary = len(secret) <= _LONGEST_WORD and re.fullmatch(r"\d+|[a-z]+", secret)
     for start in _occurrences(secret, text):
         end = start + len(secret)
         beside = text[start - 1 : start] + text[end : end + 1]

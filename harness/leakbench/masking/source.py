@@ -73,9 +73,8 @@ class _Rewriter:
 
     def rewritten(self) -> str:
         source = self._source
-        for start, end, text in sorted(
-            [*self._edits(self._tree, True), *self._comment_edits()], reverse=True
-        ):
+        edits = [*self._edits(self._tree, may_compute=True), *self._comment_edits()]
+        for start, end, text in sorted(edits, reverse=True):
             source = source[:start] + text + source[end:]
         return source
 
@@ -166,9 +165,9 @@ class _Rewriter:
                     for spelling in (secret, repr(secret)[1:-1], json.dumps(secret)[1:-1]):
                         masked = masked.replace(spelling, _placeholder_for(secret, place.kind))
         # A secret may be known only from the text on both sides of a field, as in f"db://me:secret@{host}".
-        places = [
-            place for place in self._find(masked) if not re.search("[{}]", masked[place.start : place.end])
-        ]
+        places = self._mask.find(masked)
+        places = [place for place in places if not re.search("[{}]", masked[place.start : place.end])]
+        self.kinds.update(place.kind for place in places)
         masked = _with_placeholders(masked, places)
         if masked != written:
             yield start, end, masked

@@ -26,7 +26,7 @@ from leakbench.report.issue import issue_text
 from leakbench.report.masked import masked_dossier, masked_kinds
 from leakbench.report.picture import picture
 from leakbench.report.script import SCRIPT
-from leakbench.report.scrub import Scrubber
+from leakbench.report.scrub import Scrubber, names_from_data
 from leakbench.results import Result, Run
 from leakbench.results.stored import result_file
 from leakbench.runner import DEFAULTS, Settings
@@ -45,6 +45,8 @@ _FREE_TEXT = {
     "attribution",
     "sites",
     "uncounted",
+    "path",
+    "advice",
 }
 
 
@@ -75,7 +77,8 @@ def write_dossier(dossier: Dossier, out: Path) -> Report:
     if result.judgement is None:
         return Report(result=result, exit_code=result.exit_code)
     scrub = Scrubber(
-        {cache_dir(): "<cache>", dossier.target.file.parent: ".", Path(tempfile.gettempdir()): "/tmp"}
+        {cache_dir(): "<cache>", dossier.target.file.parent: ".", Path(tempfile.gettempdir()): "/tmp"},
+        names_from_data(dossier.result, _code_of(dossier)),
     )
     files = _files(dossier, scrub)
     folder = folder_for_draft(out)  # only now, since the user may have gone on editing during the run
@@ -104,6 +107,11 @@ def write_dossier(dossier: Dossier, out: Path) -> Report:
         summary=_summary(dossier),
         warnings=tuple(warnings),
     )
+
+
+def _code_of(dossier: Dossier) -> str:
+    modules = dossier.reproduction.neighbours.values() if dossier.reproduction else ()
+    return "\n".join([dossier.source, *(module.decode(errors="replace") for module in modules)])
 
 
 def _results(dossier: Dossier) -> tuple[Result, ...]:
@@ -140,9 +148,8 @@ def scrubbed_json(runs: Sequence[Run], scrub: Scrubber) -> bytes:
             return [scrubbed(inner, free) for inner in value]
         return scrub(value) if free and isinstance(value, str) else value
 
-    return (
-        msgspec.json.encode(scrubbed(msgspec.to_builtins(mask_data(result_file(runs)), enc_hook=str))) + b"\n"
-    )
+    document = msgspec.to_builtins(mask_data(result_file(runs)), enc_hook=str)
+    return msgspec.json.encode(scrubbed(document)) + b"\n"
 
 
 def _summary(dossier: Dossier) -> tuple[tuple[str, str], ...]:

@@ -19,7 +19,7 @@ from leakbench.report.issue import machine_text, templates_with
 from leakbench.report.library import main_holder
 from leakbench.report.picture import picture_of_watched
 from leakbench.report.script import MARK
-from leakbench.report.scrub import Scrubber
+from leakbench.report.scrub import Scrubber, names_from_data
 from leakbench.results import Watched, describe
 from leakbench.results.holder_text import in_hours
 from leakbench.results.stored import read_runs
@@ -45,7 +45,7 @@ def read_watched(file: Path) -> Watched:
 def write_watched_report(run: Watched, file: Path, out: Path) -> tuple[tuple[Path, ...], str, list[str]]:
     """Returns the files, what the draft is good for, and warnings."""
     check_folder(out, file)
-    scrub = Scrubber({cache_dir(): "<cache>", Path(tempfile.gettempdir()): "/tmp"})
+    scrub = Scrubber({cache_dir(): "<cache>", Path(tempfile.gettempdir()): "/tmp"}, names_from_data(run))
     rows, (standing, why) = summarise(run).rows, _standing(run)
     found = in_hours(run.attribution) if run.attribution else None
     text = (

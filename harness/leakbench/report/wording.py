@@ -119,7 +119,7 @@ def what_was_masked(kinds: Collection[str]) -> str:
     if not kinds:
         return ""
     names = [f"the value of `{kind[1:]}`" if kind.startswith("$") else kind for kind in sorted(kinds)]
-    return f"Secrets were masked in this report: {', '.join(names)}."
+    return f"These kinds of secret were masked: {', '.join(names)}."
 
 
 def cautions(dossier: Dossier) -> list[str]:
