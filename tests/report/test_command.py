@@ -128,9 +128,8 @@ def test_a_script_that_does_not_reproduce_is_no_success(tmp_path):
 
 
 def test_a_cache_gets_an_explanation_and_replaces_an_earlier_report(tmp_path):
-    (tmp_path / "out").mkdir()
-    for name in ("issue.md", "repro.py"):
-        (tmp_path / "out" / name).write_text("# Written by leakbench report.")
+    earlier = {Path("issue.md"): b"A leak", Path("repro.py"): b"pass", Path("result.json"): b'{"format":1}\n'}
+    write_files(tmp_path / "out", earlier)
     (tmp_path / "out/notes.txt").write_text("mine")
     source = (
         "import collections\nkept = collections.deque(maxlen=200)\ndef step(): kept.append(b'x' * 100_000)\n"

@@ -50,4 +50,6 @@ def placeholder(secret: str, kind: str, number: int = 0) -> str:
 
 
 def is_placeholder(text: str) -> bool:
-    return _PLACEHOLDER.fullmatch(text) is not None
+    """A secret of several lines has one for each."""
+    lines = re.split(r"(?:\s|\\n)+", text.strip())
+    return all(_PLACEHOLDER.fullmatch(line) for line in lines)

@@ -80,6 +80,7 @@ class _Job:
             options.shard,
         )
         self._journal = Journal(options.out / JOURNAL_FILE, digest(*plan, self._bench.settings.budget_s))
+        self._journal.keep_only(self._tests)
 
     def run(self) -> Sweep:
         if done := len(self._journal.outcomes):

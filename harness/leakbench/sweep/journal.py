@@ -1,6 +1,7 @@
 """Writes each outcome down as it comes, so that an interrupted sweep goes on where it was."""
 
 import threading
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,10 +37,14 @@ class Journal:
             self._take(line)
 
     def note(self, outcome: Outcome | None = None, leak: Leak | None = None) -> None:
-        line = mask_data(_Line(outcome=outcome, leak=leak))
+        line = _Line(outcome=outcome, leak=leak)
         with self._lock, self._path.open("ab") as file:
-            file.write(msgspec.json.encode(line) + b"\n")
+            file.write(msgspec.json.encode(mask_data(line)) + b"\n")
             self._take(line)
+
+    def keep_only(self, tests: Collection[str]) -> None:
+        """An id is stored differently if a part of it was found to be a secret after the run had begun."""
+        self.outcomes = {test: outcome for test, outcome in self.outcomes.items() if test in tests}
 
     def having(self, status: Status) -> list[Outcome]:
         with self._lock:
