@@ -18,7 +18,7 @@ from leakbench.catalog import Library
 from leakbench.catalog.names import source_of
 from leakbench.stacks import StackError, own_stack, with_release
 from package_index import commit, git, only_index, project
-from support import ROOT, leakbench, run
+from support import COMMAND, ROOT, leakbench, run
 
 MARK = "PLANTED"  # it is in every secret
 
@@ -94,7 +94,7 @@ def test_a_bad_argument():
 def test_the_python_api(monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", "PLANTED-for-the-api")
 
-    with pytest.raises(package.LeakbenchError, match="KeyError.*<secret>"):
+    with pytest.raises(package.LeakbenchError, match=r"KeyError.*<secret>"):
         package.check(lambda: {}[os.environ["SHOP_TOKEN"]], quick=True)
 
 
@@ -105,7 +105,7 @@ def test_a_result_that_an_earlier_release_stored(tmp_path):
     (tmp_path / "old.json").write_text(json.dumps({"format": 1, "results": [result]}))
 
     shown = leakbench("show", "old.json", cwd=tmp_path)
-    reported = leakbench("report", "old.json", "--out", "out", cwd=tmp_path)
+    reported = run(*COMMAND, "report", "old.json", "--out", "out", cwd=tmp_path)
 
     assert "password='<secret>'" in shown.stdout
     assert_no_secret(shown, reported, tmp_path / "out")
@@ -230,8 +230,27 @@ def test_private_code_and_a_private_index_leave_nothing_in_the_cache(tmp_path, m
         source = source_of(f"git+http://ana:PLANTED=right@{server}/lib.git")
 
         python = with_release(own, Library(package="lib", version=None), source=source)
-        with pytest.raises(StackError, match="noisy.* does not build"):
+        with pytest.raises(StackError, match=r"noisy.* does not build"):
             with_release(own, Library(package="noisy", version="1.0"))
 
     assert own_stack(python).version_of("needed") == "1.0"
     assert_no_secret(tmp_path / "cache")
+
+
+@pytest.mark.stack
+def test_a_stack_of_private_code_is_built_once_and_its_replay_names_the_remedy(tmp_path):
+    commit(project(tmp_path / "lib", "lib"))
+    git(tmp_path / "lib", "update-server-info")
+    shutil.copytree(tmp_path / "lib/.git", tmp_path / "lib.git")
+    (tmp_path / "job.py").write_text("import lib\ndef step(): pass\n")
+    place = {"cwd": tmp_path, "env": {"LEAKBENCH_CACHE": tmp_path / "cache"}}
+    with guarded(tmp_path) as server:
+        options = ["--with", f"git+http://ana:PLANTED=right@{server}/lib.git", "--json", "out.json"]
+        first, second = (leakbench("check", "job.py:step", *options, **place) for _ in range(2))
+    replayed = leakbench("run", "--replay", "out.json", **place)
+
+    assert second.returncode == 0, second.stdout
+    assert "building" in first.stderr
+    assert "building" not in second.stderr
+    assert "Pass that code's folder, wheel or URL to --with" in replayed.stderr
+    assert_no_secret(first, second, replayed, tmp_path / "out.json", tmp_path / "cache")

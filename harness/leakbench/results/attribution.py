@@ -60,6 +60,7 @@ class Attribution(Struct, frozen=True, kw_only=True):
     descriptors: tuple[Handles, ...] = ()
     processes: tuple[Handles, ...] = ()
     notes: tuple[str, ...] = ()  # what is missing, and why
+    masked: tuple[str, ...] = ()  # the kinds of secret that were taken out of it
 
 
 def culprit(frames: Frames) -> Frame | None:

@@ -66,6 +66,8 @@ class Stored(Struct, frozen=True, kw_only=True):
     def of(cls, run: Run) -> "Stored":
         fields = structs.asdict(run)
         outcome, judgement = fields.pop("outcome"), run.judgement
+        if run.attribution:  # it was masked already if another process read the trace
+            fields["masked"] = tuple(sorted({*run.masked, *run.attribution.masked}))
         rate = "bytes_per_step" if isinstance(run, Result) else "bytes_per_second"
         fields[rate] = judgement.growth.value if judgement and judgement.growth else None
         if isinstance(run, Result) and not (run.steps or run.series):
