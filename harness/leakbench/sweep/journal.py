@@ -1,12 +1,14 @@
 """Writes each outcome down as it comes, so that an interrupted sweep goes on where it was."""
 
 import threading
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from leakbench.files import write_atomically
+from leakbench.masking.data import mask_data
 from leakbench.sweep.model import Leak, Outcome, Status
 
 JOURNAL_FILE = "unfinished.jsonl"
@@ -37,8 +39,12 @@ class Journal:
     def note(self, outcome: Outcome | None = None, leak: Leak | None = None) -> None:
         line = _Line(outcome=outcome, leak=leak)
         with self._lock, self._path.open("ab") as file:
-            file.write(msgspec.json.encode(line) + b"\n")
+            file.write(msgspec.json.encode(mask_data(line)) + b"\n")
             self._take(line)
+
+    def keep_only(self, tests: Collection[str]) -> None:
+        """An id is stored differently if a part of it was found to be a secret after the run had begun."""
+        self.outcomes = {test: outcome for test, outcome in self.outcomes.items() if test in tests}
 
     def having(self, status: Status) -> list[Outcome]:
         with self._lock:
@@ -68,4 +74,4 @@ def _lines(path: Path) -> list[_Line]:
     for text in path.read_bytes().splitlines() if path.exists() else ():
         with suppress(msgspec.DecodeError):  # the last one may have been cut off
             lines.append(msgspec.json.decode(text, type=_Line))
-    return lines
+    return mask_data(lines)
