@@ -164,6 +164,8 @@ def _summary(dossier: Dossier) -> tuple[tuple[str, str], ...]:
         )
     if dossier.unshrunk:
         rows.append(("shrunk", f"to {counted(len(dossier.source.splitlines()), 'line')} with the same leak"))
+    if dossier.not_shrunk:
+        rows.append(("shrunk", f"no. {dossier.not_shrunk}"))
     if dossier.reproduction:
         names = tuple(f"{loop.variant}: " for loop in dossier.reproduction.loops)
         lines = dossier.reproduction.trial.output.splitlines()

@@ -199,6 +199,7 @@ class _Job:
                     lambda test: self._result(self._journal.outcomes[test.id]),
                     self._listing.search_path,
                     draft,
+                    lambda text: self._options.announce(self._scrub(text)),
                 )
                 folder = place_for_copy(draft, self._options.out / REPORTS / name_for(first.id))
                 copy_draft(draft, folder)

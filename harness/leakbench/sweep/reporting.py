@@ -18,7 +18,7 @@ from leakbench.report.loop import loop_text
 from leakbench.report.neighbours import neighbours
 from leakbench.report.opening import call_of, title
 from leakbench.report.pins import installed_modules
-from leakbench.report.shrinking import shortest
+from leakbench.report.shrinking import NotShrunk, shortest
 from leakbench.report.workload import Workload
 from leakbench.results import Result
 from leakbench.results.signature import signature
@@ -27,7 +27,7 @@ from leakbench.stacks import Stack
 from leakbench.sweep.extraction import FUNCTION, Parts, script_of
 from leakbench.sweep.judging import SCREENING_TIMEOUT_S, Bench
 from leakbench.sweep.model import Test, without_parameters
-from leakbench.wording import silent
+from leakbench.wording import Progress, silent
 
 _MOST_WRITTEN, _MOST_TRIED = 12, 3  # of the scripts that are written, only the shortest are run
 
@@ -46,11 +46,13 @@ def report_leak(
     result_of: Callable[[Test], Result],
     search_path: Sequence[Path],
     out: Path,
+    announce: Progress = silent,
 ) -> Reported:
     """`out` is a new folder."""
     settings = structs.replace(bench.settings, quick=True, cwd=None)
     ids = tuple(test.id for test in tests)
     installed = installed_modules(stack)
+    not_shrunk = None
     for test, source in sorted(_scripts(bench, stack, tests), key=lambda pair: len(pair[1]))[:_MOST_TRIED]:
         beside: dict[Path, bytes] = {}
         for folder in reversed([one for one in search_path if "/lib/python3" not in str(one)]):
@@ -64,7 +66,12 @@ def report_leak(
             stack=bench.spec,
         )
         wanted = signature(result_of(test))
-        if found := shortest(target, Workload(source, beside), wanted, settings, silent, or_whole=True):
+        try:
+            found = shortest(target, Workload(source, beside), wanted, settings, silent, or_whole=True)
+        except NotShrunk as error:
+            not_shrunk = not_shrunk or str(error)
+            continue
+        if found:
             shown, gatherer = Shown(tests=ids, command=_command(test)), Gatherer(settings, silent)
             dossier = Dossier(target=target, workload=found[0], result=found[1], shown=shown)
             dossier = gatherer.with_script(gatherer.with_releases(dossier))
@@ -73,8 +80,12 @@ def report_leak(
                 masked = mask_source(dossier.source, has_os=True)
                 script = loop_text(masked, FUNCTION, None, True, most_lines=200)[0]
                 return Reported(_title(dossier), call_of(dossier), script)
+    if not_shrunk:
+        announce(f"No script for {tests[0].id}. {not_shrunk}")
     shown = Shown(tests=ids, command=_command(tests[0]))
-    dossier = Dossier(target=bench.target(tests[0]), result=result_of(tests[0]), shown=shown)
+    dossier = Dossier(
+        target=bench.target(tests[0]), result=result_of(tests[0]), shown=shown, not_shrunk=not_shrunk
+    )
     dossier = Gatherer(structs.replace(bench.settings, quick=True), silent).with_releases(dossier)
     write_dossier(dossier, out)
     return Reported(_title(dossier))
