@@ -26,8 +26,13 @@ class Sweeps:
 
     def __init__(self, script):
         self.script, self.now, self.outcomes, self.judged, self.reports = script, 0, {}, [], 0
-        self.tests = [model.Test(f"t.py::{name}", Path("t.py"), name) for name in "abcd"]
-        self.uncollected = []
+        self.collected = [model.Test(f"t.py::{name}", Path("t.py"), name) for name in "abcd"]
+
+    def tests(self):
+        return self.collected
+
+    def uncollected(self):
+        return []
 
     def open(self, bench, stack):
         self.library = bench.spec.library.package
@@ -77,7 +82,7 @@ def sweeps(script, monkeypatch):
     for module in (rotation, turn):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: sweeps.now))
     monkeypatch.setattr(turn, "ensure_stack", lambda spec, progress: None)
-    monkeypatch.setattr(turn, "InTurn", sweeps.open)
+    monkeypatch.setattr(turn, "Judge", sweeps.open)
     return sweeps
 
 

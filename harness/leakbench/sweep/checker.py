@@ -15,10 +15,10 @@ from leakbench.masking.data import mask_data
 from leakbench.masking.names import kind_of
 from leakbench.results import Result
 from leakbench.results.summary import as_text
-from leakbench.screening import Screener
 from leakbench.stacks import own_stack
 from leakbench.sweep import judging
 from leakbench.sweep.identity import learn_test_files
+from leakbench.sweep.judge import Judge
 from leakbench.sweep.model import Keeper, Outcome, Status, Test
 from leakbench.sweep.summary import WHOSE
 from leakbench.terms import Settings
@@ -42,9 +42,7 @@ class Checker:
         )
         learn_test_files(self._files)
         learn(shlex.join(self._bench.arguments))
-        self._screener: Screener | None = None
-        self._file: Path | None = None
-        self._confirmed: set[str] = set()  # culprits that a long run has been spent on
+        self._judge_of_tests: Judge | None = None
         self._found: dict[pytest.Item, Found] = {}
         # Under xdist fixtures can be set up side by side, and a worker does not know which tests it will get.
         self._waiting = [] if hasattr(config, "workerinput") else list(filter(_is_wanted, session.items))
@@ -58,8 +56,8 @@ class Checker:
         for one in [item, *sharing] if _is_wanted(item) else sharing:
             if one not in self._found:
                 self._found[one] = self._check(one)
-        if self._screener and _wider_fixtures(item):
-            self._screener.renew()  # which tears down the fork's copies of them
+        if self._judge_of_tests and _wider_fixtures(item):
+            self._judge_of_tests.tear_down_fixtures()  # which tears down the fork's copies of them
         yield
 
     @pytest.hookimpl(trylast=True)
@@ -80,8 +78,8 @@ class Checker:
         )
 
     def pytest_unconfigure(self) -> None:
-        if self._screener:
-            self._screener.close()
+        if self._judge_of_tests:
+            self._judge_of_tests.close()
 
     def _check(self, item: pytest.Item) -> Found:
         for name, value in getattr(getattr(item, "callspec", None), "params", {}).items():
@@ -95,25 +93,12 @@ class Checker:
 
     def _judge(self, item: pytest.Item) -> Found:
         require_linux()
-        if self._screener is None:
+        if self._judge_of_tests is None:
             stack = structs.replace(own_stack(Path(sys.executable)), env=self._bench.env)
-            self._screener = Screener(stack, self._bench.settings, self._bench.arguments, self._files)
-        if self._file != item.path:
-            self._screener.renew()
-            self._file = item.path
+            self._judge_of_tests = Judge(self._bench, stack, self._files)
         names = [node.name for node in item.listchain() if node.path == item.path]
         test = Test(item.nodeid, item.path, "::".join(names[1:]))
-        outcome = judging.screen(self._screener, test, judging.SCREENING_TIMEOUT_S)
-        if outcome.status is not Status.SUSPECT:
-            return outcome, None
-        self._screener.renew()
-        outcome, result = self._bench.look_briefly(test)
-        if outcome.status is Status.UNPROVED and not (
-            result.leaks and outcome.culprits[0] in self._confirmed
-        ):
-            outcome, result = self._bench.look_long(test, result)
-            self._confirmed.update(outcome.culprits)
-        return outcome, result
+        return self._judge_of_tests.judge(test, thorough=bool(item.get_closest_marker("no_leak")))
 
 
 def _wider_fixtures(item: pytest.Item) -> set[object]:

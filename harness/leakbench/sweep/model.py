@@ -50,6 +50,9 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     culprits: tuple[str, ...] = ()  # the signature of its growth
     bytes_per_run: float = 0
     result: str | None = None  # its verdict's file, within the sweep's folder
+    # For a clean test: how often it ran, and the N of the rarest leak that this rules out, once in N runs.
+    runs: int = 0
+    rarest: int = 0
 
 
 class Leak(Struct, frozen=True, kw_only=True):

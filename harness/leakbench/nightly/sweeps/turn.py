@@ -21,8 +21,8 @@ from leakbench.report.scrub import Scrubber
 from leakbench.results import Result
 from leakbench.stacks import Stack, StackError, cache_dir, ensure_stack
 from leakbench.sweep.folder import name_for
-from leakbench.sweep.in_turn import InTurn
 from leakbench.sweep.journal import Journal
+from leakbench.sweep.judge import Judge
 from leakbench.sweep.judging import Bench
 from leakbench.sweep.model import Outcome, Status, Test
 from leakbench.terms import Settings
@@ -93,7 +93,7 @@ class Turn:
                 cwd=folder,
             )
             bench = Bench(arguments=self._suite.entry.pytest, spec=spec, settings=settings)
-            self._judge_all(held.enter_context(closing(InTurn(bench, stack))), deadline)
+            self._judge_all(held.enter_context(closing(Judge(bench, stack))), deadline)
 
     def _build(self, spec: StackSpec) -> tuple[StackSpec, Stack]:
         try:
@@ -103,15 +103,16 @@ class Turn:
                 raise
         return newer, ensure_stack(newer, self._progress)
 
-    def _judge_all(self, sweep: InTurn, deadline: float) -> None:
-        if not sweep.tests:
-            why = f"{sweep.uncollected[0].id}: {sweep.uncollected[0].reason}" if sweep.uncollected else ""
+    def _judge_all(self, judge: Judge, deadline: float) -> None:
+        tests, uncollected = judge.tests(), judge.uncollected()
+        if not tests:
+            why = f"{uncollected[0].id}: {uncollected[0].reason}" if uncollected else ""
             raise LeakbenchError(f"pytest found no tests. Check its entry in the sweep list. {why}".strip())
         path = outcomes_path(self._night.history, self._suite.library)
         journal = Journal(path, digest(self._record.release, self._record.entry))
-        ids = list(dict.fromkeys([*(one.id for one in sweep.uncollected), *(one.id for one in sweep.tests)]))
-        waiting = [one for one in _after(journal.left_off, sweep.tests) if one.id not in journal.outcomes]
-        for outcome in sweep.uncollected:
+        ids = list(dict.fromkeys([*(one.id for one in uncollected), *(one.id for one in tests)]))
+        waiting = [one for one in _after(journal.left_off, tests) if one.id not in journal.outcomes]
+        for outcome in uncollected:
             if outcome.id not in journal.outcomes:
                 journal.note(self._scrubbed(outcome))
         try:
@@ -119,10 +120,10 @@ class Turn:
                 if number and time.monotonic() >= deadline:
                     break
                 self._progress(f"test {len(ids) - len(waiting) + number + 1:,} of {len(ids):,}")
-                outcome, result = sweep.judge(test)
+                outcome, result = judge.judge(test)
                 outcome = self._scrubbed(outcome)
                 if outcome.status is Status.LEAK and result:
-                    self._add_leak(sweep, test, outcome, result)
+                    self._add_leak(judge, test, outcome, result)
                 journal.note(outcome)
                 if time.monotonic() > self._stored + _STORE_EVERY_S:
                     self._count(journal, ids)
@@ -133,23 +134,21 @@ class Turn:
             Journal(path, "")  # empties the journal, so that the next turn tries every test again
             raise LeakbenchError(f"No test could be judged. For example, {ids[-1]}: {why}")
 
-    def _add_leak(self, sweep: InTurn, test: Test, outcome: Outcome, result: Result) -> None:
+    def _add_leak(self, judge: Judge, test: Test, outcome: Outcome, result: Result) -> None:
         """The leak is stored before the test counts as done, so a kill cannot lose it."""
         if leak := self._leaks.place(outcome, self._night.day):
             self._progress(f"writing the report on {test.id}")
             with TemporaryDirectory(prefix="lb-") as scratch:
                 bundle = Path(scratch, "report")
-                leak = self._with_report(leak, sweep, test, result, bundle)
+                leak = self._with_report(leak, judge, test, result, bundle)
                 if self._leaks.add_new(leak) and leak.report:
                     copy_draft(bundle, self._night.history.root / leak.report)
         self._store(leaks=tuple(self._leaks.all))
 
-    def _with_report(
-        self, leak: SweptLeak, sweep: InTurn, test: Test, result: Result, out: Path
-    ) -> SweptLeak:
+    def _with_report(self, leak: SweptLeak, judge: Judge, test: Test, result: Result, out: Path) -> SweptLeak:
         record = self._record
         try:
-            title, call, script = sweep.report(test, result, out)
+            title, call, script = judge.report(test, result, out)
         except MachineError:
             raise  # the test gets its turn again
         except LeakbenchError as error:

@@ -1,5 +1,6 @@
-"""Judges each test completely before starting the next, so that a sweep can stop after any test."""
+"""The one judge of a test. The sweep, the pytest plugin and the nightly job all ask it."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,33 +16,44 @@ from leakbench.sweep.model import Outcome, Status, Test
 from leakbench.sweep.reporting import Reported, report_leak
 
 
-class InTurn:
-    """A failure of the network or the disk is raised, so that it never becomes a test's outcome."""
+class Judge:
+    """A failure of the network or the disk is raised, so that it never becomes a test's outcome.
 
-    def __init__(self, bench: judging.Bench, stack: Stack) -> None:
+    `files` are collected in place of what pytest's arguments select.
+    """
+
+    def __init__(self, bench: judging.Bench, stack: Stack, files: Sequence[Path] = ()) -> None:
         self._bench, self._stack = bench, stack
-        self._screener = Screener(stack, bench.settings, bench.arguments)
+        self._screener = Screener(stack, bench.settings, bench.arguments, files)
         self._in_fork: list[Test] = []
         self._leaking: set[str] = set()  # the culprits that a long run has shown to leak
         self._bounded: dict[tuple[str, ...], Outcome] = {}  # those that a long run found clean
-        self._listing = self._screener.listing()
-        self.tests = identify(self._screener)
-        self.uncollected = judging.uncollected(self._listing)
 
     def close(self) -> None:
         self._screener.close()
 
-    def judge(self, test: Test) -> tuple[Outcome, Result | None]:
+    def tests(self) -> list[Test]:
+        return identify(self._screener)
+
+    def uncollected(self) -> list[Outcome]:
+        return judging.uncollected(self._screener.listing())
+
+    def report(self, test: Test, result: Result, out: Path) -> Reported:
+        search_path = self._screener.listing().search_path
+        return report_leak(self._bench, self._stack, [test], lambda _: result, search_path, out)
+
+    def judge(self, test: Test, thorough: bool = False) -> tuple[Outcome, Result | None]:
+        """`thorough` lets a slow test take the whole budget, so that a pass rules out rarer leaks."""
         if self._in_fork and (
             self._in_fork[0].file != test.file or len(self._in_fork) >= judging.TESTS_IN_A_FORK
         ):
-            self._renew()
+            self.tear_down_fixtures()
         self._in_fork.append(test)
         patience_s = max(judging.SCREENING_TIMEOUT_S, self._bench.settings.budget_s or 0)
         outcome = judging.screen(self._screener, test, patience_s)
         if outcome.status is not Status.SUSPECT:
             return outcome, None
-        self._renew()  # two copies of a fixture are never alive at once
+        self.tear_down_fixtures()  # two copies of a fixture are never alive at once
         # Install memray first, so that a network failure is raised here. Tracing without memray would
         # name other culprits, and a known leak would look new.
         with suppress(StackError):
@@ -49,11 +61,7 @@ class InTurn:
         outcome, result = _unless_machine_failed(*self._bench.look_briefly(test))
         return self._settle(test, outcome, result) if outcome.status is Status.UNPROVED else (outcome, result)
 
-    def report(self, test: Test, result: Result, out: Path) -> Reported:
-        """`out` is a new folder."""
-        return report_leak(self._bench, self._stack, [test], lambda _: result, self._listing.search_path, out)
-
-    def _renew(self) -> None:
+    def tear_down_fixtures(self) -> None:
         self._screener.renew()
         self._in_fork.clear()
 
