@@ -156,6 +156,7 @@ def test_the_pytest_plugin(tmp_path):
     assert_no_secret(process)
 
 
+@pytest.mark.full
 @pytest.mark.stack
 def test_a_leaking_test_whose_parameter_is_a_secret(tmp_path):
     (tmp_path / "shop.py").write_text(
