@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from leakbench.errors import LeakbenchError, UsageError
+from leakbench.masking import mask
 from leakbench.measure.agents import pool_records
 from leakbench.measure.containment import INSIDE, contain, workload_environment
 from leakbench.measure.failures import describe_exit
@@ -181,7 +182,7 @@ class Screener:
         return Stopped(why)
 
     def _could_not_start(self, error: Stopped) -> LeakbenchError:
-        last = "\n".join(line[:300] for line in self._output.strip().splitlines()[-8:])
+        last = "\n".join(line[:300] for line in mask(self._output).strip().splitlines()[-8:])
         if self._job["arguments"] is None:
             return LeakbenchError(
                 f"While running the script's imports, Python {error}. Its last output:\n{last}"

@@ -6,6 +6,7 @@ import re
 import signal
 
 from leakbench.errors import LeakbenchError, MachineError
+from leakbench.masking import mask
 from leakbench.wording import counted
 
 _LAST_LINES = 5
@@ -21,14 +22,14 @@ def _when(steps: int) -> str:
 
 
 def _tail(text: str) -> str:
-    lines = [line[:_LONGEST_LINE] for line in text.strip().splitlines()]
+    lines = [line[:_LONGEST_LINE] for line in mask(text).strip().splitlines()]
     if len(lines) > 2 * _LAST_LINES:
         lines[_LAST_LINES:-_LAST_LINES] = ["..."]
     return "\n".join(lines)
 
 
 def _last_output(output: str) -> str:
-    last = _tail("\n".join(output.strip().splitlines()[-_LAST_LINES:]))
+    last = _tail("\n".join(mask(output).strip().splitlines()[-_LAST_LINES:]))
     return f"\nIts last output:\n{last}" if last else ""
 
 

@@ -1,12 +1,15 @@
 """A job that was running already. It is only ever read, and never gets a signal from here."""
 
 import os
+import shlex
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from leakbench.errors import UsageError
+from leakbench.masking import learn, learn_environment
 from leakbench.measure import procfs
 from leakbench.measure.series import Ending
 from leakbench.watch.job import ENDING_SIGNALS
@@ -18,6 +21,9 @@ class Attached:
     def __init__(self, pid: int) -> None:
         self.ending: Ending | None = None
         self._process = _find(pid)
+        with suppress(psutil.Error):  # its secrets need not be among leakbench's own variables
+            learn_environment(self._process.environ())
+            learn(shlex.join(self._process.cmdline()))
         self._signals = {one for one in ENDING_SIGNALS if signal.getsignal(one) is not signal.SIG_IGN}
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._signals)
 

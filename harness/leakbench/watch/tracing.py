@@ -137,7 +137,9 @@ class Tracing:
         if leaking and not answers and not notes:
             notes.append(self._why_no_line(leaking))
         found = {kind: tuple(one for answer in answers for one in getattr(answer, kind)) for kind in _KINDS}
-        return structs.replace(Attribution(tool="memray" if answers else None, notes=tuple(notes)), **found)
+        masked = tuple(sorted({kind for answer in self._answers.values() for kind in answer.masked}))
+        whole = Attribution(tool="memray" if answers else None, notes=tuple(notes), masked=masked)
+        return structs.replace(whole, **found)
 
     def close(self) -> None:
         self.interpreters.close()

@@ -92,7 +92,7 @@ class Screener:
                 "skipped": type(error) is leakbench_pytest.Skipped,
             }
         except BaseException as error:
-            return {"failure": f"raised {type(error).__name__}: {error}"[:300], "passes": int(done[0])}
+            return {"failure": f"raised {type(error).__name__}: {error}"[:10_000], "passes": int(done[0])}
 
     def _serve(self, finish: Callable[[], None]) -> None:
         gc.collect()
