@@ -1,4 +1,4 @@
-"""How fast a sweep screens, beside psleak, and its memory at ten times the tests: `python -m speed.sweep`."""
+"""How fast a sweep is beside psleak, and its memory at ten times the tests: `python -m speed.sweep`."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -13,12 +14,13 @@ import psutil
 
 from leakbench.catalog import StackSpec
 from leakbench.measure.containment import INSIDE
-from leakbench.screening import Screener
 from leakbench.stacks import Stack, ensure_stack
-from leakbench.sweep.identity import identify
-from leakbench.sweep.judging import SCREENING_TIMEOUT_S, screen
+from leakbench.sweep.judge import Judge
+from leakbench.sweep.judging import Bench
+from leakbench.sweep.model import Test
 from leakbench.terms import Settings
 
+SPEC = StackSpec(python="3.11", pypi=("h5py", "scipy", "psleak", "pytest"))
 TESTS = [
     *("--pyargs", "h5py.tests.test_attrs", "h5py.tests.test_group", "h5py.tests.test_slicing"),
     *("scipy.integrate.tests.test_quadrature", "scipy.special.tests.test_logit"),
@@ -40,12 +42,14 @@ leakbench_pytest.run(sys.argv[1:], [], work)
 """
 
 
-def screening_s(stack: Stack, folder: Path) -> tuple[int, float]:
+def seconds_to(work: Callable[[Judge, Test], object], stack: Stack, folder: Path) -> tuple[int, float]:
+    """The number of tests, and the time that the work takes on all of them, with their collection."""
     started = time.monotonic()
-    with closing(Screener(stack, Settings(cwd=folder), TESTS)) as screener:
-        tests = identify(screener)
+    bench = Bench(arguments=tuple(TESTS), spec=SPEC, settings=Settings(cwd=folder))
+    with closing(Judge(bench, stack)) as judge:
+        tests = judge.tests()
         for test in tests:
-            screen(screener, test, SCREENING_TIMEOUT_S)
+            work(judge, test)
     return len(tests), time.monotonic() - started
 
 
@@ -82,10 +86,15 @@ def peak_bytes(folder: Path, files: int) -> tuple[int, int]:
 
 
 if __name__ == "__main__":
-    stack = ensure_stack(StackSpec(python="3.11", pypi=("h5py", "scipy", "psleak", "pytest")), print)
+    stack = ensure_stack(SPEC, print)
     with tempfile.TemporaryDirectory() as name:
-        (count, ours), theirs = screening_s(stack, Path(name)), psleak_s(stack, Path(name))
-        print(f"{count} tests: {ours:.1f} s to screen, {theirs:.1f} s with psleak: {theirs / ours:.1f} times")
+        theirs = psleak_s(stack, Path(name))
+        for verb, work in (("screen", Judge.screen), ("judge", Judge.judge)):
+            count, ours = seconds_to(work, stack, Path(name))
+            print(
+                f"{count} tests: {ours:.1f} s to {verb}, {theirs:.1f} s with psleak: {theirs / ours:.1f} "
+                "times"
+            )
         (own, whole), (more_own, more_whole) = (peak_bytes(Path(name), files) for files in (3, 30))
         print(f"ten times the tests: {more_own / own:.2f} times leakbench's own memory")
         print(f"ten times the tests: {more_whole / whole:.2f} times that of all its processes")

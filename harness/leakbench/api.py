@@ -36,6 +36,12 @@ class Checked:
 
     @property
     def leaks(self) -> bool:
+        """Raises `LeakbenchError` if the verdict is inconclusive, so that `assert not leaks` cannot pass."""
+        if self.verdict == "inconclusive":
+            raise LeakbenchError(
+                "The check was inconclusive, so it is not known whether the function leaks. Give it a larger "
+                f"budget, without quick=True, or look at `verdict` first.\n{self._text}"
+            )
         return self.verdict == "leak"
 
     def __str__(self) -> str:

@@ -1,6 +1,7 @@
 """Screens tests and scripts for growth, in forks of one process that has already done their imports.
 
-Screening is cheap and gives no verdict. It only says which of them deserve a real measurement.
+Screening is cheap and gives no verdict. It only picks out those that plainly grow. A test can then be
+measured in the same fork.
 """
 
 import select
@@ -9,7 +10,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct, structs
@@ -44,17 +45,42 @@ class Screened(Struct, frozen=True):
     skipped: bool = False
     step_s: float | None = None  # set only if a step is too slow to repeat
     refusal: str | None = None  # the first thing that the sandbox refused. It completes "It tried to ..."
+    timed_out: bool = False
+    extensions: tuple[str, ...] = ()  # the files of compiled modules that no earlier reply of this fork had
+
+
+class LeakedReferences(Struct, frozen=True):
+    per_run: float
+    type: str
+    path: str  # where the object is reached from. It is empty if no way was found
+    owner: Literal["everyone", "test", "library"]
+    calls: tuple[str, ...]  # the native functions during which its count rises
+
+
+class Measured(Struct, frozen=True):
+    """A test's measurement in its fork."""
+
+    runs: int = 0  # in one stretch
+    growth: dict[str, float] = {}  # per run, of the counters that rose in every stretch
+    has_workers: bool = False  # processes that outlive a run, whose memory the fork cannot read
+    references: tuple[LeakedReferences, ...] = ()
+    failure: str | None = None  # completes "It ..."
+    passes: int = 0
+    timed_out: bool = False
 
 
 class Listing(Struct, frozen=True):
     tests: list[tuple[str, Path, str]]  # a node id, a file, and a name in that file
     uncollected: list[tuple[str, str]]  # a node id, and why
     search_path: list[Path]
+    plugins: list[str]  # the top-level names of pytest's packages and of its plugins
     stamp: int  # changes when a file that was loaded during collection changes
 
 
 class Stopped(LeakbenchError):
     """The fork gave no answer. The text completes "It ..."."""
+
+    timed_out = False
 
 
 class Screener:
@@ -70,11 +96,17 @@ class Screener:
         arguments: Sequence[str] | None = None,
         files: Sequence[Path] = (),
         imports: Sequence[str] = (),
+        counts_references: bool = False,
     ) -> None:
         self.is_fresh = True  # the next request goes to a new fork
         self._stack = stack
         self._settings = settings
-        self._job = {"arguments": arguments, "files": list(map(str, files)), "imports": imports}
+        self._job = {
+            "arguments": arguments,
+            "files": list(map(str, files)),
+            "imports": imports,
+            "counts_references": counts_references,
+        }
         self._running: ExitStack | None = None
 
     @property
@@ -95,12 +127,20 @@ class Screener:
         try:
             screened = msgspec.convert(self.ask(request, patience_s, **arguments), Screened)
         except Stopped as error:
-            screened = Screened(failure=str(error))
+            screened = Screened(failure=str(error), timed_out=error.timed_out)
         if not self.is_running:
             return screened
         return structs.replace(screened, refusal=self._contained.take_refusal())
 
-    def ask(self, request: str, patience_s: float, **arguments: str) -> dict[str, Any]:
+    def measure(self, patience_s: float, runs: int, events: int, seconds: float) -> Measured:
+        """Goes on with the test that was screened last. inside/leakbench_stretches.py has the method."""
+        try:
+            reply = self.ask("measure", patience_s, runs=runs, events=events, seconds=seconds)
+        except Stopped as error:
+            return Measured(failure=str(error), timed_out=error.timed_out)
+        return msgspec.convert(reply, Measured)
+
+    def ask(self, request: str, patience_s: float, **arguments: object) -> dict[str, Any]:
         self.start()
         self._contained.take_refusal()  # it was the imports', or an earlier request's
         self._line.send(msgspec.json.encode({"do": request, **arguments}))
@@ -170,7 +210,9 @@ class Screener:
             if (returncode := self._contained.returncode()) is not None:
                 raise self._stop(describe_exit(returncode))
             if time.monotonic() > deadline:
-                raise self._stop(f"did not finish in {patience_s:g} s. If it is only slow, raise --timeout")
+                stopped = self._stop(f"did not finish in {patience_s:g} s")
+                stopped.timed_out = True
+                raise stopped
             try:
                 self._watchdog.poll()
             except OverLimit as error:

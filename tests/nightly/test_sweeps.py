@@ -48,7 +48,8 @@ class Sweeps:
             return Outcome(id=test.id, status=outcome), None
         return Outcome(id=test.id, status=Status.LEAK, reason=f"at {outcome}", culprits=(outcome,)), LEAK
 
-    def report(self, test, result, out):
+    def report(self, judged, result_of, out):
+        ((test, _),) = judged
         self.reports += 1
         out.mkdir()
         (out / "issue.md").write_text(test.id)

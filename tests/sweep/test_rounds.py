@@ -24,5 +24,4 @@ def test_a_table_that_grows_and_shrinks_neither_hides_a_leak_nor_makes_one(monke
         return 0.004 * count
 
     monkeypatch.setattr(rounds, "_round", recorded)
-    monkeypatch.setattr(rounds.gc, "freeze", bool)
-    assert rounds.growth_of(bool, dict.fromkeys(rounds.COUNTERS, 12), 60) == growth
+    assert rounds.growth_of(bool, dict.fromkeys(rounds.COUNTERS, 12), 60, freeze=bool) == growth

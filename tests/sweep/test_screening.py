@@ -41,14 +41,71 @@ def test_a_test_that_cannot_be_judged_is_listed_with_the_reason_and_the_sweep_go
     }
     assert [name for name, words in reasons.items() if words not in tests[name]["reason"]] == []
     assert {tests[name]["status"] for name in reasons} == {"not judged"}
-    assert (process.returncode, tests["test_after_them_all"]["status"]) == (0, "clean")
+    assert tests["test_after_them_all"]["status"] == "clean"
+    assert process.returncode == 3
+    assert "Only 1 of 8 tests could be judged" in process.stderr
+    assert "could not be collected, starting with test_broken.py" in process.stderr
     junit = ElementTree.parse(suite.folder / "out/junit.xml").find("testsuite")
-    assert (junit.get("tests"), junit.get("skipped"), junit.get("failures")) == ("8", "7", "0")
+    assert (junit.get("skipped"), junit.get("failures")) == ("7", "0")
     assert "SIGSEGV" in (suite.folder / "out/summary.md").read_text()
 
 
 def test_a_sweep_that_judged_nothing_is_no_success(suite):
     assert suite.sweep("test_awkward.py::test_fails")[0].returncode == 3
+
+
+def test_a_few_tests_that_cannot_be_judged_do_not_fail_it(suite):
+    process, _ = suite.sweep("test_awkward.py::test_skipped", "test_awkward.py::test_after_them_all")
+
+    assert process.returncode == 0
+    assert "1 not judged" in process.stdout
+    assert "A pass rules out a leak that happens at least once in 50 runs." in process.stdout
+
+
+LEAKS_AND_THEN_WAITS = """
+import ctypes, time
+PAYLOAD = bytes(100)
+def test_clean(): pass
+def test_leaks(): ctypes.pythonapi.Py_IncRef(ctypes.py_object(PAYLOAD))
+def test_waits(): open("waiting", "w").close(), time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGALRM])
+def test_a_sweep_that_is_stopped_ends_with_a_summary_of_what_it_has(suite, number):
+    """SIGALRM is how --max-time runs out."""
+    (suite.folder / "test_three.py").write_text(LEAKS_AND_THEN_WAITS)
+    command = [*COMMAND, "sweep", "--out", "out", "--max-time", 500, "--", "test_three.py"]
+    with running(*command, cwd=suite.folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        wait_until((suite.folder / "waiting").exists)
+        process.send_signal(number)
+        output, errors = process.communicate()
+
+    sweep = json.loads((suite.folder / "out/sweep.json").read_text())
+    assert [test["status"] for test in sweep["tests"]] == ["clean", "leak", "not judged"]
+    assert process.returncode == 1
+    assert "1 leak in the 2 of 3 tests that could be judged" in output
+    assert ("stopped by --max-time" if number == signal.SIGALRM else "stopped by a signal") in errors
+    assert "test_three.PAYLOAD" in (suite.folder / "out/summary.md").read_text()
+
+
+def test_max_time_ends_a_test_that_would_go_on(suite):
+    process, _ = suite.sweep("test_awkward.py::test_hangs", options=["--max-time", 2])
+
+    assert process.returncode == 3
+    assert "--max-time" in process.stderr
+
+
+def test_a_leak_of_references_gets_a_draft_and_is_known_to_a_baseline(suite):
+    (suite.folder / "test_three.py").write_text(LEAKS_AND_THEN_WAITS)
+
+    first, sweep = suite.sweep("test_three.py::test_leaks", out="before")
+    second, _ = suite.sweep("test_three.py::test_leaks", options=["--baseline", "before"])
+
+    issue = (suite.folder / "before" / sweep["leaks"][0]["report"] / "issue.md").read_text()
+    assert "type bytes, which is reached from test_three.PAYLOAD" in issue
+    assert first.returncode == 1
+    assert second.returncode == 0
 
 
 def test_what_a_test_keeps_itself_is_no_leak_of_the_library(suite):

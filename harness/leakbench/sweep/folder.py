@@ -13,7 +13,7 @@ from leakbench.masking.data import mask_data
 from leakbench.report.folder import remove_draft
 from leakbench.sweep.journal import JOURNAL_FILE
 from leakbench.sweep.model import FORMAT, SUMMARY_FILE, SWEEP_FILE, Sweep, without_parameters
-from leakbench.sweep.summary import junit_xml, summary_text
+from leakbench.sweep.summary import junit_xml, shortfalls, summary_text
 from leakbench.wording import digest
 
 RESULTS, REPORTS = "results", "reports"
@@ -52,17 +52,21 @@ def write_sweep(out: Path, sweep: Sweep) -> Sweep:
     if replaceable := _unedited_summary(out):
         replaceable.unlink()
     kept_summaries = sorted(path for path in out.glob("summary*.md") if _SUMMARY.fullmatch(path.name))
-    kept = [*kept_summaries, *_remove_stale(out, sweep, kept_summaries)]
+    kept = list(kept_summaries)
+    if not sweep.stopped:  # or it would remove reports on leaks that it has not come to yet
+        kept += _remove_stale(out, sweep, kept_summaries)
     names = chain([SUMMARY_FILE], (f"summary-{number}.md" for number in count(2)))
     sweep = structs.replace(
         mask_data(sweep),
+        shortfalls=shortfalls(sweep),
         summary=next(name for name in names if not (out / name).exists()),
         kept=tuple(str(path.relative_to(out)) for path in kept),
     )
     write_json(out / SWEEP_FILE, sweep)
     write_atomically(out / sweep.summary, summary_text(sweep))
     write_atomically(out / "junit.xml", junit_xml(sweep))
-    (out / JOURNAL_FILE).unlink(missing_ok=True)
+    if not sweep.stopped:
+        (out / JOURNAL_FILE).unlink(missing_ok=True)
     return sweep
 
 

@@ -74,4 +74,7 @@ def _lines(path: Path) -> list[_Line]:
     for text in path.read_bytes().splitlines() if path.exists() else ():
         with suppress(msgspec.DecodeError):  # the last one may have been cut off
             lines.append(msgspec.json.decode(text, type=_Line))
-    return mask_data(lines)
+    # An earlier release also noted the tests that were waiting for a long run.
+    return mask_data(
+        [line for line in lines if not line.outcome or line.outcome.status is not Status.UNPROVED]
+    )

@@ -1,83 +1,200 @@
-"""The one judge of a test. The sweep, the pytest plugin and the nightly job all ask it."""
+"""The one judge of a test. The sweep, the pytest plugin and the nightly job all ask it.
 
-from collections.abc import Sequence
+Screening picks out the tests that plainly grow, and they are measured in a process of their own. Any other
+test is measured in its fork, over many runs. Only a measurement can call a test clean.
+"""
+
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import structs
 
 from leakbench.errors import MachineError
+from leakbench.masking import mask
 from leakbench.results import Fault, Result
-from leakbench.screening import Screener
+from leakbench.screening import Listing, Measured, Screened, Screener
 from leakbench.stacks import Stack, StackError, with_tools
-from leakbench.sweep import judging
+from leakbench.sweep import judging, references
 from leakbench.sweep.identity import identify
+from leakbench.sweep.long_runs import LongRuns
 from leakbench.sweep.model import Outcome, Status, Test
 from leakbench.sweep.reporting import Reported, report_leak
+from leakbench.terms import DEFAULT_BUDGET_S
+from leakbench.verdict.thresholds import SMALLEST_LEAK_BYTES
+from leakbench.wording import Progress, counted, silent
+
+TESTS_IN_A_FORK = 100
+# A leak counts in a stretch if it happens this often, so that one or two stray references do not. A full
+# stretch therefore rules out a leak that happens at least once in 50 runs.
+EVENTS_IN_A_STRETCH, RUNS_IN_A_STRETCH = 3, 150
+# The share of the budget after which a slow test's stretch is cut short: 3 s by default, or 15 s if thorough.
+_STRETCH_SHARE, _THOROUGH_STRETCH_SHARE = 0.05, 0.25
+_MOST_STRETCHES = 5  # three to see a rise, one to explain it, and one to find the calls
+_LONGEST_REASON = 360
 
 
 class Judge:
     """A failure of the network or the disk is raised, so that it never becomes a test's outcome.
 
-    `files` are collected in place of what pytest's arguments select.
+    `files` are collected in place of what pytest's arguments select. Judges can share their `long_runs`.
     """
 
-    def __init__(self, bench: judging.Bench, stack: Stack, files: Sequence[Path] = ()) -> None:
+    def __init__(
+        self,
+        bench: judging.Bench,
+        stack: Stack,
+        files: Sequence[Path] = (),
+        long_runs: LongRuns | None = None,
+    ) -> None:
+        self.screening_s = 0.0
+        self.extensions: set[str] = set()  # the files of the compiled modules that the tests have loaded
         self._bench, self._stack = bench, stack
-        self._screener = Screener(stack, bench.settings, bench.arguments, files)
+        self._screener = Screener(stack, bench.settings, bench.arguments, files, counts_references=True)
+        self._long_runs = long_runs or LongRuns()
+        self._listing: Listing | None = None
         self._in_fork: list[Test] = []
-        self._leaking: set[str] = set()  # the culprits that a long run has shown to leak
-        self._bounded: dict[tuple[str, ...], Outcome] = {}  # those that a long run found clean
 
     def close(self) -> None:
         self._screener.close()
+
+    def listing(self) -> Listing:
+        if self._listing is None:
+            self._listing = self._screener.listing()
+        return self._listing
 
     def tests(self) -> list[Test]:
         return identify(self._screener)
 
     def uncollected(self) -> list[Outcome]:
-        return judging.uncollected(self._screener.listing())
-
-    def report(self, test: Test, result: Result, out: Path) -> Reported:
-        search_path = self._screener.listing().search_path
-        return report_leak(self._bench, self._stack, [test], lambda _: result, search_path, out)
+        return [
+            structs.replace(_not_judged(node, f"It could not be collected: {why}"), collected=False)
+            for node, why in dict(self.listing().uncollected).items()
+        ]
 
     def judge(self, test: Test, thorough: bool = False) -> tuple[Outcome, Result | None]:
-        """`thorough` lets a slow test take the whole budget, so that a pass rules out rarer leaks."""
-        if self._in_fork and (
-            self._in_fork[0].file != test.file or len(self._in_fork) >= judging.TESTS_IN_A_FORK
-        ):
+        """`thorough` gives a slow test more time, so that a pass rules out rarer leaks.
+
+        There is a result only if the test was measured in a process of its own.
+        """
+        screened = self.screen(test)
+        if reason := self._why_unrepeatable(screened):
+            return _not_judged(test.id, reason), None
+        if screened.growth:
+            return self._judge_a_suspect(test, thorough)
+        measured = self._measure_in_the_fork(thorough)
+        if reason := self._why_unrepeatable(measured):
+            return _not_judged(test.id, reason), None
+        if measured.references:
+            return references.outcome_of(test, measured.references), None
+        if measured.growth:
+            return self._measure_alone(test, fewest_runs=EVENTS_IN_A_STRETCH * measured.runs)
+        if measured.has_workers:
+            return self._measure_alone(test, fewest_runs=0)
+        return _clean_in_the_fork(test, measured), None
+
+    def screen(self, test: Test) -> Screened:
+        """A test that fails after others gets a fork of its own, since they may have spoilt that one."""
+        if self._in_fork and (self._in_fork[0].file != test.file or len(self._in_fork) >= TESTS_IN_A_FORK):
             self.tear_down_fixtures()
-        self._in_fork.append(test)
-        patience_s = max(judging.SCREENING_TIMEOUT_S, self._bench.settings.budget_s or 0)
-        outcome = judging.screen(self._screener, test, patience_s)
-        if outcome.status is not Status.SUSPECT:
-            return outcome, None
-        self.tear_down_fixtures()  # two copies of a fixture are never alive at once
-        # Install memray first, so that a network failure is raised here. Tracing without memray would
-        # name other culprits, and a known leak would look new.
-        with suppress(StackError):
-            with_tools(self._stack, ["memray"])
-        outcome, result = _unless_machine_failed(*self._bench.look_briefly(test))
-        return self._settle(test, outcome, result) if outcome.status is Status.UNPROVED else (outcome, result)
+        started, was_fresh = time.monotonic(), self._screener.is_fresh
+        screened = self._screen_once(test)
+        failed_at_once = screened.failure and not (screened.skipped or screened.passes)
+        if failed_at_once and not was_fresh and self._screener.is_running:
+            screened = self._screen_once(test)
+        self.screening_s += time.monotonic() - started
+        return screened
 
     def tear_down_fixtures(self) -> None:
         self._screener.renew()
         self._in_fork.clear()
 
-    def _settle(self, test: Test, unproved: Outcome, brief: Result) -> tuple[Outcome, Result]:
-        """One long run serves the tests whose short runs show the same culprits."""
-        if brief.leaks and unproved.culprits[0] in self._leaking:
-            return structs.replace(unproved, status=Status.LEAK), brief
-        for culprits, cleared in self._bounded.items():
-            if set(unproved.culprits) <= set(culprits):
-                return judging.cleared_by(test.id, cleared), brief
-        outcome, result = _unless_machine_failed(*self._bench.look_long(test, brief))
-        if outcome.status is Status.LEAK:
-            self._leaking.update(outcome.culprits)
-        elif outcome.status is Status.CLEAN:
-            self._bounded[unproved.culprits] = outcome
+    def report(
+        self,
+        tests: Sequence[tuple[Test, Outcome]],
+        result_of: Callable[[Test], Result | None],
+        out: Path,
+        announce: Progress = silent,
+    ) -> Reported:
+        """Writes the report on the one leak that these tests show into `out`, a new folder."""
+        self.tear_down_fixtures()
+        return report_leak(
+            self._bench, self._stack, tests, result_of, self.listing().search_path, out, announce
+        )
+
+    def _screen_once(self, test: Test) -> Screened:
+        self._in_fork.append(test)
+        screened = self._screener.screen("test", self._bench.patience_s, file=str(test.file), name=test.name)
+        self.extensions.update(screened.extensions)
+        if screened.failure and not screened.skipped:
+            self.tear_down_fixtures()
+        return screened
+
+    def _measure_in_the_fork(self, thorough: bool) -> Measured:
+        """Goes on with the test that was screened last."""
+        share = _THOROUGH_STRETCH_SHARE if thorough else _STRETCH_SHARE
+        seconds = share * (self._bench.settings.budget_s or DEFAULT_BUDGET_S)
+        patience_s = self._bench.patience_s + _MOST_STRETCHES * seconds
+        measured = self._screener.measure(patience_s, RUNS_IN_A_STRETCH, EVENTS_IN_A_STRETCH, seconds)
+        if measured.failure:
+            self.tear_down_fixtures()
+        return measured
+
+    def _judge_a_suspect(self, test: Test, thorough: bool) -> tuple[Outcome, Result | None]:
+        """If its memory turns out to be level, its references and rarer leaks are still to be looked at."""
+        outcome, result = self._measure_alone(test, fewest_runs=0)
+        if outcome.status is not Status.CLEAN or self.screen(test).failure:
+            return outcome, result
+        measured = self._measure_in_the_fork(thorough)
+        if measured.references:
+            return references.outcome_of(test, measured.references), None
+        if measured.growth and outcome.runs < EVENTS_IN_A_STRETCH * measured.runs:
+            return self._measure_alone(test, fewest_runs=EVENTS_IN_A_STRETCH * measured.runs)
         return outcome, result
+
+    def _measure_alone(self, test: Test, fewest_runs: int) -> tuple[Outcome, Result]:
+        """A short run of fewer than `fewest_runs` cannot clear the test, since the fork saw more."""
+        plugins = self.listing().plugins
+        self.tear_down_fixtures()  # two copies of a fixture are never alive at once
+        # Install memray first, so that a network failure is raised here. Tracing without memray would
+        # name other culprits, and a known leak would look new.
+        with suppress(StackError):
+            with_tools(self._stack, ["memray"])
+        outcome, brief = _unless_machine_failed(*self._bench.look_briefly(test, plugins))
+        if outcome.status is Status.CLEAN and brief.steps < fewest_runs:
+            return _unless_machine_failed(*self._bench.look_long(test, brief, plugins))
+        if outcome.status is not Status.UNPROVED:
+            return outcome, brief
+        if settled := self._long_runs.outcome_for(outcome, brief):
+            return settled, brief
+        long_outcome, result = _unless_machine_failed(*self._bench.look_long(test, brief, plugins))
+        self._long_runs.note(outcome, long_outcome)
+        return long_outcome, result
+
+    def _why_unrepeatable(self, attempt: Screened | Measured) -> str | None:
+        if isinstance(attempt, Screened) and attempt.step_s:
+            return f"It takes {attempt.step_s:.1f} s, which is too long to repeat. {self._bench.more_time}"
+        if not attempt.failure:
+            return None
+        why = f"It {attempt.failure}"
+        if attempt.passes:
+            why = f"It cannot be repeated. After {counted(attempt.passes, 'good run')} it {attempt.failure}"
+        return f"{why}. It may only be slow. {self._bench.more_patience}" if attempt.timed_out else why
+
+
+def _not_judged(test_id: str, reason: str) -> Outcome:
+    """An error is cut here and not where it was raised, since only here can it be masked first."""
+    return Outcome(id=test_id, status=Status.NOT_JUDGED, reason=mask(reason)[:_LONGEST_REASON])
+
+
+def _clean_in_the_fork(test: Test, measured: Measured) -> Outcome:
+    rarest = measured.runs // EVENTS_IN_A_STRETCH
+    reason = (
+        f"In {counted(measured.runs, 'run')}, memory grew by less than {SMALLEST_LEAK_BYTES} B per run, and "
+        f"no reference, thread or descriptor leaked. {judging.rules_out(rarest)}"
+    )
+    return Outcome(id=test.id, status=Status.CLEAN, reason=reason, runs=measured.runs, rarest=rarest)
 
 
 def _unless_machine_failed(outcome: Outcome, result: Result) -> tuple[Outcome, Result]:

@@ -1,51 +1,23 @@
-"""Judges one test in up to three stages: screening, a short measurement with tracing, and a long one."""
+"""Measures one test in a process of its own: a short run with tracing, and a long one to rule out caches."""
+
+from collections.abc import Collection
 
 from msgspec import Struct, structs
 
 from leakbench.catalog import StackSpec, Step, Target
 from leakbench.explaining import trace, with_attribution
-from leakbench.masking import mask
 from leakbench.results import Result, describe
 from leakbench.results.holder_text import handles_text, holder_text, site_text
 from leakbench.results.signature import blamed_handles, blamed_sites, signature
 from leakbench.runner import run_target
-from leakbench.screening import Listing, Screened, Screener
 from leakbench.sweep.blame import keeper_of
 from leakbench.sweep.model import Keeper, Outcome, Status, Test, without_parameters
 from leakbench.terms import Settings, Verdict
+from leakbench.verdict.thresholds import FEWEST_EVENTS
 from leakbench.wording import counted, silent
 
 RUN = Step(name="run")
 SCREENING_TIMEOUT_S = 60
-TESTS_IN_A_FORK = 100
-_LONGEST_REASON = 360
-
-
-def screen(screener: Screener, test: Test, timeout_s: float) -> Outcome:
-    """A test that fails after others gets a fork of its own, since they may have spoilt that one."""
-
-    def attempt() -> Screened:
-        screened = screener.screen("test", timeout_s, file=str(test.file), name=test.name)
-        if screened.failure and not screened.skipped:
-            screener.renew()
-        return screened
-
-    was_fresh, screened = screener.is_fresh, attempt()
-    if screened.failure and not (was_fresh or screened.skipped or screened.passes) and screener.is_running:
-        screened = attempt()
-    if screened.step_s:
-        why = f"It takes {screened.step_s:.1f} s, which is too long to repeat. Raise --budget."
-    elif screened.passes:
-        why = f"It cannot be repeated. After {counted(screened.passes, 'good run')} it {screened.failure}"
-    else:
-        why = f"It {screened.failure}" if screened.failure else ""
-    status = Status.NOT_JUDGED if why else Status.SUSPECT if screened.growth else Status.CLEAN
-    return Outcome(id=test.id, status=status, reason=_brief(why))
-
-
-def _brief(error: str) -> str:
-    """An error is cut here and not where it was raised, since only here can it be masked first."""
-    return mask(error)[:_LONGEST_REASON]
 
 
 class Bench(Struct, frozen=True, kw_only=True):
@@ -55,6 +27,10 @@ class Bench(Struct, frozen=True, kw_only=True):
     spec: StackSpec | None = None
     settings: Settings
     env: dict[str, str] = {}
+    patience_s: float = SCREENING_TIMEOUT_S  # after which a test counts as hung in its fork
+    # The remedies for a slow test and for one that seems to hang, which depend on who is asking.
+    more_time: str = "Raise --budget."
+    more_patience: str = "Raise --timeout."
 
     def target(self, test: Test) -> Target:
         return Target(
@@ -68,7 +44,7 @@ class Bench(Struct, frozen=True, kw_only=True):
             pytest_arguments=self.arguments,
         )
 
-    def look_briefly(self, test: Test) -> tuple[Outcome, Result]:
+    def look_briefly(self, test: Test, plugins: Collection[str]) -> tuple[Outcome, Result]:
         """A short run blames a library only for lost memory. Other growth may be a cache, so is UNPROVED."""
         target, settings = self.target(test), structs.replace(self.settings, quick=True)
         result = run_target(target, settings)
@@ -76,31 +52,32 @@ class Bench(Struct, frozen=True, kw_only=True):
             result = with_attribution(
                 result, trace(target, settings, result.series, result.judgement, silent)
             )
-        outcome = _outcome(test, result)
+        outcome = _outcome(test, result, plugins, self.more_time)
         is_proved = result.judgement and any(one.kind == "lost" for one in result.judgement.holders)
         is_open = outcome.status is Status.LEAK and not is_proved
         if is_open or (result.verdict is Verdict.INCONCLUSIVE and outcome.status is Status.NOT_JUDGED):
             return structs.replace(outcome, status=Status.UNPROVED, culprits=_culprits(test, result)), result
         return outcome, result
 
-    def look_long(self, test: Test, brief: Result) -> tuple[Outcome, Result]:
-        result = run_target(self.target(test), self.settings)
-        if result.judgement and not result.clean and brief.attribution:
-            result = with_attribution(result, brief.attribution)
-        return _outcome(test, result), result
+    def look_long(self, test: Test, brief: Result, plugins: Collection[str]) -> tuple[Outcome, Result]:
+        target = self.target(test)
+        result = run_target(target, self.settings)
+        if result.judgement and result.series and not result.clean and not _is_held_by_tests(result):
+            found = brief.attribution or trace(target, self.settings, result.series, result.judgement, silent)
+            result = with_attribution(result, found)
+        return _outcome(test, result, plugins, self.more_time), result
 
 
-def cleared_by(test_id: str, other: Outcome) -> Outcome:
-    """For a test that needs no long run, because `other` had the same culprits and its long run was clean."""
-    reason = f"It grew in the same way as {other.id}, whose long run gave: {other.reason}"
-    return Outcome(id=test_id, status=Status.CLEAN, reason=reason)
+def rules_out(rarest: int) -> str:
+    how_often = f"at least once in every {rarest:,} runs" if rarest > 1 else "in every run"
+    return f"That rules out a leak that happens {how_often}."
 
 
-def uncollected(listing: Listing) -> list[Outcome]:
-    return [
-        Outcome(id=node, status=Status.NOT_JUDGED, reason=f"It could not be collected: {_brief(why)}")
-        for node, why in dict(listing.uncollected).items()
-    ]
+def _clean(test: Test, result: Result, finding: str) -> Outcome:
+    """The verdict looks for several rises in the later half of a run."""
+    rarest = max(1, result.steps // (2 * FEWEST_EVENTS))
+    reason = f"{finding}. {rules_out(rarest)}"
+    return Outcome(id=test.id, status=Status.CLEAN, reason=reason, runs=result.steps, rarest=rarest)
 
 
 def _is_held_by_tests(result: Result) -> bool:
@@ -113,18 +90,17 @@ def _culprits(test: Test, result: Result) -> tuple[str, ...]:
     return tuple(signature(result, caller=without_parameters(test.id)))
 
 
-def _outcome(test: Test, result: Result) -> Outcome:
+def _outcome(test: Test, result: Result, plugins: Collection[str], more_time: str) -> Outcome:
     if result.clean:
-        return Outcome(id=test.id, status=Status.CLEAN, reason=describe.outcome_text(result))
+        return _clean(test, result, describe.outcome_text(result))
     if not result.judgement:
         why = (result.reason or "").replace("the workload", "it").replace(" step", " run", 1)
         return Outcome(id=test.id, status=Status.NOT_JUDGED, reason=why)
     keeper = keeper_of(result)
     if keeper is Keeper.PYTEST:
-        why = f"pytest or a plugin keeps something from each run, which may hide a leak: {evidence(result)}"
-        return Outcome(id=test.id, status=Status.NOT_JUDGED, reason=why)
+        return _clean(test, result, f"All that grows is pytest's or a plugin's: {evidence(result)}")
     if not result.leaks and keeper is Keeper.LIBRARY:
-        why = f"It was inconclusive after {counted(result.steps, 'run')}. Raise --budget."
+        why = f"It was inconclusive after {counted(result.steps, 'run')}. {more_time}"
         return Outcome(id=test.id, status=Status.NOT_JUDGED, reason=why)
     return Outcome(
         id=test.id,

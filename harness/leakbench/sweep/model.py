@@ -17,6 +17,11 @@ def without_parameters(test_id: str) -> str:
     return test_id.partition("[")[0]
 
 
+def is_too_little(judged: int, tests: int) -> bool:
+    """A run that judged fewer than half of its tests is no success."""
+    return 2 * judged < tests
+
+
 class Test(Struct, frozen=True):
     id: str  # pytest's node id; for an installed test, with its path as it is imported
     file: Path
@@ -28,9 +33,7 @@ class Status(Term):
     LEAK = "leak"
     HELD = "held"  # it grows, but that is not a library's fault
     NOT_JUDGED = "not judged"
-    # These two last only while the sweep runs.
-    SUSPECT = "suspect"
-    UNPROVED = "unproved"  # a short run showed growth that a long one has to confirm
+    UNPROVED = "unproved"  # only inside the judge: a short run showed growth that a long one has to confirm
 
 
 class Keeper(Term):
@@ -53,6 +56,7 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # For a clean test: how often it ran, and the N of the rarest leak that this rules out, once in N runs.
     runs: int = 0
     rarest: int = 0
+    collected: bool = True  # if not, it stands for a whole file of tests
 
 
 class Leak(Struct, frozen=True, kw_only=True):
@@ -81,6 +85,8 @@ class Sweep(Struct, frozen=True, kw_only=True):
     problems: tuple[str, ...] = ()
     summary: str = SUMMARY_FILE  # it has another name if that file was edited
     kept: tuple[str, ...] = ()  # the files and folders of earlier sweeps that may hold someone's work
+    stopped: bool = False  # by --max-time or a signal. The same command goes on from there
+    shortfalls: tuple[str, ...] = ()  # why what was judged is too little for a success
 
     def having(self, status: Status) -> list[Outcome]:
         return [one for one in self.tests if one.status is status]
@@ -89,5 +95,4 @@ class Sweep(Struct, frozen=True, kw_only=True):
     def exit_code(self) -> Exit:
         if any(leak.new for leak in self.leaks):
             return Exit.FINDING
-        judged_none = self.tests and len(self.having(Status.NOT_JUDGED)) == len(self.tests)
-        return Exit.UNMEASURED if self.problems or judged_none else Exit.OK
+        return Exit.UNMEASURED if self.problems or self.shortfalls else Exit.OK

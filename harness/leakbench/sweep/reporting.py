@@ -24,9 +24,10 @@ from leakbench.results import Result
 from leakbench.results.signature import signature
 from leakbench.screening import Screener, Stopped
 from leakbench.stacks import Stack
+from leakbench.sweep import references
 from leakbench.sweep.extraction import FUNCTION, Parts, script_of
 from leakbench.sweep.judging import SCREENING_TIMEOUT_S, Bench
-from leakbench.sweep.model import Test, without_parameters
+from leakbench.sweep.model import Outcome, Test, without_parameters
 from leakbench.wording import Progress, silent
 
 _MOST_WRITTEN, _MOST_TRIED = 12, 3  # of the scripts that are written, only the shortest are run
@@ -42,15 +43,19 @@ class Reported(NamedTuple):
 def report_leak(
     bench: Bench,
     stack: Stack,
-    tests: Sequence[Test],
-    result_of: Callable[[Test], Result],
+    judged: Sequence[tuple[Test, Outcome]],
+    result_of: Callable[[Test], Result | None],
     search_path: Sequence[Path],
     out: Path,
     announce: Progress = silent,
 ) -> Reported:
     """`out` is a new folder."""
-    settings = structs.replace(bench.settings, quick=True, cwd=None)
-    ids = tuple(test.id for test in tests)
+    results = {test: result for test, _ in judged if (result := result_of(test))}
+    if not results:  # only references leak, so there is nothing to plot or to shrink by
+        outcomes = [outcome for _, outcome in judged]
+        return Reported(references.write_report(outcomes, _command(judged[0][0]), stack, out))
+    settings, tests = structs.replace(bench.settings, quick=True, cwd=None), list(results)
+    ids = tuple(test.id for test, _ in judged)
     installed = installed_modules(stack)
     not_shrunk = None
     for test, source in sorted(_scripts(bench, stack, tests), key=lambda pair: len(pair[1]))[:_MOST_TRIED]:
@@ -65,7 +70,7 @@ def report_leak(
             step=Step(name="iteration"),
             stack=bench.spec,
         )
-        wanted = signature(result_of(test))
+        wanted = signature(results[test])
         try:
             found = shortest(target, Workload(source, beside), wanted, settings, silent, or_whole=True)
         except NotShrunk as error:
@@ -84,7 +89,7 @@ def report_leak(
         announce(f"No script for {tests[0].id}. {not_shrunk}")
     shown = Shown(tests=ids, command=_command(tests[0]))
     dossier = Dossier(
-        target=bench.target(tests[0]), result=result_of(tests[0]), shown=shown, not_shrunk=not_shrunk
+        target=bench.target(tests[0]), result=results[tests[0]], shown=shown, not_shrunk=not_shrunk
     )
     dossier = Gatherer(structs.replace(bench.settings, quick=True), silent).with_releases(dossier)
     write_dossier(dossier, out)

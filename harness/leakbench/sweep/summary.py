@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from leakbench.junit import junit_text
 from leakbench.report.markdown import block, code, plain, shortened
-from leakbench.sweep.model import Keeper, Leak, Outcome, Status, Sweep
+from leakbench.sweep.model import Keeper, Leak, Outcome, Status, Sweep, is_too_little
 from leakbench.units import format_duration
 from leakbench.wording import counted
 
@@ -23,7 +23,46 @@ def headline(sweep: Sweep) -> str:
     known = sum(not leak.new for leak in sweep.leaks)
     found = counted(len(sweep.leaks), "leak") if sweep.leaks else "No leak"
     in_baseline = f", of which the baseline has {known}" if known else ""
-    return f"{found} in {counted(len(sweep.tests), 'test')}{in_baseline}"
+    tests = counted(len(sweep.tests), "test")
+    if sweep.shortfalls or sweep.stopped:
+        tests = f"the {_judged(sweep):,} of {tests} that could be judged"
+    return f"{found} in {tests}{in_baseline}"
+
+
+def _judged(sweep: Sweep) -> int:
+    return len(sweep.tests) - len(sweep.having(Status.NOT_JUDGED))
+
+
+def shortfalls(sweep: Sweep) -> tuple[str, ...]:
+    """Why the tests that were judged are too few to call the sweep a success."""
+    found = []
+    if files := [outcome.id for outcome in sweep.tests if not outcome.collected]:
+        found.append(
+            f"The tests of {counted(len(files), 'file')} could not be collected, starting with {files[0]}. "
+            "Mend the error, or leave the file out with pytest's --ignore."
+        )
+    if is_too_little(_judged(sweep), len(sweep.tests)) and not sweep.stopped:
+        found.append(
+            f"Only {_judged(sweep):,} of {counted(len(sweep.tests), 'test')} could be judged, which is too "
+            "few for a success. The summary has the reasons. Mend them, or select only the tests that can "
+            "run here."
+        )
+    return tuple(found)
+
+
+def bounds(sweep: Sweep) -> str | None:
+    """What the passes rule out. A slow test gets fewer runs, and so says less."""
+    rarest = sorted(outcome.rarest for outcome in sweep.having(Status.CLEAN) if outcome.rarest)
+    if not rarest:
+        return None
+    usual = rarest[(len(rarest) - 1) // 2]
+    text = f"A pass rules out a leak that happens at least once in {counted(usual, 'run')}."
+    if slow := [bound for bound in rarest if bound < usual]:
+        text += (
+            f" For {counted(len(slow), 'slow test')} it rules out less, down to once in "
+            f"{counted(slow[0], 'run')}. Raise --budget to repeat them more often."
+        )
+    return text
 
 
 def tally(sweep: Sweep) -> str:
@@ -42,7 +81,8 @@ def summary_text(sweep: Sweep) -> str:
     parts = [
         f"# {headline(sweep)}",
         f"The tests of {command}{shard} took {format_duration(sweep.duration_s)}: {tally(sweep)}.",
-        *(f"**{plain(problem)}**" for problem in sweep.problems),
+        *filter(None, [bounds(sweep)]),
+        *(f"**{plain(problem)}**" for problem in (*sweep.problems, *sweep.shortfalls)),
     ]
     if sweep.kept:
         parts.append(f"Kept from earlier sweeps, since they may have been edited: {_some(sweep.kept)}.")
@@ -103,4 +143,4 @@ def junit_xml(sweep: Sweep) -> str:
             SubElement(test, "skipped", message=f"Not judged. {one.reason}")
         elif one.reason:
             SubElement(test, "system-out").text = _reason(one)
-    return junit_text(suite, sweep.problems)
+    return junit_text(suite, (*sweep.problems, *sweep.shortfalls))

@@ -32,6 +32,14 @@ def command(
             "new ones fail this sweep.",
         ),
     ] = None,
+    max_time: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            help="Stop after this long, with a summary of what was judged. The same command then goes on "
+            "from there.",
+        ),
+    ] = None,
     shard: Annotated[
         str | None,
         typer.Option(
@@ -47,9 +55,9 @@ def command(
 ) -> None:
     """Find a library's leaks by repeating its own pytest tests.
 
-    Every test is repeated briefly, and those whose memory grows are then measured in full. Each distinct leak
-    gets a draft bug report. The exit code is 1 if there is a new leak. Unless you give --timeout, a test
-    counts as hung after 60 seconds in the brief pass.
+    Every test is repeated, and those whose memory grows are then measured in a process of their own. Each
+    distinct leak gets a draft bug report. The exit code is 1 if there is a new leak, and 3 if too few tests
+    were judged. Unless you give --timeout, a test counts as hung if its first runs take 60 seconds.
 
     To check for leaks in an ordinary test run instead, use `pytest --leakbench`, or mark a test with
     @pytest.mark.no_leak.
@@ -76,12 +84,17 @@ def command(
         check_with(requirements, python)
         share = Shard() if shard is None else Shard.parse(shard)
         each_bytes = settings.max_memory_bytes or default_max_memory_bytes() // jobs
+        if max_time is not None:
+            options.check_timeout(max_time, "--max-time")
+        patience_s = settings.timeout_s
+        if settings.timeout_s == default_timeout_s(settings.budget_s):
+            patience_s = max(SCREENING_TIMEOUT_S, settings.budget_s or 0)
         bench = Bench(
+            patience_s=patience_s,
             arguments=tuple(words),
             spec=own_spec(requirements or (), python_version(python)),
             settings=structs.replace(settings, cwd=Path.cwd(), max_memory_bytes=each_bytes),
         )
-        is_default = settings.timeout_s == default_timeout_s(settings.budget_s)
         with terminal.progress("sweep") as progress:
             job = SweepOptions(
                 out=out,
@@ -89,21 +102,21 @@ def command(
                 shard=share,
                 jobs=jobs,
                 baseline=known,
-                screening_timeout_s=max(SCREENING_TIMEOUT_S, settings.budget_s or 0)
-                if is_default
-                else settings.timeout_s,
+                max_time_s=max_time,
                 progress=progress,
                 announce=terminal.err.print,
             )
             sweep = run_sweep(job)
-    for problem in sweep.problems:
+    for problem in (*sweep.problems, *sweep.shortfalls):
         terminal.err.print(f"leakbench: {problem}")
     terminal.out.print(f"{summary.headline(sweep)}: {summary.tally(sweep)}.")
+    if bounds := summary.bounds(sweep):
+        terminal.out.print(bounds)
     for leak in sweep.leaks:
         terminal.out.print(f"\n{leak.title}{'' if leak.new else ' (in the baseline)'}")
         more = f" and {len(leak.tests) - 1:,} more" if len(leak.tests) > 1 else ""
         report = [("report", str(out / leak.report / "issue.md"))] if leak.report else []
-        terminal.show_rows([("tests", leak.tests[0] + more), *report])
+        terminal.show_rows([("tests", leak.tests[0] + more), ("evidence", leak.evidence), *report])
     if sweep.kept:
         terminal.out.print("\nYou may have edited these, so they were kept. Remove them when you are done.")
         terminal.show_rows([("kept", "\n".join(str(out / name) for name in sweep.kept))])

@@ -28,10 +28,18 @@ class TooSlow(Exception):
     pass
 
 
-def _read(into: array[int]) -> None:
-    """Into an array that is there already, so that a reading does not count the one before it."""
+def new_reading() -> array[int]:
+    return array("q", bytes(8 * len(COUNTERS)))
+
+
+def settle() -> None:
     gc.collect()
     memory.clear_type_cache()
+
+
+def read(into: array[int]) -> None:
+    """Into an array that is there already, so that a reading does not count the one before it."""
+    settle()
     reading = memory.read_pools(wait=True)
     into[0] = sum(reading.get(pool["live"], 0) for pool in memory.pools)
     into[1] = 0 if "python" in reading else reading.get("python_blocks", 0)
@@ -45,12 +53,12 @@ def _read(into: array[int]) -> None:
 
 
 def _round(step: Callable[[], object], count: int, before: array[int], after: array[int]) -> float:
-    _read(before)
+    read(before)
     started = perf_counter()
     for _ in range(count):
         step()
     seconds = perf_counter() - started
-    _read(after)
+    read(after)
     return seconds
 
 
@@ -59,13 +67,14 @@ def _rate(earlier: int, gain: int, count: int) -> float:
     return (earlier + gain) / (count + count // 2) if gain < 0 < earlier else gain / count
 
 
-def growth_of(step: Callable[[], object], least: dict[str, float], slowest_s: float) -> dict[str, float]:
+def growth_of(
+    step: Callable[[], object], least: dict[str, float], slowest_s: float, freeze: Callable[[], None]
+) -> dict[str, float]:
     """The growth per step of each counter that kept rising by at least its `least`."""
-    gc.freeze()  # so that a collection looks only at what these steps make
+    freeze()  # so that a collection looks only at what these steps make
     step()
-    before, after = array("q", bytes(8 * len(COUNTERS))), array("q", bytes(8 * len(COUNTERS)))
-    gc.collect()
-    gc.freeze()
+    before, after = new_reading(), new_reading()
+    freeze()
     seconds = _round(step, 1, before, after)
     if seconds > slowest_s:
         raise TooSlow(seconds)

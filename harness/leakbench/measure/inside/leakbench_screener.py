@@ -13,6 +13,7 @@ import signal
 import socket
 import sys
 import zlib
+from math import ceil
 
 # Python leaves a script's own folder off the path under PYTHONSAFEPATH.
 sys.path.insert(0, os.path.dirname(__file__))
@@ -20,15 +21,19 @@ sys.path.insert(0, os.path.dirname(__file__))
 import leakbench_memory
 import leakbench_parts
 import leakbench_pytest
+import leakbench_reached
+import leakbench_references
 import leakbench_rounds
+import leakbench_stretches
 import leakbench_workload
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Generator
+    from collections.abc import Callable, Generator, Iterator
     from typing import Any
 
 _PACKET_BYTES = 100_000
+_LONGEST_FAILURE = 10_000  # the supervisor masks it, and then cuts it further
 
 
 class Screener:
@@ -37,6 +42,12 @@ class Screener:
         self._line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._line.connect(job["address"])
         self._suite = leakbench_pytest.Suite()
+        self._references = leakbench_references.References()
+        self._item: object = None
+        self._steps: Iterator[None] = iter(())
+        self._passes = 0.0  # a float, whose size does not change as it grows
+        self._modules_told = 0
+        self._extensions_told: set[str] = set()
 
     def serve_tests(self, suite: leakbench_pytest.Suite) -> None:
         self._suite = suite
@@ -44,6 +55,7 @@ class Screener:
             "tests": [(item.nodeid, *place) for place, item in suite.items.items()],
             "uncollected": suite.uncollected,
             "search_path": [os.path.abspath(entry) for entry in sys.path],
+            "plugins": getattr(suite, "plugins", []),
             "stamp": _stamp_of_loaded_code(),
         }
         with open(self._job["listing"], "wb") as file:
@@ -58,7 +70,8 @@ class Screener:
         self._serve(lambda: None)
 
     def test(self, file: str, name: str) -> dict[str, Any]:
-        return self._screen(self._suite.steps(file, name))
+        self._item = self._suite.items.get((file, name))
+        return {**self._screen(self._suite.steps(file, name)), "extensions": self._new_extensions()}
 
     def parts(self, file: str, name: str) -> dict[str, Any]:
         return leakbench_parts.parts_of(self._suite.items[file, name])
@@ -70,33 +83,71 @@ class Screener:
         os.chdir(folder)
         return self._screen(leakbench_workload.steps(file, function, "cpu"))
 
-    def _screen(self, steps: Generator[None, None, None]) -> dict[str, Any]:
-        pid, done = os.getpid(), [0.0]
+    def measure(self, runs: int, events: int, seconds: float) -> dict[str, Any]:
+        """Goes on with the test that was screened last."""
 
-        def step() -> None:
-            try:
-                next(steps)
-            finally:
-                if os.getpid() != pid:
-                    os._exit(0)  # a forked child that fell through
-            done[0] += 1
+        def measure_and_describe() -> dict[str, Any]:
+            least = self._job["least"]
+            measured = leakbench_stretches.measure(self._step, self._references, least, runs, events, seconds)
+            leaked = [
+                {
+                    "per_run": gain,
+                    **leakbench_reached.describe(target, self._item, self._step, ceil(1 / gain)),
+                }
+                for target, gain in measured.references
+            ]
+            return {**vars(measured), "references": leaked}
 
+        return self._attempt(measure_and_describe)
+
+    def _step(self) -> None:
+        pid = os.getpid()
         try:
-            return {"growth": leakbench_rounds.growth_of(step, self._job["least"], self._job["slowest_s"])}
+            next(self._steps)
+        finally:
+            if os.getpid() != pid:
+                os._exit(0)  # a forked child that fell through
+        self._passes += 1
+
+    def _screen(self, steps: Generator[None, None, None]) -> dict[str, Any]:
+        self._steps, self._passes = steps, 0.0
+        least, slowest_s = self._job["least"], self._job["slowest_s"]
+        return self._attempt(
+            lambda: {"growth": leakbench_rounds.growth_of(self._step, least, slowest_s, self._freeze)}
+        )
+
+    def _attempt(self, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        try:
+            return work()
         except leakbench_rounds.TooSlow as error:
             return {"step_s": error.args[0]}
         except leakbench_pytest.NotPassed as error:
-            return {
-                "failure": str(error),
-                "passes": int(done[0]),
-                "skipped": type(error) is leakbench_pytest.Skipped,
-            }
+            skipped = type(error) is leakbench_pytest.Skipped
+            return {"failure": str(error), "passes": int(self._passes), "skipped": skipped}
         except BaseException as error:
-            return {"failure": f"raised {type(error).__name__}: {error}"[:10_000], "passes": int(done[0])}
+            failure = f"raised {type(error).__name__}: {error}"[:_LONGEST_FAILURE]
+            return {"failure": failure, "passes": int(self._passes)}
+
+    def _freeze(self) -> None:
+        if self._job["counts_references"]:
+            self._references.freeze()
+        else:
+            gc.collect()
+            gc.freeze()
+
+    def _new_extensions(self) -> list[str]:
+        """The files of the compiled modules that this fork has loaded, and has not told of yet."""
+        if len(sys.modules) == self._modules_told:
+            return []
+        self._modules_told = len(sys.modules)
+        modules = [module for module in list(sys.modules.values()) if type(module) is type(sys)]
+        files = {str(vars(module).get("__file__")) for module in modules}
+        new = {file for file in files if file.endswith(".so")} - self._extensions_told
+        self._extensions_told |= new
+        return sorted(new)
 
     def _serve(self, finish: Callable[[], None]) -> None:
-        gc.collect()
-        gc.freeze()
+        self._freeze()
         self._send({})
         while True:
             request = self._receive()

@@ -23,8 +23,8 @@ from leakbench.stacks import Stack, StackError, cache_dir, ensure_stack
 from leakbench.sweep.folder import name_for
 from leakbench.sweep.journal import Journal
 from leakbench.sweep.judge import Judge
-from leakbench.sweep.judging import Bench
-from leakbench.sweep.model import Outcome, Status, Test
+from leakbench.sweep.judging import SCREENING_TIMEOUT_S, Bench
+from leakbench.sweep.model import Outcome, Status, Test, is_too_little
 from leakbench.terms import Settings
 from leakbench.wording import digest, titled
 
@@ -92,7 +92,10 @@ class Turn:
                 max_memory_bytes=given.max_memory_bytes,
                 cwd=folder,
             )
-            bench = Bench(arguments=self._suite.entry.pytest, spec=spec, settings=settings)
+            patience_s = max(SCREENING_TIMEOUT_S, given.budget_s or 0)
+            bench = Bench(
+                arguments=self._suite.entry.pytest, spec=spec, settings=settings, patience_s=patience_s
+            )
             self._judge_all(held.enter_context(closing(Judge(bench, stack))), deadline)
 
     def _build(self, spec: StackSpec) -> tuple[StackSpec, Stack]:
@@ -122,7 +125,7 @@ class Turn:
                 self._progress(f"test {len(ids) - len(waiting) + number + 1:,} of {len(ids):,}")
                 outcome, result = judge.judge(test)
                 outcome = self._scrubbed(outcome)
-                if outcome.status is Status.LEAK and result:
+                if outcome.status is Status.LEAK:
                     self._add_leak(judge, test, outcome, result)
                 journal.note(outcome)
                 if time.monotonic() > self._stored + _STORE_EVERY_S:
@@ -133,22 +136,30 @@ class Turn:
             why = journal.outcomes[ids[-1]].reason
             Journal(path, "")  # empties the journal, so that the next turn tries every test again
             raise LeakbenchError(f"No test could be judged. For example, {ids[-1]}: {why}")
+        judged = len(ids) - self._record.not_judged
+        if self._record.whole and is_too_little(judged, len(ids)):
+            raise LeakbenchError(
+                f"Only {judged:,} of its {len(ids):,} tests could be judged. Check its entry in the sweep "
+                f"list, and the reasons in {path.name}."
+            )
 
-    def _add_leak(self, judge: Judge, test: Test, outcome: Outcome, result: Result) -> None:
+    def _add_leak(self, judge: Judge, test: Test, outcome: Outcome, result: Result | None) -> None:
         """The leak is stored before the test counts as done, so a kill cannot lose it."""
         if leak := self._leaks.place(outcome, self._night.day):
             self._progress(f"writing the report on {test.id}")
             with TemporaryDirectory(prefix="lb-") as scratch:
                 bundle = Path(scratch, "report")
-                leak = self._with_report(leak, judge, test, result, bundle)
+                leak = self._with_report(leak, judge, (test, outcome), result, bundle)
                 if self._leaks.add_new(leak) and leak.report:
                     copy_draft(bundle, self._night.history.root / leak.report)
         self._store(leaks=tuple(self._leaks.all))
 
-    def _with_report(self, leak: SweptLeak, judge: Judge, test: Test, result: Result, out: Path) -> SweptLeak:
-        record = self._record
+    def _with_report(
+        self, leak: SweptLeak, judge: Judge, judged: tuple[Test, Outcome], result: Result | None, out: Path
+    ) -> SweptLeak:
+        record, test = self._record, judged[0]
         try:
-            title, call, script = judge.report(test, result, out)
+            title, call, script = judge.report([judged], lambda _: result, out)
         except MachineError:
             raise  # the test gets its turn again
         except LeakbenchError as error:
