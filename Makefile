@@ -50,8 +50,8 @@ $(VENV)/.installed-%: $(VENV)/.installed
 
 # A GPU host is often offline. Run `make gpu-wheels GPU_PYTHON=3.12` elsewhere, and carry its wheels over.
 GPU_PYTHON ?= 3.12
-GPU_NEEDS := cloudpickle filelock jinja2 lmdb memray msgspec nvidia-ml-py packaging platformdirs psutil pytest \
-	pytest-xdist rich tomli typer exceptiongroup
+GPU_NEEDS := bc-detect-secrets cloudpickle filelock jinja2 landlockpy lmdb memray msgspec nvidia-ml-py packaging \
+	platformdirs psutil pytest pytest-xdist rich seccompy tomli typer exceptiongroup
 
 gpu-wheels: | $(BIN)/python
 	rm -rf .gpu/wheels-$(GPU_PYTHON)
