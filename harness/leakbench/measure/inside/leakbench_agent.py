@@ -63,7 +63,10 @@ def stop_listening() -> None:
     """Makes `serve` return in the thread that runs it."""
     current = _connection
     if current is not None and _is_open(*current):
-        current[0].shutdown(_socket.SHUT_RD)
+        try:  # noqa: SIM105 - contextlib would slow down the start of every process
+            current[0].shutdown(_socket.SHUT_RD)
+        except OSError:  # that thread has just closed it
+            pass
 
 
 def _new_socket() -> _socket.socket:
