@@ -56,7 +56,7 @@ class Tracing:
         self._open: Window | None = None
         self._closing = False  # the open one ends at the next sample
         self._reading: Window | None = None
-        self._is_short_of_memory = False
+        self._was_short_of_memory = False
         # These are by process.
         self._windows: Counter[str] = Counter()
         self._footprints: dict[str, Footprint] = {}
@@ -88,8 +88,10 @@ class Tracing:
         suspects = [
             life for life in lives if life.name in leaking and not self._is_explained(life.name, judgement)
         ]
-        self._is_short_of_memory = spare_bytes(os.getpid()) < LEAST_FREE_BYTES
-        if self._is_short_of_memory or self._line.job.is_ending:
+        if spare_bytes(os.getpid()) < LEAST_FREE_BYTES:
+            self._was_short_of_memory = True
+            return
+        if self._line.job.is_ending:
             return
         seen, known = self._series.samples[-1].seen, self.interpreters.search_paths
         new = [life for life in lives if life.name not in known and "modules" in seen.get(life.name, ())]
@@ -151,7 +153,7 @@ class Tracing:
             return _STILL_READING
         if any(name in self._windows for name in leaking):
             return _NOTHING_FOUND
-        return _NO_ROOM if self._is_short_of_memory else _NOT_TRACED
+        return _NO_ROOM if self._was_short_of_memory else _NOT_TRACED
 
     def _begin(self, suspects: Sequence[Life], longest_s: float, patience: int, with_handles: bool) -> None:
         interpreter = self.interpreters.of(suspects[0].name)
@@ -173,7 +175,7 @@ class Tracing:
         if interpreter.failure:
             failures = dict.fromkeys(failures, f"memray could not be installed ({interpreter.failure})")
         self._refusals |= failures | {name: _PROFILED for name in captures if not captures[name]}
-        self._windows.update(names)
+        self._windows.update(captures.keys())
         if captures := {name: capture for name, capture in captures.items() if capture}:
             self._open = Window(
                 line=self._line,
