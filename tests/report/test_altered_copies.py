@@ -13,6 +13,7 @@ import seccompy
 from forked import forked
 from leakbench import cli
 from leakbench.catalog import Target
+from leakbench.report.neighbours import Neighbours
 from leakbench.report.reproduction import Reproduction, run_script
 from leakbench.report.shrinking import NotShrunk, _versions
 from leakbench.report.workload import Workload, laid_out
@@ -110,7 +111,7 @@ def test_whatever_runs_an_altered_workload_does_so_in_the_sandbox(mine):
 
     with laid_out(TARGET, Workload(source)) as altered:
         result = run_target(altered, Settings(quick=True))
-        script = Reproduction(text=f"{source}step()", neighbours={}, pins=None, loops=(altered,))
+        script = Reproduction(text=f"{source}step()", neighbours=Neighbours(), pins=None, loops=(altered,))
         trial = run_script(script, own_stack(Path(sys.executable)), Settings())
 
     assert mine.exists()

@@ -12,6 +12,7 @@ from leakbench.measure.series import Sample, Series
 from leakbench.report.dossier import Dossier
 from leakbench.report.gauges import gauges_for
 from leakbench.report.issue import LIMIT_CHARACTERS, issue_text
+from leakbench.report.neighbours import Neighbours
 from leakbench.report.picture import picture
 from leakbench.report.pins import Pins
 from leakbench.report.reproduction import Reproduction, Trial
@@ -59,7 +60,9 @@ def result(verdict=Verdict.LEAK, cause=Cause.HEAP, process="main", seconds=0.001
 
 def evidence(text="pass\n", output="step: LEAK", **fields):
     pins = Pins(requirements=(), header="", conda_file=None, create_command=None, local=())
-    script = Reproduction(text=text, neighbours={}, pins=pins, loops=(TARGET,), trial=Trial(1, output))
+    script = Reproduction(
+        text=text, neighbours=Neighbours(), pins=pins, loops=(TARGET,), trial=Trial(1, output)
+    )
     own = fields.pop("result", None) or result()
     own = structs.replace(own, attribution=fields.pop("attribution")) if "attribution" in fields else own
     return Dossier(target=TARGET, result=own, reproduction=script, **fields)

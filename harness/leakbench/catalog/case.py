@@ -75,6 +75,7 @@ class Case(Struct, frozen=True):
             self.spec.devices.get(device, Layer()),
             settings.stack,
         )
+        stack = _stack(layer, self.library(variant), release)
         return Target(
             case=self.name,
             variant=variant,
@@ -85,7 +86,8 @@ class Case(Struct, frozen=True):
             release=release,
             step=settings.step or self.spec.step,
             steps=settings.steps or self.spec.steps,
-            stack=_stack(layer, self.library(variant), release),
+            stack=stack,
+            stack_in_case=stack,
             env=layer.env,
             requires=settings.requires,
             control=settings.control,

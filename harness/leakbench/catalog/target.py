@@ -52,6 +52,7 @@ class Target(Struct, frozen=True, kw_only=True):
     step: Step = Step()
     steps: int | None = None  # the number of steps that its case sets
     stack: StackSpec | None = None  # None for the interpreter that leakbench runs in
+    stack_in_case: StackSpec | None = None  # as case.toml has it, even where a night has moved `stack` on
     env: dict[str, str] = {}
     requires: tuple[str, ...] = ()
     control: bool = False

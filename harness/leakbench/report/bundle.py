@@ -110,7 +110,7 @@ def write_dossier(dossier: Dossier, out: Path) -> Report:
 
 
 def _code_of(dossier: Dossier) -> str:
-    modules = dossier.reproduction.neighbours.values() if dossier.reproduction else ()
+    modules = dossier.reproduction.neighbours.helpers.values() if dossier.reproduction else ()
     return "\n".join([dossier.source, *(module.decode(errors="replace") for module in modules)])
 
 
@@ -126,7 +126,7 @@ def _files(dossier: Dossier, scrub: Scrubber) -> dict[Path, bytes]:
         files[SCRIPT] = script.text.encode()
         if script.pins.conda_file:
             files[CONDA_FILE] = script.pins.conda_file.encode()
-        files |= script.neighbours
+        files |= script.neighbours.helpers
     return files | {
         PICTURE: picture(dossier.result, dossier.control, scrub),
         RESULT: _json(dossier, scrub),
@@ -137,7 +137,11 @@ def _json(dossier: Dossier, scrub: Scrubber) -> bytes:
     # The script holds the whole workload, so `--replay` needs only this folder.
     file = SCRIPT if dossier.reproduction else dossier.target.file.name
     workload = dossier.result.workload and f"{file}:{dossier.target.function}"
-    return scrubbed_json([structs.replace(one, workload=workload) for one in _results(dossier)], scrub)
+    # A digest of the workload would let anyone test a guess at a secret that was masked in the script.
+    results = [
+        structs.replace(result, workload=workload, workload_digest=None) for result in _results(dossier)
+    ]
+    return scrubbed_json(results, scrub)
 
 
 def scrubbed_json(runs: Sequence[Run], scrub: Scrubber) -> bytes:

@@ -11,16 +11,17 @@ from leakbench.catalog import Case, Target, case_of
 from leakbench.errors import LeakbenchError
 from leakbench.explaining import trace, with_attribution
 from leakbench.measure.series import MAIN
+from leakbench.report.checkouts import Checkout
 from leakbench.report.gauges import gauges_for
-from leakbench.report.library import Accused, accused_of, is_held_by_the_caller
+from leakbench.report.library import Accused, accused_of, as_imported, is_held_by_the_caller
 from leakbench.report.neighbours import neighbours
-from leakbench.report.pins import installed_modules
 from leakbench.report.reproduction import Reproduction, Trial, reproduce, run_script
 from leakbench.report.shrinking import shortest, signature_of_script
 from leakbench.report.workload import Workload, laid_out, source_of
 from leakbench.results import Result
+from leakbench.results.reuse import can_reuse
 from leakbench.runner import Settings, run_target, stack_for, unmeasured
-from leakbench.stacks import releases_of
+from leakbench.stacks import Stack, releases_of
 from leakbench.wording import Progress, titled
 
 
@@ -41,6 +42,7 @@ class Dossier(Struct, frozen=True, kw_only=True):
     case: Case | None = None
     control: Result | None = None
     accused: Accused | None = None
+    checkouts: tuple[Checkout, ...] = ()  # the libraries that were imported from source folders
     others: tuple[Result, ...] = ()  # the same workload on other releases
     newest: str | None = None  # the library's newest release, if its index could be asked
     reproduction: Reproduction | None = None
@@ -51,6 +53,11 @@ class Dossier(Struct, frozen=True, kw_only=True):
     @property
     def attribution(self) -> Attribution:
         return self.result.attribution or Attribution()
+
+    @property
+    def tests_a_project(self) -> bool:
+        """False if an installed library is blamed. The workload's own project is then only its caller."""
+        return self.shown is not None or self.accused is None
 
     @property
     def reproduced(self) -> bool:
@@ -79,7 +86,7 @@ class Dossier(Struct, frozen=True, kw_only=True):
 
 
 class Gatherer:
-    """A result in `known` for the same variant, release, device and stack saves measuring it again."""
+    """A result in `known` for the same workload, release, device and stack saves measuring it again."""
 
     def __init__(
         self,
@@ -120,7 +127,7 @@ class Gatherer:
                 accused = accused_of(target, dossier.result, source, stack, dossier.shown is not None)
             except SyntaxError:  # it is written for a newer Python than leakbench runs in
                 accused, source = None, ""
-            dossier = structs.replace(dossier, source=source, accused=accused)
+            dossier = _with_checkouts(structs.replace(dossier, source=source, accused=accused), target, stack)
             pins = [] if self._settings.python or not dossier.case else dossier.case.releases(target.variant)
             dossier = self._with_newest(dossier, target, pins)
         own = Version(dossier.release or "0")
@@ -142,7 +149,9 @@ class Gatherer:
             with laid_out(dossier.target, dossier.workload) as target:
                 loops = [target, control] if control and shares else [target]
                 stack = stack_for(loops[-1], self._settings, self._progress)
-                script = reproduce(loops, gauges, stack, self._settings, self._progress)
+                script = reproduce(
+                    loops, gauges, stack, self._settings, self._progress, dossier.tests_a_project
+                )
         except LeakbenchError as error:
             return structs.replace(dossier, no_script=str(error))
         except SyntaxError as error:
@@ -192,7 +201,7 @@ class Gatherer:
             return dossier
         try:
             stack = stack_for(target, self._settings, self._progress)
-            beside = neighbours(dossier.source, target.file.parent, installed_modules(stack))[0]
+            beside = neighbours(dossier.source, [target.file.parent], stack, dossier.tests_a_project).beside
             wanted = signature_of_script(result, target)
             found = shortest(target, Workload(dossier.source, beside), wanted, self._settings, self._progress)
         except LeakbenchError as error:  # the whole workload serves as well
@@ -221,17 +230,23 @@ class Gatherer:
         return structs.replace(dossier, unaffected_trial=(release, trial))
 
 
+def _with_checkouts(dossier: Dossier, target: Target, stack: Stack) -> Dossier:
+    checkouts = dossier.checkouts
+    if target.pytest_arguments is None:  # only the sweep knows a test's search path
+        checkouts = neighbours(dossier.source, [target.file.parent], stack, dossier.tests_a_project).checkouts
+    accused = as_imported(dossier.accused, checkouts) if dossier.accused else None
+    return structs.replace(dossier, checkouts=checkouts, accused=accused)
+
+
 def _stored(target: Target, known: Sequence[Result]) -> Result | None:
     wanted = (target.name, target.release, target.device, target.stack)
-    usable = (one for one in reversed(known) if one.judgement is not None and one.series)
-    return next(
-        (
-            one
-            for one in usable
-            if one.environment and (one.name, one.release, one.device, one.environment.stack) == wanted
-        ),
-        None,
-    )
+    for result in reversed(known):
+        if not (result.judgement and result.series and result.environment):
+            continue
+        measured = (result.name, result.release, result.device, result.environment.stack)
+        if measured == wanted and can_reuse(result, target):
+            return result
+    return None
 
 
 def _control(dossier: Dossier) -> Target | None:

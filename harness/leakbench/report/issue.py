@@ -73,7 +73,7 @@ def _common(dossier: Dossier) -> dict[str, Any]:
         "masked": wording.what_was_masked(masked_kinds(dossier)),
         "result": result,
         "subject": wording.subject(result),
-        "local_code": local_code(result)[:_MOST_ROWS],
+        "local_code": [*local_code(result), *wording.source_folders(dossier)][:_MOST_ROWS],
         "steps": counted(result.steps, result.step.name),
         "control": control if control and control.verdict else None,
         "control_text": control and _measured(control),
@@ -115,7 +115,7 @@ def _leak(dossier: Dossier) -> dict[str, Any]:
         "steadiness": wording.steadiness(result),
         "counted": " ".join(dict.fromkeys(_COUNTED.get(one.signal, "") for one in result.leak_findings)),
         "script": script,
-        "neighbours": script and ", ".join(map(str, script.neighbours)),
+        "neighbours": script and ", ".join(map(str, script.neighbours.helpers)),
         "trials": trials,
     }
 

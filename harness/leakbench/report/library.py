@@ -2,19 +2,21 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import takewhile
 
-from msgspec import Struct
+from msgspec import Struct, structs
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from leakbench.catalog import Target
+from leakbench.catalog.names import same_package
 from leakbench.errors import LeakbenchError
 from leakbench.measure.containment import run_contained, workload_environment
+from leakbench.report.checkouts import Checkout
 from leakbench.report.excerpt import imported_modules
-from leakbench.report.pins import packages_by_module, search_path
+from leakbench.report.pins import installed_first, packages_by_module
 from leakbench.results import Result, Run
 from leakbench.results.attribution import Frames
 from leakbench.results.signature import blamed_stacks
@@ -70,6 +72,14 @@ def accused_of(target: Target, result: Result, source: str, stack: Stack, of_a_t
     )
 
 
+def as_imported(accused: Accused, checkouts: Sequence[Checkout]) -> Accused:
+    """A library that ran from a source folder is not the release that is installed under its name."""
+    names = [checkout.package or checkout.module for checkout in checkouts]
+    if accused.is_local or not any(same_package(name, accused.name) for name in names):
+        return accused
+    return structs.replace(accused, version=None, is_local=True)
+
+
 def main_holder(run: Run) -> Holder | None:
     """Returns the first holder that is blamed for the leak, if there is one."""
     return next((one for one in (run.judgement.holders if run.judgement else ()) if one.accused), None)
@@ -111,7 +121,7 @@ def _native_versions(package: str, stack: Stack, target: Target) -> list[str]:
 
 def _compiled_dependencies(package: str, stack: Stack, source: str) -> list[str]:
     """Returns the versions of compiled packages that the library requires or the workload imports."""
-    installed, packages = installed_in(search_path(stack)), packages_by_module(stack)
+    installed, packages = installed_in(installed_first(stack)), packages_by_module(stack)
     names = [packages.get(module, "") for module in sorted(imported_modules(source))]
     for text in installed[package].requirements if package in installed else ():
         with suppress(InvalidRequirement):

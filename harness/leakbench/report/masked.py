@@ -23,8 +23,8 @@ def masked_in_code(dossier: Dossier) -> set[str]:
     if dossier.reproduction is None:
         return set()
     kinds = masked_in(dossier.reproduction.text)
-    for content in dossier.reproduction.neighbours.values():
-        with suppress(SyntaxError, ValueError):  # it is compiled
+    for content in dossier.reproduction.neighbours.helpers.values():
+        with suppress(SyntaxError, ValueError):  # it is in an unknown encoding
             kinds |= masked_in(decode_source(content))
     return kinds
 

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from datetime import timedelta
 from importlib.metadata import Distribution, distributions
 
@@ -15,10 +15,13 @@ from packaging.utils import NormalizedName, canonicalize_name
 from leakbench.catalog import StackSpec
 from leakbench.catalog.names import conda_name, same_package, source_of
 from leakbench.masking.data import mask_data
+from leakbench.report.checkouts import Checkout
 from leakbench.report.script import MARK
 from leakbench.stacks import Package, Stack
+from leakbench.stacks.cache import store
 from leakbench.stacks.interpreter import describe
 from leakbench.stacks.model import LOCAL_BUILD
+from leakbench.stacks.modules import extensions_of, name_of, top_modules
 from leakbench.terms import Index
 
 _APEX = canonicalize_name("apex")
@@ -35,8 +38,10 @@ class Pins(Struct, frozen=True, kw_only=True):
     clone_command: str | None = None  # for a library that was copied from a tag, and may not build
 
 
-def pins_for(spec: StackSpec | None, stack: Stack, modules: Collection[str]) -> Pins:
-    """`modules` are what the script imports. `spec` is None for a user's own interpreter."""
+def pins_for(
+    spec: StackSpec | None, stack: Stack, modules: Collection[str], checkouts: Sequence[Checkout] = ()
+) -> Pins:
+    """The script imports `modules` and `checkouts`. `spec` is None for a user's own interpreter."""
     spec = spec and stack.named(spec)
     texts = [
         f"{one.name}{one.extras}" if (one := source_of(text)) else text
@@ -50,14 +55,22 @@ def pins_for(spec: StackSpec | None, stack: Stack, modules: Collection[str]) -> 
     copied = _copied_library(spec, stack)
     pinned: dict[NormalizedName, str] = {}
     for distribution in _distributions(stack):
-        name = canonicalize_name(str(distribution.metadata.json.get("name", "")))
-        if name and name not in pinned and (name in named or not _modules(distribution).isdisjoint(modules)):
+        name = name_of(distribution)
+        if (
+            name
+            and name not in pinned
+            and (name in named or not top_modules(distribution).isdisjoint(modules))
+        ):
             pinned[name] = _pin(name, distribution, asked.get(name), from_elsewhere.get(name))
     unpinned = {name for name, url in from_elsewhere.items() if url is None}
     local = [one.name for one in stack.packages if one.is_local and one.name in unpinned]
     if pinned.get(_APEX, "").startswith("apex==") and _APEX not in unpinned:  # that would be PyPI's
         local.append(_APEX)
         unpinned.add(_APEX)
+    # Whatever release is installed under the same name, it is not what ran.
+    in_folders = [checkout.package or checkout.module for checkout in checkouts]
+    local = list(dict.fromkeys([*local, *in_folders]))
+    unpinned.update(in_folders)
     if copied:
         unpinned.add(copied.name)
         stack = structs.replace(stack, packages=tuple(one for one in stack.packages if one is not copied))
@@ -75,15 +88,21 @@ def pins_for(spec: StackSpec | None, stack: Stack, modules: Collection[str]) -> 
     return mask_data(pins)
 
 
-def installed_modules(stack: Stack) -> set[str]:
-    return set(packages_by_module(stack))
+def local_extensions(stack: Stack, modules: Collection[str]) -> list[tuple[str, ...]]:
+    """The extension modules of each installed local package that has one of these `modules`."""
+    local = {package.name for package in stack.packages if package.is_local}
+    return [
+        tuple(sorted(extensions_of(distribution)))
+        for distribution in _distributions(stack)
+        if name_of(distribution) in local and not top_modules(distribution).isdisjoint(modules)
+    ]
 
 
 def packages_by_module(stack: Stack) -> dict[str, str]:
     return {
-        module: canonicalize_name(str(distribution.metadata.json.get("name", "")))
+        module: name_of(distribution)
         for distribution in _distributions(stack)
-        for module in _modules(distribution)
+        for module in top_modules(distribution)
     }
 
 
@@ -91,13 +110,16 @@ def search_path(stack: Stack) -> list[str]:
     return describe(stack.python, os.environ | stack.env).path
 
 
+def installed_first(stack: Stack) -> list[str]:
+    """The search path for packages' records. A checkout on PYTHONPATH may have one of another version."""
+    path = search_path(stack)
+    if not stack.built:
+        return path
+    return sorted(path, key=lambda entry: not entry.startswith(str(store())))
+
+
 def _distributions(stack: Stack) -> Iterable[Distribution]:
-    return distributions(path=search_path(stack))
-
-
-def _modules(distribution: Distribution) -> set[str]:
-    listed = "\n".join(distribution.read_text(name) or "" for name in ("RECORD", "top_level.txt"))
-    return set(re.findall(r"(?m)^(\w+)(?:/|\.py,|\.[\w.-]*so,|$)", listed))
+    return distributions(path=installed_first(stack))
 
 
 def _url(package: Package) -> str | None:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from msgspec import Struct, structs
 
@@ -11,8 +10,8 @@ from leakbench.errors import LeakbenchError
 from leakbench.measure.containment import run_contained, workload_environment
 from leakbench.report.excerpt import excerpt
 from leakbench.report.gauges import Gauge
-from leakbench.report.neighbours import neighbours
-from leakbench.report.pins import Pins, installed_modules, pins_for
+from leakbench.report.neighbours import Neighbours, neighbours
+from leakbench.report.pins import Pins, local_extensions, pins_for
 from leakbench.report.script import SCRIPT, script_text
 from leakbench.report.workload import folder_with, source_of
 from leakbench.runner import Settings
@@ -34,14 +33,19 @@ class Trial(Struct, frozen=True):
 
 class Reproduction(Struct, frozen=True, kw_only=True):
     text: str
-    neighbours: dict[Path, bytes]
+    neighbours: Neighbours
     pins: Pins
     loops: tuple[Target, ...]  # the one that leaks, then its control if the script has it
     trial: Trial = Trial(None, "")
 
 
 def reproduce(
-    loops: Sequence[Target], gauges: Sequence[Gauge], stack: Stack, settings: Settings, progress: Progress
+    loops: Sequence[Target],
+    gauges: Sequence[Gauge],
+    stack: Stack,
+    settings: Settings,
+    progress: Progress,
+    tests_a_project: bool,
 ) -> Reproduction:
     """Makes the script with the first gauge that shows the leak, or with the first gauge if none does.
 
@@ -51,20 +55,24 @@ def reproduce(
     source = source_of(target)
     # A user's file is kept whole, because its other parts may have side effects that matter.
     workload = excerpt(source, [loop.function for loop in loops] if target.library else None)
-    beside, modules = neighbours(workload.code, target.file.parent, installed_modules(stack))
-    if SCRIPT in beside:
+    found = neighbours(workload.code, [target.file.parent], stack, tests_a_project)
+    if SCRIPT in found.beside:
         raise LeakbenchError(
             f"the workload imports a file named {SCRIPT}, which is the name that the report needs. Rename "
             "that file."
         )
-    pins = pins_for(loops[-1].stack if stack.built else None, stack, modules)
-    if "torch" in modules and target.device is Device.CPU:  # as when it was measured
+    pins = pins_for(loops[-1].stack if stack.built else None, stack, found.others, found.checkouts)
+    extensions = [
+        *(checkout.compiled for checkout in found.checkouts),
+        *local_extensions(stack, found.others),
+    ]
+    if "torch" in found.others and target.device is Device.CPU:  # as when it was measured
         loops = [structs.replace(loop, env={"CUDA_VISIBLE_DEVICES": ""} | loop.env) for loop in loops]
     tried = []
     for gauge in gauges:
         progress(f"running {SCRIPT}")
-        text = script_text(pins.header, workload, loops, gauge)
-        draft = Reproduction(text=text, neighbours=beside, pins=pins, loops=tuple(loops))
+        text = script_text(pins.header, workload, loops, gauge, found.checkouts, extensions)
+        draft = Reproduction(text=text, neighbours=found, pins=pins, loops=tuple(loops))
         tried.append(structs.replace(draft, trial=run_script(draft, stack, settings)))
         if tried[-1].trial.leaked:
             return tried[-1]
@@ -77,7 +85,7 @@ def run_script(reproduction: Reproduction, stack: Stack, settings: Settings) -> 
     """The case's variables are left to the script, as they will be on a maintainer's machine."""
     env = workload_environment(stack.env, reproduction.loops[0].device)
     env.pop("REPRO_LOOP", None)
-    with folder_with({**reproduction.neighbours, SCRIPT: reproduction.text.encode()}) as folder:
+    with folder_with({**reproduction.neighbours.beside, SCRIPT: reproduction.text.encode()}) as folder:
         script = folder / SCRIPT
         try:
             completed = run_contained(

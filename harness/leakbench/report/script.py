@@ -10,6 +10,7 @@ import jinja2
 from leakbench.catalog import Target
 from leakbench.masking.source import mask_source
 from leakbench.measure.containment import INSIDE
+from leakbench.report.checkouts import Checkout
 from leakbench.report.excerpt import Excerpt, definitions, imported_modules
 from leakbench.report.gauges import Gauge
 from leakbench.wording import each
@@ -22,10 +23,21 @@ _SOURCES = (
     INSIDE / "leakbench_workload.py",
     Path(__file__).with_name("inside") / "leakbench_gauges.py",
 )
+_MOST_EXTENSIONS = 3  # of one package. Any of them shows that it was compiled
 
 
-def script_text(header: str, workload: Excerpt, loops: Sequence[Target], gauge: Gauge) -> str:
-    """`loops` are the one that leaks, then its control if there is one."""
+def script_text(
+    header: str,
+    workload: Excerpt,
+    loops: Sequence[Target],
+    gauge: Gauge,
+    checkouts: Sequence[Checkout] = (),
+    extensions: Sequence[Sequence[str]] = (),
+) -> str:
+    """`loops` are the one that leaks, then its control if there is one.
+
+    `extensions` has the compiled modules of each package that the header cannot pin.
+    """
     reader, stepper = gauge.reader, "async_steps_of" if gauge.asynchronous else "steps_of"
     asks_workers = gauge.in_workers and not reader.from_outside
     in_workers = f"sum(map({'ask' if asks_workers else reader.function}, workers(os.getpid())))"
@@ -33,6 +45,8 @@ def script_text(header: str, workload: Excerpt, loops: Sequence[Target], gauge: 
     needed = {stepper, *re.findall(r"\w+", reading), *["answer", reader.function] * asks_workers}
     copied = definitions("\n".join(source.read_text() for source in _SOURCES), needed)
     modules = {"gc", "inspect", "os", "time", *imported_modules(copied), *["_thread"] * asks_workers}
+    if any(extensions):
+        modules.add("contextlib")
     where = "" if not gauge.in_workers else " in all processes" if gauge.in_main else " in the workers"
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("leakbench.report"), trim_blocks=True, keep_trailing_newline=True
@@ -44,7 +58,9 @@ def script_text(header: str, workload: Excerpt, loops: Sequence[Target], gauge: 
         workload=workload,
         loops=loops,
         gauge=gauge,
-        modules=sorted(modules | ({"sys"} if reader.pool else set())),
+        source_folders=[[checkout.folder, checkout.sign_of_build] for checkout in checkouts],
+        extensions=[names[:_MOST_EXTENSIONS] for names in extensions if names],
+        modules=sorted(modules | ({"sys"} if reader.pool or any(extensions) else set())),
         definitions=_without_annotations(re.sub(r"(?m)^\s*?import \w+\n+", "", copied)).strip(),
         stepper=stepper,
         asks_workers=asks_workers,

@@ -46,6 +46,19 @@ def release_text(result: Result) -> str | None:
     return f"{result.release or ''} (local code)".lstrip() if is_local else result.release
 
 
+def source_folders(dossier: Dossier) -> list[str]:
+    """A sentence for each library that ran from a source folder, unless the result lists it as local."""
+    listed = {package.name for package in local_packages(dossier.result)}
+    sentences = []
+    for checkout in dossier.checkouts:
+        if checkout.package not in listed:
+            instead = f", in place of the installed {checkout.package}" if checkout.package else ""
+            sentences.append(
+                f"{checkout.module} was imported from a source folder, as {checkout.origin.text}{instead}."
+            )
+    return sentences
+
+
 def steadiness(result: Result) -> str:
     """The first finding's rate in each half of the collected samples. A filling cache slows down."""
     assert result.series
@@ -125,8 +138,8 @@ def what_was_masked(kinds: Collection[str]) -> str:
 def cautions(dossier: Dossier) -> list[str]:
     """What the person who files should know, and the maintainer need not."""
     found, script = [], dossier.reproduction
-    if script and script.neighbours:
-        names = ", ".join(sorted({path.parts[0] for path in script.neighbours}))
+    if script and script.neighbours.helpers:
+        names = ", ".join(sorted({path.parts[0] for path in script.neighbours.helpers}))
         found.append(f"repro.py is not self-contained. Read and attach what was copied beside it: {names}.")
     if script and script.pins.local:
         names = ", ".join(script.pins.local)

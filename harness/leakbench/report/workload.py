@@ -15,7 +15,7 @@ from leakbench.report.neighbours import FILE_LIMIT_BYTES
 
 class Workload(Struct, frozen=True):
     source: str
-    beside: dict[Path, bytes] = {}
+    beside: dict[Path, bytes | Path] = {}  # a file's content, or the target of a link
 
 
 def source_of(target: Target) -> str:
@@ -23,11 +23,14 @@ def source_of(target: Target) -> str:
 
 
 @contextmanager
-def folder_with(files: Mapping[Path, bytes]) -> Iterator[Path]:
+def folder_with(files: Mapping[Path, bytes | Path]) -> Iterator[Path]:
     """It holds nothing else, and is removed however leakbench ends."""
     with contain() as idle:
         for path, content in files.items():
-            write_atomically(idle.scratch / "work" / path, content)
+            if isinstance(content, Path):
+                (idle.scratch / "work" / path).symlink_to(content)
+            else:
+                write_atomically(idle.scratch / "work" / path, content)
         yield idle.scratch / "work"
 
 

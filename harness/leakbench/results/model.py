@@ -138,6 +138,7 @@ class Result(Run, frozen=True, kw_only=True):
     library: str | None = None
     release: str | None = None
     workload: str | None = None  # FILE.py:FUNCTION, for a function that is not a case
+    workload_digest: str | None = None  # None in a result of an earlier release
     step: Step = Step()
     steps: int = 0
     control: bool = False

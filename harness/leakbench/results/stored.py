@@ -42,6 +42,7 @@ class Stored(Struct, frozen=True, kw_only=True):
     running: bool = False
     library: str | None = None
     workload: str | None = None
+    workload_digest: str | None = None
     step: Step = Step(name="second")
     control: bool = False
     expectation: Expectation | None = None

@@ -26,6 +26,7 @@ from leakbench.stacks.contents import lacks, lacks_in_stack, versions_in
 from leakbench.stacks.interpreter import installed_in
 from leakbench.stacks.jobs import Build, ReleaseBuild, StackBuild, ToolsBuild, run_build
 from leakbench.stacks.model import Stack, StackError
+from leakbench.stacks.modules import asked_for, modules_to_protect
 from leakbench.stacks.sources import Snapshot, snapshot_of
 from leakbench.stacks.specs import ExactSpec, check_library, check_pypi, check_spec
 from leakbench.stacks.upkeep import EDITION, remove_outdated
@@ -61,7 +62,9 @@ def ensure_stack(spec: StackSpec, progress: Progress = silent) -> Stack:
         raise UsageError(
             f"The result was measured on local code for {', '.join(sorted(missing))}. Add it with --with."
         )
-    return stack
+    prefixes = [folder, Path(stack.env["CONDA_PREFIX"])]
+    protection = modules_to_protect(prefixes, asked_for(spec), stack.names.values())
+    return structs.replace(stack, env=stack.env | protection)
 
 
 def with_tools(stack: Stack, tools: Sequence[str], progress: Progress = silent) -> Path:

@@ -17,7 +17,9 @@ from leakbench.catalog.names import local_path
 from leakbench.errors import UsageError
 from leakbench.masking import mask
 from leakbench.stacks import checkout
+from leakbench.stacks.cache import store
 from leakbench.stacks.model import LOCAL_BUILD, WRONG_APEX, Origin, Package, Stack
+from leakbench.stacks.modules import modules_to_protect
 from leakbench.stacks.sources import public_url
 from leakbench.terms import Index
 
@@ -68,9 +70,17 @@ def own_stack(python: Path) -> Stack:
         python=python,
         python_version=version,
         packages=tuple(map(_as_it_is_now, installed.values())),
+        env=_protection_of_release(python.parent.parent),
         built=False,
         warnings=(WRONG_APEX,) if wrong_apex else (),
     )
+
+
+def _protection_of_release(prefix: Path) -> dict[str, str]:
+    """A release that leakbench laid over the user's interpreter must not be shadowed by a checkout either."""
+    if prefix.parent != store() / "stacks":
+        return {}
+    return modules_to_protect([prefix], installed_in(prefix.glob("lib/*/site-packages")))
 
 
 def _as_it_is_now(installed: Installed) -> Package:

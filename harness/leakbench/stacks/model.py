@@ -24,6 +24,12 @@ class Origin(Struct, frozen=True):
     commit: str | None = None
     uncommitted: bool | None = None  # the files differed from that commit
 
+    @property
+    def text(self) -> str:
+        commit = f" at commit {self.commit[:12]}" if self.commit else ""
+        changes = ", with uncommitted changes" if self.uncommitted else ""
+        return f"code from {self.url}" if self.url else f"local code{commit}{changes}"
+
 
 class Package(Struct, frozen=True, omit_defaults=True):
     name: str
@@ -39,10 +45,7 @@ class Package(Struct, frozen=True, omit_defaults=True):
 
     @property
     def origin_text(self) -> str:
-        origin = self.origin or Origin()
-        commit = f" at commit {origin.commit[:12]}" if origin.commit else ""
-        changes = ", with uncommitted changes" if origin.uncommitted else ""
-        return f"code from {origin.url}" if origin.url else f"local code{commit}{changes}"
+        return (self.origin or Origin()).text
 
 
 def source_key(source: Source) -> str:

@@ -1,12 +1,17 @@
-"""Starts the agent in every Python process of the measured tree, spawned workers included."""
+"""Prepares every Python process of the measured tree, spawned workers included, and starts its agent."""
 
 import os
 import sys
 
 
+def _prefer_the_build() -> None:
+    if os.environ.get("LEAKBENCH_BUILT_MODULES"):
+        import leakbench_built
+
+        leakbench_built.install()
+
+
 def _start_agent() -> None:
-    if sys.hexversion < 0x03070000:
-        return
     if "LEAKBENCH_SHM_LOG" in os.environ:
         import leakbench_shm_log
 
@@ -52,5 +57,7 @@ def _run_shadowed() -> None:
         sys.modules.setdefault("sitecustomize", ours)
 
 
-_start_agent()
+if sys.hexversion >= 0x03070000:
+    _prefer_the_build()
+    _start_agent()
 _run_shadowed()

@@ -18,6 +18,7 @@ from leakbench.files import write_atomically
 from leakbench.stacks.builder import local, pypi, tagged
 from leakbench.stacks.builder.base import ensure_base
 from leakbench.stacks.builder.commands import CommandError, compile_bytecode, environment, make_venv
+from leakbench.stacks.builder.stand_in import NO_COMPILER
 from leakbench.stacks.cache import COMPLETE, cutoff
 from leakbench.stacks.indexes import user_indexes
 from leakbench.stacks.interpreter import Installed, describe, installed_in
@@ -36,9 +37,9 @@ def build_stack(job: StackBuild, progress: Progress) -> None:
     try:
         stack = _assemble(job, job.spec, progress)
     except CommandError as error:
-        if pypi.NO_COMPILER not in str(error):
+        if NO_COMPILER not in str(error):
             raise
-        progress("adding conda-forge's compilers, because a package has no wheel")
+        progress("adding conda-forge's compilers, because a package has to be compiled")
         shutil.rmtree(folder)
         spec = structs.replace(job.spec, conda=tuple(sorted({*job.spec.conda, _COMPILERS})))
         stack = _assemble(job, spec, progress)

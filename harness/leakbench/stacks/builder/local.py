@@ -16,6 +16,7 @@ from leakbench.files import write_json
 from leakbench.stacks import checkout
 from leakbench.stacks.builder import pypi
 from leakbench.stacks.builder.commands import CommandError
+from leakbench.stacks.builder.fallbacks import check_extensions
 from leakbench.stacks.interpreter import ORIGIN_FILE
 from leakbench.stacks.model import StackError
 from leakbench.stacks.sources import Snapshot, download
@@ -27,7 +28,7 @@ def install_wheel(snapshot: Snapshot, python: Path, options: Sequence[str], env:
     wheel = _fetched(snapshot, work)
     if wheel.suffix != ".whl":
         try:
-            pypi.uv(
+            output = pypi.uv(
                 ["build", "--wheel", "--no-sources", "--out-dir", work, *options, wheel],
                 python,
                 env,
@@ -35,7 +36,8 @@ def install_wheel(snapshot: Snapshot, python: Path, options: Sequence[str], env:
             )
         except CommandError as error:
             raise CommandError(f"Failed to build `your code`\n{error}") from None
-        wheel = next(work.glob("*.whl"))
+        project, wheel = wheel, next(work.glob("*.whl"))
+        check_extensions(wheel, project, output)
     name, asked = parse_wheel_filename(wheel.name)[0], snapshot.source.name
     if asked and canonicalize_name(asked) != name:
         raise StackError(f"that code is the package {name}, not {asked}. Correct the name.")

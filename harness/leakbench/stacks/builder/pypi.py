@@ -11,14 +11,13 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 from uv import find_uv_bin
 
-from leakbench.stacks.builder.commands import environment, run
+from leakbench.stacks.builder import stand_in
+from leakbench.stacks.builder.commands import CommandError, environment, run
 from leakbench.stacks.cache import store
 from leakbench.stacks.indexes import user_indexes, uv_config, uv_environment
 from leakbench.stacks.interpreter import Installed
 from leakbench.stacks.listing import scattered_wheels
 
-# What a build finds in place of a compiler when the stack has none. The system's is never used.
-NO_COMPILER = "leakbench-has-no-compiler-in-this-stack"
 _COMPILERS = {"CC": "cc", "CXX": "c++"}
 
 
@@ -60,14 +59,24 @@ def uv(
     env = uv_environment(environment(stack_env), links)
     prefix = Path(stack_env.get("CONDA_PREFIX", os.devnull))
     compilers = {name: command for name, command in _COMPILERS.items() if (prefix / "bin" / command).exists()}
-    if stack_env or not own:
-        env |= dict.fromkeys(_COMPILERS, NO_COMPILER) | compilers
+    lacks_a_compiler = compilers != _COMPILERS and bool(stack_env or not own)
+    if lacks_a_compiler:
+        env = stand_in.with_stand_in(env)
+    env |= compilers
     # A compiled wheel keeps the RPATH of its prefix and crashes in another, so it is never shared.
     env["UV_CACHE_DIR"] = str(prefix / "uv-cache" if compilers else store() / "uv")
     env |= {"UV_PYTHON": str(python), "UV_PYTHON_DOWNLOADS": "never"}
     # With a file named, uv looks for no other: neither the user's, nor that of a project around the cache.
     config = _list_file("settings.toml", uv_config())
-    return run([find_uv_bin(), "--color", "never", "--config-file", config, *arguments], env)
+    try:
+        output = run([find_uv_bin(), "--color", "never", "--config-file", config, *arguments], env)
+    except CommandError as error:
+        if lacks_a_compiler and stand_in.was_called():  # the build may have kept that to itself
+            raise CommandError(f"{error}\n{stand_in.NO_COMPILER}") from None
+        raise
+    if lacks_a_compiler:
+        stand_in.refuse_fallbacks(output, python)
+    return output
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import re
 import textwrap
 
 from leakbench.errors import MachineError
+from leakbench.stacks.builder.fallbacks import compiler_message
 from leakbench.stacks.model import StackError
 
 _OF_THE_MACHINE = {
@@ -36,6 +37,8 @@ def explain(output: str) -> StackError | MachineError:
     for pattern, reason in _OF_THE_MACHINE.items():
         if re.search(pattern, text):
             return MachineError(reason)
+    if "Failed to build `your code`" in text and (message := compiler_message(output)):
+        return StackError(f"the local code does not build. The compiler said: {message.rstrip('.')}.")
     for pattern, reason in _OF_THE_PACKAGES.items():
         if found := re.search(pattern, text):
             return StackError(reason.format(*found.groups()))
