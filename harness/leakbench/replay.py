@@ -10,6 +10,7 @@ from leakbench.catalog.names import same_package, source_of
 from leakbench.errors import UsageError
 from leakbench.results import Result, read_results
 from leakbench.results.packages import local_packages
+from leakbench.results.reuse import is_current
 from leakbench.stacks import exact_spec
 from leakbench.wording import Progress, silent
 
@@ -56,6 +57,8 @@ def _target(result: Result, folder: Path, code: Sequence[str], warn: Progress) -
         places = [folder / path, folder / Path(path).name, Path(Path(path).name)]
         file = next((place for place in places if place.is_file()), places[0])
         target = function_target(f"{file}:{function}", result.device)
+    if result.workload_digest and not is_current(result, target):
+        warn(f"warning: the workload of {result.name} has changed since. It is replayed as it is now.")
     spec = exact_spec(environment.stack, environment.packages, environment.python)
     local = local_packages(result)
     if library := _from_the_cases_repository(environment.stack, target):

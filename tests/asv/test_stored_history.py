@@ -11,6 +11,7 @@ from http.client import HTTPConnection
 
 import pytest
 
+from digests import current
 from fixtures.asv_history import (
     BROKEN,
     CASES,
@@ -231,3 +232,22 @@ def test_a_closed_output_does_not_fail_a_command(history):
     command = sys.executable, "-m", "asv", "setup"
     done = run("sh", "-c", '"$@" >&-', "sh", *command, cwd=history.root)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_only_a_result_of_the_present_workload_is_skipped_or_compared(history, tmp_path):
+    cases = copy_of_case(tmp_path)
+    (tmp_path / "no cache").touch()  # so that nothing is built
+
+    def to_take():
+        arguments = "run", "--skip-existing", "-b", REPORTED
+        done = asv(history.root, *arguments, cases=cases, env={"LEAKBENCH_CACHE": str(tmp_path / "no cache")})
+        return int(re.search(r"Measurements to take: (\d+)", done.stdout)[1])
+
+    store(history, Revision("lmdb", "1.6.2"), REPORTED, current(FLAT, "1.6.2"))
+    assert to_take() == 1, "the result without a digest is measured again, and only that"
+    (cases / "forked_lmdb/workload.py").write_text("def reported(): pass")
+    store(
+        history, Revision("lmdb", "1.7.1"), REPORTED, current(leaking(8192), "1.7.1", cases / "forked_lmdb")
+    )
+    assert marks(asv(history.root, "compare", "lmdb-1.6.2", "lmdb-1.7.1", cases=cases).stdout)[LIVE] == "x"
+    assert to_take() == 1, "the result of the old workload is measured again"

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from fixtures.asv_history import CASES, FLAT
 from leakbench import batch
+from leakbench.catalog.digest import workload_digest
 from leakbench.nightly import job, review, tonight
 from leakbench.stacks import Package, Release
 from leakbench.terms import Device, Index
@@ -50,6 +51,7 @@ class Script:
             variant=target.variant,
             release=target.release,
             step=target.step,
+            workload_digest=workload_digest(target),
             control=target.control,
             expectation=target.expectation,
             started=datetime(2027, 1, 1, tzinfo=timezone.utc) + timedelta(seconds=len(self.measured)),

@@ -22,6 +22,7 @@ from fixtures.asv_history import (
 )
 from leakbench.asv.project import prepare
 from leakbench.errors import MachineError, UsageError
+from leakbench.history.revisions import Revision
 from leakbench.history.store import History
 from leakbench.nightly import job
 from leakbench.nightly.changes import ChangeKind
@@ -277,3 +278,28 @@ def test_a_project_is_not_taken_for_its_history(script):
         script.night()
     script.out /= ".asv"
     assert script.night().exit_code == 0
+
+
+def edit_workload(cases):
+    with (cases / "forked_lmdb/workload.py").open("a") as workload:
+        workload.write("EDITED = True\n")
+
+
+def test_an_edited_workload_is_measured_again_and_is_no_change_of_the_library(script, tmp_path, monkeypatch):
+    cases = copy_of_case(tmp_path)
+    monkeypatch.setenv("LEAKBENCH_CASES", str(cases))
+    script.night()
+    edit_workload(cases)
+    script.pinned["reported"] = LEAK
+
+    assert kinds(script.night()) == [], "tonight was compared with the old workload"
+    history = History(script.out)
+    pins = [history.latest(revision, REPORTED) for revision in history.revisions() if revision.release]
+    assert [result.leaks for result in pins] == [True, True]
+
+
+def test_a_baseline_without_a_digest_shows_no_change(script, tmp_path):
+    script.out = copy_of_history(tmp_path)  # its reference leaks
+
+    assert kinds(script.night(reported=FLAT)) == [], "the workload may have changed, and not the library"
+    assert not History(script.out).latest(Revision("lmdb", "1.7.1"), REPORTED).leaks, "the pin was reused"

@@ -3,6 +3,7 @@ from datetime import date, timedelta
 import pytest
 from msgspec import structs
 
+from digests import current
 from fixtures.asv_history import BROKEN, CASES, FLAT, INCONCLUSIVE, LEAK, REPORTED, copy_of_case, judged
 from leakbench.catalog import load_case, read_case
 from leakbench.history.revisions import Revision
@@ -23,12 +24,12 @@ def answers(history, cases=CASES):
 def measured(folder, results):
     history = History(folder)
     for release, result in results.items():
-        history.add(Revision("lmdb", release), REPORTED, result)
+        history.add(Revision("lmdb", release), REPORTED, current(result, release))
     return history
 
 
 def add_night(history, days, result, release):
-    history.add(Revision("lmdb", NIGHT + timedelta(days)), REPORTED, structs.replace(result, release=release))
+    history.add(Revision("lmdb", NIGHT + timedelta(days)), REPORTED, current(result, release))
 
 
 def test_every_range_has_its_answer_whatever_the_case_expects(tmp_path):
@@ -116,3 +117,23 @@ def test_other_variants_answer_if_they_leak_but_analogues_do_not(tmp_path):
         "apex": ["reported"],
         "torch": ["autocast"],
     }
+
+
+def test_a_result_from_before_the_case_changed_gives_no_answer(tmp_path):
+    cases = copy_of_case(tmp_path)
+    history = measured(tmp_path, {"1": FLAT})
+    assert answers(history, cases)["1"][0] == "not affected"
+    (cases / "forked_lmdb/workload.py").write_text("def reported(): pass")
+
+    assert list(answers(history, cases)) == ["Any version"]
+
+
+def test_a_result_without_a_digest_is_shown_but_not_as_certain(tmp_path):
+    history = History(tmp_path)
+    history.add(Revision("lmdb", "1"), REPORTED, FLAT)
+
+    words, text = answers(history)["1"]
+    assert words == "likely not affected"
+    assert "does not record its workload" in text
+    add_night(history, 0, LEAK, "1")
+    assert answers(history)["1"][0] == "affected"

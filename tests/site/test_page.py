@@ -8,6 +8,7 @@ from msgspec import structs
 from packaging.version import Version
 from playwright.sync_api import expect, sync_playwright
 
+from digests import current
 from fixtures.asv_history import (
     BROKEN,
     CASES,
@@ -163,9 +164,11 @@ def corpus_address(tmp_path_factory):
         attribution=Attribution(sites=(Site(process="main", bytes_per_step=64, python=frames, native=()),)),
     )
     for release, result in (("1.2.0", traced), ("1.9.0", traced), ("1.10.0", FLAT)):
-        result = structs.replace(result, release=release)
+        result = current(result, release, folder / "cases/svm_fit")
         history.add(Revision("scikit-learn", release), "svm_fit.reported.cpu", result)
-    history.add(Revision("pillow", "1.6.2"), "draw.reported.cpu", FLAT)
+    history.add(
+        Revision("pillow", "1.6.2"), "draw.reported.cpu", current(FLAT, "1.6.2", folder / "cases/draw")
+    )
     night = date(2027, 1, 1)
     leak = SweptLeak(
         title=f"solve_ivp {MARKUP}",

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from datetime import date, datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from leakbench.catalog import Step
 from leakbench.files import write_atomically
 from leakbench.history.figures import FIGURES, Figure
 from leakbench.history.revisions import Revision
+from leakbench.history.scenarios import Scenario
 from leakbench.history.store import History
 from leakbench.results import Result
 
@@ -36,10 +38,19 @@ def results_file(results_dir: Path, machine: str, revision: Revision) -> Path:
     return results_dir / machine / f"{revision.hash[:8]}-{ENVIRONMENT}.json"
 
 
-def export_revision(history: History, revision: Revision, results_dir: Path) -> None:
-    """asv's own writer is not used, because a kill would leave it with half a file."""
+def export_revision(
+    history: History, revision: Revision, results_dir: Path, scenarios: Sequence[Scenario] = ()
+) -> None:
+    """asv's own writer is not used, because a kill would leave it with half a file.
+
+    A result from before one of the `scenarios` changed gets a version that asv compares with no other.
+    """
     names = history.scenario_names(revision)
     results = {name: result for name in names if (result := history.latest(revision, name))}
+    versions = {name: benchmark_version(result.step) for name, result in results.items()}
+    for scenario in scenarios:
+        if scenario.name in results and scenario.is_outdated(results[scenario.name]):
+            versions[scenario.name] += f"/{results[scenario.name].workload_digest}"
     # Only the name: asv would start a new line in its graphs whenever the kernel or the CPU changed.
     machine = {"machine": history.machine}
     _update(results_dir / history.machine / "machine.json", machine | {"version": 1})
@@ -55,7 +66,7 @@ def export_revision(history: History, revision: Revision, results_dir: Path) -> 
         "env_vars": {},
         "result_columns": _COLUMNS.split(),
         "results": {
-            benchmark_name(name, figure): _row(figure, result)
+            benchmark_name(name, figure): _row(figure, result, versions[name])
             for name, result in results.items()
             for figure in FIGURES
         },
@@ -78,10 +89,10 @@ def timestamp_ms(moment: date | None) -> int:
     return int(moment.timestamp() * 1000)
 
 
-def _row(figure: Figure, result: Result) -> list[Any]:
+def _row(figure: Figure, result: Result, version: str) -> list[Any]:
     level = figure.level(result)
     duration_s = round(result.duration_s / len(FIGURES), 3)
-    row = [level and [level.value], [], benchmark_version(result.step), timestamp_ms(result.started)]
+    row = [level and [level.value], [], version, timestamp_ms(result.started)]
     if level is None or math.isnan(level.value):
         return [*row, duration_s]
     # asv reports a change only if two intervals are apart. Starting them all at zero rules that out.

@@ -82,7 +82,7 @@ class Invocation:
             # A mistyped version must not stay on the timeline for ever.
             if self._save and (revision in self.timeline.pinned or targets[place].stack not in batch.broken):
                 self.history.add(revision, scenario.name, result)
-                export_revision(self.history, revision, self.results_dir)
+                export_revision(self.history, revision, self.results_dir, self.timeline.scenarios)
 
 
 def _report(scenario: Scenario, result: Result) -> None:

@@ -16,6 +16,7 @@ from leakbench.files import read_limited
 from leakbench.history.figures import LIVE_GROWTH
 from leakbench.history.revisions import Revision
 from leakbench.history.scenarios import Scenario
+from leakbench.results.reuse import can_reuse
 from leakbench.runner import available_devices
 from leakbench.units import MIB
 
@@ -102,14 +103,21 @@ def without_existing(plan: Plan, invocation: Invocation, options: dict[str, Any]
     remaining: Plan = {}
     for revision, scenarios in plan.items():
         values = _stored_values(invocation, revision)
-        if values and (only_new or options.get("skip_existing_commits")):
-            continue
+        skips_revision = bool(values) and (only_new or options.get("skip_existing_commits"))
         for scenario in scenarios:
             value = values.get(benchmark_name(scenario.name, LIVE_GROWTH), math.nan)
-            skip = "skip_failed" if value is None else "skip_successful"
-            if (value is not None and math.isnan(value)) or not options.get(skip):
+            if value is None:
+                is_skipped = options.get("skip_failed")
+            else:
+                is_skipped = options.get("skip_successful") and not math.isnan(value)
+            if not (skips_revision or is_skipped) or _is_stale(invocation, scenario, revision):
                 remaining.setdefault(revision, []).append(scenario)
     return remaining
+
+
+def _is_stale(invocation: Invocation, scenario: Scenario, revision: Revision) -> bool:
+    stored = invocation.history.latest(revision, scenario.name)
+    return stored is not None and not can_reuse(stored, scenario.target(revision.release))
 
 
 def _stored_values(invocation: Invocation, revision: Revision) -> dict[str, float | None]:

@@ -11,8 +11,10 @@ from asv.util import UserError
 
 from leakbench.asv.export import export_revision
 from leakbench.asv.repository import absolute_case_folders
+from leakbench.catalog import load_cases
 from leakbench.errors import LeakbenchError, UsageError
 from leakbench.files import read_limited, write_atomically
+from leakbench.history.scenarios import scenarios_of
 from leakbench.history.store import History
 from leakbench.units import MIB
 
@@ -86,9 +88,10 @@ def run_asv(folder: Path, *arguments: str, quiet: bool = False) -> subprocess.Co
 
 def publish_dashboard(history: History) -> None:
     """Rewrites asv's result files from the measurements first, which repairs lost or damaged ones."""
+    scenarios = scenarios_of(load_cases()[0])
     for machine in history.of_every_machine():
         for revision in machine.revisions():
-            export_revision(machine, revision, history.root / "results")
+            export_revision(machine, revision, history.root / "results", scenarios)
     for command in ("run --bench just-discover", "publish"):
         finished = run_asv(history.root, *command.split(), quiet=True)
         if finished.returncode:

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from leakbench.catalog import Case, Target
 from leakbench.history.revisions import Revision
+from leakbench.results import Result
+from leakbench.results.reuse import is_current
 from leakbench.terms import Device
 
 
@@ -31,6 +33,14 @@ class Scenario(Struct, frozen=True):
         if revision.library != self.library or revision.release is None:
             return False
         return self.target(revision.release).skip is None
+
+    def is_current(self, result: Result) -> bool:
+        """Whether the case is still as it was when the result was measured."""
+        return is_current(result, self.target(result.release))
+
+    def is_outdated(self, result: Result) -> bool:
+        """Whether the case is known to have changed since. A result without a digest is neither."""
+        return result.workload_digest is not None and not self.is_current(result)
 
     def target(self, release: str | None = None) -> Target:
         return self.case.target(self.variant, release, self.device)

@@ -90,13 +90,19 @@ def review_case(night: Night, scenarios: Sequence[Scenario]) -> Review:
 
 
 def _baseline(night: Night, scenario: Scenario, ledger: Ledger) -> Baseline:
-    """On a first night, or after the case has changed its step, the newest pinned release is the baseline."""
-    step = scenario.target().step
+    """On a first night, or after the case has changed, the newest pinned release is the baseline."""
     baseline = ledger.known.get(scenario.name)
-    if baseline and baseline.reference and baseline.reference.step == step:
+    if baseline and baseline.reference and scenario.is_current(baseline.reference):
         return baseline
+    if baseline and baseline.reference and baseline.reference.workload_digest is None:
+        # An earlier release stored it. It cannot show a change, but it shows what has been reported already.
+        tonight = night.measurements(scenario)[-1]
+        if baseline.reference.step == tonight.step and not change_in(tonight, baseline):
+            if not tonight.decided:
+                return baseline
+            return _accept(tonight, night.revision(scenario).name, reference=None)
     pinned = night.history.latest(scenario.pinned[-1], scenario.name)
-    if pinned and pinned.decided and pinned.step == step:
+    if pinned and pinned.decided and scenario.is_current(pinned):
         return _accept(pinned, scenario.pinned[-1].name, reference=None)
     return Baseline()
 
@@ -162,7 +168,12 @@ def _bundle(
     """The report's folder, and the result with what the report's tracing pass found."""
     stack = result.environment.stack if result.environment else None
     target = structs.replace(scenario.target(result.release), stack=stack)
-    within = Path("reports", str(night.day), f"{scenario.name}-{result.release}")
+    name = f"{scenario.name}-{result.release}"
+    if not all(map(scenario.is_current, night.history.read(night.revision(scenario), scenario.name))):
+        name += (
+            f"-{result.workload_digest}"  # an earlier run of this day may have reported on the old workload
+        )
+    within = Path("reports", str(night.day), name)
     folder = night.history.root / within
     if not folder.exists() and night.can_measure(scenario):
         stored = [

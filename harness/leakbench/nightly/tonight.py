@@ -1,4 +1,4 @@
-"""Measures scenarios on the newest releases, and on the pinned releases that have no result yet."""
+"""Measures scenarios on the newest releases, and on the pinned releases that have no current result."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +18,7 @@ from leakbench.history.store import History
 from leakbench.nightly.disk import Disk
 from leakbench.nightly.sweeps.suites import Suite
 from leakbench.results import Fault, Result
+from leakbench.results.reuse import can_reuse
 from leakbench.runner import Settings, available_devices
 from leakbench.stacks import ensure_stack, releases_of
 from leakbench.stacks.cache import today
@@ -69,7 +70,8 @@ class Night:
         return scenario.device in self._devices
 
     def measurements(self, scenario: Scenario) -> list[Result]:
-        return self.history.read(self.revision(scenario), scenario.name)
+        """Those of this night, without any from before the case was edited."""
+        return list(filter(scenario.is_current, self.history.read(self.revision(scenario), scenario.name)))
 
     def measure_all(self, scenarios: Sequence[Scenario]) -> list[Scenario]:
         """One library at a time, so that its stacks can be removed afterwards.
@@ -92,7 +94,7 @@ class Night:
     def _missing_pins(self, scenario: Scenario) -> Iterator[_Task]:
         for revision in scenario.pinned:
             target, stored = scenario.target(revision.release), self.history.latest(revision, scenario.name)
-            if stored is None or not stored.decided or stored.step != target.step:
+            if stored is None or not stored.decided or not can_reuse(stored, target):
                 yield _Task(scenario, revision, target)
 
     def _on(self, scenario: Scenario, release: str) -> _Task:

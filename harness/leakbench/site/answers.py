@@ -51,6 +51,12 @@ _LOOK_ALIKES = {
     Verdict.BOUNDED: "Memory grows, then levels off.",
     Verdict.RECLAIMABLE: "Memory grows as top shows it, but it can be reclaimed.",
 }
+_IF_UNCONFIRMED = {
+    Outlook.AFFECTED: Outlook.LIKELY_AFFECTED,
+    Outlook.MISUSE: Outlook.LIKELY_MISUSE,
+    Outlook.LOOK_ALIKE: Outlook.LIKELY_LOOK_ALIKE,
+    Outlook.UNAFFECTED: Outlook.LIKELY_UNAFFECTED,
+}
 
 
 class Answer(Struct, frozen=True):
@@ -139,6 +145,9 @@ def _on_release(scenario: Scenario, older: list[Release], release: Release, newe
         sentences.append(_LOOK_ALIKES[last.result.verdict])
     else:
         outlook = Outlook.UNAFFECTED
+    if not release.is_confirmed:
+        outlook = _IF_UNCONFIRMED.get(outlook, outlook)
+        sentences.append("That result does not record its workload, so the case may have changed since.")
     sentences += _releases_without_leak(older, newer) if release.leaks else _next_leak(newer)
     revisions = tuple(reading.revision for reading in release.readings)
     return Answer(release.name, outlook, " ".join(sentences), revisions)

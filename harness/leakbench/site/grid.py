@@ -56,6 +56,10 @@ class Cell(Struct, frozen=True, kw_only=True):
         return run_command(scenario.case.name, scenario.variant, self.release, scenario.device)
 
     @property
+    def is_outdated(self) -> bool:
+        return self.result is not None and self.scenario.is_outdated(self.result)
+
+    @property
     def clues(self) -> list[Row]:
         return clues_of(self.result)
 
@@ -86,6 +90,7 @@ class Section(Struct, frozen=True):
         """The main variant's cells with its worst verdict. Without a verdict, those that say why."""
         main = [cell for cell in self.cells if cell.scenario.variant == self.case.main_variant]
         cells = [cell for cell in main if cell.state in _SEVERITY]
+        cells = [cell for cell in cells if not cell.is_outdated] or cells
         cells = cells or [cell for cell in main if cell.state != "unmeasured"] or main
         own = [cell for cell in cells if cell.scenario == cells[0].scenario]
         gravest = min((cell.state for cell in own), key=lambda state: _SEVERITY.get(state, 0))
@@ -178,7 +183,8 @@ def _control(history: History, scenario: Scenario, revision: Revision) -> Result
         return None
     control = Scenario(scenario.case, variant, scenario.device)
     results = (history.latest(each, control.name) for each in [revision, *reversed(control.pinned)])
-    return next((result for result in results if result and result.series and result.verdict), None)
+    usable = (result for result in results if result and result.series and result.verdict)
+    return next((result for result in usable if not control.is_outdated(result)), None)
 
 
 def _charts(result: Result, control: Result | None) -> tuple[Chart, ...]:
