@@ -169,6 +169,7 @@ def corpus_address(tmp_path_factory):
     history.add(
         Revision("pillow", "1.6.2"), "draw.reported.cpu", current(FLAT, "1.6.2", folder / "cases/draw")
     )
+    history.add(Revision("lmdb", "1.7.1"), REPORTED, current(LEAK, "1.7.1"))
     night = date(2027, 1, 1)
     leak = SweptLeak(
         title=f"solve_ivp {MARKUP}",
