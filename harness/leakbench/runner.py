@@ -9,6 +9,7 @@ from msgspec import structs
 
 from leakbench import stacks
 from leakbench.catalog import StackSpec, Target, read_case
+from leakbench.catalog.digest import workload_digest
 from leakbench.errors import LeakbenchError, UsageError, explained
 from leakbench.measure.containment import run_contained, workload_environment
 from leakbench.measure.failures import Hung, Returned
@@ -73,6 +74,7 @@ def unmeasured(target: Target) -> Result:
         outcome=Skipped(skip_reason(target) or "It has not been run."),
         library=target.library,
         workload=None if target.library else f"{target.file}:{target.function}",
+        workload_digest=workload_digest(target),
         step=target.step,
         control=target.control,
         expectation=target.expectation,

@@ -46,7 +46,7 @@ class Screened(Struct, frozen=True):
     step_s: float | None = None  # set only if a step is too slow to repeat
     refusal: str | None = None  # the first thing that the sandbox refused. It completes "It tried to ..."
     timed_out: bool = False
-    extensions: tuple[str, ...] = ()  # the files of compiled modules that no earlier reply of this fork had
+    loaded: dict[str, int] = {}  # modules' files that no earlier reply of this fork had, with their mtimes
 
 
 class LeakedReferences(Struct, frozen=True):

@@ -132,14 +132,15 @@ def test_a_helper_anywhere_among_the_tests_is_the_tests_own(suite):
     assert (test["status"], test["keeper"]) == ("held", "test")
 
 
-@pytest.mark.parametrize("edited", [False, True])
+@pytest.mark.parametrize("edited", [None, "shop.py", "imported_late.py"])
 def test_an_interrupted_sweep_goes_on_unless_the_code_has_changed(suite, edited):
     (suite.folder / "test_two.py").write_text(
         "import os, time\n"
-        "def test_first(): print(file=open('runs', 'a'))\n"
+        "def test_first(): import imported_late; print(file=open('runs', 'a'))\n"
         "def test_second():\n"
         "    while not os.path.exists('go'): open('waiting', 'w').close(), time.sleep(0.02)\n"
     )
+    (suite.folder / "imported_late.py").write_text("VALUE = 1")
     command = [*COMMAND, "sweep", "--out", "out", "--", "test_two.py"]
     with running(*command, cwd=suite.folder, stderr=subprocess.PIPE) as process:
         wait_until((suite.folder / "waiting").exists)
@@ -148,12 +149,12 @@ def test_an_interrupted_sweep_goes_on_unless_the_code_has_changed(suite, edited)
     (suite.folder / "runs").unlink()
     (suite.folder / "go").touch()
     if edited:
-        (suite.folder / "shop.py").write_text("")
+        (suite.folder / edited).write_text("")
 
     process, sweep = suite.sweep("test_two.py")
 
     assert [one["status"] for one in sweep["tests"]] == ["clean", "clean"]
-    assert ((suite.folder / "runs").exists(), "Resuming" in process.stderr) == (edited, not edited)
+    assert ((suite.folder / "runs").exists(), "Resuming" in process.stderr) == (bool(edited), not edited)
     assert not (suite.folder / "out/unfinished.jsonl").exists()
 
 

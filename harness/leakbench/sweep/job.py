@@ -20,6 +20,7 @@ from leakbench.report.scrub import Scrubber
 from leakbench.results import Result, read_results, write_results
 from leakbench.runner import stack_of
 from leakbench.sharding import Shard
+from leakbench.sweep.extensions import problems_with_extensions
 from leakbench.sweep.folder import REPORTS, RESULTS, check_folder, name_for, write_sweep
 from leakbench.sweep.grouping import against, by_culprit, joined
 from leakbench.sweep.journal import JOURNAL_FILE, Journal
@@ -102,6 +103,8 @@ class _Job:
         if done := len(self._journal.outcomes):
             self._options.announce(f"Resuming an interrupted sweep, after {counted(done, 'test')}.")
         self._each(list(self._batches()), self._judge_batch)
+        if self._tests:
+            self._problems += map(self._scrub, problems_with_extensions(self._stack, self._journal.loaded))
         self._options.progress("writing reports")
         self._each(self._groups(), self._report)
         for judge in self._judges:
@@ -178,7 +181,7 @@ class _Job:
                 if result and result.judgement:
                     outcome = structs.replace(outcome, result=f"{RESULTS}/{name_for(outcome.id)}.json")
                     write_results(self._options.out / str(outcome.result), [result])
-                self._journal.note(self._scrubbed(outcome))
+                self._journal.note(self._scrubbed(outcome), loaded=judge.loaded)
         judge.tear_down_fixtures()
 
     def _scrubbed(self, outcome: Outcome) -> Outcome:

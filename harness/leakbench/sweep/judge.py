@@ -49,7 +49,7 @@ class Judge:
         long_runs: LongRuns | None = None,
     ) -> None:
         self.screening_s = 0.0
-        self.extensions: set[str] = set()  # the files of the compiled modules that the tests have loaded
+        self.loaded: dict[str, int] = {}  # the tests' compiled and local modules, with their mtimes
         self._bench, self._stack = bench, stack
         self._screener = Screener(stack, bench.settings, bench.arguments, files, counts_references=True)
         self._long_runs = long_runs or LongRuns()
@@ -126,7 +126,7 @@ class Judge:
     def _screen_once(self, test: Test) -> Screened:
         self._in_fork.append(test)
         screened = self._screener.screen("test", self._bench.patience_s, file=str(test.file), name=test.name)
-        self.extensions.update(screened.extensions)
+        self.loaded |= screened.loaded
         if screened.failure and not screened.skipped:
             self.tear_down_fixtures()
         return screened

@@ -17,9 +17,8 @@ from leakbench.report.dossier import Dossier, Gatherer, Shown
 from leakbench.report.loop import loop_text
 from leakbench.report.neighbours import neighbours
 from leakbench.report.opening import call_of, title
-from leakbench.report.pins import installed_modules
 from leakbench.report.shrinking import NotShrunk, shortest
-from leakbench.report.workload import Workload
+from leakbench.report.workload import Workload, source_of
 from leakbench.results import Result
 from leakbench.results.signature import signature
 from leakbench.screening import Screener, Stopped
@@ -56,12 +55,9 @@ def report_leak(
         return Reported(references.write_report(outcomes, _command(judged[0][0]), stack, out))
     settings, tests = structs.replace(bench.settings, quick=True, cwd=None), list(results)
     ids = tuple(test.id for test, _ in judged)
-    installed = installed_modules(stack)
     not_shrunk = None
     for test, source in sorted(_scripts(bench, stack, tests), key=lambda pair: len(pair[1]))[:_MOST_TRIED]:
-        beside: dict[Path, bytes] = {}
-        for folder in reversed([one for one in search_path if "/lib/python3" not in str(one)]):
-            beside |= neighbours(source, folder, installed)[0] if folder.is_dir() else {}
+        beside = neighbours(source, search_path, stack, tests_a_project=True).beside
         target = Target(
             case="loop",
             variant=FUNCTION,
@@ -91,6 +87,9 @@ def report_leak(
     dossier = Dossier(
         target=bench.target(tests[0]), result=results[tests[0]], shown=shown, not_shrunk=not_shrunk
     )
+    with suppress(SyntaxError):  # the test is written for a newer Python
+        imported = neighbours(source_of(dossier.target), search_path, stack, tests_a_project=True)
+        dossier = structs.replace(dossier, checkouts=imported.checkouts)
     dossier = Gatherer(structs.replace(bench.settings, quick=True), silent).with_releases(dossier)
     write_dossier(dossier, out)
     return Reported(_title(dossier))

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _PACKET_BYTES = 100_000
+_MOST_FILES = 400  # in one reply, which has to fit into a packet
 _LONGEST_FAILURE = 10_000  # the supervisor masks it, and then cuts it further
 
 
@@ -47,7 +48,7 @@ class Screener:
         self._steps: Iterator[None] = iter(())
         self._passes = 0.0  # a float, whose size does not change as it grows
         self._modules_told = 0
-        self._extensions_told: set[str] = set()
+        self._files_told: set[str] = set()
 
     def serve_tests(self, suite: leakbench_pytest.Suite) -> None:
         self._suite = suite
@@ -71,7 +72,7 @@ class Screener:
 
     def test(self, file: str, name: str) -> dict[str, Any]:
         self._item = self._suite.items.get((file, name))
-        return {**self._screen(self._suite.steps(file, name)), "extensions": self._new_extensions()}
+        return {**self._screen(self._suite.steps(file, name)), "loaded": self._newly_loaded()}
 
     def parts(self, file: str, name: str) -> dict[str, Any]:
         return leakbench_parts.parts_of(self._suite.items[file, name])
@@ -135,16 +136,24 @@ class Screener:
             gc.collect()
             gc.freeze()
 
-    def _new_extensions(self) -> list[str]:
-        """The files of the compiled modules that this fork has loaded, and has not told of yet."""
+    def _newly_loaded(self) -> dict[str, int]:
+        """The compiled modules, and those that no package installed, which this fork has not told of yet.
+
+        Each file comes with the time at which it was changed.
+        """
         if len(sys.modules) == self._modules_told:
-            return []
-        self._modules_told = len(sys.modules)
+            return {}
         modules = [module for module in list(sys.modules.values()) if type(module) is type(sys)]
-        files = {str(vars(module).get("__file__")) for module in modules}
-        new = {file for file in files if file.endswith(".so")} - self._extensions_told
-        self._extensions_told |= new
-        return sorted(new)
+        files = {str(vars(module).get("__file__")) for module in modules} - self._files_told
+        wanted = [file for file in files if file.endswith(".so") or "/lib/python3" not in file]
+        if len(wanted) <= _MOST_FILES:
+            self._modules_told = len(sys.modules)
+        loaded = {}
+        for file in wanted[:_MOST_FILES]:
+            self._files_told.add(file)
+            with contextlib.suppress(OSError):
+                loaded[file] = os.stat(file).st_mtime_ns
+        return loaded
 
     def _serve(self, finish: Callable[[], None]) -> None:
         self._freeze()
