@@ -7,20 +7,14 @@ import os
 import sys
 from types import ModuleType
 
+import leakbench_hypothesis
+import leakbench_plugins
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator
     from typing import Any
 
-# Options that would hand the tests to other processes, stop early, wait for a person or touch their files.
-_OVERRULED: dict[str, object] = {
-    **dict.fromkeys(["numprocesses", "maxfail", "verbose"], 0),
-    **dict.fromkeys(["distload", "looponfail", "usepdb", "trace", "stepwise", "setuponly"], False),
-    **dict.fromkeys(["basetemp", "xmlpath", "log_file", "report_log"], None),
-    "dist": "no",
-    "tx": [],
-    "tbstyle": "line",
-}
 # Far more than is shown, so that leakbench can mask a secret whole before it shortens the text.
 _LONGEST_ERROR = 10_000
 
@@ -46,8 +40,10 @@ class Suite:
         self.session: Any = None
         self.items: dict[tuple[str, str], Any] = {}
         self.uncollected: list[tuple[str, str]] = []  # a node id, and why
+        self.plugins: list[str] = []  # the top-level import names of pytest and its plugins
         self.reports: list[Any] = []
         self._wider: dict[int, Any] = {}  # the fixtures that outlast a test
+        self._examples = leakbench_hypothesis.Examples()
         # A census starts from modules, so this one lets it name a holder `fixture.NAME`.
         self._values = sys.modules["_pytest_fixture_values"] = ModuleType("fixture")
 
@@ -57,15 +53,32 @@ class Suite:
             raise NotPassed("was not collected again in a fresh process. That happens if its id is random")
         self._values.__file__ = os.path.join(os.path.dirname(file), "conftest.py")
         self.tear_down(until=item)
-        renew, folders = _renewal(item), None
+        renew, reruns = _renewal(item), leakbench_plugins.reruns_of(item)
+
+        def run_until_passed(number: int) -> None:
+            """A test that is known to be flaky gets as many attempts as pytest would give it."""
+            attempts = 1 + max(0, reruns or 0)
+            for attempt in range(1, attempts + 1):
+                renew()
+                if reruns is not None:
+                    item.execution_count = attempt
+                self._examples.start_run(number)
+                reports = self._run_once(item)
+                if not any(map(_has_failed, reports)):
+                    break
+            _require_pass(reports)
+
+        run_until_passed(0)
+        if self._examples.were_drawn:  # the first step meets every input, so that later ones meet no new one
+            for number in range(1, leakbench_hypothesis.SEEDS):
+                run_until_passed(number)
+        lasting_folders = self._temporary_folders()  # a wider fixture may own those of the first run
+        number = 0
         while True:
-            renew()
-            # With its parent as the next item, all is torn down but the fixtures of a wider scope.
-            item.ihook.pytest_runtest_protocol(item=item, nextitem=item.parent)
-            self._check_reports()
-            self._forget_records()
-            folders = self._remove_new_folders(folders)
             yield
+            run_until_passed(number)
+            self._remove_temporary_folders(lasting_folders)
+            number += 1
 
     def tear_down(self, until: Any = None) -> None:
         with contextlib.suppress(Exception):  # the tests that these fixtures served are over
@@ -75,24 +88,15 @@ class Suite:
         if definition.scope != "function":
             self._wider[id(definition)] = definition
 
-    def _check_reports(self) -> None:
+    def _run_once(self, item: Any) -> list[Any]:
+        # With its parent as the next item, all is torn down but the fixtures of a wider scope.
+        item.ihook.pytest_runtest_protocol(item=item, nextitem=item.parent)
+        leakbench_plugins.forget_run(self.session.config)
+        self._tidy_wider_fixtures()
         reports, self.reports = self.reports, []
-        for report in reports:
-            # A test that is expected to leak passes here, where nothing fails it for that.
-            if report.failed and not str(report.longrepr).startswith("[XPASS(strict)]"):
-                part = "" if report.when == "call" else f" in its {report.when}"
-                raise NotPassed(f"failed{part}: {error_of(report)}")
-        for report in reports:
-            if hasattr(report, "wasxfail") and report.skipped:
-                raise Skipped("is expected to fail")
-            if report.skipped:
-                raise Skipped("was skipped: " + report.longrepr[-1].replace("Skipped: ", "", 1))
+        return reports
 
-    def _forget_records(self) -> None:
-        """What pytest keeps of each run."""
-        config = self.session.config
-        del config.hook.pytest_warning_recorded._call_history[:]
-        getattr(config.pluginmanager.get_plugin("terminalreporter"), "stats", {}).clear()
+    def _tidy_wider_fixtures(self) -> None:
         for definition in self._wider.values():
             _drop_repeats(definition._finalizers)
             if definition.cached_result and not _is_pytests(definition.cached_result[0]):
@@ -100,15 +104,34 @@ class Suite:
         for finalizers, _ in self.session._setupstate.stack.values():
             _drop_repeats(finalizers)
 
-    def _remove_new_folders(self, kept: set[str] | None) -> set[str]:
-        """Those of the first run stay, since a wider fixture may own them."""
+    def _temporary_folders(self) -> set[str]:
         base = getattr(getattr(self.session.config, "_tmp_path_factory", None), "_basetemp", None)
-        names = set(os.listdir(base)) if base else set()
-        for name in names - kept if kept is not None else ():
+        if base is None:
+            return set()
+        return {os.path.join(base, name) for name in os.listdir(base)}
+
+    def _remove_temporary_folders(self, lasting: set[str]) -> None:
+        for folder in self._temporary_folders() - lasting:
             import shutil  # the driver of any workload imports this module
 
-            shutil.rmtree(os.path.join(str(base), name), ignore_errors=True)
-        return names if kept is None else kept
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _has_failed(report: Any) -> bool:
+    # A test that is expected to leak passes here, where nothing fails it for that.
+    return bool(report.failed) and not str(report.longrepr).startswith("[XPASS(strict)]")
+
+
+def _require_pass(reports: list[Any]) -> None:
+    for report in reports:
+        if _has_failed(report):
+            part = "" if report.when == "call" else f" in its {report.when}"
+            raise NotPassed(f"failed{part}: {error_of(report)}")
+    for report in reports:
+        if hasattr(report, "wasxfail") and report.skipped:
+            raise Skipped("is expected to fail")
+        if report.skipped:
+            raise Skipped("was skipped: " + report.longrepr[-1].replace("Skipped: ", "", 1))
 
 
 def _is_pytests(value: object) -> bool:
@@ -116,12 +139,20 @@ def _is_pytests(value: object) -> bool:
 
 
 def _drop_repeats(finalizers: list[Any]) -> None:
-    """Each use of a fixture leaves a call of its `finish` with those that it depends on."""
+    """Each use of a fixture leaves another call of its `finish`, with its scope and with what it uses."""
     newest = {}
-    for index, one in enumerate(finalizers):
-        finishes = getattr(getattr(one, "func", None), "__name__", "") == "finish"
-        newest[id(one.func.__self__) if finishes else -index] = index
+    for index, finalizer in enumerate(finalizers):
+        newest[_fixture_finished_by(finalizer) or index] = index
     finalizers[:] = [finalizers[index] for index in sorted(newest.values())]
+
+
+def _fixture_finished_by(finalizer: Any) -> object:
+    method = getattr(finalizer, "func", None)
+    if getattr(method, "__qualname__", "") == "FixtureDef.finish":
+        return finalizer.func.__self__
+    if getattr(finalizer, "__qualname__", "").startswith("FixtureRequest._schedule_finalizers."):  # pytest 7
+        return finalizer.__closure__[finalizer.__code__.co_freevars.index("fixturedef")].cell_contents
+    return None
 
 
 def _renewal(item: Any) -> Callable[[], None]:
@@ -130,6 +161,7 @@ def _renewal(item: Any) -> Callable[[], None]:
     cls, bound_to = getattr(item, "cls", None), getattr(collected.get("_obj"), "__self__", None)
     if cls and isinstance(bound_to, cls):  # pytest then makes a new instance
         collected = {name: value for name, value in collected.items() if name not in ("_obj", "_instance")}
+    stashed = dict(item.stash._storage)
     doctest = collected.get("dtest")
     names = dict(doctest.globs) if doctest else {}
 
@@ -138,6 +170,8 @@ def _renewal(item: Any) -> Callable[[], None]:
             delattr(item, name)
         for name, value in collected.items():
             vars(item)[name] = value.copy() if type(value) in (list, dict, set) else value
+        item.stash._storage.clear()  # where plugins keep what they know of a run
+        item.stash._storage.update(stashed)
         if hasattr(item, "_initrequest"):
             item._initrequest()
         if doctest:
@@ -149,13 +183,16 @@ def _renewal(item: Any) -> Callable[[], None]:
 def error_of(report: Any) -> str:
     crash = getattr(report.longrepr, "reprcrash", None)
     lines = crash.message.splitlines() if crash else report.longreprtext.strip().splitlines()[-1:]
-    text = " ".join(" ".join(lines[:3]).split()).replace("E ", "", not crash)
+    text = " ".join(" ".join(lines[:3]).split())
+    if not crash:
+        text = text.replace("E ", "", 1)
     return text[:_LONGEST_ERROR]
 
 
 def run(arguments: list[str], files: list[str], work: Callable[[Suite], object]) -> None:
     """Collects, and calls `work` in place of running the tests. `files` replace what the arguments select."""
     os.environ["LEAKBENCH_REPEATS"] = "1"  # leakbench's own pytest plugin then stays out of it
+    leakbench_hypothesis.move_storage()
     sys.path.append(os.getcwd())  # last, so that a checkout does not hide the build of it
     import pytest
     from _pytest.runner import runtestprotocol
@@ -164,10 +201,16 @@ def run(arguments: list[str], files: list[str], work: Callable[[Suite], object])
 
     class Repeater:
         @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-        def pytest_cmdline_main(self, config: Any) -> Generator[None, None, None]:
-            options = vars(config.option)
-            options.update((name, value) for name, value in _OVERRULED.items() if name in options)
+        def pytest_load_initial_conftests(self, early_config: Any) -> Generator[None, None, None]:
+            leakbench_plugins.switch_off_coverage_plugin(early_config)
             yield
+
+        @pytest.hookimpl(hookwrapper=True, trylast=True)
+        def pytest_cmdline_parse(self) -> Generator[None, Any, None]:
+            """The innermost wrapper is the first to see the parsed options."""
+            parsed = yield
+            if not parsed.excinfo:
+                leakbench_plugins.before_configuration(parsed.get_result())
 
         def pytest_configure(self, config: Any) -> None:
             config.addinivalue_line("markers", "no_leak: the test must not leak")
@@ -180,13 +223,21 @@ def run(arguments: list[str], files: list[str], work: Callable[[Suite], object])
 
         @pytest.hookimpl(tryfirst=True)
         def pytest_runtestloop(self, session: Any) -> bool:
+            leakbench_plugins.after_collection(session.config)
             suite.session, suite.items = session, {place_of(item): item for item in session.items}
+            suite.plugins = leakbench_plugins.installed()
             work(suite)
-            os._exit(0)  # or pytest would write its cache and reports for a session that ran nothing
+            os._exit(0)  # or the plugins would write their reports for a session that ran nothing
+
+        @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+        def pytest_sessionfinish(self, session: Any) -> Generator[None, None, None]:
+            leakbench_plugins.before_early_end(session.config)
+            yield
 
         @pytest.hookimpl(tryfirst=True)
         def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> bool:
-            suite.reports += runtestprotocol(item, log=False, nextitem=nextitem)
+            reports = runtestprotocol(item, log=False, nextitem=nextitem)
+            suite.reports.extend(reports)
             return True
 
         @pytest.hookimpl(tryfirst=True)
@@ -194,7 +245,8 @@ def run(arguments: list[str], files: list[str], work: Callable[[Suite], object])
             suite.note_fixture(fixturedef)
 
         def pytest_runtest_logreport(self, report: Any) -> None:
-            suite.reports += [report] * report.failed  # only a subtest's comes this way
+            if report.failed:  # only a subtest's comes this way
+                suite.reports.append(report)
 
     sys.argv = ["pytest", *arguments]
     sys.exit(pytest.main(arguments, plugins=[Repeater()]))
