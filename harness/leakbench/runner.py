@@ -99,7 +99,7 @@ def _run(
         again = _measure(target, stack, structs.replace(settings, steps=measurement.steps_done), progress)
         failure = again.failure if isinstance(failure, Returned) else failure
         series = max(again.series, series, key=lambda one: len(live_views(one)))
-    judgement = judge(series)
+    judgement = judge(series, more_time=settings.advice.more_time)
     result = structs.replace(result, series=series, steps=series.steps)
     # A failure is never a clean result, but it does not undo a leak, which may well be its cause.
     if failure and (judgement.verdict is not Verdict.LEAK or isinstance(failure, UsageError)):
@@ -121,6 +121,7 @@ def launch_of(target: Target, stack: Stack, settings: Settings = DEFAULTS) -> La
         timeout_s=settings.timeout_s,
         max_memory_bytes=settings.max_memory_bytes or default_max_memory_bytes(),
         cwd=settings.cwd,
+        advice=settings.advice,
     )
 
 
@@ -172,11 +173,13 @@ def _missing_requirement(target: Target, stack: Stack, settings: Settings) -> st
     env = workload_environment(stack.env | target.env, target.device)
     for module in target.requires:
         argv = [str(stack.python), "-c", "import sys; __import__(sys.argv[1])", module]
-        completed = run_contained(argv, env, settings.timeout_s, settings.max_memory_bytes)
+        completed = run_contained(
+            argv, env, settings.timeout_s, settings.max_memory_bytes, advice=settings.advice
+        )
         if completed.returncode:
             why = completed.output.strip().rpartition("\n")[2]
             return (
                 f"It needs {module}, which cannot be imported ({why}). "
-                f"Leave out --python to get the case's own stack, or see the README of {target.case}."
-            )
+                f"See the README of {target.case}. {settings.advice.use_case_stack}"
+            ).rstrip()
     return None

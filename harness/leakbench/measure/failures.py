@@ -5,6 +5,7 @@ import os
 import re
 import signal
 
+from leakbench.advice import Advice
 from leakbench.errors import LeakbenchError, MachineError
 from leakbench.wording import counted
 
@@ -49,18 +50,18 @@ def _misses_a_file(how: str) -> bool:
     return "Module" not in how and any(not os.path.isabs(path) and os.path.exists(path) for path in quoted)
 
 
-def failed(steps: int, how: str, in_empty_folder: bool = False) -> LeakbenchError:
+def failed(steps: int, how: str, advice: Advice, in_empty_folder: bool = False) -> LeakbenchError:
     if os.strerror(errno.ENOSPC) in how or os.strerror(errno.EDQUOT) in how:
         return MachineError(f"{_when(steps)}, the workload {_tail(how)}\nFree some space, or set TMPDIR.")
     remedy = ""
     if "ModuleNotFoundError" in how.partition(":")[0]:
-        remedy = "\nAdd the package with --with, add it to the case's stack, or choose another --python."
+        remedy = f"\n{advice.add_package}"
     elif "EOFError" in how.partition(":")[0]:
         remedy = (
             "\nA workload has no standard input. If it reads from there, put the data in its file instead."
         )
     elif in_empty_folder and _misses_a_file(how):
-        remedy = "\nA workload runs in an empty folder. To run it in the current one, add `--cwd .`"
+        remedy = f"\nA workload runs in an empty folder. {advice.use_own_folder}".rstrip()
     return WorkloadError(f"{_when(steps)}, the workload {_tail(how)}{remedy}")
 
 
@@ -90,10 +91,11 @@ class Hung(WorkloadError):
     pass
 
 
-def hung(steps: int, timeout_s: float, output: str) -> Hung:
+def hung(steps: int, timeout_s: float, output: str, advice: Advice) -> Hung:
     return Hung(
         f"{_when(steps)}, the workload ran into the timeout of {timeout_s:g} s. "
-        f"Check that each step ends with a `yield` or a return, or raise --timeout.{_last_output(output)}"
+        "Check that each step ends with a `yield` or a return. "
+        f"{advice.more_patience}{_last_output(output)}"
     )
 
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from leakbench.advice import COMMAND_LINE, Advice
 from leakbench.results import describe, watched_text
 from leakbench.results.describe import per_step
 from leakbench.results.evidence import evidence_text
@@ -18,7 +19,6 @@ from leakbench.results.packages import local_code
 from leakbench.terms import Cause, Verdict
 from leakbench.units import HOUR_S, format_bytes, format_duration
 from leakbench.verdict.model import Judgement
-from leakbench.verdict.remedies import RUN_LONGER
 from leakbench.verdict.thresholds import FEWEST_EVENTS, PAGES_BYTES
 from leakbench.wording import counted
 
@@ -30,8 +30,6 @@ _STILL_HELD = (
     "the library. If your loop reuses an object of that library, try creating a new one in each step. "
     "If that does not help, report it to the library."
 )
-_UNTRACED = "Add --explain to get the line that allocates it, and to learn whether anything points to it."
-_UNTRACED_HANDLES = "Add --explain to get the line that creates them."
 _MOST_SHOWN = 3
 _CAUSES_WITH_HOLDERS = (Cause.PYTHON_OBJECTS, Cause.HEAP, Cause.CUDA, Cause.CACHE)
 
@@ -50,14 +48,14 @@ class Summary(NamedTuple):
         return [*self.figures, *self.explanation]
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: Run, advice: Advice = COMMAND_LINE) -> Summary:
     figures = [Row("failed" if run.verdict else "reason", run.reason)] if run.reason else []
     explanation = []
     if isinstance(run, Watched):
         figures.insert(0, Row("watched", watched_text.length_text(run)))
     if run.judgement:
         figures += _figures(run, run.judgement)
-        explanation += _explanation(run, run.judgement)
+        explanation += _explanation(run, run.judgement, advice)
     elif isinstance(run.outcome, Failed) and run.outcome.so_far:
         explanation += [Row("before", describe.finding_text(one, run)) for one in run.outcome.so_far.findings]
     if isinstance(run, Watched) and run.seconds_left is not None:
@@ -71,13 +69,14 @@ def summarise(run: Run) -> Summary:
     return Summary(figures, explanation)
 
 
-def as_text(result: Result, name: str | None = None) -> str:
+def as_text(result: Result, name: str | None = None, advice: Advice = COMMAND_LINE) -> str:
     """The summary as plain text, for pytest's messages and the API."""
-    rows = [f"  {label:<9}" + text.replace("\n", "\n" + " " * 11) for label, text in summarise(result).rows]
+    summary = summarise(result, advice)
+    rows = [f"  {label:<9}" + text.replace("\n", "\n" + " " * 11) for label, text in summary.rows]
     return "\n".join([f"{name or result.variant}: {describe.verdict_text(result)}", *rows])
 
 
-def to_do(run: Run) -> str:
+def to_do(run: Run, advice: Advice = COMMAND_LINE) -> str:
     """The advice for whoever holds the memory, or else the remedy for its cause."""
     assert run.judgement and run.judgement.findings
     first = run.judgement.findings[0]
@@ -96,7 +95,8 @@ def to_do(run: Run) -> str:
     if isinstance(run, Watched):
         return f"{first.remedy} {watched_text.CHECK}" if first.unit == "bytes" else first.remedy
     if run.attribution is None:
-        return f"{first.remedy} {_UNTRACED if first.unit == 'bytes' else _UNTRACED_HANDLES}"
+        how_to_trace = advice.trace_memory if first.unit == "bytes" else advice.trace_handles
+        return f"{first.remedy} {how_to_trace}".rstrip()
     if holder and first.unit == "bytes" and holder.kind == "lost":
         return _LOST
     sites = run.attribution.sites
@@ -161,7 +161,7 @@ def _coverage(result: Result, judgement: Judgement) -> list[Row]:
     return [Row("covered", covered), Row("unseen", missed)]
 
 
-def _explanation(run: Run, judgement: Judgement) -> list[Row]:
+def _explanation(run: Run, judgement: Judgement, advice: Advice) -> list[Row]:
     rows = [Row("cause", describe.finding_text(first, run)) for first in judgement.findings[:1]]
     rows += [
         Row("also", f"{one.verdict}, {describe.finding_text(one, run)}") for one in judgement.findings[1:]
@@ -178,9 +178,10 @@ def _explanation(run: Run, judgement: Judgement) -> list[Row]:
     if run.clean and isinstance(run, Result):
         rows += _coverage(run, judgement)
     if judgement.verdict is Verdict.INCONCLUSIVE:
-        rows.append(Row("to do", watched_text.if_undecided(run) if isinstance(run, Watched) else RUN_LONGER))
+        remedy = watched_text.if_undecided(run) if isinstance(run, Watched) else advice.if_undecided
+        rows.append(Row("to do", remedy))
     elif judgement.findings:
-        rows.append(Row("to do", to_do(run)))
+        rows.append(Row("to do", to_do(run, advice)))
     if isinstance(run, Watched) and (caveat := watched_text.caveat(run)):
         rows.append(Row("caveat", caveat))
     return rows

@@ -1,11 +1,10 @@
 """What the user can do about each kind of finding."""
 
+from leakbench.advice import COMMAND_LINE
 from leakbench.pools import BY_COUNTER
 from leakbench.terms import Cause, Verdict
 
-RUN_LONGER = (
-    "Run longer, with --budget or --steps. If --timeout or --max-memory ended the run, raise that limit too."
-)
+RUN_LONGER = COMMAND_LINE.if_undecided
 RESTARTS = (
     "This memory is freed only when the workers restart. "
     "To see whether it is a leak, measure again with persistent workers."
