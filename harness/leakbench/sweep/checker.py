@@ -1,14 +1,18 @@
-"""The part of the pytest plugin that is loaded only when a test is to be checked."""
+"""The part of the pytest plugin that has tests judged, and fails those that leak. It loads only if needed."""
 
 import os
 import shlex
 import sys
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import msgspec
 import pytest
 from msgspec import structs
 
+from leakbench.advice import PYTEST_PLUGIN
 from leakbench.errors import LeakbenchError, explained, require_linux
 from leakbench.masking import learn, learn_value
 from leakbench.masking.data import mask_data
@@ -17,100 +21,139 @@ from leakbench.results import Result
 from leakbench.results.summary import as_text
 from leakbench.stacks import own_stack
 from leakbench.sweep import judging
+from leakbench.sweep import plugin_neighbours as neighbours
 from leakbench.sweep.identity import learn_test_files
 from leakbench.sweep.judge import Judge
 from leakbench.sweep.model import Keeper, Outcome, Status, Test
+from leakbench.sweep.plugin_order import CheckOrder, shared_fixtures
+from leakbench.sweep.plugin_tally import skip_reason
 from leakbench.sweep.summary import WHOSE
-from leakbench.terms import Settings
+from leakbench.terms import Settings, default_timeout_s
 
-Found = tuple[Outcome, Result | None]
+
+class Check(NamedTuple):
+    outcome: Outcome
+    failure: str | None  # the message with which the test is to fail
 
 
 class Checker:
-    """A test is checked in other processes, before pytest sets up any fixture that it uses.
+    """A test is checked in other processes, just before pytest runs it or a test that shares its fixtures."""
 
-    A fixture may own a port, a lock or a database, so two copies of one are never alive at once.
-    """
-
-    def __init__(self, session: pytest.Session) -> None:
-        config = session.config
-        self._files = list(dict.fromkeys(one.path for one in session.items if _is_wanted(one)))
-        self._bench = judging.Bench(
-            arguments=tuple(map(str, config.invocation_params.args)),
-            settings=Settings(python=Path(sys.executable), cwd=config.invocation_params.dir),
-            env={"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-        )
+    def __init__(self, config: pytest.Config, wanted: Sequence[pytest.Item]) -> None:
+        self._config = config
+        self._files = list(dict.fromkeys(item.path for item in wanted))
+        self._arguments = tuple(map(str, config.invocation_params.args))
+        self._search_path = os.pathsep.join(map(str, sys.path))
         learn_test_files(self._files)
-        learn(shlex.join(self._bench.arguments))
-        self._judge_of_tests: Judge | None = None
-        self._found: dict[pytest.Item, Found] = {}
-        # Under xdist fixtures can be set up side by side, and a worker does not know which tests it will get.
-        self._waiting = [] if hasattr(config, "workerinput") else list(filter(_is_wanted, session.items))
-        self._in_use: set[object] = set()  # the wider-scoped fixtures that this pytest run has reached
+        learn(shlex.join(self._arguments))
+        self._order = CheckOrder(wanted)
+        self._judge: Judge | None = None
+        self._resources = ExitStack()
+        self._checks: dict[pytest.Item, Check] = {}  # kept to the end, since a plugin may run a test again
+        self._mishaps: dict[str, str | None] = {}  # for each phase of the running test, why it did not pass
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, None, None]:
-        new = _wider_fixtures(item) - self._in_use
-        self._in_use |= new
-        sharing = [one for one in self._waiting if new & _wider_fixtures(one)] if new else []
-        for one in [item, *sharing] if _is_wanted(item) else sharing:
-            if one not in self._found:
-                self._found[one] = self._check(one)
-        if self._judge_of_tests and _wider_fixtures(item):
-            self._judge_of_tests.tear_down_fixtures()  # which tears down the fork's copies of them
+        """The outermost wrapper, so that no other plugin has started a clock or a recording for the test."""
+        if due := self._order.take_due(item):
+            with neighbours.session_timeout_paused(self._config), neighbours.no_coverage_in_new_processes():
+                for test in due:
+                    self._checks[test] = self._check(test)
+                if self._judge and any(map(shared_fixtures, due)):
+                    self._judge.tear_down_fixtures()
         yield
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> None:
         """Runs after the test's own call, and only if that has passed."""
-        if item not in self._found:
+        check = self._checks.get(item)
+        if check and check.failure:
+            pytest.fail(check.failure, pytrace=False)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+        if nextitem is not None and self._order.needs_tear_down(nextitem):
+            item.session._setupstate.teardown_exact(None)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, None]:
+        """Puts the outcome on the test's last report. As a user property, it would get into JUnit files."""
+        made = yield
+        check = self._checks.get(item)
+        if check is None or made.excinfo:
             return
-        outcome, result = mask_data(self._found.pop(item))
-        if outcome.keeper and result:
-            whose = "" if outcome.keeper is Keeper.LIBRARY else f" {WHOSE[outcome.keeper]}."
-            pytest.fail(f"This test leaks each time it runs.{whose}\n{as_text(result)}", pytrace=False)
-        if outcome.status is Status.NOT_JUDGED and item.get_closest_marker("no_leak"):
-            pytest.fail(
-                f"This test is marked no_leak, but could not be judged. {outcome.reason}", pytrace=False
-            )
-        item.user_properties.append(
-            ("leakbench", "clean" if outcome.status is Status.CLEAN else outcome.reason)
-        )
+        report = made.get_result()
+        if call.when == "setup":
+            self._mishaps.clear()
+        self._mishaps[call.when] = _mishap(call, report, check)
+        if call.when == "teardown":
+            outcome = structs.replace(check.outcome, id=item.nodeid)
+            if reason := next(filter(None, self._mishaps.values()), None):
+                outcome = Outcome(id=item.nodeid, status=Status.NOT_JUDGED, reason=reason)
+            report.leakbench = msgspec.to_builtins(mask_data(outcome))
 
     def pytest_unconfigure(self) -> None:
-        if self._judge_of_tests:
-            self._judge_of_tests.close()
+        self._resources.close()
 
-    def _check(self, item: pytest.Item) -> Found:
+    def _check(self, item: pytest.Item) -> Check:
         for name, value in getattr(getattr(item, "callspec", None), "params", {}).items():
             if isinstance(value, str) and (kind := kind_of(name, value)):
                 learn_value(value, kind)
-        try:
-            with explained():
-                return self._judge(item)
-        except LeakbenchError as error:
-            return Outcome(id=item.nodeid, status=Status.NOT_JUDGED, reason=str(error)), None
-
-    def _judge(self, item: pytest.Item) -> Found:
-        require_linux()
-        if self._judge_of_tests is None:
-            stack = structs.replace(own_stack(Path(sys.executable)), env=self._bench.env)
-            self._judge_of_tests = Judge(self._bench, stack, self._files)
+        is_marked = item.get_closest_marker("no_leak") is not None
         names = [node.name for node in item.listchain() if node.path == item.path]
         test = Test(item.nodeid, item.path, "::".join(names[1:]))
-        return self._judge_of_tests.judge(test, thorough=bool(item.get_closest_marker("no_leak")))
+        try:
+            with explained():
+                self._judge = self._judge or self._start_judge()
+                outcome, result = mask_data(self._judge.judge(test, thorough=is_marked))
+        except LeakbenchError as error:
+            outcome, result = Outcome(id=item.nodeid, status=Status.NOT_JUDGED, reason=str(error)), None
+        return Check(outcome, failure_text(outcome, result, is_marked))
+
+    def _start_judge(self) -> Judge:
+        require_linux()
+        python, budget_s = Path(sys.executable), self._config.getoption("leakbench_budget")
+        stack = own_stack(python)
+        env = {"PYTHONPATH": self._search_path}
+        env |= self._resources.enter_context(neighbours.worker_environment(self._config))
+        bench = judging.Bench(
+            arguments=self._arguments,
+            settings=Settings(
+                python=python,
+                cwd=self._config.invocation_params.dir,
+                budget_s=budget_s,
+                timeout_s=default_timeout_s(budget_s),
+                advice=PYTEST_PLUGIN,
+            ),
+            env=env,
+            more_time=PYTEST_PLUGIN.more_time,
+            more_patience=PYTEST_PLUGIN.more_patience,
+        )
+        judge = Judge(bench, structs.replace(stack, env=env), self._files)
+        return self._resources.enter_context(closing(judge))
 
 
-def _wider_fixtures(item: pytest.Item) -> set[object]:
-    """The item's fixtures whose scope is wider than one test, apart from the one behind `tmp_path`."""
-    by_name = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
-    return {
-        one
-        for definitions in by_name.values()
-        for one in definitions
-        if one.scope != "function" and not one.func.__module__.startswith("_pytest.tmpdir")
-    }
+def failure_text(outcome: Outcome, result: Result | None, is_marked: bool) -> str | None:
+    if outcome.status in (Status.LEAK, Status.HELD):
+        opening = "This test leaks."
+        if outcome.keeper and outcome.keeper is not Keeper.LIBRARY:
+            opening += f" {WHOSE[outcome.keeper]}."
+        return f"{opening}\n{as_text(result, advice=PYTEST_PLUGIN) if result else outcome.reason}"
+    if outcome.status is Status.NOT_JUDGED and is_marked:
+        return f"This test is marked no_leak, but could not be judged. {outcome.reason}"
+    return None
 
 
-def _is_wanted(item: pytest.Item) -> bool:
-    return bool(item.config.getoption("leakbench") or item.get_closest_marker("no_leak"))
+def _mishap(call: pytest.CallInfo[None], report: pytest.TestReport, check: Check) -> str | None:
+    """Why this phase of pytest's own run did not pass, unless that is the check's doing."""
+    if call.excinfo is None:
+        return None
+    if isinstance(call.excinfo.value, pytest.fail.Exception) and call.excinfo.value.msg == check.failure:
+        return None
+    if hasattr(report, "wasxfail"):
+        return "It is expected to fail."
+    if report.skipped:
+        return skip_reason(report)
+    return "It failed." if call.when == "call" else f"It failed in its {call.when}."

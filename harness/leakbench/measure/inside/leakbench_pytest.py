@@ -39,6 +39,8 @@ class Suite:
     def __init__(self) -> None:
         self.session: Any = None
         self.items: dict[tuple[str, str], Any] = {}
+        # With fewer files to choose from, an option such as --lf may drop a test that was selected at first.
+        self.deselected: dict[tuple[str, str], Any] = {}
         self.uncollected: list[tuple[str, str]] = []  # a node id, and why
         self.plugins: list[str] = []  # the top-level import names of pytest and its plugins
         self.reports: list[Any] = []
@@ -48,7 +50,7 @@ class Suite:
         self._values = sys.modules["_pytest_fixture_values"] = ModuleType("fixture")
 
     def steps(self, file: str, name: str) -> Generator[None, None, None]:
-        item = self.items.get((file, name))
+        item = self.items.get((file, name)) or self.deselected.get((file, name))
         if item is None:
             raise NotPassed("was not collected again in a fresh process. That happens if its id is random")
         self._values.__file__ = os.path.join(os.path.dirname(file), "conftest.py")
@@ -220,6 +222,12 @@ def run(arguments: list[str], files: list[str], work: Callable[[Suite], object])
         def pytest_collectreport(self, report: Any) -> None:
             if report.failed:
                 suite.uncollected.append((report.nodeid, error_of(report)))
+
+        def pytest_deselected(self, items: list[Any]) -> None:
+            if files:
+                suite.deselected.update(
+                    (place_of(item), item) for item in items if isinstance(item, pytest.Item)
+                )
 
         @pytest.hookimpl(tryfirst=True)
         def pytest_runtestloop(self, session: Any) -> bool:
