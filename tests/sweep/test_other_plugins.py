@@ -15,14 +15,16 @@ from support import FROZEN, leakbench, run
 
 pytestmark = pytest.mark.stack
 
-PLUGINS = ("hypothesis", "pytest-timeout", "pytest-xdist")
+# The newest Hypothesis and pytest-xdist are this interpreter's own.
 RELEASES = {
     "newest": ("pytest", "pytest-asyncio", "pytest-cov", "pytest-rerunfailures", "syrupy"),
     "pytest 7.4": (
+        "hypothesis",
         "pytest==7.4.4",
         "pytest-asyncio==0.21.2",
         "pytest-cov==4.1.0",
         "pytest-rerunfailures==12.0",
+        "pytest-xdist",
         "syrupy==4.6.1",
     ),
 }
@@ -63,15 +65,15 @@ def test_snapshot(snapshot):
     assert b"milk" == snapshot(extension_class=SingleFileSnapshotExtension)
 
 @pytest.mark.asyncio
-async def test_asyncio(queue): await queue.put(1)
+async def test_asyncio(queue, unused_tcp_port_factory): await queue.put(unused_tcp_port_factory())
 
 @pytest.mark.timeout(300, method="thread")
 @pytest.mark.flaky(reruns=2)
 @pytest.mark.no_cover
 def test_marks(request): assert request.node.execution_count == 1
 
-@given(st.lists(st.integers()), st.text())
-def test_given(numbers, text): sorted(numbers)
+@given(st.lists(st.integers()), st.data())
+def test_given(numbers, data): data.draw(st.builds(lambda: numbers))
 
 class TestGiven:
     @pytest.mark.parametrize("base", [1])
@@ -153,7 +155,7 @@ class Project:
 @pytest.fixture(scope="module", params=["newest", pytest.param("pytest 7.4", marks=pytest.mark.full)])
 def search_path(request):
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
-    spec = StackSpec(python=python, frozen=FROZEN, pypi=(*PLUGINS, *RELEASES[request.param]))
+    spec = StackSpec(python=python, frozen=FROZEN, pypi=("pytest-timeout", *RELEASES[request.param]))
     stack = ensure_stack(spec, silent)
     folders = json.loads(
         run(stack.python, "-I", "-c", "import json, sys; print(json.dumps(sys.path))").stdout

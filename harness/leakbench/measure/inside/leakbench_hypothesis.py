@@ -47,6 +47,14 @@ class Examples:
             _overrule_settings(sys.modules["hypothesis"])
             self._choose_seeds(sys.modules["hypothesis.core"])
 
+    def forget_run(self) -> None:
+        if not self.were_drawn:
+            return
+        # A strategy that the test builds from a new lambda or object would be cached anew in each run.
+        getattr(sys.modules["hypothesis.strategies"].from_type, "__clear_cache", lambda: None)()
+        # Its keys are weak, but each value holds its own key, so one entry stays for every run.
+        getattr(sys.modules.get("hypothesis.internal.conjecture.data"), "_DRAW_CHOICE_DATA", {}).clear()
+
     def _choose_seeds(self, core: Any) -> None:
         from random import Random
 

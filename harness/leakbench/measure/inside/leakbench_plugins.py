@@ -92,6 +92,9 @@ def after_collection(config: Any) -> None:
     if snapshots:  # under --snapshot-update an assertion still passes, but what it queues is never written
         snapshots.flush_snapshot_write_queue = lambda: None
         snapshots._flush_snapshot_write_queue_key = lambda key: None
+        unqueued = getattr(sys.modules.get("syrupy.extensions.base"), "SnapshotFossilizer", None)
+        if unqueued:  # syrupy 3 has no queue
+            unqueued.write_snapshot = lambda *arguments, **keywords: None
 
 
 def before_early_end(config: Any) -> None:
@@ -106,6 +109,19 @@ def forget_run(config: Any) -> None:
     if snapshots:
         snapshots._assertions.clear()
         getattr(snapshots, "_queued_snapshot_writes", {}).clear()
+
+
+def forget_ports(fixture: Any) -> None:
+    """The session's port factories of pytest-asyncio and anyio remember every port that they gave out."""
+    if not (fixture.argname.endswith("_port_factory") and fixture.cached_result):
+        return
+    factory = fixture.cached_result[0]
+    if fixture.func.__module__ == "anyio.pytest_plugin":
+        getattr(factory, "_generated", set()).clear()
+    elif fixture.func.__module__ == "pytest_asyncio.plugin":
+        for cell in getattr(factory, "__closure__", None) or ():
+            if isinstance(cell.cell_contents, set):
+                cell.cell_contents.clear()
 
 
 def reruns_of(item: Any) -> int | None:

@@ -94,6 +94,7 @@ class Suite:
         # With its parent as the next item, all is torn down but the fixtures of a wider scope.
         item.ihook.pytest_runtest_protocol(item=item, nextitem=item.parent)
         leakbench_plugins.forget_run(self.session.config)
+        self._examples.forget_run()
         self._tidy_wider_fixtures()
         reports, self.reports = self.reports, []
         return reports
@@ -101,6 +102,7 @@ class Suite:
     def _tidy_wider_fixtures(self) -> None:
         for definition in self._wider.values():
             _drop_repeats(definition._finalizers)
+            leakbench_plugins.forget_ports(definition)
             if definition.cached_result and not _is_pytests(definition.cached_result[0]):
                 setattr(self._values, definition.argname, definition.cached_result[0])
         for finalizers, _ in self.session._setupstate.stack.values():
