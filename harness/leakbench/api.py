@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import cloudpickle
 
+from leakbench.advice import PYTHON_API
 from leakbench.catalog import Target
 from leakbench.errors import LeakbenchError, UsageError, explained, require_linux
 from leakbench.explaining import run_explained
@@ -72,7 +73,9 @@ def check(
     if code := getattr(function, "__code__", None):
         learn_file(Path(code.co_filename))
     timeout_s = default_timeout_s(budget)
-    settings = Settings(quick=quick, explain=explain, budget_s=budget, timeout_s=timeout_s, cwd=Path.cwd())
+    settings = Settings(
+        quick=quick, explain=explain, budget_s=budget, timeout_s=timeout_s, cwd=Path.cwd(), advice=PYTHON_API
+    )
     with explained(), tempfile.TemporaryDirectory(prefix="lb-") as folder:
         _store(function, Path(folder, "function"))
         target = Target(
@@ -94,7 +97,7 @@ def check(
         own_line=next(
             (site.own_line for site in (result.attribution.sites if result.attribution else ())), None
         ),
-        _text=as_text(result, mask(target.variant)),
+        _text=as_text(result, mask(target.variant), PYTHON_API),
     )
 
 

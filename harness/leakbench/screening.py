@@ -192,7 +192,7 @@ class Screener:
         env = workload_environment(self._stack.env | _NO_THREAD_CACHE, Device.CPU)
         tree = self._contained.start(list(map(str, argv)), env, address)
         limit_bytes = self._settings.max_memory_bytes or default_max_memory_bytes()
-        self._watchdog = Watchdog(tree, self._contained.shared_memory, limit_bytes)
+        self._watchdog = Watchdog(tree, self._contained.shared_memory, limit_bytes, self._settings.advice)
         self._wait_for(server, self._settings.timeout_s)
         self._line = running.enter_context(server.accept()[0])
         self._await(self._settings.timeout_s)

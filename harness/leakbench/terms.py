@@ -6,6 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from leakbench.advice import COMMAND_LINE, Advice
+
 DEFAULT_TIMEOUT_S = 600.0
 DEFAULT_BUDGET_S = 60.0
 Unit = Literal["bytes", "threads", "descriptors", "processes", "mappings", "objects"]
@@ -77,3 +79,4 @@ class Settings(Struct, frozen=True, kw_only=True):
     timeout_s: float = DEFAULT_TIMEOUT_S
     max_memory_bytes: int | None = None
     cwd: Path | None = None  # where the workload runs, in place of an empty folder
+    advice: Advice = COMMAND_LINE  # the remedies that this user has options for

@@ -7,6 +7,7 @@ from typing import Any
 
 from asv.console import log
 
+from leakbench.advice import ASV
 from leakbench.asv.export import ENVIRONMENT, benchmark_name
 from leakbench.asv.invocation import Invocation
 from leakbench.bisection.search import Bracket
@@ -20,7 +21,8 @@ from leakbench.runner import Settings, available_devices
 def find(conf: Any, range_spec: str, bench: str, invert: bool = False, **options: Any) -> int:
     if set(options.get("env_spec") or ()) - {ENVIRONMENT}:
         raise UsageError("`asv find` builds a stack for each release. Leave out --python and -E.")
-    invocation = Invocation(conf, options.get("machine"), Settings(), save=not options.get("skip_save"))
+    settings = Settings(advice=ASV)
+    invocation = Invocation(conf, options.get("machine"), settings, save=not options.get("skip_save"))
     scenario, figure = _one_benchmark(invocation, bench)
     # The start of the range stays in: it is the release against which the others are judged.
     selected = invocation.timeline.select(range_spec, with_start=True)

@@ -11,6 +11,7 @@ from asv.console import log
 from asv.environment import get_environments, is_existing_only
 
 from asv import util
+from leakbench.advice import ASV, ASV_OWN_INTERPRETER
 from leakbench.asv import planning
 from leakbench.asv.export import benchmark_name
 from leakbench.asv.invocation import Invocation
@@ -95,7 +96,8 @@ def _settings(attributes: dict[str, Any], own: Any) -> Settings:
     steps, timeout_s = attributes.get("number"), attributes.get("timeout", Settings().timeout_s)
     if not timeout_s > 0 or (steps is not None and steps <= 0):
         raise UsageError("The attributes number and timeout must be positive: --attribute timeout=900")
-    return Settings(python=Path(own._executable) if own else None, steps=steps, timeout_s=timeout_s)
+    python, advice = (Path(own._executable), ASV_OWN_INTERPRETER) if own else (None, ASV)
+    return Settings(python=python, steps=steps, timeout_s=timeout_s, advice=advice)
 
 
 def _jobs(parallel: int | None) -> int | None:

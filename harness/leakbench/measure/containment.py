@@ -19,6 +19,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from leakbench.advice import COMMAND_LINE, Advice
 from leakbench.errors import LeakbenchError, MachineError
 from leakbench.measure import keeper
 from leakbench.measure.limits import POLL_S, Watchdog, default_max_memory_bytes
@@ -200,15 +201,16 @@ def run_contained(
     timeout_s: float,
     max_memory_bytes: int | None = None,
     sandboxed: bool = False,
+    advice: Advice = COMMAND_LINE,
 ) -> Completed:
     """Raises LeakbenchError if the command has to be stopped, or if the sandbox refuses it anything."""
     deadline = time.monotonic() + timeout_s
     with contain(sandboxed=sandboxed) as contained:
         limit_bytes = max_memory_bytes or default_max_memory_bytes()
-        watchdog = Watchdog(contained.start(argv, env), contained.shared_memory, limit_bytes)
+        watchdog = Watchdog(contained.start(argv, env), contained.shared_memory, limit_bytes, advice)
         while (returncode := contained.returncode(POLL_S)) is None:
             if time.monotonic() > deadline:
-                raise LeakbenchError(f"The command did not finish in {timeout_s:g} s. Raise --timeout.")
+                raise LeakbenchError(f"The command did not finish in {timeout_s:g} s. {advice.more_patience}")
             watchdog.poll()
             contained.check_refusals()
         output = contained.stop()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from leakbench.advice import COMMAND_LINE, Advice
 from leakbench.errors import LeakbenchError
 from leakbench.measure import cgroups, procfs
 from leakbench.measure.series import size_of_tree
@@ -49,12 +50,15 @@ class OverLimit(LeakbenchError):
 class Watchdog:
     """Looks at the tree's memory between samples, cheaply enough to do so all the time."""
 
-    def __init__(self, tree: Tree, shared: SharedMemory, limit_bytes: int) -> None:
+    def __init__(
+        self, tree: Tree, shared: SharedMemory, limit_bytes: int, advice: Advice = COMMAND_LINE
+    ) -> None:
         self.peak_bytes = 0
         self.held_bytes = 0  # as `top` adds it up: pages shared by a fork count in each process
         self._tree = tree
         self._shared = shared
         self._limit_bytes = limit_bytes
+        self._advice = advice
         self._highest_rss = 0
         self._follows_the_peak = True
         self._shared_bytes = 0
@@ -97,7 +101,7 @@ class Watchdog:
         if held > self._limit_bytes:
             raise OverLimit(
                 f"The run was stopped at {format_bytes(held)}, over the limit of "
-                f"{format_bytes(self._limit_bytes)}. Raise --max-memory if it needs that much."
+                f"{format_bytes(self._limit_bytes)}. {self._advice.more_memory}"
             )
 
     def _follow_shared_memory(self) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from leakbench.advice import COMMAND_LINE, Advice
 from leakbench.catalog import Target
 from leakbench.errors import LeakbenchError, UsageError
 from leakbench.measure import failures
@@ -32,6 +33,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     timeout_s: float
     max_memory_bytes: int
     cwd: Path | None = None  # in place of an empty folder
+    advice: Advice = COMMAND_LINE
 
 
 class Pause(Struct, frozen=True):
@@ -60,7 +62,7 @@ class Session:
         env |= {"LEAKBENCH_DRIVER": "1", "LEAKBENCH_COLLECTS": "1"}
         pytest = () if target.pytest_arguments is None else ("pytest", *target.pytest_arguments)
         self.tree = contained.start([*map(str, argv), str(control_file), *pytest], env, agents.address)
-        self.watchdog = Watchdog(self.tree, contained.shared_memory, launch.max_memory_bytes)
+        self.watchdog = Watchdog(self.tree, contained.shared_memory, launch.max_memory_bytes, launch.advice)
         self.contained = contained
         self.agents = agents
         self._launch = launch
@@ -89,13 +91,14 @@ class Session:
         try:
             pause = self._order("step", self.watchdog.held_bytes + growth_bytes, count=count, seconds=seconds)
         except OutOfTime:
-            raise failures.hung(self.steps, self._launch.timeout_s, self.contained.stop()) from None
+            output = self.contained.stop()
+            raise failures.hung(self.steps, self._launch.timeout_s, output, self._launch.advice) from None
         if pause.state == "unusable":
             raise UsageError(pause.text)
         if pause.state == "returned":
             raise failures.Returned(self.steps)
         if pause.state == "failed":
-            raise failures.failed(self.steps, pause.text, in_empty_folder=self._launch.cwd is None)
+            raise failures.failed(self.steps, pause.text, self._launch.advice, self._launch.cwd is None)
         return pause
 
     def ask(self, request: str, patience_s: float, **arguments: object) -> dict[int, Any]:
@@ -123,7 +126,7 @@ class Session:
         except OutOfTime:
             raise failures.hung_in_clean_up(self.elapsed_s - started) from None
         if pause.state == "failed":
-            raise failures.failed(self.steps, f"failed in its clean-up: it {pause.text}")
+            raise failures.failed(self.steps, f"failed in its clean-up: it {pause.text}", self._launch.advice)
 
     def guard(self, pause_at_bytes: float = inf) -> None:
         """Enforces the hard stops, and notices a workload that has died. Every wait calls it."""
@@ -136,7 +139,8 @@ class Session:
             self._polled = time.monotonic()
             self.watchdog.poll()
         if self.elapsed_s > self._launch.timeout_s:
-            raise OutOfTime(f"The run did not finish in {self._launch.timeout_s:g} s. Raise --timeout.")
+            remedy = self._launch.advice.more_patience
+            raise OutOfTime(f"The run did not finish in {self._launch.timeout_s:g} s. {remedy}")
 
     def _order(self, request: str, pause_at_bytes: float = inf, **arguments: object) -> Pause:
         """The reply may come on a new connection, if the workload has closed its descriptors."""

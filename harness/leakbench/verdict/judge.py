@@ -40,8 +40,8 @@ _COUNT_FAILED = (
 _TOO_LITTLE = "The growth is small for a run of this length, so a library may only have been warming up."
 
 
-def judge(series: Series, proved: bool = False) -> Judgement:
-    """`proved` says that a tracing pass found the growing memory lost."""
+def judge(series: Series, proved: bool = False, more_time: str = "") -> Judgement:
+    """`proved` says that a tracing pass found the growing memory lost. `more_time` says how to run longer."""
     live = live_views(series)
     warm_up, undisturbed, seen = _split_warm_up(series)
     out_of_room = series.ending in _OUT_OF_ROOM
@@ -73,8 +73,8 @@ def judge(series: Series, proved: bool = False) -> Judgement:
     if judgement.verdict is Verdict.LEAK and not (proved or out_of_room) and series.steps < QUICK_STEPS:
         caution = (
             f"A cache of more than {series.steps:,} entries would look the same. "
-            "To rule that out, run with more --steps."
-        )
+            f"A longer run would rule that out. {more_time}"
+        ).rstrip()
         judgement = structs.replace(judgement, notes=(*judgement.notes, caution))
     return structs.replace(
         judgement,
@@ -147,7 +147,7 @@ def _unproved(series: Series, assessed: Sequence[Assessed], containers: Sequence
             full_at = series.steps + ((cache.limit or 0) - cache.entries[-1][1]) / cache.entries_per_step
             reasons[id(one)] = (
                 f"{cache.container.path} is still filling, and its entries may account for this growth. "
-                f"It would be full near step {full_at:,.0f}. To find out, run with twice that many --steps."
+                f"It would be full near step {full_at:,.0f}. A run of twice that length would tell."
             )
         elif one.track.process in series.uncounted and any(growth.is_filling for growth in containers):
             reasons[id(one)] = _COUNT_FAILED

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from leakbench.advice import SWEEP
 from leakbench.cli import options
 from leakbench.errors import UsageError
 from leakbench.terms import Settings, default_timeout_s
@@ -93,7 +94,7 @@ def command(
             patience_s=patience_s,
             arguments=tuple(words),
             spec=own_spec(requirements or (), python_version(python)),
-            settings=structs.replace(settings, cwd=Path.cwd(), max_memory_bytes=each_bytes),
+            settings=structs.replace(settings, cwd=Path.cwd(), max_memory_bytes=each_bytes, advice=SWEEP),
         )
         with terminal.progress("sweep") as progress:
             job = SweepOptions(
