@@ -87,8 +87,12 @@ def trace(
         plan = plan_for(series, judgement)
         if not settings.explain and judgement.cause is Cause.THREADS:  # where they start is evidence enough
             plan = structs.replace(plan, allocations=False)
-        if target.pytest_arguments is not None and settings.quick:  # a sweep has many to trace
-            stepping_s = QUICK_SECONDS
+        if target.pytest_arguments is None:  # stated evidence is checked against every frame, blamed or not
+            plan = structs.replace(plan, exact=settings.explain)
+        else:  # beside any holder there may be a second leak, too small for the measurement to show
+            plan = structs.replace(plan, proof=True)
+            if settings.quick:  # a sweep has many to trace
+                stepping_s = QUICK_SECONDS
         plan = structs.replace(plan, stepping_s=stepping_s or plan.stepping_s)
         return attribute(launch_of(target, stack, settings), stack, plan, progress)
     except LeakbenchError as error:

@@ -18,8 +18,9 @@ def stack():
     return own_stack(Path(sys.executable))
 
 
-def traced(function, stack, steps=400, **plan):
-    target = function_target(f"{Path(__file__).with_name('culprits.py')}:{function}")
+def traced(function, stack, steps=400, file="culprits.py", **plan):
+    target = function_target(f"{Path(__file__).with_name(file)}:{function}")
+    plan.setdefault("exact", file == "reusers.py")  # it takes as long again
     return attribute(
         launch_of(target, stack, Settings(timeout_s=120)), stack, Plan(steps=steps, **plan), silent
     )
@@ -113,3 +114,26 @@ def test_python_3_7_with_nothing_installed_into_it():
 
     assert (found.tool, found.sites[0].python[0].function) == ("memray", "lose_heap")
     assert own_stack(stack.python).version_of("memray") is None
+
+
+def test_a_lost_object_is_charged_to_its_maker_and_not_to_its_blocks_last_user(stack):
+    found = traced("each_kind", stack, steps=40, file="reusers.py", proof=True, bytes_per_step=300)
+
+    makers = sorted(site.python[0].function for site in found.sites if site.lost)
+    assert makers == ["lose_dict", "lose_float", "lose_list", "lose_tuple"]
+
+
+@pytest.mark.full
+def test_a_workers_free_lists_are_kept_empty_too(stack):
+    found = traced("in_worker", stack, steps=40, file="reusers.py", proof=True, bytes_per_step=300)
+
+    assert [site.python[0].function for site in found.sites] == ["lose_dict"]
+
+
+@pytest.mark.full
+def test_a_small_lost_object_is_blamed_for_what_it_takes_along(stack):
+    owner, payload = traced("lose_owner", stack, steps=40, file="reusers.py", proof=True).sites
+
+    assert owner.python[0].function == "lose_owner"
+    assert owner.costs_bytes_per_step > payload.bytes_per_step
+    assert payload.carried

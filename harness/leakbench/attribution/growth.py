@@ -7,10 +7,19 @@ from itertools import pairwise, takewhile
 from pathlib import PurePosixPath
 from statistics import fmean
 
-from leakbench.attribution.records import Mark, RawHandle, Record, is_our_own, native_frames
+from msgspec import structs
+
+from leakbench.attribution.records import Fate, Mark, RawHandle, RawSite, Record, is_our_own, native_frames
 from leakbench.masking import mask
 from leakbench.results.attribution import Attribution, Frames, Handles, Site
-from leakbench.verdict.thresholds import FEWEST_EVENTS, LEAST_SHARE, MATTERS_SHARE, MOST, NOISE_MARGIN
+from leakbench.verdict.thresholds import (
+    FEWEST_EVENTS,
+    LEAST_SHARE,
+    MATTERS_SHARE,
+    MOST,
+    NOISE_MARGIN,
+    SMALLEST_LEAK_BYTES,
+)
 
 Pace = Callable[[Sequence[int]], float]  # from the amounts at the marks: the growth between two, or zero
 
@@ -45,14 +54,30 @@ def find_growth(records: Sequence[Record], marks: Sequence[float], pace: Pace = 
         return pace(counts) * (len(marks) - 1) / (marks[-1] - marks[0])
 
     tools = sorted({record.tool for record in lasting if record.tool})
+    sites = _sites(lasting, per_step)
+    totals = {gpu: sum(site.bytes_per_step for site in sites if site.gpu == gpu) for gpu in (False, True)}
+    major, minor = [], []
+    for site in sorted(sites, key=lambda site: -site.costs_bytes_per_step):
+        if site.costs_bytes_per_step > MATTERS_SHARE * totals[site.gpu]:
+            major.append(site)
+        elif _may_be_a_leak_of_its_own(site):
+            minor.append(site)
+    is_a_test = any(record.test_files is not None for record in lasting)
     return Attribution(
         tool=" and ".join(tools) or None,
         steps=(int(marks[0]), int(marks[-1])),
-        sites=_sites(lasting, per_step),
+        sites=tuple(major),
+        minor_sites=tuple(minor) if is_a_test else (),
         threads=_handles(lasting, per_step, lambda mark: mark.threads, _origin),
         descriptors=_handles(lasting, per_step, _descriptors, _kind_of_target),
         processes=_handles(lasting, per_step, lambda mark: mark.children, _origin),
     )
+
+
+def _may_be_a_leak_of_its_own(site: Site) -> bool:
+    if site.lost:
+        return site.bytes_per_step > 0 and not site.carried
+    return site.regular and site.bytes_per_step >= SMALLEST_LEAK_BYTES
 
 
 class _Tally:
@@ -61,7 +86,6 @@ class _Tally:
     def __init__(self) -> None:
         self.counts: Counter[int] = Counter()
         self.processes: set[str] = set()
-        self.lost_shares: list[float] = []
 
     def add(self, record: Record, counts: Sequence[int]) -> None:
         self.counts.update(dict(enumerate(counts)))
@@ -77,38 +101,62 @@ class _Tally:
         return " and ".join(sorted(self.processes))
 
 
-def _sites(records: Sequence[Record], pace: Pace) -> tuple[Site, ...]:
-    tallies: dict[tuple[Frames, Frames, bool], _Tally] = defaultdict(_Tally)
-    for record in records:
-        for site in record.sites:
-            if not is_our_own(site.python):
-                tally = tallies[record.python_frames(site.python), native_frames(site.native), site.gpu]
-                tally.add(record, site.sizes)
-                tally.lost_shares += [] if site.lost_share is None else [site.lost_share]
-    sites = [
-        Site(
-            process=tally.process,
-            bytes_per_step=tally.per_step(pace),
+class _SiteTally(_Tally):
+    def __init__(self) -> None:
+        super().__init__()
+        self.fates: list[Fate] = []
+        self.paths: Counter[int] = Counter()  # the growing native stacks, for each process
+
+    def add_site(self, record: Record, site: RawSite, pace: Pace) -> None:
+        self.add(record, site.sizes)
+        if site.fate:
+            self.fates.append(site.fate)
+        if pace(site.sizes):
+            self.paths[id(record)] += 1
+
+    def site(self, python: Frames, native: Frames, gpu: bool, pace: Pace) -> Site:
+        bytes_per_step = self.per_step(pace)
+        rises = {after - before for before, after in pairwise(self.counts.values())}
+        site = Site(
+            process=self.process,
+            bytes_per_step=bytes_per_step,
             python=python,
             native=native,
             own_line=next((f"{frame.file}:{frame.line}" for frame in python if frame.own), None),
-            lost=fmean(tally.lost_shares) >= MOST if tally.lost_shares else None,
             gpu=gpu,
+            regular=len(rises) == 1 and float(bytes_per_step).is_integer(),
+            paths=max(self.paths.values(), default=1),
         )
-        for (python, native, gpu), tally in tallies.items()
-    ]
+        if not self.fates:
+            return site
+        if fmean(fate.lost_share for fate in self.fates) < MOST:
+            return structs.replace(site, lost=False)
+        return structs.replace(
+            site,
+            lost=True,
+            carried=all(fate.carried for fate in self.fates),
+            carries_bytes_per_step=bytes_per_step * fmean(fate.carries for fate in self.fates),
+        )
+
+
+def _sites(records: Sequence[Record], pace: Pace) -> list[Site]:
+    tallies: dict[tuple[Frames, Frames, bool], _SiteTally] = defaultdict(_SiteTally)
+    for record in records:
+        for raw in record.sites:
+            if not is_our_own(raw.python):
+                place = record.python_frames(raw.python), native_frames(raw.native), raw.gpu
+                tallies[place].add_site(record, raw, pace)
+    sites = [tally.site(*place, pace) for place, tally in tallies.items()]
     for drained in filter(None, (tally.per_step(pace, -1) for tally in tallies.values())):
         # A cache that one line filled and another turns over: the second gains what the first loses.
         heirs = [
             site
             for site in sites
-            if abs(site.bytes_per_step - drained) <= NOISE_MARGIN * MATTERS_SHARE * drained
+            if not site.lost and abs(site.bytes_per_step - drained) <= NOISE_MARGIN * MATTERS_SHARE * drained
         ]
         if heirs:
             sites.remove(min(heirs, key=lambda site: abs(site.bytes_per_step - drained)))
-    totals = {gpu: sum(site.bytes_per_step for site in sites if site.gpu == gpu) for gpu in (False, True)}
-    major = (site for site in sites if site.bytes_per_step > MATTERS_SHARE * totals[site.gpu])
-    return tuple(sorted(major, key=lambda site: -site.bytes_per_step))
+    return sites
 
 
 def _handles(

@@ -20,10 +20,11 @@ _WORD, _CHUNK_STEP = 8, 16
 _DIGIT_BITS = 30  # of a Python int
 
 
-def lost_blocks(pid: int, starts: Words, sizes: Words, links: Words) -> Any:
-    """For each block, whether it is lost. `starts` and `links` are sorted.
+def lost_blocks(pid: int, starts: Words, sizes: Words, links: Words) -> tuple[Any, Any]:
+    """For each block, whether it is lost; and the two blocks' numbers for each pointer among the lost ones.
 
     `links` are where the garbage collector links its lists, through which every object would seem to be kept.
+    They are sorted, as `starts` are.
     """
     ends = starts + np.maximum(sizes, 1)
     # The header of malloc's next chunk can lie in a block's last word, and malloc points to its free chunks.
@@ -42,7 +43,9 @@ def lost_blocks(pid: int, starts: Words, sizes: Words, links: Words) -> Any:
             wanted = (target >= 0) & ~_among(places, links)
             sources.append(block_of(places[wanted], ends))
             targets.append(target[wanted])
-    return ~_reached(np.concatenate(sources), np.concatenate(targets), len(starts))
+    pointers = np.column_stack([np.concatenate(sources), np.concatenate(targets)])
+    lost = ~_reached(pointers[:, 0], pointers[:, 1], len(starts))
+    return lost, pointers[lost[pointers[:, 1]]]  # whatever points to a lost block is lost too
 
 
 def _among(values: Words, ordered: Words) -> Any:

@@ -1,9 +1,11 @@
 """What each traced process writes down, and how its raw stacks become readable frames."""
 
 import re
+from collections.abc import Iterable
 from functools import cache
 from itertools import filterfalse, takewhile
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from msgspec import Struct
 
@@ -19,6 +21,7 @@ _CALLS_A_TEST = re.compile(r"/(pluggy/\w+|_pytest/(python|fixtures|unittest|doct
 _TRACING_FILES = (
     "leakbench_agent.py",
     "leakbench_tracing.py",
+    "leakbench_free_lists.py",
     "leakbench_explain.py",
     "leakbench_history.py",
 )
@@ -33,11 +36,19 @@ _PLUMBING = re.compile(
 )
 
 
+class Fate(Struct, frozen=True):
+    """What became of a call stack's blocks that survived the last stretch of steps."""
+
+    lost_share: float  # of their bytes
+    carried: bool = False  # they are lost only because the blocks of another stack are
+    carries: float = 0  # the bytes of other stacks that are lost with each byte of theirs
+
+
 class RawSite(Struct, frozen=True):
     python: RawStack
     native: RawStack
     sizes: tuple[int, ...]  # surviving bytes at each mark
-    lost_share: float | None = None  # of the bytes that survived the last stretch of steps
+    fate: Fate | None = None
     gpu: bool = False
 
 
@@ -61,6 +72,7 @@ class Record(Struct, frozen=True, kw_only=True):
     marks: tuple[Mark, ...]
     tool: str | None = None
     sites: tuple[RawSite, ...] = ()
+    without_free_lists: bool = False  # they were kept empty throughout
     no_history: str = ""  # why PyTorch would not record where GPU memory is allocated
     search_path: tuple[str, ...] = ()
     code: dict[str, str] = {}  # source lines by "file:line"
@@ -113,6 +125,11 @@ def is_our_own(stack: RawStack) -> bool:
     if stack and stack[0][1].endswith(("leakbench_handles.py", "leakbench_driver.py", "leakbench_pytest.py")):
         return True
     return any(file.endswith(_TRACING_FILES) for _, file, _ in _inside_the_step(stack))
+
+
+def stack_key(python: Iterable[Any], native: Iterable[Any]) -> object:
+    """The same for one call stack in two captures."""
+    return tuple(map(tuple, python)), native_frames(tuple(map(tuple, native)))
 
 
 def native_frames(stack: RawStack) -> Frames:

@@ -1,22 +1,20 @@
 """Runs the tracing pass in a stack: with memray if it can be had, and else with tracemalloc."""
 
-import marshal
 import os
-from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec import Struct, structs
 
 from leakbench.attribution.growth import find_growth, jumping_pace
-from leakbench.attribution.records import Record, native_frames
+from leakbench.attribution.imports import imported_by_tests
+from leakbench.attribution.records import Fate, Record, stack_key
 from leakbench.errors import LeakbenchError
-from leakbench.measure.failures import Returned
 from leakbench.measure.series import Ending, Series
 from leakbench.measure.session import Launch, Session, start
-from leakbench.results.attribution import Attribution
+from leakbench.results.attribution import Attribution, Site
 from leakbench.stacks import Stack, with_tools
 from leakbench.terms import Cause
 from leakbench.units import MIB
@@ -43,9 +41,14 @@ _FOR_A_PROOF = {
     "PYTHONMALLOC": "malloc",
     "GLIBC_TUNABLES": "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
 }
-PROOF_CAPTURE_BYTES = 4 * MIB  # each of its records is read in Python
-# Stale pointers in stacks and free lists pin a few blocks, so quick steps go on until those are a small part.
-PROOF_WINDOWS, PROOF_S = 4, 2
+# Without free lists Python is slow. The windows get the first of these times, or the second if the leak comes
+# only now and then. The third is for all steps, however few.
+_EXACT_S, _EXACT_IN_JUMPS_S, _EXACT_PATIENCE_S = 1, 15, 45
+_EXACT_LEAST_SHARE = 0.7  # of the bytes that were traced first, or it has missed a part of the leak
+_MAY_BE_REUSED = (
+    "The steps could not be traced with Python's free lists kept empty. A dict, list, tuple or float may be "
+    "charged to a line that had its memory earlier."
+)
 _TRACEMALLOC_MISSES = (
     "tracemalloc stood in for it, which gives no native frames and sees only memory taken through Python's "
     "allocators, not what a C library takes from malloc."
@@ -60,6 +63,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     bytes_per_step: float | None = None  # as measured
     in_jumps: bool = False  # the leak need not come in every window
     proof: bool = False  # find out whether anything points to what survives
+    exact: bool = True  # trace Python's objects again, with its free lists kept empty
     stepping_s: float = STEPPING_S
 
 
@@ -129,69 +133,103 @@ def _trace(launch: Launch, plan: Plan, tools: Path | None, memray: bool) -> Attr
     with start(structs.replace(launch, env=env, timeout_s=timeout_s)) as session:
         _warm_up(session, plan, min(plan.stepping_s, timeout_s / 3) / 2)
         window = max(1, session.steps // WINDOWS)
-        marks = [session.steps + index * window for index in range(WINDOWS + 1)]
-        for mark in marks:
-            session.step(mark - session.steps)
-            session.pause(SETTLE_S)
-            session.ask("trace_mark", ANSWER_PATIENCE_S)
-        shares = _lost_shares(session, window) if plan.proof and plan.allocations else {}
-        replies = session.ask("trace_end", RECORD_PATIENCE_S)
-        notes = ("A worker could not be traced, so its lines are missing.",) if session.agents.late else ()
+        found, records = _observe(session, launch, plan, window)
+        if plan.exact and found.tool == "memray" and _may_be_of_objects(found, plan):
+            found = _without_free_lists(session, launch, plan, window, found)
         with suppress(LeakbenchError):  # the measurement has reported any fault in it
             session.clean_up()
-    # Only now, when no worker is left to go on leaking meanwhile.
+    if launch.target.pytest_arguments is None:
+        return found
+    test_files = [Path(file) for record in records for file in record.test_files or ()]
+    return structs.replace(found, imported=imported_by_tests([launch.target.file, *test_files]))
+
+
+def _observe(session: Session, launch: Launch, plan: Plan, window: int) -> tuple[Attribution, list[Record]]:
+    marks = [session.steps + index * window for index in range(WINDOWS + 1)]
+    for mark in marks:
+        session.step(mark - session.steps)
+        session.pause(SETTLE_S)
+        session.ask("trace_mark", ANSWER_PATIENCE_S)
+    fates = _fates(session, window) if plan.proof and plan.allocations else {}
     records = []
-    for pid, reply in replies.items():
+    for pid, reply in session.ask("trace_end", RECORD_PATIENCE_S).items():
         for site in reply.get("sites", ()):
-            site["lost_share"] = shares.get(pid, {}).get(_stack_key(site["python"], site["native"]))
+            site["fate"] = fates.get(pid, {}).get(stack_key(site["python"], site["native"]))
         own = {"main": pid == session.tree.main, "own_folder": str(launch.target.file.parent)}
         records.append(msgspec.convert(reply | own, Record))
-    refusals = dict.fromkeys(one.no_history for one in records if one.no_history)
-    unrecorded = (f"PyTorch did not record the lines that allocate GPU memory: {why}." for why in refusals)
+    notes = ["A worker could not be traced, so its lines are missing."] if session.agents.late else []
+    for why in dict.fromkeys(record.no_history for record in records if record.no_history):
+        notes.append(f"PyTorch did not record the lines that allocate GPU memory: {why}.")
     found = find_growth(records, marks)
     steady = sum(site.bytes_per_step for site in found.sites)
     if plan.in_jumps and steady < LEAST_SHARE * (plan.bytes_per_step or 0):
         found = structs.replace(found, sites=find_growth(records, marks, jumping_pace).sites)
-    return structs.replace(found, notes=(*notes, *unrecorded))
+    return structs.replace(found, notes=tuple(notes)), records
 
 
-def _lost_shares(session: Session, window: int) -> dict[int, dict[object, float]]:
-    """Traces a few more steps. Gives the share of what survives that is lost, by process and call stack."""
-    import numpy as np
+def _fates(session: Session, window: int) -> dict[int, dict[object, Fate]]:
+    """By process and call stack."""
+    from leakbench.attribution.proof import fates_in, step_for_proof  # NumPy is slow to import
 
-    from leakbench.attribution.lost import lost_blocks
-
-    folder, first = session.contained.scratch, session.steps
-    session.ask("proof_begin", ANSWER_PATIENCE_S, folder=str(folder))
-    deadline_s = session.elapsed_s + PROOF_S
-    with suppress(Returned):
-        while (done := session.steps - first) < (
-            PROOF_WINDOWS if session.elapsed_s < deadline_s else 1
-        ) * window:
-            session.step(min(max(1, done), window))
-            if any(file.stat().st_blocks * 512 > PROOF_CAPTURE_BYTES for file in folder.glob("*.proof")):
-                break
+    session.ask("proof_begin", ANSWER_PATIENCE_S, folder=str(session.contained.scratch))
+    step_for_proof(session, window)
     session.pause(SETTLE_S)
-    shares: dict[int, dict[object, float]] = {}
-    for pid, reply in session.ask("proof_end", RECORD_PATIENCE_S).items():
-        # The system may not let one process read another.
-        with suppress(OSError, EOFError, ValueError):
-            if not reply:
-                continue
-            blocks, links, stacks = marshal.loads(Path(reply).read_bytes())
-            starts, sizes, sites = np.frombuffer(blocks, np.uint64).reshape(-1, 3).T
-            if len(starts):
-                lost = lost_blocks(pid, starts, sizes, np.sort(np.frombuffer(links, np.uint64)))
-                totals: dict[object, Any] = defaultdict(lambda: np.zeros(2))
-                sums = (np.bincount(sites.astype(int), sizes * weight) for weight in (lost, 1.0))
-                for stack, *pair in zip(stacks, *sums, strict=True):
-                    totals[_stack_key(*stack)] += pair
-                shares[pid] = {key: float(part / whole) for key, (part, whole) in totals.items() if whole}
-    return shares
+    replies = session.ask("proof_end", RECORD_PATIENCE_S)
+    return {pid: fates_in(pid, Path(file)) for pid, file in replies.items() if file}
 
 
-def _stack_key(python: Any, native: Any) -> object:
-    return tuple(map(tuple, python)), native_frames(tuple(map(tuple, native)))
+def _may_be_of_objects(found: Attribution, plan: Plan) -> bool:
+    """Free lists can also scatter a leak over so many call stacks that none is seen to grow."""
+    if not found.sites:
+        return plan.small_objects and bool(plan.bytes_per_step)
+    sites = [site for site in (*found.sites, *found.minor_sites) if not site.gpu]
+    return any(not site.native or site.native[0].standard for site in sites)
+
+
+def _without_free_lists(
+    session: Session, launch: Launch, plan: Plan, window: int, first: Attribution
+) -> Attribution:
+    """Traces a few slow steps, whose call stacks replace the first ones if they show the same growth."""
+    doubted = structs.replace(first, notes=(*first.notes, _MAY_BE_REUSED))
+    folder = str(session.contained.scratch)
+    try:
+        session.ask("trace_without_free_lists", ANSWER_PATIENCE_S, folder=folder, seconds=_EXACT_PATIENCE_S)
+        started_s = session.elapsed_s
+        session.step(1)
+        step_s = session.elapsed_s - started_s
+        if step_s * (WINDOWS + 2) > _EXACT_PATIENCE_S:  # this step, the windows and the proof
+            return doubted
+        affordable = int((_EXACT_IN_JUMPS_S if plan.in_jumps else _EXACT_S) / WINDOWS / step_s)
+        exact, records = _observe(session, launch, plan, max(1, min(window, affordable)))
+    except _FAILURES:
+        return doubted
+    if not all(record.without_free_lists for record in records if record.main):
+        return doubted
+    if _shows_the_same_growth(exact, first, plan):
+        sites = [*exact.sites, *(site for site in first.sites if site.gpu)]
+        return _with_sites(first, sites, exact.minor_sites)
+    # In so short a trace, a full cache that turns over seems to grow. That leaves lost memory alone.
+    exact_lost = [site for site in exact.sites if site.lost]
+    first_lost = [site for site in first.sites if site.lost]
+    if exact_lost and _traced(exact_lost) >= _EXACT_LEAST_SHARE * _traced(first_lost):
+        sites = [*exact_lost, *(site for site in first.sites if not site.lost)]
+        return _with_sites(first, sites, [site for site in exact.minor_sites if site.lost])
+    return doubted
+
+
+def _shows_the_same_growth(exact: Attribution, first: Attribution, plan: Plan) -> bool:
+    expected = max(_traced(first.sites), plan.bytes_per_step or 0)
+    least = _EXACT_LEAST_SHARE * _traced(first.sites)
+    return least <= _traced(exact.sites) <= EXCESS * expected + EXCESS_BYTES
+
+
+def _traced(sites: Iterable[Site]) -> float:
+    return sum(site.bytes_per_step for site in sites if not site.gpu)
+
+
+def _with_sites(found: Attribution, sites: Iterable[Site], minor_sites: Iterable[Site]) -> Attribution:
+    in_order = sorted(sites, key=lambda site: -site.costs_bytes_per_step)
+    return structs.replace(found, sites=tuple(in_order), minor_sites=tuple(minor_sites))
 
 
 def _warm_up(session: Session, plan: Plan, seconds: float) -> None:

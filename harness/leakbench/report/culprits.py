@@ -73,7 +73,9 @@ def _site(site: Site, step: Step, repeats: bool) -> str:
     lines = native + (python[:1] if repeats else python) or ["(no frames)"]
     if site.own_frame and _with_code(site.own_frame) not in lines and not repeats:
         lines = [*(line for line in lines if line != str(site.own_frame)), "...", _with_code(site.own_frame)]
-    lost = ". Nothing points to these blocks" if site.lost else ""
+    lost = ""
+    if site.lost:
+        lost = ". Only lost blocks point to these" if site.carried else ". Nothing points to these blocks"
     return "\n  ".join([f"{per_step(site.bytes_per_step, 'bytes', step)}, in {site.process}{lost}", *lines])
 
 

@@ -36,6 +36,14 @@ class Site(Struct, frozen=True, kw_only=True):
     own_line: str | None = None  # FILE.py:LINE of the innermost frame that is the user's
     lost: bool | None = None  # nothing points to most of its blocks. None if that was not found out
     gpu: bool = False  # its bytes are on a GPU, and come from PyTorch's memory history
+    carried: bool = False  # its blocks are lost only because those of another site are
+    carries_bytes_per_step: float = 0  # of other sites, which are lost because its own blocks are
+    regular: bool = False  # every step adds the same number of bytes
+    paths: int = 1  # how many native call stacks it stands for, which a stripped library cannot name
+
+    @property
+    def costs_bytes_per_step(self) -> float:
+        return self.bytes_per_step + self.carries_bytes_per_step
 
     @property
     def own_frame(self) -> Frame | None:
@@ -55,7 +63,10 @@ class Handles(Struct, frozen=True, kw_only=True):
 class Attribution(Struct, frozen=True, kw_only=True):
     tool: str | None = None  # what traced the allocations
     steps: tuple[int, int] | None = None  # the span in which growth was looked for
-    sites: tuple[Site, ...] = ()  # fastest first, as are the others
+    sites: tuple[Site, ...] = ()  # costliest first, as are the others
+    # Of a test: lost or regular sites that are too small to show, and may still be a second leak.
+    minor_sites: tuple[Site, ...] = ()
+    imported: tuple[str, ...] = ()  # of a test: the packages that its own code imports
     threads: tuple[Handles, ...] = ()
     descriptors: tuple[Handles, ...] = ()
     processes: tuple[Handles, ...] = ()

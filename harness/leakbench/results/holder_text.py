@@ -79,13 +79,13 @@ def in_hours(found: Attribution) -> Attribution:
 
 
 def by_line(sites: Sequence[Site]) -> list[Site]:
-    """Merges the sites that share a line of the user's code. The largest one's stack stands for them."""
+    """Merges the sites that share a line of the user's code. The costliest one's stack stands for them."""
     merged: dict[object, Site] = {}
     for site in sites:
         key = site.own_line or site.python, site.lost, site.gpu
-        known = merged.get(key, structs.replace(site, bytes_per_step=0))
+        known = merged.get(key, structs.replace(site, bytes_per_step=0, carries_bytes_per_step=0))
         merged[key] = structs.replace(known, bytes_per_step=known.bytes_per_step + site.bytes_per_step)
-    return sorted(merged.values(), key=lambda site: -site.bytes_per_step)
+    return sorted(merged.values(), key=lambda site: (site.carried, -site.bytes_per_step))
 
 
 def site_text(site: Site, step: Step) -> str:
@@ -94,7 +94,7 @@ def site_text(site: Site, step: Step) -> str:
     lines = [f"{frame}: {frame.code}".rstrip(": ") for frame in dict.fromkeys(filter(None, [own, inner]))]
     lines = lines or ["native code, with no Python frame"]
     native = " < ".join(_shortened(frame.short_function) for frame in site.native[:3])
-    amount = per_step(site.bytes_per_step, "bytes", step) + (" on the GPU" if site.gpu else "")
+    amount = per_step(site.costs_bytes_per_step, "bytes", step) + (" on the GPU" if site.gpu else "")
     if site.lost is not None:
         amount += ", which nothing points to" if site.lost else ", which something still points to"
     return "\n".join(

@@ -13,6 +13,7 @@ import tracemalloc
 from array import array
 from typing import Any, Callable, Iterator
 
+import leakbench_free_lists
 import leakbench_handles
 import leakbench_paths
 from leakbench_history import History
@@ -167,6 +168,13 @@ class Trace:
             with _tools_on_path():  # a tracker imports more of memray
                 self._tracer = Memray(self._memray, capture, small_objects) if self._memray else Tracemalloc()
 
+    def begin_without_free_lists(self, folder: str, seconds: float) -> None:
+        """Starts afresh, after `end`."""
+        self._tracer, self._proof, self._marks, self._history = None, None, [], History()
+        if self._memray:
+            self._tracer = Memray(self._memray, os.path.join(folder, f"{os.getpid()}.exact"), True)
+            leakbench_free_lists.keep_empty(seconds)
+
     def mark(self) -> None:
         gc.collect()
         clear_type_cache()
@@ -196,6 +204,7 @@ class Trace:
 
     def end(self) -> dict[str, Any]:
         record: dict[str, Any] = {"marks": self._marks, "search_path": list(map(str, sys.path))}
+        record["without_free_lists"] = leakbench_free_lists.stop()
         if self._tracer:
             self._tracer.stop()
             record.update(tool=self._tracer.name, sites=self._tracer.sites() + self._history.sites())
@@ -225,6 +234,7 @@ def install() -> dict[str, Callable[..., object]]:
     os.register_at_fork(after_in_child=trace.after_fork)
     return {
         "trace_begin": trace.begin,
+        "trace_without_free_lists": trace.begin_without_free_lists,
         "trace_mark": trace.mark,
         "trace_end": trace.end,
         "proof_begin": trace.begin_proof,
