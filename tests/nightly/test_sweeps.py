@@ -6,10 +6,12 @@ from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
+from msgspec import structs
 
 from fixtures.asv_history import LEAK
 from leakbench.errors import MachineError
 from leakbench.history.store import History
+from leakbench.history.sweeps import write_sweep_record
 from leakbench.nightly import issues
 from leakbench.nightly.job import merge_night, run_night
 from leakbench.nightly.sweeps import rotation, turn
@@ -22,11 +24,12 @@ from leakbench.sweep.model import Outcome, Status
 
 
 class Sweeps:
-    """`outcomes` has a culprit, a status or an exception for each of the tests a to d that is not clean."""
+    """`outcomes` has culprits, a status or an exception for each of the tests a to d that is not clean."""
 
     def __init__(self, script):
         self.script, self.now, self.outcomes, self.judged, self.reports = script, 0, {}, [], 0
         self.collected = [model.Test(f"t.py::{name}", Path("t.py"), name) for name in "abcd"]
+        self.bytes_per_run = 0
 
     def tests(self):
         return self.collected
@@ -46,7 +49,9 @@ class Sweeps:
         self.judged.append(f"{self.library}.{test.name}")
         if isinstance(outcome, Status):
             return Outcome(id=test.id, status=outcome), None
-        return Outcome(id=test.id, status=Status.LEAK, reason=f"at {outcome}", culprits=(outcome,)), LEAK
+        culprits = tuple(outcome.split(" and "))
+        leak = Outcome(id=test.id, status=Status.LEAK, reason=f"at {outcome}", culprits=culprits)
+        return structs.replace(leak, bytes_per_run=self.bytes_per_run), LEAK
 
     def report(self, test, result, out):
         self.reports += 1
@@ -100,11 +105,55 @@ def test_a_new_leak_is_one_finding_with_its_report_and_only_once(sweeps, script,
     assert capsys.readouterr().out.startswith("# shop.f leaks, found by b\n")
 
     assert (sweeps.night().exit_code, sweeps.judged) == (0, [])
-    script.newest, sweeps.outcomes = "2.0", {"b": "f renamed", "c": "f"}
+    script.newest, sweeps.outcomes = "2.0", {"b": "f", "d": "f"}
     assert (sweeps.night().exit_code, len(sweeps.judged), sweeps.reports) == (0, 4, 1)
     assert [(one.found, one.report) for one in sweeps.record.leaks] == [(leak.found, leak.report)]
     script.newest, sweeps.outcomes = "3.0", {"a": "g", "b": "f"}
     assert sweeps.night().titles == ["shop.f leaks, found by a"]
+
+
+def titles_by_release(sweeps, script, *releases, known=()):
+    """The findings of one night for each release's outcomes."""
+    titles = []
+    for number, outcomes in enumerate(releases, start=2):
+        script.newest, sweeps.outcomes = f"{number}.0", outcomes
+        titles.append([title.rpartition(" ")[2] for title in sweeps.night(known=known).titles])
+    return titles
+
+
+@pytest.mark.parametrize("known", [(), (KnownLeak(title="Old", tests=("*::a",)),)])
+def test_a_second_leak_in_a_test_is_a_finding_once(sweeps, script, known):
+    both = {"a": "f and g"}
+    titles = titles_by_release(sweeps, script, {"a": "f"}, both, both, known=known)
+    assert titles[1:] == [["a"], []]
+    assert [leak.culprits for leak in sweeps.record.leaks] == [("f",), ("g",)]
+
+
+@pytest.mark.parametrize("known", [(), (KnownLeak(title="Old", tests=("*::a",)),)])
+def test_a_leak_that_returns_is_a_finding(sweeps, script, known):
+    titles = titles_by_release(sweeps, script, {"a": "f"}, {}, {"a": "f"}, {"a": "f"}, known=known)
+    assert titles[1:] == [[], ["a"], []]
+
+
+def test_a_leak_is_not_gone_while_its_test_cannot_be_judged(sweeps, script):
+    titles = titles_by_release(sweeps, script, {"a": "f"}, {"a": Status.NOT_JUDGED}, {"a": "f"})
+    assert titles == [["a"], [], []]
+
+
+def test_a_test_that_was_clean_has_a_new_leak_even_under_a_known_name(sweeps, script):
+    spread = {"a": "f", "b": "f", "c": "f"}
+    assert titles_by_release(sweeps, script, {"a": "f"}, spread, spread) == [["a"], ["b"], []]
+
+
+def test_a_history_from_before_origins_were_stored_reports_nothing_again(sweeps, script):
+    sweeps.outcomes = {"a": "old name", "b": "old name"}
+    sweeps.night()
+    leaks = tuple(structs.replace(leak, sightings=(), bytes_per_run=64) for leak in sweeps.record.leaks)
+    write_sweep_record(History(script.out), structs.replace(sweeps.record, leaks=leaks, clean_tests=()))
+    sweeps.bytes_per_run = 64
+    renamed = {"a": "f", "b": "f"}
+    assert titles_by_release(sweeps, script, renamed, renamed) == [[], []]
+    assert [find.gone_in for find in finds_of(History(script.out))[0].finds] == [None]
 
 
 def test_a_leak_of_the_list_is_quiet_on_a_first_night(sweeps):

@@ -1,12 +1,15 @@
 """What nightly sweeps of libraries' own tests have found: `sweeps/MACHINE/LIBRARY@NIGHT.json`."""
 
 from datetime import date
+from math import inf
 from pathlib import Path
 
 from msgspec import Struct
 
 from leakbench.history.revisions import Revision
 from leakbench.history.store import History
+from leakbench.results.sameness import Origin, Sighting, named
+from leakbench.wording import digest
 
 FORMAT = 1
 _REMEDY = "Restore it from a copy, or remove it. The nightly job then sweeps that release again if needed."
@@ -24,6 +27,26 @@ class SweptLeak(Struct, frozen=True, kw_only=True):
     report: str | None = None  # the bundle's folder, within the history's. A known leak has none
     script: str | None = None  # the short loop, if one shows it
     call: str | None = None  # the leaking call that the title names
+    sightings: tuple[Sighting, ...] = ()  # what each of its tests showed of it
+
+    @property
+    def key(self) -> tuple[date, str, str | None]:
+        """It stays the same from release to release. A leak that was gone and has returned gets another."""
+        return self.found, self.title, self.report
+
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        return self.sightings[0].origins if self.sightings else ()
+
+    @property
+    def all_sightings(self) -> list[Sighting]:
+        """An old record has only the culprits' names, and the size in the first test."""
+        found = {sighting.test: sighting for sighting in self.sightings}
+        for place, test in enumerate(self.tests):
+            if test not in found and self.culprits:
+                size = self.bytes_per_run if place == 0 else inf
+                found[test] = Sighting(test=test, bytes_per_run=size, origins=named(self.culprits))
+        return list(found.values())
 
 
 class SweepRecord(Struct, frozen=True, kw_only=True):
@@ -43,11 +66,19 @@ class SweepRecord(Struct, frozen=True, kw_only=True):
     duration_s: float = 0  # on this night alone
     problem: str | None = None  # why it could not go on
     entry: str = ""  # a digest of how the sweep list said to run the tests
+    # By `digest_of_test`. They tell whether a leak is gone, and whether a later one is new.
+    clean_tests: tuple[str, ...] = ()
+    unjudged_tests: tuple[str, ...] = ()
 
     @property
     def done(self) -> int:
         """The tests that have their outcome."""
         return self.clean + self.leaking + self.held + self.not_judged
+
+
+def digest_of_test(test_id: str) -> str:
+    """Shorter than an id, since a record lists thousands. The id has been masked, so this hides no secret."""
+    return digest(test_id)[:10]
 
 
 def _folder(history: History) -> Path:

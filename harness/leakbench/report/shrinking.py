@@ -22,7 +22,8 @@ from leakbench.report.pruning import pruned, with_marks
 from leakbench.report.simpler import simplified
 from leakbench.report.workload import Workload, folder_with, laid_out
 from leakbench.results import Result
-from leakbench.results.signature import is_same_leak, signature
+from leakbench.results.sameness import is_same_leak, named
+from leakbench.results.signature import signature
 from leakbench.runner import stack_for
 from leakbench.screening import Screened, Screener
 from leakbench.terms import Settings
@@ -66,7 +67,8 @@ def shortest(
             break
         with laid_out(target, shrunk := Workload(source, workload.beside)) as placed:
             result = run_explained(placed, brief, progress)
-        if result.leaks and not result.reason and is_same_leak(wanted, signature_of_script(result, target)):
+        is_confirmed = is_same_leak(named(wanted), named(signature_of_script(result, target)))
+        if result.leaks and not result.reason and is_confirmed:
             return shrunk, result
         failure = failure or result.reason
     if failure:

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from leakbench.history.store import History
 from leakbench.history.sweeps import SweepRecord, SweptLeak, read_sweeps, swept_libraries
-from leakbench.results.signature import is_same_leak
+from leakbench.results.sameness import is_same_leak, origins_of
 
 
 class Find(Struct, frozen=True):
@@ -37,7 +37,8 @@ def _swept_library(records: list[SweepRecord]) -> SweptLibrary:
     return SweptLibrary((tested or records)[-1], records[-1], tuple(finds))
 
 
-def _same(one: SweptLeak, other: SweptLeak) -> bool:
-    if one.culprits and other.culprits:
-        return is_same_leak(list(one.culprits), list(other.culprits))
-    return one.title == other.title
+def _same(leak: SweptLeak, later: SweptLeak) -> bool:
+    """The night has decided that already, with more evidence. Old records have only their culprits."""
+    if leak.key == later.key or (leak.title == later.title and (leak.known or not leak.culprits)):
+        return True
+    return not leak.sightings and is_same_leak(origins_of(leak), origins_of(later))

@@ -12,10 +12,10 @@ from leakbench.sharding import Shard, missing_shards, shard_folders
 from leakbench.sweep.folder import REPORTS, RESULTS, check_folder, is_ours, read_sweep, write_sweep
 from leakbench.sweep.grouping import against, joined
 from leakbench.sweep.journal import JOURNAL_FILE
-from leakbench.sweep.model import SWEEP_FILE, Leak, Sweep
+from leakbench.sweep.model import SWEEP_FILE, Sweep
 
 
-def merge_sweeps(out: Path, folders: Sequence[Path], baseline: Sequence[Leak]) -> Sweep:
+def merge_sweeps(out: Path, folders: Sequence[Path], baseline: Sweep | None) -> Sweep:
     check_folder(out)
     others = [one for one in shard_folders(folders, SWEEP_FILE) if one.resolve() != out.resolve()]
     if len(others) < len(folders) and out.resolve() in map(Path.resolve, folders):
@@ -39,10 +39,11 @@ def merge_sweeps(out: Path, folders: Sequence[Path], baseline: Sequence[Leak]) -
         for file in folder.glob(f"{RESULTS}/*.json"):
             write_results(out / RESULTS / file.name, read_runs(file))
     parts = [one for _, one in sweeps]
+    outcomes = sorted((test for part in parts for test in part.tests), key=lambda test: test.id)
     sweep = structs.replace(
         parts[0],
-        leaks=against(leaks, baseline),
-        tests=tuple(sorted((test for one in parts for test in one.tests), key=lambda test: test.id)),
+        leaks=against(leaks, outcomes, baseline),
+        tests=tuple(outcomes),
         shard=Shard(),
         screening_s=sum(one.screening_s for one in parts),
         duration_s=sum(one.duration_s for one in parts),

@@ -9,7 +9,7 @@ from msgspec import Struct
 from leakbench.history.store import History
 from leakbench.history.sweeps import SweepRecord, SweptLeak, read_sweeps
 from leakbench.nightly.ledger import FORMAT, RECENT, REMEDY
-from leakbench.nightly.sweeps.leaks import is_same
+from leakbench.results.sameness import is_same_leak, origins_of
 from leakbench.sweep.model import without_parameters
 from leakbench.wording import counted
 
@@ -83,17 +83,29 @@ def review_sweeps(history: History, night: date, libraries: Sequence[str]) -> Sw
     findings, standings = [], []
     for library in libraries:
         records = read_sweeps(history, library)
-        told = [one.leak for one in _read_reported(history, library)]
+        told = [finding.leak for finding in _read_reported(history, library)]
         for record in records:
-            new = [one for one in record.leaks if not (one.known or any(is_same(one, old) for old in told))]
+            unlisted = [leak for leak in record.leaks if not leak.known]
             findings += [
-                SweepFinding(library=library, release=record.release, night=night, leak=one) for one in new
+                SweepFinding(library=library, release=record.release, night=night, leak=leak)
+                for leak in unlisted
+                if not any(_was_told(leak, earlier) for earlier in told)
             ]
-            told += new
+            told += unlisted
         # Skip earlier nights on which the package index did not answer: they say nothing about the sweep.
         last = next((one for one in reversed(records) if one.release or one.night == night), None)
         standings.append(Standing(library, last, was_tonight=bool(last and last.night == night)))
     return SweepReview(tuple(findings), tuple(leaks_since(history, night - RECENT)), tuple(standings))
+
+
+def _was_told(leak: SweptLeak, earlier: SweptLeak) -> bool:
+    if leak.key == earlier.key:
+        return True
+    if leak.sightings:
+        return False
+    # An old release of leakbench kept quiet about these, and they must not turn into findings now.
+    shared = set(map(without_parameters, leak.tests)) & set(map(without_parameters, earlier.tests))
+    return bool(shared) or is_same_leak(origins_of(leak), origins_of(earlier))
 
 
 def mark_reported(history: History, findings: Sequence[SweepFinding]) -> None:

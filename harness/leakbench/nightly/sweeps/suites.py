@@ -29,9 +29,12 @@ class KnownLeak(TomlTable, frozen=True, kw_only=True):
     tests: tuple[str, ...] = ()  # ids without their parameters
     culprits: tuple[str, ...] = ()
 
-    def covers(self, test: str, culprits: Sequence[str]) -> bool:
+    def covers(self, test: str, names: Iterable[str]) -> bool:
         """A match of either is enough: culprits can differ from run to run, and a release can add tests."""
-        return _fits(without_parameters(test), self.tests) or _fits(culprits[0], self.culprits)
+        return _fits(without_parameters(test), self.tests) or self.has_culprit(names)
+
+    def has_culprit(self, names: Iterable[str]) -> bool:
+        return any(_fits(name, self.culprits) for name in names)
 
 
 class Entry(TomlTable, frozen=True, kw_only=True):
