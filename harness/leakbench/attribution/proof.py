@@ -17,17 +17,17 @@ from leakbench.units import MIB
 
 _CAPTURE_BYTES = 4 * MIB  # each of its records is read in Python
 # Stale pointers in stacks and free lists pin a few blocks, so quick steps go on until those are a small part.
-_MOST_WINDOWS, _QUICK_S = 4, 2
+_MOST_TIMES, _QUICK_S = 4, 2
 
 
-def step_for_proof(session: Session, window: int) -> None:
+def step_for_proof(session: Session, least_steps: int) -> None:
     folder, first = session.contained.scratch, session.steps
     deadline_s = session.elapsed_s + _QUICK_S
     with suppress(Returned):
-        while (done := session.steps - first) < _MOST_WINDOWS * window:
-            if done >= window and session.elapsed_s >= deadline_s:
+        while (done := session.steps - first) < _MOST_TIMES * least_steps:
+            if done >= least_steps and session.elapsed_s >= deadline_s:
                 break
-            session.step(min(max(1, done), window))
+            session.step(min(max(1, done), least_steps))
             if any(file.stat().st_blocks * 512 > _CAPTURE_BYTES for file in folder.glob("*.proof")):
                 break
 

@@ -44,6 +44,7 @@ _FOR_A_PROOF = {
 # Without free lists Python is slow. The windows get the first of these times, or the second if the leak comes
 # only now and then. The third is for all steps, however few.
 _EXACT_S, _EXACT_IN_JUMPS_S, _EXACT_PATIENCE_S = 1, 15, 45
+_EXACT_PROOF_STEPS = 12  # a stale pointer can pin a few blocks, which must stay a small part
 _EXACT_LEAST_SHARE = 0.7  # of the bytes that were traced first, or it has missed a part of the leak
 _MAY_BE_REUSED = (
     "The steps could not be traced with Python's free lists kept empty. A dict, list, tuple or float may be "
@@ -133,7 +134,7 @@ def _trace(launch: Launch, plan: Plan, tools: Path | None, memray: bool) -> Attr
     with start(structs.replace(launch, env=env, timeout_s=timeout_s)) as session:
         _warm_up(session, plan, min(plan.stepping_s, timeout_s / 3) / 2)
         window = max(1, session.steps // WINDOWS)
-        found, records = _observe(session, launch, plan, window)
+        found, records = _observe(session, launch, plan, window, window)
         if plan.exact and found.tool == "memray" and _may_be_of_objects(found, plan):
             found = _without_free_lists(session, launch, plan, window, found)
         with suppress(LeakbenchError):  # the measurement has reported any fault in it
@@ -144,13 +145,15 @@ def _trace(launch: Launch, plan: Plan, tools: Path | None, memray: bool) -> Attr
     return structs.replace(found, imported=imported_by_tests([launch.target.file, *test_files]))
 
 
-def _observe(session: Session, launch: Launch, plan: Plan, window: int) -> tuple[Attribution, list[Record]]:
+def _observe(
+    session: Session, launch: Launch, plan: Plan, window: int, proof_steps: int
+) -> tuple[Attribution, list[Record]]:
     marks = [session.steps + index * window for index in range(WINDOWS + 1)]
     for mark in marks:
         session.step(mark - session.steps)
         session.pause(SETTLE_S)
         session.ask("trace_mark", ANSWER_PATIENCE_S)
-    fates = _fates(session, window) if plan.proof and plan.allocations else {}
+    fates = _fates(session, proof_steps) if plan.proof and plan.allocations else {}
     records = []
     for pid, reply in session.ask("trace_end", RECORD_PATIENCE_S).items():
         for site in reply.get("sites", ()):
@@ -167,12 +170,12 @@ def _observe(session: Session, launch: Launch, plan: Plan, window: int) -> tuple
     return structs.replace(found, notes=tuple(notes)), records
 
 
-def _fates(session: Session, window: int) -> dict[int, dict[object, Fate]]:
+def _fates(session: Session, least_steps: int) -> dict[int, dict[object, Fate]]:
     """By process and call stack."""
     from leakbench.attribution.proof import fates_in, step_for_proof  # NumPy is slow to import
 
     session.ask("proof_begin", ANSWER_PATIENCE_S, folder=str(session.contained.scratch))
-    step_for_proof(session, window)
+    step_for_proof(session, least_steps)
     session.pause(SETTLE_S)
     replies = session.ask("proof_end", RECORD_PATIENCE_S)
     return {pid: fates_in(pid, Path(file)) for pid, file in replies.items() if file}
@@ -197,10 +200,12 @@ def _without_free_lists(
         started_s = session.elapsed_s
         session.step(1)
         step_s = session.elapsed_s - started_s
-        if step_s * (WINDOWS + 2) > _EXACT_PATIENCE_S:  # this step, the windows and the proof
+        if step_s * 2 * WINDOWS > _EXACT_PATIENCE_S:  # the windows, and as long for the rest
             return doubted
         affordable = int((_EXACT_IN_JUMPS_S if plan.in_jumps else _EXACT_S) / WINDOWS / step_s)
-        exact, records = _observe(session, launch, plan, max(1, min(window, affordable)))
+        window = max(1, min(window, affordable))
+        proof_steps = max(window, min(_EXACT_PROOF_STEPS, int(_EXACT_PATIENCE_S / WINDOWS / step_s)))
+        exact, records = _observe(session, launch, plan, window, proof_steps)
     except _FAILURES:
         return doubted
     if not all(record.without_free_lists for record in records if record.main):
@@ -219,6 +224,8 @@ def _without_free_lists(
 
 def _shows_the_same_growth(exact: Attribution, first: Attribution, plan: Plan) -> bool:
     expected = max(_traced(first.sites), plan.bytes_per_step or 0)
+    if any(site.lost for site in first.sites) and not any(site.lost for site in exact.sites):
+        return False  # a proof is worth more than a line
     least = _EXACT_LEAST_SHARE * _traced(first.sites)
     return least <= _traced(exact.sites) <= EXCESS * expected + EXCESS_BYTES
 

@@ -61,20 +61,25 @@ def _of_container(
     if entry and entry.filled_by_anyone:
         return entry.keeper
     if holder.package != "Python" and holder.package not in sys.stdlib_module_names:
-        is_registered = bool(sites) and all(_registry_of(site, sites) for site in sites)
-        return Keeper.REGISTRY if is_registered else Keeper.LIBRARY
+        # A library's generic function has a registry of Python's inside it.
+        called = [_registry_of(site, sites) for site in sites]
+        is_registered = all(entry and _attribute(holder) in entry.containers for entry in called)
+        return Keeper.REGISTRY if called and is_registered else Keeper.LIBRARY
     # Python's own containers are filled by whoever calls it.
     if not sites:
         return Keeper.PYTEST if found.sites else Keeper.LIBRARY
-    if not all(_is_the_tests(site.python) for site in sites if site in found.sites):
+    if not all(_is_the_tests(site.python) for site in sites):
         return Keeper.LIBRARY
     return entry.keeper if entry else Keeper.TEST
 
 
+def _attribute(holder: Holder) -> str:
+    return (holder.path or "").replace("[...]", "").rpartition(".")[2]
+
+
 def _entry_for_container(holder: Holder) -> KeptByDesign | None:
-    attribute = (holder.path or "").replace("[...]", "").rpartition(".")[2]
     for entry in KEPT_BY_DESIGN:
-        if entry.package == holder.package and attribute in entry.containers:
+        if entry.package == holder.package and _attribute(holder) in entry.containers:
             return entry
     return None
 

@@ -55,6 +55,7 @@ KEPT_BY_DESIGN = (
     ),
     KeptByDesign(
         "a generic function keeps each implementation, and its class",
+        containers=("registry",),
         functions=(("functools.py", "register"),),
     ),
     KeptByDesign(

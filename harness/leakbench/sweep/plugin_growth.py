@@ -11,6 +11,8 @@ from leakbench.verdict.model import Holder
 
 # Below this share of a plugin's containers, the weighing cannot say whether some bytes are inside them.
 _WEIGHABLE_SHARE = 0.1
+# Tests import these in order to be run by them. Hypothesis even gives its wrapper the test's file and line.
+_RUN_THE_TESTS = ("pytest", "hypothesis")
 
 
 def package_of(frame: Frame) -> str:
@@ -28,7 +30,7 @@ class PluginGrowth:
         holders = result.judgement.holders if result.judgement else ()
         self._containers = [holder for holder in holders if holder.accused and holder.path]
         names = {name.lstrip("_") for name in plugins}
-        self._plugins = {name for name in names if name == "pytest" or not self._is_under_test(name)}
+        self._plugins = {name for name in names if not self._is_under_test(name)}
 
     def has_holder(self, holder: Holder) -> bool:
         return holder.package in self._plugins
@@ -63,7 +65,7 @@ class PluginGrowth:
         """A library may have an entry point too. It is then the tests that make it grow, and not pytest."""
         if self._result.case.partition("/")[0].lstrip("_") == package:  # the tests are a part of it
             return True
-        if package not in {name.lstrip("_") for name in self._found.imported}:
+        if package in _RUN_THE_TESTS or package not in {name.lstrip("_") for name in self._found.imported}:
             return False
         inside = [site for site in self._sites if any(package_of(frame) == package for frame in site.python)]
         if not any(site.own_frame is None for site in inside):

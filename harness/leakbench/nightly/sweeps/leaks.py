@@ -89,7 +89,11 @@ class Leaks:
             if is_same_leak(origins, origins_of(other)):
                 self._join(leak, other)
                 return None
-        return leak
+        if origins[0].name == origins_of(outcome)[0].name:
+            return leak
+        # A report from this test would be about its larger leak.
+        self.all.append(structs.replace(leak, title=f"A second leak, in {origins[0].name}"))
+        return None
 
     def _continued(self, comparison: Comparison, earlier_test: str) -> list[tuple[SweptLeak, list[Origin]]]:
         """The earlier leaks that the test still shows, each with its share of the known origins."""
