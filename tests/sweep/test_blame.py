@@ -37,7 +37,7 @@ def grown(holders=(), sites=(), minor=(), imported=()):
 
 LOGGERS = holder("logging.root.manager.loggerDict", "logging")
 GET_LOGGER = Frame("getLogger", "logging/__init__.py", 1, standard=True)
-RECORDS = holder("config._snap.records", "snap")
+RECORDS = holder("snap._session.records", "snap")
 RECORDED = [site(of("snap"), size=400), site(of("snap"), own(), size=600)]
 GROWTH = {
     "a list called a registry": (
@@ -65,6 +65,10 @@ GROWTH = {
     "a small leak beside them": ("library", grown([RECORDS], RECORDED, [site(of("shop"), own(), size=32)])),
     "a plugin's object that is lost": ("library", grown(sites=[site(of("snap"), lost=True)])),
     "more than a plugin's lines explain": ("library", grown(sites=[site(of("snap"), size=50)])),
+    "a library that is a busy plugin too": (
+        "library",
+        grown([RECORDS], [*RECORDED, site(of("snap"), own("snap.keep()"))], imported=("snap",)),
+    ),
     "a plugin's fixture": ("pytest", grown([RECORDS], [site(of("snap"), own())])),
     "a library with an entry point": (
         "library",

@@ -29,8 +29,10 @@ def keeper_of(result: Result, plugins: Collection[str]) -> Keeper:
     if any(holder.kind == "lost" for holder in accused) or any(site.lost for site in sites):
         return Keeper.LIBRARY
     keepers = [_of_handles(handles.started, of_plugins) for _, handles in blamed_handles(result)]
+    has_handles = bool(keepers)
     for holder in accused:
-        if holder.path:
+        is_pythons_list_of_them = has_handles and holder.package in ("threading", "subprocess")
+        if holder.path and not is_pythons_list_of_them:
             keepers.append(_of_container(holder, sites, found, of_plugins))
     # The entries of any other container own whatever grows with them, and so does a thread or a descriptor.
     if set(keepers) <= {Keeper.PYTEST}:

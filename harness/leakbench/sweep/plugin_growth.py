@@ -37,7 +37,8 @@ class PluginGrowth:
 
     def has_stack(self, frames: Frames) -> bool:
         """A plugin's own line, or code that a plugin runs with no test or fixture of the user's between."""
-        blamed = culprit(frames)
+        # Generated code, such as a dataclass's `__init__`, belongs to whoever calls it.
+        blamed = culprit(tuple(frame for frame in frames if frame.own or not frame.file.startswith("<")))
         if blamed is None or blamed.own:
             return False
         if self._is_plugins(blamed):
@@ -70,19 +71,14 @@ class PluginGrowth:
         inside = [site for site in self._sites if any(package_of(frame) == package for frame in site.python)]
         if not any(site.own_frame is None for site in inside):
             return True
-        # It does keep records for pytest. What a test's call adds to one of its modules is still its own.
-        has_global = any((holder.path or "").startswith(f"{package}.") for holder in self._containers)
-        return has_global and any(_is_called_by_the_test(site, package) for site in inside)
+        # It does keep records for pytest. A test reaches those through a fixture, and a library by its name.
+        by_name = re.compile(rf"(?<![\w.])_?{re.escape(package)}\.")
+        return any(site.own_frame and by_name.search(site.own_frame.code) for site in inside)
 
 
 def _is_made_by_the_test(site: Site) -> bool:
     blamed = culprit(site.python)
     return bool(blamed and blamed.own) and all(frame.standard for frame in site.native)
-
-
-def _is_called_by_the_test(site: Site, package: str) -> bool:
-    blamed = culprit(site.python)
-    return bool(site.own_frame and blamed and not blamed.own and package_of(blamed) == package)
 
 
 def without_plugins(result: Result, plugins: Collection[str]) -> Result:
