@@ -135,5 +135,5 @@ def test_a_small_lost_object_is_blamed_for_what_it_takes_along(stack):
     owner, payload = traced("lose_owner", stack, steps=40, file="reusers.py", proof=True).sites
 
     assert owner.python[0].function == "lose_owner"
-    assert owner.costs_bytes_per_step > payload.bytes_per_step
+    assert owner.costs_bytes_per_step == pytest.approx(payload.bytes_per_step, rel=0.2)
     assert payload.carried

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from leakbench.attribution.records import Fate, Mark, RawHandle, RawSite, Record, is_our_own, native_frames
 from leakbench.masking import mask
-from leakbench.results.attribution import Attribution, Frames, Handles, Site
+from leakbench.results.attribution import Attribution, Frames, Handles, Site, costliest_first
 from leakbench.verdict.thresholds import (
     FEWEST_EVENTS,
     LEAST_SHARE,
@@ -57,7 +57,7 @@ def find_growth(records: Sequence[Record], marks: Sequence[float], pace: Pace = 
     sites = _sites(lasting, per_step)
     totals = {gpu: sum(site.bytes_per_step for site in sites if site.gpu == gpu) for gpu in (False, True)}
     major, minor = [], []
-    for site in sorted(sites, key=lambda site: -site.costs_bytes_per_step):
+    for site in costliest_first(sites):
         if site.costs_bytes_per_step > MATTERS_SHARE * totals[site.gpu]:
             major.append(site)
         elif _may_be_a_leak_of_its_own(site):

@@ -14,7 +14,7 @@ from leakbench.attribution.records import Fate, Record, stack_key
 from leakbench.errors import LeakbenchError
 from leakbench.measure.series import Ending, Series
 from leakbench.measure.session import Launch, Session, start
-from leakbench.results.attribution import Attribution, Site
+from leakbench.results.attribution import Attribution, Site, costliest_first
 from leakbench.stacks import Stack, with_tools
 from leakbench.terms import Cause
 from leakbench.units import MIB
@@ -235,8 +235,7 @@ def _traced(sites: Iterable[Site]) -> float:
 
 
 def _with_sites(found: Attribution, sites: Iterable[Site], minor_sites: Iterable[Site]) -> Attribution:
-    in_order = sorted(sites, key=lambda site: -site.costs_bytes_per_step)
-    return structs.replace(found, sites=tuple(in_order), minor_sites=tuple(minor_sites))
+    return structs.replace(found, sites=costliest_first(sites), minor_sites=tuple(minor_sites))
 
 
 def _warm_up(session: Session, plan: Plan, seconds: float) -> None:

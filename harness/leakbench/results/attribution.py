@@ -1,6 +1,7 @@
 """Where a leak comes from. Stacks are innermost frame first."""
 
 import re
+from collections.abc import Iterable
 
 from msgspec import Struct, field
 
@@ -48,6 +49,11 @@ class Site(Struct, frozen=True, kw_only=True):
     @property
     def own_frame(self) -> Frame | None:
         return next((frame for frame in self.python if frame.own), None)
+
+
+def costliest_first(sites: Iterable[Site]) -> tuple[Site, ...]:
+    """A carried site comes last, since its bytes are a part of its owner's cost."""
+    return tuple(sorted(sites, key=lambda site: (site.carried, -site.costs_bytes_per_step)))
 
 
 class Handles(Struct, frozen=True, kw_only=True):
