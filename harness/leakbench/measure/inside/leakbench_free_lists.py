@@ -24,6 +24,8 @@ _OUR_FOLDER = os.path.dirname(__file__)
 _deadline_s = 0.0
 # Python does not keep the errand alive while it waits for the main thread.
 _errands: list[object] = []
+_MORE_THAN_ALL_SLOTS = 200
+_covering: list[object] = []
 
 
 def keep_empty(seconds: float) -> None:
@@ -52,6 +54,18 @@ def stop() -> bool:
     lasted = monotonic() < _deadline_s
     _deadline_s = 0.0
     return lasted
+
+
+def cover_stale_slots() -> None:
+    """The free lists of dicts and lists are arrays, whose empty slots still point to blocks that were freed.
+
+    A lost object in such a block would seem to be kept. So all slots get to point to objects that stay alive.
+    """
+    for _ in range(2):  # the first round fills the slots, and the second takes the same objects out again
+        objects: list[object] = []
+        for number in range(_MORE_THAN_ALL_SLOTS):
+            objects.append({"key": [number]})
+    _covering.append(objects)
 
 
 def _on_call(frame: FrameType, event: str, argument: object) -> Any:

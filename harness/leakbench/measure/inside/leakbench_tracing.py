@@ -187,6 +187,7 @@ class Trace:
         """Addresses can be had only record by record, so they get a short capture of their own."""
         if isinstance(self._tracer, Memray):
             self._tracer.stop()
+            leakbench_free_lists.cover_stale_slots()
             self._proof = Memray(self._memray, os.path.join(folder, f"{os.getpid()}.proof"), False)
             gc.collect()  # it empties the free lists, whose untraced blocks would count as roots
 
