@@ -65,7 +65,10 @@ def run_explained(
     if proofs:
         return with_attribution(result, proofs[0])
     before_tracing(result)
-    tracing = partial(trace, target, settings, result.series, result.judgement, progress)
+    # Stated evidence is looked for in every frame, so it needs no second trace for the exact one.
+    tracing = partial(
+        trace, target, settings, result.series, result.judgement, progress, exact=settings.explain
+    )
     if not (settings.explain or result.judgement.in_jumps):
         # Stated evidence usually shows within seconds. Only a pass of full length may contradict it.
         briefly = with_attribution(result, tracing(_CONFIRMING_S))
@@ -81,19 +84,19 @@ def trace(
     judgement: Judgement,
     progress: Progress,
     stepping_s: float | None = None,
+    exact: bool = True,
 ) -> Attribution:
     try:
         stack = stack_for(target, settings, progress)
         plan = plan_for(series, judgement)
         if not settings.explain and judgement.cause is Cause.THREADS:  # where they start is evidence enough
             plan = structs.replace(plan, allocations=False)
-        if target.pytest_arguments is None:  # stated evidence is checked against every frame, blamed or not
-            plan = structs.replace(plan, exact=settings.explain)
-        else:  # beside any holder there may be a second leak, too small for the measurement to show
+        if target.pytest_arguments is not None:
+            # Beside any holder there may be a second leak, too small for the measurement to show.
             plan = structs.replace(plan, proof=True)
             if settings.quick:  # a sweep has many to trace
                 stepping_s = QUICK_SECONDS
-        plan = structs.replace(plan, stepping_s=stepping_s or plan.stepping_s)
+        plan = structs.replace(plan, stepping_s=stepping_s or plan.stepping_s, exact=exact)
         return attribute(launch_of(target, stack, settings), stack, plan, progress)
     except LeakbenchError as error:
         return Attribution(notes=(f"Tracing could not start: {error}",))
