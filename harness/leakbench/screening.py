@@ -132,10 +132,12 @@ class Screener:
             return screened
         return structs.replace(screened, refusal=self._contained.take_refusal())
 
-    def measure(self, patience_s: float, runs: int, events: int, seconds: float) -> Measured:
+    def measure(self, patience_s: float, runs: int, events: int, seconds: float, is_level: bool) -> Measured:
         """Goes on with the test that was screened last. inside/leakbench_stretches.py has the method."""
         try:
-            reply = self.ask("measure", patience_s, runs=runs, events=events, seconds=seconds)
+            reply = self.ask(
+                "measure", patience_s, runs=runs, events=events, seconds=seconds, is_level=is_level
+            )
         except Stopped as error:
             return Measured(failure=str(error), timed_out=error.timed_out)
         return msgspec.convert(reply, Measured)

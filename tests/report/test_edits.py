@@ -136,7 +136,7 @@ def test_merging_again_replaces_only_what_was_not_edited(tmp_path):
     out = tmp_path / "all"
     for version in ("zeroth", "first"):
         swept(tmp_path / version, version)
-        merge_sweeps(out, [tmp_path / version], ())
+        merge_sweeps(out, [tmp_path / version], None)
     edit(out / REPORT / "issue.md")
     swept(tmp_path / "second", "second")
 

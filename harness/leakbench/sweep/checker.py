@@ -128,8 +128,7 @@ class Checker:
                 advice=PYTEST_PLUGIN,
             ),
             env=env,
-            more_time=PYTEST_PLUGIN.more_time,
-            more_patience=PYTEST_PLUGIN.more_patience,
+            patience_s=max(judging.SCREENING_TIMEOUT_S, budget_s or 0),
         )
         judge = Judge(bench, structs.replace(stack, env=env), self._files)
         return self._resources.enter_context(closing(judge))

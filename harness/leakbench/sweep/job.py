@@ -40,7 +40,7 @@ class SweepOptions(Struct, frozen=True, kw_only=True):
     bench: Bench
     shard: Shard = Shard()
     jobs: int = 1
-    baseline: Sequence[Leak] = ()
+    baseline: Sweep | None = None
     max_time_s: float | None = None
     progress: Progress = silent
     announce: Progress = silent  # for what should stay on the screen
@@ -130,7 +130,7 @@ class _Job:
         packages = [package for package in self._stack.packages if package.index == "pypi"]
         sweep = Sweep(
             format=FORMAT,
-            leaks=against(joined(leaks), self._options.baseline),
+            leaks=against(joined(leaks), outcomes, self._options.baseline),
             tests=tuple(outcomes),
             arguments=tuple(map(self._scrub, mask_words(self._bench.arguments))),
             python=self._stack.python_version,
@@ -241,6 +241,7 @@ def _unreported(group: Sequence[Outcome]) -> Leak:
         tests=_ids(group),
         title=f"{first.id} leaks",
         culprits=first.culprits,
+        origins=first.origins,
         evidence=first.reason,
         bytes_per_run=first.bytes_per_run,
     )

@@ -21,7 +21,7 @@ from leakbench.sweep.identity import identify
 from leakbench.sweep.long_runs import LongRuns
 from leakbench.sweep.model import Outcome, Status, Test
 from leakbench.sweep.reporting import Reported, report_leak
-from leakbench.terms import DEFAULT_BUDGET_S
+from leakbench.terms import DEFAULT_BUDGET_S, Verdict
 from leakbench.verdict.thresholds import SMALLEST_LEAK_BYTES
 from leakbench.wording import Progress, counted, silent
 
@@ -31,7 +31,8 @@ TESTS_IN_A_FORK = 100
 EVENTS_IN_A_STRETCH, RUNS_IN_A_STRETCH = 3, 150
 # The share of the budget after which a slow test's stretch is cut short: 3 s by default, or 15 s if thorough.
 _STRETCH_SHARE, _THOROUGH_STRETCH_SHARE = 0.05, 0.25
-_MOST_STRETCHES = 5  # three to see a rise, one to explain it, and one to find the calls
+_RISING_STRETCHES = 3  # as in inside/leakbench_stretches.py
+_MOST_STRETCHES = _RISING_STRETCHES + 2  # one explains a rise in references, and one finds the calls
 _LONGEST_REASON = 360
 
 
@@ -82,16 +83,14 @@ class Judge:
         if reason := self._why_unrepeatable(screened):
             return _not_judged(test.id, reason), None
         if screened.growth:
-            return self._judge_a_suspect(test, thorough)
+            return self._judge_a_suspect(test, thorough, fewest_runs=0)
         measured = self._measure_in_the_fork(thorough)
         if reason := self._why_unrepeatable(measured):
             return _not_judged(test.id, reason), None
         if measured.references:
             return references.outcome_of(test, measured.references), None
-        if measured.growth:
-            return self._measure_alone(test, fewest_runs=EVENTS_IN_A_STRETCH * measured.runs)
-        if measured.has_workers:
-            return self._measure_alone(test, fewest_runs=0)
+        if measured.growth or measured.has_workers:
+            return self._judge_a_suspect(test, thorough, _runs_that_showed_growth(measured))
         return _clean_in_the_fork(test, measured), None
 
     def screen(self, test: Test) -> Screened:
@@ -131,31 +130,41 @@ class Judge:
             self.tear_down_fixtures()
         return screened
 
-    def _measure_in_the_fork(self, thorough: bool) -> Measured:
-        """Goes on with the test that was screened last."""
+    def _measure_in_the_fork(self, thorough: bool, is_level: bool = False) -> Measured:
+        """Goes on with the test that was screened last. `is_level` if a longer run found its memory flat."""
         share = _THOROUGH_STRETCH_SHARE if thorough else _STRETCH_SHARE
         seconds = share * (self._bench.settings.budget_s or DEFAULT_BUDGET_S)
         patience_s = self._bench.patience_s + _MOST_STRETCHES * seconds
-        measured = self._screener.measure(patience_s, RUNS_IN_A_STRETCH, EVENTS_IN_A_STRETCH, seconds)
+        measured = self._screener.measure(
+            patience_s, RUNS_IN_A_STRETCH, EVENTS_IN_A_STRETCH, seconds, is_level
+        )
         if measured.failure:
             self.tear_down_fixtures()
         return measured
 
-    def _judge_a_suspect(self, test: Test, thorough: bool) -> tuple[Outcome, Result | None]:
+    def _judge_a_suspect(self, test: Test, thorough: bool, fewest_runs: int) -> tuple[Outcome, Result | None]:
         """If its memory turns out to be level, its references and rarer leaks are still to be looked at."""
-        outcome, result = self._measure_alone(test, fewest_runs=0)
+        outcome, result = self._measure_alone(test, fewest_runs)
         if outcome.status is not Status.CLEAN or self.screen(test).failure:
             return outcome, result
-        measured = self._measure_in_the_fork(thorough)
+        measured = self._measure_in_the_fork(thorough, is_level=result.verdict is Verdict.FLAT)
         if measured.references:
             return references.outcome_of(test, measured.references), None
-        if measured.growth and outcome.runs < EVENTS_IN_A_STRETCH * measured.runs:
-            return self._measure_alone(test, fewest_runs=EVENTS_IN_A_STRETCH * measured.runs)
+        if not fewest_runs and outcome.runs < _runs_that_showed_growth(measured):
+            return self._measure_alone(test, _runs_that_showed_growth(measured))
         return outcome, result
+
+    def _plugins(self) -> list[str]:
+        """The code under test is no plugin, even if it has an entry point."""
+        tested = [package.name for package in self._stack.packages if package.is_local and self._stack.built]
+        if self._bench.spec and self._bench.spec.library:
+            tested.append(self._bench.spec.library.package)
+        modules = {name.lower().replace("-", "_") for name in tested}
+        return [plugin for plugin in self.listing().plugins if plugin.lower() not in modules]
 
     def _measure_alone(self, test: Test, fewest_runs: int) -> tuple[Outcome, Result]:
         """A short run of fewer than `fewest_runs` cannot clear the test, since the fork saw more."""
-        plugins = self.listing().plugins
+        plugins = self._plugins()
         self.tear_down_fixtures()  # two copies of a fixture are never alive at once
         # Install memray first, so that a network failure is raised here. Tracing without memray would
         # name other culprits, and a known leak would look new.
@@ -173,14 +182,19 @@ class Judge:
         return long_outcome, result
 
     def _why_unrepeatable(self, attempt: Screened | Measured) -> str | None:
+        advice = self._bench.settings.advice
         if isinstance(attempt, Screened) and attempt.step_s:
-            return f"It takes {attempt.step_s:.1f} s, which is too long to repeat. {self._bench.more_time}"
+            return f"It takes {attempt.step_s:.1f} s, which is too long to repeat. {advice.more_time}"
         if not attempt.failure:
             return None
         why = f"It {attempt.failure}"
         if attempt.passes:
             why = f"It cannot be repeated. After {counted(attempt.passes, 'good run')} it {attempt.failure}"
-        return f"{why}. It may only be slow. {self._bench.more_patience}" if attempt.timed_out else why
+        return f"{why}. It may only be slow. {advice.more_patience}" if attempt.timed_out else why
+
+
+def _runs_that_showed_growth(measured: Measured) -> int:
+    return _RISING_STRETCHES * measured.runs if measured.growth else 0
 
 
 def _not_judged(test_id: str, reason: str) -> Outcome:

@@ -7,11 +7,13 @@ from msgspec import Struct, structs
 from leakbench.catalog import StackSpec, Step, Target
 from leakbench.explaining import trace, with_attribution
 from leakbench.results import Result, describe
+from leakbench.results.attribution import Attribution
 from leakbench.results.holder_text import handles_text, holder_text, site_text
-from leakbench.results.signature import blamed_handles, blamed_sites, signature
+from leakbench.results.signature import blamed_handles, blamed_sites, origins, signature
 from leakbench.runner import run_target
 from leakbench.sweep.blame import keeper_of
 from leakbench.sweep.model import Keeper, Outcome, Status, Test, without_parameters
+from leakbench.sweep.plugin_growth import without_plugins
 from leakbench.terms import Settings, Verdict
 from leakbench.verdict.thresholds import FEWEST_EVENTS
 from leakbench.wording import counted, silent
@@ -28,9 +30,6 @@ class Bench(Struct, frozen=True, kw_only=True):
     settings: Settings
     env: dict[str, str] = {}
     patience_s: float = SCREENING_TIMEOUT_S  # after which a test counts as hung in its fork
-    # The remedies for a slow test and for one that seems to hang, which depend on who is asking.
-    more_time: str = "Raise --budget."
-    more_patience: str = "Raise --timeout."
 
     def target(self, test: Test) -> Target:
         return Target(
@@ -46,26 +45,52 @@ class Bench(Struct, frozen=True, kw_only=True):
 
     def look_briefly(self, test: Test, plugins: Collection[str]) -> tuple[Outcome, Result]:
         """A short run blames a library only for lost memory. Other growth may be a cache, so is UNPROVED."""
-        target, settings = self.target(test), structs.replace(self.settings, quick=True)
-        result = run_target(target, settings)
-        if result.judgement and result.series and not result.clean and not _is_held_by_tests(result):
-            result = with_attribution(
-                result, trace(target, settings, result.series, result.judgement, silent)
-            )
-        outcome = _outcome(test, result, plugins, self.more_time)
-        is_proved = result.judgement and any(one.kind == "lost" for one in result.judgement.holders)
+        result = self._measure(test, structs.replace(self.settings, quick=True), traced=None)
+        outcome, result = self._outcome(test, result, plugins)
+        is_proved = result.judgement and any(holder.kind == "lost" for holder in result.judgement.holders)
         is_open = outcome.status is Status.LEAK and not is_proved
         if is_open or (result.verdict is Verdict.INCONCLUSIVE and outcome.status is Status.NOT_JUDGED):
-            return structs.replace(outcome, status=Status.UNPROVED, culprits=_culprits(test, result)), result
+            return _with_blame(structs.replace(outcome, status=Status.UNPROVED), result), result
         return outcome, result
 
     def look_long(self, test: Test, brief: Result, plugins: Collection[str]) -> tuple[Outcome, Result]:
+        return self._outcome(test, self._measure(test, self.settings, brief.attribution), plugins)
+
+    def _measure(self, test: Test, settings: Settings, traced: Attribution | None) -> Result:
+        """Any growth is traced, since a small leak can hide beside a list that the test keeps itself."""
         target = self.target(test)
-        result = run_target(target, self.settings)
-        if result.judgement and result.series and not result.clean and not _is_held_by_tests(result):
-            found = brief.attribution or trace(target, self.settings, result.series, result.judgement, silent)
-            result = with_attribution(result, found)
-        return _outcome(test, result, plugins, self.more_time), result
+        result = run_target(target, settings)
+        if result.clean or not (result.judgement and result.series):
+            return result
+        return with_attribution(
+            result, traced or trace(target, settings, result.series, result.judgement, silent)
+        )
+
+    def _outcome(self, test: Test, result: Result, plugins: Collection[str]) -> tuple[Outcome, Result]:
+        if result.clean:
+            return _clean(test, result, describe.outcome_text(result)), result
+        if not result.judgement:
+            why = (result.reason or "").replace("the workload", "it").replace(" step", " run", 1)
+            return Outcome(id=test.id, status=Status.NOT_JUDGED, reason=why), result
+        keeper = keeper_of(result, plugins)
+        if keeper is Keeper.PYTEST:
+            return _clean(
+                test, result, f"All that grows is pytest's or a plugin's: {evidence(result)}"
+            ), result
+        if keeper is Keeper.LIBRARY and not result.leaks:
+            why = (
+                f"It was inconclusive after {counted(result.steps, 'run')}. {self.settings.advice.more_time}"
+            )
+            return Outcome(id=test.id, status=Status.NOT_JUDGED, reason=why), result
+        result = without_plugins(result, plugins)
+        outcome = Outcome(
+            id=test.id,
+            status=Status.LEAK if keeper is Keeper.LIBRARY else Status.HELD,
+            reason=evidence(result),
+            keeper=keeper,
+            bytes_per_run=result.bytes_per_step,
+        )
+        return _with_blame(outcome, result), result
 
 
 def rules_out(rarest: int) -> str:
@@ -80,35 +105,10 @@ def _clean(test: Test, result: Result, finding: str) -> Outcome:
     return Outcome(id=test.id, status=Status.CLEAN, reason=reason, runs=result.steps, rarest=rarest)
 
 
-def _is_held_by_tests(result: Result) -> bool:
-    """Whether every holder is a container in the tests' own code, in which case there is nothing to trace."""
-    holders = [one for one in result.judgement.holders if one.accused] if result.judgement else []
-    return bool(holders) and all(one.path and one.package is None for one in holders)
-
-
-def _culprits(test: Test, result: Result) -> tuple[str, ...]:
-    return tuple(signature(result, caller=without_parameters(test.id)))
-
-
-def _outcome(test: Test, result: Result, plugins: Collection[str], more_time: str) -> Outcome:
-    if result.clean:
-        return _clean(test, result, describe.outcome_text(result))
-    if not result.judgement:
-        why = (result.reason or "").replace("the workload", "it").replace(" step", " run", 1)
-        return Outcome(id=test.id, status=Status.NOT_JUDGED, reason=why)
-    keeper = keeper_of(result)
-    if keeper is Keeper.PYTEST:
-        return _clean(test, result, f"All that grows is pytest's or a plugin's: {evidence(result)}")
-    if not result.leaks and keeper is Keeper.LIBRARY:
-        why = f"It was inconclusive after {counted(result.steps, 'run')}. {more_time}"
-        return Outcome(id=test.id, status=Status.NOT_JUDGED, reason=why)
-    return Outcome(
-        id=test.id,
-        status=Status.LEAK if keeper is Keeper.LIBRARY else Status.HELD,
-        reason=evidence(result),
-        keeper=keeper,
-        culprits=_culprits(test, result),
-        bytes_per_run=result.bytes_per_step,
+def _with_blame(outcome: Outcome, result: Result) -> Outcome:
+    caller = without_parameters(outcome.id)
+    return structs.replace(
+        outcome, culprits=tuple(signature(result, caller=caller)), origins=origins(result, caller=caller)
     )
 
 

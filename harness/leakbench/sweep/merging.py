@@ -20,8 +20,7 @@ def merge_sweeps(out: Path, folders: Sequence[Path], baseline: Sweep | None) -> 
     others = [one for one in shard_folders(folders, SWEEP_FILE) if one.resolve() != out.resolve()]
     if len(others) < len(folders) and out.resolve() in map(Path.resolve, folders):
         raise UsageError(f"{out} is one of the shards. Choose another --out.")
-    unfinished = [one for one in others if (one / JOURNAL_FILE).exists()]
-    shards = {folder: read_sweep(folder) for folder in others if folder not in unfinished}
+    shards = {folder: read_sweep(folder) for folder in others if _has_a_summary(folder)}
     if not shards:
         raise UsageError("None of these shards has finished. Run them again: each resumes where it stopped.")
     if len({(one.selection, one.shard.count) for one in shards.values()}) > 1:
@@ -45,6 +44,7 @@ def merge_sweeps(out: Path, folders: Sequence[Path], baseline: Sweep | None) -> 
         leaks=against(leaks, outcomes, baseline),
         tests=tuple(outcomes),
         shard=Shard(),
+        stopped=any(part.stopped for part in parts),
         screening_s=sum(one.screening_s for one in parts),
         duration_s=sum(one.duration_s for one in parts),
         problems=(
@@ -53,6 +53,13 @@ def merge_sweeps(out: Path, folders: Sequence[Path], baseline: Sweep | None) -> 
         ),
     )
     return write_sweep(out, sweep)
+
+
+def _has_a_summary(folder: Path) -> bool:
+    """A shard that was stopped has one. In one that was killed, any sweep.json is from an earlier run."""
+    if not (folder / JOURNAL_FILE).exists():
+        return True
+    return (folder / SWEEP_FILE).is_file() and read_sweep(folder).stopped
 
 
 def _copy_report(shard: Path, report: str, out: Path) -> str:

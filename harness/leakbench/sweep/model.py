@@ -5,6 +5,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from leakbench.errors import Exit
+from leakbench.results.sameness import Origin
 from leakbench.sharding import Shard
 from leakbench.terms import Term
 
@@ -51,6 +52,7 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reason: str = ""  # why it was not judged, or what holds the memory
     keeper: Keeper | None = None
     culprits: tuple[str, ...] = ()  # the signature of its growth
+    origins: tuple[Origin, ...] = ()  # the culprits in full, and the lesser origins
     bytes_per_run: float = 0
     result: str | None = None  # its verdict's file, within the sweep's folder
     # For a clean test: how often it ran, and the N of the rarest leak that this rules out, once in N runs.
@@ -64,6 +66,7 @@ class Leak(Struct, frozen=True, kw_only=True):
     title: str
     call: str | None = None  # the leaking call that the title names
     culprits: tuple[str, ...]
+    origins: tuple[Origin, ...] = ()
     evidence: str  # the holder, or the place that allocates
     bytes_per_run: float  # of the first test
     report: str | None = None  # its folder, within the sweep's

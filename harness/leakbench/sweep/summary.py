@@ -131,7 +131,7 @@ def _reason(outcome: Outcome) -> str:
 
 def junit_xml(sweep: Sweep) -> str:
     suite = Element("testsuite", name="leakbench sweep", time=f"{sweep.duration_s:.1f}")
-    leaks = {test: leak for leak in sweep.leaks for test in leak.tests}
+    leaks = {test: leak for leak in reversed(sweep.leaks) for test in leak.tests}
     for one in sweep.tests:
         path, _, name = one.id.partition("::")
         test = SubElement(suite, "testcase", classname=path, name=name or "collection")

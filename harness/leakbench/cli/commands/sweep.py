@@ -76,7 +76,7 @@ def command(
     from leakbench.sweep.judging import SCREENING_TIMEOUT_S, Bench
     from leakbench.sweep.merging import merge_sweeps
 
-    words, known = arguments or [], read_sweep(baseline).leaks if baseline else ()
+    words, known = arguments or [], read_sweep(baseline) if baseline else None
     if merge:
         if shard:
             raise UsageError("--merge only joins shards that have already been swept. Drop --shard.")

@@ -56,7 +56,7 @@ class Screener:
             "tests": [(item.nodeid, *place) for place, item in suite.items.items()],
             "uncollected": suite.uncollected,
             "search_path": [os.path.abspath(entry) for entry in sys.path],
-            "plugins": getattr(suite, "plugins", []),
+            "plugins": suite.plugins,
             "stamp": _stamp_of_loaded_code(),
         }
         with open(self._job["listing"], "wb") as file:
@@ -84,12 +84,14 @@ class Screener:
         os.chdir(folder)
         return self._screen(leakbench_workload.steps(file, function, "cpu"))
 
-    def measure(self, runs: int, events: int, seconds: float) -> dict[str, Any]:
+    def measure(self, runs: int, events: int, seconds: float, is_level: bool) -> dict[str, Any]:
         """Goes on with the test that was screened last."""
 
         def measure_and_describe() -> dict[str, Any]:
             least = self._job["least"]
-            measured = leakbench_stretches.measure(self._step, self._references, least, runs, events, seconds)
+            measured = leakbench_stretches.measure(
+                self._step, self._references, least, runs, events, seconds, is_level
+            )
             leaked = [
                 {
                     "per_run": gain,

@@ -46,8 +46,12 @@ def measure(
     most_runs: int,
     events: int,
     seconds: float,
+    is_level: bool,
 ) -> Measured:
-    """`events` is how often a leak must happen in a stretch to count. `seconds` limits the first one."""
+    """`events` is how often a leak must happen in a stretch to count. `seconds` limits the first one.
+
+    `is_level` says that a longer run has found the memory flat, so that any growth here is only warm-up.
+    """
     measured = Measured()
     before, after = rounds.new_reading(), rounds.new_reading()
     rising, has_fallen = set(rounds.COUNTERS), set()
@@ -74,7 +78,7 @@ def measure(
             break
     measured.growth = {name: measured.growth[name] for name in rising if measured.growth[name] > 0}
     # Memory that grows holds references too, so they say something only where it does not.
-    if objects and not measured.growth:
+    if objects and (is_level or not measured.growth):
         measured.references = _unexplained(
             step, references, references.distinct(objects), measured.runs, events
         )

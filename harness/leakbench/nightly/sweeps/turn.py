@@ -9,9 +9,10 @@ from tempfile import TemporaryDirectory
 
 from msgspec import structs
 
+from leakbench.advice import SWEEP
 from leakbench.catalog import StackSpec
 from leakbench.errors import LeakbenchError, MachineError, explained
-from leakbench.history.sweeps import SweepRecord, SweptLeak, outcomes_path, write_sweep_record
+from leakbench.history.sweeps import SweepRecord, SweptLeak, digest_of_test, outcomes_path, write_sweep_record
 from leakbench.nightly.sweeps.leaks import Leaks
 from leakbench.nightly.sweeps.sources import copy_tests
 from leakbench.nightly.sweeps.suites import Suite
@@ -62,7 +63,7 @@ class Turn:
     def _begin(self, release: str, last: SweepRecord | None) -> None:
         """Keeps the leaks already confirmed in this release, or tonight in the release that it replaces."""
         so_far = last.leaks if last else [one for one in self._record.leaks if one.found == self._night.day]
-        self._leaks = Leaks(self._suite.entry.known, self._records, so_far)
+        self._leaks = Leaks(self._suite.entry.known, self._records, so_far, release)
         if last and last.entry == self._suite.stamp:
             self._record = structs.replace(last, night=self._night.day, problem=None)
         else:
@@ -91,6 +92,7 @@ class Turn:
                 timeout_s=given.timeout_s,
                 max_memory_bytes=given.max_memory_bytes,
                 cwd=folder,
+                advice=SWEEP,
             )
             patience_s = max(SCREENING_TIMEOUT_S, given.budget_s or 0)
             bench = Bench(
@@ -114,6 +116,7 @@ class Turn:
         path = outcomes_path(self._night.history, self._suite.library)
         journal = Journal(path, digest(self._record.release, self._record.entry))
         ids = list(dict.fromkeys([*(one.id for one in uncollected), *(one.id for one in tests)]))
+        self._leaks.follow(ids, journal.outcomes)
         waiting = [one for one in _after(journal.left_off, tests) if one.id not in journal.outcomes]
         for outcome in uncollected:
             if outcome.id not in journal.outcomes:
@@ -186,6 +189,8 @@ class Turn:
             leaking=counts[Status.LEAK],
             held=counts[Status.HELD],
             not_judged=counts[Status.NOT_JUDGED],
+            clean_tests=tuple(digest_of_test(test.id) for test in journal.having(Status.CLEAN)),
+            unjudged_tests=tuple(digest_of_test(test.id) for test in journal.having(Status.NOT_JUDGED)),
             whole=counts.total() == len(ids) > counts[Status.NOT_JUDGED],
         )
 
