@@ -72,7 +72,7 @@ def test_only_evidence_that_a_run_contradicts_fails_it(tmp_path, evidence, holde
 def test_only_a_full_pass_of_tracing_may_contradict_the_evidence(monkeypatch, brief_frames, passes):
     made = []
 
-    def trace(target, settings, series, judgement, progress, stepping_s=None):
+    def trace(target, settings, series, judgement, progress, stepping_s=None, exact=True):
         made.append("brief" if stepping_s else "full")
         return traced(None, brief_frames if stepping_s else FRAMES)
 
