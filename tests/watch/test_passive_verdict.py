@@ -7,6 +7,7 @@ import pytest
 from leakbench.measure.series import Ending, Process, Sample, Series
 from leakbench.units import MIB
 from leakbench.verdict.passive import judge_watched
+from leakbench.verdict.tracks import resident_once
 from leakbench.watch.thinning import STRETCHES, thin
 
 
@@ -270,3 +271,9 @@ def test_a_fall_beside_a_collection_that_freed_nothing_is_no_garbage():
         return {"main": reading(done * 7 % 1 * 60 * MIB, **counts)}
 
     assert "garbage" not in [finding.cause for finding in job(processes).findings]
+
+
+def test_forks_that_began_during_the_first_sample_are_not_counted_twice():
+    while_forking = {"main": {"rss": 200}, "worker 1": {"rss": 200}}
+    afterwards = {"main": {"rss": 200, "pss": 100}, "worker 1": {"rss": 200, "pss": 100}}
+    assert resident_once([(0, while_forking), (1, afterwards)]) == [(1, 200)]

@@ -33,17 +33,19 @@ def resident_once(views: Iterable[View]) -> list[Point]:
     """The tree's resident memory, with each page counted once however many processes share it.
 
     Only samples with PSS show how much is shared. That amount is assumed to hold until the next such sample.
-    A sample is left out if the set of processes has changed since the last one with PSS.
+    A sample is left out if the set of processes has changed since the last one with PSS, or before the first.
     """
     points: list[Point] = []
     walked: tuple[set[str], int] | None = None
+    views = list(views)
+    has_pss = any("pss" in reading for _, view in views for reading in view.values())
     for at, view in views:
         if all("pss" in reading for reading in view.values()):
             walked = set(view), resident_bytes(view) - size_of_tree(view.values())
         if walked and walked[0] == set(view):
             largest = max((reading.get("rss", 0) for reading in view.values()), default=0)
             points.append((at, max(largest, resident_bytes(view) - walked[1])))
-        elif walked is None or len(view) == 1:
+        elif not has_pss or len(view) == 1:
             points.append((at, resident_bytes(view)))
     return points
 
