@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
 from queue import SimpleQueue
@@ -51,8 +52,8 @@ def run_sweep(options: SweepOptions) -> Sweep:
     check_folder(options.out)
     job, stopped_by = None, None
     try:
-        with time_limit(options.max_time_s):
-            job = _Job(options)
+        with time_limit(options.max_time_s), ExitStack() as idle_judges:
+            job = _Job(options, idle_judges)
             job.work()
     except KeyboardInterrupt as interruption:
         if job is None and isinstance(interruption, OutOfTime):
@@ -69,7 +70,7 @@ def run_sweep(options: SweepOptions) -> Sweep:
 class _Job:
     """Its judges work in threads that nothing waits for: their processes end when leakbench does."""
 
-    def __init__(self, options: SweepOptions) -> None:
+    def __init__(self, options: SweepOptions, idle_judges: ExitStack) -> None:
         self._options, self._bench, self._started = options, options.bench, time.monotonic()
         self._stack = stack_of(self._bench.spec, self._bench.settings, options.progress)
         self._scrub = Scrubber({stacks.cache_dir(): "<cache>", Path.cwd(): "."})
@@ -77,6 +78,8 @@ class _Job:
         self._writing = Lock()  # `finish` takes it for good, so that nothing is written after the summary
         long_runs = LongRuns()
         self._judges = [Judge(self._bench, self._stack, long_runs=long_runs) for _ in range(options.jobs)]
+        self._working: set[Judge] = set()
+        idle_judges.callback(self._close_idle_judges)
         options.progress("collecting the tests")
         collected, self._uncollected = self._judges[0].tests(), self._judges[0].uncollected()
         ids = sorted(test.id for test in collected)
@@ -107,8 +110,6 @@ class _Job:
             self._problems += map(self._scrub, problems_with_extensions(self._stack, self._journal.loaded))
         self._options.progress("writing reports")
         self._each(self._groups(), self._report)
-        for judge in self._judges:
-            judge.close()
 
     def finish(self, stopped_by: str | None) -> Sweep:
         self._writing.acquire()
@@ -144,20 +145,27 @@ class _Job:
         )
         return write_sweep(self._options.out, sweep)
 
+    def _close_idle_judges(self) -> None:
+        for judge in self._judges:
+            if judge not in self._working:
+                judge.close()
+
     def _each(self, items: Sequence[Item], work: Callable[[Judge, Item], None]) -> None:
         waiting = deque(items)
         endings: SimpleQueue[BaseException | None] = SimpleQueue()
 
         def take_turns(judge: Judge) -> None:
+            ending = None
             try:
                 for item in _popped(waiting):
                     work(judge, item)
             except BaseException as error:
-                endings.put(error)
-            else:
-                endings.put(None)
+                ending = error
+            self._working.remove(judge)
+            endings.put(ending)
 
         for judge in self._judges:
+            self._working.add(judge)
             Thread(target=take_turns, args=(judge,), daemon=True).start()
         try:
             for _ in self._judges:
