@@ -22,6 +22,7 @@ from leakbench.wording import Progress, silent
 
 _SMALLEST_BLOCK_BYTES = 32  # of malloc's
 _CONFIRMING_S = 3
+_STEADY_TEST_S = 1.5  # a test that leaks in every run shows its lines in a few hundred
 _STORED_EARLY = (
     "This is the verdict after the first steps. The run had not ended when it was stored, and a longer one "
     "may show that the growth levels off."
@@ -95,7 +96,7 @@ def trace(
             # Beside any holder there may be a second leak, too small for the measurement to show.
             plan = structs.replace(plan, proof=True)
             if settings.quick:  # a sweep has many to trace
-                stepping_s = QUICK_SECONDS
+                stepping_s = QUICK_SECONDS if judgement.in_jumps else _STEADY_TEST_S
         plan = structs.replace(plan, stepping_s=stepping_s or plan.stepping_s, exact=exact)
         return attribute(launch_of(target, stack, settings), stack, plan, progress)
     except LeakbenchError as error:

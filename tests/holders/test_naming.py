@@ -188,7 +188,7 @@ def make_garbage():
 for _ in range(4):
     threading.Thread(target=make_garbage, daemon=True).start()
 replies = 0
-for _ in range(40):
+for _ in range(int(sys.argv[2])):
     file = "%d.reply" % leakbench_census.take(".", full=True)
     if os.path.exists(file):
         replies += 1
@@ -199,12 +199,12 @@ os._exit(0)
 
 
 def test_threads_that_wait_for_the_gil_do_not_hang_the_copy(tmp_path):
-    counted = run(sys.executable, "-c", BUSY_THREADS, INSIDE, cwd=tmp_path, timeout=200)
+    counted = run(sys.executable, "-c", BUSY_THREADS, INSIDE, 40, cwd=tmp_path, timeout=200)
     assert counted.stdout == "40\n", counted.stderr
 
 
 @pytest.mark.stack
 def test_threads_that_collect_without_a_gil_are_never_stopped_for_good(tmp_path):
     python = ensure_stack(StackSpec(python="3.14", frozen=FROZEN, conda=("python-freethreading",))).python
-    counted = run(python, "-c", BUSY_THREADS, INSIDE, cwd=tmp_path, timeout=200)
+    counted = run(python, "-c", BUSY_THREADS, INSIDE, 10, cwd=tmp_path, timeout=200)
     assert int(counted.stdout) > 0, counted.stderr

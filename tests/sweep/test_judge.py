@@ -99,7 +99,7 @@ def test_a_pass_says_what_it_rules_out_and_a_slow_test_rules_out_less(tmp_path):
     assert 0 < outcomes["test_slow"].rarest <= 20, "At most 61 of its runs fit into a stretch of 3 s."
 
 
-@pytest.mark.stack
+@pytest.mark.full
 def test_a_worker_that_outlives_the_test_is_measured_too(tmp_path):
     (outcome,) = judged(
         tmp_path,

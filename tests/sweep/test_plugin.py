@@ -32,7 +32,7 @@ def pytest_in(suite, *arguments):
     return run(sys.executable, "-m", "pytest", "-rA", "--strict-markers", *arguments, cwd=suite.folder)
 
 
-@pytest.mark.parametrize("xdist", [[], pytest.param(["-n", "2"], marks=pytest.mark.slow)])
+@pytest.mark.parametrize("xdist", [[], pytest.param(["-n", "2"], marks=pytest.mark.full)])
 def test_the_mark_checks_one_test_and_names_the_holder(suite, xdist):
     (suite.folder / "test_marked.py").write_text(MARKED)
 
@@ -77,7 +77,7 @@ def test_the_flag_checks_the_selected_tests_and_names_the_line(suite):
 
     assert process.returncode == 1, process.stdout
     assert "1 failed, 2 passed" in process.stdout, process.stdout
-    assert "parse (shop.py:16): buffer = libc.malloc(3000)" in process.stdout
+    assert "parse (shop.py:15): buffer = libc.malloc(3000)" in process.stdout
     assert "leakbench: 1 clean, 1 not judged" in process.stdout
 
 

@@ -1,4 +1,4 @@
-"""Sweeps in which nothing has to be traced."""
+"""Sweeps in which no memory leaks."""
 
 import json
 import signal
@@ -108,6 +108,7 @@ def test_a_leak_of_references_gets_a_draft_and_is_known_to_a_baseline(suite):
     assert second.returncode == 0
 
 
+@pytest.mark.stack
 def test_what_a_test_keeps_itself_is_no_leak_of_the_library(suite):
     process, sweep = suite.sweep("test_held.py", "-k", "own_list or wider", options=["--jobs", 2])
 
@@ -120,6 +121,7 @@ def test_what_a_test_keeps_itself_is_no_leak_of_the_library(suite):
     assert "test_held.SEEN" in shown.stdout
 
 
+@pytest.mark.full
 def test_a_helper_anywhere_among_the_tests_is_the_tests_own(suite):
     (suite.folder / "tests/unit/core").mkdir(parents=True)
     (suite.folder / "tests/helpers.py").write_text("calls = []\n")
