@@ -40,17 +40,18 @@ def _sentence(leaked: LeakedReferences) -> str:
         rate = f"{counted(round(leaked.per_run), 'reference')} per run"
     else:
         rate = f"1 reference in {round(1 / leaked.per_run)} runs"
-    what = f"an object of type {leaked.type}"
     if leaked.owner == "everyone":
-        where = f"which is {leaked.path}"
+        what = f"{leaked.path}, of type {leaked.type}"
+    elif leaked.type == "type":
+        what = f"the type {leaked.path}"
     elif leaked.path:
-        where = f"which is reached from {leaked.path}"
+        what = f"an object of type {leaked.type}, which is reached from {leaked.path}"
     else:
-        where = "which no module leads to"
+        what = f"an object of type {leaked.type}, which no module leads to"
     lead = (
         f" Its count rises during calls of {', '.join(leaked.calls[:_MOST_NAMED])}." if leaked.calls else ""
     )
-    return f"It leaks {rate} to {what}, {where}.{lead}"
+    return f"It leaks {rate} to {what}.{lead}"
 
 
 def _culprit(test: Test, leaked: LeakedReferences) -> str:
