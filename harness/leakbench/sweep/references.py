@@ -19,8 +19,9 @@ from leakbench.wording import counted
 _MOST_NAMED = 3
 _MOST_TESTS = 10
 _WHY_IT_MATTERS = (
-    "No memory grows in the test, because it uses the same object in every run. In a program that passes a "
-    "new object each time, that object is never freed. Look for a missing Py_DECREF, or a Py_INCREF too many."
+    "No memory grows in the test, because it uses the same object in every run. In a program that makes a "
+    "new one each time, that object is never freed. Look for a missing Py_DECREF, or a Py_INCREF too many. "
+    "If the object is a type, see whether its tp_dealloc releases the type."
 )
 
 

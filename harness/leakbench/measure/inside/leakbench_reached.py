@@ -26,7 +26,8 @@ _A_CONSTANT = ", as a constant in its code"
 def describe(target: object, item: Any, step: Callable[[], object], runs: int) -> dict[str, object]:
     """`item` is the test, and `runs` is how many steps it takes for the leak to happen."""
     path, owner = _place(target, item)
-    return {"type": _name_of(type(target)), "path": path, "owner": owner, "calls": _calls(target, step, runs)}
+    kind = "type" if isinstance(target, type) else _name_of(type(target))  # whatever its metaclass is
+    return {"type": kind, "path": path, "owner": owner, "calls": _calls(target, step, runs)}
 
 
 def _name_of(cls: type) -> str:
