@@ -13,10 +13,11 @@ import psutil
 import pytest
 
 from leakbench.measure import cgroups, copies
+from leakbench.measure.containment import INSIDE
 from leakbench.results.stored import read_runs
 from leakbench.units import GIB, MIB
 from leakbench.watch import tracing
-from support import COMMAND, leakbench, measured, running, wait_until
+from support import COMMAND, leakbench, measured, run, running, wait_until
 
 LEAKS = """
 import os, time
@@ -208,3 +209,10 @@ def test_check_stores_its_verdict_before_it_traces(tmp_path, length):
         process.wait()
     shown = leakbench("show", tmp_path / "out.json")
     assert shown.stdout.startswith("job:step: leak (heap)")
+
+
+@pytest.mark.parametrize("switch_off", ["gc.disable()", "gc.set_threshold(0)"])
+def test_a_job_that_has_switched_collection_off_is_not_asked_for_one(switch_off):
+    script = f"import gc, leakbench_collecting; {switch_off}; print(leakbench_collecting.collect())"
+    asked = run(sys.executable, "-c", script, cwd=INSIDE)
+    assert asked.stdout == "it has switched collection off\n", asked.stderr

@@ -41,7 +41,7 @@ def install() -> None:
 
 def collect() -> str:
     """Returns why it did not, or nothing. Only the main thread can be given work to do."""
-    if not gc.isenabled():
+    if not gc.isenabled() or gc.get_threshold()[0] == 0:
         return "it has switched collection off"
     if not _main_thread_collects():
         return "it has several threads, and its finalizers may have to run on another than the main one"

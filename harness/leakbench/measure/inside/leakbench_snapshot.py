@@ -41,7 +41,15 @@ _PROT_READ, _PROT_WRITE = 1, 2
 _MAP_SHARED, _MAP_PRIVATE, _MAP_FIXED, _MAP_ANONYMOUS = 1, 2, 0x10, 0x20
 _SEMAPHORE_BYTES = 32
 # The system's own data, such as locales, and memory that only looks like a file.
-_KEPT_MAPPINGS = (b"/usr/", b"/lib", b"/dev/zero", b"/anon_hugepage")
+_KEPT_MAPPINGS = (
+    b"/usr/lib",
+    b"/usr/share/",
+    b"/usr/local/lib",
+    b"/lib/",
+    b"/lib64/",
+    b"/dev/zero",
+    b"/anon_hugepage",
+)
 _MOST_DESCRIPTORS = 65_536  # without close_range, they are closed one by one
 _LONGEST_HOLD_S = 1.5  # letting go takes milliseconds, unless the copy is stuck
 _STUCK_S = 2
