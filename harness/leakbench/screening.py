@@ -35,6 +35,7 @@ _LEAST_GROWTH = {
 # malloc counts the blocks in its per-thread cache as in use, which makes a small leak grow unevenly.
 _NO_THREAD_CACHE = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
 _POLL_S = 0.05
+_OWN_PROCESSES = 2  # the warm one and its fork
 _TEAR_DOWN_S = 20
 
 
@@ -46,7 +47,7 @@ class Screened(Struct, frozen=True):
     step_s: float | None = None  # set only if a step is too slow to repeat
     refusal: str | None = None  # the first thing that the sandbox refused. It completes "It tried to ..."
     timed_out: bool = False
-    loaded: dict[str, int] = {}  # modules' files that no earlier reply of this fork had, with their mtimes
+    loaded: dict[str, int] = {}  # files of code that no earlier reply of this fork had, with their mtimes
 
 
 class LeakedReferences(Struct, frozen=True):
@@ -72,6 +73,7 @@ class Measured(Struct, frozen=True):
 class Listing(Struct, frozen=True):
     tests: list[tuple[str, Path, str]]  # a node id, a file, and a name in that file
     uncollected: list[tuple[str, str]]  # a node id, and why
+    skipped_files: list[tuple[str, str]]  # likewise
     search_path: list[Path]
     plugins: list[str]  # the top-level names of pytest's packages and of its plugins
     stamp: int  # changes when a file that was loaded during collection changes
@@ -140,7 +142,8 @@ class Screener:
             )
         except Stopped as error:
             return Measured(failure=str(error), timed_out=error.timed_out)
-        return msgspec.convert(reply, Measured)
+        has_workers = len(self._tree.living()) > _OWN_PROCESSES
+        return structs.replace(msgspec.convert(reply, Measured), has_workers=has_workers)
 
     def ask(self, request: str, patience_s: float, **arguments: object) -> dict[str, Any]:
         self.start()
@@ -192,9 +195,11 @@ class Screener:
         (scratch / "job").write_bytes(msgspec.json.encode(job))
         argv = [self._stack.python, INSIDE / "leakbench_screener.py", scratch / "job"]
         env = workload_environment(self._stack.env | _NO_THREAD_CACHE, Device.CPU)
-        tree = self._contained.start(list(map(str, argv)), env, address)
+        self._tree = self._contained.start(list(map(str, argv)), env, address)
         limit_bytes = self._settings.max_memory_bytes or default_max_memory_bytes()
-        self._watchdog = Watchdog(tree, self._contained.shared_memory, limit_bytes, self._settings.advice)
+        self._watchdog = Watchdog(
+            self._tree, self._contained.shared_memory, limit_bytes, self._settings.advice
+        )
         self._wait_for(server, self._settings.timeout_s)
         self._line = running.enter_context(server.accept()[0])
         self._await(self._settings.timeout_s)

@@ -115,3 +115,25 @@ def test_a_worker_that_outlives_the_test_is_measured_too(tmp_path):
     ).values()
     assert outcome.status == "leak", outcome.reason
     assert "library.kept in worker" in outcome.reason
+
+
+def test_a_crash_after_a_clean_short_run_is_not_clean(tmp_path):
+    (outcome,) = judged(
+        tmp_path,
+        """
+        import os
+        def test_it():
+            if "LEAKBENCH_COLLECTS" not in os.environ:  # so it grows, and later crashes, only in a fork
+                library.kept.append(bytes(1000))
+                assert len(library.kept) < 140 or os.abort()
+        """,
+    ).values()
+    assert outcome.status == "not judged"
+    assert "SIGABRT" in outcome.reason
+
+
+def test_a_worker_that_was_started_at_import_sends_the_test_to_a_process_of_its_own(tmp_path):
+    (outcome,) = judged(
+        tmp_path, "import subprocess\nworker = subprocess.Popen(['sleep', '600'])\ndef test_it(): pass"
+    ).values()
+    assert outcome.reason.startswith("flat"), "The fork, which cannot read a worker, has judged it."

@@ -54,6 +54,16 @@ def test_a_sweep_that_judged_nothing_is_no_success(suite):
     assert suite.sweep("test_awkward.py::test_fails")[0].returncode == 3
 
 
+def test_files_that_are_skipped_as_a_whole_count_as_not_judged(suite):
+    for name in ("test_native_a.py", "test_native_b.py"):
+        (suite.folder / name).write_text("import pytest\npytest.importorskip('missing_extension')")
+
+    process, sweep = suite.sweep("test_native_a.py", "test_native_b.py", "test_clean.py::Unit")
+
+    assert process.returncode == 3
+    assert "The whole file was skipped" in by_name(sweep)["test_native_a.py"]["reason"]
+
+
 def test_a_few_tests_that_cannot_be_judged_do_not_fail_it(suite):
     process, _ = suite.sweep("test_awkward.py::test_skipped", "test_awkward.py::test_after_them_all")
 

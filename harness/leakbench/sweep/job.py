@@ -27,7 +27,6 @@ from leakbench.sweep.grouping import against, by_culprit, joined
 from leakbench.sweep.journal import JOURNAL_FILE, Journal
 from leakbench.sweep.judge import TESTS_IN_A_FORK, Judge
 from leakbench.sweep.judging import Bench
-from leakbench.sweep.long_runs import LongRuns
 from leakbench.sweep.model import FORMAT, Leak, Outcome, Status, Sweep, Test
 from leakbench.sweep.stopping import OutOfTime, time_limit, undisturbed
 from leakbench.wording import Progress, counted, digest, silent
@@ -76,8 +75,8 @@ class _Job:
         self._scrub = Scrubber({stacks.cache_dir(): "<cache>", Path.cwd(): "."})
         self._problems: list[str] = []
         self._writing = Lock()  # `finish` takes it for good, so that nothing is written after the summary
-        long_runs = LongRuns()
-        self._judges = [Judge(self._bench, self._stack, long_runs=long_runs) for _ in range(options.jobs)]
+        confirmed: list[Outcome] = []
+        self._judges = [Judge(self._bench, self._stack, confirmed=confirmed) for _ in range(options.jobs)]
         self._working: set[Judge] = set()
         idle_judges.callback(self._close_idle_judges)
         options.progress("collecting the tests")
@@ -99,8 +98,7 @@ class _Job:
         )
         self._journal = Journal(options.out / JOURNAL_FILE, digest(*plan, self._bench.settings.budget_s))
         self._journal.keep_only(self._tests)
-        for outcome in self._journal.having(Status.LEAK):
-            long_runs.note(outcome, outcome)
+        confirmed += self._journal.having(Status.LEAK)
 
     def work(self) -> None:
         if done := len(self._journal.outcomes):
@@ -226,6 +224,7 @@ class _Job:
             )
         except LeakbenchError as error:
             self._problems.append(self._scrub(f"Could not write the report on {group[0].id}. {error}"))
+            return
         with self._writing:
             self._journal.note(leak=leak)
         self._options.announce(f"Found: {leak.title}")

@@ -14,11 +14,11 @@ from msgspec import structs
 from leakbench.errors import MachineError
 from leakbench.masking import mask
 from leakbench.results import Fault, Result
+from leakbench.results.sameness import is_same_leak, origins_of
 from leakbench.screening import Listing, Measured, Screened, Screener
 from leakbench.stacks import Stack, StackError, with_tools
 from leakbench.sweep import judging, references
 from leakbench.sweep.identity import identify
-from leakbench.sweep.long_runs import LongRuns
 from leakbench.sweep.model import Outcome, Status, Test
 from leakbench.sweep.reporting import Reported, report_leak
 from leakbench.terms import DEFAULT_BUDGET_S, Verdict
@@ -34,12 +34,14 @@ _STRETCH_SHARE, _THOROUGH_STRETCH_SHARE = 0.05, 0.25
 _RISING_STRETCHES = 3  # as in inside/leakbench_stretches.py
 _MOST_STRETCHES = _RISING_STRETCHES + 2  # one explains a rise in references, and one finds the calls
 _LONGEST_REASON = 360
+_REFERENCES_UNSEEN = "Its references were not judged, since the memory that grows holds references too."
 
 
 class Judge:
     """A failure of the network or the disk is raised, so that it never becomes a test's outcome.
 
-    `files` are collected in place of what pytest's arguments select. Judges can share their `long_runs`.
+    `files` are collected in place of what pytest's arguments select. Judges can share the list of leaks that
+    long runs have `confirmed`.
     """
 
     def __init__(
@@ -47,13 +49,13 @@ class Judge:
         bench: judging.Bench,
         stack: Stack,
         files: Sequence[Path] = (),
-        long_runs: LongRuns | None = None,
+        confirmed: list[Outcome] | None = None,
     ) -> None:
         self.screening_s = 0.0
         self.loaded: dict[str, int] = {}  # the tests' compiled and local modules, with their mtimes
         self._bench, self._stack = bench, stack
         self._screener = Screener(stack, bench.settings, bench.arguments, files, counts_references=True)
-        self._long_runs = long_runs or LongRuns()
+        self._confirmed = [] if confirmed is None else confirmed
         self._listing: Listing | None = None
         self._in_fork: list[Test] = []
 
@@ -69,10 +71,14 @@ class Judge:
         return identify(self._screener)
 
     def uncollected(self) -> list[Outcome]:
-        return [
-            structs.replace(_not_judged(node, f"It could not be collected: {why}"), collected=False)
-            for node, why in dict(self.listing().uncollected).items()
-        ]
+        """One outcome for each file whose tests are unknown, because it failed or was skipped as a whole."""
+        outcomes = []
+        for node, why in dict(self.listing().uncollected).items():
+            outcome = _not_judged(node, f"It could not be collected: {why}")
+            outcomes.append(structs.replace(outcome, collected=False))
+        for node, why in dict(self.listing().skipped_files).items():
+            outcomes.append(_not_judged(node, f"The whole file was skipped: {why}"))
+        return outcomes
 
     def judge(self, test: Test, thorough: bool = False) -> tuple[Outcome, Result | None]:
         """`thorough` gives a slow test more time, so that a pass rules out rarer leaks.
@@ -145,13 +151,20 @@ class Judge:
     def _judge_a_suspect(self, test: Test, thorough: bool, fewest_runs: int) -> tuple[Outcome, Result | None]:
         """If its memory turns out to be level, its references and rarer leaks are still to be looked at."""
         outcome, result = self._measure_alone(test, fewest_runs)
-        if outcome.status is not Status.CLEAN or self.screen(test).failure:
+        if outcome.status is not Status.CLEAN:
             return outcome, result
-        measured = self._measure_in_the_fork(thorough, is_level=result.verdict is Verdict.FLAT)
+        if reason := self._why_unrepeatable(self.screen(test)):
+            return _not_judged(test.id, reason), result
+        is_level = result.verdict is Verdict.FLAT
+        measured = self._measure_in_the_fork(thorough, is_level)
+        if reason := self._why_unrepeatable(measured):
+            return _not_judged(test.id, reason), result
         if measured.references:
             return references.outcome_of(test, measured.references), None
         if not fewest_runs and outcome.runs < _runs_that_showed_growth(measured):
-            return self._measure_alone(test, _runs_that_showed_growth(measured))
+            outcome, result = self._measure_alone(test, _runs_that_showed_growth(measured))
+        if outcome.status is Status.CLEAN and measured.growth and not is_level:
+            outcome = structs.replace(outcome, reason=f"{outcome.reason} {_REFERENCES_UNSEEN}")
         return outcome, result
 
     def _plugins(self) -> list[str]:
@@ -175,11 +188,15 @@ class Judge:
             return _unless_machine_failed(*self._bench.look_long(test, brief, plugins))
         if outcome.status is not Status.UNPROVED:
             return outcome, brief
-        if settled := self._long_runs.outcome_for(outcome, brief):
-            return settled, brief
-        long_outcome, result = _unless_machine_failed(*self._bench.look_long(test, brief, plugins))
-        self._long_runs.note(outcome, long_outcome)
-        return long_outcome, result
+        # A long run that leaked serves every test with that leak. One that was clean serves no other test,
+        # which may fill the same cache with ever new keys.
+        origins = origins_of(outcome)
+        if brief.leaks and any(is_same_leak(origins, origins_of(leak)) for leak in self._confirmed):
+            return structs.replace(outcome, status=Status.LEAK), brief
+        outcome, result = _unless_machine_failed(*self._bench.look_long(test, brief, plugins))
+        if outcome.status is Status.LEAK:
+            self._confirmed.append(outcome)
+        return outcome, result
 
     def _why_unrepeatable(self, attempt: Screened | Measured) -> str | None:
         advice = self._bench.settings.advice

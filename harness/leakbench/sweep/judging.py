@@ -73,15 +73,15 @@ class Bench(Struct, frozen=True, kw_only=True):
             why = (result.reason or "").replace("the workload", "it").replace(" step", " run", 1)
             return Outcome(id=test.id, status=Status.NOT_JUDGED, reason=why), result
         keeper = keeper_of(result, plugins)
-        if keeper is Keeper.PYTEST:
-            return _clean(
-                test, result, f"All that grows is pytest's or a plugin's: {evidence(result)}"
-            ), result
-        if keeper is Keeper.LIBRARY and not result.leaks:
+        if keeper in (Keeper.LIBRARY, Keeper.PYTEST) and not result.leaks:
             why = (
                 f"It was inconclusive after {counted(result.steps, 'run')}. {self.settings.advice.more_time}"
             )
             return Outcome(id=test.id, status=Status.NOT_JUDGED, reason=why), result
+        if keeper is Keeper.PYTEST:
+            return _clean(
+                test, result, f"All that grows is pytest's or a plugin's: {evidence(result)}"
+            ), result
         result = without_plugins(result, plugins)
         outcome = Outcome(
             id=test.id,

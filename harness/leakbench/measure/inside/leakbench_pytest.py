@@ -42,6 +42,7 @@ class Suite:
         # With fewer files to choose from, an option such as --lf may drop a test that was selected at first.
         self.deselected: dict[tuple[str, str], Any] = {}
         self.uncollected: list[tuple[str, str]] = []  # a node id, and why
+        self.skipped_files: list[tuple[str, str]] = []  # likewise, as by `importorskip`
         self.plugins: list[str] = []  # the top-level import names of pytest and its plugins
         self.reports: list[Any] = []
         self._wider: dict[int, Any] = {}  # the fixtures that outlast a test
@@ -224,6 +225,8 @@ def run(arguments: list[str], files: list[str], work: Callable[[Suite], object])
         def pytest_collectreport(self, report: Any) -> None:
             if report.failed:
                 suite.uncollected.append((report.nodeid, error_of(report)))
+            elif report.skipped:
+                suite.skipped_files.append((report.nodeid, report.longrepr[-1].replace("Skipped: ", "", 1)))
 
         def pytest_deselected(self, items: list[Any]) -> None:
             if files:

@@ -55,6 +55,7 @@ class Screener:
         listing = {
             "tests": [(item.nodeid, *place) for place, item in suite.items.items()],
             "uncollected": suite.uncollected,
+            "skipped_files": suite.skipped_files,
             "search_path": [os.path.abspath(entry) for entry in sys.path],
             "plugins": suite.plugins,
             "stamp": _stamp_of_loaded_code(),
@@ -139,15 +140,21 @@ class Screener:
             gc.freeze()
 
     def _newly_loaded(self) -> dict[str, int]:
-        """The compiled modules, and those that no package installed, which this fork has not told of yet.
+        """The native libraries, and the modules that no package installed, which this fork has not told of.
 
         Each file comes with the time at which it was changed.
         """
-        if len(sys.modules) == self._modules_told:
-            return {}
-        modules = [module for module in list(sys.modules.values()) if type(module) is type(sys)]
-        files = {str(vars(module).get("__file__")) for module in modules} - self._files_told
-        wanted = [file for file in files if file.endswith(".so") or "/lib/python3" not in file]
+        with open("/proc/self/maps", "rb") as maps:
+            files = {
+                os.fsdecode(line.split(None, 5)[5].rstrip())
+                for line in maps
+                if b" r-xp " in line and b" /" in line
+            }
+        if len(sys.modules) != self._modules_told:
+            modules = [module for module in list(sys.modules.values()) if type(module) is type(sys)]
+            sources = {str(vars(module).get("__file__")) for module in modules}
+            files.update(file for file in sources if "/lib/python3" not in file)
+        wanted = sorted(files - self._files_told)
         if len(wanted) <= _MOST_FILES:
             self._modules_told = len(sys.modules)
         loaded = {}

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 _STRETCHES = 3
 _PER_RUN = ("bytes", "pages")  # the floor of these is a rate. The others count whole things
-_PROCESSES = rounds.COUNTERS.index("processes")
 _MOST_OBJECTS = 8
 
 
@@ -26,7 +25,6 @@ class Measured:
     def __init__(self) -> None:
         self.runs = 0  # in one stretch
         self.growth: dict[str, float] = {}  # per run, of the counters that rose in every stretch
-        self.has_workers = False  # whose memory a fork cannot read
         self.references: list[tuple[object, float]] = []  # each object, and what it gains in a run
 
 
@@ -65,7 +63,6 @@ def measure(
         rounds.settle()  # the reading has left references to names in Python's caches
         gained = references.gains(counts, references.counts(), events).keys()
         objects = set(gained) if objects is None else objects & gained
-        measured.has_workers = after[_PROCESSES] > 0
         for index, name in enumerate(rounds.COUNTERS):
             gain = after[index] - before[index]
             floor = least[name] * measured.runs if name in _PER_RUN else events
