@@ -8,6 +8,7 @@ from functools import partial
 from itertools import takewhile
 from queue import SimpleQueue
 from threading import Event, Thread
+from typing import TypeVar
 
 from msgspec import structs
 
@@ -28,6 +29,7 @@ _BYTES_FOR_A_JOB = 4 * GIB
 _MOST_JOBS = 8  # their supervisors share one interpreter
 _HARD_STOPS = (Ending.MAX_MEMORY, Ending.TIMEOUT)
 
+Item = TypeVar("Item")
 Measured = tuple[int, Result]  # with the target's place in the list
 
 
@@ -93,7 +95,7 @@ class Batch:
                 built[place].set_result(None)
 
         def measure() -> None:
-            for place in _popped(waiting):
+            for place in popped(waiting):
                 built[place].result()
                 target = self._targets[place]
                 tell = partial(_later, news.put, partial(measuring, target))
@@ -130,7 +132,8 @@ class Batch:
         return run_explained(target, settings, progress, store)
 
 
-def _popped(waiting: deque[int]) -> Iterator[int]:
+def popped(waiting: deque[Item]) -> Iterator[Item]:
+    """Several threads can take from one queue with this, and each item goes to only one of them."""
     while True:
         try:
             yield waiting.popleft()

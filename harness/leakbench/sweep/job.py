@@ -14,6 +14,7 @@ from typing import TypeVar
 from msgspec import Struct, structs
 
 from leakbench import stacks
+from leakbench.batch import popped
 from leakbench.errors import LeakbenchError, UsageError
 from leakbench.masking import mask_words
 from leakbench.report.folder import copy_draft, place_for_copy
@@ -155,7 +156,7 @@ class _Job:
         def take_turns(judge: Judge) -> None:
             ending = None
             try:
-                for item in _popped(waiting):
+                for item in popped(waiting):
                     work(judge, item)
             except BaseException as error:
                 ending = error
@@ -228,14 +229,6 @@ class _Job:
         with self._writing:
             self._journal.note(leak=leak)
         self._options.announce(f"Found: {leak.title}")
-
-
-def _popped(waiting: deque[Item]) -> Iterator[Item]:
-    while True:
-        try:
-            yield waiting.popleft()
-        except IndexError:
-            return
 
 
 def _ids(group: Sequence[Outcome]) -> tuple[str, ...]:
