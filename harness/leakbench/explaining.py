@@ -13,6 +13,7 @@ from leakbench.results import Judged, Result
 from leakbench.results.attribution import Attribution
 from leakbench.results.environment import describe_environment
 from leakbench.results.evidence import needs_tracing
+from leakbench.results.sentences import with_sentences
 from leakbench.runner import DEFAULTS, launch_of, run_target, stack_for, unmeasured
 from leakbench.terms import Cause, Settings
 from leakbench.verdict.judge import judge
@@ -45,7 +46,7 @@ def run_explained(
     def prove(series: Series, judgement: Judgement) -> bool:
         so_far = structs.replace(
             unmeasured(target),
-            outcome=Judged(judgement),
+            outcome=Judged(with_sentences(judgement, series, settings.advice)),
             environment=describe_environment(target, stack_for(target, settings)),
             series=series,
             steps=series.steps,
@@ -109,15 +110,17 @@ def with_attribution(result: Result, found: Attribution) -> Result:
     if judgement and result.series and _is_proof(found, judgement):
         judgement = judge(result.series, proved=True)
         holders = [
-            structs.replace(one, kind="lost") if one.kind == "native" else one for one in judgement.holders
+            structs.replace(one, kind="lost") if one.kind == "unknown" else one for one in judgement.holders
         ]
-        judgement = structs.replace(judgement, holders=tuple(holders))
+        judgement = with_sentences(
+            structs.replace(judgement, holders=tuple(holders), evidence="lost"), result.series
+        )
         result = structs.replace(result, outcome=Judged(judgement, result.reason))
     return structs.replace(result, attribution=found)
 
 
 def _is_proof(found: Attribution, judgement: Judgement) -> bool:
     """Traced sizes lack the allocator's overhead, which is much of a small block."""
-    unexplained = sum(one.bytes_per_step for one in judgement.holders if one.kind == "native")
+    unexplained = sum(one.bytes_per_step for one in judgement.holders if one.kind == "unknown")
     lost = sum(site.bytes_per_step for site in found.sites if site.lost)
     return lost > 0 and lost + _SMALLEST_BLOCK_BYTES >= LEAST_SHARE * unexplained > 0

@@ -20,6 +20,7 @@ from leakbench.measure.session import Launch
 from leakbench.measure.supervisor import Measurement, measure
 from leakbench.results import Failed, Judged, Result, Skipped
 from leakbench.results.environment import describe_environment
+from leakbench.results.sentences import with_sentences
 from leakbench.stacks import Stack
 from leakbench.terms import DEFAULT_BUDGET_S, Device, Settings, Verdict
 from leakbench.verdict.judge import judge, level_processes
@@ -101,7 +102,7 @@ def _run(
         again = _measure(target, stack, structs.replace(settings, steps=measurement.steps_done), progress)
         failure = again.failure if isinstance(failure, Returned) else failure
         series = max(again.series, series, key=lambda one: len(live_views(one)))
-    judgement = judge(series, more_time=settings.advice.more_time)
+    judgement = with_sentences(judge(series, more_time=settings.advice.more_time), series, settings.advice)
     result = structs.replace(result, series=series, steps=series.steps)
     # A failure is never a clean result, but it does not undo a leak, which may well be its cause.
     if failure and (judgement.verdict is not Verdict.LEAK or isinstance(failure, UsageError)):

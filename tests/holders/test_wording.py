@@ -10,8 +10,8 @@ from msgspec import convert
 from leakbench.catalog import Step
 from leakbench.measure.containment import INSIDE
 from leakbench.measure.series import MAIN, Container
+from leakbench.results.holder_advice import advice_for
 from leakbench.results.holder_text import holder_text
-from leakbench.verdict.advice import advice_for
 from leakbench.verdict.model import Holder, ProcessNames
 from support import run
 

@@ -19,9 +19,9 @@ from leakbench.report.reproduction import Reproduction, Trial
 from leakbench.report.scrub import Scrubber
 from leakbench.results import Failed, Judged, Result
 from leakbench.results.environment import describe_machine
+from leakbench.results.remedies import remedy
 from leakbench.terms import Cause, Device, Verdict
 from leakbench.verdict.model import Finding, Judgement, ProcessNames, Rate
-from leakbench.verdict.remedies import remedy
 
 TARGET = Target(case="job", variant="step", file=Path("job.py"), function="step")
 HOSTILE = "</details> ``` <script>$x_{$ [a](b) | @octo"

@@ -135,6 +135,7 @@ class Series(Struct, kw_only=True, omit_defaults=True):
     ending: Ending | None = None  # None while it runs
     notes: list[str] = []
     attached: bool = False  # the job was running already, and was read from outside alone
+    launcher: str = ""  # the program that runs the job outside the watched processes, such as "srun"
     asynchronous: bool = False  # the steps ran on an event loop
     budgets: Budgets = Budgets()  # as the pacer fitted them under the hard stops
     unreadable: dict[str, str] = {}  # by counter: why leakbench's own reader gave it up
@@ -142,6 +143,7 @@ class Series(Struct, kw_only=True, omit_defaults=True):
     counted: list[str] = []  # the watched processes whose containers `--explain` has counted
     uncounted: dict[str, str] = {}  # by process: why its last census failed
     memory_bytes: int | None = None  # what the machine, or its container, had for the run
+    process_memory_bytes: int | None = None  # what `ulimit` left for each process
     gpu_bytes: int | None = None  # the size of its largest card
 
     @property

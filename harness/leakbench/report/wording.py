@@ -9,9 +9,9 @@ from leakbench.report.masked import masked_in_code
 from leakbench.results import Result, describe
 from leakbench.results.curves import signal_curve
 from leakbench.results.packages import local_packages
+from leakbench.results.remedies import RUN_LONGER
 from leakbench.results.summary import to_do
 from leakbench.terms import Cause, Verdict
-from leakbench.verdict.remedies import RUN_LONGER
 from leakbench.wording import counted, each
 
 _NOT_A_LEAK = {

@@ -38,7 +38,7 @@ def compare(
         )
         if complete and not (found.sites and all(site.lost is None for site in found.sites)):
             is_lost = any(one.kind == "lost" for one in judgement.holders)
-        elif complete and not any(one.kind == "native" for one in judgement.holders):
+        elif complete and not any(one.kind in ("native", "unknown") for one in judgement.holders):
             is_lost = False  # containers account for all of it, so no proof was tried
 
     def parts(outcome: bool | None) -> Evidence:

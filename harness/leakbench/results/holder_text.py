@@ -20,7 +20,7 @@ def holder_text(holder: Holder, step: Step, entry_label: str = "") -> str:
     where = "" if str(holder.processes) == "main" else f" in {holder.processes}"
     if holder.kind == "lost":
         return f"nothing{where}: the memory is lost, {rate}"
-    if holder.kind == "native":
+    if holder.kind in ("native", "unknown"):
         return f"no Python container that leakbench can see{where}: {rate}"
     name = f"{holder.path} in {holder.function}()" if holder.function else holder.path
     text = f"{name}{where}, {_kind_of_container(holder)}: {_state(holder, step)}"

@@ -63,6 +63,11 @@ def conclude(
         floor=_floor(assessed, containers, _has_other_allocators(readings)),
         counted_floor=_floor(assessed, containers, False),
         holders=holders_of(containers, rising, series.processes),
+        evidence=None
+        if verdict is not Verdict.LEAK
+        else "holder"
+        if any(h.path and h.accused for h in holders_of(containers, rising, series.processes)[:1])
+        else "trend",
         in_jumps=any(one.leaks and one.trend.in_jumps for one in assessed),
         resident_growth=None,
         thread_growth=_handle_rate(THREADS, assessed),

@@ -7,12 +7,10 @@ from msgspec import structs
 
 from leakbench.measure.series import Process
 from leakbench.terms import Cause, Verdict
-from leakbench.verdict.advice import advice_for, belongs_to_a_compiler, compiling_advice
 from leakbench.verdict.assessment import Assessed
 from leakbench.verdict.containers import Growth
 from leakbench.verdict.leaks import name_processes
 from leakbench.verdict.model import Finding, Holder, ProcessNames
-from leakbench.verdict.remedies import remedy
 from leakbench.verdict.signals import HEAP
 from leakbench.verdict.thresholds import LEAST_SHARE, MATTERS_BYTES, MATTERS_SHARE
 
@@ -68,16 +66,15 @@ def _in_process(containers: Sequence[Growth], rising: Sequence[Assessed]) -> Ite
     caches = [one for one in containers if one.is_filling_with_native] if rising else []
     opaque = [one for one in growing if one.is_opaque and not caches]
     weight = sum(one.bytes_per_step for one in opaque)
-    compiling = compiling_advice([one.container for one in containers if one.steady])
     for one in containers:
         if one in growing or is_worth_naming(one) or one in caches[:1]:
             credit = max(0, rest) * one.bytes_per_step / weight if weight and one in opaque else 0
-            yield _holder(one, one.bytes_per_step + credit, compiling)
+            yield _holder(one, one.bytes_per_step + credit)
     if total > 0 and not weight and rest >= LEAST_SHARE * total:
-        yield Holder(kind="native", bytes_per_step=rest, accused=True, advice=compiling or "")
+        yield Holder(kind="unknown", bytes_per_step=rest, accused=True)
 
 
-def _holder(one: Growth, bytes_per_step: float, compiling: str | None) -> Holder:
+def _holder(one: Growth, bytes_per_step: float) -> Holder:
     container = one.container
     return Holder(
         kind="container",
@@ -95,9 +92,6 @@ def _holder(one: Growth, bytes_per_step: float, compiling: str | None) -> Holder
         size_bytes=max(count for _, count in one.entries) * one.entry_bytes,
         ceiling_bytes=one.ceiling_bytes,
         emptied=one.was_emptied,
-        advice=compiling
-        if compiling and belongs_to_a_compiler(container)
-        else advice_for(container, limited=one.limit is not None, harmless=one.harmless),
     )
 
 
@@ -120,7 +114,6 @@ def with_ceilings(
         processes=name_processes([one.container.process for one in named], processes),
         amount=max([ceiling, *(one.amount or 0 for one in seen)]),
         foreseen=filling,
-        remedy=remedy(Verdict.BOUNDED, Cause.CACHE, HEAP.name),
     )
     return [finding, *(one for one in findings if one not in seen)]
 

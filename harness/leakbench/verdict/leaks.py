@@ -8,7 +8,6 @@ from leakbench.measure.series import MAIN, Process
 from leakbench.terms import Cause, Unit, Verdict
 from leakbench.verdict.assessment import Assessed
 from leakbench.verdict.model import Finding, ProcessNames, Rate
-from leakbench.verdict.remedies import remedy
 from leakbench.verdict.signals import HEAP, LARGE_OBJECTS, PYTHON, RESIDENT, SHARED, TOUCHED, Signal
 from leakbench.verdict.thresholds import MATTERS_HANDLES, MOST
 from leakbench.verdict.tracks import Point, View, by_process, points_of
@@ -65,7 +64,6 @@ def growth_findings(
                 unit=unit,
                 rate=add_rates(one.trend.rate for one in group),
                 amount=sum(one.trend.height for one in group) if jumped else None,
-                remedy=remedy(verdict, cause, signal),
             )
         )
     return sorted(findings, key=lambda finding: _rank(finding, findings))

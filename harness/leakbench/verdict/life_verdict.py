@@ -18,7 +18,6 @@ from leakbench.verdict.leaks import name_processes
 from leakbench.verdict.lives import Life
 from leakbench.verdict.lookalikes import Phases
 from leakbench.verdict.model import Finding, Judgement, Rate
-from leakbench.verdict.remedies import remedy
 from leakbench.verdict.signals import HEAP, IN_POOLS, MAPPED, OBJECTS, PROCESSES, SHARED, SIGNALS, Signal
 from leakbench.verdict.thresholds import (
     FEWEST_EVENTS,
@@ -243,6 +242,5 @@ class _Examination:
             signal=signal,
             processes=name_processes([process], self._series.processes),
             amount=amount,
-            remedy=remedy(verdict, cause, signal),
             span=self._timing.span(course) if course else None,
         )

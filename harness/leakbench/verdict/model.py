@@ -8,6 +8,10 @@ from msgspec import Struct, field
 
 from leakbench.terms import Cause, Unit, Verdict
 
+# What a leak rests on: nothing points to the memory, a container holds it, or only a line that rises.
+Grounds = Literal["lost", "holder", "trend"]
+TRANSIENT = "workers that come and go"  # stands for all the processes that do not last
+
 
 class Rate(Struct, frozen=True):
     """Growth per step, or per second for a watched job, with its 95% interval."""
@@ -54,14 +58,14 @@ class Finding(Struct, frozen=True, kw_only=True):
     rate: Rate | None = None  # of growth that goes on
     amount: float | None = None  # of a plateau, of what is given back, or of a rise that came in jumps
     foreseen: bool = False  # the amount is a ceiling that has not been reached yet
-    remedy: str = ""
+    remedy: str = ""  # a sentence, which the judge leaves empty
     span: Span | None = None
 
 
 class Holder(Struct, frozen=True, kw_only=True):
     """Who keeps memory that grew. docs/holders.md describes the fields."""
 
-    kind: Literal["container", "lost", "native"]
+    kind: Literal["container", "lost", "native", "unknown"]
     path: str | None = None
     limit: int | None = None
     processes: ProcessNames = field(name="process", default_factory=lambda: ProcessNames({}))
@@ -77,7 +81,8 @@ class Holder(Struct, frozen=True, kw_only=True):
     size_bytes: float = 0
     ceiling_bytes: float | None = None
     emptied: bool = False
-    advice: str = ""
+    inferred: bool = False  # its entries could not be weighed, and it grew in step with these bytes
+    advice: str = ""  # sentences, which the judge leaves empty
 
 
 class Judgement(Struct, frozen=True, kw_only=True):
@@ -97,6 +102,7 @@ class Judgement(Struct, frozen=True, kw_only=True):
     holders: tuple[Holder, ...] = ()  # largest first
     counted_floor: float | None = field(name="counted_floor_bytes_per_step", default=None)  # within the pools
     in_jumps: bool = False  # the leak comes now and then, not at every step
+    evidence: Grounds | None = None  # None if it is no leak, and in a result of an earlier release
 
     def __post_init__(self) -> None:
         if self.verdict is Verdict.LEAK and not self.findings:

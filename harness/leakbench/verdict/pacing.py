@@ -118,7 +118,7 @@ class Pacer:
             return judge(series).verdict is not Verdict.INCONCLUSIVE or self._patience > BLOCKS
         if self._prove and len(live_views(series)) >= 2 * BLOCKS:
             judgement = judge(series)
-            if judgement.verdict is Verdict.LEAK and any(one.kind == "native" for one in judgement.holders):
+            if judgement.verdict is Verdict.LEAK and any(one.kind == "unknown" for one in judgement.holders):
                 prove, self._prove = self._prove, None
                 return prove(series, judgement)
         return False

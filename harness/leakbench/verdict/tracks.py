@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from leakbench.measure.series import MAIN, Reading, Series, size_of_tree
+from leakbench.verdict.model import TRANSIENT as TRANSIENT
 from leakbench.verdict.signals import PROCESSES, RESIDENT, SHARED, Signal
 from leakbench.verdict.thresholds import STEADY_RATIO
 from leakbench.verdict.trend import Point
 
 View = tuple[float, dict[str, Reading]]  # a step, and each process's reading there
 Readings = Sequence[tuple[float, Reading]]  # one process's readings, each with its step (or its second)
-TRANSIENT = "workers that come and go"
 
 
 class Track(Struct, frozen=True):

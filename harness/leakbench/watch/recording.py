@@ -17,6 +17,7 @@ from leakbench.measure.shared_memory import SharedMemory
 from leakbench.measure.tree import Tree
 from leakbench.results import Failed, Judged, Watched
 from leakbench.results.environment import describe_machine
+from leakbench.results.sentences import with_sentences
 from leakbench.terms import Verdict
 from leakbench.verdict.model import Judgement
 from leakbench.verdict.passive import judge_watched
@@ -142,7 +143,7 @@ class Recording:
         series = self._series
         resident = resident_once((sample.time_s, sample.seen) for sample in series.samples)
         series.peak_bytes = max([series.peak_bytes or 0, *(int(size) for _, size in resident)])
-        return judge_watched(series)
+        return with_sentences(judge_watched(series), series)
 
     def _result(self, judgement: Judgement, duration_s: float) -> Watched:
         future = outlook(judgement, self._series, self._room, self._cards)

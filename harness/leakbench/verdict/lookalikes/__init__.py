@@ -9,8 +9,6 @@ from leakbench.verdict.leaks import name_processes
 from leakbench.verdict.lookalikes import bounded, reclaimable
 from leakbench.verdict.lookalikes.phases import Amount, Phases
 from leakbench.verdict.model import Finding
-from leakbench.verdict.remedies import RESTARTS, remedy
-from leakbench.verdict.tracks import TRANSIENT
 
 
 def find_lookalikes(phases: Phases, rising: bounded.Rising, processes: Sequence[Process]) -> list[Finding]:
@@ -34,7 +32,6 @@ def find_lookalikes(phases: Phases, rising: bounded.Rising, processes: Sequence[
                 unit=unit,
                 # Processes map the same files, so their file pages cannot be added up.
                 amount=largest.size if cause is Cause.FILE_PAGES else sum(part.size for part in parts),
-                remedy=RESTARTS if largest.process == TRANSIENT else remedy(verdict, cause, largest.signal),
             )
         )
     return sorted(findings, key=lambda finding: (finding.unit != "bytes", -(finding.amount or 0)))

@@ -4,7 +4,8 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 
-from leakbench.measure.series import Container
+from leakbench.measure.series import Container, Series
+from leakbench.verdict.model import Holder
 
 # These patterns are matched against the text from `_place`: "package class path".
 _COMPILERS = r"^(jax|jaxlib|numba|llvmlite) |\btorch\.(_dynamo|_inductor|_guards|_functorch|fx)\b"
@@ -36,6 +37,23 @@ _FOR_BYTES = "Your own code keeps adding to it. Write it out and empty it now an
 _FOR_ANY = (
     "Your own code keeps these entries. Remove those that you no longer need, or use a deque with a maxlen."
 )
+
+
+def advice_of(holder: Holder, series: Series) -> str:
+    own = [container for container in series.containers if container.process in holder.processes.parents]
+    compiling = compiling_advice([container for container in own if _has_grown(container)])
+    container = next((container for container in own if container.path == holder.path), None)
+    if container is None:
+        return compiling or ""
+    if compiling and belongs_to_a_compiler(container):
+        return compiling
+    return advice_for(container, limited=holder.limit is not None, harmless=not holder.accused)
+
+
+def _has_grown(container: Container) -> bool:
+    """Whether it gained entries in the later half of its counts."""
+    entries = [count.entries or 0 for count in container.counts]
+    return bool(entries) and entries[-1] > entries[len(entries) // 2]
 
 
 def _place(container: Container) -> str:

@@ -3,6 +3,7 @@
 from leakbench.advice import COMMAND_LINE
 from leakbench.pools import BY_COUNTER
 from leakbench.terms import Cause, Verdict
+from leakbench.verdict.model import TRANSIENT, Finding
 
 RUN_LONGER = COMMAND_LINE.if_undecided
 RESTARTS = (
@@ -43,6 +44,12 @@ _OTHER = {
         "Nothing needs doing: the kernel drops these pages when it needs room. Monitor RssAnon, not RSS."
     ),
 }
+
+
+def remedy_of(finding: Finding) -> str:
+    if finding.verdict is Verdict.BOUNDED and TRANSIENT in finding.processes.parents:
+        return RESTARTS
+    return remedy(finding.verdict, finding.cause, finding.signal)
 
 
 def remedy(verdict: Verdict, cause: Cause, signal: str) -> str:
