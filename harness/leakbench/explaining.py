@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec import structs
 
+from leakbench.advice import COMMAND_LINE, Advice
 from leakbench.attribution import attribute, plan_for
 from leakbench.catalog import Evidence, Target
 from leakbench.errors import LeakbenchError
@@ -16,12 +17,11 @@ from leakbench.results.evidence import needs_tracing
 from leakbench.results.sentences import with_sentences
 from leakbench.runner import DEFAULTS, launch_of, run_target, stack_for, unmeasured
 from leakbench.terms import Cause, Settings
-from leakbench.verdict.judge import judge
-from leakbench.verdict.model import Judgement
-from leakbench.verdict.thresholds import LEAST_SHARE, QUICK_SECONDS
+from leakbench.verdict.judge import NOT_TRACED, judge_steps
+from leakbench.verdict.model import Judgement, Traced
+from leakbench.verdict.thresholds import QUICK_SECONDS
 from leakbench.wording import Progress, silent
 
-_SMALLEST_BLOCK_BYTES = 32  # of malloc's
 _CONFIRMING_S = 3
 _STEADY_TEST_S = 1.5  # a test that leaks in every run shows its lines in a few hundred
 _STORED_EARLY = (
@@ -54,7 +54,7 @@ def run_explained(
         )
         before_tracing(so_far)
         found = trace(target, settings, series, judgement, progress)
-        if _is_proof(found, judgement):
+        if judge_steps(series, _traced(found)).evidence == "lost":
             proofs.append(found)
         return bool(proofs)
 
@@ -65,7 +65,7 @@ def run_explained(
     if result.clean and not result.judgement.holders:
         return structs.replace(result, attribution=Attribution())
     if proofs:
-        return with_attribution(result, proofs[0])
+        return with_attribution(result, proofs[0], settings.advice)
     before_tracing(result)
     # Stated evidence is looked for in every frame, so it needs no second trace for the exact one.
     tracing = partial(
@@ -73,10 +73,10 @@ def run_explained(
     )
     if not (settings.explain or result.judgement.in_jumps):
         # Stated evidence usually shows within seconds. Only a pass of full length may contradict it.
-        briefly = with_attribution(result, tracing(_CONFIRMING_S))
+        briefly = with_attribution(result, tracing(_CONFIRMING_S), settings.advice)
         if briefly.compared_evidence == (Evidence(), Evidence()):
             return briefly
-    return with_attribution(result, tracing())
+    return with_attribution(result, tracing(), settings.advice)
 
 
 def trace(
@@ -104,23 +104,19 @@ def trace(
         return Attribution(notes=(f"Tracing could not start: {error}",))
 
 
-def with_attribution(result: Result, found: Attribution) -> Result:
-    """What no container accounts for becomes `lost` if nothing points to it."""
-    judgement = result.judgement
-    if judgement and result.series and _is_proof(found, judgement):
-        judgement = judge(result.series, proved=True)
-        holders = [
-            structs.replace(one, kind="lost") if one.kind == "unknown" else one for one in judgement.holders
-        ]
-        judgement = with_sentences(
-            structs.replace(judgement, holders=tuple(holders), evidence="lost"), result.series
-        )
+def with_attribution(result: Result, found: Attribution, advice: Advice = COMMAND_LINE) -> Result:
+    """Judges the run again with what tracing proved."""
+    traced = _traced(found)
+    if result.judgement and result.series and traced != NOT_TRACED:
+        judgement = with_sentences(judge_steps(result.series, traced), result.series, advice)
         result = structs.replace(result, outcome=Judged(judgement, result.reason))
     return structs.replace(result, attribution=found)
 
 
-def _is_proof(found: Attribution, judgement: Judgement) -> bool:
-    """Traced sizes lack the allocator's overhead, which is much of a small block."""
-    unexplained = sum(one.bytes_per_step for one in judgement.holders if one.kind == "unknown")
-    lost = sum(site.bytes_per_step for site in found.sites if site.lost)
-    return lost > 0 and lost + _SMALLEST_BLOCK_BYTES >= LEAST_SHARE * unexplained > 0
+def _traced(found: Attribution) -> Traced:
+    return Traced(
+        lost=sum(site.bytes_per_step for site in found.sites if site.lost),
+        kept_natively=sum(
+            site.bytes_per_step for site in found.sites if getattr(site, "kept_by", None) == "native"
+        ),
+    )

@@ -23,13 +23,15 @@ from leakbench.results.environment import describe_environment
 from leakbench.results.sentences import with_sentences
 from leakbench.stacks import Stack
 from leakbench.terms import DEFAULT_BUDGET_S, Device, Settings, Verdict
-from leakbench.verdict.judge import judge, level_processes
-from leakbench.verdict.pacing import FEWEST_STEPS, Pacer, Prover
-from leakbench.verdict.thresholds import FEWEST_SAMPLES, LEAST_SHARE
-from leakbench.verdict.tracks import live_views
+from leakbench.verdict.judge import judge_steps
+from leakbench.verdict.pacing import FEWEST_STEPS, Pacer, Prover, level_processes
+from leakbench.verdict.thresholds import FEWEST_SAMPLES
+from leakbench.verdict.views import live_views
 from leakbench.wording import Progress, silent
 
 DEFAULTS = Settings()
+# A run ends once it has opened this share of the descriptors that it may have, well before opening fails.
+_DESCRIPTOR_SHARE = 0.3
 _NO_GPU = "No NVIDIA GPU is visible. Run it on a machine that has one, with its driver installed."
 
 
@@ -102,11 +104,15 @@ def _run(
         again = _measure(target, stack, structs.replace(settings, steps=measurement.steps_done), progress)
         failure = again.failure if isinstance(failure, Returned) else failure
         series = max(again.series, series, key=lambda one: len(live_views(one)))
-    judgement = with_sentences(judge(series, more_time=settings.advice.more_time), series, settings.advice)
+    judgement = with_sentences(judge_steps(series), series, settings.advice)
     result = structs.replace(result, series=series, steps=series.steps)
     # A failure is never a clean result, but it does not undo a leak, which may well be its cause.
     if failure and (judgement.verdict is not Verdict.LEAK or isinstance(failure, UsageError)):
-        so_far = structs.replace(judgement, verdict=Verdict.INCONCLUSIVE) if judgement.findings else None
+        so_far = (
+            structs.replace(judgement, verdict=Verdict.INCONCLUSIVE, evidence=None)
+            if judgement.findings
+            else None
+        )
         return structs.replace(result, outcome=Failed.of(failure, so_far))
     return structs.replace(result, outcome=Judged(judgement, str(failure) if failure else None))
 
@@ -132,7 +138,7 @@ def _measure(
     target: Target, stack: Stack, settings: Settings, progress: Progress, prove: Prover | None = None
 ) -> Measurement:
     launch = launch_of(target, stack, settings)
-    descriptors = min(Budgets().descriptors, LEAST_SHARE * descriptor_limit())
+    descriptors = min(Budgets().descriptors, _DESCRIPTOR_SHARE * descriptor_limit())
     budgets = Budgets(seconds=settings.budget_s or DEFAULT_BUDGET_S, descriptors=descriptors)
     steps = stated_steps(target, settings)
     pacer = Pacer(budgets, launch.max_memory_bytes, settings.timeout_s, steps, settings.quick, prove)

@@ -10,7 +10,7 @@ from leakbench.errors import LeakbenchError, UsageError
 from leakbench.files import JSON_LIMIT_BYTES
 from leakbench.results import read_results, write_results
 from leakbench.results.stored import read_runs
-from leakbench.verdict.judge import judge
+from leakbench.verdict.judge import judge_steps
 from support import ROOT
 
 # Written by the first release. Never regenerate it: every later release must open it whole.
@@ -46,7 +46,7 @@ def test_format_1_opens_whole(tmp_path):
 
 def test_a_stored_series_can_be_judged_again():
     leak = read_results(FORMAT_1)[0]
-    judgement = judge(leak.series)
+    judgement = judge_steps(leak.series)
     assert (leak.name, judgement.verdict, judgement.cause) == ("lmdb_workers:reported", "leak", "heap")
     assert judgement.findings[0].rate.value / leak.step.items == pytest.approx(256, rel=0.05)
 

@@ -2,7 +2,7 @@
 
 from leakbench.measure.series import Budgets, Container, Count, Ending, Sample, Series
 from leakbench.units import GIB, MIB
-from leakbench.verdict.judge import judge
+from leakbench.verdict.judge import judge_steps
 from leakbench.verdict.pacing import Pacer
 
 BASE = {
@@ -54,5 +54,5 @@ def simulate(step_s=0.001, steps=None, budgets=None, containers=(), sample_s=0.0
         order = pacer(series)
         if isinstance(order, Ending):
             series.ending = order
-            return series, judge(series)
+            return series, judge_steps(series)
         count, live = int(min(order.steps, order.seconds / step_s + 1)), order.live

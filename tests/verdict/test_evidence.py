@@ -6,7 +6,7 @@ import pytest
 
 from leakbench.measure.series import Count
 from leakbench.units import GIB, KIB, MIB
-from leakbench.verdict.judge import judge
+from leakbench.verdict.judge import judge_steps
 from verdict.simulation import MACHINE_BYTES, container, simulate
 from verdict.test_properties import between
 
@@ -136,7 +136,7 @@ def test_the_entries_of_a_leaking_list_do_not_excuse_it():
     inner = container(None, 0, path="kept[...]")[0]
     inner.counts = [Count(one.step, 1000 * one.step, one.step, 1000 * one.step) for one in series.samples]
     series.containers.append(inner)
-    assert judge(series).verdict == "leak"
+    assert judge_steps(series).verdict == "leak"
 
 
 def test_entries_that_expire_by_the_clock_are_no_leak_on_a_machine_that_speeds_up():

@@ -4,7 +4,7 @@ import pytest
 from msgspec import structs
 
 from leakbench.units import GIB, KIB, MIB
-from leakbench.verdict.judge import judge
+from leakbench.verdict.judge import judge_steps
 from verdict.simulation import CARD_BYTES, container, simulate
 
 
@@ -57,12 +57,12 @@ def test_a_cache_is_bounded_where_only_the_driver_counts_it():
     series, _ = simulate(step_s=0.01, containers=[tensors(limit=50_000)])
     for sample in series.samples:
         sample.seen["main"]["cuda_driver"] = sample.seen["main"].pop("cuda_allocated")
-    assert judge(series).verdict == "bounded"
+    assert judge_steps(series).verdict == "bounded"
 
 
 def test_a_tensor_that_grows_on_the_gpu_does_not_account_for_the_host():
     grown = container(lambda step: step * 64 * KIB, 0, in_bytes=True, on_gpu=True)
     series, _ = simulate(containers=[grown], cuda_allocated=lambda n: n * 64 * KIB, heap=lambda n: 5000 * n)
     grown[0].counts = [structs.replace(one, own_bytes=one.entries) for one in grown[0].counts]
-    judgement = judge(series)
+    judgement = judge_steps(series)
     assert ([one.cause for one in judgement.leaks], judgement.holders[0].gpu_share) == (["cuda", "heap"], 1)

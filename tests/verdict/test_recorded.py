@@ -9,7 +9,7 @@ import pytest
 
 from leakbench.report.gauges import READERS, gauges_for
 from leakbench.results import read_results
-from leakbench.verdict.judge import judge
+from leakbench.verdict.judge import judge_steps
 from support import ROOT
 
 FILES = sorted((ROOT / "tests" / "recorded").glob("*.json.xz"))
@@ -23,7 +23,7 @@ def recorded(file, folder):
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.name.removesuffix(".json.xz"))
 def test_a_recorded_series_gets_the_verdict_that_it_had(file, tmp_path):
     result = recorded(file, tmp_path)
-    then, now = result.judgement, judge(result.series)
+    then, now = result.judgement, judge_steps(result.series)
     assert (now.verdict, now.cause) == (then.verdict, then.cause)
     for new, old in zip(now.findings[:1], then.findings[:1], strict=True):
         assert new.processes == old.processes
@@ -43,7 +43,7 @@ def test_the_room_that_garbage_took_is_not_blamed_on_the_allocator(tmp_path, kep
     for sample in series.samples:
         main = sample.seen["main"]
         main["arenas_resident"] = main["heap"] + (sample.step > 8) * kept_mib * 2**20
-    assert ("allocator" in [one.cause for one in judge(series).findings]) == is_a_cause
+    assert ("allocator" in [one.cause for one in judge_steps(series).findings]) == is_a_cause
 
 
 def test_a_new_arena_does_not_hide_a_leak_where_the_heap_is_unavailable(tmp_path):
@@ -53,4 +53,4 @@ def test_a_new_arena_does_not_hide_a_leak_where_the_heap_is_unavailable(tmp_path
             del reading["heap"], reading["heap_mapped"]
             reading["rss_anonymous"] = reading["python"] + 2**23 + sample.step * 2**23 // series.steps
             reading["python_arenas"] = 2**23 + 2**20 * (sample.step > 0.8 * series.steps)
-    assert "rss_anonymous" in [one.signal for one in judge(series).leaks]
+    assert "rss_anonymous" in [one.signal for one in judge_steps(series).leaks]

@@ -3,7 +3,7 @@
 import pytest
 
 from leakbench.units import KIB, MIB
-from leakbench.verdict.judge import level_processes
+from leakbench.verdict.pacing import level_processes
 from verdict.simulation import simulate
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from leakbench.measure.series import Ending, Process, Sample, Series
 from leakbench.units import MIB
-from leakbench.verdict.passive import judge_watched
-from leakbench.verdict.tracks import resident_once
+from leakbench.verdict.judge import judge_job
+from leakbench.verdict.views import resident_once
 from leakbench.watch.thinning import STRETCHES, thin
 
 
@@ -25,7 +25,7 @@ def job(processes, ending=Ending.EXITED, pooled=True):
         Process("main", None, "python"),
         *(Process(name, "main", "python", pooled=pooled) for name in names),
     ]
-    return judge_watched(Series(samples=samples, processes=known, ending=ending))
+    return judge_job(Series(samples=samples, processes=known, ending=ending))
 
 
 def test_start_up_and_shutdown_are_not_growth():
@@ -160,7 +160,7 @@ def test_noise_that_would_hide_any_leak_is_not_called_flat():
         )
         for n, size in enumerate((noise() ** 0.2 * 900 * MIB for _ in range(40)), 1)
     ]
-    judgement = judge_watched(Series(samples=samples, ending=Ending.TIMEOUT))
+    judgement = judge_job(Series(samples=samples, ending=Ending.TIMEOUT))
     assert judgement.verdict == "inconclusive"
     assert "would not have shown" in judgement.notes[0]
 
@@ -215,14 +215,14 @@ def thinned(processes, seconds, interval_s):
 def test_a_long_run_stays_small_and_keeps_its_lows(leak, verdicts):
     series = thinned(lambda at: {"main": reading((at / 47 % 1 * 200 + at / 86400 * leak) * MIB)}, 86400, 7)
     assert len(series.samples) <= 3 * STRETCHES
-    assert judge_watched(series).verdict in verdicts
+    assert judge_job(series).verdict in verdicts
 
 
 def test_a_short_stage_that_leaked_outlasts_the_thinning():
     def processes(at):
         return {"main": reading(), **({"prepare": reading(at * MIB)} if at < 200 else {})}
 
-    assert str(judge_watched(thinned(processes, 20_000, 3)).leaks[0].processes) == "prepare"
+    assert str(judge_job(thinned(processes, 20_000, 3)).leaks[0].processes) == "prepare"
 
 
 def test_processes_that_no_sample_shows_are_forgotten():

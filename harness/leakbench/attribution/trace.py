@@ -74,7 +74,7 @@ def plan_for(series: Series, judgement: Judgement) -> Plan:
     return Plan(
         steps=max(FEWEST_STEPS, series.steps // (2 if series.ending is Ending.MAX_MEMORY else 1)),
         allocations="processes" not in signals,  # each leaked process would write a capture
-        proof=any(holder.kind == "unknown" for holder in judgement.holders),
+        proof=any(holder.kind == "unknown" or holder.inferred for holder in judgement.holders),
         small_objects=judgement.cause is not Cause.HEAP or not signals <= {"heap", "threads"},
         bytes_per_step=judgement.growth.value if judgement.leaks and judgement.growth else None,
         in_jumps=judgement.in_jumps,

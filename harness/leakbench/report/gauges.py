@@ -13,8 +13,8 @@ from leakbench.terms import Cause
 from leakbench.units import MIB
 from leakbench.verdict.model import Finding
 from leakbench.verdict.signals import counter
-from leakbench.verdict.tracks import growth_of_tree, live_views
 from leakbench.verdict.trend import theil_sen
+from leakbench.verdict.views import growth_of_tree, live_views
 
 STRETCHES = 6  # three to warm up, and three that are judged
 _DOUBLING_STRETCHES = 8  # one to warm up, then one, two and four that are judged

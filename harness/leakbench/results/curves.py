@@ -9,7 +9,8 @@ from leakbench.measure.series import Reading, Series
 from leakbench.pools import MALLOC, POOLS, Place, gpu_live_bytes
 from leakbench.verdict.budgets import host_and_device_growth
 from leakbench.verdict.signals import SIGNALS
-from leakbench.verdict.tracks import Point, View, growth_of_tree, live_views, resident_bytes, resident_once
+from leakbench.verdict.trend import Point
+from leakbench.verdict.views import View, growth_of_tree, live_views, resident_bytes, resident_once
 
 # The kinds of memory that `watch` shows, by their labels.
 KINDS: dict[str, Callable[[Reading], int | None]] = {

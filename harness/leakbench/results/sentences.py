@@ -4,6 +4,7 @@ from msgspec import structs
 
 from leakbench.advice import COMMAND_LINE, Advice
 from leakbench.measure.series import Series
+from leakbench.results.doubt_text import notes_of
 from leakbench.results.holder_advice import advice_of
 from leakbench.results.remedies import remedy_of
 from leakbench.verdict.model import Judgement
@@ -12,4 +13,5 @@ from leakbench.verdict.model import Judgement
 def with_sentences(judgement: Judgement, series: Series, advice: Advice = COMMAND_LINE) -> Judgement:
     findings = [structs.replace(finding, remedy=remedy_of(finding)) for finding in judgement.findings]
     holders = [structs.replace(holder, advice=advice_of(holder, series)) for holder in judgement.holders]
-    return structs.replace(judgement, findings=tuple(findings), holders=tuple(holders))
+    notes = notes_of(judgement, series, advice)
+    return structs.replace(judgement, findings=tuple(findings), holders=tuple(holders), notes=notes)

@@ -14,7 +14,7 @@ from leakbench.measure.series import Series
 from leakbench.results.attribution import Attribution, Site
 from leakbench.results.model import Environment, Failed, Fault, Judged, Result, Run, Skipped, Watched
 from leakbench.terms import Cause, Device, Verdict
-from leakbench.verdict.model import Holder, Judgement
+from leakbench.verdict.model import Grounds, Holder, Judgement
 
 FORMAT = 1
 _REMEDY = "Run the measurement again to get a new file."
@@ -33,6 +33,8 @@ class Stored(Struct, frozen=True, kw_only=True):
     machine_error: bool = False
     verdict: Verdict | None = None
     cause: Cause | None = None
+    evidence: Grounds | None = None
+    doubts: tuple[str, ...] = ()  # the codes of those in the judgement
     steps: int | None = None
     bytes_per_step: float | None = None
     bytes_per_second: float | None = None
@@ -80,6 +82,8 @@ class Stored(Struct, frozen=True, kw_only=True):
             machine_error=run.fault is Fault.MACHINE,
             verdict=run.verdict,
             cause=run.cause,
+            evidence=judgement.evidence if judgement else None,
+            doubts=judgement.doubt_codes if judgement else (),
             holders=judgement.holders if judgement else (),
             sites=run.attribution.sites if run.attribution else None,
             judgement=outcome.so_far if isinstance(outcome, Failed) else judgement,

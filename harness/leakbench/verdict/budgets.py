@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 
-from leakbench.measure.series import Budgets
-from leakbench.verdict.signals import DESCRIPTORS, MAPPED, PROCESSES, SIGNALS, THREADS, TOUCHED
+from leakbench.measure.series import Budgets, Ending
+from leakbench.verdict.signals import DESCRIPTORS, MAPPED, PROCESSES, REMAINDER, SIGNALS, THREADS
 from leakbench.verdict.thresholds import BLOCKS
-from leakbench.verdict.tracks import Point, View, growth_of_tree
-from leakbench.verdict.trend import is_steady
+from leakbench.verdict.trend import Point, is_steady
+from leakbench.verdict.views import View, growth_of_tree
+
+OUT_OF_ROOM = (Ending.GROWTH_BUDGET, Ending.HANDLE_BUDGET, Ending.MAX_MEMORY)
 
 
 def host_and_device_growth(views: Sequence[View]) -> list[Point]:
     growth = {s: growth_of_tree(s, views) for s in SIGNALS if s.unit == "bytes"}
     # Two measures of the same mappings: reserved and touched.
-    mapped, touched = growth.pop(MAPPED), growth.pop(TOUCHED)
+    mapped, touched = growth.pop(MAPPED), growth.pop(REMAINDER)
     return [
         (step, max(size, touched[index][1]) + sum(points[index][1] for points in growth.values()))
         for index, (step, size) in enumerate(mapped)

@@ -1,126 +1,157 @@
-"""Says who keeps the memory that grew: the containers that account for it, and native code for the rest."""
+"""Says who keeps the memory that grew: the containers that account for it, and what is known of the rest."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from msgspec import structs
 
-from leakbench.measure.series import Process
-from leakbench.terms import Cause, Verdict
-from leakbench.verdict.assessment import Assessed
-from leakbench.verdict.containers import Growth
-from leakbench.verdict.leaks import name_processes
-from leakbench.verdict.model import Finding, Holder, ProcessNames
-from leakbench.verdict.signals import HEAP
-from leakbench.verdict.thresholds import LEAST_SHARE, MATTERS_BYTES, MATTERS_SHARE
+from leakbench.verdict.books import Books, growing_bytes
+from leakbench.verdict.containers import Counted
+from leakbench.verdict.model import Holder, ProcessNames
+from leakbench.verdict.trend import Shape
 
+# Less of a process's growth than this may only be the error in the sizes of its containers.
+UNKNOWN_SHARE = 0.3
+# A trace covers the growth if it found at least this share of it. It runs at its own pace and lacks overheads.
+_COVERED_SHARE = 0.5
 _MOST_HOLDERS = 8
+# An accused holder is left out if it grows at under this share of the fastest one's rate.
+_SHOWN_SHARE = 0.02
 
 
-def holders_of(
-    containers: Sequence[Growth], rising: Sequence[Assessed], processes: Sequence[Process]
-) -> tuple[Holder, ...]:
-    """Largest first. `rising` are the tracks that leak or may do so."""
-    holders = []
-    for process in dict.fromkeys(
-        [*(one.track.process for one in rising), *(c.container.process for c in containers)]
-    ):
-        own = [one for one in containers if one.container.process == process]
-        found = _in_process(own, [one for one in rising if one.track.process == process])
-        holders += [structs.replace(one, processes=name_processes([process], processes)) for one in found]
-    return merge_holders(holders)
+def growth_rate(books: Books, process: str) -> float:
+    """The bytes per step that its holders can be charged with. Zero unless something in it rises."""
+    tracks, rising = books.tracks_in(process), books.rising
+    if not any(track in rising for track in tracks):
+        return 0
+    rate = 0.0
+    for track in growing_bytes(tracks, rising):
+        if track.trend.shape is Shape.JUMPED:
+            rate += max(track.trend.rate.value, track.trend.height / track.subject.window.span)
+        else:
+            rate += track.trend.rate.value
+    return max(0, rate)
 
 
-def merge_holders(holders: Sequence[Holder]) -> tuple[Holder, ...]:
-    """Merges the holders that have the same path in several processes, and keeps the largest few."""
-    alike: dict[tuple[str | None, str], list[Holder]] = defaultdict(list)
-    for holder in holders:
-        alike[holder.path, holder.type].append(holder)
-    merged = [
-        structs.replace(
-            group[0],
-            processes=ProcessNames({name: of for one in group for name, of in one.processes.parents.items()}),
-            bytes_per_step=sum(one.bytes_per_step for one in group),
-            size_bytes=sum(one.size_bytes for one in group),
-            ceiling_bytes=sum(one.ceiling_bytes or 0 for one in group) or None,
-        )
-        for group in alike.values()
-    ]
-    merged.sort(key=lambda holder: (-holder.bytes_per_step, -holder.size_bytes))
-    fastest = max((holder.bytes_per_step for holder in merged if holder.accused), default=0)
-    shown = [one for one in merged if not one.accused or one.bytes_per_step >= MATTERS_SHARE * fastest]
-    return tuple(shown[:_MOST_HOLDERS])
+def accused_containers(books: Books, process: str) -> list[Counted]:
+    """Those that grow while their process does. One that filled up in an earlier phase is innocent."""
+    since = min((track.trend.since for track in books.rising if track.process == process), default=None)
+    if since is None:
+        return []
+    accused = []
+    for counted in books.containers_in(process):
+        later = [count for at, count in counted.entries if at >= since]
+        has_stopped = len(later) > 1 and later[-1] <= later[0] and not counted.steady
+        if counted.grows and not has_stopped:
+            accused.append(counted)
+    return accused
 
 
-def is_worth_naming(one: Growth) -> bool:
-    """A harmless container is named if it is large, or would have passed for a leak without its limit."""
-    return one.harmless and (one.rising or one.gained_bytes >= MATTERS_BYTES)
+def unheld_rate(books: Books, process: str) -> float:
+    """The growth that no container accounts for."""
+    held = sum(counted.bytes_per_step for counted in accused_containers(books, process))
+    return growth_rate(books, process) - held
 
 
-def _in_process(containers: Sequence[Growth], rising: Sequence[Assessed]) -> Iterator[Holder]:
-    growing = [one for one in containers if not one.harmless and one.entries_per_step > 0] if rising else []
-    total = sum(one.trend.rate.value for one in rising if one.track.signal.unit == "bytes")
-    rest = total - sum(one.bytes_per_step for one in growing)
-    # Native memory behind an entry cannot be weighed, so such entries are credited with all unexplained
-    # growth. The exception is when a cache that is still filling could own that growth too.
-    caches = [one for one in containers if one.is_filling_with_native] if rising else []
-    opaque = [one for one in growing if one.is_opaque and not caches]
-    weight = sum(one.bytes_per_step for one in opaque)
-    for one in containers:
-        if one in growing or is_worth_naming(one) or one in caches[:1]:
-            credit = max(0, rest) * one.bytes_per_step / weight if weight and one in opaque else 0
-            yield _holder(one, one.bytes_per_step + credit)
-    if total > 0 and not weight and rest >= LEAST_SHARE * total:
-        yield Holder(kind="unknown", bytes_per_step=rest, accused=True)
+def unknown_rate(books: Books, process: str) -> float:
+    """The same, or zero if it is too little to be told from the error in the containers' sizes."""
+    unheld = unheld_rate(books, process)
+    has_rising_bytes = any(track.in_bytes and track.process == process for track in books.rising)
+    return unheld if has_rising_bytes and unheld >= UNKNOWN_SHARE * growth_rate(books, process) else 0
 
 
-def _holder(one: Growth, bytes_per_step: float) -> Holder:
-    container = one.container
+def holders_by_process(books: Books) -> dict[str, list[Holder]]:
+    series = books.series
+    # Without a census, nothing is known about who holds a job's memory.
+    if not (books.timeline.stepped or series.counted or series.uncounted):
+        return {}
+    processes = dict.fromkeys(
+        [*(track.process for track in books.rising), *(c.process for c in books.containers)]
+    )
+    unknown = {process: unknown_rate(books, process) for process in processes}
+    return {
+        process: [
+            *_containers(books, process),
+            *_beyond_containers(books, unknown[process], sum(unknown.values())),
+        ]
+        for process in processes
+    }
+
+
+def _containers(books: Books, process: str) -> Iterator[Holder]:
+    accused = accused_containers(books, process)
+    claimed = sum(counted.bytes_per_step for counted in accused)
+    # No holder is charged with more than its process grew.
+    scale = min(1, growth_rate(books, process) / claimed) if claimed else 1
+    rises = any(track.process == process for track in books.rising)
+    for counted in books.containers_in(process):
+        may_hold_the_rise = rises and counted.fits and counted.is_filling and counted.is_opaque
+        if counted in accused:
+            yield _holder(counted, scale * counted.bytes_per_step)
+        elif counted.is_worth_naming or may_hold_the_rise:
+            yield _holder(counted, counted.bytes_per_step)
+
+
+def _beyond_containers(books: Books, unknown: float, unknown_in_all: float) -> Iterator[Holder]:
+    """A trace does not tell the workers apart, so what it proved is shared out among the processes."""
+    if unknown <= 0:
+        return
+    lost = min(1, books.proof.lost / unknown_in_all)
+    native = min(1 - lost, books.proof.kept_natively / unknown_in_all)
+    if lost + native >= _COVERED_SHARE:
+        lost, native = lost / (lost + native), native / (lost + native)
+    else:
+        yield Holder(kind="unknown", bytes_per_step=(1 - lost - native) * unknown, accused=True)
+    if lost:
+        yield Holder(kind="lost", bytes_per_step=lost * unknown, accused=True)
+    if native:
+        yield Holder(kind="native", bytes_per_step=native * unknown, accused=True)
+
+
+def _holder(counted: Counted, bytes_per_step: float) -> Holder:
+    container = counted.container
     return Holder(
         kind="container",
         path=container.path,
-        limit=one.limit and container.limit,
+        limit=container.limit if counted.limit else None,
         bytes_per_step=bytes_per_step,
-        accused=not one.harmless,
+        accused=not counted.harmless,
         type=container.type,
         function=container.function,
         package=container.package,
         entry=container.entry,
         view_bytes=container.view_bytes,
-        gpu_share=one.gpu_share,
-        entries_per_step=None if container.in_bytes else one.entries_per_step,
-        size_bytes=max(count for _, count in one.entries) * one.entry_bytes,
-        ceiling_bytes=one.ceiling_bytes,
-        emptied=one.was_emptied,
+        gpu_share=counted.gpu_share,
+        entries_per_step=None if container.in_bytes else counted.entries_per_step,
+        size_bytes=max(count for _, count in counted.entries) * counted.entry_bytes,
+        ceiling_bytes=counted.ceiling_bytes,
+        emptied=counted.was_emptied,
+        inferred=counted.inferred_bytes > 0,
     )
 
 
-def with_ceilings(
-    findings: list[Finding], containers: Sequence[Growth], processes: Sequence[Process]
-) -> list[Finding]:
-    """Reports a container with a limit at the size that it will have when full, not at its size so far."""
-    named = [one for one in containers if is_worth_naming(one) and one.limit]
-    if not named:
-        return findings
-    ceiling = sum(one.ceiling_bytes or 0 for one in named)
-    seen = [one for one in findings if one.cause is Cause.CACHE and one.unit == "bytes"]
-    filling = any(one.is_filling for one in named)
-    if seen and not filling:
-        return findings
-    finding = Finding(
-        verdict=Verdict.BOUNDED,
-        cause=Cause.CACHE,
-        signal=HEAP.name,
-        processes=name_processes([one.container.process for one in named], processes),
-        amount=max([ceiling, *(one.amount or 0 for one in seen)]),
-        foreseen=filling,
-    )
-    return [finding, *(one for one in findings if one not in seen)]
-
-
-def may_hide_in_a_cache(one: Assessed, containers: Sequence[Growth]) -> Growth | None:
-    """A cache that is still filling with native objects, and could account for the track's whole growth."""
-    own = [growth for growth in containers if growth.container.process == one.track.process]
-    if any(growth.leaks for growth in own):
-        return None
-    return next((growth for growth in own if growth.is_filling_with_native), None)
+def merged(books: Books, by_process: dict[str, list[Holder]], stage: Sequence[str]) -> list[Holder]:
+    """The largest holders of the processes that ran together. Those with one path in several are one."""
+    alike: dict[object, dict[str, list[Holder]]] = defaultdict(lambda: defaultdict(list))
+    for process in stage:
+        for holder in by_process.get(process, []):
+            alike[holder.kind, holder.path, holder.type, holder.accused][process].append(holder)
+    holders = []
+    for by_name in alike.values():
+        group = [holder for own in by_name.values() for holder in own]
+        holders.append(
+            structs.replace(
+                group[0],
+                processes=ProcessNames.among(by_name, books.series.processes),
+                bytes_per_step=sum(holder.bytes_per_step for holder in group),
+                size_bytes=sum(holder.size_bytes for holder in group),
+                ceiling_bytes=sum(holder.ceiling_bytes or 0 for holder in group) or None,
+                inferred=any(holder.inferred for holder in group),
+            )
+        )
+    holders.sort(key=lambda holder: (-holder.bytes_per_step, -holder.size_bytes))
+    fastest = max((holder.bytes_per_step for holder in holders if holder.accused), default=0)
+    shown = [
+        holder for holder in holders if not holder.accused or holder.bytes_per_step >= _SHOWN_SHARE * fastest
+    ]
+    return shown[:_MOST_HOLDERS]

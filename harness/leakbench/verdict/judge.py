@@ -1,185 +1,149 @@
-"""Maps a series to a verdict. It does no I/O, so a stored result can be judged again."""
+"""The one judge. It does no I/O, so a stored result can be judged again."""
 
-from collections.abc import Sequence
-from itertools import pairwise
-from math import inf
-from statistics import median
+from collections.abc import Mapping, Sequence
 
-from msgspec import structs
+from leakbench.measure.series import Series
+from leakbench.pools import uses_gpu
+from leakbench.terms import Cause, Verdict
+from leakbench.verdict.balance import balance_of
+from leakbench.verdict.books import Books, Track, growing_bytes
+from leakbench.verdict.findings import findings_of
+from leakbench.verdict.floors import floors_of
+from leakbench.verdict.holders import holders_by_process, merged
+from leakbench.verdict.model import WHOLE_TREE, Code, Finding, Grounds, Holder, Judgement, Rate, Traced
+from leakbench.verdict.rules import RULES, Rule
+from leakbench.verdict.signals import DESCRIPTORS, PROCESSES, RESIDENT, THREADS, Signal
+from leakbench.verdict.stepped import timeline_of_steps
+from leakbench.verdict.timeline import Subject, Timeline
+from leakbench.verdict.trend import theil_sen
+from leakbench.verdict.views import own_bytes
+from leakbench.verdict.watched import timeline_of_job
 
-from leakbench.measure.series import Ending, Series
-from leakbench.terms import Verdict
-from leakbench.verdict.assessment import Assessed, assess, later_half
-from leakbench.verdict.budgets import steady_since
-from leakbench.verdict.conclusion import conclude, resident_rate
-from leakbench.verdict.containers import Growth, Yardstick, judge_containers
-from leakbench.verdict.holders import may_hide_in_a_cache
-from leakbench.verdict.lookalikes import Phases
-from leakbench.verdict.model import Judgement
-from leakbench.verdict.signals import MAPPED
-from leakbench.verdict.thresholds import (
-    BLOCKS,
-    FEWEST_EVENTS,
-    FEWEST_SAMPLES,
-    LEAST_SHARE,
-    MATTERS_BYTES,
-    MOST,
-    QUICK_STEPS,
-    STEADY_RATIO,
-    UNDISTURBED_SHARE,
-    WARM_UP_STEPS,
-)
-from leakbench.verdict.tracks import View, by_process, lasting_processes, live_views, points_of
-from leakbench.verdict.trend import Shape, classify
-
-_OUT_OF_ROOM = (Ending.GROWTH_BUDGET, Ending.HANDLE_BUDGET, Ending.MAX_MEMORY)
-_COUNT_FAILED = (
-    "A container with a limit was still filling when the count of containers failed, "
-    "so it may account for this growth."
-)
-_TOO_LITTLE = "The growth is small for a run of this length, so a library may only have been warming up."
+NOT_TRACED = Traced()
+# Their absence changes what a verdict can see.
+_USUAL_COUNTERS = ("heap", "python", "pss_anonymous", "rss_file")
 
 
-def judge(series: Series, proved: bool = False, more_time: str = "") -> Judgement:
-    """`proved` says that a tracing pass found the growing memory lost. `more_time` says how to run longer."""
-    live = live_views(series)
-    warm_up, undisturbed, seen = _split_warm_up(series)
-    out_of_room = series.ending in _OUT_OF_ROOM
-    # A run that hit the hard stop has no way to get a further sample.
-    fewest = FEWEST_EVENTS if series.ending is Ending.MAX_MEMORY else BLOCKS
-    steady = steady_since(live, series.budgets, fewest) if out_of_room else None
-    if steady is None and len(live) < FEWEST_SAMPLES:
-        judgement = conclude(series, [], None, [f"{series.steps:,} steps are too few for a verdict."])
-    else:
-        since = later_half(live) if steady is None else steady
-        window = [view for view in live if view[0] >= since]
-        phases = Phases(warm_up=warm_up, undisturbed=undisturbed, seen=seen, live=live, window=window)
-        yardstick = _yardstick(series, since, at_budget=steady is not None)
-        # The containers of a worker that is restarted go with it.
-        containers = judge_containers(series, lasting_processes(live, since), yardstick)
-        assessed = assess(live, yardstick, containers)
-        assessed = [_with_early_jumps(one, undisturbed, since) for one in assessed]
-        assessed = [one for one in assessed if not _only_reserves(one, live)]
-        unproved = {} if proved else _unproved(series, assessed, containers)
-        assessed = [_in_doubt(one) if id(one) in unproved else one for one in assessed]
-        doubts = list(dict.fromkeys(unproved.values()))
-        explained = sum(one.gained_bytes for one in containers if one.harmless) >= MOST * series.budgets.bytes
-        if series.ending in (Ending.TIMEOUT, Ending.MAX_MEMORY) or (out_of_room and not explained):
-            doubts.append("The run reached a limit on its time or its growth before a trend was clear.")
-        judgement = conclude(series, assessed, phases, doubts, containers)
-        if climbing := {id(one) for one in assessed if _is_no_plateau(one, judgement, series.steps)}:
-            assessed = [_in_doubt(one) if id(one) in climbing else one for one in assessed]
-            judgement = conclude(series, assessed, phases, doubts, containers)
-    if judgement.verdict is Verdict.LEAK and not (proved or out_of_room) and series.steps < QUICK_STEPS:
-        caution = (
-            f"A cache of more than {series.steps:,} entries would look the same. "
-            f"A longer run would rule that out. {more_time}"
-        ).rstrip()
-        judgement = structs.replace(judgement, notes=(*judgement.notes, caution))
-    return structs.replace(
-        judgement,
-        resident_growth=resident_rate(undisturbed if len(undisturbed) > 1 else seen),
-        seconds_per_step=_step_time_s(series),
+def judge_steps(series: Series, traced: Traced = NOT_TRACED) -> Judgement:
+    return judge(timeline_of_steps(series), traced)
+
+
+def judge_job(series: Series) -> Judgement:
+    return judge(timeline_of_job(series))
+
+
+def judge(timeline: Timeline, traced: Traced = NOT_TRACED, rules: Mapping[str, Rule] = RULES) -> Judgement:
+    books = Books(timeline, traced)
+    applied = []
+    for name, rule in rules.items():
+        entries = books.entries
+        rule(books)
+        if books.entries > entries:
+            applied.append(name)
+    return _close(books, applied)
+
+
+def _close(books: Books, applied: Sequence[str]) -> Judgement:
+    timeline, stages = books.timeline, _stages(books)
+    findings = [finding for stage in stages for finding in findings_of(books, stage)]
+    findings.sort(key=lambda finding: finding.verdict.rank)
+    verdict = findings[0].verdict if findings else Verdict.FLAT
+    doubts = books.doubts
+    if verdict is Verdict.LEAK:
+        # A doubt is a reason why a run cannot be called clean. It does not weaken a leak that was seen.
+        doubts = [doubt for doubt in doubts if doubt.code in (Code.COUNT_FAILED, Code.OUTSIDE_THE_TREE)]
+    elif doubts:
+        verdict = Verdict.INCONCLUSIVE
+
+    by_process = holders_by_process(books)
+    holders = [merged(books, by_process, stage) for stage in stages]
+    tracks = [track for track in books.tracks if track.process in stages[0]]
+    floor, counted_floor = floors_of(books)
+    return Judgement(
+        verdict=verdict,
+        evidence=_evidence(holders[0]) if verdict is Verdict.LEAK else None,
+        findings=tuple(findings),
+        holders=tuple(holder for of_a_stage in holders for holder in of_a_stage),
+        doubts=tuple(doubts),
+        remarks=tuple(books.remarks),
+        rules=tuple(applied),
+        balance=balance_of(books, verdict, by_process, stages[0]),
+        growth=_growth(books, tracks, findings),
+        floor=floor,
+        counted_floor=counted_floor,
+        in_jumps=any(track.trend.in_jumps for track in books.leaks),
+        resident_growth=timeline.resident_growth,
+        thread_growth=_handle_growth(THREADS, tracks),
+        descriptor_growth=_handle_growth(DESCRIPTORS, tracks),
+        peak_bytes=books.series.peak_bytes,
+        seconds_per_step=timeline.seconds_per_step,
+        unavailable=_unavailable(books.series),
     )
 
 
-def level_processes(series: Series) -> set[str]:
-    """The processes in which no signal has risen since the first collection."""
-    live = live_views(series)
-    if len(live) < FEWEST_SAMPLES:
-        return set()
-    since = later_half(live)
-    moving = {
-        one.track.process
-        for one in assess(live, _yardstick(series, since))
-        for values in [[value for _, value in one.track.points]]
-        if one.trend.shape is not Shape.LEVEL or max(values) - values[0] >= MATTERS_BYTES
-    }
-    return set(lasting_processes(live, since)) - moving
+def _stages(books: Books) -> list[list[str]]:
+    """Groups the processes that ran at the same time, since only their rates add up. The worst come first."""
+
+    def rank(subject: Subject) -> tuple[bool, float, int]:
+        rising = [track for track in books.rising if track.process == subject.name]
+        amounts = [amount.verdict.rank for amount in books.amounts if amount.process == subject.name]
+        rate = sum(track.trend.rate.value for track in rising if track.in_bytes)
+        return not rising, -rate, min(amounts, default=Verdict.FLAT.rank)
+
+    groups: list[list[Subject]] = []
+    for subject in sorted(books.timeline.subjects, key=rank):
+        if subject.name == WHOLE_TREE:
+            continue
+        beside = [group for group in groups if all(subject.ran_beside(other) for other in group)]
+        if beside:
+            beside[0].append(subject)
+        else:
+            groups.append([subject])
+    stages = [[subject.name for subject in group] for group in groups] or [[]]
+    # A finding about the whole tree may name a worker that is not judged by itself.
+    named = [*(track.process for track in books.tracks), *(amount.process for amount in books.amounts)]
+    stages[0] += [name for name in dict.fromkeys(named) if not any(name in stage for stage in stages)]
+    return stages
 
 
-def _yardstick(series: Series, since: float, at_budget: bool = False) -> Yardstick:
-    return Yardstick(
-        since=since,
-        end=series.steps,
-        trend_of=lambda points, least, in_jumps: classify(points, since, least, in_jumps, at_budget),
+def _evidence(holders: Sequence[Holder]) -> Grounds:
+    accused = [holder for holder in holders if holder.accused]
+    if any(holder.kind == "lost" for holder in accused):
+        return "lost"
+    held = [holder.bytes_per_step for holder in accused if holder.kind == "container"]
+    if held and 2 * sum(held) >= sum(holder.bytes_per_step for holder in accused):
+        return "holder"
+    return "trend"
+
+
+def _growth(books: Books, tracks: Sequence[Track], findings: Sequence[Finding]) -> Rate | None:
+    """Of the live bytes in the processes that the verdict is about, and those that ran beside them."""
+    if not tracks:
+        return None
+    if findings and findings[0].verdict is Verdict.LEAK and findings[0].cause is Cause.PROCESSES:
+        tree = next(track.subject for track in books.leaks if track.signal is PROCESSES)
+        views = [(at, view) for at, view in tree.views if at >= tree.window.since]
+        return theil_sen([(at, sum(map(own_bytes, view.values()))) for at, view in views])
+    if books.leaks:
+        return Rate.total(track.trend.rate for track in growing_bytes(tracks, books.leaks))
+    return Rate.total(
+        track.trend.rate
+        for track in tracks
+        if track.in_bytes and (track.signal.exact or track.signal is RESIDENT or track.rises)
     )
 
 
-def _with_early_jumps(one: Assessed, undisturbed: Sequence[View], since: float) -> Assessed:
-    """Judges a track that jumps again, with the samples from before the first collection added.
-
-    A buffer that doubles jumps only twice after that collection, however long the run is.
-    """
-    track = one.track
-    # A jump just before the window's first sample leaves the window level, though the next is not yet due.
-    at_the_edge = any(
-        x1 < since <= x2 and y2 - y1 > MATTERS_BYTES for (x1, y1), (x2, y2) in pairwise(track.points)
-    )
-    has_jumped = one.trend.shape is Shape.JUMPED or (one.trend.shape is Shape.LEVEL and at_the_edge)
-    if not (has_jumped and track.signal.exact and track.signal.unit == "bytes"):
-        return one
-    early = points_of(track.signal, by_process(undisturbed).get(track.process, []))
-    points = [*(point for point in early if point[0] < track.points[0][0]), *track.points]
-    trend = classify(points, since, MATTERS_BYTES, MATTERS_BYTES)
-    return structs.replace(one, trend=trend) if trend and trend.in_jumps else one
+def _handle_growth(signal: Signal, tracks: Sequence[Track]) -> float | None:
+    own = [track for track in tracks if track.signal is signal]
+    return sum(track.trend.rate.value for track in own if track.leaks) if own else None
 
 
-def _only_reserves(one: Assessed, live: Sequence[View]) -> bool:
-    """Whether the track is address space that an allocator reserves in jumps and leaves unused."""
-    if not (one.track.signal is MAPPED and one.trend.in_jumps):
-        return False
-    used = [
-        r["mapped_resident"] for _, r in by_process(live).get(one.track.process, []) if "mapped_resident" in r
-    ]
-    return bool(used) and used[-1] - used[0] < LEAST_SHARE * (
-        one.track.points[-1][1] - one.track.points[0][1]
-    )
-
-
-def _unproved(series: Series, assessed: Sequence[Assessed], containers: Sequence[Growth]) -> dict[int, str]:
-    """For each rising track that cannot yet be called a leak, the reason. The keys are ids of `assessed`."""
-    reasons, is_short = {}, series.ending is Ending.TIME_BUDGET and series.steps < QUICK_STEPS
-    for one in (one for one in assessed if one.leaks):
-        small = one.track.signal.unit == "bytes" and one.trend.rate.value * series.steps < MATTERS_BYTES
-        held = any(growth.leaks and growth.container.process == one.track.process for growth in containers)
-        if cache := may_hide_in_a_cache(one, containers):
-            full_at = series.steps + ((cache.limit or 0) - cache.entries[-1][1]) / cache.entries_per_step
-            reasons[id(one)] = (
-                f"{cache.container.path} is still filling, and its entries may account for this growth. "
-                f"It would be full near step {full_at:,.0f}. A run of twice that length would tell."
-            )
-        elif one.track.process in series.uncounted and any(growth.is_filling for growth in containers):
-            reasons[id(one)] = _COUNT_FAILED
-        elif small and not held and (is_short or one.trend.rate.low < one.trend.floor):
-            reasons[id(one)] = _TOO_LITTLE
-    return reasons
-
-
-def _is_no_plateau(one: Assessed, judgement: Judgement, steps: int) -> bool:
-    """Whether a supposed plateau is still rising at its earlier rate. Heavy noise can hide such a trend."""
-    rate, signal = one.trend.rate, one.track.signal
-    if judgement.verdict is not Verdict.BOUNDED or not signal.exact or rate.low <= 0:
-        return False
-    plateau = judgement.findings[0]
-    return plateau.signal == signal.name and rate.value * steps >= STEADY_RATIO * (plateau.amount or inf)
-
-
-def _in_doubt(one: Assessed) -> Assessed:
-    return structs.replace(one, trend=structs.replace(one.trend, shape=Shape.SLOWING))
-
-
-def _split_warm_up(series: Series) -> tuple[list[View], list[View], list[View]]:
-    """The `warm_up`, `undisturbed` and `seen` parts of `Phases`. All have the last sample of the warm-up."""
-    seen: list[View] = [(sample.step, sample.seen) for sample in series.samples]
-    steps = min(WARM_UP_STEPS, max(2, series.steps * UNDISTURBED_SHARE // BLOCKS))
-    border = max(0, sum(step <= steps for step, _ in seen) - 1)
-    collected = next((index for index, sample in enumerate(series.samples) if sample.live), len(seen))
-    return seen[: border + 1], seen[border : max(border, collected) + 1], seen[border:]
-
-
-def _step_time_s(series: Series) -> float | None:
-    """The median time of a step, without sampling. It is taken late, since a leak may slow steps down."""
-    late = series.samples[len(series.samples) // 2 :]
-    times = [(b.stepping_s - a.stepping_s) / (b.step - a.step) for a, b in pairwise(late)]
-    return median(times) if times else None
+def _unavailable(series: Series) -> tuple[str, ...]:
+    readings = [reading for sample in series.samples for reading in sample.seen.values()]
+    expected = list(_USUAL_COUNTERS) if readings else []
+    if any("cuda_allocated" in reading for reading in readings):
+        expected.append("pinned")
+    if any(map(uses_gpu, readings)):
+        expected.append("cuda_driver")
+    missing = [name for name in expected if not any(name in reading for reading in readings)]
+    return tuple(dict.fromkeys([*missing, *series.unreadable]))

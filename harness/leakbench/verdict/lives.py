@@ -6,22 +6,26 @@ from itertools import pairwise
 from msgspec import Struct
 
 from leakbench.measure.series import MAIN, Ending, Process, Series
-from leakbench.pools import POOLS
+from leakbench.pools import MALLOC, POOLS
 from leakbench.verdict.thresholds import (
     BLOCKS,
-    LONGEST_START_UP_S,
     MATTERS_BYTES,
     MATTERS_SHARE,
-    MOST,
     SAMPLES,
     SHUTDOWN_SHARE,
     START_UP_SHARE,
-    STEADY_RATIO,
 )
-from leakbench.verdict.tracks import Readings, View, by_process
+from leakbench.verdict.views import Readings, View, by_process
 
+# Imports that go on for longer, even from a network disk, are part of the work.
+_LONGEST_START_UP_S = 120
+# Workers that replace each other live about as long: the shorter for at least this share of the longer.
+_ALIKE_SHARE = 0.8
 _TORCH_WORKER = "pt_data_worker"  # as PyTorch names a DataLoader's
-_GROWN_BY_IMPORTS = ("rss_anonymous", "rss_file", "mapped", *(pool.live for pool in POOLS), "python_arenas")
+_GROWN_BY_IMPORTS = (
+    *("rss_anonymous", "rss_file", "mapped", "python_arenas"),
+    *(pool.live for pool in POOLS),
+)
 
 
 class Life(Struct, frozen=True, kw_only=True):
@@ -30,7 +34,7 @@ class Life(Struct, frozen=True, kw_only=True):
     last_s: float
     ended: bool  # by itself, and not because the watching did
     readings: Readings  # without start-up, later imports and shutdown
-    shutdown_bytes: int  # what it gained in its shutdown
+    shutdown: Readings  # also without later imports
 
     @property
     def name(self) -> str:
@@ -44,6 +48,9 @@ class Life(Struct, frozen=True, kw_only=True):
     def is_long_enough(self) -> bool:
         return len(self.readings) >= SAMPLES / 2
 
+    def shared_s(self, other: "Life") -> float:
+        return min(self.last_s, other.last_s) - max(self.born_s, other.born_s)
+
 
 def views_of(series: Series) -> list[View]:
     return [(sample.time_s, sample.seen) for sample in series.samples if sample.seen]
@@ -55,25 +62,20 @@ def lives_of(series: Series) -> list[Life]:
     for name, readings in by_process(views).items():
         born_s, last_s = readings[0][0], readings[-1][0]
         ended = name not in views[-1][1] or series.ending is Ending.EXITED
-        shutdown_s = last_s - SHUTDOWN_SHARE * (last_s - born_s) * ended
-        working = [one for one in _after_start_up(readings) if one[0] <= shutdown_s]
+        shutdown_s = last_s - SHUTDOWN_SHARE * (last_s - born_s) if ended else last_s
+        started = _less_imports(_after_start_up(readings))
         process = known.get(name) or Process(name, None if name == MAIN else MAIN, "?")
         lives.append(
             Life(
-                shutdown_bytes=_gain(readings, shutdown_s),
                 process=process,
                 born_s=born_s,
                 last_s=last_s,
                 ended=ended,
-                readings=_less_imports(working),
+                readings=[(at, reading) for at, reading in started if at <= shutdown_s],
+                shutdown=[(at, reading) for at, reading in started if at > shutdown_s],
             )
         )
     return lives
-
-
-def _gain(readings: Readings, since_s: float) -> int:
-    sizes = [(time_s > since_s, reading.get("rss_anonymous", 0)) for time_s, reading in readings]
-    return max(size for _, size in sizes) - max((size for is_late, size in sizes if not is_late), default=0)
 
 
 def in_turn_with(life: Life, lives: Sequence[Life]) -> list[Life]:
@@ -89,9 +91,9 @@ def in_turn_with(life: Life, lives: Sequence[Life]) -> list[Life]:
 def is_restarted(life: Life, lives: Sequence[Life]) -> bool:
     """Whether it is one of a series of workers that replace each other, and not a long stage of the job."""
     others = in_turn_with(life, lives)
-    is_brief = life.length_s < MOST * max(one.length_s for one in lives) if others else False
+    is_brief = bool(others) and life.length_s < max(other.length_s for other in lives) / 2
     return any(
-        is_brief or other.length_s >= STEADY_RATIO * life.length_s or other.process.command == _TORCH_WORKER
+        is_brief or other.length_s >= _ALIKE_SHARE * life.length_s or other.process.command == _TORCH_WORKER
         for other in others
     )
 
@@ -117,7 +119,7 @@ def _after_start_up(readings: Readings) -> Readings:
     since = 0
     for index, added in enumerate(_imports(readings)):
         so_far_s, reading, since = ages[min(sizeable + 1, len(ages) - 1)], readings[index][1], since + added
-        if not added or ages[index] > min(2 * so_far_s, LONGEST_START_UP_S):
+        if not added or ages[index] > min(2 * so_far_s, _LONGEST_START_UP_S):
             continue
         if since >= MATTERS_SHARE * (reading.get("modules", 0) + reading.get("libraries", 0)):
             last, sizeable, since = index, index, 0
@@ -136,7 +138,8 @@ def _less_imports(readings: Readings) -> Readings:
     for ((_, before), (time_s, after)), added in zip(pairwise(readings), imports[1:], strict=True):
         for name in taken.keys() & before.keys() & after.keys() if added else ():
             taken[name] += min(max(0, after[name] - before[name]), added * MATTERS_BYTES)
-        corrected.append(
-            (time_s, after | {name: after[name] - taken[name] for name in taken if name in after})
-        )
+        reading = after | {name: after[name] - taken[name] for name in taken if name in after}
+        if "arenas_resident" in reading:  # not every reading has it, so it follows the heap
+            reading["arenas_resident"] -= taken[MALLOC.live]
+        corrected.append((time_s, reading))
     return corrected

@@ -6,8 +6,17 @@ from statistics import median
 
 from msgspec import Struct
 
-from leakbench.verdict.thresholds import BLOCKS, FEWEST_EVENTS, LEAST_SHARE, MOST, NOISE_MARGIN, STEADY_RATIO
-from leakbench.verdict.trend import Point, Shape, Trend, interpolate, noise_of, theil_sen
+from leakbench.verdict.thresholds import BLOCKS, FEWEST_EVENTS, NOISE_MARGIN
+from leakbench.verdict.trend import (
+    BLOCK_SHARE,
+    STEADY_RATIO,
+    Point,
+    Shape,
+    Trend,
+    interpolate,
+    noise_of,
+    theil_sen,
+)
 
 _MOST_LOWS = BLOCKS * FEWEST_EVENTS
 
@@ -22,13 +31,13 @@ def lows_of(points: Sequence[Point], least: float) -> Lows | None:
     depths = sorted(depth for _, depth in _troughs(points, least))
     if len(depths) < FEWEST_EVENTS:
         return None
-    troughs = _troughs(points, max(least, MOST * depths[-FEWEST_EVENTS]))
+    troughs = _troughs(points, max(least, depths[-FEWEST_EVENTS] / 2))
     if len(troughs) < FEWEST_EVENTS:
         return None
     lows = [points[index] for index, _ in troughs]
     rebound = median(points[index + 1][1] - points[index][1] for index, _ in troughs)
     # Where the falls have not begun or have stopped, the track is its own low.
-    patience = max(x2 - x1 for (x1, _), (x2, _) in pairwise(lows)) / MOST
+    patience = 2 * max(x2 - x1 for (x1, _), (x2, _) in pairwise(lows))
     head = points[: troughs[0][0]] if lows[0][0] - points[0][0] > patience else []
     tail = points[troughs[-1][0] + 1 :] if points[-1][0] - lows[-1][0] > patience else []
     width = (points[-1][0] - points[0][0]) / _MOST_LOWS
@@ -70,7 +79,7 @@ def trend_of_lows(lows: Lows, since: float, least: float) -> Trend | None:
     )
     early, late = middle - first, last - middle
     rises = rate.low > 0 and min(early, late) > error and rate.value * (end - start) > least + error
-    if rises and late + error >= STEADY_RATIO * early and early >= LEAST_SHARE * late:
+    if rises and late + error >= STEADY_RATIO * early and early >= BLOCK_SHARE * late:
         return Trend(Shape.RISING, rate, (least + error) / (end - start), last - first)
     residuals = [y - rate.value * x for x, y in points]
     floor = (least + max(NOISE_MARGIN * error, max(residuals) - min(residuals))) / (end - start)

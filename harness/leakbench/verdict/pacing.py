@@ -8,28 +8,36 @@ from msgspec import structs
 
 from leakbench.measure.series import Budgets, Burst, Ending, Series
 from leakbench.terms import Verdict
+from leakbench.verdict.books import Books
 from leakbench.verdict.budgets import shares_used, steady_since
-from leakbench.verdict.judge import judge
+from leakbench.verdict.judge import NOT_TRACED, judge_steps
 from leakbench.verdict.model import Judgement
+from leakbench.verdict.rules import totals
+from leakbench.verdict.stepped import timeline_of_steps
 from leakbench.verdict.thresholds import (
     BLOCKS,
     FEWEST_SAMPLES,
-    GLANCE_SECONDS,
-    GLANCE_STEPS,
-    HARD_STOP_SHARE,
-    LEAST_SHARE,
     MATTERS_BYTES,
-    MOST,
     QUICK_SECONDS,
     QUICK_STEPS,
     SAMPLES,
     SMALLEST_LEAK_BYTES,
-    UNDISTURBED_SECONDS,
     UNDISTURBED_SHARE,
     WARM_UP_STEPS,
 )
-from leakbench.verdict.tracks import live_views, own_bytes
+from leakbench.verdict.trend import Shape
+from leakbench.verdict.views import live_views, own_bytes
 
+# If nothing at all has grown, a quick run ends once it has taken both this many steps and this much time.
+_GLANCE_STEPS, _GLANCE_SECONDS = 256, 0.5
+# A timed run leaves the workload undisturbed for at most this long.
+_UNDISTURBED_SECONDS = 10
+# Budgets take at most this share of what a hard stop leaves, so that the run ends by itself.
+_HARD_STOP_SHARE = 0.6
+# Handles that come unsteadily end a run at this many times their budget, since the machine has few to spare.
+_UNSTEADY_HANDLES = 3.3
+# The steps between two samples vary by up to this share.
+_UNEVEN_SHARE = 0.3
 # Enough for a warm-up, an undisturbed part and a sample at each step of the rest.
 FEWEST_STEPS = round(WARM_UP_STEPS / UNDISTURBED_SHARE)
 Prover = Callable[[Series, Judgement], bool]  # whether the memory of that leak is provably lost
@@ -53,7 +61,7 @@ class Pacer:
         self._steps = steps
         self._quick = quick and not steps
         self._prove = None if steps or quick else prove
-        self._glancing = self._quick  # nothing has grown so far, so it may end at GLANCE_STEPS
+        self._glancing = self._quick  # nothing has grown so far, so it may end after a glance
         self._patience = 1  # a quick run that is in doubt doubles its length
         self._ending: Ending | None = None
         self._rested = self._quick or bool(steps)
@@ -71,7 +79,7 @@ class Pacer:
         if ending is Ending.GROWTH_BUDGET and not self._rested and _accuses_a_container(series):
             # There is no room for more steps, but there is time for entries to expire by the clock.
             self._rested, self._ending = True, ending
-            rest_s = min(MOST * self._budgets.seconds, self._budgets.seconds - series.stepping_s)
+            rest_s = min(self._budgets.seconds / 2, self._budgets.seconds - series.stepping_s)
             return structs.replace(self._burst(series), rest_s=rest_s, live=True, thorough=True)
         self._ending = ending
         return Burst(steps=0, live=True, thorough=True)
@@ -80,9 +88,9 @@ class Pacer:
         room = self._max_memory_bytes - sum(map(own_bytes, series.samples[0].seen.values()))
         self._budgets = series.budgets = structs.replace(
             self._budgets,
-            bytes=min(self._budgets.bytes, max(1, HARD_STOP_SHARE * room)),
+            bytes=min(self._budgets.bytes, max(1, _HARD_STOP_SHARE * room)),
             seconds=min(
-                self._budgets.seconds, HARD_STOP_SHARE * (self._timeout_s - series.samples[0].time_s)
+                self._budgets.seconds, _HARD_STOP_SHARE * (self._timeout_s - series.samples[0].time_s)
             ),
         )
 
@@ -98,8 +106,8 @@ class Pacer:
         unit = max(used, key=used.__getitem__)
         if used[unit] >= 1 and steady_since(live, self._budgets) is not None:
             return Ending.GROWTH_BUDGET if unit == "bytes" else Ending.HANDLE_BUDGET
-        if max(share for name, share in used.items() if name != "bytes") >= 1 / LEAST_SHARE:
-            return Ending.HANDLE_BUDGET  # however unsteadily they came, the machine has few to spare
+        if max(share for name, share in used.items() if name != "bytes") >= _UNSTEADY_HANDLES:
+            return Ending.HANDLE_BUDGET
         if len(live) < FEWEST_SAMPLES:
             return None
         if series.stepping_s >= self._budgets.seconds:
@@ -109,16 +117,16 @@ class Pacer:
     def _can_end_early(self, series: Series) -> bool:
         if self._glancing and series.steps >= self._length(series):
             self._glancing = False
-            judgement = judge(series)
+            judgement = judge_steps(series)
             rate = judgement.growth.high if judgement.growth else inf
             if judgement.verdict is Verdict.FLAT and rate < SMALLEST_LEAK_BYTES:
                 return True
         if self._quick and series.steps >= self._length(series):
             self._patience *= 2
-            return judge(series).verdict is not Verdict.INCONCLUSIVE or self._patience > BLOCKS
+            return judge_steps(series).verdict is not Verdict.INCONCLUSIVE or self._patience > BLOCKS
         if self._prove and len(live_views(series)) >= 2 * BLOCKS:
-            judgement = judge(series)
-            if judgement.verdict is Verdict.LEAK and any(one.kind == "unknown" for one in judgement.holders):
+            judgement = judge_steps(series)
+            if judgement.verdict is Verdict.LEAK and _has_unweighed_growth(judgement):
                 prove, self._prove = self._prove, None
                 return prove(series, judgement)
         return False
@@ -136,7 +144,7 @@ class Pacer:
         whole = series.steps + max(0, self._budgets.seconds - series.stepping_s) / _step_s(series)
         quick = max(FEWEST_STEPS, min(QUICK_STEPS, QUICK_SECONDS / _step_s(series)))
         if self._glancing:
-            quick = min(quick, max(GLANCE_STEPS, GLANCE_SECONDS / _step_s(series)))
+            quick = min(quick, max(_GLANCE_STEPS, _GLANCE_SECONDS / _step_s(series)))
         # If lost memory could end the run early, sample densely at first, and only later over the budget.
         return min(whole, quick * self._patience) if self._quick or self._is_early(series, quick) else whole
 
@@ -146,10 +154,10 @@ class Pacer:
     def _burst(self, series: Series) -> Burst:
         length, done = self._length(series), series.steps
         quiet_steps = max(
-            2, min(length * UNDISTURBED_SHARE, inf if self._steps else UNDISTURBED_SECONDS / _step_s(series))
+            2, min(length * UNDISTURBED_SHARE, inf if self._steps else _UNDISTURBED_SECONDS / _step_s(series))
         )
         live = series.samples[-1].live is not None
-        steps = max(length, done) / SAMPLES * self._uneven.uniform(1 - LEAST_SHARE, 1 + LEAST_SHARE)
+        steps = max(length, done) / SAMPLES * self._uneven.uniform(1 - _UNEVEN_SHARE, 1 + _UNEVEN_SHARE)
         if done < WARM_UP_STEPS:
             steps = 1
         elif not live:
@@ -179,14 +187,31 @@ class Pacer:
         return min(limits)
 
 
+def level_processes(series: Series) -> set[str]:
+    """The processes in which no signal has risen since the first collection. They need no further census."""
+    books = Books(timeline_of_steps(series), NOT_TRACED)
+    level = {subject.name for subject in books.timeline.subjects if subject.is_single}
+    for track in books.tracks:
+        rise = max(size for _, size in track.points) - track.points[0][1]
+        if track.trend.shape is not Shape.LEVEL or rise >= MATTERS_BYTES:
+            level.discard(track.process)
+    # Workers that each stay under the floor can be a leak together.
+    totals.judge_the_total_of_the_processes(books)
+    return level - {track.process for track in books.tracks if track.rises}
+
+
+def _has_unweighed_growth(judgement: Judgement) -> bool:
+    return any(holder.kind == "unknown" or holder.inferred for holder in judgement.holders)
+
+
 def _accuses_a_container(series: Series) -> bool:
-    holders = judge(structs.replace(series, ending=Ending.GROWTH_BUDGET)).holders
-    return any(one.kind == "container" and one.accused for one in holders[:1])
+    holders = judge_steps(structs.replace(series, ending=Ending.GROWTH_BUDGET)).holders
+    return any(holder.kind == "container" and holder.accused for holder in holders[:1])
 
 
 def _has_swollen(series: Series) -> bool:
     """Whether resident memory has grown noticeably since the warm-up, with garbage included."""
-    sizes = [sum(map(own_bytes, one.seen.values())) for one in series.samples[WARM_UP_STEPS - 1 :]]
+    sizes = [sum(map(own_bytes, sample.seen.values())) for sample in series.samples[WARM_UP_STEPS - 1 :]]
     return bool(sizes) and sizes[-1] - sizes[0] >= MATTERS_BYTES
 
 

@@ -7,15 +7,12 @@ from msgspec import Struct
 from leakbench.measure.series import Reading
 from leakbench.pools import MALLOC, POOLS, PYMALLOC, Place, taken_bytes
 from leakbench.terms import Cause, Unit
-from leakbench.verdict.thresholds import (
-    FEWEST_EVENTS,
-    GPU_DRIVER_BYTES,
-    MATTERS_BYTES,
-    MATTERS_HANDLES,
-    PAGES_BYTES,
-    SETTLING_BYTE_STEPS,
-    SMALLEST_LEAK_BYTES,
-)
+from leakbench.units import MIB
+from leakbench.verdict import accounts
+from leakbench.verdict.thresholds import FEWEST_EVENTS, MATTERS_BYTES, MATTERS_HANDLES, PAGES_BYTES
+
+# The GPU's driver loads kernels as they are first used.
+_GPU_DRIVER_BYTES = 16 * MIB
 
 
 class Signal(Struct, frozen=True):
@@ -25,13 +22,6 @@ class Signal(Struct, frozen=True):
     unit: Unit = "bytes"
     least: float = 0  # growth under this is never a trend
     exact: bool = True  # it counts allocations rather than the pages that they happen to touch
-
-    def least_growth(self, steps: float) -> float:
-        if self.unit not in ("bytes", "objects"):
-            return self.least
-        # Over very many steps, less than a block for each can still add up.
-        least = max(min(SMALLEST_LEAK_BYTES * steps, MATTERS_BYTES), SETTLING_BYTE_STEPS / steps)
-        return max(self.least, least) if self.unit == "bytes" else least / SMALLEST_LEAK_BYTES
 
 
 def counter(name: str, cause: Cause, unit: Unit = "bytes", least: float = 0) -> Signal:
@@ -45,67 +35,64 @@ def beside_pools(name: str, reading: Reading, *places: Place) -> int | None:
     return reading[name] - sum(taken_bytes(reading, place) for place in places)
 
 
-def _beside_allocators(name: str, reading: Reading, *places: Place) -> int | None:
+def _mapped(reading: Reading) -> int | None:
     """Anonymous mappings that neither malloc nor a pool has made. None unless both can be read."""
-    size = beside_pools(name, reading, Place.PRIVATE_MAPPINGS, *places)
+    size = beside_pools("mapped", reading, Place.PRIVATE_MAPPINGS, Place.SHARED_MAPPINGS)
     if size is None or "heap_mapped" not in reading or PYMALLOC.held not in reading:
         return None
     return size - reading["heap_mapped"]
 
 
-def touched(reading: Reading) -> int | None:
-    """Resident bytes in mappings outside the pools. Negative while malloc has large, unwritten blocks."""
-    return _beside_allocators("mapped_resident", reading)
-
-
-def _touched_elsewhere(reading: Reading) -> int | None:
-    """An allocator with no counter reserves address space early, so only its resident pages show a leak."""
-    if any(pool.live in reading and not pool.held for pool in POOLS if pool.place is Place.PRIVATE_MAPPINGS):
-        return None  # those pages may be what that pool keeps in reserve
-    return None if (size := touched(reading)) is None else max(0, size)
+def _remainder(reading: Reading) -> int | None:
+    if accounts.anonymous_bytes(reading) is None or not accounts.counts_both_allocators(reading):
+        return None
+    return accounts.remainder_bytes(reading)
 
 
 def _resident(reading: Reading) -> int | None:
-    """Stands in where malloc or Python's allocator cannot be read."""
-    size = beside_pools(
-        "rss_anonymous" if "rss_anonymous" in reading else "rss", reading, Place.PRIVATE_MAPPINGS
-    )
-    if size is None or (MALLOC.live in reading and PYMALLOC.live in reading):
+    if accounts.anonymous_bytes(reading) is None or accounts.counts_both_allocators(reading):
         return None
     # A new arena of Python's is not yet resident, so taking all of it off would look like a fall.
     unused = reading.get(str(PYMALLOC.held), 0) - reading.get(PYMALLOC.live, 0)
-    return size + unused - reading.get(MALLOC.live, 0)
+    return accounts.remainder_bytes(reading) + unused
+
+
+def _objects(reading: Reading) -> int | None:
+    return None if PYMALLOC.live in reading else reading.get("python_blocks")
+
+
+def _gpu_driver(reading: Reading) -> int | None:
+    return beside_pools("cuda_driver", reading, Place.GPU)
+
+
+def _written(reading: Reading) -> int | None:
+    return -accounts.unwritten_bytes(reading) if MALLOC.live in reading else None
 
 
 _OF_POOLS = {pool.live: counter(pool.live, pool.cause) for pool in POOLS}
 HEAP, PYTHON = _OF_POOLS[MALLOC.live], _OF_POOLS[PYMALLOC.live]
 # The number of objects stands in where Python's allocator gives no sizes.
-OBJECTS = Signal(
-    "python_blocks",
-    Cause.PYTHON_OBJECTS,
-    lambda r: None if PYMALLOC.live in r else r.get("python_blocks"),
-    "objects",
-)
+OBJECTS = Signal("python_blocks", Cause.PYTHON_OBJECTS, _objects, "objects")
 LARGE_OBJECTS = counter("python_large_blocks", Cause.PYTHON_OBJECTS, "objects")
-MAPPED = Signal("mapped", Cause.MAPPING, lambda r: _beside_allocators("mapped", r, Place.SHARED_MAPPINGS))
-TOUCHED = Signal("mapped_resident", Cause.UNCOUNTED, _touched_elsewhere, least=PAGES_BYTES, exact=False)
+MAPPED = Signal("mapped", Cause.MAPPING, _mapped)
+# What no counter accounts for. Its name is the one that stored results have.
+REMAINDER = Signal("mapped_resident", Cause.UNCOUNTED, _remainder, least=PAGES_BYTES, exact=False)
+# The remainder where malloc or Python's allocator cannot be read. It then holds their memory too.
 RESIDENT = Signal("rss_anonymous", Cause.HEAP, _resident, least=MATTERS_BYTES, exact=False)
 SHARED = counter("shared_memory", Cause.SHARED_MEMORY)
-GPU_DRIVER = Signal(
-    "cuda_driver",
-    Cause.CUDA,
-    lambda r: beside_pools("cuda_driver", r, Place.GPU),
-    least=GPU_DRIVER_BYTES,
-    exact=False,
-)
+GPU_DRIVER = Signal("cuda_driver", Cause.CUDA, _gpu_driver, least=_GPU_DRIVER_BYTES, exact=False)
 THREADS = counter("threads", Cause.THREADS, "threads", least=FEWEST_EVENTS)
 DESCRIPTORS = counter("descriptors", Cause.DESCRIPTORS, "descriptors", least=FEWEST_EVENTS)
 FILE_MAPPINGS = counter("file_mappings", Cause.MAPPING, "mappings", least=MATTERS_HANDLES)
 PROCESSES = Signal("processes", Cause.PROCESSES, lambda _: 1, "processes", least=FEWEST_EVENTS)
+# It rises to zero while a block that was allocated once, such as a replay buffer, is being filled.
+WRITTEN = Signal(REMAINDER.name, Cause.CACHE, _written, least=PAGES_BYTES, exact=False)
 
 IN_POOLS = (*_OF_POOLS.values(), RESIDENT)  # where the entries of a container can be
-SIGNALS = (
+OF_THE_TREE = (SHARED, PROCESSES)  # these belong to no single process
+OF_A_PROCESS = (
     *_OF_POOLS.values(),
-    *(OBJECTS, MAPPED, TOUCHED, RESIDENT, SHARED, GPU_DRIVER),
-    *(THREADS, DESCRIPTORS, FILE_MAPPINGS, PROCESSES),
+    *(OBJECTS, MAPPED, REMAINDER, RESIDENT, GPU_DRIVER),
+    *(THREADS, DESCRIPTORS, FILE_MAPPINGS),
 )
+SIGNALS = (*OF_A_PROCESS, *OF_THE_TREE)

@@ -1,11 +1,11 @@
-"""The two tests of growth: `classify` for a trend, and `shift` for a change of level.
+"""The shape of a stretch of points: `classify` for a trend, and `shift` for a change of level.
 
 Must be RISING: a line; a line under noise that it has outgrown; jumps that recur, or that double.
 Must not be: a plateau; one jump; a sawtooth; a curve that is levelling off; noise, however correlated.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 from itertools import combinations, pairwise
 from math import inf, sqrt
@@ -14,17 +14,23 @@ from statistics import NormalDist, fmean, median, quantiles
 from msgspec import Struct
 
 from leakbench.verdict.model import Rate
-from leakbench.verdict.thresholds import (
-    BLOCKS,
-    FEWEST_EVENTS,
-    LEAST_SHARE,
-    MOST,
-    NOISE_MARGIN,
-    SAMPLES,
-    STEADY_RATIO,
-)
+from leakbench.verdict.thresholds import BLOCKS, FEWEST_EVENTS, NOISE_MARGIN, SAMPLES
 
 Point = tuple[float, float]
+
+# Each block must rise by at least this share of the mean rate. If growth comes in stairs, a block can get as
+# little as a third of its share of them.
+BLOCK_SHARE = 0.3
+# Growth is steady if its late rate is at least this share of its early one. A cache that fills with a time
+# constant of up to the run's length slows down more than that.
+STEADY_RATIO = 0.8
+# The next jump is overdue after this many times the longest wait. A buffer that doubles waits twice as long
+# each time, and the samples may be late for a jump.
+OVERDUE = 2.5
+# A track comes in jumps only if it rests between some of its samples: it moves in at most this share of them.
+_MOVING_SHARE = 0.8
+# Jumps go on through the run if they are spread over at least this share of it.
+_SPREAD_SHARE = 0.3
 _MOST_POINTS = 96  # the pairs of Theil and Sen's estimator grow with the square of this
 
 
@@ -41,10 +47,12 @@ class Trend(Struct, frozen=True):
     floor: float  # a steady rise of less than this per step would not have been RISING
     height: float = 0  # by how much it is above its earlier high, or last jumped
     in_jumps: bool = False
-
-
-# Takes the points of a track, and the growth that counts if it is steady and if it comes in jumps.
-TrendTest = Callable[[Sequence[Point], float, float], Trend | None]
+    # `growth.trend_of` adds the rest.
+    since: float = 0  # where its last phase was judged from
+    began: float = 0
+    stopped: float = 0
+    gained: float = 0  # over the whole track, and never given back
+    by_lows: bool = False
 
 
 def theil_sen(points: Sequence[Point]) -> Rate:
@@ -83,8 +91,8 @@ def shift(early: Sequence[Point], late: Sequence[Point], least: float, noise: fl
     start, values = max(y for _, y in early), [y for _, y in late]
     # It must usually be raised too: a buffer that is flushed is half full on average, but read-ahead is not.
     usual = max(median(values), min(values[-FEWEST_EVENTS:]))
-    is_raised = high(values) - start > least + noise and usual - start > MOST * least + noise
-    return (usual if noise > MOST * least else max(values)) - start if is_raised else 0
+    is_raised = high(values) - start > least + noise and usual - start > least / 2 + noise
+    return (usual if noise > least / 2 else max(values)) - start if is_raised else 0
 
 
 def rises_without(points: Sequence[Point], rate: float, other: Sequence[Point]) -> bool:
@@ -96,7 +104,7 @@ def rises_without(points: Sequence[Point], rate: float, other: Sequence[Point]) 
         if after == before and start in sizes and end in sizes
     ]
     # The lower quartile, which batches in flight cannot lift.
-    return len(slopes) > FEWEST_EVENTS and quantiles(slopes)[0] >= MOST * rate
+    return len(slopes) > FEWEST_EVENTS and quantiles(slopes)[0] >= rate / 2
 
 
 def _blocks(points: Sequence[Point]) -> list[Sequence[Point]]:
@@ -123,11 +131,11 @@ def is_steady(points: Sequence[Point]) -> bool:
     """A looser test of a steady rise, for growth that has used up a budget and so is far above any noise."""
     slope = (points[-1][1] - points[0][1]) / (points[-1][0] - points[0][0])
     rises = _slopes_of_lows(points, slope)
-    return slope > 0 and min(rises) >= LEAST_SHARE * slope and rises[-1] >= MOST * rises[0]
+    return slope > 0 and min(rises) >= BLOCK_SHARE * slope and rises[-1] >= rises[0] / 2
 
 
 def classify(
-    points: Sequence[Point], since: float, least: float, least_in_jumps: float, at_budget: bool = False
+    points: Sequence[Point], since: float, least: float, least_in_jumps: float, lenient: bool = False
 ) -> Trend | None:
     """Judges the points from `since` on, against those before them. None if they are too few.
 
@@ -136,42 +144,61 @@ def classify(
     window = [point for point in points if point[0] >= since]
     if len(window) < FEWEST_EVENTS:
         return None
+    before = [point for point in points if since / 2 <= point[0] <= window[0][0]]
     span, rate, noise = window[-1][0] - window[0][0], theil_sen(window), noise_of(window)
+    height = _height(before, window)
+    is_enough = rate.value * span >= least
+    climbs = is_enough and _climbs(before, window, rate, noise)
+
+    if climbs and _keeps_pace(before, window, rate, noise):
+        return Trend(Shape.RISING, rate, least / span, height)
+    if lenient and is_enough and is_steady(window):
+        return Trend(Shape.RISING, rate, least / span, height)
+    jumps = _jumps(points, least_in_jumps / SAMPLES + BLOCKS * NOISE_MARGIN * noise)
+    pace = _pace_of_jumps(jumps, points, least_in_jumps)
+    if pace and pace.value * span >= least:
+        return Trend(Shape.RISING, pace, least / span, height, in_jumps=True)
+
     residuals = [y - rate.value * x for x, y in window]
     floor = max(least / span, (max(residuals) - min(residuals)) / span, rate.high)
-    before = [point for point in points if since / 2 <= point[0] <= window[0][0]]
-    earlier = [y for _, y in before]
-    first, *_, last = ([y for _, y in block] for block in _blocks(window))
-    height = max(median(last), min(y for _, y in window[-2:])) - high([*earlier, *first])
-    rises = _slopes_of_lows(window, rate.value)
-    jumps = _jumps(points, least_in_jumps / SAMPLES + BLOCKS * NOISE_MARGIN * noise)
-    enough = rate.value * span >= least
-    climbs = enough and rate.low > 0 and min(rises) >= LEAST_SHARE * rate.value
-    climbs = climbs and min(last) > high(earlier) + MOST * noise  # a sawtooth comes back to where it was
-    # A track that has already slowed gets a stricter test. A leak behind a full cache is straight by now.
-    was_faster = len(before) >= FEWEST_EVENTS and rate.value < STEADY_RATIO * theil_sen(before).value
-    ratio = sqrt(STEADY_RATIO) if was_faster else STEADY_RATIO
-    keeps_pace = rises[-1] + NOISE_MARGIN * noise * BLOCKS / span >= ratio * rises[0]
-
-    if (climbs and keeps_pace) or (at_budget and enough and is_steady(window)):
-        return Trend(Shape.RISING, rate, least / span, height)
-    if (pace := _pace_of_jumps(jumps, points, least_in_jumps)) and pace.value * span >= least:
-        return Trend(Shape.RISING, pace, least / span, height, in_jumps=True)
     if climbs:
         return Trend(Shape.SLOWING, rate, floor, height)
     if len(jumps) > 1 and jumps[-1][1] > least:
         return Trend(Shape.JUMPED, rate, floor, max(height, jumps[-1][1]))
-    return Trend(Shape.JUMPED if height > least + NOISE_MARGIN * noise else Shape.LEVEL, rate, floor, height)
+    if height > least + NOISE_MARGIN * noise:
+        return Trend(Shape.JUMPED, rate, floor, height)
+    return Trend(Shape.LEVEL, rate, floor, height)
+
+
+def _height(before: Sequence[Point], window: Sequence[Point]) -> float:
+    """How far the end of the window stands above its start and what came before it."""
+    first, *_, last = _blocks(window)
+    at_the_end = max(median(y for _, y in last), min(y for _, y in window[-2:]))
+    return at_the_end - high([y for _, y in (*before, *first)])
+
+
+def _climbs(before: Sequence[Point], window: Sequence[Point], rate: Rate, noise: float) -> bool:
+    """Whether the lows rise all along, and end above the earlier highs. A sawtooth comes back to those."""
+    if rate.low <= 0 or min(_slopes_of_lows(window, rate.value)) < BLOCK_SHARE * rate.value:
+        return False
+    return min(y for _, y in _blocks(window)[-1]) > high([y for _, y in before]) + noise / 2
+
+
+def _keeps_pace(before: Sequence[Point], window: Sequence[Point], rate: Rate, noise: float) -> bool:
+    rises, span = _slopes_of_lows(window, rate.value), window[-1][0] - window[0][0]
+    # A track that has already slowed gets a stricter test. A leak behind a full cache is straight by now.
+    was_faster = len(before) >= FEWEST_EVENTS and rate.value < STEADY_RATIO * theil_sen(before).value
+    ratio = sqrt(STEADY_RATIO) if was_faster else STEADY_RATIO
+    return rises[-1] + NOISE_MARGIN * noise * BLOCKS / span >= ratio * rises[0]
 
 
 def _jumps(points: Sequence[Point], least: float) -> list[Point]:
     """The steps and sizes of a track that rests and only ever jumps up, unless the next jump is overdue."""
     changes = [((x1 + x2) / 2, y2 - y1) for (x1, y1), (x2, y2) in pairwise(points) if abs(y2 - y1) > least]
-    if not 1 < len(changes) <= STEADY_RATIO * (len(points) - 1) or any(size < 0 for _, size in changes):
+    if not 1 < len(changes) <= _MOVING_SHARE * (len(points) - 1) or any(size < 0 for _, size in changes):
         return []
     longest = max(x2 - x1 for (x1, _), (x2, _) in pairwise(changes))
-    # A buffer that doubles waits twice as long each time, and the samples may be late for a jump.
-    return changes if points[-1][0] - changes[-1][0] <= longest / MOST / STEADY_RATIO else []
+    return changes if points[-1][0] - changes[-1][0] <= OVERDUE * longest else []
 
 
 def _pace_of_jumps(jumps: Sequence[Point], points: Sequence[Point], least: float) -> Rate | None:
@@ -183,8 +210,8 @@ def _pace_of_jumps(jumps: Sequence[Point], points: Sequence[Point], least: float
         return sum(size for _, size in some[:-1]) / (some[-1][0] - some[0][0])
 
     half = len(jumps) // 2
-    spread_out = jumps[-1][0] - jumps[0][0] >= LEAST_SHARE * (points[-1][0] - points[0][0])
-    if not spread_out or pace(jumps[half:]) <= MOST * pace(jumps[: half + 1]):
+    spread_out = jumps[-1][0] - jumps[0][0] >= _SPREAD_SHARE * (points[-1][0] - points[0][0])
+    if not spread_out or pace(jumps[half:]) <= pace(jumps[: half + 1]) / 2:
         return None
     low, *_, top = quantiles([pace(pair) for pair in pairwise(jumps)], method="inclusive")
     return Rate(pace(jumps), min(low, pace(jumps)), max(top, pace(jumps)))

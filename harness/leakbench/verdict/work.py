@@ -7,18 +7,15 @@ from msgspec import Struct
 
 from leakbench.measure.series import Reading
 from leakbench.pools import live_bytes
-from leakbench.verdict.thresholds import (
-    IDLE_CORES,
-    IDLE_WAKEUPS_PER_S,
-    LEAST_SHARE,
-    MATTERS_BYTES,
-    MATTERS_SHARE,
-    MOST,
-    SAMPLES,
-)
-from leakbench.verdict.tracks import View
-from leakbench.verdict.trend import Point, interpolate
+from leakbench.verdict.clock import Clock
+from leakbench.verdict.thresholds import MATTERS_BYTES, MATTERS_SHARE, SAMPLES
+from leakbench.verdict.views import View
 
+# An idle server or notebook kernel uses less than this share of a core, and an idle polling loop wakes up no
+# more often than this.
+_IDLE_CORES, _IDLE_WAKEUPS_PER_S = 0.05, 2
+# A loop still turns if it wakes up at this share of the pace that it had while the process grew.
+_TURNING_SHARE = 0.3
 _WAKEUP_SAMPLES = 10  # a slow loop does not wake up between any two samples
 
 
@@ -30,34 +27,15 @@ class _Interval(Struct, frozen=True):
     collected: bool  # at leakbench's request, which is no work of the job's
 
 
-class WorkClock:
+def work_clock(views: Sequence[View], process: str | None, family: Collection[str]) -> Clock:
     """It starts at zero, with the first view. `family` are the process and those that work for it."""
-
-    def __init__(self, views: Sequence[View], process: str | None, family: Collection[str]) -> None:
-        intervals = _intervals(views, process, family)
-        times = [time_s for time_s, _ in views]
-        worked = [one.seconds * works for one, works in zip(intervals, _at_work(intervals), strict=True)]
-        self._by_time = list(zip(times, accumulate(worked, initial=0.0), strict=True))
-        self.length_s = self._by_time[-1][1]
-        self.idle_s = times[-1] - self.time_at(self.length_s)  # since it last worked
-        self.rested_first = bool(worked) and not worked[0]
-
-    def worked_by(self, time_s: float) -> float:
-        return interpolate(self._by_time, time_s)
-
-    def time_at(self, worked_s: float, latest: bool = False) -> float:
-        """An idle stretch is one moment on this clock. `latest` asks for its end."""
-        points = [(worked, time_s) for time_s, worked in self._by_time]
-        moments = [time_s for worked, time_s in points if worked == worked_s]
-        return (moments[-1] if latest else moments[0]) if moments else interpolate(points, worked_s)
-
-    def convert(self, points: Sequence[Point]) -> list[Point]:
-        """Of the points in one idle stretch, the lowest stays."""
-        lowest: dict[float, float] = {}
-        for time_s, size in points:
-            worked_s = self.worked_by(time_s)
-            lowest[worked_s] = min(size, lowest.get(worked_s, size))
-        return list(lowest.items())
+    intervals = _intervals(views, process, family)
+    worked_s = [
+        interval.seconds if works else 0
+        for interval, works in zip(intervals, _at_work(intervals), strict=True)
+    ]
+    times_s = [time_s for time_s, _ in views]
+    return Clock(list(zip(times_s, accumulate(worked_s, initial=0.0), strict=True)))
 
 
 def has_unsized_objects(reading: Reading) -> bool:
@@ -80,7 +58,7 @@ def _intervals(views: Sequence[View], process: str | None, family: Collection[st
     agents: dict[str, int] = {}  # by process: the CPU time that its agent last reported for itself
     used = []
     for _, view in views:
-        agents |= {name: one["agent_cpu_us"] for name, one in view.items() if "agent_cpu_us" in one}
+        agents |= {name: view[name]["agent_cpu_us"] for name in view if "agent_cpu_us" in view[name]}
         used.append(
             {name: view[name].get("cpu_us", 0) - agents.get(name, 0) for name in view if name in family}
         )
@@ -103,29 +81,35 @@ def _intervals(views: Sequence[View], process: str | None, family: Collection[st
 
 def _at_work(intervals: Sequence[_Interval]) -> list[bool]:
     """For each interval, whether the process grew, or was about as active as it is when it grows."""
-    gained = sum(one.gain for one in intervals)
+    gained = sum(interval.gain for interval in intervals)
     least_gain = MATTERS_SHARE * gained / SAMPLES
     if gained < MATTERS_BYTES:
         return [True] * len(intervals)
 
     def while_growing(paces: Sequence[float]) -> float:
         """The median, with each interval weighed by its gain."""
-        ranked = sorted(zip(paces, (one.gain for one in intervals), strict=True))
+        ranked = sorted(zip(paces, (interval.gain for interval in intervals), strict=True))
         sums = accumulate(gain for _, gain in ranked)
-        return next(pace for (pace, _), total in zip(ranked, sums, strict=True) if total >= MOST * gained)
+        return next(pace for (pace, _), total in zip(ranked, sums, strict=True) if total >= gained / 2)
 
-    cores = [one.cpu_s / one.seconds for one in intervals]
-    busy = min(IDLE_CORES, MOST * while_growing(cores))
+    cores = [interval.cpu_s / interval.seconds for interval in intervals]
+    busy = min(_IDLE_CORES, while_growing(cores) / 2)
     turning = max(
-        IDLE_WAKEUPS_PER_S, LEAST_SHARE * while_growing([one.wakeups / one.seconds for one in intervals])
+        _IDLE_WAKEUPS_PER_S,
+        _TURNING_SHARE * while_growing([interval.wakeups / interval.seconds for interval in intervals]),
     )
 
     def keeps_turning(index: int) -> bool:
         ahead = intervals[index : index + _WAKEUP_SAMPLES]
-        return ahead[0].wakeups > 0 and sum(one.wakeups - turning * one.seconds for one in ahead) > 0
+        return (
+            ahead[0].wakeups > 0
+            and sum(interval.wakeups - turning * interval.seconds for interval in ahead) > 0
+        )
 
     works: list[bool] = []
-    for index, one in enumerate(intervals):
-        is_active = works[-1] if one.collected and works else cores[index] >= busy or keeps_turning(index)
-        works.append(one.gain > least_gain or is_active)
+    for index, interval in enumerate(intervals):
+        is_active = (
+            works[-1] if interval.collected and works else cores[index] >= busy or keeps_turning(index)
+        )
+        works.append(interval.gain > least_gain or is_active)
     return works

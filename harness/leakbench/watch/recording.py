@@ -19,9 +19,9 @@ from leakbench.results import Failed, Judged, Watched
 from leakbench.results.environment import describe_machine
 from leakbench.results.sentences import with_sentences
 from leakbench.terms import Verdict
+from leakbench.verdict.judge import judge_job
 from leakbench.verdict.model import Judgement
-from leakbench.verdict.passive import judge_watched
-from leakbench.verdict.tracks import resident_once
+from leakbench.verdict.views import resident_once
 from leakbench.watch.explainer import Explainer
 from leakbench.watch.outlook import outlook, room_now
 from leakbench.watch.thinning import STRETCHES, thin
@@ -143,7 +143,7 @@ class Recording:
         series = self._series
         resident = resident_once((sample.time_s, sample.seen) for sample in series.samples)
         series.peak_bytes = max([series.peak_bytes or 0, *(int(size) for _, size in resident)])
-        return with_sentences(judge_watched(series), series)
+        return with_sentences(judge_job(series), series)
 
     def _result(self, judgement: Judgement, duration_s: float) -> Watched:
         future = outlook(judgement, self._series, self._room, self._cards)

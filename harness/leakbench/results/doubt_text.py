@@ -1,0 +1,131 @@
+"""The sentences for a judgement's doubts and remarks, and for what could not be measured."""
+
+from collections.abc import Iterator
+
+from leakbench.advice import Advice
+from leakbench.measure.series import Series
+from leakbench.units import HOUR_S, format_bytes
+from leakbench.verdict.model import Code, Judgement, Note
+from leakbench.wording import counted
+
+# What each counter's absence means for the verdict.
+_IF_UNAVAILABLE = {
+    "heap": (
+        "The heap counter is unavailable, so the detection floor is higher. "
+        "It needs a Python that uses the malloc of glibc 2.33 or later."
+    ),
+    "python": (
+        "This Python's allocator reports no sizes (as with mimalloc), "
+        "so the size of Python objects is estimated from resident memory."
+    ),
+    "pss_anonymous": "/proc/PID/smaps_rollup is unavailable, so pages copied after a fork cannot be seen.",
+    "rss_file": "This kernel does not break RSS down, so pages of mapped files cannot be told from the rest.",
+}
+_NO_AGENT = (
+    "leakbench could not look inside any Python process, so it measured only resident memory. "
+    "The detection floor is higher."
+)
+
+
+def notes_of(judgement: Judgement, series: Series, advice: Advice) -> tuple[str, ...]:
+    # The findings say what is still rising, and `_gaps` says which counts failed.
+    doubts = [
+        doubt
+        for doubt in judgement.doubts
+        if doubt.code != Code.STILL_RISING and (doubt.code != Code.COUNT_FAILED or doubt.name)
+    ]
+    sentences = [
+        *series.notes,
+        *(_sentence(note, judgement, advice) for note in doubts),
+        *_gaps(judgement, series),
+        *(_sentence(note, judgement, advice) for note in judgement.remarks),
+    ]
+    return tuple(dict.fromkeys(sentences))
+
+
+def _sentence(note: Note, judgement: Judgement, advice: Advice) -> str:
+    process, name, amount = note.process, note.name, note.amount
+    is_stepped = judgement.seconds_per_step is not None
+    match note.code:
+        case Code.TOO_FEW_STEPS:
+            return f"{amount:,.0f} steps are too few for a verdict."
+        case Code.TOO_BRIEF:
+            return f"{process or 'The job'} ran too briefly after its imports for a verdict."
+        case Code.GREW_AT_THE_END:
+            return (
+                f"{process} grew by {format_bytes(amount)} at the very end of the run. "
+                "That may be its last piece of work, or the start of a leak."
+            )
+        case Code.WARMING_UP:
+            return "The growth is small for a run of this length, so a library may only have been warming up."
+        case Code.ONLY_STARTED:
+            return (
+                f"{process} grew as it started, and has been idle ever since. Watch it while it is working."
+            )
+        case Code.CACHE_STILL_FILLING:
+            when = f"step {amount:,.0f}" if is_stepped else f"second {amount:,.0f}"
+            return (
+                f"{name} is still filling, and its entries may account for this growth. "
+                f"It would be full near {when}. A run of twice that length would tell."
+            )
+        case Code.COUNT_FAILED:
+            return f"{name} was still filling when the count of containers failed, so it may account for this growth."
+        case Code.AWAITS_COLLECTION:
+            return (
+                f"{process} makes reference cycles, so its growth may be garbage that no full collection has "
+                "freed yet. With --explain, leakbench triggers a collection to find out."
+            )
+        case Code.MAY_RESTART:
+            return (
+                f"{process} grew for as long as it ran, but another worker then replaced it. "
+                "If workers restart after each epoch, this growth does not add up."
+            )
+        case Code.TOO_NOISY:
+            return (
+                f"The memory of {process} swings so much that a leak of {format_bytes(amount * HOUR_S)} "
+                "per hour would not have shown."
+            )
+        case Code.HIT_A_LIMIT:
+            return "The run reached a limit on its time or its growth before a trend was clear."
+        case Code.COUNTER_LOST:
+            return f"The counter {name} became unreadable, so a leak could be missed."
+        case Code.OUTSIDE_THE_TREE:
+            return (
+                f"{name} runs the job outside the processes that leakbench watched, so it was not measured."
+            )
+        case Code.SHORT_RUN:
+            return (
+                f"A cache of more than {amount:,.0f} entries would look the same. "
+                f"A longer run would rule that out. {advice.more_time}"
+            ).rstrip()
+        case Code.ENTRIES_MOVED:
+            return (
+                f"{name} gains entries, but {process} does not grow, because another container loses as much. "
+                "The floor allows for a leak that this could hide."
+            )
+        case Code.FREED_BY_RESTARTS:
+            return (
+                f"Each worker grows by up to {format_bytes(amount)}, which is freed only when the worker "
+                "restarts. To see whether it is a leak, watch the job with persistent workers."
+            )
+        case Code.BRIEF_PROCESSES:
+            return f"{counted(round(amount), 'Python process')} ran too briefly to be judged."
+    raise ValueError(f"there is no sentence for {note.code}")
+
+
+def _gaps(judgement: Judgement, series: Series) -> Iterator[str]:
+    readings = [reading for sample in series.samples for reading in sample.seen.values()]
+    has_agents = any("python_blocks" in reading or "heap" in reading for reading in readings)
+    if readings and not has_agents and not series.attached:
+        yield _NO_AGENT
+    for name in judgement.unavailable:
+        if name in series.unreadable:
+            yield f"leakbench could not read the memory counter {name} ({series.unreadable[name]})."
+        if name in _IF_UNAVAILABLE and not any(name in reading for reading in readings):
+            if has_agents or name not in ("heap", "python"):
+                yield _IF_UNAVAILABLE[name]
+    for name, why in series.uncounted.items():
+        if name in series.samples[-1].seen:
+            yield f"The containers of {name} could not be counted ({why}), so only its trend was judged."
+    if any(reading.get("python_arenas") == 0 for reading in readings):
+        yield "With PYTHONMALLOC=malloc, Python's objects cannot be told from the native heap."

@@ -1,0 +1,229 @@
+"""The one definition of growth, for every signal, total and container, in a workload and in a job.
+
+`trend.classify` gives the shape of a stretch of points. This module chooses the stretch that says what is
+happening now: the later half, or the last phase if the track has bent since, or the lows of a sawtooth.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
+from math import inf
+from statistics import median
+
+from msgspec import Struct, structs
+
+from leakbench.verdict.clock import Clock
+from leakbench.verdict.lows import lows_of, trend_of_lows
+from leakbench.verdict.model import Rate
+from leakbench.verdict.thresholds import (
+    FEWEST_EVENTS,
+    FEWEST_SAMPLES,
+    MATTERS_SHARE,
+    NOISE_MARGIN,
+    START_UP_SHARE,
+)
+from leakbench.verdict.trend import OVERDUE, Point, Shape, Trend, classify, high, theil_sen
+
+# Two stretches are different phases if the slower one has under this share of the other's rate. Any short
+# piece of a curve looks straight, but the pieces of one curve differ by less.
+_OTHER_PHASE = 0.3
+# A phase that is shorter than this share of the run is not judged by itself.
+_SHORTEST_PHASE = 0.1
+# Between two samples, growth at this many times the usual rate is a jump.
+_JUMP = 3
+
+_TrendFrom = Callable[[float], Trend | None]
+
+
+class Window(Struct, frozen=True, kw_only=True):
+    """The part of a run in which growth is looked for. Its moments are steps, or seconds."""
+
+    clock: Clock
+    since: float
+    span: float  # from its first sample to the last work
+    lenient: bool = (
+        False  # the growth is far above any noise, or the pace of the work is known to have changed
+    )
+    in_flight: bool = (
+        False  # the readings were taken in the middle of the work, so they rise and fall with it
+    )
+
+
+def trend_of(points: Sequence[Point], window: Window, least: float, least_in_jumps: float) -> Trend | None:
+    """None if the points are too few. `least` is the growth that counts if it is steady."""
+    clock = window.clock
+    progress = clock.convert(points)
+    if not progress or (window.in_flight and len(progress) < FEWEST_SAMPLES):
+        return None
+    # A watched job's points may end before its work does.
+    since = progress[-1][0] / 2 if window.in_flight else window.since
+    trend = _last_phase(progress, since, window, least, least_in_jumps)
+    if trend is None:
+        return None
+    if trend.shape in (Shape.SLOWING, Shape.JUMPED) and window.in_flight:
+        if by_the_wall := _rise_by_the_wall(points, window, least, least_in_jumps):
+            return by_the_wall
+    start, end = clock.moment_at(trend.since, latest=True), clock.moment_at(progress[-1][0])
+    scale = (progress[-1][0] - trend.since) / (end - start) if end > start else 1
+    return structs.replace(
+        trend,
+        rate=Rate(scale * trend.rate.value, scale * trend.rate.low, scale * trend.rate.high),
+        floor=scale * trend.floor,
+        since=start,
+        began=clock.moment_at(trend.began, latest=True),
+        stopped=clock.moment_at(trend.stopped),
+    )
+
+
+def _rise_by_the_wall(
+    points: Sequence[Point], window: Window, least: float, least_in_jumps: float
+) -> Trend | None:
+    """Short bursts of work cannot be timed well, so a steady rise in wall-clock time counts too."""
+    first = points[0][0]
+    points = [(at - first, size) for at, size in points if at <= window.clock.last_work]
+    if len(points) < FEWEST_SAMPLES:
+        return None
+    trend = _last_phase(points, points[-1][0] / 2, window, least, least_in_jumps)
+    if trend is None or trend.shape is not Shape.RISING:
+        return None
+    return structs.replace(
+        trend, since=first + trend.since, began=first + trend.began, stopped=first + trend.stopped
+    )
+
+
+def _last_phase(
+    points: Sequence[Point], since: float, window: Window, least: float, least_in_jumps: float
+) -> Trend | None:
+    def as_they_are(start: float) -> Trend | None:
+        trend = classify(points, start, least, least_in_jumps, window.lenient)
+        if trend and trend.shape in (Shape.SLOWING, Shape.JUMPED):
+            beneath = classify(_without_jumps(points, start), start, least, inf)
+            if beneath and beneath.shape is Shape.RISING:
+                return structs.replace(trend, shape=Shape.RISING, floor=beneath.floor)
+        return trend
+
+    trend = _follow_bends(points, as_they_are, since, least)
+    if trend is None or not window.in_flight:
+        return trend
+    if trend.shape is Shape.RISING and trend.since == since:
+        return trend
+    if trend.shape is Shape.LEVEL:
+        judged = [point for point in points if point[0] >= trend.since]
+        trend = structs.replace(trend, floor=min(trend.floor, _floor_under_spikes(judged, least)))
+    lows = lows_of(points, least)
+    if lows is None:
+        return trend
+    # There are few lows, so more of the run is needed to see them rise.
+    of_lows = _follow_bends(
+        lows.points, lambda start: trend_of_lows(lows, start, least), since / 2, least + lows.error, since
+    )
+    return structs.replace(of_lows, by_lows=True) if of_lows else trend
+
+
+def _follow_bends(
+    points: Sequence[Point],
+    trend_from: _TrendFrom,
+    since: float,
+    least: float,
+    late_since: float | None = None,
+) -> Trend | None:
+    """Judges from `since`. If the track bends after that, its last phase is judged alone."""
+    end = points[-1][0]
+    trend = trend_from(since)
+    if trend is None:
+        return None
+    kept = _never_given_back(points)
+    gained = kept[-FEWEST_EVENTS:][0][1] - kept[0][1]
+    tolerance = max(least, MATTERS_SHARE * gained)
+    began = max(x for x, y in kept if y <= kept[0][1] + MATTERS_SHARE * gained)
+    stopped = min(x for x, y in kept if y >= kept[0][1] + gained - tolerance)
+
+    if trend.shape is not Shape.LEVEL:
+        for bend in sorted({_knee(kept, since), stopped}):
+            if not _has_rested(kept, bend, tolerance):
+                continue
+            start = next(x for x, _ in points if x > bend)
+            after = trend_from(start)
+            if after is None:
+                continue
+            if after.shape is Shape.LEVEL or after.rate.value * (end - bend) < least:
+                trend, since, stopped = structs.replace(after, shape=Shape.LEVEL), bend, bend
+                break
+            if after.shape is Shape.RISING and _is_another_phase(points, since / 2, bend, after):
+                trend, since, began = after, start, bend
+                break
+
+    if trend.shape in (Shape.SLOWING, Shape.JUMPED):
+        late_since = late_since or (since + end) / 2
+        late = trend_from(late_since)
+        has_samples = sum(x >= late_since for x, _ in points) >= FEWEST_SAMPLES or late_since <= end / 2
+        if late and late.shape is Shape.RISING and has_samples:
+            if _is_another_phase(points, since / 2, late_since, late):
+                trend, since = late, late_since
+
+    goes_on = trend.shape in (Shape.RISING, Shape.SLOWING)
+    stopped = end if goes_on else max(began, stopped)
+    return structs.replace(trend, since=since, began=began, stopped=stopped, gained=gained)
+
+
+def _never_given_back(points: Sequence[Point]) -> list[Point]:
+    """Lowers each point to the minimum of itself and all later points."""
+    lowest = list(accumulate((y for _, y in reversed(points)), min))[::-1]
+    return [(x, y) for (x, _), y in zip(points, lowest, strict=True)]
+
+
+def _knee(kept: Sequence[Point], since: float) -> float:
+    """The moment after which the track keeps to a much slower pace than it has had since `since`."""
+    window = [point for point in kept if point[0] >= since]
+    (start, first), (end, last) = window[0], window[-1]
+    slow_pace = _OTHER_PHASE * (last - first) / (end - start)
+    return max(window, key=lambda point: point[1] - slow_pace * point[0])[0]
+
+
+def _has_rested(kept: Sequence[Point], bend: float, tolerance: float) -> bool:
+    """Whether the time since the bend is much longer than any pause that the track made before it."""
+    end = kept[-1][0]
+    rises: list[float] = []
+    level = kept[0][1]
+    for x, y in kept:
+        if y - level > tolerance and x <= bend:
+            rises.append(x)
+            level = y
+    pauses = [after - before for before, after in pairwise(rises) if after > START_UP_SHARE * end]
+    if len(rises) == 2 and rises[0] <= START_UP_SHARE * end:  # too few rises to show a usual pause
+        pauses = []
+    long_enough = end - bend >= max(_SHORTEST_PHASE * end, OVERDUE * max(pauses, default=0))
+    samples = sum(x > bend for x, _ in kept)
+    return long_enough and samples >= max(1, min(FEWEST_SAMPLES, len(kept) // 4))
+
+
+def _is_another_phase(points: Sequence[Point], start: float, bend: float, late: Trend) -> bool:
+    before = [point for point in points if start <= point[0] <= bend]
+    if len(before) < 2:
+        return False
+    early_rate = (before[-1][1] - before[0][1]) / (before[-1][0] - before[0][0])
+    slower, faster = sorted([early_rate, late.rate.value])
+    return slower < _OTHER_PHASE * faster or theil_sen(before).value < _OTHER_PHASE * late.rate.value
+
+
+def _without_jumps(points: Sequence[Point], since: float) -> Sequence[Point]:
+    """Takes a few jumps off a steady rise, such as those of a table that doubles as a leak fills it."""
+    slopes = [(y2 - y1) / (x2 - x1) for (x1, y1), (x2, y2) in pairwise(points)]
+    late = [slope for slope, (x, _) in zip(slopes, points, strict=False) if x >= since]
+    if len(late) < FEWEST_SAMPLES or min(late) <= 0:
+        return points
+    usual = median(late)
+    if sum(slope > _JUMP * usual for slope in late) > FEWEST_EVENTS:
+        return points
+    smooth = [points[0]]
+    for slope, ((x1, _), (x2, _)) in zip(slopes, pairwise(points), strict=True):
+        is_jump = x1 >= since and slope > _JUMP * usual
+        smooth.append((x2, smooth[-1][1] + (usual if is_jump else slope) * (x2 - x1)))
+    return smooth
+
+
+def _floor_under_spikes(points: Sequence[Point], least: float) -> float:
+    """The floor if rare spikes, such as a checkpoint's brief copy of the model, are left out."""
+    sizes = sorted(size for _, size in points)
+    if len(sizes) < FEWEST_SAMPLES:
+        return inf
+    return (least + NOISE_MARGIN * (high(sizes) - sizes[0])) / (points[-1][0] - points[0][0])

@@ -1,0 +1,161 @@
+"""The rules that keep a verdict from saying more than the run has shown."""
+
+from leakbench.measure.series import Ending
+from leakbench.terms import Cause
+from leakbench.units import HOUR_S
+from leakbench.verdict.books import Books, State
+from leakbench.verdict.budgets import OUT_OF_ROOM
+from leakbench.verdict.lives import in_turn_with
+from leakbench.verdict.model import Code, Note
+from leakbench.verdict.signals import IN_POOLS
+from leakbench.verdict.thresholds import MATTERS_BYTES, PAGES_BYTES, QUICK_STEPS, START_UP_SHARE
+from leakbench.verdict.trend import STEADY_RATIO, Shape
+
+# Swings matter if the leak that they could hide would by now be this share of the process, and this large.
+_HIDDEN_SHARE, _HIDDEN_BYTES = 0.25, 2 * PAGES_BYTES
+# A process that has ended was only a helper if it lived for under this share of the longest life.
+_HELPER_SHARE = 0.25
+
+
+def doubt_a_process_whose_count_failed(books: Books) -> None:
+    """Its holder may have been missed. If a cache was filling when the count failed, it may be that cache."""
+    if books.proof.lost:
+        return
+    for track in books.leaks:
+        if track.process not in books.series.uncounted:
+            continue
+        filling = [counted for counted in books.containers_in(track.process) if counted.is_filling]
+        if filling:
+            books.leave_open(track, Note(Code.COUNT_FAILED, track.process, filling[0].container.path))
+        else:
+            books.doubt(Note(Code.COUNT_FAILED, track.process))
+
+
+def doubt_small_growth_in_a_short_run(books: Books) -> None:
+    """A slow machine takes few steps, and libraries are still warming up during their first ones."""
+    if books.proof.lost or not books.timeline.stepped:
+        return
+    series = books.series
+    is_short = series.ending is Ending.TIME_BUDGET and series.steps < QUICK_STEPS
+    for track in books.leaks:
+        is_small = track.in_bytes and track.trend.rate.value * series.steps < MATTERS_BYTES
+        is_held = any(counted.leaks for counted in books.containers_in(track.process))
+        if is_small and not is_held and (is_short or track.trend.rate.low < track.trend.floor):
+            books.leave_open(track, Note(Code.WARMING_UP))
+
+
+def doubt_a_process_that_has_only_started(books: Books) -> None:
+    """A server that grew as it started and has been idle since has not yet shown what its work does."""
+    for subject in books.timeline.subjects:
+        life, clock = subject.life, subject.window.clock
+        if life is None:
+            continue
+        tracks = [track for track in books.tracks if track.subject is subject]
+        if not tracks and subject.is_single:  # it worked for too few samples
+            books.doubt(Note(Code.ONLY_STARTED, life.name))
+        seen_from_its_start = not (clock.rested_first or books.series.attached)
+        if seen_from_its_start and clock.last_work - life.born_s < START_UP_SHARE * life.length_s:
+            for track in tracks:
+                if track.leaks:
+                    books.leave_open(track, Note(Code.ONLY_STARTED, life.name))
+
+
+def doubt_a_worker_that_was_replaced(books: Books) -> None:
+    """If its successor is restarted in turn, the growth never adds up."""
+    for track in books.leaks:
+        life = track.subject.life
+        if life and any(not other.ended for other in in_turn_with(life, books.timeline.lives)):
+            books.leave_open(track, Note(Code.MAY_RESTART, life.name))
+
+
+def doubt_a_plateau_that_keeps_its_pace(books: Books) -> None:
+    """Heavy noise can hide a trend from the test for one, and leave it looking like a plateau."""
+    if books.leaks or not books.timeline.stepped:
+        return
+    for track in books.tracks:
+        if track.state is not State.LEVEL or not track.signal.exact or track.trend.rate.low <= 0:
+            continue
+        for amount in books.amounts:
+            is_its_plateau = (amount.signal, amount.process) == (track.signal.name, track.process)
+            if not (is_its_plateau and amount.cause is Cause.CACHE):
+                continue
+            if track.trend.rate.value * books.series.steps >= STEADY_RATIO * amount.size:
+                books.leave_open(track)
+                books.record([], instead_of=[amount])
+
+
+def doubt_a_floor_that_would_hide_any_leak(books: Books) -> None:
+    """The swings of a running job may hide a leak that doubles the process in an hour, and is large by now."""
+    doubted = set()
+    for track in books.tracks:
+        window, trend = track.subject.window, track.trend
+        if not (window.in_flight and track.signal in IN_POOLS and track.process not in doubted):
+            continue
+        if track.state is not State.LEVEL or trend.shape is not Shape.LEVEL:
+            continue
+        footprint = books.timeline.phases_of(track.process).footprint_bytes
+        hidden_bytes = trend.floor * (window.clock.last_work - trend.since)
+        if hidden_bytes > max(_HIDDEN_BYTES, _HIDDEN_SHARE * footprint) and trend.floor * HOUR_S > footprint:
+            books.doubt(Note(Code.TOO_NOISY, track.process, amount=trend.floor))
+            doubted.add(track.process)
+
+
+def excuse_helpers_that_have_ended(books: Books) -> None:
+    """A brief helper cannot be watched for longer, and has given everything back."""
+    for subject in books.timeline.subjects:
+        life = subject.life
+        if not (life and life.ended and subject.is_single):
+            continue
+        if life.length_s >= _HELPER_SHARE * max(other.length_s for other in books.timeline.lives):
+            continue
+        tracks = [track for track in books.tracks if track.subject is subject]
+        doubts = [note for note in books.doubts if note.process == life.name]
+        if any(track.leaks for track in tracks) or not (doubts or any(track.rises for track in tracks)):
+            continue
+        books.exchange(tracks)
+        books.record([], instead_of=[amount for amount in books.amounts if amount.process == life.name])
+        for note in doubts:
+            books.dismiss(note)
+
+
+def doubt_what_still_rises(books: Books) -> None:
+    """Gives the reason for a track that is open by its shape alone."""
+    for track in books.tracks:
+        if track.state is State.OPEN and not any(
+            note.process in ("", track.process) for note in books.doubts
+        ):
+            books.doubt(Note(Code.STILL_RISING, track.process))
+
+
+def doubt_a_run_that_hit_a_limit(books: Books) -> None:
+    series = books.series
+    if not (books.timeline.stepped and books.timeline.subjects):
+        return
+    harmless_bytes = sum(counted.gained_bytes for counted in books.containers if counted.harmless)
+    foreseen_bytes = sum(amount.size for amount in books.amounts if amount.foreseen)
+    is_explained = max(harmless_bytes, foreseen_bytes) >= series.budgets.bytes / 2
+    if series.ending in (Ending.TIMEOUT, Ending.MAX_MEMORY) or (
+        series.ending in OUT_OF_ROOM and not is_explained
+    ):
+        books.doubt(Note(Code.HIT_A_LIMIT))
+
+
+def doubt_counters_that_were_lost(books: Books) -> None:
+    """A counter that was in use, and then became unreadable, could have missed a leak."""
+    for name in books.series.unreadable:
+        if any(reading.get(name) for sample in books.series.samples for reading in sample.seen.values()):
+            books.doubt(Note(Code.COUNTER_LOST, name=name))
+
+
+def doubt_a_job_outside_the_tree(books: Books) -> None:
+    if books.series.launcher:
+        books.doubt(Note(Code.OUTSIDE_THE_TREE, name=books.series.launcher))
+
+
+def remark_on_a_leak_in_a_short_run(books: Books) -> None:
+    """A container of a thousand entries could still be emptied, or have a limit that cannot be read."""
+    series = books.series
+    if not (books.leaks and books.timeline.stepped) or books.proof.lost or series.ending in OUT_OF_ROOM:
+        return
+    if series.steps < QUICK_STEPS:
+        books.remark(Note(Code.SHORT_RUN, amount=series.steps))
