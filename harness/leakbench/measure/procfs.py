@@ -127,13 +127,18 @@ def rollup(pid: int) -> dict[str, int]:
         "pss_file": (b"Pss_File",),
         "pss_anonymous": (b"Pss_Anon", b"SwapPss"),
         "rss_anonymous": (b"Anonymous", b"Swap"),
+        "lazy_free": (b"LazyFree",),
     }
     return _fields(pid, "smaps_rollup", wanted)
 
 
-def mappings(pid: int) -> dict[str, int]:
+def smaps(pid: int) -> bytes:
+    return _read(pid, "smaps")
+
+
+def mappings(pid: int, smaps_text: bytes = b"") -> dict[str, int]:
     """Anonymous memory by who mapped it."""
-    return _sorted_out(pid, _read(pid, "smaps") or _read(pid, "maps"))
+    return _sorted_out(pid, smaps_text or smaps(pid) or _read(pid, "maps"))
 
 
 def mapping_sizes(pid: int) -> dict[str, int]:

@@ -11,6 +11,7 @@ from leakbench.measure import nvml, procfs
 from leakbench.measure.series import Reading, Series, size_of_tree
 from leakbench.measure.shared_memory import SharedMemory
 from leakbench.measure.tree import Tree
+from leakbench.measure.unwritten import UnwrittenHeap
 
 # An agent needs the GIL, and a full collection of a large process takes seconds.
 ANSWER_PATIENCE_S = 10
@@ -40,10 +41,11 @@ class Sampler:
         self._ask = ask
         self._gpu = gpu
         self._settler = _Settler(tree)
+        self._unwritten: dict[int, UnwrittenHeap] = {}  # by pid
 
     def seen(self, detailed: bool) -> dict[str, Reading]:
         """Collects and trims nothing."""
-        readings = self._read([procfs.rollup, *[procfs.mappings] * detailed], ANSWER_PATIENCE_S)
+        readings = self._read([procfs.rollup], ANSWER_PATIENCE_S, detailed)
         self._tree.note_deaths({name for name, reading in readings.items() if "python" in reading})
         self._settler.note(sum(r.get("threads", 0) + r.get("descriptors", 0) for r in readings.values()))
         self._note_peak(readings)
@@ -54,7 +56,7 @@ class Sampler:
         readers = [procfs.activity, procfs.mapping_sizes, *[procfs.rollup] * walk_pages]
         for pid in self._tree.pids():  # first, since a worker may be gone by the time that it has answered
             self._tree.look_again(pid)
-        readings = self._read(readers, patience_s, passive=True)
+        readings = self._read(readers, patience_s, detailed=walk_pages, passive=True)
         if readings.keys() != {self._tree.process(pid).name for pid in self._tree.living()}:
             for reading in readings.values():  # the shares were of another set of processes
                 for counter in ("pss", "pss_file", "pss_anonymous"):
@@ -69,7 +71,7 @@ class Sampler:
         self._ask("collect", ANSWER_PATIENCE_S)
         self._settler.settle(thorough, sleep)
         readings = self._read(
-            [procfs.rollup, procfs.mappings], ANSWER_PATIENCE_S, collect=True, thorough=thorough
+            [procfs.rollup], ANSWER_PATIENCE_S, detailed=True, collect=True, thorough=thorough
         )
         for name in readings.keys() & earlier.keys():
             if garbage := earlier[name].get("garbage"):
@@ -77,13 +79,18 @@ class Sampler:
         return readings
 
     def _read(
-        self, readers: Sequence[Callable[[int], Reading]], patience_s: float, **arguments: bool
+        self,
+        readers: Sequence[Callable[[int], Reading]],
+        patience_s: float,
+        detailed: bool,
+        **arguments: bool,
     ) -> dict[str, Reading]:
         replies = msgspec.convert(self._ask("read", patience_s, **arguments), dict[int, _Reply])
         self.cost_s = max((reply.cost_s for reply in replies.values()), default=0)
         pids = self._tree.pids()
         shared = self._shared.read(pids, self._tree.main)
         on_gpu = nvml.used_bytes() if self._gpu else {}
+        self._unwritten = {pid: self._unwritten.get(pid) or UnwrittenHeap(pid) for pid in pids}
         readings = {}
         for pid in pids:
             if not (reading := procfs.status(pid)):  # it has just ended
@@ -94,10 +101,18 @@ class Sampler:
             if pid in replies:
                 reading |= replies[pid].counters
                 self._series.unreadable |= replies[pid].unreadable
+            if detailed:
+                reading |= self._read_mappings(pid, reading.get("heap_mapped"))
             if pid in on_gpu:
                 reading["cuda_driver"] = on_gpu[pid]
             readings[self._tree.process(pid).name] = reading
         return readings
+
+    def _read_mappings(self, pid: int, heap_mapped: int | None) -> Reading:
+        """All from one walk of the pages, so that they agree."""
+        smaps = procfs.smaps(pid)
+        unwritten = {} if heap_mapped is None else self._unwritten[pid].read(smaps, heap_mapped)
+        return procfs.mappings(pid, smaps) | unwritten
 
     def _note_peak(self, readings: dict[str, Reading]) -> None:
         self._series.peak_bytes = max(self._series.peak_bytes or 0, size_of_tree(readings.values()))

@@ -15,15 +15,20 @@ MAIN = "main"
 # Beside the `live` and `held` counters of each pool, there are these. Sizes are bytes.
 #   rss, rss_file, rss_shared, pss, pss_file, pss_anonymous, threads, descriptors, file_mappings
 #   rss_anonymous        with what has been swapped out
+#   lazy_free            the part of that which was given up with MADV_FREE, and which the kernel may take
 #   shared_memory        each segment counts for the first process seen with it
 #   mapped               anonymous mappings, except malloc's arenas and threads' stacks
-#   mapped_resident      the part of those that has been touched
+#   mapped_resident      the part of those that has been touched, without what is in lazy_free
+#   arenas_resident      the same for malloc's arenas
 #   heap_mapped          the part of the live heap that has mappings of its own
+#   heap_unwritten       the part of that which was never written, and so is neither resident nor swapped.
+#                        Absent unless every one of those mappings was found: see unwritten.py
 #   heap_free            what malloc has taken from the system and not handed out
 #   python_blocks        the number of Python's blocks; python_large_blocks, of those that went to malloc
 #   garbage              what the collection before this reading freed
 #   cuda_driver          the process's GPU memory, as NVML sees it
-# `watch` adds these.
+# `watch` has the pss counters, lazy_free, mapped_resident, arenas_resident and heap_unwritten only in the
+# samples that walk the pages. It adds these.
 #   cpu_us, wakeups      the CPU time so far, and the times that the main thread has gone to sleep
 #   agent_cpu_us         the part of that time which was leakbench's
 #   in_event_loop        1 if the main thread is waiting for events
