@@ -218,6 +218,15 @@ def test_a_long_run_stays_small_and_keeps_its_lows(leak, verdicts):
     assert judge_watched(series).verdict in verdicts
 
 
+def test_thinning_keeps_the_few_samples_that_know_what_is_unwritten():
+    def processes(at):
+        unwritten = {"heap_unwritten": 0} if int(at) % 100 == 50 else {}
+        return {"main": reading(at * MIB, pss=MIB, **unwritten)}
+
+    samples = thinned(processes, 2000, 1).samples
+    assert sum("heap_unwritten" in sample.seen["main"] for sample in samples) == 20
+
+
 def test_a_short_stage_that_leaked_outlasts_the_thinning():
     def processes(at):
         return {"main": reading(), **({"prepare": reading(at * MIB)} if at < 200 else {})}

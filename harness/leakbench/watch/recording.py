@@ -33,6 +33,8 @@ JOB_SHARE = 0.01
 CPU_SHARE = 0.02
 # Whatever they cost, the gap between samples (or verdicts) is at most the process's age divided by this.
 SAMPLES_WHILE_YOUNG, VERDICTS_WHILE_YOUNG = 60, 8
+# The same for the samples that walk the pages. It puts 8 to 11 of them in the later half of any run.
+WALKS_WHILE_YOUNG = 16
 VERDICT_INTERVALS_S = (0.5, 10)  # the second is passed only where judging costs more than its share
 ANSWER_PATIENCE_S = 1
 
@@ -68,7 +70,7 @@ class Recording:
     def sample(self, shutting_down: bool) -> float:
         """Returns how long to wait before the next."""
         cpu_before_s, series, time_s = time.process_time(), self._series, round(self.elapsed_s, 3)
-        # Sharing between processes is known only by walking their pages, which takes 5 ms per GiB.
+        # Sharing between processes is known only by walking their pages, twice over, at 5 ms per GiB each.
         walk_pages = time_s >= self._next_walk_s
         seen = self._sampler.glance(ANSWER_PATIENCE_S, walk_pages)
         series.samples.append(Sample(step=series.steps + 1, time_s=time_s, stepping_s=time_s, seen=seen))
@@ -76,7 +78,7 @@ class Recording:
         affordable_s = (time.process_time() - cpu_before_s) / CPU_SHARE
         age_s = self._youngest_age_s()
         if walk_pages and all("pss" in reading for reading in seen.values()):
-            self._next_walk_s = time_s + min(2 * affordable_s, time_s / VERDICTS_WHILE_YOUNG)
+            self._next_walk_s = time_s + min(2 * affordable_s, time_s / WALKS_WHILE_YOUNG)
         if not shutting_down:
             self._look_closer(time_s)
         elif self._explainer:

@@ -56,5 +56,11 @@ def _extremes(sized: Sized, most: int) -> set[int]:
         ranked = [sample for sample, _ in sorted(stretch, key=lambda pair: pair[1])]
         # Only a sample whose pages were walked shows what the processes share.
         walked = [one for one in (ranked[0], *ranked[::-1]) if all("pss" in r for r in one.seen.values())]
+        walked.sort(key=_lacks_unwritten)  # one with every counter is worth more
         kept.update(sample.step for sample in (ranked[0], ranked[-1], *walked[:1]))
     return kept
+
+
+def _lacks_unwritten(sample: Sample) -> int:
+    """The number of its processes that have no `heap_unwritten`."""
+    return sum("heap_unwritten" not in reading for reading in sample.seen.values())
