@@ -195,6 +195,11 @@ def test_a_search_of_a_huge_arena_is_given_up(child, pages_read):
     child.run("huge = arena(1024 * MIB, MIB)")
     assert child.read(error_bytes=mmap.PAGESIZE) == {}
     assert len(pages_read) < 10_000
+    child.read(error_bytes=mmap.PAGESIZE)
+    child.read(error_bytes=mmap.PAGESIZE)
+    pages_read.clear()
+    child.read(error_bytes=mmap.PAGESIZE)
+    assert len(pages_read) < 1000
 
 
 def test_known_blocks_are_not_searched_for(child, pages_read):

@@ -25,12 +25,17 @@ class _Unknown(Exception):
     """There is no exact answer, or it would take too long."""
 
 
+# Pages that a search may look at in vain. Each takes 5 to 15 µs.
+_LONG_SEARCH_MISSES, _SHORT_SEARCH_MISSES = 8192, 512
+
+
 class UnwrittenHeap:
     """Of one process. It remembers where the blocks were, so that it searches only when they have changed."""
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._addresses: list[int] = []
+        self._failures = 0  # searches in a row that did not find every block
 
     def read(self, smaps: bytes, heap_mapped: int) -> dict[str, int]:
         """`heap_mapped` is the sum that glibc gave just before `smaps` was read."""
@@ -44,13 +49,19 @@ class UnwrittenHeap:
                 open(f"/proc/{self._pid}/pagemap", "rb", buffering=0) as pagemap,
             ):
                 memory = _Memory(contents.fileno(), pagemap.fileno())
-                blocks = _Search(memory, mappings, heap_mapped).run(self._addresses)
+                blocks = _Search(memory, mappings, heap_mapped).run(self._addresses, self._most_misses())
                 self._addresses = [block.start for block in blocks]
                 if _size(blocks) != heap_mapped:
+                    self._failures += 1
                     return {}
+                self._failures = 0
                 return {"heap_unwritten": heap_mapped - _written_bytes(memory, mappings, blocks)}
         except (OSError, _Unknown):
             return {}
+
+    def _most_misses(self) -> int:
+        """A search that failed will probably fail again, so the long ones become ever rarer."""
+        return _LONG_SEARCH_MISSES if self._failures.bit_count() <= 1 else _SHORT_SEARCH_MISSES
 
 
 class _Mapping(NamedTuple):
@@ -177,8 +188,7 @@ def _block_size(page: bytes) -> int:
     return size
 
 
-# A look at a page takes 2 to 5 µs, so either limit ends a search within some tens of milliseconds.
-_MOST_MISSES = 8192
+# Verifying this many takes about 0.1 s.
 _MOST_BLOCKS = 8192
 
 
@@ -195,7 +205,7 @@ class _Search:
         self._blocks: list[range] = []  # in order, and none overlaps another
         self._found_bytes = 0
 
-    def run(self, remembered: list[int]) -> list[range]:
+    def run(self, remembered: list[int], most_misses: int) -> list[range]:
         """Returns the blocks that it found, which may not be all."""
         for address in remembered:
             self._look_at(address)
@@ -207,7 +217,7 @@ class _Search:
                 ]
         misses = 0
         while gaps and self._found_bytes != self._heap_mapped:
-            if misses >= _MOST_MISSES or len(self._blocks) >= _MOST_BLOCKS:
+            if misses >= most_misses or len(self._blocks) >= _MOST_BLOCKS:
                 break
             gap, addresses = gaps.popleft()
             if (candidate := next(addresses, None)) is None:
