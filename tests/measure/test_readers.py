@@ -95,3 +95,9 @@ def test_a_stack_whose_guard_is_its_own_first_page_is_no_mapping():
         pytest.skip("guard pages need Linux 6.13")
     for read in (mapping_sizes, mappings):
         assert before - read(os.getpid())["mapped"] == pytest.approx(len(stack), rel=0.02)
+
+
+@pytest.mark.parametrize(("flags", "counter"), [(b"ac", "mapped_resident"), (b"nr", "arenas_resident")])
+def test_a_large_aligned_mapping_is_an_arena_only_if_it_was_mapped_like_one(flags, counter):
+    smaps = b"7f0000000000-7f0040000000 rw-p 00000000 00:00 0\nRss: 8 kB\nLocked: 0 kB\nVmFlags: rd wr %s\n"
+    assert parse_mappings(smaps % flags)[counter] == 8 * 1024

@@ -195,11 +195,15 @@ def test_a_search_of_a_huge_arena_is_given_up(child, pages_read):
     child.run("huge = arena(1024 * MIB, MIB)")
     assert child.read(error_bytes=mmap.PAGESIZE) == {}
     assert len(pages_read) < 10_000
-    child.read(error_bytes=mmap.PAGESIZE)
-    child.read(error_bytes=mmap.PAGESIZE)
     pages_read.clear()
     child.read(error_bytes=mmap.PAGESIZE)
     assert len(pages_read) < 1000
+
+
+def test_a_block_among_full_arenas(child):
+    child.run("others = [(arena(MIB, MIB), mmap.mmap(-1, MIB)) for _ in range(40)]")
+    child.run("above = arena(8 * MIB, 8 * MIB); ring = np.zeros(3 * MIB, 'u1'); ring[-1] = 1")
+    assert child.unwritten_after("below = arena(8 * MIB + 4 * mmap.PAGESIZE, 9 * MIB)") == about(3)
 
 
 def test_known_blocks_are_not_searched_for(child, pages_read):

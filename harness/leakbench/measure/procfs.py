@@ -14,6 +14,7 @@ from leakbench.units import KIB, MIB
 _FIELD = re.compile(rb"^(\w+):\s+(\d+)", re.MULTILINE)
 _MAPPING = re.compile(rb"([0-9a-f]+)-([0-9a-f]+) (\S+) \S+ \S+ (\d+) *(.*)")
 _RESIDENT = re.compile(rb"\n(Rss|Swap|LazyFree): +(\d+)")
+_FLAGS = re.compile(rb"\nVmFlags:(.*)")
 _SHARED_MEMORY = (b"/dev/shm/", b"/memfd:")
 # glibc reserves the heaps of threads' arenas at this size and alignment.
 _ARENA_BYTES = 64 * MIB
@@ -173,6 +174,12 @@ def _resident_bytes(smaps: bytes, mapping: re.Match[bytes]) -> int:
     return (sizes.get(b"Rss", 0) + sizes.get(b"Swap", 0) - sizes.get(b"LazyFree", 0)) * KIB
 
 
+def _is_noreserve(smaps: bytes, mapping: re.Match[bytes]) -> bool:
+    """glibc maps the heaps of threads' arenas with MAP_NORESERVE."""
+    flags = _FLAGS.search(smaps, mapping.end())
+    return flags is None or b"nr" in flags[1].split()
+
+
 def parse_mappings(text: bytes, is_guard: Callable[[int], bool] = lambda address: False) -> dict[str, int]:
     """Takes the text of maps or of smaps.
 
@@ -197,6 +204,9 @@ def parse_mappings(text: bytes, is_guard: Callable[[int], bool] = lambda address
         if not is_arena:
             counters["mapped"] += end - start
         if detailed and not match[3].endswith(b"s"):  # the pages of shared ones are in RssShmem
+            if aligned and end - start > _ARENA_BYTES and end not in reserved:
+                # Full heaps that have merged, or a round mapping that was placed just beneath a heap.
+                is_arena = _is_noreserve(text, match)
             counters["arenas_resident" if is_arena else "mapped_resident"] += _resident_bytes(text, match)
     return counters
 

@@ -26,7 +26,9 @@ class _Unknown(Exception):
 
 
 # Pages that a search may look at in vain. Each takes 5 to 15 µs.
-_LONG_SEARCH_MISSES, _SHORT_SEARCH_MISSES = 8192, 512
+_USUAL_SEARCH_MISSES, _SHORT_SEARCH_MISSES, _LONG_SEARCH_MISSES = 8192, 512, 32768
+# Fewer in a row are usually a running job that freed a block after malloc gave its sum.
+_FAILURES_BEFORE_A_LONG_SEARCH = 4
 
 
 class UnwrittenHeap:
@@ -60,8 +62,12 @@ class UnwrittenHeap:
             return {}
 
     def _most_misses(self) -> int:
-        """A search that failed will probably fail again, so the long ones become ever rarer."""
-        return _LONG_SEARCH_MISSES if self._failures.bit_count() <= 1 else _SHORT_SEARCH_MISSES
+        """A search that failed will probably fail again, so a long one comes only as the failures double."""
+        if self._failures == 0:
+            return _USUAL_SEARCH_MISSES
+        if self._failures >= _FAILURES_BEFORE_A_LONG_SEARCH and self._failures.bit_count() == 1:
+            return _LONG_SEARCH_MISSES
+        return _SHORT_SEARCH_MISSES
 
 
 class _Mapping(NamedTuple):
@@ -246,18 +252,18 @@ class _Search:
         return True
 
 
-# Python's arenas, and what most other allocators map, are a multiple of this.
-_USUAL_MAPPING_BYTES = 256 * KIB
+# Python's arenas, and what most other allocators map, are a multiple of 256 KiB.
+_ARENA_PAGES = 256 * KIB // PAGESIZE
 
 
 def _likely_starts(memory: _Memory, gap: range) -> Iterator[int]:
-    """A block starts where something else ends. Four guesses at that take turns, and cover every page."""
+    """A block starts where something else ends. Three guesses at that take turns. The first has every page."""
     pages = gap[::PAGESIZE]
-    middle = len(pages) // 2
-    after_arenas = gap[::_USUAL_MAPPING_BYTES]
-    from_the_top = reversed(pages[middle:])  # NumPy's madvise leaves a header as the last page of a mapping
-    from_the_bottom = pages[1:middle]
-    for addresses in zip_longest(after_arenas, from_the_top, from_the_bottom, _after_holes(memory, gap)):
+    # Some arenas, then those and one odd page, such as a library's variables, then two, and so on.
+    after_arenas = (page for odd_pages in range(_ARENA_PAGES) for page in pages[odd_pages::_ARENA_PAGES])
+    # The gap's top is near for a small block, and NumPy's madvise leaves a header as a mapping's last page.
+    from_the_top = reversed(pages[len(pages) // 2 :])
+    for addresses in zip_longest(after_arenas, from_the_top, _after_holes(memory, gap)):
         yield from filter(None, addresses)
 
 
