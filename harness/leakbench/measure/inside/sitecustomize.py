@@ -11,12 +11,27 @@ def _prefer_the_build() -> None:
         leakbench_built.install()
 
 
+def _is_a_subinterpreter() -> bool:
+    """Each one runs this file again. A second agent would take the place of the process's own."""
+    import _thread
+
+    if hasattr(_thread, "_is_main_interpreter"):  # from Python 3.12
+        return not _thread._is_main_interpreter()
+    try:
+        import ctypes
+    except ImportError:
+        return False
+    python = ctypes.PyDLL(None)
+    python.PyInterpreterState_Head.restype = python.PyInterpreterState_Main.restype = ctypes.c_void_p
+    return bool(python.PyInterpreterState_Head() != python.PyInterpreterState_Main())
+
+
 def _start_agent() -> None:
     if "LEAKBENCH_SHM_LOG" in os.environ:
         import leakbench_shm_log
 
         leakbench_shm_log.install()
-    if "LEAKBENCH_AGENT" not in os.environ:
+    if "LEAKBENCH_AGENT" not in os.environ or _is_a_subinterpreter():
         return
     try:
         import leakbench_agent
