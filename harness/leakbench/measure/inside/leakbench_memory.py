@@ -6,6 +6,7 @@ import gc
 import sys
 import time
 
+import leakbench_gc_counts as gc_counts
 import leakbench_readers as readers
 
 TYPE_CHECKING = False
@@ -111,15 +112,7 @@ def _live_bytes() -> int:
 
 def _progress() -> dict[str, int]:
     """What tells imports, garbage and the agent's own work from the job's."""
-    *young, old = gc.get_stats()
-    return {
-        "modules": len(sys.modules),
-        "full_collections": old["collections"],
-        "full_garbage": old["collected"],
-        "young_collections": young[-1]["collections"],
-        "young_garbage": sum(generation["collected"] for generation in young),
-        "agent_cpu_us": int(time.thread_time() * 1e6),
-    }
+    return {"modules": len(sys.modules), **gc_counts.read(), "agent_cpu_us": int(time.thread_time() * 1e6)}
 
 
 def configure(records: list[dict[str, Any]]) -> None:

@@ -9,6 +9,8 @@ import ctypes
 import gc
 import sys
 
+import leakbench_subinterpreters as subinterpreters
+
 TYPE_CHECKING = False  # importing typing would slow down the start of every process
 if TYPE_CHECKING:
     from typing import Any
@@ -52,22 +54,30 @@ def read_python() -> dict[str, int]:
         return {}
     libc.fmemopen.restype = ctypes.c_void_p
     stream = ctypes.c_void_p(libc.fmemopen(statistics, ctypes.c_size_t(len(statistics)), b"w"))
-    blocks = sys.getallocatedblocks()
+    has_subinterpreters = subinterpreters.exist()
+    blocks = 0 if has_subinterpreters else sys.getallocatedblocks()
     in_use = libc._PyObject_DebugMallocStats(stream)
     libc.fclose(stream)
     if not in_use:  # PYTHONMALLOC=malloc: the heap counter has it all
         return {"python": 0, "python_arenas": 0}
-    counters = {"python_blocks": blocks, "python_large_blocks": blocks}
+    counters = {"python_blocks": 0}
     for line in statistics.value.splitlines():
         words = line.replace(b",", b"").split()
         if len(words) == 5 and words[0].isdigit() and words[3].isdigit():  # a size class
-            counters["python_large_blocks"] -= int(words[3])
+            counters["python_blocks"] += int(words[3])
         elif line.startswith(b"# bytes in allocated blocks"):
             counters["python"] = int(words[-1])
         elif b"bytes/arena" in words:
             counters["python_arenas"] = int(words[-1])
-    # With mimalloc, as in every free-threaded build, the sizes are those of one thread's heap at best.
-    return counters if "python_arenas" in counters else {"python_blocks": blocks}
+    if "python_arenas" not in counters:
+        # With mimalloc, as in every free-threaded build, the sizes are those of one thread's heap at best.
+        return {"python_blocks": blocks or sys.getallocatedblocks()}
+    if has_subinterpreters:
+        subinterpreters.add_to(counters)
+    else:
+        counters["python_large_blocks"] = blocks - counters["python_blocks"]
+        counters["python_blocks"] = blocks
+    return counters
 
 
 def read_arrow(arrow: Any) -> dict[str, int]:

@@ -19,10 +19,11 @@ def _is_a_subinterpreter() -> bool:
         return not _thread._is_main_interpreter()
     try:
         import ctypes
-    except ImportError:
+
+        python = ctypes.PyDLL(None)
+        python.PyInterpreterState_Head.restype = python.PyInterpreterState_Main.restype = ctypes.c_void_p
+    except (ImportError, AttributeError):
         return False
-    python = ctypes.PyDLL(None)
-    python.PyInterpreterState_Head.restype = python.PyInterpreterState_Main.restype = ctypes.c_void_p
     return bool(python.PyInterpreterState_Head() != python.PyInterpreterState_Main())
 
 
