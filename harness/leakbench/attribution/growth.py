@@ -11,7 +11,7 @@ from msgspec import structs
 
 from leakbench.attribution.records import Fate, Mark, RawHandle, RawSite, Record, is_our_own, native_frames
 from leakbench.masking import mask
-from leakbench.results.attribution import Attribution, Frames, Handles, Site, costliest_first
+from leakbench.results.attribution import Attribution, Frames, Handles, KeptBy, Site, costliest_first
 from leakbench.verdict.thresholds import (
     FEWEST_EVENTS,
     LEAST_SHARE,
@@ -20,6 +20,8 @@ from leakbench.verdict.thresholds import (
     NOISE_MARGIN,
     SMALLEST_LEAK_BYTES,
 )
+
+_KEPT_SHARE = 0.5  # of a site's bytes: whoever keeps most of them is named
 
 Pace = Callable[[Sequence[int]], float]  # from the amounts at the marks: the growth between two, or zero
 
@@ -130,13 +132,21 @@ class _SiteTally(_Tally):
         if not self.fates:
             return site
         if fmean(fate.lost_share for fate in self.fates) < MOST:
-            return structs.replace(site, lost=False)
+            return structs.replace(site, lost=False, kept_by=_kept_by(self.fates))
         return structs.replace(
             site,
             lost=True,
             carried=all(fate.carried for fate in self.fates),
             carries_bytes_per_step=bytes_per_step * fmean(fate.carries for fate in self.fates),
         )
+
+
+def _kept_by(fates: Sequence[Fate]) -> KeptBy | None:
+    if fmean(fate.python_share for fate in fates) >= _KEPT_SHARE:
+        return "python"
+    if fmean(fate.native_share for fate in fates) > _KEPT_SHARE:
+        return "native"
+    return None
 
 
 def _sites(records: Sequence[Record], pace: Pace) -> list[Site]:

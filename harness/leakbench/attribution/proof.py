@@ -1,16 +1,19 @@
-"""Traces a few more steps, and finds out for each call stack whether what survives them is lost."""
+"""Traces a few more steps, and finds out for each call stack what keeps the blocks that survive them."""
 
 import marshal
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import numpy as np
 
-from leakbench.attribution.lost import lost_blocks
-from leakbench.attribution.ownership import LostBlocks, ownership_of
-from leakbench.attribution.records import Fate, stack_key
+from leakbench.attribution.idle_clock import IdleClock
+from leakbench.attribution.keepers import PythonMemory, keepers
+from leakbench.attribution.ownership import LostBlocks, Ownership, ownership_of
+from leakbench.attribution.pointers import Flags, Numbers, Pointers, Ranges, Words, find_pointers
+from leakbench.attribution.process_memory import read_memory
+from leakbench.attribution.records import Fate, RawStack, stack_key
 from leakbench.measure.failures import Returned
 from leakbench.measure.session import Session
 from leakbench.units import MIB
@@ -20,12 +23,23 @@ _CAPTURE_BYTES = 4 * MIB  # each of its records is read in Python
 _MOST_TIMES, _QUICK_S = 4, 2
 
 
+class _Survivors(msgspec.Struct):
+    """The answer of measure/inside/leakbench_survivors.py."""
+
+    blocks: bytes
+    stacks: list[tuple[RawStack, RawStack]]
+    links: bytes
+    referents: bytes
+    objects: bytes
+    buffers: bytes
+
+
 def step_for_proof(session: Session, least_steps: int) -> None:
     folder, first = session.contained.scratch, session.steps
-    deadline_s = session.elapsed_s + _QUICK_S
+    clock = IdleClock(session.tree.pids)
     with suppress(Returned):
         while (done := session.steps - first) < _MOST_TIMES * least_steps:
-            if done >= least_steps and session.elapsed_s >= deadline_s:
+            if done >= least_steps and clock.seconds() >= _QUICK_S:
                 break
             session.step(min(max(1, done), least_steps))
             if any(file.stat().st_blocks * 512 > _CAPTURE_BYTES for file in folder.glob("*.proof")):
@@ -34,34 +48,64 @@ def step_for_proof(session: Session, least_steps: int) -> None:
 
 def fates_in(pid: int, blocks_file: Path) -> dict[object, Fate]:
     """By `stack_key`. It is empty if the system does not let one process read another."""
-    with suppress(OSError, EOFError, ValueError):
-        blocks, links, stacks = marshal.loads(blocks_file.read_bytes())
-        starts, sizes, stack_numbers = np.frombuffer(blocks, np.uint64).reshape(-1, 3).T
-        if len(starts):
-            keys = [stack_key(*stack) for stack in stacks]
-            numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-            site_of = np.array([numbers[key] for key in keys])[stack_numbers.astype(int)]
-            lost, pointers = lost_blocks(pid, starts, sizes, np.sort(np.frombuffer(links, np.uint64)))
-            return dict(zip(numbers, _fates(site_of, sizes, lost, pointers), strict=True))
-    return {}
+    try:
+        survivors = msgspec.convert(marshal.loads(blocks_file.read_bytes()), _Survivors)
+        return _fates(pid, survivors) if survivors.blocks else {}
+    except (OSError, EOFError, ValueError, msgspec.ValidationError):
+        return {}
 
 
-def _fates(site_of: Any, sizes: Any, lost: Any, pointers: Any) -> list[Fate]:
-    """`pointers` has a row for each pointer between two lost blocks."""
-    all_bytes = np.bincount(site_of, sizes.astype(float))
+def _fates(pid: int, survivors: _Survivors) -> dict[object, Fate]:
+    starts, sizes, stack_numbers, from_python = _words(survivors.blocks).reshape(-1, 4).T
+    blocks = Ranges(np.ascontiguousarray(starts), starts + np.maximum(sizes, 1))
+    keys = [stack_key(*stack) for stack in survivors.stacks]
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    site_of = np.array([numbers[key] for key in keys])[stack_numbers.astype(int)]
+
+    pointers = find_pointers(read_memory(pid), blocks, _words(survivors.links))
+    lost = pointers.lost()
+    python = PythonMemory(_words(survivors.referents), _ranges(survivors.objects), _ranges(survivors.buffers))
+    by_python, by_native = keepers(blocks, from_python.astype(bool), pointers, python)
+
+    all_bytes = np.maximum(np.bincount(site_of, sizes.astype(float)), 1)
+    lost_shares, python_shares, native_shares = (
+        (np.bincount(site_of, sizes.astype(float) * flags) / all_bytes).tolist()
+        for flags in (lost, by_python, by_native)
+    )
+    ownership = _ownership(site_of, sizes, lost, pointers)
+    return {
+        key: Fate(
+            lost_share=lost_shares[site],
+            carried=ownership[site].carried,
+            carries=ownership[site].carries,
+            python_share=python_shares[site],
+            native_share=native_shares[site],
+        )
+        for key, site in numbers.items()
+    }
+
+
+def _words(packed: bytes) -> Words:
+    return np.frombuffer(packed, np.uint64)
+
+
+def _ranges(packed: bytes) -> Ranges:
+    """From pairs of a start and an end. A range that lies inside another is stretched to the other's end."""
+    starts, ends = _words(packed).reshape(-1, 2).T
+    order = np.argsort(starts)
+    return Ranges(starts[order], np.maximum.accumulate(ends[order]))
+
+
+def _ownership(site_of: Numbers, sizes: Words, lost: Flags, pointers: Pointers) -> list[Ownership]:
     lost_bytes = np.bincount(site_of, sizes.astype(float) * lost)
     lost_counts = np.bincount(site_of, lost)
     sites = site_of.tolist()
-    owners_and_blocks = {
-        (sites[source], block) for source, block in pointers.tolist() if sites[source] != sites[block]
-    }
+    among_lost = lost[pointers.targets]  # whatever points to a lost block is lost too
+    pairs = zip(pointers.sources[among_lost].tolist(), pointers.targets[among_lost].tolist(), strict=True)
+    owners_and_blocks = {(sites[source], block) for source, block in pairs if sites[source] != sites[block]}
     pointed_to = Counter(sites[block] for block in {block for _, block in owners_and_blocks})
     blocks = [
         LostBlocks(int(count), int(size), pointed_to[site])
         for site, (count, size) in enumerate(zip(lost_counts, lost_bytes, strict=True))
     ]
-    between_sites = Counter((owner, sites[block]) for owner, block in owners_and_blocks)
-    return [
-        Fate(float(lost_bytes[site] / max(all_bytes[site], 1)), owned.carried, owned.carries)
-        for site, owned in enumerate(ownership_of(blocks, between_sites))
-    ]
+    return ownership_of(blocks, Counter((owner, sites[block]) for owner, block in owners_and_blocks))

@@ -42,6 +42,8 @@ class Fate(Struct, frozen=True):
     lost_share: float  # of their bytes
     carried: bool = False  # they are lost only because the blocks of another stack are
     carries: float = 0  # the bytes of other stacks that are lost with each byte of theirs
+    python_share: float = 0  # of their bytes: what Python objects keep
+    native_share: float = 0  # and what only native code keeps
 
 
 class RawSite(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """Runs the tracing pass in a stack: with memray if it can be had, and else with tracemalloc."""
 
 import os
+import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from leakbench.attribution.growth import find_growth, jumping_pace
+from leakbench.attribution.idle_clock import IdleClock
 from leakbench.attribution.imports import imported_by_tests
 from leakbench.attribution.records import Fate, Record, stack_key
 from leakbench.errors import LeakbenchError
@@ -26,8 +28,10 @@ WINDOWS = 4
 SETTLE_S = 0.2  # for workers to finish what they prefetch
 ANSWER_PATIENCE_S, RECORD_PATIENCE_S = 15, 120
 CAPTURE_LIMIT_BYTES = 128 * MIB  # for the warm-up; the windows write about as much again
+# The limits on stepping are read from an IdleClock, so that a busy machine traces as many steps.
 STEPPING_S = 30
 PATIENCE_S = 240  # beyond what the measurement took: a pass that hangs must not hold up the report
+_WARM_UP_SHARE = 1 / 6  # of the timeout: the windows, the proof and the exact trace must fit in too
 FEWEST_STEPS = 8
 # Traced sizes lack the allocator's overhead, so honest ones add up to no more than was measured.
 EXCESS, EXCESS_BYTES = 1.1, 64
@@ -37,10 +41,11 @@ _ENVIRONMENT = {
     "DEBUGINFOD_URLS": "",  # memray would download symbols
 }
 # Freed memory is overwritten at once, or the pointers left in it would make lost blocks look kept.
-_FOR_A_PROOF = {
-    "PYTHONMALLOC": "malloc",
-    "GLIBC_TUNABLES": "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
+_OVERWRITE_FREED = {
+    "GLIBC_TUNABLES": "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
 }
+_OBJECTS_FROM_MALLOC = {"PYTHONMALLOC": "malloc"}
+_ASKING_PATIENCE_S = 60
 # Without free lists Python is slow. The windows get the first of these times, or the second if the leak comes
 # only now and then. The third is for all steps, however few.
 _EXACT_S, _EXACT_IN_JUMPS_S, _EXACT_PATIENCE_S = 1, 15, 45
@@ -126,23 +131,35 @@ def _trace(launch: Launch, plan: Plan, tools: Path | None, memray: bool) -> Attr
     env = {
         **launch.env,
         **_ENVIRONMENT,
-        **(_FOR_A_PROOF if plan.proof and tool == "memray" else {}),
+        **(_environment_for_a_proof(launch) if plan.proof and tool == "memray" else {}),
         "LEAKBENCH_TRACE": tool,
         "LEAKBENCH_TRACE_TOOLS": str(tools or os.devnull),
     }
-    timeout_s = min(launch.timeout_s, PATIENCE_S + plan.stepping_s)
+    load = max(1, os.getloadavg()[0] / len(os.sched_getaffinity(0)))
+    timeout_s = min(launch.timeout_s, load * (PATIENCE_S + plan.stepping_s))
     with start(structs.replace(launch, env=env, timeout_s=timeout_s)) as session:
-        _warm_up(session, plan, min(plan.stepping_s, timeout_s / 3) / 2)
+        slowdown = _warm_up(session, plan, _WARM_UP_SHARE * timeout_s)
         window = max(1, session.steps // WINDOWS)
         found, records = _observe(session, launch, plan, window, window)
         if plan.exact and found.tool == "memray" and _may_be_of_objects(found, plan):
-            found = _without_free_lists(session, launch, plan, window, found)
+            found = _without_free_lists(session, launch, plan, window, found, max(load, slowdown))
         with suppress(LeakbenchError):  # the measurement has reported any fault in it
             session.clean_up()
     if launch.target.pytest_arguments is None:
         return found
     test_files = [Path(file) for record in records for file in record.test_files or ()]
     return structs.replace(found, imported=imported_by_tests([launch.target.file, *test_files]))
+
+
+def _environment_for_a_proof(launch: Launch) -> dict[str, str]:
+    """A free-threaded Python refuses to start with any allocator but its own."""
+    environment = {**os.environ, **launch.env}
+    try:
+        question = [str(launch.python), "-I", "-S", "-c", "import sys; print(sys.abiflags)"]
+        answer = subprocess.run(question, env=environment, capture_output=True, timeout=_ASKING_PATIENCE_S)
+    except subprocess.TimeoutExpired:
+        return _OVERWRITE_FREED
+    return _OVERWRITE_FREED if b"t" in answer.stdout else _OVERWRITE_FREED | _OBJECTS_FROM_MALLOC
 
 
 def _observe(
@@ -190,16 +207,17 @@ def _may_be_of_objects(found: Attribution, plan: Plan) -> bool:
 
 
 def _without_free_lists(
-    session: Session, launch: Launch, plan: Plan, window: int, first: Attribution
+    session: Session, launch: Launch, plan: Plan, window: int, first: Attribution, slowdown: float
 ) -> Attribution:
     """Traces a few slow steps, whose call stacks replace the first ones if they show the same growth."""
     doubted = structs.replace(first, notes=(*first.notes, _MAY_BE_REUSED))
     folder = str(session.contained.scratch)
     try:
-        session.ask("trace_without_free_lists", ANSWER_PATIENCE_S, folder=folder, seconds=_EXACT_PATIENCE_S)
-        started_s = session.elapsed_s
+        patience_s = slowdown * _EXACT_PATIENCE_S
+        session.ask("trace_without_free_lists", ANSWER_PATIENCE_S, folder=folder, seconds=patience_s)
+        clock = IdleClock(session.tree.pids)
         session.step(1)
-        step_s = session.elapsed_s - started_s
+        step_s = clock.seconds()
         if step_s * 2 * WINDOWS > _EXACT_PATIENCE_S:  # the windows, and as long for the rest
             return doubted
         affordable = int((_EXACT_IN_JUMPS_S if plan.in_jumps else _EXACT_S) / WINDOWS / step_s)
@@ -238,7 +256,8 @@ def _with_sites(found: Attribution, sites: Iterable[Site], minor_sites: Iterable
     return structs.replace(found, sites=costliest_first(sites), minor_sites=tuple(minor_sites))
 
 
-def _warm_up(session: Session, plan: Plan, seconds: float) -> None:
+def _warm_up(session: Session, plan: Plan, patience_s: float) -> float:
+    """Runs the first half of the steps. Returns how many times longer they took than on an idle machine."""
     folder = session.contained.scratch
 
     def begin() -> None:
@@ -250,10 +269,14 @@ def _warm_up(session: Session, plan: Plan, seconds: float) -> None:
     if plan.set_up:
         begin()
     session.step(1)
-    deadline_s = session.elapsed_s + seconds
-    while session.steps < plan.steps // 2 and (session.steps < WINDOWS or session.elapsed_s < deadline_s):
+    clock, deadline_s = IdleClock(session.tree.pids), session.elapsed_s + patience_s
+    while session.steps < plan.steps // 2:
+        left_s = min(plan.stepping_s / 2 - clock.seconds(), deadline_s - session.elapsed_s)
+        if left_s <= 0 and session.steps >= WINDOWS:
+            break
         if sum(file.stat().st_size for file in folder.glob("*.capture")) > CAPTURE_LIMIT_BYTES:
             break
         begin()  # again and again, because workers may start late
-        session.step(min(session.steps, 64, plan.steps // 2 - session.steps), deadline_s - session.elapsed_s)
+        session.step(min(session.steps, 64, plan.steps // 2 - session.steps), left_s)
     begin()
+    return clock.slowdown()

@@ -10,12 +10,13 @@ import os
 import sys
 import time
 import tracemalloc
-from array import array
+from functools import partial
 from typing import Any, Callable, Iterator
 
 import leakbench_free_lists
 import leakbench_handles
 import leakbench_paths
+import leakbench_survivors
 from leakbench_history import History
 from leakbench_memory import clear_type_cache
 from leakbench_snapshot import in_a_copy
@@ -23,6 +24,7 @@ from leakbench_snapshot import in_a_copy
 DEPTH = 128  # deep enough to reach the user's own frame from inside a library
 NATIVE_DEPTH = 64
 SNAPSHOT_INTERVAL_MS = 20
+_LISTING_PATIENCE_S = 100  # the supervisor waits a little longer
 _MALLOC_FAMILY = ("malloc", "calloc", "realloc", "free")
 
 
@@ -91,29 +93,6 @@ class Tracemalloc:
                 python = [("", frame.filename, frame.lineno) for frame in reversed(traceback)]
                 sites.append({"python": python, "native": [], "sizes": sizes})
         return sites
-
-
-def _surviving_blocks(memray: Any, capture: str) -> tuple[bytes, bytes, list[Any]]:
-    """The address, size and stack number of each; where the collector keeps its links; and the stacks."""
-    gc.unfreeze()
-    head = sys.getsizeof([]) - [].__sizeof__()  # it starts with two links, where there are lists at all
-    links = array("Q", [id(one) - head + word for one in gc.get_objects() for word in (0, 8) if head])
-    frees = {memray.AllocatorType.FREE, memray.AllocatorType.MUNMAP}
-    live: dict[int, Any] = {}
-    for record in memray.FileReader(capture).get_allocation_records():
-        if record.allocator in frees:
-            live.pop(record.address, None)
-        else:
-            live[record.address] = record
-    numbers: dict[tuple[int, int], int] = {}
-    blocks = array("Q")
-    stacks: list[Any] = []
-    for address, record in sorted(live.items()):
-        number = numbers.setdefault((record.stack_id, record.native_stack_id), len(stacks))
-        if number == len(stacks):
-            stacks.append((record.stack_trace(DEPTH), record.native_stack_trace(NATIVE_DEPTH)))
-        blocks.extend((address, record.size, number))
-    return blocks.tobytes(), links.tobytes(), stacks
 
 
 def expose_ctypes_allocations() -> None:
@@ -188,7 +167,8 @@ class Trace:
         if isinstance(self._tracer, Memray):
             self._tracer.stop()
             leakbench_free_lists.cover_stale_slots()
-            self._proof = Memray(self._memray, os.path.join(folder, f"{os.getpid()}.proof"), False)
+            # Tracing Python's allocator tells its objects from the blocks of native code.
+            self._proof = Memray(self._memray, os.path.join(folder, f"{os.getpid()}.proof"), True)
             gc.collect()  # it empties the free lists, whose untraced blocks would count as roots
 
     def end_proof(self) -> str | None:
@@ -199,8 +179,8 @@ class Trace:
         clear_type_cache()
         self._proof.stop()
         capture = self._proof.capture
-        # In a copy, or the list itself would leave pointers to all of them in this process.
-        in_a_copy(lambda: _surviving_blocks(self._memray, capture), capture + ".blocks", 100)
+        listing = partial(leakbench_survivors.listed, self._memray, capture, DEPTH, NATIVE_DEPTH)
+        in_a_copy(listing, capture + ".blocks", _LISTING_PATIENCE_S)
         return capture + ".blocks"
 
     def end(self) -> dict[str, Any]:
