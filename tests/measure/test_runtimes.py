@@ -49,6 +49,12 @@ before = leakbench_gc_counts.read()
 kept = [[] for _ in range(50_000)]
 print(json.dumps([before, leakbench_gc_counts.read()]))
 """
+TRACED_MIMALLOC = """
+import json, tracemalloc, leakbench_readers
+before = leakbench_readers.read_python()
+tracemalloc.start()
+print(json.dumps([before, leakbench_readers.read_python()]))
+"""
 
 
 def python_of(version):
@@ -97,6 +103,16 @@ def test_old_garbage_is_freed_by_collections_that_count_as_full(version):
     assert last["full_collections"] == before_last["full_collections"] + 1
     freed = sum(last[name] - first[name] for name in ("full_garbage", "young_garbage"))
     assert freed == pytest.approx(370_000, abs=100)
+
+
+def test_mimalloc_gives_no_sizes_while_it_is_traced_either(monkeypatch):
+    python_of("3.14")  # it is built before the variable is set, which older Pythons refuse
+    monkeypatch.setenv("PYTHONMALLOC", "mimalloc")
+
+    before, traced = readings_of(TRACED_MIMALLOC, "3.14")
+
+    assert list(before) == ["python_blocks"]
+    assert traced == {}
 
 
 @pytest.mark.full

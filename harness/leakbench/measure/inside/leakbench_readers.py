@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 libc = ctypes.PyDLL(None)  # it keeps the GIL, so no other Python thread allocates during a reading
 statistics = ctypes.create_string_buffer(8192)
+has_mimalloc = False  # as far as an earlier reading has shown
 
 
 class MallocInfo(ctypes.Structure):
@@ -50,6 +51,7 @@ def trim_heap() -> None:
 
 def read_python() -> dict[str, int]:
     """The figures of `sys._debugmallocstats`, written to memory so that stderr is left alone."""
+    global has_mimalloc
     if not hasattr(libc, "_PyObject_DebugMallocStats"):
         return {}
     libc.fmemopen.restype = ctypes.c_void_p
@@ -58,6 +60,8 @@ def read_python() -> dict[str, int]:
     blocks = 0 if has_subinterpreters else sys.getallocatedblocks()
     in_use = libc._PyObject_DebugMallocStats(stream)
     libc.fclose(stream)
+    if not in_use and has_mimalloc:  # a tracer has put itself in front of the allocator
+        return {}
     if not in_use:  # PYTHONMALLOC=malloc: the heap counter has it all
         return {"python": 0, "python_arenas": 0}
     counters = {"python_blocks": 0}
@@ -71,6 +75,7 @@ def read_python() -> dict[str, int]:
             counters["python_arenas"] = int(words[-1])
     if "python_arenas" not in counters:
         # With mimalloc, as in every free-threaded build, the sizes are those of one thread's heap at best.
+        has_mimalloc = True
         return {"python_blocks": blocks or sys.getallocatedblocks()}
     if has_subinterpreters:
         subinterpreters.add_to(counters)
