@@ -23,7 +23,7 @@ with tempfile.TemporaryDirectory() as folder:
         pid = leakbench_census.take(folder, True)
         seconds.append(time.monotonic() - started)
     with open(f"{folder}/{pid}.reply", "rb") as reply:
-        assert "__main__.kept" in [one["path"] for one in marshal.load(reply)]
+        assert "__main__.kept" in [one["path"] for one in marshal.load(reply)["containers"]]
 print(json.dumps([seconds[1:], len(gc.get_objects())]))
 """
 RECORDS = (

@@ -21,7 +21,7 @@ for _ in range(2):
     for number in range(30):
         job.step()
     found = leakbench_census._census("census", True)
-print(json.dumps([one for one in found if one["path"].startswith("job.")]))
+print(json.dumps([one for one in found["containers"] if one["path"].startswith("job.")]))
 """
 READER = """
 import io, tarfile

@@ -77,9 +77,10 @@ class Container(Struct, kw_only=True, omit_defaults=True):
     in_bytes: bool = False
     on_gpu: bool = False  # the container is itself a tensor on a GPU
     limit: int | None = None
-    package: str | None = None  # whose code made it. None for the user's own
-    part_of: str = ""  # the class that it is an attribute of
-    used_by: str | None = None  # if Python's own library made it: the package that uses that object
+    package: str | None = None  # whose container it is. None for the user's own
+    part_of: str = ""  # the class of that package which keeps it
+    used_by: str | None = None  # another package, whose object leads the user to this one
+    made_by: str | None = None  # the package that made it, if `package` keeps that one's object privately
     entry: str = ""  # the type of the newest entry, and of the largest thing in it
     entry_bytes: float = 0  # the mean size of an entry, without what other objects also keep
     entry_gpu_bytes: float = 0  # the part of that which is on a GPU
@@ -89,6 +90,32 @@ class Container(Struct, kw_only=True, omit_defaults=True):
     # What its entries hold: a "graph", a "traceback", a "scalar" tensor, or "native" memory.
     traits: tuple[str, ...] = ()
     counts: list[Count] = []
+
+
+class CensusGap(Term):
+    """Where a census did not look. A container that grows there is missed."""
+
+    OLD_ENTRIES = "old-entries"  # some entries of a very large container
+    DEPTH = "depth"  # the far end of a long chain of references
+    TIME = "time"  # whatever it had not reached when its time ran out
+    CROWD = "crowd"  # more containers changed than it can follow
+
+
+class Link(Struct, frozen=True, kw_only=True):
+    """An object in a reference cycle, and how it refers to the next. The last refers to the first."""
+
+    type: str  # such as "Response" or "<function on_done>"
+    attribute: str  # such as "stream", "children[...]" or "[...]". Empty if native code keeps the reference
+    package: str | None  # that defines the type. None for the user's own code, and "Python" for a built-in
+
+
+class Cycle(Struct, frozen=True, kw_only=True):
+    """One kind of reference cycle in the garbage of a process at one moment."""
+
+    links: tuple[Link, ...]  # the shortest way round
+    count: int
+    kept_bytes: int  # without native memory. Where one cycle leads to another, both count the same bytes
+    garbage_bytes: int  # all the garbage at that moment, weighed alike
 
 
 class Ending(Term):
@@ -142,6 +169,8 @@ class Series(Struct, kw_only=True, omit_defaults=True):
     containers: list[Container] = []
     counted: list[str] = []  # the watched processes whose containers `--explain` has counted
     uncounted: dict[str, str] = {}  # by process: why its last census failed
+    census_gaps: dict[str, list[CensusGap]] = {}  # by process: what its last two full censuses left out
+    cycles: dict[str, list[Cycle]] = {}  # by process: those that kept most, when it had the most garbage
     memory_bytes: int | None = None  # what the machine, or its container, had for the run
     process_memory_bytes: int | None = None  # what `ulimit` left for each process
     gpu_bytes: int | None = None  # the size of its largest card

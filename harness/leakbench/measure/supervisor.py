@@ -75,6 +75,7 @@ def _sample_until_done(
                 shm_used.append(shm_used_bytes())
             sample = series.samples[-1]
             if order.live:
+                census.look_at_garbage()
                 sample.live = sampler.live(order.thorough, session.pause, earlier=sample.live or {})
             if order.census:
                 census.take(last=order.thorough)

@@ -30,6 +30,7 @@ if COLLECTS:
     import leakbench_census
 
     REQUESTS["census"] = leakbench_census.take
+    REQUESTS["cycles"] = leakbench_census.take_cycles
 _ADDRESS = "\0" + os.environ.get("LEAKBENCH_AGENT", "")
 _PACKET_BYTES = 60_000
 _MARSHAL_VERSION = 2  # every Python reads and writes it alike

@@ -9,7 +9,9 @@ from __future__ import annotations
 import marshal
 import os
 from itertools import islice
+from time import monotonic
 
+import leakbench_cycles as cycles
 import leakbench_objects as objects
 import leakbench_paths as paths
 import leakbench_raw_files as files
@@ -21,18 +23,32 @@ from leakbench_weighing import MOST_ENTRIES, Scales
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection
+    from collections.abc import Collection, Sequence
     from typing import Any
 
     Key = tuple[str, tuple[str, ...], str]  # a root, the labels from there, and the type at the end
     Followed = dict[Key, dict[str, Any]]
 
 PATIENCE_S = 20
+_WALKING_S = 12  # the rest of the patience is for naming, counting and storing what was found
 _MOST_WEIGHED, _MOST_NEW, _MOST_FOLLOWED = 200, 24, 64
+# For the older entries of large containers, in the units of `Walk.into_older_entries`. It covers a million
+# records with a list in each, in about three seconds.
+_OLDER_BUDGET = 5_000_000
+_BYTES_PER_BUDGET_UNIT = 200  # what the walk's own tables take, for a copy whose memory is limited
+# A container that has doubled is a holder whatever else is in it, and is not worth the whole budget.
+_DOUBLED_BUDGET = 200_000
+# How many objects a path may lead to, at every sample. Where entries were only replaced by others, as in a
+# full replay buffer, it is seldom a leak.
+_REACH_IF_GROWN, _REACH_IF_REPLACED = 2_500_000, 200_000
+_NEWEST_WALKED = 2 * MOST_ENTRIES  # of a changed container, right after it has been weighed
+_CROWD = "crowd"  # the gap that is left if more containers changed than can be followed
 _MOST_RESTS = 4  # a container that keeps its first length for this many counts is no longer counted
 _MOST_LINKS = 20_000  # a longer chain is not counted
 _MOST_STEPS_ROUND = 3  # a path that is longer than another by more than this is taken to be a detour
 _CHAIN, _GRAPH = "linked chain", "autograd graph"
+# Where each path leads with each reach, and whether that is all. Nothing changes during one census.
+_reached: dict[tuple[Key, int], tuple[list[Any], bool]] = {}
 
 
 def take(
@@ -41,11 +57,29 @@ def take(
     but: Collection[int] = (),
     briefly: Collection[int] = (),
     allowance_bytes: int | None = None,
+    with_cycles: bool = True,
 ) -> int:
     """Returns the pid that names the reply file. The pids in `briefly` only recount known containers."""
     prefix, full = os.path.join(folder, str(os.getpid())), full and os.getpid() not in briefly
     if os.getpid() not in but and (full or files.exists(prefix + ".changing")):
-        in_a_copy(lambda: _census(prefix, full), prefix + ".reply", PATIENCE_S, allowance_bytes)
+        budget = _OLDER_BUDGET
+        if allowance_bytes is not None:
+            budget = min(budget, allowance_bytes // 2 // _BYTES_PER_BUDGET_UNIT)
+        in_a_copy(
+            lambda: _census(prefix, full, budget, with_cycles), prefix + ".reply", PATIENCE_S, allowance_bytes
+        )
+    return os.getpid()
+
+
+def take_cycles(folder: str, only: Collection[int]) -> int:
+    """Looks for the cycles in this process's garbage, if its pid is in `only`. It replies as `take` does."""
+
+    def reply() -> dict[str, Any]:
+        _kept_until_the_end = objects.switch_off_overrides()
+        return {"cycles": cycles.survey()}
+
+    if os.getpid() in only:
+        in_a_copy(reply, os.path.join(folder, f"{os.getpid()}.reply"), PATIENCE_S)
     return os.getpid()
 
 
@@ -57,10 +91,16 @@ def _store(file: str, value: Any) -> None:
     files.replace(file, marshal.dumps(value, 2))
 
 
-def _census(prefix: str, full: bool) -> list[dict[str, Any]]:
+def _census(
+    prefix: str, full: bool, budget: int = _OLDER_BUDGET, with_cycles: bool = False
+) -> dict[str, Any]:
+    deadline = monotonic() + _WALKING_S
+    _reached.clear()
     _kept_until_the_end = objects.switch_off_overrides()
     followed: Followed = _load(prefix + ".followed", {})
     roots = paths.roots(None if full else [key[0] for key in followed])
+    gaps: set[str] = set()
+    found_cycles = []
     if full:
         lengths, constant = _load(prefix + ".lengths", (None, {}))
         # What has not changed since it was found is only an object that each step makes anew.
@@ -68,26 +108,18 @@ def _census(prefix: str, full: bool) -> list[dict[str, Any]]:
         followed = {key: one for key, one in followed.items() if len(one["counts"]) > 1}
         busiest = sorted(followed, key=lambda key: followed[key]["rests"])[: _MOST_FOLLOWED - _MOST_NEW]
         followed = {key: followed[key] for key in busiest}
-        _store(prefix + ".lengths", (_discover(roots, followed, lengths, constant), constant))
-    replies = []
-    for key, members in _matches(roots, followed).items():
-        record = followed[key]
-        members = members[:1] if record["kind"] == _CHAIN else members  # several heads share their links
-        counts = [_count(one, record) for one in members]
-        entries = None if None in counts else sum(filter(None, counts))
-        if record["slots"] and any(len(one) != record["slots"] for one in members):
-            record["limit"] = None
-        record["rests"] = record["rests"] + 1 if entries == record.get("last") else 0
-        record["last"] = entries
-        record["counts"] = list({*record["counts"], entries})[:2]
-        own_bytes = 0 if record["kind"] else sum(map(objects.own_size, members))
-        replies.append(
-            {
-                **record,
-                "key": repr(key),
-                "now": (entries, len(members), own_bytes, max(filter(None, counts), default=0)),
-            }
-        )
+        walk = Walk(lengths, deadline)
+        _discover(walk, roots, followed, constant, budget)
+        _store(prefix + ".lengths", (walk.lengths, constant))
+        gaps = walk.gaps
+        if (
+            with_cycles and not walk.is_first and monotonic() < deadline
+        ):  # at first it is the imports' garbage
+            found_cycles = _cycles_beside(walk)
+    matches = _matches(roots, followed)
+    containers = [_recount(key, followed[key], members) for key, members in matches.items()]
+    if not all(record["is_complete"] for record in followed.values()):
+        gaps.add(_CROWD)
     if followed or files.exists(prefix + ".followed"):
         _store(prefix + ".followed", {key: {**one, "earlier": None} for key, one in followed.items()})
     # Without this mark, the process is not even copied until the next full census.
@@ -95,16 +127,41 @@ def _census(prefix: str, full: bool) -> list[dict[str, Any]]:
         _store(prefix + ".changing", None)
     else:
         files.remove(prefix + ".changing")
-    return replies
+    return {"containers": containers, "gaps": sorted(gaps), "cycles": found_cycles}
+
+
+def _cycles_beside(walk: Walk) -> list[dict[str, Any]]:
+    try:
+        return cycles.survey(alive=walk.parents)
+    except MemoryError:  # the counts matter more
+        return []
+
+
+def _recount(key: Key, record: dict[str, Any], members: list[Any]) -> dict[str, Any]:
+    """Updates the record, and returns it with the new count."""
+    members = members[:1] if record["kind"] == _CHAIN else members  # several heads share their links
+    counts = _counts(members, record)
+    entries = None if None in counts else sum(filter(None, counts))
+    if record["slots"] and any(objects.slots(member) != record["slots"] for member in members):
+        record["limit"] = None
+    record["rests"] = record["rests"] + 1 if entries == record.get("last") else 0
+    record["last"] = entries
+    record["counts"] = list({*record["counts"], entries})[:2]
+    own_bytes = 0 if record["kind"] else objects.total_own_size(members)
+    longest = max(filter(None, counts), default=0)
+    return {**record, "key": repr(key), "now": (entries, len(members), own_bytes, longest)}
 
 
 def _matches(roots: dict[str, Any], followed: Followed) -> dict[Key, list[Any]]:
     """The containers that each path leads to. One that two paths reach is counted for only one of them."""
-    matches = {key: _members(roots, key) for key in followed}
-    many = [key for key in matches if len(matches[key]) > 1]
-    for key in [key for key in matches if len(matches[key]) == 1]:
+    matches = {key: _members(roots, key, record) for key, record in followed.items()}
+    singles = [key for key in matches if len(matches[key]) == 1]
+    many = {
+        key: set(map(identity, members)) for key, members in matches.items() if singles and len(members) > 1
+    }
+    for key in singles:
         alone = matches[key][0]
-        for other in (other for other in many if any(one is alone for one in matches[other])):
+        for other in (other for other in many if identity(alone) in many[other]):
             if len(other[1]) <= len(key[1]) + _MOST_STEPS_ROUND:  # as with a loop's variable
                 matches.pop(key, None)
             else:
@@ -112,23 +169,43 @@ def _matches(roots: dict[str, Any], followed: Followed) -> dict[Key, list[Any]]:
     return matches
 
 
-def _members(roots: dict[str, Any], key: Key) -> list[Any]:
-    reached = paths.follow(roots.get(key[0], []), key[1])
-    return [one for one in reached if _sort_of(one) == key[2].partition(":")[0]]
+def _members(roots: dict[str, Any], key: Key, record: dict[str, Any]) -> list[Any]:
+    """It also notes in the record whether they are all that the path leads to."""
+    if (key, record["reach"]) not in _reached:
+        reached, is_complete = paths.follow(roots.get(key[0], []), key[1], record["reach"])
+        _reached[key, record["reach"]] = _of_sort(reached, key[2].partition(":")[0]), is_complete
+    members, record["is_complete"] = _reached[key, record["reach"]]
+    return members
 
 
-def _sort_of(one: object) -> str:
+def _of_sort(reached: list[Any], sort: str) -> list[Any]:
+    for cls in (list, dict, set):  # there may be a million
+        if sort == f"{cls.__name__} None":
+            return [candidate for candidate in reached if type(candidate) is cls]
+    name = sort.rpartition(" ")[0]
+    return [
+        candidate for candidate in reached if kind_of(candidate).name == name and _sort_of(candidate) == sort
+    ]
+
+
+def _sort_of(container: object) -> str:
     """Containers on one path are counted together only if they are of one type, with one limit."""
-    return f"{kind_of(one).name} {None if type(one) is list else objects.declared_limit(one)}"
+    name = kind_of(container).name
+    if objects.is_object_array(container):
+        return f"{name} objects"
+    return f"{name} {None if type(container) is list else objects.declared_limit(container)}"
+
+
+def _counts(members: list[Any], record: dict[str, Any]) -> Sequence[int | None]:
+    return [_count(member, record) for member in members] if record["kind"] else objects.lengths(members)
 
 
 def _count(one: Any, record: dict[str, Any]) -> int | None:
+    """The nodes of a graph or the links of a chain, or None if they are too many to count."""
     if record["kind"] == _GRAPH:
         count = len(objects.graph(one, set(), _MOST_LINKS))
-    elif record["kind"] == _CHAIN:
-        count = _links(one, record["links"])
     else:
-        return objects.length(one)
+        count = _links(one, record["links"])
     return count if count < _MOST_LINKS else None
 
 
@@ -147,40 +224,87 @@ def _links(head: Any, labels: list[str]) -> int:
 
 
 def _discover(
-    roots: dict[str, Any], followed: Followed, earlier: dict[int, int] | None, constant: dict[Key, list[int]]
-) -> dict[int, int]:
-    """Adds to `followed`, and weighs again what is there. Returns every length, by identity."""
+    walk: Walk, roots: dict[str, Any], followed: Followed, constant: dict[Key, list[int]], budget: int
+) -> None:
+    """Adds to `followed`, and weighs again what is there."""
     known = {identity(one): key for key, members in _matches(roots, followed).items() for one in members}
     names = {identity(root): name for name, own in roots.items() for root in own}
-    walk = Walk(earlier)
     deep = walk.from_roots([root for own in roots.values() for root in own])
-    if earlier is None:
-        return walk.lengths
     found: Followed = {}
     scales, new = Scales(walk), []
-    starts = {**earlier, **{number: followed[key]["start"] for number, key in known.items()}}
-    for one, weight in reversed(_weighed(walk, scales, starts)):
-        if identity(one) not in known:
+    starts = {} if walk.is_first else dict(walk.earlier)
+    starts.update((number, followed[key]["start"]) for number, key in known.items())
+    weighed, unweighed = _walk_the_rest(walk, scales, starts, budget)
+    if walk.is_first:
+        return
+    for container, weight in reversed(weighed):
+        if identity(container) not in known:
             # A text or an array may be a new one, at the address of something else.
-            has_entries = kind_of(one).collection or kind_of(one).cache_info
-            new.append((one, {**weight, "earlier": earlier.get(identity(one)) if has_entries else None}))
+            earlier = walk.earlier.get(identity(container)) if objects.has_entries(container) else None
+            new.append((container, {**weight, "earlier": earlier}))
         elif weight["entry"]:
-            followed[known[identity(one)]].update(weight)
+            followed[known[identity(container)]].update(weight)
     for one in deep[:_MOST_NEW]:
         _add_chain(found, names, scales, walk.way_to(one))
     for tensor in walk.graphs[:_MOST_NEW]:
         _add(found, names, walk.way_to(tensor), _weigh_graph(scales), _GRAPH)
     for one, weight in reversed(new):
         _add(found, names, walk.way_to(one), weight)
-    fresh = (
-        key
-        for key, record in found.items()
-        if key not in followed
-        if key not in constant
-        or constant[key] != [sum(_count(one, record) or 0 for one in _members(roots, key))]
+    added = 0
+    for key, record in found.items():
+        if key in followed:
+            followed[key]["reach"] = max(followed[key]["reach"], record["reach"])
+        elif added == _MOST_NEW:
+            if record["reach"] == _REACH_IF_GROWN:
+                walk.gaps.add(_CROWD)
+        elif key not in constant or constant[key] != [_total(roots, key, record)]:
+            followed[key] = record
+            added += 1
+    missed = {identity(container) for container in unweighed if _has_grown(walk, container)} - known.keys()
+    if missed and missed.difference(*(map(identity, own) for own in _matches(roots, followed).values())):
+        walk.gaps.add(_CROWD)
+
+
+def _total(roots: dict[str, Any], key: Key, record: dict[str, Any]) -> int:
+    return sum(filter(None, _counts(_members(roots, key, record), record)))
+
+
+def _has_grown(walk: Walk, container: object) -> bool:
+    earlier = walk.earlier.get(identity(container))
+    return (
+        earlier is not None and objects.has_entries(container) and walk.lengths[identity(container)] > earlier
     )
-    followed.update((key, found[key]) for key in list(islice(fresh, _MOST_NEW)))
-    return walk.lengths
+
+
+def _walk_the_rest(
+    walk: Walk, scales: Scales, starts: dict[int, int], budget: int
+) -> tuple[list[tuple[Any, dict[str, Any]]], list[Any]]:
+    """Walks what the roots' walk set aside. Returns the changed containers: weighed, and not weighed.
+
+    Entries are weighed before they are walked, since whatever the walk has seen counts as kept elsewhere.
+    """
+    weighed, unweighed = _weigh_changed(walk, scales, starts)
+    walk.into_contexts()
+    opened = 0  # how many of `weighed` have had their older entries walked
+    while True:
+        more, left_out = _weigh_changed(walk, scales, starts)
+        weighed += more
+        unweighed += left_out
+        if not walk.large and opened == len(weighed):
+            break
+        walk.inside_a_holder = False
+        large, walk.large = walk.large, []
+        for container in sorted(large, key=objects.length):  # so that one dataset does not use up the budget
+            budget = walk.into_older_entries(container, budget)
+        walk.inside_a_holder = True
+        for _, container, weight in weighed[opened:]:
+            if objects.has_entries(container) and objects.length(container) > _NEWEST_WALKED:
+                has_doubled = objects.length(container) >= 2 * weight["start"]
+                share = min(budget, _DOUBLED_BUDGET) if has_doubled else budget
+                budget -= share - walk.into_older_entries(container, share)
+        opened = len(weighed)
+    weighed.sort(key=lambda ranked: ranked[0])
+    return [(container, weight) for _, container, weight in weighed], unweighed
 
 
 def _weigh_graph(scales: Scales) -> dict[str, Any]:
@@ -188,12 +312,17 @@ def _weigh_graph(scales: Scales) -> dict[str, Any]:
     return {**scales.weigh_entries([]), "entry_bytes": objects.NODE_BYTES, "traits": traits, "entry": "node"}
 
 
-def _weighed(walk: Walk, scales: Scales, starts: dict[int, int]) -> list[tuple[Any, dict[str, Any]]]:
-    """The containers that changed: those seen before come first, and then those that changed most."""
+def _weigh_changed(
+    walk: Walk, scales: Scales, starts: dict[int, int]
+) -> tuple[list[tuple[Any, Any, dict[str, Any]]], list[Any]]:
+    """Takes the changed containers from the walk. Returns those that it weighed, and those that it did not.
+
+    Each weighed one has a rank: those seen before come first, and then those that changed most.
+    """
     walk.inside_a_holder = True
     # One with no limit comes first, so that one with a limit cannot pass for keeping its objects.
     walk.changed.sort(key=lambda one: (identity(one) not in starts, objects.declared_limit(one) is not None))
-    weighed = []
+    weighed: list[tuple[Any, Any, dict[str, Any]]] = []
     for one in islice(walk.changed, _MOST_WEIGHED):  # the list grows meanwhile
         count, start = objects.length(one), starts.get(identity(one), 0)
         weight = scales.weigh(one, count - start if count > start else count)
@@ -201,8 +330,9 @@ def _weighed(walk: Walk, scales: Scales, starts: dict[int, int]) -> list[tuple[A
             weight.update(entry="hidden by the cache", traits=["native"])
         change = abs(count - start) * (weight["entry_bytes"] + (8 if weight["entry"] else 1))
         weighed.append(((identity(one) not in starts, -change), one, {**weight, "start": start}))
-        walk.spread(walk.entered(objects.contents(one, 2 * MOST_ENTRIES), one))
-    return [(one, weight) for _, one, weight in sorted(weighed, key=lambda each: each[0])]
+        walk.spread(walk.entered(objects.contents(one, _NEWEST_WALKED), one))
+    unweighed, walk.changed = walk.changed[len(weighed) :], []
+    return weighed, unweighed
 
 
 def _add_chain(found: Followed, names: dict[int, str], scales: Scales, way: list[Any]) -> None:
@@ -228,7 +358,10 @@ def _add(
         and weight.get("earlier") is None
     ):
         return  # the attributes of a new object
-    limit, shown = objects.declared_limit(one), len(steps)
+    has_grown = weight.get("earlier") is not None and objects.length(one) > weight["earlier"]
+    # An array that has grown without being replaced has been filled, even if no slot is empty by now.
+    has_slots = objects.has_empty_slots(one) or (has_grown and objects.is_object_array(one))
+    limit, shown = objects.slots(one) if has_slots else objects.declared_limit(one), len(steps)
     if limit is None and kind != _GRAPH:
         limit, shown = limit_of_owner(steps)
     key = (
@@ -237,10 +370,10 @@ def _add(
         f"{_sort_of(one)}:{kind}",
     )
     path, function = paths.path_text(steps[:shown], with_index=key not in found)
+    reach = _REACH_IF_GROWN if has_grown else _REACH_IF_REPLACED
     if key in found:  # several alike, such as a list in each layer
-        found[key].update(path=path, earlier=None)
+        found[key].update(path=path, earlier=None, reach=max(reach, found[key]["reach"]))
         return
-    package, cls = paths.owner(steps)
     holder = steps[shown - 1][2] if shown else one
     found[key] = {
         "start": 0,
@@ -252,12 +385,12 @@ def _add(
         "type": (kind if shown == len(steps) else "")
         or ("lru_cache" if kind_of(one).cache_info else objects.describe(holder).partition("[")[0]),
         "on_gpu": not kind and objects.device_of(one) == "cuda",
-        "in_bytes": not (kind or kind_of(one).collection or kind_of(one).cache_info),
+        "in_bytes": not (kind or objects.has_entries(one)),
         "limit": limit,
-        "slots": len(one) if objects.is_being_filled(one) else None,
+        "slots": objects.slots(one) if has_slots else None,
         "rests": 0,  # the censuses since it last changed
-        "package": package,
-        "part_of": cls,
-        "used_by": paths.used_by(steps),
+        "reach": reach,
+        "is_complete": True,
+        **paths.ownership(steps),
         "counts": [] if weight.get("earlier") is None else [weight["earlier"]],
     }

@@ -10,6 +10,8 @@ from _collections import deque  # type: ignore[import-not-found]
 from _operator import is_not
 from itertools import chain, islice, repeat
 
+import leakbench_object_arrays as object_arrays
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -68,6 +70,15 @@ def attributes(one: object) -> dict[str, Any]:
     return found
 
 
+def other_references(listed: list[Any]) -> list[int]:
+    """For each object, the references to it other than this list's."""
+    listed.append(object())  # nothing else refers to it, so its count is what counting itself adds
+    counts = list(map(sys.getrefcount, listed))
+    listed.pop()
+    own = counts.pop()
+    return [count - own for count in counts]
+
+
 def module_of(cls: type) -> str:
     name = _members_of(cls).get("__module__")
     if type(name) is not str and not _flags_of(cls) & _HEAP_TYPE:
@@ -75,7 +86,7 @@ def module_of(cls: type) -> str:
     return name if type(name) is str else ""
 
 
-def _loaded(module: str, *names: str) -> Any:
+def loaded(module: str, *names: str) -> Any:
     members = namespace(sys.modules.get(module))
     return next((members[name] for name in names if name in members), None)
 
@@ -90,13 +101,13 @@ class Kind:
         self.name = name_of(cls)
         self.collection: Any = next((base for base in COLLECTIONS if identity(base) in ids), None)
         self.text: Any = next((base for base in TEXTS if identity(base) in ids), None)
-        arrays = _loaded("numpy", "ndarray"), _loaded("torch._C", "TensorBase", "_TensorBase")
+        arrays = loaded("numpy", "ndarray"), loaded("torch._C", "TensorBase", "_TensorBase")
         self.array: Any = arrays[0] if identity(arrays[0]) in ids else None
         self.tensor: Any = arrays[1] if identity(arrays[1]) in ids else None
         self.jax: Any = next((one for one in map(_jax_array, _JAX_MODULES) if identity(one) in ids), None)
-        cupy = _loaded("cupy._core.core", "_ndarray_base", "ndarray")
+        cupy = loaded("cupy._core.core", "_ndarray_base", "ndarray")
         self.cupy: Any = cupy if identity(cupy) in ids else None
-        self.buffer = any(identity(_loaded(*name)) in ids for name in _BUFFERS)
+        self.buffer = any(identity(loaded(*name)) in ids for name in _BUFFERS)
         # functools.lru_cache has this, and so have JAX's caches.
         info = next((own["cache_info"] for own in members if "cache_info" in own), None)
         self.cache_info: Any = info if type(info) is _C_METHOD or name_of(type(info)) == "nb_method" else None
@@ -113,7 +124,7 @@ class Kind:
         self.header = 16 * bool(_flags_of(cls) & _COLLECTED) + 48 * any("__dict__" in own for own in members)
         self.is_leaf = cls is str or cls is int or cls is float
         # A StringIO takes one byte for each character or four, and does not say which.
-        is_text_file = any(base is _loaded("_io", "StringIO") for base in bases)
+        is_text_file = any(base is loaded("_io", "StringIO") for base in bases)
         is_known = self.sized or self.jax or self.cupy
         self.opaque = is_text_file or (not is_known and any(map(_is_foreign, bases)))
 
@@ -126,7 +137,7 @@ _sized: set[int] = set()
 
 
 def _jax_array(module: str) -> Any:
-    return _loaded(module, "ArrayImpl")
+    return loaded(module, "ArrayImpl")
 
 
 def _is_foreign(cls: type) -> bool:
@@ -146,8 +157,8 @@ def _closure_cell(value: object = None) -> object:
 def is_sized(cls: type) -> bool:
     """As `Kind.sized`, but quick enough to ask of the thousands of types that are not."""
     if not _sized:
-        others = _loaded("numpy", "ndarray"), _loaded("torch._C", "TensorBase", "_TensorBase")
-        _sized.update(map(identity, (*COLLECTIONS, *TEXTS, *others, *(_loaded(*name) for name in _BUFFERS))))
+        others = loaded("numpy", "ndarray"), loaded("torch._C", "TensorBase", "_TensorBase")
+        _sized.update(map(identity, (*COLLECTIONS, *TEXTS, *others, *(loaded(*name) for name in _BUFFERS))))
     return not _sized.isdisjoint(map(identity, mro_of(cls))) or (
         "cache_info" in _members_of(cls) and Kind(cls).sized
     )
@@ -165,6 +176,32 @@ def is_being_filled(one: Any) -> bool:
     return type(one) is list and len(one) >= FEWEST_SLOTS and one[-1] is None and one[-2] is None
 
 
+def is_object_array(candidate: object) -> bool:
+    """A NumPy array of Python objects. It is taken as a collection, whose entries are its filled slots."""
+    ndarray = kind_of(candidate).array
+    if not ndarray or not object_arrays.has_objects(ndarray, candidate):
+        return False
+    return object_arrays.slots(ndarray, candidate) <= object_arrays.MOST_SLOTS
+
+
+def has_entries(candidate: object) -> bool:
+    """False for a text, a buffer or an array of numbers, whose length is in bytes."""
+    kind = kind_of(candidate)
+    return bool(kind.collection or kind.cache_info) or is_object_array(candidate)
+
+
+def slots(container: Any) -> int:
+    """The places in a list or an array of objects, whether or not they are filled."""
+    ndarray = kind_of(container).array
+    return object_arrays.slots(ndarray, container) if ndarray else len(container)
+
+
+def has_empty_slots(container: object) -> bool:
+    if is_object_array(container):
+        return slots(container) >= FEWEST_SLOTS and length(container) < slots(container)
+    return is_being_filled(container)
+
+
 def length(one: object) -> int:
     """The entries of a collection or a cache, and the bytes of a text, a buffer or an array."""
     kind = kind_of(one)
@@ -174,9 +211,11 @@ def length(one: object) -> int:
         return int((kind.collection or kind.text).__len__(one))
     if kind.cache_info:
         return int(kind.cache_info(one).currsize)
+    if is_object_array(one):
+        return len(object_arrays.filled_slots(kind.array, one))
     if kind.tensor:
         return storage(one)[1]
-    text_file = _loaded("_io", "StringIO")
+    text_file = loaded("_io", "StringIO")
     if kind.buffer and any(base is text_file for base in mro_of(type(one))):  # its size leaves out the text
         return 0 if text_file.closed.__get__(one) else int(text_file.seek(one, 0, os.SEEK_END))
     return int(kind.array.nbytes.__get__(one) if kind.array else kind.sizeof(one))
@@ -187,8 +226,8 @@ def declared_limit(one: object) -> int | None:
     if kind.cache_info:
         limit: int | None = kind.cache_info(one).maxsize
         return None if limit == -1 else limit  # as JAX says that there is none
-    if is_being_filled(one):
-        return len(one)  # type: ignore[arg-type]
+    if has_empty_slots(one):
+        return slots(one)
     return deque.maxlen.__get__(one) if kind.collection is deque else None
 
 
@@ -198,16 +237,46 @@ def size(one: object) -> int:
     if kind.jax or kind.cupy:
         return JAX_ARRAY_BYTES if kind.jax else _TENSOR_BYTES
     own = max(kind.sizeof(one), length(one) if kind.buffer else 0) + kind.header
-    return int(own + 15 + 8 * (own > 512)) // 16 * 16 + _TENSOR_BYTES * bool(kind.tensor)
+    return _allocated(own) + _TENSOR_BYTES * bool(kind.tensor)
+
+
+def _allocated(requested_bytes: int) -> int:
+    return int(requested_bytes + 15 + 8 * (requested_bytes > 512)) // 16 * 16
 
 
 def own_size(one: object) -> int:
     """The size of a container without its entries."""
     kind = kind_of(one)
-    if is_being_filled(one):
+    if has_empty_slots(one):
         return 0  # its slots were all there from the start
     table = cache_table(one) if kind.cache_info else None
     return size(one) + (length(one) if kind.tensor else 0) + (size(table) if table else 0)
+
+
+def _are_plain(containers: list[Any]) -> bool:
+    """Whether all are lists, dicts or sets with no empty slots, which C can then count by the million."""
+    for container in containers:
+        cls = type(container)
+        if cls is list:
+            if len(container) >= FEWEST_SLOTS and container[-1] is None:
+                return False
+        elif cls is not dict and cls is not set:
+            return False
+    return True
+
+
+def lengths(containers: list[Any]) -> list[int]:
+    return list(map(len if _are_plain(containers) else length, containers))
+
+
+def total_own_size(containers: list[Any]) -> int:
+    """They must be of one type."""
+    if not containers or not _are_plain(containers):
+        return sum(map(own_size, containers))
+    kind = kind_of(containers[0])
+    sizes = list(map(kind.sizeof, containers))
+    allocated = {own: _allocated(own + kind.header) for own in set(sizes)}
+    return sum(map(allocated.__getitem__, sizes))
 
 
 def cache_table(cache: object) -> dict[Any, Any] | None:
@@ -226,6 +295,9 @@ def newest_entries(one: Any, most: int) -> Iterator[tuple[object, ...]]:
         link = type(next(iter(table.values())))
         held = [each for each in held if each is not link and each is not type(one)][: 2 * len(table)]
         return islice(zip(table.values(), held[-2::-2], held[::-2]), most)
+    if is_object_array(one):
+        positions = object_arrays.filled_slots(kind.array, one)[::-1][:most]
+        return iter(object_arrays.objects_in(kind.array, one, positions))
     if kind.collection is dict:
         items = dict.items(one)
         return islice(reversed(items if sys.hexversion >= 0x03080000 else list(items)), most)
@@ -236,6 +308,19 @@ def newest_entries(one: Any, most: int) -> Iterator[tuple[object, ...]]:
 
 def contents(one: object, most: int) -> list[object]:
     return list(chain.from_iterable(newest_entries(one, most)))
+
+
+def oldest_contents(container: Any, most: int) -> Iterator[object]:
+    """The objects in the first `most` entries, in the order in which the container keeps them."""
+    kind = kind_of(container)
+    if kind.array:
+        positions = object_arrays.filled_slots(kind.array, container)[:most]
+        return chain.from_iterable(object_arrays.objects_in(kind.array, container, positions))
+    if kind.collection is dict:
+        return chain.from_iterable(islice(dict.items(container), most))
+    if kind.collection:
+        return islice(kind.collection.__iter__(container), most)
+    return reversed(contents(container, most))  # a cache gives its entries in only one order
 
 
 def _storage(tensor: Any) -> Any:
@@ -303,7 +388,7 @@ def saved_tensors(node: Any) -> list[object]:
 
 def switch_off_overrides() -> object:
     """A subclass of Tensor could otherwise run its own code. It lasts while the returned object does."""
-    switch = _loaded("torch._C", "DisableTorchFunction")
+    switch = loaded("torch._C", "DisableTorchFunction")
     guard = switch and switch()
     if guard:
         guard.__enter__()
@@ -329,7 +414,7 @@ def kept_by_view(one: Any) -> int:
         whole, shown = storage(one)[1], kind.tensor.numel(one) * kind.tensor.element_size(one)
     elif kind.cupy:  # a small block is mostly rounding
         whole, shown = storage(one)[1], max(_GPU_BLOCK_BYTES, kind.cupy.nbytes.__get__(one))
-    elif kind.array and kind_of(kind.array.base.__get__(one)).sized:
+    elif kind.array and not is_object_array(one) and kind_of(kind.array.base.__get__(one)).sized:
         whole, shown = length(kind.array.base.__get__(one)), length(one)
     else:
         return 0

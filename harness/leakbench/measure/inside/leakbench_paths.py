@@ -9,9 +9,11 @@ from __future__ import annotations
 import gc
 import os
 import sys
+from _operator import not_
 from _thread import _local as _LOCAL
-from itertools import islice
+from itertools import compress, islice
 
+import leakbench_contexts as contexts
 import leakbench_objects as objects
 import leakbench_raw_files as files
 from leakbench_objects import FUNCTION, MODULE, attributes, identity, kind_of, namespace
@@ -19,12 +21,16 @@ from leakbench_objects import FUNCTION, MODULE, attributes, identity, kind_of, n
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterator
-    from typing import Any
+    from typing import Any, Optional
+
+    # A package or None for the user's own code, a class if there is one, and the label of the next step.
+    Owner = tuple[Optional[str], str, str]
 
 ENTRY, HIDDEN = "[...]", ""
+VALUE = ".get()"  # from a context variable to its value in each context
 _NAMELESS = "<iterator of a for loop>"
-MOST_MATCHES = 20_000
-_FRAME = type(sys._getframe())
+_MOST_CHILDREN = 20_000
+FRAME = type(sys._getframe())
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _OURS = os.path.dirname(__file__) + os.sep
 _SUSPENDED = {"generator": "gi_", "coroutine": "cr_", "async_generator": "ag_"}
@@ -37,7 +43,9 @@ _BUILT_IN_ATTRIBUTES = {
 }
 # These only wrap a container, so whoever made them is its owner.
 _WRAPPERS = {"queue", "asyncio", "cachetools", "collections", "functools", "types", "argparse", "builtins"}
-_WRAPPERS |= {"weakref", "weakrefset", "threading_local", "thread"}
+_WRAPPERS |= {"weakref", "weakrefset", "threading_local", "thread", "contextvars"}
+# What is in the cells of their arrays was put there by whoever has the array or the table.
+_TABLES = {"numpy", "pandas", "xarray"}
 
 workload: list[Any] = []  # the file, and the generator that is being stepped
 tests: list[tuple[str, ...]] = []  # if the workload is a test: how the paths of its suite's files begin
@@ -114,7 +122,7 @@ def roots(only: Collection[str] | None = None) -> dict[str, Any]:
 
     def rank(name: str) -> tuple[bool, bool, int]:
         root = found[name][0]
-        return _package_of_root(root) is not None, type(root) is _FRAME, name.count(".")
+        return _package_of_root(root) is not None, type(root) is FRAME, name.count(".")
 
     return {name: found[name] for name in sorted(found, key=rank)}
 
@@ -126,7 +134,7 @@ def our_own() -> list[object]:
 
 
 def _package_of_root(root: Any) -> str | None:
-    if type(root) is _FRAME:
+    if type(root) is FRAME:
         return package_of(root.f_code.co_filename)
     names = namespace(root)
     # In a notebook, the user's own module has no file.
@@ -137,8 +145,8 @@ def _package_of_root(root: Any) -> str | None:
     )
 
 
-def _frame_of(one: Any) -> Any:
-    if type(one) is _FRAME:
+def frame_of(one: Any) -> Any:
+    if type(one) is FRAME:
         return one
     prefix = _SUSPENDED.get(kind_of(one).name) if objects.module_of(type(one)) == "builtins" else None
     return prefix and getattr(one, prefix + "frame")
@@ -146,7 +154,7 @@ def _frame_of(one: Any) -> Any:
 
 def named(one: Any) -> dict[str, Any]:
     """What it holds under a name."""
-    frame, kind = _frame_of(one), kind_of(one)
+    frame, kind = frame_of(one), kind_of(one)
     if frame:
         return dict(frame.f_locals) if frame.f_locals is not frame.f_globals else {}
     found = attributes(one)
@@ -167,20 +175,76 @@ def named(one: Any) -> dict[str, Any]:
     return found
 
 
-def children(one: Any, label: str) -> list[Any]:
+def children(parent: Any, label: str, most: int = _MOST_CHILDREN) -> list[Any]:
+    """Of a collection, those in the newest `most` entries."""
     if label == ENTRY:
-        return objects.contents(one, MOST_MATCHES)
+        return objects.contents(parent, most)
+    if label == VALUE:
+        return contexts.values_of(parent) if contexts.is_variable(parent) else []
     if label == HIDDEN:
-        return [] if kind_of(one).collection else gc.get_referents(one)[:MOST_MATCHES]
-    found = named(one)
+        kind = kind_of(parent)
+        if kind.array:
+            return [kind.array.base.__get__(parent)]
+        return [] if kind.collection else gc.get_referents(parent)[:most]
+    found = named(parent)
     return [found[label]] if label in found else []
 
 
-def follow(start: list[Any], labels: tuple[str, ...]) -> list[Any]:
+def follow(start: list[Any], labels: tuple[str, ...], most: int) -> tuple[list[Any], bool]:
+    """The objects that the labels lead to, and whether that is all of them. No step keeps over `most`."""
+    reached, is_complete = start, True
     for label in labels:
-        reached = (child for one in start for child in children(one, label))
-        start = list({identity(one): one for one in islice(reached, MOST_MATCHES)}.values())
-    return start
+        found = _entries_of(reached, most) if label == ENTRY else _children_of(reached, label, most)
+        is_complete = is_complete and len(found) < most
+        del found[most:]
+        reached = _distinct(found)
+    return reached, is_complete
+
+
+def _distinct(found: list[Any]) -> list[Any]:
+    if len(found) <= _MOST_CHILDREN:
+        return list(dict(zip(map(identity, found), found)).values())
+    # Most of a crowd have one owner, so they cannot be here twice. Finding those is much quicker.
+    is_shared = [count > 1 for count in objects.other_references(found)]
+    shared = list(compress(found, is_shared))
+    return [*compress(found, map(not_, is_shared)), *dict(zip(map(identity, shared), shared)).values()]
+
+
+def _entries_of(parents: list[Any], most: int) -> list[Any]:
+    """There may be a million parents, so the common types are left to C."""
+    plain, others = [], []
+    for parent in parents:
+        cls = type(parent)
+        if cls is dict or cls is list or cls is tuple:
+            plain.append(parent)
+        elif cls is not str and cls is not int:
+            others.append(parent)
+    if sum(map(len, plain)) >= most // 2:  # a dict may give two objects for each entry
+        plain, others = [], plain + others
+    found = gc.get_referents(*plain)
+    for parent in others:
+        if len(found) >= most:
+            break
+        found += objects.contents(parent, most)
+    return found
+
+
+def _children_of(parents: list[Any], label: str, most: int) -> list[Any]:
+    """Likewise. Most attributes are in an object's own namespace."""
+    found: list[Any] = []
+    is_attribute = label not in (HIDDEN, VALUE)
+    for parent in parents:
+        if type(parent) is str or type(parent) is int:
+            continue
+        own = namespace(parent) if is_attribute and not kind_of(parent).slots else {}
+        if label in own:
+            materialised.add(identity(own))
+            found.append(own[label])
+        else:
+            found += children(parent, label, most)
+        if len(found) >= most:
+            break
+    return found
 
 
 def steps_along(way: list[Any]) -> Iterator[tuple[Any, str, Any]]:
@@ -194,8 +258,13 @@ def steps_along(way: list[Any]) -> Iterator[tuple[Any, str, Any]]:
             label, ahead = ENTRY, 2
         elif ahead:
             label = names[identity(way[index + ahead])]
+        elif contexts.is_variable(one):
+            is_default = any(child is way[index + 1] for child in gc.get_referents(one))
+            label = HIDDEN if is_default else VALUE
+        elif kind.array and way[index + 1] is kind.array.base.__get__(one):
+            label = HIDDEN
         else:
-            label = ENTRY if kind.collection or kind.cache_info else HIDDEN
+            label = ENTRY if objects.has_entries(one) else HIDDEN
         index += ahead or 1
         yield one, label, way[index]
 
@@ -204,16 +273,18 @@ def path_text(steps: list[tuple[Any, str, Any]], with_index: bool) -> tuple[str,
     """For example "trainer.callbacks[1].history", and the function whose variable it starts from, if any."""
     text, function = "", ""
     for one, label, child in steps:
-        frame, kind = _frame_of(one), kind_of(one)
+        frame, kind = frame_of(one), kind_of(one)
         if frame and label:
             is_ours = frame.f_code.co_filename.startswith(_OURS)
             text, function = "" if is_ours else label, frame.f_code.co_name
         elif frame and not text and function:  # the workload's generator keeps it under no name
             text, function = _NAMELESS, frame.f_code.co_name
-        elif not text and type(one) is not _FRAME:
+        elif not text and type(one) is not FRAME:
             text = f"{namespace(one).get('__name__')}.{label or '__dict__'}"
         elif type(one) is FUNCTION and label in one.__code__.co_freevars:
             text, function = label, one.__name__
+        elif label == VALUE:
+            text += VALUE
         elif label == ENTRY and with_index and kind.collection in (list, tuple):
             places = [
                 n for n, entry in enumerate(islice(kind.collection.__iter__(one), 100)) if entry is child
@@ -228,24 +299,41 @@ def _mentions(cls: type, name: str) -> bool:
     return any(type(one) is FUNCTION and name in one.__code__.co_names for one in namespace(cls).values())
 
 
-def _package_of_class(cls: type) -> str | None:
+def package_of_class(cls: type) -> str | None:
     module = objects.module_of(cls)
     if _file_of(module):
         return package_of(_file_of(module))
     return None if module == "__main__" else module.partition(".")[0].lstrip("_")
 
 
-def owner(steps: list[tuple[Any, str, Any]]) -> tuple[str | None, str]:
-    """The package whose code made the container, or None for the user's, and the class that it is part of."""
-    return next(_owners(steps), ("Python", ""))
+def ownership(steps: list[tuple[Any, str, Any]]) -> dict[str, str | None]:
+    """Whose the container is, as the fields of that name in the series' `Container`."""
+    owners = list(_owners(steps)) or [("Python", "", HIDDEN)]
+    maker, cls, _ = owners[0]
+    facts = {"package": maker, "part_of": cls, "used_by": None, "made_by": None}
+    if maker is None:
+        return facts
+    if _is_standard(maker):
+        users = (package for package, _, _ in owners if package is None or not _is_standard(package))
+        return {**facts, "used_by": next(users, None)}
+    for package, cls, label in _objects_of_the_user(owners):
+        if package == maker:
+            break
+        if label == HIDDEN or label.startswith("_"):
+            # The user cannot get at what lies beyond, and knows only this object.
+            return {"package": package, "part_of": cls, "used_by": None, "made_by": maker}
+        facts["used_by"] = facts["used_by"] or package
+    return facts
 
 
-def used_by(steps: list[tuple[Any, str, Any]]) -> str | None:
-    """If Python's own library made the container, the installed package that uses it, if there is one."""
-    for index, (package, _) in enumerate(_owners(steps)):
-        if package is None or not _is_standard(package):
-            return package if index else None
-    return None
+def _objects_of_the_user(owners: list[Owner]) -> list[Owner]:
+    """The objects of installed packages from the user's own code down to the container.
+
+    There are none if the way does not pass through that code, since it is then only one of many ways.
+    """
+    packages = [package for package, _, _ in owners]
+    between = owners[: packages.index(None)] if None in packages else []
+    return [owner for owner in reversed(between) if owner[1] and not _is_standard(owner[0] or "")]
 
 
 def _is_standard(package: str) -> bool:
@@ -253,20 +341,22 @@ def _is_standard(package: str) -> bool:
     return bool(is_built_in) or any(files.exists(_STANDARD + package + end) for end in ("", ".py"))
 
 
-def _owners(steps: list[tuple[Any, str, Any]]) -> Iterator[tuple[str | None, str]]:
-    """The package and the class of each object on the way, from the container back to the root."""
-    for one, label, _ in reversed(steps):
-        frame, bases = _frame_of(one), objects.mro_of(type(one))
-        if frame or type(one) is FUNCTION:
-            package, cls = package_of((frame.f_code if frame else one.__code__).co_filename), ""
+def _owners(steps: list[tuple[Any, str, Any]]) -> Iterator[Owner]:
+    """Each object on the way, from the container back to the root."""
+    is_in_a_cell = objects.is_object_array(steps[-1][2])
+    for parent, label, _ in reversed(steps):
+        frame, bases = frame_of(parent), objects.mro_of(type(parent))
+        if frame or type(parent) is FUNCTION:
+            package, cls = package_of((frame.f_code if frame else parent.__code__).co_filename), ""
         elif any(base is MODULE for base in bases):
-            yield _package_of_root(one), ""
+            yield _package_of_root(parent), "", label
             return
         elif any(base is type for base in bases):
-            package, cls = _package_of_class(one), objects.name_of(one)
+            package, cls = package_of_class(parent), objects.name_of(parent)
         else:  # a subclass of the user's may have inherited the attribute from a library
             makers = [base for base in bases if _mentions(base, label)]
             maker = makers[-1] if makers else bases[0]
-            package, cls = _package_of_class(maker), objects.name_of(maker)
-        if package not in _WRAPPERS:
-            yield package, cls
+            package, cls = package_of_class(maker), objects.name_of(maker)
+        is_in_a_cell = is_in_a_cell or objects.is_object_array(parent)
+        if package not in _WRAPPERS and not (is_in_a_cell and cls and package in _TABLES):
+            yield package, cls, label

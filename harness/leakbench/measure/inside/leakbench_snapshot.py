@@ -53,6 +53,8 @@ _KEPT_MAPPINGS = (
 _MOST_DESCRIPTORS = 65_536  # without close_range, they are closed one by one
 _LONGEST_HOLD_S = 1.5  # letting go takes milliseconds, unless the copy is stuck
 _STUCK_S = 2
+# Made once, since each array type is a reference cycle, which would be left among the job's garbage.
+_Timespec, _Rlimit = ctypes.c_long * 2, ctypes.c_ulong * 2
 _libc = ctypes.PyDLL(None)  # its calls keep the GIL
 _libc.mmap.restype = ctypes.c_void_p
 
@@ -116,7 +118,7 @@ def _copy(has_let_go: ctypes.c_void_p) -> int:
         starmap(gc.disable, [()]),  # a collection would run the job's finalizers
     )
     seconds, fraction = divmod(time() + _LONGEST_HOLD_S, 1)
-    deadline = (ctypes.c_long * 2)(int(seconds), int(fraction * 1e9))
+    deadline = _Timespec(int(seconds), int(fraction * 1e9))
     in_the_job = starmap(_libc.sem_timedwait, [(has_let_go, deadline)])
 
     # Each side's first calls are chained in C, since the GIL can change hands at any instruction.
@@ -189,7 +191,7 @@ def _limit_memory(allowance_bytes: int | None) -> None:
     if allowance_bytes is not None:
         data_bytes = int(files.read("/proc/self/statm").split()[5]) * os.sysconf("SC_PAGE_SIZE")
         limit_bytes = data_bytes + allowance_bytes
-        _libc.setrlimit(_RLIMIT_DATA, (ctypes.c_ulong * 2)(limit_bytes, limit_bytes))
+        _libc.setrlimit(_RLIMIT_DATA, _Rlimit(limit_bytes, limit_bytes))
 
 
 def _reply(function: Callable[[], object], reply_file: str) -> None:

@@ -1,23 +1,32 @@
 """Walks every object that a root leads to, breadth first, and sets aside the containers that have changed.
 
-What is reached only afterwards, through such a container, is what that container keeps.
+What is reached only afterwards, through such a container, is what that container keeps. The values of
+context variables and the older entries of large containers are walked last, as far as a census can afford.
 """
 
 from __future__ import annotations
 
 from gc import get_referents
+from itertools import islice
+from time import monotonic
 
+import leakbench_contexts as contexts
+import leakbench_object_arrays as object_arrays
 import leakbench_objects as objects
 from leakbench_objects import FUNCTION, identity, kind_of, namespace
 from leakbench_paths import materialised, named, our_own
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Iterator
     from typing import Any
 
-# Of a larger collection only this many entries are walked, so that a dataset does not slow a census down.
+# The gaps that a walk can leave, as the series' `CensusGap` names them.
+OLD_ENTRIES, DEPTH, TIME = "old-entries", "depth", "time"
+# Of a larger collection only this many entries are walked at first, so that a dataset delays nothing else.
 MOST_ENTRIES = 50_000
+_SPARED_S = 3  # older entries are given up this much sooner, since what is found there is slow to count
+_BATCH = 10_000  # the objects that are walked between two looks at the clock and the budget
 # Ordinary programs are shallower than this. What goes deeper is a linked chain.
 DEEPEST = 48
 # A shorter one is noticed once it has grown to this, unless it is a container that was seen before.
@@ -29,9 +38,21 @@ def _is_numbered(name: object) -> bool:
     return type(name) is str and name[:1] == "_" and name[1:].isdigit()
 
 
+def _may_lead_further(entry: object) -> bool:
+    if type(entry) is str:
+        return len(entry) >= _SHORTEST_TEXT
+    return not (entry is None or type(entry) is int or type(entry) is float)
+
+
 class Walk:
-    def __init__(self, earlier: dict[int, int] | None) -> None:
-        """`earlier` are the lengths at the last census, by identity."""
+    def __init__(self, earlier: dict[int, int] | None, deadline: float) -> None:
+        """`earlier` are the lengths at the last census, by identity. It stops when `monotonic` is late."""
+        self.is_first = earlier is None
+        self.gaps: set[str] = set()
+        self.large: list[Any] = []  # unchanged containers whose older entries have not been walked
+        self._deadline = deadline
+        self._inside_holders: list[Any] = []  # the contexts that a changed container keeps
+        self._context = contexts.context_type()
         self.lengths: dict[int, int] = {}
         self.changed: list[Any] = []
         self.graphs: list[Any] = []  # tensors that keep an autograd graph
@@ -67,11 +88,12 @@ class Walk:
     def spread(self, level: list[Any]) -> list[Any]:
         """This loop is nearly all of a census's time, so the common types are dealt with in place."""
         parents, lengths, earlier, are_sized = self.parents, self.lengths, self.earlier, self._are_sized
+        context = self._context
         found: Any
         for _ in range(DEEPEST):
             after: list[Any] = []
             add = after.append
-            for one in level:
+            for one in self._while_there_is_time(level):
                 cls = type(one)
                 if cls is FUNCTION:
                     found = one.__closure__, one.__defaults__, one.__kwdefaults__, one.__dict__ or None
@@ -84,6 +106,9 @@ class Walk:
                         count = MOST_ENTRIES  # it may be made of empty slots, which are not its length
                     is_usual = count == earlier.get(key) and count < MOST_ENTRIES
                     found = get_referents(one) if is_usual else self._sized(one)
+                elif cls is context:
+                    self._put_off(one)
+                    continue
                 else:
                     is_sized = are_sized.get(identity(cls))
                     if is_sized is None:
@@ -110,7 +135,57 @@ class Walk:
                         parents[key] = one
                         add(child)
             level = after
+            if not level:
+                return []
+        self.gaps.add(DEPTH)
         return level
+
+    def _while_there_is_time(self, level: list[Any]) -> Iterator[Any]:
+        for start in range(0, len(level), _BATCH):
+            if monotonic() > self._deadline:
+                self.gaps.add(TIME)
+                return
+            yield from level[start : start + _BATCH]
+
+    def _put_off(self, context: object) -> None:
+        """Its values are walked from their variables, which have the names that a user knows."""
+        if self.inside_a_holder:
+            self._inside_holders.append(context)
+
+    def into_contexts(self) -> None:
+        """Walks the values that the context variables seen so far have in any thread or task."""
+        # What a growing list of tasks keeps in their contexts is that list's, and no holder itself.
+        kept_by_holders = {identity(variable) for context in self._inside_holders for variable in context}
+        for self.inside_a_holder in (False, True):
+            level = []
+            for context in contexts.all_contexts():
+                for variable, value in context.items():
+                    is_its_turn = (identity(variable) in kept_by_holders) == self.inside_a_holder
+                    if is_its_turn and identity(variable) in self.parents:
+                        level += self.entered([value], variable)
+            self.spread(level)
+
+    def into_older_entries(self, container: object, budget: int) -> int:
+        """Walks a container from its oldest entry on. Returns what is left of the budget.
+
+        Each object in an entry costs 1, and so does each object that had not been seen.
+        """
+        most_entries = max(0, budget)
+        remaining = objects.oldest_contents(container, most_entries)
+        is_complete = objects.length(container) <= most_entries
+        for batch in iter(lambda: list(islice(remaining, _BATCH)), []):
+            is_late = monotonic() > self._deadline - _SPARED_S
+            if is_late:
+                self.gaps.add(TIME)
+            if is_late or budget <= 0:
+                is_complete = False
+                break
+            seen_before = len(self.parents)
+            self.spread(self.entered(filter(_may_lead_further, batch), container))
+            budget -= len(batch) + len(self.parents) - seen_before
+        if not is_complete:
+            self.gaps.add(OLD_ENTRIES)
+        return budget
 
     def _sized(self, one: Any) -> list[Any]:
         """Notes its length, and returns what to walk next."""
@@ -125,15 +200,17 @@ class Walk:
         if count != self.earlier.get(key) and self._may_hold(one, count):
             self.changed.append(one)
             return [] if kind.collection is type(one) else [namespace(one) or None]
+        if count >= MOST_ENTRIES and objects.has_entries(one):
+            self.large.append(one)
         if kind.cache_info:
             return [*objects.contents(one, MOST_ENTRIES), namespace(one) or None]
         if kind.array:
-            return [kind.array.base.__get__(one)]
-        return (
-            objects.contents(one, MOST_ENTRIES)
-            if kind.collection and count >= MOST_ENTRIES
-            else get_referents(one)
-        )
+            if object_arrays.has_objects(kind.array, one) and not objects.is_object_array(one):
+                self.gaps.add(OLD_ENTRIES)  # it has too many slots to read
+            return [*objects.contents(one, MOST_ENTRIES), kind.array.base.__get__(one)]
+        if kind.collection and count >= MOST_ENTRIES:
+            return [*objects.contents(one, MOST_ENTRIES), namespace(one) or None]
+        return get_referents(one)
 
     def _may_hold(self, one: object, count: int) -> bool:
         """A new object may have replaced a shorter one, as `text += line` does."""

@@ -110,7 +110,11 @@ class Scales:
 
     def _grows_by_itself(self, one: object) -> bool:
         """Whether it is a growing container. That is a holder itself, even inside one that has a limit."""
-        before = self._walk.earlier.get(identity(one)) if kind_of(one).collection else None
+        before = (
+            self._walk.earlier.get(identity(one))
+            if objects.has_entries(one) and not kind_of(one).cache_info
+            else None
+        )
         return before is not None and objects.length(one) >= before + _FEWEST_GAINED
 
     def _weigh(self, entry: tuple[object, ...]) -> int:
@@ -145,6 +149,7 @@ class Scales:
                 own = shown = own + (0 if is_shared else self._storage_bytes(one))
             elif kind.array:
                 waiting.append(kind.array.base.__get__(one))
+                waiting += objects.contents(one, _MOST_OBJECTS)
                 shown = max(own, objects.kept_by_view(one) + own)
             elif kind.opaque:
                 self._traits.add("native")

@@ -1,0 +1,85 @@
+"""The cycles that keep garbage are named, and none of the job's code runs meanwhile."""
+
+import msgspec
+import pytest
+
+from holders.censuses import STEPS, VERSIONS, counted
+from leakbench.measure.series import MAIN, Cycle, Link, Series
+from leakbench.results.cycle_text import cycle_text
+from support import measured
+
+WEB = """
+class Stream:
+    def __init__(self, response): self._response = response
+class Response:
+    def __init__(self, body): self.body, self.stream = body, Stream(self)
+"""
+JOB = """
+import weakref, web
+def tell(*_): open("ran", "w").close()
+class Node:
+    __del__ = __repr__ = __len__ = tell
+    def __init__(self, parent): self.parent, self.children = parent, {}
+class Timer:
+    def __init__(self): self.data, self.callback = bytes(10_000), lambda: self
+def fail():
+    data = bytes(5000)
+    try:
+        raise ValueError("secret")
+    except ValueError as error:
+        kept = error
+alive, shared, watchers = web.Response(bytes(10**7)), bytes(10**7), []
+def step():
+    web.Response([bytes(40_000), shared])
+    root = Node(None)
+    root.children["secret"], root.data = Node(root), bytes(20_000)
+    watchers.append(weakref.ref(root, tell))
+    del root
+    Timer()
+    fail()
+"""
+
+
+def edges(cycle):
+    return {(link.type, link.attribute, link.package) for link in cycle.links}
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_cycles_are_named_in_the_order_of_what_they_keep(tmp_path, version):
+    responses, nodes, timers, errors, *_ = counted(tmp_path, JOB, version, {"web": WEB}).cycles[MAIN]
+
+    assert edges(responses) == {("Response", "stream", "web"), ("Stream", "_response", "web")}
+    assert edges(nodes) == {("Node", "children[...]", None), ("Node", "parent", None)}
+    assert edges(timers) == {("Timer", "callback", None), ("<function <lambda>>", "self", None)}
+    assert ("<frame fail>", "kept", None) in edges(errors)
+    # Neither the response that is alive counts, nor the bytes that a variable also keeps.
+    assert responses.count == 2 * STEPS
+    assert responses.kept_bytes == pytest.approx(2 * STEPS * 40_000, rel=0.05)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_check_names_the_cycle_before_it_collects(tmp_path):
+    job = f"import gc, os\n{WEB}\ngc.disable()\ndef step(): Response(os.urandom(10**5))"
+    (tmp_path / "job.py").write_text(job)
+    _, (result,) = measured(tmp_path, "check", tmp_path / "job.py:step", "--steps", 40)
+
+    text = cycle_text(msgspec.convert(result["series"], Series))
+    assert text.startswith("Response.stream -> Stream._response -> Response, in your code.")
+
+
+def cycle(name, kept_bytes):
+    links = (
+        Link(type=name, attribute="parts[...]", package="web"),
+        Link(type="method", attribute="__self__", package="Python"),
+    )
+    return Cycle(links=links, count=1, kept_bytes=kept_bytes, garbage_bytes=1000)
+
+
+def test_the_text_names_each_large_cycle_once():
+    cycles = {"worker 1": [cycle("Page", 900), cycle("Crumb", 10)], "worker 2": [cycle("Page", 800)]}
+
+    assert cycle_text(Series(cycles=cycles)) == (
+        "Page.parts[...] -> method.__self__ -> Page, in web. "
+        "It keeps 90% of the garbage that could be weighed in worker 1."
+    )
+    assert cycle_text(Series()) is None
