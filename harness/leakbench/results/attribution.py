@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import Literal
 
 from msgspec import Struct, field
 
@@ -25,6 +26,7 @@ class Frame(Struct, frozen=True):
 
 
 Frames = tuple[Frame, ...]
+KeptBy = Literal["python", "native"]
 
 
 class Site(Struct, frozen=True, kw_only=True):
@@ -36,6 +38,9 @@ class Site(Struct, frozen=True, kw_only=True):
     native: Frames = field(name="native_frames")  # between the innermost Python frame and the allocator
     own_line: str | None = None  # FILE.py:LINE of the innermost frame that is the user's
     lost: bool | None = None  # nothing points to most of its blocks. None if that was not found out
+    # If it is not lost: whether Python objects lead to most of its bytes, or only native code's own data
+    # does. None if that was not found out.
+    kept_by: KeptBy | None = None
     gpu: bool = False  # its bytes are on a GPU, and come from PyTorch's memory history
     carried: bool = False  # its blocks are lost only because those of another site are
     carries_bytes_per_step: float = 0  # of other sites, which are lost because its own blocks are
