@@ -28,9 +28,10 @@ COMMAND_LINE = Advice(
     ),
     add_package="Add the package with --with, add it to the case's stack, or choose another --python.",
     trace_memory=(
-        "Add --explain to get the line that allocates it, and to learn whether anything points to it."
+        "Add --explain to get the line that allocates it, and to learn whether anything points to it. "
+        "That takes a second run."
     ),
-    trace_handles="Add --explain to get the line that creates them.",
+    trace_handles="Add --explain to get the line that creates them. That takes a second run.",
     use_own_folder="To run it in the current one, add `--cwd .`",
     use_case_stack="Leave out --python to get the case's own stack.",
 )
@@ -63,9 +64,10 @@ PYTHON_API = Advice(
     if_undecided="Pass a larger `budget`, and leave out `quick`.",
     add_package="Install the package in this interpreter.",
     trace_memory=(
-        "Pass explain=True to get the line that allocates it, and to learn whether anything points to it."
+        "Pass explain=True to get the line that allocates it, and to learn whether anything points to it. "
+        "That takes a second run."
     ),
-    trace_handles="Pass explain=True to get the line that creates them.",
+    trace_handles="Pass explain=True to get the line that creates them. That takes a second run.",
 )
 
 ASV = Advice(

@@ -27,7 +27,7 @@ class Pool(Struct, frozen=True, kw_only=True):
     label: str  # heads a column or a curve
     contents: str  # completes "N bytes of ..."
     name: str | None = None  # for a finding whose cause alone does not say which pool it is about
-    remedy: str  # for freed memory that the pool keeps
+    remedy: str  # for freed memory that the pool keeps, with what it costs
     # Functions of leakbench_readers.py. They get `module`, and wait until the workload has imported it.
     module: str | None = None
     reader: str
@@ -42,7 +42,12 @@ MALLOC = Pool(
     cause=Cause.HEAP,
     label="heap",
     contents="live malloc blocks",
-    remedy="Start Python with MALLOC_MMAP_THRESHOLD_=131072, or call malloc_trim(0) now and then.",
+    remedy=(
+        "malloc will reuse this memory, so nothing needs doing if there is room for it. To give it back, "
+        "call malloc_trim(0) now and then, which pauses the program briefly. Or start Python with "
+        "MALLOC_MMAP_THRESHOLD_=131072. The kernel must then map and clear every large block anew, which can "
+        "make steps much slower, so time them."
+    ),
     reader="read_heap",
     trim="trim_heap",
 )
@@ -53,7 +58,10 @@ PYMALLOC = Pool(
     cause=Cause.PYTHON_OBJECTS,
     label="Python",
     contents="small Python objects",
-    remedy="Python will reuse this memory. To give it back to the system, do the bulk work in a subprocess.",
+    remedy=(
+        "Python will reuse this memory. To give it back to the system, do the bulk work in a subprocess, at "
+        "the cost of starting it and of copying its results."
+    ),
     reader="read_python",
 )
 POOLS = (
@@ -66,7 +74,10 @@ POOLS = (
         label="Arrow",
         contents="Arrow's pool",
         name="Arrow's pool",
-        remedy="Call release_unused() on Arrow's pool, or start with ARROW_DEFAULT_MEMORY_POOL=system.",
+        remedy=(
+            "Arrow will reuse this memory. To give it back, call release_unused() on Arrow's pool, or start "
+            "with ARROW_DEFAULT_MEMORY_POOL=system. Either can make later allocations slower."
+        ),
         module="pyarrow.lib",
         reader="read_arrow",
         trim="trim_arrow",
@@ -80,7 +91,9 @@ POOLS = (
         contents="live GPU tensors",
         name="PyTorch's pool",
         remedy=(
-            "Call torch.cuda.empty_cache(), or start with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
+            "PyTorch will reuse this memory. If something else needs it, call torch.cuda.empty_cache(), "
+            "which waits for the GPU and slows the next allocations. If sizes vary from step to step, try "
+            "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
         ),
         module="torch.cuda",
         reader="read_cuda",
@@ -94,7 +107,10 @@ POOLS = (
         label="JAX",
         contents="live JAX arrays on the GPU",
         name="JAX's pool",
-        remedy="JAX reuses its pool. To do without one, start with XLA_PYTHON_CLIENT_ALLOCATOR=platform.",
+        remedy=(
+            "JAX reuses its pool. To do without one, start with XLA_PYTHON_CLIENT_ALLOCATOR=platform, which "
+            "makes every allocation much slower."
+        ),
         module="jax._src.xla_bridge",
         reader="read_jax",
         wait="wait_for_jax",
@@ -107,7 +123,11 @@ POOLS = (
         label="CuPy",
         contents="live CuPy arrays",
         name="CuPy's pool",
-        remedy="Call cupy.get_default_memory_pool().free_all_blocks(), or set CUPY_GPU_MEMORY_LIMIT.",
+        remedy=(
+            "CuPy will reuse this memory. If something else needs it, call "
+            "cupy.get_default_memory_pool().free_all_blocks(), which slows the next allocations. Or set "
+            "CUPY_GPU_MEMORY_LIMIT, above which an allocation fails."
+        ),
         module="cupy",
         reader="read_cupy",
     ),

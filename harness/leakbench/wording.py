@@ -30,10 +30,14 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
+def plural(name: str) -> str:
+    if name.endswith("y") and name[-2:-1] not in "aeiou":
+        return f"{name[:-1]}ies"
+    return f"{name}es" if name.endswith(("tch", "nch", "rch", "sh", "s", "x")) else f"{name}s"
+
+
 def counted(count: int, name: str) -> str:
-    plural = f"{name}es" if name.endswith(("tch", "nch", "rch", "sh", "s", "x")) else f"{name}s"
-    plural = f"{name[:-1]}ies" if name.endswith("y") and name[-2:-1] not in "aeiou" else plural
-    return f"{count:,} {name if count == 1 else plural}"
+    return f"{count:,} {name if count == 1 else plural(name)}"
 
 
 Progress = Callable[[str], None]

@@ -41,7 +41,7 @@ def test_a_proof_ends_the_run_long_before_its_budget(tmp_path):
 def test_memory_that_something_points_to_is_never_called_lost(tmp_path, function):
     output, result = explained(tmp_path, function, "--steps", 400)
     assert (result["holders"][0]["kind"], result["sites"][0]["lost"]) == ("native", False)
-    assert "still points to this memory" in output
+    assert "which something still points to" in output
 
 
 def test_the_users_line_is_found_however_deep_the_library_goes(tmp_path):

@@ -10,6 +10,7 @@ from msgspec import convert
 from leakbench.catalog import Step
 from leakbench.measure.containment import INSIDE
 from leakbench.measure.series import MAIN, Container
+from leakbench.results.attribution import Frame, Site
 from leakbench.results.holder_advice import advice_for
 from leakbench.results.holder_text import holder_text
 from leakbench.verdict.model import Holder, ProcessNames
@@ -59,7 +60,9 @@ def test_a_standard_object_inside_a_library_is_reported_to_that_library(tmp_path
     container = growing_container(tmp_path, job)
     assert (container.path, container.package) == ("job.reader.stream.members", "tarfile")
     assert container.used_by == blamed
-    advice = advice_for(container, limited=False, harmless=False)
+    frames = (Frame("addfile", "tarfile.py", 1, standard=True), Frame("read", "shards.py", 1))
+    site = Site(process=MAIN, bytes_per_step=400, python=frames, native=())
+    advice = advice_for(container, limited=False, harmless=False, sites=[site])
     assert "tarfile's TarFile" in advice
     assert ("report it to shards" in advice) == bool(blamed)
     assert "report it to tarfile" not in advice

@@ -71,7 +71,7 @@ def test_the_issue_has_every_part_and_the_real_script(leak):
     tokens = MarkdownIt().parse((leak[1] / "issue.md").read_text())
 
     (title,) = [after.content for token, after in pairwise(tokens) if token.type == "heading_open"]
-    assert re.fullmatch(r"job\.py:step leaks 5,0\d\d B per step", title)
+    assert re.fullmatch(r"\S+ leaks 5,0\d\d B per step in job\.py:step", title)
     fences = [token.content for token in tokens if token.type == "fence"]
     assert fences[0].endswith("while True:\n    remember()\n")
     script = (leak[1] / "repro.py").read_text()

@@ -105,6 +105,27 @@ def test_the_call_is_named_as_the_library_has_it(body, line, entered, call):
     assert leaking_call(source, "step", line, entered, ["lib"]) == call
 
 
+@pytest.mark.parametrize(
+    ("traced", "call"), [("lib.server.handle", "lib.server.handle"), (None, "client.poll")]
+)
+def test_a_call_that_runs_only_once_is_never_named(traced, call):
+    source = dedent("""\
+        import asyncio, lib
+        def step():
+            client = connect()
+            try:
+                while True:
+                    asyncio.run(ask())
+                    client.poll()
+                    yield
+            finally:
+                client.close()
+        def ask(): pass
+    """)
+
+    assert leaking_call(source, "step", 6, ["run"], ["lib"], traced=traced) == call
+
+
 def test_in_a_shrunk_loop_the_last_call_that_does_not_tidy_up_is_named():
     source = "import lib\ndef step():\n    r = lib.ode().set_up()\n    r.integrate()\n    r.close()\n"
 

@@ -79,7 +79,7 @@ def test_a_cell_opens_to_the_whole_story(visit):
     cell.press("Enter")
     dialog = page.get_by_role("dialog")
     for text in (
-        "the native heap in worker 1",
+        "the heap in worker 1",
         "Open the environment in the worker",
         "control: open_in_worker on 1.7.1",
         "leakbench run forked_lmdb:reported --release 1.7.1",
@@ -245,7 +245,7 @@ def test_filters_are_kept_in_the_address(corpus):
 
 def test_an_address_reaches_what_a_filter_hides(corpus):
     page = corpus(f"?library=pillow#{LEAK_CELL}")
-    expect(page.get_by_role("dialog")).to_contain_text("the native heap")
+    expect(page.get_by_role("dialog")).to_contain_text("the heap")
     page.keyboard.press("Escape")
     page.wait_for_url("**/index.html?library=pillow")
     page.evaluate("location.hash = 'svm_fit'")

@@ -16,8 +16,9 @@ from leakbench.nightly.tonight import Night
 from leakbench.report import write_report
 from leakbench.results import Result
 from leakbench.results.describe import outcome_text
+from leakbench.results.grounds_text import grounds_text
 from leakbench.results.packages import package_changes
-from leakbench.results.summary import summarise
+from leakbench.results.summary import holder_rows, site_rows
 from leakbench.wording import counted
 
 
@@ -150,11 +151,16 @@ def _review_scenario(
         packages=package_changes(baseline.last_good, result),
         replay=replay if result.environment else None,
         report=report,
-        evidence=tuple(
-            f"{label}: {text}" for label, text in summarise(explained).rows if label in ("held by", "made at")
-        ),
+        evidence=_evidence_of(explained),
     )
     return ReviewRow(scenario, result, change, None), updated
+
+
+def _evidence_of(result: Result) -> tuple[str, ...]:
+    lines = [f"{label}: {text}" for label, text in (*holder_rows(result), *site_rows(result))]
+    if grounds := grounds_text(result):
+        lines.append(f"evidence: {grounds}")
+    return tuple(lines)
 
 
 def _confirmation_taken(results: list[Result], baseline: Baseline) -> bool:

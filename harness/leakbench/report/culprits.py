@@ -8,6 +8,7 @@ from leakbench.attribution import Attribution, Frame, Frames, Handles, Site, cul
 from leakbench.catalog import Step
 from leakbench.results import Result
 from leakbench.results.describe import per_step
+from leakbench.results.holder_text import telling_frames, with_code
 from leakbench.results.signature import blamed_handles, blamed_sites
 from leakbench.wording import counted
 
@@ -24,7 +25,9 @@ def paragraphs(attribution: Attribution, step: Step) -> list[str]:
         "processes": attribution.processes,
         "descriptors": attribution.descriptors,
     }
-    found = [_handles(one, unit, step) for unit, handles in kinds.items() for one in handles[:_MOST_HANDLES]]
+    found = []
+    for unit, origins in kinds.items():
+        found += [_handles(handles, unit, step) for handles in origins[:_MOST_HANDLES]]
     shown = attribution.sites[:_MOST_SITES]
     for index, site in enumerate(shown):
         found.append(_site(site, step, repeats=any(site.python == other.python for other in shown[:index])))
@@ -41,11 +44,22 @@ def origin(result: Result) -> str:
     for unit, handles in blamed_handles(result)[:1]:
         places = [f"{verb} {culprit(frames)}" for verb, frames in _places(handles)]
         return "\n  ".join([f"The {unit} are {handles.name[:_LONGEST_LINE]}", *places])
-    for site in blamed_sites(result.attribution or Attribution())[:1]:
+    found = result.attribution or Attribution()
+    for site in blamed_sites(found)[:1]:
         native = [_native_line(frame) for frame in site.native[:_MOST_NATIVE_FRAMES]]
-        python = map(_with_code, dict.fromkeys(filter(None, [culprit(site.python), site.own_frame])))
-        return "\n  ".join(["The largest part is allocated in", *native, *python])
+        python = [with_code(frame) for frame in reversed(telling_frames(site))]
+        return "\n  ".join([_share_text(site, found, result.step), *native, *python])
     return ""
+
+
+def _share_text(site: Site, found: Attribution, step: Step) -> str:
+    traced = sum(other.bytes_per_step for other in found.sites)
+    rate = per_step(site.bytes_per_step, "bytes", step)
+    text = f"{site.bytes_per_step / traced:.0%} of the traced growth ({rate})" if traced > 0 else rate
+    if site.carries_bytes_per_step:
+        carried = per_step(site.carries_bytes_per_step, "bytes", step)
+        text += f", with which another {carried} is lost,"
+    return f"{text} is allocated in"
 
 
 def _native_line(frame: Frame) -> str:
@@ -71,8 +85,8 @@ def _site(site: Site, step: Step, repeats: bool) -> str:
         native[_MOST_FRAMES - 2 : -2] = ["..."]
     python = _python_lines(site.python)
     lines = native + (python[:1] if repeats else python) or ["(no frames)"]
-    if site.own_frame and _with_code(site.own_frame) not in lines and not repeats:
-        lines = [*(line for line in lines if line != str(site.own_frame)), "...", _with_code(site.own_frame)]
+    if site.own_frame and with_code(site.own_frame) not in lines and not repeats:
+        lines = [*(line for line in lines if line != str(site.own_frame)), "...", with_code(site.own_frame)]
     lost = ""
     if site.lost:
         lost = ". Only lost blocks point to these" if site.carried else ". Nothing points to these blocks"
@@ -87,13 +101,11 @@ def _python_lines(frames: Frames) -> list[str]:
     index = frames.index(blamed)
     outer = list(takewhile(lambda frame: not frame.file.endswith(_WORKER_START), frames[index + 1 :]))
     inner = [str(frame) for frame in frames[:index]]
+    if inner:  # the line that allocates can be the cause, though it is Python's own
+        inner[0] = with_code(frames[0])
     inner[2:-1] = ["..."] if len(inner) > 4 else inner[2:-1]
     # The culprit may be the library's own wrapper, and then its caller has the line that a user wrote.
-    return [*inner, *map(_with_code, [blamed, *outer[:1]]), *map(str, outer[1:3])]
-
-
-def _with_code(frame: Frame) -> str:
-    return f"{frame}: {frame.code}" if frame.code else str(frame)
+    return [*inner, *map(with_code, [blamed, *outer[:1]]), *map(str, outer[1:3])]
 
 
 def _short(text: str) -> str:

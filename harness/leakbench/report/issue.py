@@ -113,7 +113,7 @@ def _leak(dossier: Dossier) -> dict[str, Any]:
         "culprits": "\n\n".join(culprits.paragraphs(found, result.step)),
         "attribution_notes": wording.attribution_notes(dossier),
         "steadiness": wording.steadiness(result),
-        "counted": " ".join(dict.fromkeys(_COUNTED.get(one.signal, "") for one in result.leak_findings)),
+        "counted": " ".join(dict.fromkeys(_COUNTED.get(leak.signal, "") for leak in result.leak_findings)),
         "script": script,
         "neighbours": script and ", ".join(map(str, script.neighbours.helpers)),
         "trials": trials,
@@ -132,14 +132,13 @@ def _measured(result: Result) -> str:
 
 
 def _releases(dossier: Dossier) -> list[tuple[str, str, str]]:
-    def affected(one: Result) -> str:
-        return "**yes**" if one.leaks else "no" if one.clean else "unknown"
-
-    rows = [(str(wording.release_text(one)), affected(one), _measured(one)) for one in dossier.releases]
+    rows = []
+    for result in dossier.releases:
+        affected = "**yes**" if result.leaks else "no" if result.clean else "unknown"
+        rows.append((result.release or "0", (str(wording.release_text(result)), affected, _measured(result))))
     if dossier.case and len(rows) > 1 and dossier.case.spec.library == dossier.result.library:
-        rows += [(release, "unknown", why) for release, why in dossier.case.spec.broken.items()]
-        rows.sort(key=lambda row: Version(row[0].split()[0]))
-    return rows
+        rows += [(release, (release, "unknown", why)) for release, why in dossier.case.spec.broken.items()]
+    return [row for _, row in sorted(rows, key=lambda pair: Version(pair[0]))]
 
 
 def machine_text(where: Environment) -> str:

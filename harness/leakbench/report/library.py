@@ -17,12 +17,12 @@ from leakbench.measure.containment import run_contained, workload_environment
 from leakbench.report.checkouts import Checkout
 from leakbench.report.excerpt import imported_modules
 from leakbench.report.pins import installed_first, packages_by_module
-from leakbench.results import Result, Run
+from leakbench.results import Result
 from leakbench.results.attribution import Frames
+from leakbench.results.grounds import main_holder
 from leakbench.results.signature import blamed_stacks
 from leakbench.stacks import Stack
 from leakbench.stacks.interpreter import installed_in
-from leakbench.verdict.model import Holder
 
 # Many scripts import these without being about them, so they are blamed last.
 _BYSTANDERS = ("numpy", "pytest", "py", "hypothesis")
@@ -78,11 +78,6 @@ def as_imported(accused: Accused, checkouts: Sequence[Checkout]) -> Accused:
     if accused.is_local or not any(same_package(name, accused.name) for name in names):
         return accused
     return structs.replace(accused, version=None, is_local=True)
-
-
-def main_holder(run: Run) -> Holder | None:
-    """Returns the first holder that is blamed for the leak, if there is one."""
-    return next((one for one in (run.judgement.holders if run.judgement else ()) if one.accused), None)
 
 
 def is_held_by_the_caller(result: Result) -> bool:

@@ -24,13 +24,15 @@ def leaking_call(
     entered: Sequence[str],
     modules: Collection[str],
     is_shrunk: bool = False,
+    traced: str | None = None,
 ) -> str | None:
     """Names the call that leaks, for example "scipy.integrate.solve_ivp", or "File.close" for a method.
 
     `line` is the line of the workload that allocates, and `entered` are the functions that it called. If that
-    line calls nothing in the library's `modules`, it only made an argument, and the last call of the step is
-    blamed for keeping it. In a shrunk workload, a later call that shrinking could not remove is blamed first,
-    unless it only cleans up.
+    line calls nothing in the library's `modules`, it may reach the library indirectly, as through an event
+    loop. `traced` then names the library's function in the call stack. If there is none, the line only made
+    an argument, and the last call of the step is blamed for keeping it. In a shrunk workload, a later call
+    that shrinking could not remove is blamed first, unless it only cleans up.
     """
     tree = ast.parse(source)
     names = _Names(tree)
@@ -40,18 +42,30 @@ def leaking_call(
     words = " ".join(entered)
     named = [node for node in on_line if _method(node) in words]
     steps = [node for node in ast.walk(tree) if isinstance(node, Function) and node.name == function]
-    in_step = [one for step in steps for node in reversed(step.body) for one in ast.walk(node) if one in uses]
-    calls = [node for node in [*on_line, *in_step] if isinstance(node, ast.Call)]
+    repeated = [statement for step in steps for statement in reversed(_repeated(step))]
+    in_step = [node for statement in repeated for node in ast.walk(statement) if node in uses]
     needed = [
         node for node in in_step if is_shrunk and isinstance(node, ast.Call) and node.lineno > (line or inf)
     ]
-    needed = sorted(
-        (one for one in needed if not _TIDIES_UP.search(_method(one))), key=lambda one: -one.lineno
-    )
-    chosen = next(iter([*needed, *named, *calls, *in_step]), None)
+    needed = [node for node in needed if not _TIDIES_UP.search(_method(node))]
+    needed.sort(key=lambda node: -node.lineno)
+    candidates = [*needed, *named, *(node for node in on_line if isinstance(node, ast.Call))]
+    if traced and not candidates:
+        return traced
+    candidates += [*(node for node in in_step if isinstance(node, ast.Call)), *in_step]
+    chosen = candidates[0] if candidates else None
     if not isinstance(chosen, ast.expr):
         return None
     return names.shown(_used(chosen)) + "[...]" * isinstance(chosen, ast.Subscript)
+
+
+def _repeated(step: Function) -> list[ast.stmt]:
+    """The statements that run in every step. What is around a generator's loop runs only once."""
+    loops = [node for node in ast.walk(step) if isinstance(node, ast.For | ast.AsyncFor | ast.While)]
+    for loop in loops:  # the outermost comes first
+        if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(loop)):
+            return [loop]
+    return step.body
 
 
 def _used(node: ast.expr) -> ast.expr:

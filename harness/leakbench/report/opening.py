@@ -3,8 +3,9 @@
 These are plain text, except for code between backticks.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from difflib import SequenceMatcher
+from pathlib import PurePosixPath
 
 from msgspec import structs
 
@@ -15,23 +16,44 @@ from leakbench.report.loop import leaking_call, loop_text
 from leakbench.report.script import SCRIPT
 from leakbench.results import Result, describe
 from leakbench.results.attribution import Attribution, Frame, Frames
-from leakbench.results.holder_text import holder_text
+from leakbench.results.grounds import blamed_container, clues_about, grounds_of, holders_of
+from leakbench.results.grounds_text import grounds_text
+from leakbench.results.holder_advice import container_of
+from leakbench.results.holder_text import entry_text, holder_line
+from leakbench.results.makers import package_of
 from leakbench.results.signature import blamed_stacks
 from leakbench.units import format_bytes
+from leakbench.verdict.model import Holder
 from leakbench.wording import counted, each
 
 _MOST_HOLDERS = 2
 
 
-def title(dossier: Dossier) -> str:
+def title(dossier: Dossier, quote: str = "`") -> str:
+    """Names the holder, or else the call that leaks. `quote` goes on both sides of that name."""
     result, step = dossier.result, dossier.result.step
-    rate = describe.rate_text(result)
-    if result.leak_findings[0].unit == "bytes" and step.item and result.bytes_per_step:
+    rate, is_in_bytes = describe.rate_text(result), result.leak_findings[0].unit == "bytes"
+    if is_in_bytes and step.item and result.bytes_per_step:
         rate = f"{format_bytes(result.bytes_per_step / step.items)} {each(step.item)}"
+    holder = blamed_container(result)
+    if holder and is_in_bytes and grounds_of(result) == "holder":
+        place = dossier.accused if dossier.accused and holder.package else _name(dossier)
+        return f"{quote}{_holder_name(holder, result)}{quote} leaks {rate} in {place}"
     if dossier.accused is None:
         return f"{_name(dossier)} leaks {rate}"
     call = call_of(dossier) or (_function(dossier) if dossier.target.pytest_arguments is not None else None)
-    return f"`{call}` leaks {rate} in {dossier.accused}" if call else f"{dossier.accused} leaks {rate}"
+    if call is None:
+        return f"{dossier.accused} leaks {rate}"
+    return f"{quote}{call}{quote} leaks {rate} in {dossier.accused}"
+
+
+def _holder_name(holder: Holder, result: Result) -> str:
+    """A maintainer knows the library's class, and not the variable that the workload keeps it in."""
+    path = holder.path or ""
+    container = container_of(holder, result.series) if result.series else None
+    if container and container.package and container.part_of and not path.startswith(container.package):
+        return f"{container.part_of}.{path.rpartition('.')[2]}"
+    return path
 
 
 def _name(dossier: Dossier) -> str:
@@ -58,7 +80,18 @@ def call_of(dossier: Dossier) -> str | None:
         for frame in called_by(dossier.target, python)[-1:] or native
     ]
     place = dossier.source, _function(dossier), _own_line(dossier)
-    return leaking_call(*place, entered, dossier.accused.modules, is_shrunk=dossier.workload is not None)
+    modules, is_shrunk = dossier.accused.modules, dossier.workload is not None
+    return leaking_call(*place, entered, modules, is_shrunk, _leaking_function(dossier, modules))
+
+
+def _leaking_function(dossier: Dossier, modules: Collection[str]) -> str | None:
+    """The library's innermost function in the call stack that is blamed."""
+    for python, _ in blamed_stacks(dossier.result)[:1]:
+        for frame in called_by(dossier.target, python):
+            if package_of(frame) in modules and frame.function.isidentifier():
+                module = PurePosixPath(frame.file).with_suffix("").parts
+                return ".".join([*(part for part in module if part != "__init__"), frame.function])
+    return None
 
 
 def lead_and_loop(dossier: Dossier) -> tuple[str, str]:
@@ -82,20 +115,13 @@ def lead_and_loop(dossier: Dossier) -> tuple[str, str]:
 
 def evidence(dossier: Dossier) -> Iterator[str]:
     result, case = dossier.result, dossier.case
-    assert result.judgement
-    causes = "; ".join(describe.finding_text(one, result) for one in result.leak_findings)
-    causes = causes.replace(" in main:", ":")
+    causes = "; ".join(describe.finding_text(leak, result, names_main=False) for leak in result.leak_findings)
     yield f"What grows is {causes}. It was still growing after {counted(result.steps, result.step.name)}."
-    holders = [one for one in result.judgement.holders if one.accused]
-    for holder in [one for one in holders if one.path][:_MOST_HOLDERS]:
-        text = holder_text(holder, result.step).replace("\n", ". Each entry: ")
-        yield f"It is held by {text.replace(str(holder.path), f'`{holder.path}`', 1)}."
-    if any(one.kind == "lost" for one in holders):
-        yield "Nothing in the process points to this memory any more, so it is not a cache."
-    elif not any(one.path for one in holders) and any(
-        one.lost is False for one in dossier.attribution.sites[:1]
-    ):
-        yield "Native code still points to this memory. No Python container was seen to hold it."
+    # The sentence on the evidence says all that there is to say about lost memory.
+    holders = [holder for holder in holders_of(result) if holder.accused and holder.kind != "lost"]
+    for holder in holders[:_MOST_HOLDERS]:
+        yield _holder_sentence(holder, result)
+    yield grounds_text(result)
     if dossier.control and dossier.control.clean:
         about = case and case.variant(str(dossier.control.variant)).about
         how = f" {about.rstrip('.')}." if about else ""
@@ -108,6 +134,14 @@ def evidence(dossier: Dossier) -> Iterator[str]:
         yield f"The leak also appears when `{dossier.shown.command}` is repeated{others}."
     if case and case.spec.workaround:
         yield f"Workaround: {case.spec.workaround}"
+
+
+def _holder_sentence(holder: Holder, result: Result) -> str:
+    line = holder_line(holder, result.step, clues_about(holder, result), quote="`")
+    if holder.kind == "unknown":
+        return f"As for what holds it, {line}."
+    entry = entry_text(holder)
+    return f"It is held by {line}. Each entry: {entry}." if entry else f"It is held by {line}."
 
 
 def _releases(dossier: Dossier) -> str:

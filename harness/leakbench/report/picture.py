@@ -11,7 +11,7 @@ from leakbench.masking import mask
 from leakbench.results import Result, Watched, describe
 from leakbench.results.curves import Curve, curves_over_time, from_zero, live_curve, seen_curve, signal_curve
 from leakbench.units import byte_unit, time_unit
-from leakbench.wording import counted
+from leakbench.wording import counted, plural
 
 _COLOURS = ("#c4301c", "#1769aa", "#8a6d00", "#2e7d32", "#7b3fa0", "#555555")
 _MARKERS = "os^Dv"  # so that colour is not the only difference
@@ -44,7 +44,7 @@ def picture(result: Result, control: Result | None, scrub: Callable[[str], str])
         y_label = f"growth in {leaks[0].unit}"
     subject = f"{result.library} {result.release or ''}".strip() if result.library else result.name
     title = f"{subject}: {describe.verdict_text(result)}, {describe.rate_text(result)}"
-    x_label = counted(2, result.step.name).partition(" ")[2]
+    x_label = plural(result.step.name)
     return draw(curves, scrub(title), scrub(x_label), y_label, in_bytes)
 
 

@@ -27,10 +27,13 @@ from leakbench.results.signature import signature
 from leakbench.runner import stack_for
 from leakbench.screening import Screened, Screener
 from leakbench.terms import Settings
-from leakbench.verdict.thresholds import SMALLEST_LEAK_BYTES, STEADY_RATIO
 from leakbench.wording import Progress
 
 PATIENCE_S = 60
+# The first pass keeps this share of the growth, so that it shrinks towards the main leak.
+_MAIN_LEAK_SHARE = 0.8
+# A copy may grow by this much more per step, which is about one small block, and still be the same leak.
+_SLACK_BYTES = 24
 _HANDLES = ("threads", "descriptors", "processes")
 _SHORTEST_WAIT_S = 5
 _SLACK = 1.1
@@ -94,7 +97,7 @@ def _versions(target: Target, workload: Workload, settings: Settings) -> list[st
         refusals = {workload.source: attempts.best.refusal}
         source = attempts.reached_part(workload.source)
         if source == workload.source or attempts.keeps_the_leak(0, source):
-            for share in (STEADY_RATIO, 0):
+            for share in (_MAIN_LEAK_SHARE, 0):
                 least = share * attempts.best.growth[attempts.counter]
                 source = simplified(source, target.function, partial(attempts.keeps_the_leak, least))
                 refusals[source] = attempts.best.refusal
@@ -154,7 +157,7 @@ class _Attempts:
         # The original may be refused something that the leak does not need, until that too is taken out.
         if screened.refusal and not self.best.refusal:
             return False
-        slack = {"bytes": 2 * SMALLEST_LEAK_BYTES}
+        slack = {"bytes": _SLACK_BYTES}
         for name in {*_HANDLES, "bytes", self.counter}:
             if screened.growth.get(name, 0) > _SLACK * self.best.growth.get(name, 0) + slack.get(name, 0):
                 return False

@@ -16,14 +16,17 @@ from leakbench.report.folder import (
     write_files,
 )
 from leakbench.report.issue import machine_text, templates_with
-from leakbench.report.library import main_holder
 from leakbench.report.picture import picture_of_watched
 from leakbench.report.script import MARK
 from leakbench.report.scrub import Scrubber, names_from_data
 from leakbench.results import Watched, describe
+from leakbench.results.attribution import Attribution, culprit
+from leakbench.results.grounds import main_holder
 from leakbench.results.holder_text import in_hours
+from leakbench.results.signature import blamed_sites
 from leakbench.results.stored import read_runs
 from leakbench.results.summary import summarise
+from leakbench.results.to_do import to_do
 from leakbench.stacks import cache_dir
 
 _MOST_ROWS = 30
@@ -60,7 +63,7 @@ def write_watched_report(run: Watched, file: Path, out: Path) -> tuple[tuple[Pat
             why=why,
             rows=[row for row in rows if row.label not in ("to do", "made at", "started")][:_MOST_ROWS],
             culprits=found and "\n\n".join(culprits.paragraphs(found, describe.unit_of(run)[0])),
-            to_do=next((row.text for row in rows if row.label == "to do"), run.reason or _NOTHING),
+            to_do=to_do(run) or run.reason or _NOTHING,
             environment=_environment(run),
         )
     )
@@ -80,6 +83,9 @@ def _title(run: Watched) -> str:
         return f"Do not file a leak report: the watched program is {describe.verdict_text(run)}"
     if holder and holder.path:
         return f"Memory keeps growing in {holder.path}"
+    for site in blamed_sites(run.attribution or Attribution())[:1]:
+        if run.leak_findings[0].unit == "bytes" and (frame := culprit(site.python)):
+            return f"Memory that is allocated in {frame} keeps growing"
     return f"Memory keeps growing: {describe.finding_text(run.leak_findings[0], run)}"
 
 

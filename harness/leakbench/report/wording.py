@@ -4,16 +4,17 @@ from collections.abc import Collection
 
 from leakbench.catalog.names import same_package
 from leakbench.report.dossier import Dossier
-from leakbench.report.library import is_held_by_the_caller, main_holder
+from leakbench.report.library import is_held_by_the_caller
 from leakbench.report.masked import masked_in_code
 from leakbench.results import Result, describe
 from leakbench.results.curves import signal_curve
+from leakbench.results.grounds import main_holder
 from leakbench.results.packages import local_packages
-from leakbench.results.remedies import RUN_LONGER
-from leakbench.results.summary import to_do
+from leakbench.results.to_do import for_holder, to_do
 from leakbench.terms import Cause, Verdict
 from leakbench.wording import counted, each
 
+_NO_GROWTH = "Nothing. If your real job does grow, the cause is outside this loop: try leakbench watch on it."
 _NOT_A_LEAK = {
     Cause.CACHE: "Live memory grew, but it has a limit or has levelled off. A leak would go on growing.",
     Cause.COPY_ON_WRITE: (
@@ -42,7 +43,7 @@ def release_text(result: Result) -> str | None:
     """Local code may carry the number of a release, and is not that release."""
     spec = result.environment.stack if result.environment else None
     names = [result.library or "", spec.library.package if spec and spec.library else ""]
-    is_local = any(same_package(one.name, name) for name in names for one in local_packages(result))
+    is_local = any(same_package(local.name, name) for name in names for local in local_packages(result))
     return f"{result.release or ''} (local code)".lstrip() if is_local else result.release
 
 
@@ -80,16 +81,13 @@ def why_not_a_leak(result: Result) -> str:
     if result.cause is None:
         steps = counted(result.steps, result.step.name)
         return f"Nothing grew: in {steps}, lasting growth was {describe.rate_text(result)}."
+    if describe.is_block_being_filled(result.judgement.findings[0]):
+        return "Nothing new is allocated. One block is being filled, and the growth ends when it is full."
     return _NOT_A_LEAK.get(result.cause, "The growth ended, or was given back.")
 
 
 def remedy(result: Result) -> str:
-    assert result.judgement
-    if result.verdict is Verdict.INCONCLUSIVE:
-        return RUN_LONGER
-    if result.judgement.findings:
-        return to_do(result)
-    return "Nothing. If your real job does grow, the cause is outside this loop: try leakbench watch on it."
+    return to_do(result) or _NO_GROWTH
 
 
 def reasons_not_to_file(dossier: Dossier) -> list[str]:
@@ -120,7 +118,8 @@ def reasons_not_to_file(dossier: Dossier) -> list[str]:
     first = main_holder(dossier.result)
     if first and is_held_by_the_caller(dossier.result) and not (dossier.case or dossier.shown):
         reasons.append(
-            f"{first.path} holds this memory, and it is in your own code, not in a library's. {first.advice}"
+            f"{first.path} holds this memory, and it is in your own code, not in a library's. "
+            f"{for_holder(first, dossier.result)}"
         )
     if dossier.case and dossier.case.spec.fault == "caller":
         reasons.append("The calling code holds this memory, not the library: apply the workaround.")
@@ -153,7 +152,7 @@ def cautions(dossier: Dossier) -> list[str]:
     if dossier.unaffected_trial and dossier.unaffected_trial[1].status != 0:
         found.append(f"repro.py does not exit 0 on {dossier.unaffected_trial[0]}, which is unaffected.")
     if dossier.accused and dossier.accused.version and not dossier.accused.is_local:
-        tried = next((one for one in dossier.releases if one.release == dossier.newest), None)
+        tried = next((result for result in dossier.releases if result.release == dossier.newest), None)
         if not (tried and tried.decided):
             why = (
                 (tried.reason or "It was inconclusive.")

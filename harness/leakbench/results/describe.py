@@ -3,6 +3,7 @@
 import shlex
 
 from leakbench.catalog import Step
+from leakbench.measure.series import MAIN
 from leakbench.pools import BY_COUNTER
 from leakbench.results.evidence import evidence_text
 from leakbench.results.model import Result, Run
@@ -14,7 +15,7 @@ from leakbench.wording import counted, each
 
 _WHAT = {
     Cause.PYTHON_OBJECTS: "Python objects",
-    Cause.HEAP: "the native heap",
+    Cause.HEAP: "the heap",
     Cause.MAPPING: "memory mappings",
     Cause.UNCOUNTED: "memory that leakbench has no counter for",
     Cause.SHARED_MEMORY: "shared memory",
@@ -41,10 +42,14 @@ def quantity(value: float, unit: str) -> str:
 
 def per_step(value: float, unit: str, step: Step) -> str:
     """For example "8,192 B per batch, 256 B per transaction"."""
-    text = f"{quantity(value, unit)} {each(step.name)}"
+    return ", ".join(_per_step_parts(value, unit, step))
+
+
+def _per_step_parts(value: float, unit: str, step: Step) -> list[str]:
+    parts = [f"{quantity(value, unit)} {each(step.name)}"]
     if step.item and step.items > 1 and unit == "bytes":
-        text += f", {quantity(value / step.items, unit)} {each(step.item)}"
-    return text
+        parts.append(f"{quantity(value / step.items, unit)} {each(step.item)}")
+    return parts
 
 
 def unit_of(run: Run) -> tuple[Step, float]:
@@ -52,48 +57,76 @@ def unit_of(run: Run) -> tuple[Step, float]:
     return (run.step, 1) if isinstance(run, Result) else (Step(name="hour"), HOUR_S)
 
 
-def finding_text(finding: Finding, run: Run) -> str:
-    step, scale = unit_of(run)
+def is_block_being_filled(finding: Finding) -> bool:
+    """Such as a replay buffer from np.zeros, whose pages take up memory only once they are written."""
+    return finding.verdict is Verdict.BOUNDED and finding.foreseen and finding.signal == "mapped_resident"
+
+
+def finding_text(finding: Finding, run: Run, names_main: bool = True) -> str:
+    """Without `names_main`, it says where the growth is only if that is not just the main process."""
+    where = f" in {finding.processes}"
+    if not isinstance(run, Result):
+        where = f" in {with_scripts(finding.processes, run.series)}"
+    if not names_main and list(finding.processes.parents) == [MAIN]:
+        where = ""
+    when = f", {span_text(finding.span)}" if finding.span else ""
+    return f"{_what_grew(finding, run)}{where}: {_how_much(finding, run)}{when}"
+
+
+def _what_grew(finding: Finding, run: Run) -> str:
+    if is_block_being_filled(finding):
+        return "a block that was allocated once"
+    if finding.cause is Cause.UNCOUNTED and run.series and run.series.attached:
+        return "anonymous memory"
     pool = BY_COUNTER.get(finding.signal)
     what = _WHAT[finding.cause] + (f" ({pool.name})" if pool and pool.name else "")
     if finding.cause is Cause.PYTHON_OBJECTS and finding.signal in ("heap", "rss_anonymous"):
         what += " and the buffers that they hold"
-    where = str(finding.processes)
-    if not isinstance(run, Result):
-        where = with_scripts(finding.processes, run.series)
-        if finding.cause is Cause.UNCOUNTED and run.series and run.series.attached:
-            what = "anonymous memory"
+    return what
+
+
+def _how_much(finding: Finding, run: Run) -> str:
     if finding.rate is not None and finding.amount is None:
-        text = per_step(scale * finding.rate.value, finding.unit, step)
-    else:
-        how = "levelled off at" if finding.cause is Cause.CACHE and not finding.span else "grew by"
-        how = "will level off at" if finding.foreseen else how
-        text = f"{how} {quantity(finding.amount or 0, finding.unit)}"
-    return f"{what} in {where}: {text}" + (f", {span_text(finding.span)}" if finding.span else "")
+        step, scale = unit_of(run)
+        return per_step(scale * finding.rate.value, finding.unit, step)
+    amount = quantity(finding.amount or 0, finding.unit)
+    if is_block_being_filled(finding):
+        return f"still filling, up to {amount}"
+    if finding.foreseen:
+        return f"will level off at {amount}"
+    if finding.cause is Cause.CACHE and not finding.span:
+        return f"levelled off at {amount}"
+    return f"grew by {amount}"
 
 
 def rate_text(result: Result) -> str:
     """The one number that goes with the verdict, short enough for a table."""
-    judgement = result.judgement
+    return ", ".join(rate_parts(result))
+
+
+def rate_parts(result: Result) -> list[str]:
+    """The same in pieces, between which a narrow cell may break the line."""
+    judgement, per = result.judgement, each(result.step.name)
     if judgement is None:
-        return ""
+        return []
     if judgement.verdict is Verdict.FLAT:
         floor = format_bytes(judgement.floor or 0)
         finer = format_bytes(judgement.counted_floor) if judgement.counted_floor else floor
-        elsewhere = f" in the heap, {floor} elsewhere" if finer != floor else ""
-        return f"under {finer} {each(result.step.name)}{elsewhere}"
+        if finer == floor:
+            return [f"under {floor} {per}"]
+        return [f"under {finer} {per} in the heap", f"{floor} elsewhere"]
     if not judgement.findings:
-        return ""
+        return []
     first = judgement.findings[0]
     if first.rate is None or first.amount is not None:
-        return f"+{quantity(first.amount or 0, first.unit)}"
-    in_bytes = per_step(result.bytes_per_step, "bytes", result.step)
+        return [f"+{quantity(first.amount or 0, first.unit)}"]
+    in_bytes = _per_step_parts(result.bytes_per_step, "bytes", result.step)
     if first.unit == "bytes":
         return in_bytes
     handles = quantity(first.rate.value, first.unit)
     if any(other.rate and other.unit == "bytes" for other in judgement.findings):
-        return f"{handles} and {in_bytes}"
-    return f"{handles} {each(result.step.name)}"
+        return [f"{handles} and {in_bytes[0]}", *in_bytes[1:]]
+    return [f"{handles} {per}"]
 
 
 def verdict_text(result: Run) -> str:

@@ -2,13 +2,16 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from leakbench.measure.series import Container, Series
+from leakbench.results.attribution import Site
+from leakbench.results.makers import is_made_by
 from leakbench.verdict.model import Holder
 
-# These patterns are matched against the text from `_place`: "package class path".
+# These patterns are matched against the texts from `_places`: "package class path".
 _COMPILERS = r"^(jax|jaxlib|numba|llvmlite) |\btorch\.(_dynamo|_inductor|_guards|_functorch|fx)\b"
+# Containers that their library lets its user empty or avoid.
 _BY_PLACE = {
     r"^matplotlib .*\.figs\b": "pyplot keeps each figure until it is closed. Call plt.close(figure) on it.",
     r" __main__\.(Out|_oh)$": (
@@ -16,38 +19,83 @@ _BY_PLACE = {
         "`%reset -f out` frees the results that it already has."
     ),
     r"^torchmetrics ": "The metric stores every batch. Call its reset() at the end of each epoch.",
-    r"^logging .*handler": "A handler is added at every step. Add it once, or call removeHandler afterwards.",
-    r"^logging .*loggerDict": "logging keeps every logger for ever. Use a fixed name in getLogger().",
-    r"_hooks\b": "A hook is registered at every step. Register it once, or call remove() on its handle.",
-    r"^(unittest|mock) ": "A mock records every call. Call reset_mock(), or use a plain function.",
-    r"^itertools cycle ": "itertools.cycle stores every item. Loop over the source again instead.",
+    r"^spacy .*\b([Vv]ocab|StringStore)\b": (
+        "spaCy's vocabulary keeps every new word. Process each batch inside `with nlp.memory_zone():`, which "
+        "needs spaCy 3.8. A Doc that is made in that block must not be used after it."
+    ),
+    r"^logging .*handler": (
+        "Handlers are added again and again. If your code adds them, add each once, or call removeHandler "
+        "afterwards."
+    ),
+    r"^logging .*loggerDict": (
+        "logging keeps every logger for ever. If your code makes them, use a fixed name in getLogger()."
+    ),
+    r"_hooks\b": (
+        "Hooks are registered again and again. If your code registers them, do so once, or call remove() on "
+        "each handle."
+    ),
+    r"^(unittest|mock) ": (
+        "A mock records every call. If you do not need that record, call reset_mock(), or use a plain "
+        "function."
+    ),
+    r"^itertools cycle ": (
+        "itertools.cycle stores every item. Loop over the source again instead, which reads it anew in each "
+        "pass."
+    ),
 }
+# The rest can be followed only by someone who may change the code that fills the container.
 _BY_TRAIT = {
-    "graph": "These tensors keep their autograd graphs. Keep loss.item() or tensor.detach() instead.",
-    "traceback": "An exception keeps its frames and all their variables. Keep only its message instead.",
-    "scalar": "Keep tensor.item() instead of each tensor, or keep only a running total.",
+    "graph": (
+        "These tensors keep their autograd graphs. Unless you need their gradients, keep loss.item() or "
+        "tensor.detach() instead."
+    ),
+    "traceback": (
+        "An exception keeps its frames and all their variables. Keep only its message instead, or the text "
+        "from traceback.format_exc()."
+    ),
+    "scalar": "Keep only a running total, or tensor.item() instead of each tensor. On a GPU, item() waits.",
 }
 _BY_TYPE = {
-    "lru_cache": "Give the cache a maxsize. On a method it also keeps every instance that it was called on.",
-    "Queue": "Items are added faster than they are taken out. Give the queue a maxsize, or consume it.",
-    "dict": "Your own code keeps these entries. Delete old entries, or use a cache with a maxsize.",
+    "lru_cache": (
+        "Give the cache a maxsize, and it will compute again what it has dropped. On a method it also keeps "
+        "every instance that it was called on."
+    ),
+    "Queue": (
+        "Items are added faster than they are taken out. Consume the queue, or give it a maxsize, which "
+        "makes the producer wait."
+    ),
+    "dict": (
+        "Your own code keeps these entries. Delete old entries, or use a cache with a maxsize, which drops "
+        "them for you."
+    ),
     "linked chain": "Each link keeps the one before it. Drop that reference once it is no longer needed.",
 }
 _FOR_BYTES = "Your own code keeps adding to it. Write it out and empty it now and then."
 _FOR_ANY = (
-    "Your own code keeps these entries. Remove those that you no longer need, or use a deque with a maxlen."
+    "Your own code keeps these entries. Remove those that you no longer need, or use a deque with a maxlen, "
+    "which drops the oldest."
 )
+_SMALLER_CACHE = "A smaller cache has to make its entries again more often."
 
 
-def advice_of(holder: Holder, series: Series) -> str:
-    own = [container for container in series.containers if container.process in holder.processes.parents]
-    compiling = compiling_advice([container for container in own if _has_grown(container)])
-    container = next((container for container in own if container.path == holder.path), None)
+def advice_of(holder: Holder, series: Series, sites: Sequence[Site] = ()) -> str:
+    """`sites` are those of a trace, if there is one. They tell a library's own data from its user's."""
+    compiling = _compiling_advice([found for found in _beside(holder, series) if _has_grown(found)])
+    container = container_of(holder, series)
     if container is None:
         return compiling or ""
-    if compiling and belongs_to_a_compiler(container):
+    if compiling and _belongs_to_a_compiler(container):
         return compiling
-    return advice_for(container, limited=holder.limit is not None, harmless=not holder.accused)
+    return advice_for(container, limited=holder.limit is not None, harmless=not holder.accused, sites=sites)
+
+
+def container_of(holder: Holder, series: Series) -> Container | None:
+    return next((container for container in _beside(holder, series) if container.path == holder.path), None)
+
+
+def _beside(holder: Holder, series: Series) -> list[Container]:
+    """All the containers of the holder's processes."""
+    return [container for container in series.containers if container.process in holder.processes.parents]
 
 
 def _has_grown(container: Container) -> bool:
@@ -56,66 +104,112 @@ def _has_grown(container: Container) -> bool:
     return bool(entries) and entries[-1] > entries[len(entries) // 2]
 
 
-def _place(container: Container) -> str:
-    return f"{container.package} {container.part_of} {container.path}"
+def _places(container: Container) -> list[str]:
+    packages = [container.package, container.used_by] if container.used_by else [container.package]
+    return [f"{package} {container.part_of} {container.path}" for package in packages]
 
 
-def belongs_to_a_compiler(container: Container) -> bool:
-    return bool(re.search(_COMPILERS, _place(container)))
+def _is_at(pattern: str, container: Container) -> bool:
+    return any(re.search(pattern, place) for place in _places(container))
 
 
-def compiling_advice(growing: Sequence[Container]) -> str | None:
+def _belongs_to_a_compiler(container: Container) -> bool:
+    return bool(re.search(_COMPILERS, _places(container)[0]))
+
+
+def _compiling_advice(growing: Sequence[Container]) -> str | None:
     """The advice if a compiler's own containers are among those that grow, and otherwise None."""
-    if not (own := list(filter(belongs_to_a_compiler, growing))):
+    caches = [container for container in growing if _belongs_to_a_compiler(container)]
+    if not caches:
         return None
-    limits = [one.limit for one in own if one.limit and "compil" in one.path]
+    limits = [cache.limit for cache in caches if cache.limit and "compil" in cache.path]
     where = f", in a cache of up to {min(limits):,} entries" if limits else ""
     return (
-        f"{own[0].package} compiles again and again, and keeps each result{where}. "
-        "Make the compiled function once, outside the loop, and pad its inputs to a few fixed shapes."
+        f"{caches[0].package} compiles again and again, and keeps each result{where}. "
+        "Make the compiled function once, outside the loop, and pad its inputs to a few fixed shapes. "
+        "The padding costs some computing."
     )
 
 
-def advice_for(container: Container, limited: bool, harmless: bool) -> str:
+def advice_for(container: Container, limited: bool, harmless: bool, sites: Sequence[Site] = ()) -> str:
     if limited:
-        whose = f"This cache belongs to {container.package}. " if container.package else ""
-        if harmless:
-            return f"{whose}Allow for its size when full, or lower its limit."
-        return f"{whose}Lower its limit: when full, it would not fit in memory."
+        return _for_a_limit(container, fits=harmless)
     if harmless and container.package:
         return f"{_owner(container)} keeps these entries, and has stopped growing. Allow for this memory."
     if harmless:
         return "Allow for this much memory, or empty the container more often."
-    advice = next(_advice_for_a_leak(container))
-    is_in_own_class = container.part_of and not container.package
-    return f"It is part of your class {container.part_of}. {advice}" if is_in_own_class else advice
+    known = next((text for pattern, text in _BY_PLACE.items() if _is_at(pattern, container)), None)
+    if container.package:
+        return known or _in_a_library(container, sites)
+    advice = known or _in_own_code(container)
+    return f"It is part of your class {container.part_of}. {advice}" if container.part_of else advice
 
 
 def _owner(container: Container) -> str:
     return f"{container.package}'s {container.part_of}" if container.part_of else str(container.package)
 
 
-def _advice_for_a_leak(container: Container) -> Iterator[str]:
-    """All advice that applies, the most specific first."""
-    yield from (text for pattern, text in _BY_PLACE.items() if re.search(pattern, _place(container)))
+def _for_a_limit(container: Container, fits: bool) -> str:
+    if not container.package:
+        first = "Allow for its size when full, or lower its limit." if fits else "Lower its limit."
+        return f"{first} It then keeps fewer of its old entries."
+    whose = f"This cache belongs to {container.used_by or container.package}."
+    if fits:
+        return f"{whose} Allow for its size when full."
+    if container.type == "lru_cache":
+        return (
+            f"{whose} It keeps the arguments of each call, and on a method the instance too, so reuse those "
+            f"objects if you can. Or call its cache_clear() now and then. {_SMALLER_CACHE}"
+        )
+    return f"{whose} Look for a setting that lowers its limit, or for a way to empty it. {_SMALLER_CACHE}"
+
+
+def _copy_of_a_view(container: Container) -> str:
+    return ".clone()" if "Tensor" in container.entry else ".copy()"
+
+
+def _in_own_code(container: Container) -> str:
     if container.view_bytes:
-        copy = ".clone()" if "Tensor" in container.entry else ".copy()"
-        yield (
-            f"Each view keeps the whole array that it was cut from. Keep a {copy} of the view instead, "
-            "and remove the entries that you no longer need."
+        return (
+            f"Each view keeps the whole array that it was cut from. Keep a {_copy_of_a_view(container)} of "
+            "the view instead, which copies only that part, and remove the entries that you no longer need."
         )
-    yield from (text for trait, text in _BY_TRAIT.items() if trait in container.traits)
-    if user := container.used_by:
-        yield (
-            f"{user} uses {_owner(container)}, which keeps these entries. Look for a way to close or reset "
-            f"the object that you got from {user}. If there is none, report it to {user}."
+    for trait, text in _BY_TRAIT.items():
+        if trait in container.traits:
+            return text
+    return _FOR_BYTES if container.in_bytes else _BY_TYPE.get(container.type, _FOR_ANY)
+
+
+def _in_a_library(container: Container, sites: Sequence[Site]) -> str:
+    """A report is advised only if a trace shows that the entries are the library's own."""
+    library = container.used_by or str(container.package)
+    keeps = f"{_owner(container)} keeps these entries."
+    if container.used_by:
+        keeps = f"{library} uses {_owner(container)}, which keeps these entries."
+    # The standard library keeps what it is given by design, so a report would get nowhere.
+    is_standard = library in {"Python", *sys.stdlib_module_names}
+    if is_standard or not sites:
+        return f"{keeps} If your code hands them to it, {_hand_less(container)} {_how_to_empty(container)}"
+    if is_made_by(library, sites):
+        return (
+            f"{keeps} They are allocated in {library}'s own code. If it documents no way to avoid that, "
+            f"report it to {library}. {_how_to_empty(container)}"
         )
-    if container.package:
-        # The standard library keeps what it keeps by design, so a report would get nowhere.
-        is_standard = container.package in {"Python", *sys.stdlib_module_names}
-        report = "" if is_standard else f" If there is none, report it to {container.package}."
-        yield (
-            f"{_owner(container)} keeps these entries. Look for a way to close, clear or reset it, "
-            f"or replace it with a new one now and then.{report}"
-        )
-    yield _FOR_BYTES if container.in_bytes else _BY_TYPE.get(container.type, _FOR_ANY)
+    return (
+        f"{keeps} Most of their memory is allocated outside {library}, so it is probably data that your code "
+        f"hands to it. If so, {_hand_less(container)}"
+    )
+
+
+def _hand_less(container: Container) -> str:
+    if "graph" in container.traits:
+        return "hand it tensor.detach() where no gradient is needed: these tensors keep their graphs."
+    if container.view_bytes:
+        return f"hand it a {_copy_of_a_view(container)}: each view keeps the array that it was cut from."
+    return "hand it only what you will need again, or release what you are done with."
+
+
+def _how_to_empty(container: Container) -> str:
+    if container.type == "lru_cache":
+        return "Calling its cache_clear() now and then frees them, at the cost of making them again."
+    return "To free them, look for a way to close, clear or reset it, which discards what it has stored."

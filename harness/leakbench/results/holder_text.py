@@ -5,29 +5,54 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from leakbench.catalog import Step
-from leakbench.results.attribution import Attribution, Site, culprit
+from leakbench.results.attribution import Attribution, Frame, Site, culprit
 from leakbench.results.describe import per_step, quantity
+from leakbench.results.grounds import Clues, Search
 from leakbench.units import HOUR_S, format_bytes
 from leakbench.verdict.model import Holder
 from leakbench.wording import counted, each
 
 _LONGEST_NAME = 80
+# A call that has less than this share of a line's bytes is shown with its share.
+_NEARLY_ALL = 0.95
+_NO_CLUES = Clues()
+_NO_HOLDER = {
+    Search.DONE: "no holder was found{}",
+    Search.FAILED: "no holder is known{}, since the count of containers failed",
+    Search.NOT_MADE: "no holder is known{}, since containers were not counted",
+}
 
 
-def holder_text(holder: Holder, step: Step, entry_label: str = "") -> str:
+def holder_text(holder: Holder, step: Step, entry_label: str = "", clues: Clues = _NO_CLUES) -> str:
     """One line about the holder. For a container, a second line describes its entries."""
+    line, entry = holder_line(holder, step, clues), entry_text(holder)
+    return f"{line}\n{entry_label}{entry}" if entry else line
+
+
+def holder_line(holder: Holder, step: Step, clues: Clues = _NO_CLUES, quote: str = "") -> str:
+    """`quote` goes on both sides of a name from the code."""
     rate = per_step(holder.bytes_per_step, "bytes", step)
     where = "" if str(holder.processes) == "main" else f" in {holder.processes}"
     if holder.kind == "lost":
         return f"nothing{where}: the memory is lost, {rate}"
-    if holder.kind in ("native", "unknown"):
-        return f"no Python container that leakbench can see{where}: {rate}"
-    name = f"{holder.path} in {holder.function}()" if holder.function else holder.path
+    if holder.kind == "unknown":
+        return f"{_NO_HOLDER[clues.search].format(where)}: {rate}"
+    if holder.kind == "native":
+        function = clues.native_function
+        origin = f", which allocates it in {quote}{_shortened(function)}{quote}" if function else ""
+        return f"native code{where}{origin}: {rate}"
+    name = f"{quote}{holder.path}{quote}" + (f" in {holder.function}()" if holder.function else "")
     text = f"{name}{where}, {_kind_of_container(holder)}: {_state(holder, step)}"
     if holder.gpu_share:
         text += f", {min(holder.gpu_share, 0.99):.0%} of it on the GPU"
-    view = f", a view that keeps {format_bytes(holder.view_bytes)}" if holder.view_bytes else ""
-    return f"{text}\n{entry_label}{holder.entry}{view}" if holder.entry else text
+    return f"{text}; its size is inferred" if holder.inferred else text
+
+
+def entry_text(holder: Holder) -> str:
+    """Nothing if the holder is no container, or its entries are not known."""
+    if holder.entry and holder.view_bytes:
+        return f"{holder.entry}, a view that keeps {format_bytes(holder.view_bytes)}"
+    return holder.entry
 
 
 def _kind_of_container(holder: Holder) -> str:
@@ -46,6 +71,8 @@ def _state(holder: Holder, step: Step) -> str:
         ceiling = format_bytes(holder.ceiling_bytes)
         if holder.size_bytes >= holder.ceiling_bytes:
             return f"it is full at {ceiling}"
+        if holder.accused:
+            return f"{_gain(holder, step)}, and needs {ceiling} when full"
         if holder.bytes_per_step:
             return f"{_gain(holder, step)}, and will be full at {ceiling}"
         return f"it has reached {size}, and would be full at {ceiling}"
@@ -71,35 +98,73 @@ def holder_in_hours(holder: Holder) -> Holder:
 
 def in_hours(found: Attribution) -> Attribution:
     handles = {
-        kind: tuple(structs.replace(one, per_step=HOUR_S * one.per_step) for one in getattr(found, kind))
+        kind: tuple(structs.replace(kept, per_step=HOUR_S * kept.per_step) for kept in getattr(found, kind))
         for kind in ("threads", "descriptors", "processes")
     }
-    sites = tuple(structs.replace(one, bytes_per_step=HOUR_S * one.bytes_per_step) for one in found.sites)
-    return structs.replace(found, sites=sites, **handles)
+    sites = [structs.replace(site, bytes_per_step=HOUR_S * site.bytes_per_step) for site in found.sites]
+    return structs.replace(found, sites=tuple(sites), **handles)
+
+
+def _line_of(site: Site) -> object:
+    return site.own_line or site.python, site.lost, site.gpu
 
 
 def by_line(sites: Sequence[Site]) -> list[Site]:
     """Merges the sites that share a line of the user's code. The costliest one's stack stands for them."""
     merged: dict[object, Site] = {}
     for site in sites:
-        key = site.own_line or site.python, site.lost, site.gpu
+        key = _line_of(site)
         known = merged.get(key, structs.replace(site, bytes_per_step=0, carries_bytes_per_step=0))
         merged[key] = structs.replace(known, bytes_per_step=known.bytes_per_step + site.bytes_per_step)
     return sorted(merged.values(), key=lambda site: (site.carried, -site.bytes_per_step))
 
 
-def site_text(site: Site, step: Step) -> str:
-    """The user's own line, then the library's code that it led to."""
-    own, inner = site.own_frame, culprit(site.python)
-    lines = [f"{frame}: {frame.code}".rstrip(": ") for frame in dict.fromkeys(filter(None, [own, inner]))]
-    lines = lines or ["native code, with no Python frame"]
-    native = " < ".join(_shortened(frame.short_function) for frame in site.native[:3])
+def telling_frames(site: Site) -> list[Frame]:
+    """The user's own line, the library's line that it led to, and the line that allocates.
+
+    The last may be in Python's own library, and can be the cause: `sys.intern` keeps what it is given.
+    """
+    frames = [site.own_frame, culprit(site.python), *site.python[:1]]
+    return list(dict.fromkeys(frame for frame in frames if frame))
+
+
+def site_text(site: Site, step: Step, merged_from: Sequence[Site] = ()) -> str:
+    return "\n".join(site_lines(site, step, merged_from))
+
+
+def site_lines(site: Site, step: Step, merged_from: Sequence[Site] = ()) -> list[str]:
+    """The user's own line, then the code that it led to, then the amount.
+
+    For a site from `by_line`, `merged_from` are the sites that it was given. Each call then has its share.
+    """
+    parts = [part for part in merged_from if _line_of(part) == _line_of(site)]
+    frames = telling_frames(site)
+    lines = [with_code(frames[0]) if frames else "a call stack with no Python frame"]
+    for frame in frames[1:]:
+        parts = [part for part in parts if frame in part.python]
+        lines.append(f"{_through(parts, site)} {with_code(frame)}")
+    if site.native:
+        parts = [part for part in parts if _native_calls(part) == _native_calls(site)]
+        lines.append(f"{_through(parts, site)} {_native_calls(site)}")
     amount = per_step(site.costs_bytes_per_step, "bytes", step) + (" on the GPU" if site.gpu else "")
     if site.lost is not None:
         amount += ", which nothing points to" if site.lost else ", which something still points to"
-    return "\n".join(
-        [*lines[:1], *(f"through {line}" for line in filter(None, [*lines[1:], native])), amount]
-    )
+    return [*lines, amount]
+
+
+def with_code(frame: Frame) -> str:
+    return f"{frame}: {frame.code}" if frame.code else str(frame)
+
+
+def _native_calls(site: Site) -> str:
+    return " < ".join(_shortened(frame.short_function) for frame in site.native[:3])
+
+
+def _through(parts: Sequence[Site], whole: Site) -> str:
+    size = sum(part.bytes_per_step for part in parts)
+    if not parts or size >= _NEARLY_ALL * whole.bytes_per_step:
+        return "through"
+    return f"{size / whole.bytes_per_step:.0%} through"
 
 
 def _shortened(function: str) -> str:
@@ -110,13 +175,12 @@ def _shortened(function: str) -> str:
 def handles_text(found: Attribution) -> list[str]:
     """One line for the commonest origin of each kind."""
     lines = []
-    for kind, handles in (("threads", found.threads), ("processes", found.processes)):
-        for one in handles[:1]:
-            places = {"started at": culprit(one.started), "blocked at": culprit(one.blocked)}
-            lines.append(
-                ", ".join([f"{one.name} {kind}", *(f"{verb} {at}" for verb, at in places.items() if at)])
-            )
-    for one in found.descriptors[:1]:
-        opened = f", opened at {culprit(one.started)}" if one.started else ""
-        lines.append(f"descriptors of {one.name}{opened}")
+    for kind, origins in (("threads", found.threads), ("processes", found.processes)):
+        for handles in origins[:1]:
+            frames = {"started at": culprit(handles.started), "blocked at": culprit(handles.blocked)}
+            places = [f"{verb} {frame}" for verb, frame in frames.items() if frame]
+            lines.append(", ".join([f"{handles.name} {kind}", *places]))
+    for handles in found.descriptors[:1]:
+        opened = f", opened at {culprit(handles.started)}" if handles.started else ""
+        lines.append(f"descriptors of {handles.name}{opened}")
     return lines

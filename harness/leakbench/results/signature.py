@@ -39,6 +39,12 @@ def blamed_sites(found: Attribution) -> list[Site]:
     return [site for site in lost if not site.carried] or lost or list(found.sites)
 
 
+def native_function(site: Site) -> str | None:
+    """The innermost function of a library's own that asks for the memory, if the library has names."""
+    names = [frame.short_function for frame in site.native if frame.function and not frame.standard]
+    return next((name for name in names if not _FOR_ANY_CALLER.search(name)), names[-1] if names else None)
+
+
 def blamed_handles(result: Result) -> list[tuple[str, Handles]]:
     found = result.attribution or Attribution()
     kinds = {"threads": found.threads, "descriptors": found.descriptors, "processes": found.processes}

@@ -4,8 +4,11 @@ from typing import NamedTuple
 
 from leakbench.advice import COMMAND_LINE, Advice
 from leakbench.results import describe, watched_text
+from leakbench.results.attribution import Attribution
 from leakbench.results.describe import per_step
 from leakbench.results.evidence import evidence_text
+from leakbench.results.grounds import clues_about, holders_of, main_holder
+from leakbench.results.grounds_text import grounds_text, projected
 from leakbench.results.holder_text import (
     by_line,
     handles_text,
@@ -16,22 +19,16 @@ from leakbench.results.holder_text import (
 )
 from leakbench.results.model import Failed, Result, Run, Watched
 from leakbench.results.packages import local_code
-from leakbench.terms import Cause, Verdict
-from leakbench.units import HOUR_S, format_bytes, format_duration
+from leakbench.results.to_do import to_do
+from leakbench.units import HOUR_S, MIB, format_bytes, format_duration
 from leakbench.verdict.model import Judgement
-from leakbench.verdict.thresholds import FEWEST_EVENTS, PAGES_BYTES
 from leakbench.wording import counted
 
-_LOST = (
-    "Nothing points to this memory, so no program can free it. Report it to the library that allocates it."
-)
-_STILL_HELD = (
-    "Native code still points to this memory, so it belongs to an object that you keep or to a cache inside "
-    "the library. If your loop reuses an object of that library, try creating a new one in each step. "
-    "If that does not help, report it to the library."
-)
 _MOST_SHOWN = 3
-_CAUSES_WITH_HOLDERS = (Cause.PYTHON_OBJECTS, Cause.HEAP, Cause.CUDA, Cause.CACHE)
+# What a clean verdict can miss: something that happens fewer times than this in the later half of the run,
+# and less than this much memory where only resident pages show it.
+_FEWEST_SEEN_EVENTS = 3
+_SMALLEST_SEEN_PAGES_BYTES = 4 * MIB
 
 
 class Row(NamedTuple):
@@ -57,14 +54,16 @@ def summarise(run: Run, advice: Advice = COMMAND_LINE) -> Summary:
         figures += _figures(run, run.judgement)
         explanation += _explanation(run, run.judgement, advice)
     elif isinstance(run.outcome, Failed) and run.outcome.so_far:
-        explanation += [Row("before", describe.finding_text(one, run)) for one in run.outcome.so_far.findings]
+        for finding in run.outcome.so_far.findings:
+            explanation.append(Row("before", describe.finding_text(finding, run)))
     if isinstance(run, Watched) and run.seconds_left is not None:
         limit = run.next_limit or "it reaches a limit"
-        figures.append(Row("left", f"about {format_duration(run.seconds_left)} at this rate until {limit}"))
+        left = f"about {format_duration(run.seconds_left)} at this rate until {limit}"
+        figures.append(Row("left", projected(left, run)))
     if isinstance(run, Result):
         if run.expectation and run.verdict and run.verdict not in run.expectation.verdicts:
             explanation.append(Row("expected", describe.expectation_text(run)))
-        explanation += _evidence(run)
+        explanation += _against_the_case(run)
         explanation += [Row("code", text) for text in local_code(run)]
     return Summary(figures, explanation)
 
@@ -76,42 +75,47 @@ def as_text(result: Result, name: str | None = None, advice: Advice = COMMAND_LI
     return "\n".join([f"{name or result.variant}: {describe.verdict_text(result)}", *rows])
 
 
-def to_do(run: Run, advice: Advice = COMMAND_LINE) -> str:
-    """The advice for whoever holds the memory, or else the remedy for its cause."""
-    assert run.judgement and run.judgement.findings
-    first = run.judgement.findings[0]
-    holder = next((one for one in run.judgement.holders if one.accused == run.leaks), None)
-    if holder and holder.advice and first.cause in _CAUSES_WITH_HOLDERS:
-        return holder.advice
-    if run.leaks and run.series and run.series.attached:
-        restart = watched_text.RESTART_EXPLAINED
-        return restart if first.cause is Cause.UNCOUNTED else f"{first.remedy} {restart}"
-    if not run.leaks or first.cause is Cause.UNCOUNTED:
-        return first.remedy
-    if isinstance(run, Watched) and run.attribution is None:
-        # No containers were counted, so growth of the heap could also be tensors in the user's own list.
-        explain = watched_text.EXPLAIN
-        return explain if first.cause in _CAUSES_WITH_HOLDERS else f"{first.remedy} {explain}"
-    if isinstance(run, Watched):
-        return f"{first.remedy} {watched_text.CHECK}" if first.unit == "bytes" else first.remedy
-    if run.attribution is None:
-        how_to_trace = advice.trace_memory if first.unit == "bytes" else advice.trace_handles
-        return f"{first.remedy} {how_to_trace}".rstrip()
-    if holder and first.unit == "bytes" and holder.kind == "lost":
-        return _LOST
-    sites = run.attribution.sites
-    return _STILL_HELD if first.unit == "bytes" and sites and sites[0].lost is False else first.remedy
+def cause_rows(run: Run) -> list[Row]:
+    findings = run.judgement.findings if run.judgement else ()
+    rows = [Row("cause", describe.finding_text(first, run)) for first in findings[:1]]
+    for finding in findings[1:]:
+        rows.append(Row("also", f"{finding.verdict}, {describe.finding_text(finding, run)}"))
+    return rows
 
 
-def _evidence(result: Result) -> list[Row]:
+def holder_rows(run: Run) -> list[Row]:
+    step, rows = describe.unit_of(run)[0], []
+    for holder in holders_of(run)[:_MOST_SHOWN]:
+        shown = holder_in_hours(holder) if isinstance(run, Watched) else holder
+        rows.append(Row("held by", holder_text(shown, step, "each entry: ", clues_about(holder, run))))
+    return rows
+
+
+def site_rows(run: Run) -> list[Row]:
+    step, sites = describe.unit_of(run)[0], _traced(run).sites
+    return [Row("made at", site_text(line, step, sites)) for line in by_line(sites)[:_MOST_SHOWN]]
+
+
+def handle_rows(run: Run) -> list[Row]:
+    return [Row("started", text) for text in handles_text(_traced(run))]
+
+
+def _traced(run: Run) -> Attribution:
+    """With its rates in the unit that they are shown in."""
+    found = run.attribution or Attribution()
+    return in_hours(found) if isinstance(run, Watched) else found
+
+
+def _against_the_case(result: Result) -> list[Row]:
+    """How the run compares with the evidence that its case records."""
     if not result.evidence:
         return []
     missing, unchecked = map(evidence_text, result.compared_evidence)
     if missing:
         return [Row("expected", f"{missing}. The case expects this, but this run did not find it.")]
     if unchecked:
-        return [Row("evidence", f"{unchecked}. The case expects this, but this run could not check it.")]
-    return [Row("evidence", f"{evidence_text(result.evidence)}, as the case records")]
+        return [Row("case", f"{unchecked}. The case expects this, but this run could not check it.")]
+    return [Row("case", f"{evidence_text(result.evidence)}, as the case records")]
 
 
 def _figures(run: Run, judgement: Judgement) -> list[Row]:
@@ -126,16 +130,19 @@ def _figures(run: Run, judgement: Judgement) -> list[Row]:
             floor = f"{counted_floor} in the heap, or {floor} elsewhere"
         return [Row("rate", f"no lasting growth above {floor}")]
     rows = []
-    if any(one.rate and one.amount is None and one.unit == "bytes" for one in judgement.findings):
+    rising = [finding for finding in judgement.findings if finding.rate]
+    if any(finding.amount is None and finding.unit == "bytes" for finding in rising):
         rate = judgement.growth
         interval = f"95% interval: {format_bytes(scale * rate.low)} to {format_bytes(scale * rate.high)}"
         rows.append(Row("rate", f"{per_step(scale * rate.value, 'bytes', step)} ({interval})"))
-        if run.leaks and judgement.seconds_per_step and rate.value > 0:
-            in_a_day, in_a_million = rate.value / judgement.seconds_per_step * 24 * HOUR_S, rate.value * 1e6
-            text = f"{format_bytes(in_a_day)} at this rate, or {format_bytes(in_a_million)}"
-            rows.append(Row("in a day", f"{text} in {counted(10**6, step.name)}"))
+        holder = main_holder(run)
+        has_ceiling = holder is not None and holder.limit is not None  # its own row says where that is
+        if run.leaks and judgement.seconds_per_step and rate.value > 0 and not has_ceiling:
+            in_a_day = format_bytes(rate.value / judgement.seconds_per_step * 24 * HOUR_S)
+            in_a_million = f"{format_bytes(rate.value * 10**6)} in {counted(10**6, step.name)}"
+            rows.append(Row("in a day", projected(f"{in_a_day} at this rate, or {in_a_million}", run)))
     if steps:
-        state = "still growing" if any(one.rate for one in judgement.findings) else "undecided"
+        state = "still growing" if rising else "undecided"
         rows.append(Row("run", f"{state} after {steps}; detection floor {floor}"))
     return rows
 
@@ -149,39 +156,28 @@ def _coverage(result: Result, judgement: Judgement) -> list[Row]:
         f"{counted(result.steps, step.name)} over {format_duration(time_s)}, "
         f"in {counted(processes, 'process')}: memory, mappings, threads, descriptors and child processes"
     )
-    rare = counted(max(1, result.steps // (2 * FEWEST_EVENTS)), step.name)
+    rare = counted(max(1, result.steps // (2 * _FEWEST_SEEN_EVENTS)), step.name)
     counted_floor = per_step(judgement.counted_floor or judgement.floor or 0, "bytes", step)
-    uncounted = per_step(max(judgement.floor or 0, PAGES_BYTES / max(1, result.steps / 2)), "bytes", step)
+    in_pages = _SMALLEST_SEEN_PAGES_BYTES / max(1, result.steps / 2)
+    uncounted = per_step(max(judgement.floor or 0, in_pages), "bytes", step)
     missed = (
         f"The run would miss a leak that starts later, or that happens less than once in {rare}. "
         f"It would miss one under {counted_floor}, or under {uncounted} if the library has an allocator "
-        f"of its own, as polars does. It would also miss fewer than {FEWEST_EVENTS} leaked threads or "
-        "file descriptors."
+        f"of its own, as polars does. It would also miss fewer than {_FEWEST_SEEN_EVENTS} leaked threads "
+        "or file descriptors."
     )
     return [Row("covered", covered), Row("unseen", missed)]
 
 
 def _explanation(run: Run, judgement: Judgement, advice: Advice) -> list[Row]:
-    rows = [Row("cause", describe.finding_text(first, run)) for first in judgement.findings[:1]]
-    rows += [
-        Row("also", f"{one.verdict}, {describe.finding_text(one, run)}") for one in judgement.findings[1:]
-    ]
-    found, step = run.attribution, describe.unit_of(run)[0]
-    holders = sorted(judgement.holders, key=lambda one: not one.accused)[:_MOST_SHOWN]
-    if isinstance(run, Watched):
-        found, holders = found and in_hours(found), list(map(holder_in_hours, holders))
-    rows += [Row("held by", holder_text(one, step, "each entry: ")) for one in holders]
-    if found:
-        rows += [Row("made at", site_text(site, step)) for site in by_line(found.sites)[:_MOST_SHOWN]]
-        rows += [Row("started", text) for text in handles_text(found)]
-    rows += [Row("note", note) for note in (*judgement.notes, *(found.notes if found else ()))]
+    rows = [*cause_rows(run), *holder_rows(run), *site_rows(run), *handle_rows(run)]
+    if grounds := grounds_text(run):
+        rows.append(Row("evidence", grounds))
+    rows += [Row("note", note) for note in (*judgement.notes, *_traced(run).notes)]
     if run.clean and isinstance(run, Result):
         rows += _coverage(run, judgement)
-    if judgement.verdict is Verdict.INCONCLUSIVE:
-        remedy = watched_text.if_undecided(run) if isinstance(run, Watched) else advice.if_undecided
+    if remedy := to_do(run, advice):
         rows.append(Row("to do", remedy))
-    elif judgement.findings:
-        rows.append(Row("to do", to_do(run, advice)))
     if isinstance(run, Watched) and (caveat := watched_text.caveat(run)):
         rows.append(Row("caveat", caveat))
     return rows

@@ -24,12 +24,13 @@ _FROM_OUTSIDE = (
     "native memory. Garbage awaiting collection, freed memory that the allocator keeps, and a cache that is "
     "still filling can all look like a leak."
 )
-_PASSIVE = (
-    "Without --explain, leakbench does not collect garbage or count containers, "
-    "so a cache that is still filling looks like a leak{}."
-)
+_PASSIVE = "Without --explain, leakbench does not collect garbage or count containers."
+_WITHOUT_HEAP = "Freed memory that the allocator keeps can look like a leak here."
 RESTART_EXPLAINED = f"To learn who keeps the memory, start the job as {_EXPLAIN} next time."
-EXPLAIN = f"Run it again as {_EXPLAIN} to learn who keeps the memory, and which line allocates it."
+EXPLAIN = (
+    f"Run it again as {_EXPLAIN} to learn who keeps the memory, and which line allocates it. "
+    "That slows the job while it counts and traces."
+)
 CHECK = (
     "To learn whether anything still points to it, put one step in a function and run "
     "`leakbench check FILE.py:FUNCTION --explain`."
@@ -47,7 +48,8 @@ def span_text(span: Span) -> str:
 
 def with_scripts(names: ProcessNames, series: Series | None) -> str:
     """For example "worker 1 (train.py)"."""
-    runs = {one.name: one.script or one.command for one in (series.processes if series else ())}
+    processes = series.processes if series else []
+    runs = {process.name: process.script or process.command for process in processes}
     return ", ".join(f"{name} ({runs[name]})" if name in runs else name for name in names.parents)
 
 
@@ -64,5 +66,4 @@ def caveat(run: Watched) -> str | None:
         return _FROM_OUTSIDE
     if run.attribution or run.clean or not (run.judgement and run.judgement.findings):
         return None
-    blind = "heap" in run.judgement.unavailable
-    return _PASSIVE.format(", as does freed memory that the allocator keeps" if blind else "")
+    return f"{_PASSIVE} {_WITHOUT_HEAP}" if "heap" in run.judgement.unavailable else _PASSIVE

@@ -28,8 +28,8 @@ from leakbench.wording import counted, each, printable
 
 # A sign and a word for each, so that none is told by colour alone.
 STATES = {
-    "leak": ("▲", "Still growing after garbage collection and heap trimming. Report it."),
-    "bounded": ("■", "Grew, then levelled off. Allow for that much memory."),
+    "leak": ("▲", "Still growing after garbage collection and heap trimming. Each cell gives its evidence."),
+    "bounded": ("■", "Grew, but levelled off or has a limit. Allow for that much memory."),
     "reclaimable": ("◆", "Grows as top shows it, but can be reclaimed. Each cell says how."),
     "flat": ("●", "No growth above the detection floor."),
     "inconclusive": ("?", "The run ended before the verdict was clear. Run it for longer."),

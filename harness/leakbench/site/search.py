@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from packaging.utils import canonicalize_name
 
 from leakbench.history.sweeps import SweptLeak
-from leakbench.results.summary import summarise
-from leakbench.site import clues
+from leakbench.site.clues import all_clues
 from leakbench.site.grid import Section
 
 # Names that people know a library by, beyond other spellings of its package's.
@@ -35,8 +34,8 @@ def words_of(section: Section) -> str:
     texts += [variant.about for variant in spec.variants.values()]
     texts += [name for table in section.tables for name in names_of(table.library)]
     for cell in section.cells:
-        rows = summarise(cell.result).explanation if cell.result else []
-        texts += [row.text for row in rows if row.label in clues.LABELS]
+        if cell.result:
+            texts += [row.text for row in all_clues(cell.result)]
     return _distinct_words(texts)
 
 

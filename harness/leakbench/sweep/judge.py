@@ -22,10 +22,11 @@ from leakbench.sweep.identity import identify
 from leakbench.sweep.model import Outcome, Status, Test
 from leakbench.sweep.reporting import Reported, report_leak
 from leakbench.terms import DEFAULT_BUDGET_S, Verdict
-from leakbench.verdict.thresholds import SMALLEST_LEAK_BYTES
 from leakbench.wording import Progress, counted, silent
 
 TESTS_IN_A_FORK = 100
+# What screening can see, and so what it rules out: less is smaller than any block of an allocator's.
+_SCREENED_BYTES_PER_RUN = 12
 # A leak counts in a stretch if it happens this often, so that one or two stray references do not. A full
 # stretch therefore rules out a leak that happens at least once in 50 runs.
 EVENTS_IN_A_STRETCH, RUNS_IN_A_STRETCH = 3, 150
@@ -222,8 +223,8 @@ def _not_judged(test_id: str, reason: str) -> Outcome:
 def _clean_in_the_fork(test: Test, measured: Measured) -> Outcome:
     rarest = measured.runs // EVENTS_IN_A_STRETCH
     reason = (
-        f"In {counted(measured.runs, 'run')}, memory grew by less than {SMALLEST_LEAK_BYTES} B per run, and "
-        f"no reference, thread or descriptor leaked. {judging.rules_out(rarest)}"
+        f"In {counted(measured.runs, 'run')}, memory grew by less than {_SCREENED_BYTES_PER_RUN} B per run, "
+        f"and no reference, thread or descriptor leaked. {judging.rules_out(rarest)}"
     )
     return Outcome(id=test.id, status=Status.CLEAN, reason=reason, runs=measured.runs, rarest=rarest)
 

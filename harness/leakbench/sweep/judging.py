@@ -8,18 +8,21 @@ from leakbench.catalog import StackSpec, Step, Target
 from leakbench.explaining import trace, with_attribution
 from leakbench.results import Result, describe
 from leakbench.results.attribution import Attribution
-from leakbench.results.holder_text import handles_text, holder_text, site_text
+from leakbench.results.grounds import blamed_container, grounds_of
+from leakbench.results.grounds_text import grounds_text
+from leakbench.results.holder_text import handles_text, holder_line, site_lines
 from leakbench.results.signature import blamed_handles, blamed_sites, origins, signature
 from leakbench.runner import run_target
 from leakbench.sweep.blame import keeper_of
 from leakbench.sweep.model import Keeper, Outcome, Status, Test, without_parameters
 from leakbench.sweep.plugin_growth import without_plugins
 from leakbench.terms import Settings, Verdict
-from leakbench.verdict.thresholds import FEWEST_EVENTS
 from leakbench.wording import counted, silent
 
 RUN = Step(name="run")
 SCREENING_TIMEOUT_S = 60
+# A clean verdict rules out what would have happened this often in the later half of the runs.
+_FEWEST_SEEN_EVENTS = 3
 
 
 class Bench(Struct, frozen=True, kw_only=True):
@@ -70,8 +73,7 @@ class Bench(Struct, frozen=True, kw_only=True):
         if result.clean:
             return _clean(test, result, describe.outcome_text(result)), result
         if not result.judgement:
-            why = (result.reason or "").replace("the workload", "it").replace(" step", " run", 1)
-            return Outcome(id=test.id, status=Status.NOT_JUDGED, reason=why), result
+            return Outcome(id=test.id, status=Status.NOT_JUDGED, reason=result.reason or ""), result
         keeper = keeper_of(result, plugins)
         if keeper in (Keeper.LIBRARY, Keeper.PYTEST) and not result.leaks:
             why = (
@@ -83,10 +85,13 @@ class Bench(Struct, frozen=True, kw_only=True):
                 test, result, f"All that grows is pytest's or a plugin's: {evidence(result)}"
             ), result
         result = without_plugins(result, plugins)
+        reason = evidence(result)
+        if keeper is Keeper.LIBRARY and grounds_of(result) == "trend":
+            reason = f"{reason}. {grounds_text(result)}"
         outcome = Outcome(
             id=test.id,
             status=Status.LEAK if keeper is Keeper.LIBRARY else Status.HELD,
-            reason=evidence(result),
+            reason=reason,
             keeper=keeper,
             bytes_per_run=result.bytes_per_step,
         )
@@ -100,7 +105,7 @@ def rules_out(rarest: int) -> str:
 
 def _clean(test: Test, result: Result, finding: str) -> Outcome:
     """The verdict looks for several rises in the later half of a run."""
-    rarest = max(1, result.steps // (2 * FEWEST_EVENTS))
+    rarest = max(1, result.steps // (2 * _FEWEST_SEEN_EVENTS))
     reason = f"{finding}. {rules_out(rarest)}"
     return Outcome(id=test.id, status=Status.CLEAN, reason=reason, runs=result.steps, rarest=rarest)
 
@@ -114,11 +119,10 @@ def _with_blame(outcome: Outcome, result: Result) -> Outcome:
 
 def evidence(result: Result) -> str:
     """On one line: the holder, or else where the memory or the handles come from."""
-    assert result.judgement
-    found, holders = result.attribution, [one for one in result.judgement.holders if one.accused and one.path]
+    found, holder = result.attribution, blamed_container(result)
     sites = blamed_sites(found) if found else []
-    if found and blamed_handles(result) and not holders:
+    if found and blamed_handles(result) and not holder:
         return f"{describe.rate_text(result)}: {handles_text(found)[0]}"
-    if sites and (sites[0].lost or not holders):
-        return "; ".join(site_text(sites[0], RUN).splitlines())
-    return holder_text(holders[0], RUN).splitlines()[0] if holders else describe.rate_text(result)
+    if sites and (sites[0].lost or not holder):
+        return "; ".join(site_lines(sites[0], RUN))
+    return holder_line(holder, RUN) if holder else describe.rate_text(result)

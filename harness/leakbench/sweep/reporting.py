@@ -80,7 +80,7 @@ def report_leak(
                 write_dossier(dossier, out)
                 masked = mask_source(dossier.source, has_os=True)
                 script = loop_text(masked, FUNCTION, None, True, most_lines=200)[0]
-                return Reported(_title(dossier), call_of(dossier), script)
+                return Reported(title(dossier, quote=""), call_of(dossier), script)
     if not_shrunk:
         announce(f"No script for {tests[0].id}. {not_shrunk}")
     shown = Shown(tests=ids, command=_command(tests[0]))
@@ -92,11 +92,7 @@ def report_leak(
         dossier = structs.replace(dossier, checkouts=imported.checkouts)
     dossier = Gatherer(structs.replace(bench.settings, quick=True), silent).with_releases(dossier)
     write_dossier(dossier, out)
-    return Reported(_title(dossier))
-
-
-def _title(dossier: Dossier) -> str:
-    return title(dossier).replace("`", "")
+    return Reported(title(dossier, quote=""))
 
 
 def _scripts(bench: Bench, stack: Stack, tests: Sequence[Test]) -> Iterator[tuple[Test, str]]:
