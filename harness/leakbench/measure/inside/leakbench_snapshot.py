@@ -53,6 +53,7 @@ _KEPT_MAPPINGS = (
 _MOST_DESCRIPTORS = 65_536  # without close_range, they are closed one by one
 _LONGEST_HOLD_S = 1.5  # letting go takes milliseconds, unless the copy is stuck
 _STUCK_S = 2
+_SLOWEST_MACHINE = 50  # times as slow as an idle one
 _libc = ctypes.PyDLL(None)  # its calls keep the GIL
 _libc.mmap.restype = ctypes.c_void_p
 
@@ -161,10 +162,11 @@ def _leave_the_job_alone(patience_s: int) -> None:
         sys.modules["warnings"].simplefilter("ignore")
     sys.settrace(None)
     sys.setprofile(None)
-    for number in (_signal.SIGALRM, _signal.SIGSEGV, _signal.SIGBUS, _signal.SIGABRT):
+    for number in (_signal.SIGALRM, _signal.SIGPROF, _signal.SIGSEGV, _signal.SIGBUS, _signal.SIGABRT):
         _libc.signal(number, None)
-    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGALRM])
-    _libc.alarm(patience_s)  # another thread may have held a lock at the moment of copying
+    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGALRM, _signal.SIGPROF])
+    _signal.setitimer(_signal.ITIMER_PROF, patience_s)  # of CPU time, so that a busy machine fails no count
+    _libc.alarm(_SLOWEST_MACHINE * patience_s)  # for a copy that hangs after the supervisor has gone
 
 
 def _unmap_files() -> None:
