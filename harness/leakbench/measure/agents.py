@@ -16,6 +16,7 @@ from leakbench.pools import POOLS
 
 _CREDENTIALS = struct.Struct("iII")
 _FOR_AGENTS = ("live", "module", "reader", "wait", "trim")
+_SENDING_S = 5  # for a starved agent to send its reply once the work is done
 
 
 def _peer(connection: socket.socket) -> tuple[int, int]:
@@ -81,13 +82,19 @@ class Agents:
         patience_s: float,
         meanwhile: Callable[[], None],
         awaited: int | None = None,
+        is_at_work: Callable[[], bool] = lambda: False,
         **arguments: object,
     ) -> dict[int, Any]:
-        """The replies that come in time. The `awaited` process is given as long as it needs."""
+        """The replies that come in time. The `awaited` process is given as long as it needs.
+
+        The others get more than `patience_s` for as long as `is_at_work` says that a reply is being made.
+        """
         asked = self.send(request, pids, **arguments)
         deadline = time.monotonic() + patience_s
         # An agent that has hung up will not answer, even if it has connected again.
         while waiting := {pid for pid in asked.keys() - self.replies.keys() if asked[pid].fileno() >= 0}:
+            if time.monotonic() > deadline - _SENDING_S and is_at_work():
+                deadline = time.monotonic() + _SENDING_S
             if time.monotonic() > deadline and awaited not in waiting:
                 self.late |= waiting
                 break

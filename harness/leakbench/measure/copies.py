@@ -77,9 +77,33 @@ def _overcommits_strictly() -> bool:
     return False
 
 
-def end_copies(tree: Tree) -> None:
+def _copies(tree: Tree) -> list[psutil.Process]:
+    copies = []
     for pid in tree.pids():
         with suppress(psutil.Error):
             process = psutil.Process(pid)
             if process.name() == _NAME:
-                process.kill()
+                copies.append(process)
+    return copies
+
+
+def end_overdue(tree: Tree, patience_s: float) -> bool:
+    """Ends each copy that has worked or hung for that long. Returns whether any other is still there.
+
+    The time that a copy has waited for a core does not count, so a busy machine fails no census.
+    """
+    is_any_left = False
+    for copy in _copies(tree):
+        waited_s = sum(procfs.waits_for_a_core_s(copy.pid).values())
+        if procfs.age_s(copy.pid) - waited_s < patience_s:
+            is_any_left = True
+            continue
+        with suppress(psutil.Error):
+            copy.kill()
+    return is_any_left
+
+
+def end_copies(tree: Tree) -> None:
+    for copy in _copies(tree):
+        with suppress(psutil.Error):
+            copy.kill()

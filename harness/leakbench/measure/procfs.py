@@ -108,6 +108,29 @@ def activity(pid: int) -> dict[str, int]:
     return counters
 
 
+def age_s(pid: int) -> float:
+    """Zero if it has gone."""
+    fields = _stat(pid)
+    if len(fields) < 20:
+        return 0
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / os.sysconf("SC_CLK_TCK")
+
+
+def children_cpu_s(pid: int) -> float:
+    """The CPU time of the children that it has waited for."""
+    return sum(map(int, _stat(pid)[13:15])) / os.sysconf("SC_CLK_TCK")
+
+
+def waits_for_a_core_s(pid: int) -> dict[int, float]:
+    """By thread: how long it has been ready to run, and has not been running."""
+    waits = {}
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            if fields := _read(pid, f"task/{thread}/schedstat").split():
+                waits[int(thread)] = int(fields[1]) / 1e9
+    return waits
+
+
 def is_a_fork(pid: int) -> bool | None:
     """Whether it still runs the program that it inherited. None if it has gone."""
     fields = _stat(pid)

@@ -4,6 +4,7 @@ import mmap
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from functools import partial
 from math import inf
 from pathlib import Path
 from typing import Any, Literal
@@ -14,7 +15,7 @@ from msgspec import Struct
 from leakbench.advice import COMMAND_LINE, Advice
 from leakbench.catalog import Target
 from leakbench.errors import LeakbenchError, UsageError
-from leakbench.measure import failures
+from leakbench.measure import copies, failures
 from leakbench.measure.agents import Agents
 from leakbench.measure.containment import INSIDE, Contained, contain, workload_environment
 from leakbench.measure.limits import POLL_S, Watchdog
@@ -103,8 +104,9 @@ class Session:
 
     def ask(self, request: str, patience_s: float, **arguments: object) -> dict[int, Any]:
         """Asks every Python process, between two steps. Only workers can run out of `patience_s`."""
+        is_counting = partial(copies.end_overdue, self.tree, patience_s)
         replies = self.agents.ask(
-            request, self.tree.pids(), patience_s, self.guard, self.tree.main, **arguments
+            request, self.tree.pids(), patience_s, self.guard, self.tree.main, is_counting, **arguments
         )
         while self.tree.main not in replies:  # it has hung up, and the keeper is about to say why
             self.pause(POLL_S)

@@ -1,8 +1,11 @@
 """Takes a census in some processes of a watched job, where and while that cannot endanger the job."""
 
+import time
 from collections.abc import Sequence
 
-from leakbench.measure import copies
+from msgspec import Struct
+
+from leakbench.measure import copies, procfs
 from leakbench.measure.census import PATIENCE_S, Ledger
 from leakbench.measure.series import Series
 from leakbench.watch.line import Line
@@ -11,6 +14,12 @@ _RAN_SHORT = (
     "memory ran short while they were being counted, so the count was stopped. To find the holder, give the "
     "job more memory or a smaller input"
 )
+_TICK_S = 0.01  # the kernel gives the CPU time of children in these
+
+
+class Reply(Struct, frozen=True):
+    own_pid: int  # in the process's own namespace
+    cost_s: float  # how long the count would have taken on an idle machine
 
 
 class _Guard:
@@ -33,8 +42,8 @@ class _Guard:
             copies.end_copies(self._line.tree)
 
 
-def count(names: Sequence[str], full: bool, series: Series, line: Line, ledger: Ledger) -> dict[str, int]:
-    """Returns the processes that have a reply for the ledger, each with its pid in its own namespace.
+def count(names: Sequence[str], full: bool, series: Series, line: Line, ledger: Ledger) -> dict[str, Reply]:
+    """Returns the processes that have a reply for the ledger.
 
     The first of `names` come first. Those that do not fit beside them are left for the next time.
     """
@@ -52,7 +61,8 @@ def count(names: Sequence[str], full: bool, series: Series, line: Line, ledger: 
     if not chosen:
         return {}
     guard = _Guard(line, list(chosen.values()), reserve_bytes=copies.margin_bytes(copied_bytes) // 2)
-    replies = line.ask_these(
+    started, cpu_before_s = time.monotonic(), {name: procfs.children_cpu_s(chosen[name]) for name in chosen}
+    own_pids = line.ask_these(
         chosen,
         "census",
         PATIENCE_S,
@@ -63,6 +73,11 @@ def count(names: Sequence[str], full: bool, series: Series, line: Line, ledger: 
     )
     if guard.ran_short:
         series.uncounted |= dict.fromkeys(chosen, _RAN_SHORT)
-    if guard.has_intervened:
-        return {name: own_pid for name, own_pid in replies.items() if ledger.has_reply(own_pid)}
+    replies = {}
+    for name, own_pid in own_pids.items():
+        if guard.has_intervened and not ledger.has_reply(own_pid):
+            continue
+        # The copy is a child of the process. If others ended meanwhile, the clock is the better bound.
+        cpu_s = max(_TICK_S, procfs.children_cpu_s(chosen[name]) - cpu_before_s[name])
+        replies[name] = Reply(own_pid, min(cpu_s, time.monotonic() - started))
     return replies

@@ -38,7 +38,6 @@ class Helper:
             pid = os.posix_spawn(argv[0], argv, os.environ, file_actions=quiet, setsid=True, setsigmask=())
             tree.disown(pid)
             self._process = psutil.Process(pid)
-            self._process.nice(10)
 
     def is_running(self) -> bool:
         """The job's loop waits for every child, so this one's status cannot be had."""
@@ -46,6 +45,13 @@ class Helper:
             process = self._process
             return bool(process and process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
         return False
+
+    def pids(self) -> list[int]:
+        """Its own, and those of the processes that it has started."""
+        if self._process:
+            with suppress(psutil.Error):
+                return [self._process.pid, *(child.pid for child in self._process.children(recursive=True))]
+        return []
 
     def close(self) -> None:
         """Gives it a moment to tidy up, as a build has to."""

@@ -1,10 +1,12 @@
 """Sends requests to the agents of a watched job."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
 
+from leakbench.measure import copies
 from leakbench.measure.agents import Agents
 from leakbench.measure.tree import Tree
 from leakbench.watch.job import Job
@@ -23,7 +25,12 @@ class Line(Struct, frozen=True):
     def ask(self, request: str, patience_s: float, **arguments: object) -> dict[int, Any]:
         """Asks every process. The replies are by pid."""
         pids = self.tree.pids()
-        return self.agents.ask(request, pids, patience_s, lambda: self.job.wait(0), None, **arguments)
+        return self.agents.ask(
+            request, pids, patience_s, lambda: self.job.wait(0), None, lambda: False, **arguments
+        )
+
+    def pids_of(self, names: Collection[str]) -> dict[int, str]:
+        return {pid: name for name in names if (pid := self.tree.pid_of(name))}
 
     def ask_these(
         self,
@@ -39,8 +46,9 @@ class Line(Struct, frozen=True):
             self.job.wait(0)
             guard()
 
-        pids = {pid: name for name in names if (pid := self.tree.pid_of(name))}
-        replies = self.agents.ask(request, pids, patience_s, meanwhile, None, **arguments)
+        pids = self.pids_of(names)
+        is_counting = partial(copies.end_overdue, self.tree, patience_s)
+        replies = self.agents.ask(request, pids, patience_s, meanwhile, None, is_counting, **arguments)
         return {pids[pid]: reply for pid, reply in replies.items()}
 
     def attempt(

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from math import ceil, log2
 
 from leakbench.measure.series import Sample, Series
-from leakbench.verdict.thresholds import SAMPLES
 from leakbench.verdict.work import size_of
 
 # The run is cut into at most this many stretches, and each keeps up to three samples.
-STRETCHES = 4 * SAMPLES
+STRETCHES = 128
 # Short-lived processes keep samples of their own: this many that grew most, and this many that still run.
 _MOST_STAGES = 4
+_STAGE_STRETCHES = 32  # twice the samples that a verdict on a process needs
 Sized = list[tuple[Sample, int]]
 
 
@@ -31,7 +31,7 @@ def thin(series: Series) -> None:
     stages.sort(key=lambda own: own[len(own) // 4][1] - own[3 * len(own) // 4][1])
     running = [own for own in stages if own[-1][0] is samples[-1]]
     kept = _extremes(whole, STRETCHES).union(
-        *(_extremes(own, SAMPLES) for own in (*stages[:_MOST_STAGES], *running[:_MOST_STAGES]))
+        *(_extremes(own, _STAGE_STRETCHES) for own in (*stages[:_MOST_STAGES], *running[:_MOST_STAGES]))
     )
     samples[:] = [sample for sample in samples if sample.step in kept]
     shown = {name for sample in samples for name in sample.seen}

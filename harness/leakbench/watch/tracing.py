@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -12,21 +11,27 @@ from msgspec import structs
 from leakbench.measure.copies import spare_bytes
 from leakbench.measure.series import Series
 from leakbench.results.attribution import Attribution
-from leakbench.units import format_bytes
+from leakbench.units import GIB, format_bytes
 from leakbench.verdict.lives import Life
 from leakbench.verdict.model import Judgement, Rate
-from leakbench.verdict.thresholds import BLOCKS, FEWEST_EVENTS, LEAST_SHARE
 from leakbench.verdict.work import has_unsized_objects
 from leakbench.watch.footprint import Footprint
 from leakbench.watch.helpers import LEAST_FREE_BYTES
 from leakbench.watch.interpreters import Interpreters
 from leakbench.watch.job import is_interrupted_within
 from leakbench.watch.line import Line
-from leakbench.watch.window import CAPTURE_LIMIT_BYTES, SHORTEST_S, Window
+from leakbench.watch.stopwatch import Stopwatch
+from leakbench.watch.window import SHORTEST_S, SLOWEST_MACHINE, Window
 
-# All windows together get this long, or this share of the run.
+# All windows together get this long, or this share of the run. Waiting for a core does not count.
 BUDGET_S, BUDGET_SHARE = 30, 0.05
 _LAST_ANSWER_S = 5  # a short job ends while it is traced, and a short trace is read in a second or two
+_LEAST_DISK_BYTES = GIB  # four times what a window may write
+# A line's rate may differ from the measured one by this factor, since a window is short and slows the job.
+_RATE_FACTOR = 3.3
+# Python's own allocator is traced if it grows by this share of what the heap does.
+_SMALL_OBJECTS_SHARE = 0.3
+_STEADY_SAMPLES = 3  # the lowest of this many is free of what was in flight
 _KINDS = ("sites", "threads", "descriptors", "processes")
 _PROFILED = "it has a profiler of its own, which memray would replace"
 _NOTHING_FOUND = (
@@ -41,6 +46,10 @@ _STILL_READING = (
     "The trace had not been read yet, so the line that allocates is not known. Watch the job for longer."
 )
 _NOT_TRACED = "The leak has not lasted long enough to be traced, so the line that allocates is not known."
+_NO_AGENT = (
+    "Nothing was counted or traced, because leakbench could not load its agent into the leaking process. It "
+    "needs a Python that reads PYTHONPATH, so run the job without -I, -E and -S."
+)
 
 
 class Tracing:
@@ -57,6 +66,7 @@ class Tracing:
         self._closing = False  # the open one ends at the next sample
         self._reading: Window | None = None
         self._was_short_of_memory = False
+        self._unstopped: set[str] = set()  # the processes that were too busy to hear that a window has ended
         # These are by process.
         self._windows: Counter[str] = Counter()
         self._footprints: dict[str, Footprint] = {}
@@ -70,6 +80,7 @@ class Tracing:
         seen = self._series.samples[-1].seen
         for name in self._footprints.keys() & seen.keys():
             self._footprints[name].take_off(seen[name], self.is_tracing(name))
+        self._stop(self._unstopped & seen.keys())
         self.take_answer()
         if not (window := self._open):
             return
@@ -80,6 +91,13 @@ class Tracing:
         elif window.has_seen_enough():
             self._collect(list(window.captures))  # so that garbage does not pass for what survives
             self._closing = True
+
+    def make_way_for(self, names: Collection[str]) -> None:
+        """Drops a window on processes that have begun a new stage. Its lines would be those of the last."""
+        if (window := self._open) and any(name in names for name in window.captures):
+            self._end_window(window)
+            self._windows -= Counter(window.captures.keys())
+            window.close()
 
     def after_a_verdict(self, judgement: Judgement, lives: Sequence[Life], ready: Collection[str]) -> None:
         """`lives` are the processes still running. Those in `ready` need no census while they are traced."""
@@ -100,15 +118,19 @@ class Tracing:
         # After a window that found too little, the next is twice as patient.
         patience = 2 ** min((self._windows[life.name] for life in suspects), default=0)
         left_s = max(BUDGET_S, BUDGET_SHARE * self._series.samples[-1].time_s) - self.spent_s
-        if suspects and left_s >= patience * SHORTEST_S and not (self._open or self._reading):
-            longest_s = min(left_s, max(FEWEST_EVENTS * SHORTEST_S, suspects[0].length_s))
-            self._begin(suspects, longest_s, patience, with_handles=any(one.unit != "bytes" for one in leaks))
+        if (
+            suspects
+            and left_s >= patience * SHORTEST_S
+            and not (self._open or self._reading or self._unstopped)
+        ):
+            self._begin(suspects, left_s, patience, with_handles=any(one.unit != "bytes" for one in leaks))
 
     def end(self) -> None:
         if window := self._open:
-            window.end(not self._closing, self.interpreters.search_paths)
-            self.spent_s += time.monotonic() - window.began
-            self._open, self._reading, self._closing = None, window, False
+            cut_short = not self._closing
+            self._end_window(window)
+            window.read(cut_short, self.interpreters.search_paths)
+            self._reading = window
 
     def take_answer(self) -> None:
         """Takes it if it is there, and never waits."""
@@ -125,9 +147,9 @@ class Tracing:
         """For a job that has ended, and whose verdict is stored. Returns whether an answer came."""
         if self._reading is None:
             return False
-        deadline = time.monotonic() + _LAST_ANSWER_S
+        stopwatch = Stopwatch(self._reading.reader_pids())
         while self._reading.is_being_read():
-            if time.monotonic() > deadline or is_interrupted_within(0.02):
+            if stopwatch.read_s(self._reading.reader_pids()) > _LAST_ANSWER_S or is_interrupted_within(0.02):
                 return False
         self.take_answer()
         return True
@@ -148,17 +170,31 @@ class Tracing:
         if self._reading:
             self._reading.close()
 
+    def _end_window(self, window: Window) -> None:
+        self.spent_s += window.stopwatch.read_s(self._line.pids_of(window.captures))
+        self._stop({*self._unstopped, *window.captures})
+        self._open, self._closing = None, False
+
+    def _stop(self, names: set[str]) -> None:
+        if names:
+            answers, failures = self._line.attempt(names, "window_end")
+            names = names - answers.keys() - failures.keys()
+        self._unstopped = names
+
     def _why_no_line(self, leaking: Collection[str]) -> str:
+        readings = (sample.seen.get(name, {}) for sample in self._series.samples for name in leaking)
+        if not any("modules" in reading for reading in readings):
+            return _NO_AGENT
         if self._open or self._reading:
             return _STILL_READING
         if any(name in self._windows for name in leaking):
             return _NOTHING_FOUND
         return _NO_ROOM if self._was_short_of_memory else _NOT_TRACED
 
-    def _begin(self, suspects: Sequence[Life], longest_s: float, patience: int, with_handles: bool) -> None:
+    def _begin(self, suspects: Sequence[Life], budget_s: float, patience: int, with_handles: bool) -> None:
         interpreter = self.interpreters.of(suspects[0].name)
         names = [life.name for life in suspects if self.interpreters.of(life.name) == interpreter]
-        if not interpreter or shutil.disk_usage(self._folder).free < BLOCKS * CAPTURE_LIMIT_BYTES:
+        if not interpreter or shutil.disk_usage(self._folder).free < _LEAST_DISK_BYTES:
             self._refusals |= dict.fromkeys(
                 names, "the temporary folder has less than 1 GiB free. Set TMPDIR to a larger one"
             )
@@ -170,7 +206,7 @@ class Tracing:
             tools=interpreter.tools,
             folder=str(self._folder),
             small_objects=any(map(_grows_in_small_objects, suspects)),
-            seconds=2 * longest_s,
+            seconds=SLOWEST_MACHINE * budget_s,
         )
         if interpreter.failure:
             failures = dict.fromkeys(failures, f"memray could not be installed ({interpreter.failure})")
@@ -182,7 +218,9 @@ class Tracing:
                 interpreter=interpreter,
                 folder=self._folder,
                 captures=captures,
-                longest_s=longest_s,
+                stopwatch=Stopwatch(self._line.pids_of(captures)),
+                budget_s=budget_s,
+                age_s=suspects[0].length_s,
                 patience=patience,
                 with_handles=with_handles,
             )
@@ -193,7 +231,7 @@ class Tracing:
         """Drops sites that grow far faster than the process. A cache that replaces old entries looks so."""
         if not (found := self._answers.get(name)):
             return None
-        most = sum(rate.high for rate in _rates(name, judgement)) / LEAST_SHARE
+        most = sum(rate.high for rate in _rates(name, judgement)) * _RATE_FACTOR
         found = structs.replace(found, sites=tuple(one for one in found.sites if one.bytes_per_step <= most))
         return found if any(getattr(found, kind) for kind in _KINDS) else None
 
@@ -201,7 +239,7 @@ class Tracing:
         found, rate = self._answer(name, judgement), sum(rate.value for rate in _rates(name, judgement))
         return found is not None and (
             bool(found.threads or found.descriptors or found.processes)
-            or sum(one.bytes_per_step for one in found.sites) >= LEAST_SHARE * rate
+            or sum(one.bytes_per_step for one in found.sites) >= rate / _RATE_FACTOR
         )
 
 
@@ -218,6 +256,6 @@ def _grows_in_small_objects(life: Life) -> bool:
 
     def growth(counter: str) -> int:
         sizes = [reading.get(counter, 0) for reading in later]
-        return min(sizes[-FEWEST_EVENTS:], default=0) - min(sizes[:FEWEST_EVENTS], default=0)
+        return min(sizes[-_STEADY_SAMPLES:], default=0) - min(sizes[:_STEADY_SAMPLES], default=0)
 
-    return growth("python") >= LEAST_SHARE * growth("heap")
+    return growth("python") >= _SMALL_OBJECTS_SHARE * growth("heap")

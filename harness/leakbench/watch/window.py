@@ -8,22 +8,32 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
 from leakbench.attribution.records import Mark
 from leakbench.measure.copies import spare_bytes
 from leakbench.measure.series import Reading
 from leakbench.results.attribution import Attribution
 from leakbench.units import MIB
-from leakbench.verdict.thresholds import BLOCKS, FEWEST_EVENTS, SAMPLES
 from leakbench.verdict.work import size_of
 from leakbench.watch import reading
 from leakbench.watch.helpers import Helper
 from leakbench.watch.interpreters import Interpreter
 from leakbench.watch.line import Line
+from leakbench.watch.stopwatch import Stopwatch
 
 # A window lasts at least this long, and until memory has reached this many new highs.
 SHORTEST_S, FEWEST_HIGHS = 4, 12
+# A high counts if it passes the last by this share of an even step.
+_HIGH_SHARE = 0.25
+# If the highs do not come, it ends when it is as old as the process was, and the process has run this long.
+_GIVING_UP_S = 12
+# The agent ends a window by itself when the clock shows this many times its budget, and so does the window.
+SLOWEST_MACHINE = 20
+# What was allocated in this last share of a window may only be in use.
+_IN_USE_SHARE = 0.25
+# Growth shows in three rises between marks. Reading takes longer with each mark.
+_FEWEST_MARKS, _MOST_MARKS = 4, 64
 CAPTURE_LIMIT_BYTES = 256 * MIB
 # Of the free memory. The temporary folder may be in memory, and the reader shares the job's limit.
 _CAPTURE_SHARE, _READING_SHARE = 0.1, 0.7
@@ -34,44 +44,46 @@ class Window(Struct, kw_only=True):
     interpreter: Interpreter
     folder: Path
     captures: dict[str, str]  # the files, by process
-    longest_s: float
+    stopwatch: Stopwatch
+    budget_s: float  # by the stopwatch
+    age_s: float  # of its first process, when it began
     patience: int  # multiplies its least length and its highs
     with_handles: bool
-    began: float = field(default_factory=time.monotonic)
+    length_s: float = 0  # by the stopwatch
     # At each sample: the time of day, which is memray's clock, and the handles of each process.
     marks: list[tuple[float, dict[str, Any]]] = []
     sizes: list[int] = []  # of its processes together
     reader: Helper | None = None
 
     def note(self, seen: Mapping[str, Reading]) -> None:
+        self.length_s = self.stopwatch.read_s(self.line.pids_of(self.captures))
         handles = self.line.attempt(self.captures, "handles")[0] if self.with_handles else {}
         self.marks.append((time.time(), handles))
         self.sizes.append(sum(size_of(seen[name]) for name in self.captures))
 
     def has_seen_enough(self) -> bool:
-        highs, length_s = list(accumulate(self.sizes, max)), time.monotonic() - self.began
+        highs, wall_s = list(accumulate(self.sizes, max)), self.stopwatch.wall_s
         wanted = self.patience * FEWEST_HIGHS
-        count = sum(
-            after - before > (highs[-1] - highs[0]) / (BLOCKS * wanted) for before, after in pairwise(highs)
-        )
+        least_rise = _HIGH_SHARE * (highs[-1] - highs[0]) / wanted
+        count = sum(after - before > least_rise for before, after in pairwise(highs))
         written = sum(
             file.stat().st_blocks * 512 for file in map(Path, self.captures.values()) if file.exists()
         )
-        is_enough = count >= wanted and length_s >= self.patience * SHORTEST_S
+        is_enough = count >= wanted and wall_s >= self.patience * SHORTEST_S
+        is_in_vain = self.length_s >= _GIVING_UP_S and wall_s >= self.age_s
+        is_over_budget = self.length_s >= self.budget_s or wall_s >= SLOWEST_MACHINE * self.budget_s
         limit_bytes = min(CAPTURE_LIMIT_BYTES, _CAPTURE_SHARE * spare_bytes(os.getpid()))
-        return is_enough or length_s >= self.longest_s or written > limit_bytes
+        return is_enough or is_in_vain or is_over_budget or written > limit_bytes
 
-    def end(self, cut_short: bool, search_paths: Mapping[str, list[str]]) -> None:
-        """Stops the tracing, and starts to read the captures if it was long enough."""
-        self.line.attempt(self.captures, "window_end")
+    def read(self, cut_short: bool, search_paths: Mapping[str, list[str]]) -> None:
+        """Starts to read the captures, if it was long enough. The tracing must have been stopped."""
         # A process that is ending may have freed everything by its last sample.
         if not (marks := self.marks[:-1] if cut_short else self.marks):
             return
-        # What was allocated in the last quarter may only be in use, so the marks end before it.
         start, end = marks[0][0], marks[-1][0]
-        marks = [mark for mark in marks if mark[0] <= end - (end - start) / BLOCKS]
-        marks = marks[:: 1 + len(marks) // (2 * SAMPLES)]
-        if len(marks) <= FEWEST_EVENTS:
+        marks = [mark for mark in marks if mark[0] <= end - _IN_USE_SHARE * (end - start)]
+        marks = marks[:: 1 + len(marks) // _MOST_MARKS]
+        if len(marks) < _FEWEST_MARKS:
             return
         captures = []
         for name, file in self.captures.items():
@@ -90,6 +102,9 @@ class Window(Struct, kw_only=True):
 
     def is_being_read(self) -> bool:
         return self.reader is not None and self.reader.is_running()
+
+    def reader_pids(self) -> list[int]:
+        return self.reader.pids() if self.reader else []
 
     def answer(self) -> reading.Answer:
         if self.reader is None:
