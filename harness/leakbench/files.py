@@ -1,6 +1,8 @@
 """Reading with a size limit, and writing so that a crash never leaves half a file."""
 
+import json
 import os
+import re
 import time
 from contextlib import suppress
 from functools import cache
@@ -10,12 +12,14 @@ from typing import Any, TypeVar
 import msgspec
 
 from leakbench.errors import MachineError, UsageError
+from leakbench.later_codes import with_known_codes
 from leakbench.masking.data import mask_data
 from leakbench.units import MIB, format_bytes
 
 JSON_LIMIT_BYTES = 512 * MIB
 _PARTIAL = ".leakbench-partial"
 _ABANDONED_AFTER_S = 60  # judged by age, not by pid, since the writer may be on another machine
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 Stored = TypeVar("Stored")
 
@@ -48,9 +52,17 @@ def read_json(path: Path, kind: type[Stored], newest_format: int, remedy: str) -
                 f"{path} is in format {version}, but this leakbench only reads formats up to "
                 f"{newest_format}. Upgrade leakbench."
             )
-        return mask_data(msgspec.json.decode(text, type=kind, dec_hook=_from_stored))
+        return mask_data(_decode(text, kind))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UsageError(f"{path} is damaged, or is another kind of file ({error}). {remedy}") from None
+
+
+def _decode(text: str, kind: type[Stored]) -> Stored:
+    try:
+        return msgspec.json.decode(text, type=kind, dec_hook=_from_stored)
+    except msgspec.ValidationError:
+        data = with_known_codes(msgspec.json.decode(text), kind)
+        return msgspec.convert(data, kind, dec_hook=_from_stored, str_keys=True)
 
 
 def _from_stored(kind: Any, text: str) -> Any:
@@ -59,7 +71,20 @@ def _from_stored(kind: Any, text: str) -> Any:
 
 
 def write_json(path: Path, value: object) -> None:
-    write_atomically(path, msgspec.json.encode(mask_data(value), enc_hook=str) + b"\n")
+    write_atomically(path, _encode(mask_data(value)) + b"\n")
+
+
+def _encode(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value, enc_hook=str)
+    except UnicodeEncodeError:  # a path need not be UTF-8, as JSON must
+        text = json.dumps(msgspec.to_builtins(value, enc_hook=str), ensure_ascii=False)
+        return msgspec.json.encode(json.loads(_as_utf_8(text)))
+
+
+def _as_utf_8(text: str) -> bytes:
+    """Puts the replacement character for each byte of a name that Python could not decode."""
+    return _SURROGATE.sub("\N{REPLACEMENT CHARACTER}", text).encode()
 
 
 def is_stream(path: Path) -> bool:

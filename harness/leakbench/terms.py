@@ -2,7 +2,7 @@
 
 from enum import Enum
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
@@ -10,7 +10,10 @@ from leakbench.advice import COMMAND_LINE, Advice
 
 DEFAULT_TIMEOUT_S = 600.0
 DEFAULT_BUDGET_S = 60.0
-Unit = Literal["bytes", "threads", "descriptors", "processes", "mappings", "objects"]
+if TYPE_CHECKING:
+    Unit = Literal["bytes", "threads", "descriptors", "processes", "mappings", "objects"]
+else:
+    Unit = str  # a stored result may have a unit that a later release has added
 
 
 class Term(str, Enum):
@@ -49,6 +52,13 @@ class Cause(Term):
     GARBAGE = "garbage"
     ALLOCATOR = "allocator"
     FILE_PAGES = "file-pages"
+
+    @classmethod
+    def of_a_later_release(cls, code: str) -> "Cause":
+        """A stored cause that is none of these. It can be shown, compared and stored again."""
+        cause = str.__new__(cls, code)
+        cause._name_ = cause._value_ = code
+        return cause
 
 
 class Device(Term):

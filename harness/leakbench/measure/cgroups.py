@@ -1,24 +1,27 @@
 """The limits of a process's control groups, in version 1 or 2."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 MOUNT = Path("/sys/fs/cgroup")
 _VERSION_2 = ""  # its line in /proc/PID/cgroup names no controller
+# A process's /proc/PID/cgroup, or the text that was read from it.
+Membership = Path | str
 
 
-def _folders(membership: Path, mount: Path, controller: str) -> Iterator[Path]:
+def _folders(membership: Membership, mount: Path, controller: str) -> Iterator[Path]:
     """The process's own group, and each group above it. Those outside a container do not exist in it."""
     try:
-        lines = membership.read_text().splitlines()
+        text = membership if isinstance(membership, str) else os.fsdecode(membership.read_bytes())
     except OSError:
         return
-    for line in lines:
+    for line in text.splitlines():
         _, controllers, group = line.split(":", 2)
-        if controllers == controller:
+        if controller in controllers.split(","):  # version 1 may mount several together
             own = Path(group.lstrip("/"))
-            yield from (mount / controller / level for level in (own, *own.parents))
+            yield from (mount / controllers / level for level in (own, *own.parents))
 
 
 def _number(file: Path) -> int:
@@ -31,7 +34,7 @@ def _statistics(folder: Path) -> dict[str, int]:
     return {name: int(value) for name, value in rows}
 
 
-def free_bytes(membership: Path, mount: Path = MOUNT, until_throttled: bool = False) -> list[int]:
+def free_bytes(membership: Membership, mount: Path = MOUNT, until_throttled: bool = False) -> list[int]:
     """The memory that is free under each limit. The page cache counts as free, since the kernel drops it.
 
     `until_throttled` also counts the limits above which the kernel only slows the group down.

@@ -22,7 +22,9 @@ _GUARD_BYTES = 64 * KIB
 _GUARD_BIT = 62 if os.uname().release.startswith(("6.13.", "6.14.")) else 58
 
 
-_FORKED_WITHOUT_EXEC = 0x40  # of a process's flags
+_EXITING, _FORKED_WITHOUT_EXEC = 0x4, 0x40  # of a process's flags
+# For each limit: its row in /proc/PID/limits, and the field of the status that it is held against.
+_ULIMITS = {"ulimit -v": (b"Max address space", b"VmSize"), "ulimit -d": (b"Max data size", b"VmData")}
 
 
 class Segment(NamedTuple):
@@ -80,6 +82,33 @@ def pinned_bytes(pid: int) -> int:
 def writable_bytes(pid: int) -> int:
     """Its private memory that may be written to, whether or not it has been."""
     return _fields(pid, "status", {"writable": (b"VmData", b"VmStk")}).get("writable", 0)
+
+
+def free_under_ulimit(pid: int) -> dict[str, int]:
+    """The bytes that it can still map under each limit that is set."""
+    limits, free = _read(pid, "limits"), {}
+    for name, (row, field) in _ULIMITS.items():
+        if limit := re.search(row + rb" +(\d+)", limits):
+            used_bytes = _fields(pid, "status", {name: (field,)}).get(name, 0)
+            free[name] = max(0, int(limit[1]) - used_bytes)
+    return free
+
+
+def control_groups(pid: int) -> str | None:
+    """None for a process that is exiting, which version 1 shows in the root group."""
+    membership = os.fsdecode(_read(pid, "cgroup"))
+    return None if is_exiting(pid) else membership
+
+
+def is_exiting(pid: int) -> bool:
+    fields = _stat(pid)
+    return len(fields) <= 6 or bool(int(fields[6]) & _EXITING)
+
+
+def command_line(pid: int) -> list[str]:
+    """Empty for a process that has gone."""
+    text = _read(pid, "cmdline").removesuffix(b"\0")
+    return os.fsdecode(text).split("\0") if text else []
 
 
 def uncommitted_bytes() -> int:
@@ -152,6 +181,12 @@ def rollup(pid: int) -> dict[str, int]:
         "rss_anonymous": (b"Anonymous", b"Swap"),
     }
     return _fields(pid, "smaps_rollup", wanted)
+
+
+def lacking_counters() -> list[str]:
+    """Those that the kernel does not give. A process that ends or forks while it is read can lack others."""
+    own = status(os.getpid()) | rollup(os.getpid())
+    return [counter for counter in ("pss_anonymous", "rss_file") if counter not in own]
 
 
 def mappings(pid: int) -> dict[str, int]:

@@ -30,7 +30,7 @@ class _Reply(Struct):
 
 
 class Sampler:
-    """It also keeps the series' peak, and its list of the counters that could not be read."""
+    """It also keeps the series' peak, and its lists of the counters that could not be read."""
 
     def __init__(self, series: Series, tree: Tree, shared: SharedMemory, ask: Ask, gpu: bool) -> None:
         self.cost_s = 0.0  # the longest that a process was held up for the last reading
@@ -40,6 +40,7 @@ class Sampler:
         self._ask = ask
         self._gpu = gpu
         self._settler = _Settler(tree)
+        series.kernel_lacks = procfs.lacking_counters()
 
     def seen(self, detailed: bool) -> dict[str, Reading]:
         """Collects and trims nothing."""

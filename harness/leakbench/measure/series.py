@@ -139,6 +139,7 @@ class Series(Struct, kw_only=True, omit_defaults=True):
     asynchronous: bool = False  # the steps ran on an event loop
     budgets: Budgets = Budgets()  # as the pacer fitted them under the hard stops
     unreadable: dict[str, str] = {}  # by counter: why leakbench's own reader gave it up
+    kernel_lacks: list[str] = []  # the counters that this kernel gives for no process
     containers: list[Container] = []
     counted: list[str] = []  # the watched processes whose containers `--explain` has counted
     uncounted: dict[str, str] = {}  # by process: why its last census failed

@@ -9,7 +9,8 @@ from leakbench.errors import LeakbenchError
 from leakbench.measure import failures, nvml
 from leakbench.measure.cards import JobCards
 from leakbench.measure.census import Census, LevelProcesses
-from leakbench.measure.limits import OverLimit, headroom
+from leakbench.measure.limits import OverLimit
+from leakbench.measure.room import Rooms
 from leakbench.measure.sampler import Sampler
 from leakbench.measure.series import Burst, Ending, Sample, Series
 from leakbench.measure.session import Launch, OutOfTime, Session, start
@@ -33,7 +34,7 @@ class Measurement(Struct, frozen=True):
 
 def measure(launch: Launch, pacer: Pacer, level_processes: LevelProcesses) -> Measurement:
     with start(launch) as session, closing(session.tree):
-        series = Series(processes=session.tree.processes, memory_bytes=headroom()[0])
+        series = Series(processes=session.tree.processes)
         gpu = launch.target.device is Device.CUDA
         series.gpu_bytes = nvml.largest_bytes() if gpu else None
         sampler = Sampler(series, session.tree, session.contained.shared_memory, session.ask, gpu)
@@ -60,7 +61,7 @@ def _sample_until_done(
     session: Session, series: Series, sampler: Sampler, census: Census, pacer: Pacer
 ) -> bool:
     """False if a hard stop ended the run."""
-    shm_used = []
+    shm_used, rooms = [], Rooms(series, session.tree)
     try:
         order: Burst | Ending = Burst(steps=1, live=False, census=False)
         while isinstance(order, Burst):
@@ -72,6 +73,7 @@ def _sample_until_done(
                 series.samples.append(
                     Sample(step=session.steps, time_s=0, stepping_s=pause.stepping_s, seen=seen)
                 )
+                rooms.look(seen)
                 shm_used.append(shm_used_bytes())
             sample = series.samples[-1]
             if order.live:

@@ -55,7 +55,7 @@ def unit_of(run: Run) -> tuple[Step, float]:
 def finding_text(finding: Finding, run: Run) -> str:
     step, scale = unit_of(run)
     pool = BY_COUNTER.get(finding.signal)
-    what = _WHAT[finding.cause] + (f" ({pool.name})" if pool and pool.name else "")
+    what = _WHAT.get(finding.cause, str(finding.cause)) + (f" ({pool.name})" if pool and pool.name else "")
     if finding.cause is Cause.PYTHON_OBJECTS and finding.signal in ("heap", "rss_anonymous"):
         what += " and the buffers that they hold"
     where = str(finding.processes)

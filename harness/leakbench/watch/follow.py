@@ -45,7 +45,7 @@ def watch_command(
         tree.disown(job.witness.pid)
         line = Line(agents, tree, job)
         explainer = stack.enter_context(closing(Explainer(series, line))) if explain else None
-        recording.begin(tree, line.ask, explainer)
+        recording.begin(tree, line.ask, explainer, argv)
         _follow(job, tree, recording, timeout_s, lambda: job.is_ending)
         if explainer:
             explainer.let_go()

@@ -3,7 +3,7 @@
 import os
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from msgspec import structs
 
 from leakbench.measure import nvml
 from leakbench.measure.cards import JobCards
+from leakbench.measure.room import Rooms
 from leakbench.measure.sampler import Ask, Sampler
 from leakbench.measure.series import Ending, Sample, Series
 from leakbench.measure.shared_memory import SharedMemory
@@ -23,7 +24,8 @@ from leakbench.verdict.model import Judgement
 from leakbench.verdict.passive import judge_watched
 from leakbench.verdict.tracks import resident_once
 from leakbench.watch.explainer import Explainer
-from leakbench.watch.outlook import outlook, room_now
+from leakbench.watch.launchers import Launchers
+from leakbench.watch.outlook import free_shm_bytes, outlook
 from leakbench.watch.thinning import STRETCHES, thin
 
 SHORTEST_INTERVAL_S, USUAL_INTERVAL_S = 0.1, 1
@@ -50,15 +52,15 @@ class Recording:
         self._next_walk_s = self._next_verdict_s = 0.0
         self._born_s: dict[str, float] = {}  # of the running processes that are no pool's workers
 
-    def begin(self, tree: Tree, ask: Ask, explainer: Explainer | None) -> None:
+    def begin(self, tree: Tree, ask: Ask, explainer: Explainer | None, argv: Sequence[str] = ()) -> None:
         self.began = time.monotonic()
         self._tree = tree
         self._explainer = explainer
         self._sampler = Sampler(self._series, tree, self._shared, ask, gpu=bool(nvml.cards()))
         self._cards = JobCards(tree)
-        self._room = room_now(tree.main)
+        self._rooms, self._shm_bytes = Rooms(self._series, tree), free_shm_bytes()
+        self._launchers = Launchers(tree, argv)
         self._series.processes = tree.processes
-        self._series.memory_bytes = self._room.host_bytes
         self._series.gpu_bytes = nvml.largest_bytes()
 
     @property
@@ -110,6 +112,7 @@ class Recording:
     def _look_closer(self, time_s: float) -> None:
         """A fault here must not leave a job of days unwatched."""
         try:
+            self._launchers.look(time_s, self._series.samples[-1].seen)
             if self._explainer:
                 self._explainer.after_a_sample()
             if time_s >= self._next_verdict_s:
@@ -121,14 +124,19 @@ class Recording:
     def _youngest_age_s(self) -> float:
         """The age of the newest process. Pool workers and short-lived helpers do not count."""
         sample = self._series.samples[-1]
-        own = [one.name for one in self._series.processes if one.name in sample.seen and not one.pooled]
+        own = [
+            process.name
+            for process in self._series.processes
+            if process.name in sample.seen and not process.pooled
+        ]
         self._born_s = {name: self._born_s.get(name, sample.time_s) for name in own}
         ages = [sample.time_s - born_s for born_s in self._born_s.values()]
         return min((age_s for age_s in ages if age_s >= USUAL_INTERVAL_S), default=sample.time_s)
 
     def _give_verdict_so_far(self) -> None:
         cpu_before_s, (shortest_s, longest_s) = time.process_time(), VERDICT_INTERVALS_S
-        self._room = room_now(self._tree.main)
+        self._rooms.look(self._series.samples[-1].seen)
+        self._shm_bytes = free_shm_bytes()
         self._cards.look(self._series.samples[-1].seen)
         judgement = self._judge()
         self._listener(structs.replace(self._result(judgement, self.elapsed_s), running=True))
@@ -143,10 +151,11 @@ class Recording:
         series = self._series
         resident = resident_once((sample.time_s, sample.seen) for sample in series.samples)
         series.peak_bytes = max([series.peak_bytes or 0, *(int(size) for _, size in resident)])
+        series.launcher = self._launchers.name
         return with_sentences(judge_watched(series), series)
 
     def _result(self, judgement: Judgement, duration_s: float) -> Watched:
-        future = outlook(judgement, self._series, self._room, self._cards)
+        future = outlook(judgement, self._series, self._rooms, self._shm_bytes, self._cards)
         result = Watched(
             outcome=Judged(judgement),
             started=self._started,

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from leakbench.cli import options
-from leakbench.errors import Exit, UsageError
+from leakbench.errors import UsageError, gravest
 
 
 def command(
@@ -32,7 +32,4 @@ def command(
         show_table(results)
     if plot:
         pictures.plot(runs, plot)
-    codes = {run.exit_code for run in runs}
-    raise typer.Exit(
-        next((code for code in (Exit.FINDING, Exit.UNMEASURED, Exit.USAGE) if code in codes), Exit.OK)
-    )
+    raise typer.Exit(gravest(run.exit_code for run in runs))
