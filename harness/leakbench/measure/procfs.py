@@ -23,7 +23,9 @@ _GUARD_BYTES = 64 * KIB
 _GUARD_BIT = 62 if os.uname().release.startswith(("6.13.", "6.14.")) else 58
 
 
-_FORKED_WITHOUT_EXEC = 0x40  # of a process's flags
+_EXITING, _FORKED_WITHOUT_EXEC = 0x4, 0x40  # of a process's flags
+# For each limit: its row in /proc/PID/limits, and the field of the status that it is held against.
+_ULIMITS = {"ulimit -v": (b"Max address space", b"VmSize"), "ulimit -d": (b"Max data size", b"VmData")}
 
 
 class Segment(NamedTuple):
@@ -83,6 +85,33 @@ def writable_bytes(pid: int) -> int:
     return _fields(pid, "status", {"writable": (b"VmData", b"VmStk")}).get("writable", 0)
 
 
+def free_under_ulimit(pid: int) -> dict[str, int]:
+    """The bytes that it can still map under each limit that is set."""
+    limits, free = _read(pid, "limits"), {}
+    for name, (row, field) in _ULIMITS.items():
+        if limit := re.search(row + rb" +(\d+)", limits):
+            used_bytes = _fields(pid, "status", {name: (field,)}).get(name, 0)
+            free[name] = max(0, int(limit[1]) - used_bytes)
+    return free
+
+
+def control_groups(pid: int) -> str | None:
+    """None for a process that is exiting, which version 1 shows in the root group."""
+    membership = os.fsdecode(_read(pid, "cgroup"))
+    return None if is_exiting(pid) else membership
+
+
+def is_exiting(pid: int) -> bool:
+    fields = _stat(pid)
+    return len(fields) <= 6 or bool(int(fields[6]) & _EXITING)
+
+
+def command_line(pid: int) -> list[str]:
+    """Empty for a process that has gone."""
+    text = _read(pid, "cmdline").removesuffix(b"\0")
+    return os.fsdecode(text).split("\0") if text else []
+
+
 def uncommitted_bytes() -> int:
     """What the machine can still promise to its processes, if it promises no more than it has."""
     with open("/proc/meminfo", "rb") as file:
@@ -109,6 +138,29 @@ def activity(pid: int) -> dict[str, int]:
     return counters
 
 
+def age_s(pid: int) -> float:
+    """Zero if it has gone."""
+    fields = _stat(pid)
+    if len(fields) < 20:
+        return 0
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / os.sysconf("SC_CLK_TCK")
+
+
+def children_cpu_s(pid: int) -> float:
+    """The CPU time of the children that it has waited for."""
+    return sum(map(int, _stat(pid)[13:15])) / os.sysconf("SC_CLK_TCK")
+
+
+def waits_for_a_core_s(pid: int) -> dict[int, float]:
+    """By thread: how long it has been ready to run, and has not been running."""
+    waits = {}
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            if fields := _read(pid, f"task/{thread}/schedstat").split():
+                waits[int(thread)] = int(fields[1]) / 1e9
+    return waits
+
+
 def is_a_fork(pid: int) -> bool | None:
     """Whether it still runs the program that it inherited. None if it has gone."""
     fields = _stat(pid)
@@ -131,6 +183,12 @@ def rollup(pid: int) -> dict[str, int]:
         "lazy_free": (b"LazyFree",),
     }
     return _fields(pid, "smaps_rollup", wanted)
+
+
+def lacking_counters() -> list[str]:
+    """Those that the kernel does not give. A process that ends or forks while it is read can lack others."""
+    own = status(os.getpid()) | rollup(os.getpid())
+    return [counter for counter in ("pss_anonymous", "rss_file") if counter not in own]
 
 
 def smaps(pid: int) -> bytes:

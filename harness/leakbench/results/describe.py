@@ -79,7 +79,7 @@ def _what_grew(finding: Finding, run: Run) -> str:
     if finding.cause is Cause.UNCOUNTED and run.series and run.series.attached:
         return "anonymous memory"
     pool = BY_COUNTER.get(finding.signal)
-    what = _WHAT[finding.cause] + (f" ({pool.name})" if pool and pool.name else "")
+    what = _WHAT.get(finding.cause, str(finding.cause)) + (f" ({pool.name})" if pool and pool.name else "")
     if finding.cause is Cause.PYTHON_OBJECTS and finding.signal in ("heap", "rss_anonymous"):
         what += " and the buffers that they hold"
     return what
