@@ -1,6 +1,7 @@
 """Drives the real pacer and judge over a generated series, on a fake clock."""
 
 from leakbench.measure.series import Budgets, Container, Count, Ending, Sample, Series
+from leakbench.results.sentences import with_sentences
 from leakbench.units import GIB, MIB
 from leakbench.verdict.judge import judge_steps
 from leakbench.verdict.pacing import Pacer
@@ -45,6 +46,9 @@ def simulate(step_s=0.001, steps=None, budgets=None, containers=(), sample_s=0.0
                 counters["heap"] += int(record.counts[-1].entries * (size - record.entry_gpu_bytes))
                 if on_gpu := int(record.counts[-1].entries * record.entry_gpu_bytes):
                     counters["cuda_allocated"] = counters.get("cuda_allocated", 0) + on_gpu
+            if "mapped_resident" in counters:
+                counters.setdefault("arenas_resident", counters["heap"] - counters["heap_mapped"])
+                counters["rss_anonymous"] = counters["arenas_resident"] + counters["mapped_resident"]
             time_s = step * step_s + len(series.samples) * sample_s
             series.samples.append(
                 Sample(step=step, time_s=time_s, stepping_s=step * step_s, seen={"main": counters})
@@ -54,5 +58,5 @@ def simulate(step_s=0.001, steps=None, budgets=None, containers=(), sample_s=0.0
         order = pacer(series)
         if isinstance(order, Ending):
             series.ending = order
-            return series, judge_steps(series)
+            return series, with_sentences(judge_steps(series), series)
         count, live = int(min(order.steps, order.seconds / step_s + 1)), order.live

@@ -47,12 +47,21 @@ def test_a_limit_does_not_excuse_what_grows_beside_it():
     assert (judgement.verdict, [one.path for one in judgement.holders if one.accused]) == ("leak", ["kept"])
 
 
-def test_a_cache_of_objects_that_cannot_be_weighed_neither_convicts_nor_acquits_until_it_is_full():
-    verdicts = [
-        simulate(containers=[filling(limit, 300, really=9000, traits=("native",))])[1].verdict
-        for limit in (10**6, 10**4)
-    ]
-    assert verdicts == ["inconclusive", "bounded"]
+@pytest.mark.parametrize(("limit", "verdict"), [(10**6, "bounded"), (10**7, "leak")])
+def test_a_cache_of_objects_that_cannot_be_weighed_is_sized_by_the_growth_that_comes_with_them(
+    limit, verdict
+):
+    judgement = simulate(containers=[filling(limit, 300, really=9000, traits=("native",))])[1]
+    (holder,) = judgement.holders
+    assert (judgement.verdict, holder.path, holder.inferred) == (verdict, "cache", True)
+    assert holder.ceiling_bytes == pytest.approx(limit * 9000, rel=0.02)
+
+
+def test_a_cache_is_held_against_the_limit_of_its_process():
+    series, judgement = simulate(containers=[filling(10**6, 4 * KIB)])
+    assert judgement.verdict == "bounded"
+    series.process_memory_bytes = 2 * GIB
+    assert judge_steps(series).verdict == "leak"
 
 
 def test_a_container_is_given_time_to_be_emptied():
@@ -66,13 +75,17 @@ def test_a_leak_shows_beside_a_buffer_that_is_flushed_and_a_list_that_drains():
     buffer = container(lambda step: step % 300, 100_000, path="buffer")
     judgement = simulate(containers=[buffer], heap=lambda step: 200 * step)[1]
     assert (judgement.verdict, judgement.growth.value) == ("leak", pytest.approx(200, rel=0.05))
-    draining = container(lambda step: 10**6 - step, 1000, path="todo")
-    judgement = simulate(containers=[draining, container(lambda step: step, 500)])[1]
-    assert (judgement.verdict, judgement.cause, judgement.holders[0].path) == (
-        "leak",
-        "python-objects",
-        "kept",
-    )
+    draining = container(lambda step: 10**6 - step, 500, path="todo")
+    judgement = simulate(containers=[draining, container(lambda step: step, 2000)])[1]
+    assert (judgement.verdict, judgement.holders[0].path) == ("leak", "kept")
+    assert judgement.holders[0].bytes_per_step == pytest.approx(1500, rel=0.02), "more than the process grew"
+
+
+def test_entries_that_move_from_one_list_to_another_are_no_leak():
+    draining = container(lambda step: 10**6 - step, 2000, path="todo")
+    judgement = simulate(containers=[draining, container(lambda step: step, 2000)])[1]
+    assert (judgement.verdict, [holder for holder in judgement.holders if holder.accused]) == ("flat", [])
+    assert [(remark.code, remark.name) for remark in judgement.remarks] == [("entries-moved", "kept")]
 
 
 @pytest.mark.parametrize("held", [True, False])

@@ -28,9 +28,9 @@ def job(processes, ending=Ending.EXITED, pooled=True):
     return judge_job(Series(samples=samples, processes=known, ending=ending))
 
 
-def test_start_up_and_shutdown_are_not_growth():
+def test_start_up_and_a_brief_peak_in_the_shutdown_are_not_growth():
     def processes(done):
-        heap = min(done, 0.2) * 5000 * MIB + max(0, done - 0.92) * 9000 * MIB
+        heap = min(done, 0.2) * 5000 * MIB + (0.93 < done < 0.97) * 900 * MIB
         return {"main": reading(heap, min(done, 0.03) * 6000 * MIB, int(min(done, 0.03) * 15000))}
 
     assert job(processes).verdict == "flat"
@@ -162,7 +162,7 @@ def test_noise_that_would_hide_any_leak_is_not_called_flat():
     ]
     judgement = judge_job(Series(samples=samples, ending=Ending.TIMEOUT))
     assert judgement.verdict == "inconclusive"
-    assert "would not have shown" in judgement.notes[0]
+    assert judgement.doubt_codes == ("too-noisy",)
 
 
 @pytest.mark.parametrize(("kept", "verdict"), [(0, "reclaimable"), (0.9, "leak")])
@@ -255,12 +255,12 @@ def test_a_leak_that_imports_something_each_time_is_no_start_up():
     assert job(processes, Ending.TIMEOUT).verdict == "leak"
 
 
-def test_much_growth_in_the_shutdown_is_mentioned():
+def test_growth_that_lasts_to_the_last_sample_is_not_clean():
     judgement = job(lambda done: {"main": reading(max(0, done - 0.92) * 50_000 * MIB)})
-    assert "treats that part as shutdown" in " ".join(judgement.notes)
+    assert (judgement.verdict, judgement.doubt_codes) == ("inconclusive", ("grew-at-the-end",))
 
 
-@pytest.mark.parametrize(("free", "verdict"), [(1, "reclaimable"), (0, "inconclusive")])
+@pytest.mark.parametrize(("free", "verdict"), [(1, "reclaimable"), (0, "leak")])
 def test_pages_that_climb_beside_a_level_heap_are_not_flat(free, verdict):
     def processes(done):
         pages = int(done * 400 * MIB)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from leakbench.advice import Advice
 from leakbench.measure.series import Series
+from leakbench.results.launcher_text import how_to_watch
 from leakbench.units import HOUR_S, format_bytes
 from leakbench.verdict.model import Code, Judgement, Note
 from leakbench.wording import counted
@@ -69,7 +70,10 @@ def _sentence(note: Note, judgement: Judgement, advice: Advice) -> str:
                 f"It would be full near {when}. A run of twice that length would tell."
             )
         case Code.COUNT_FAILED:
-            return f"{name} was still filling when the count of containers failed, so it may account for this growth."
+            return (
+                f"{name} was still filling when the count of containers failed, "
+                "so it may account for this growth."
+            )
         case Code.AWAITS_COLLECTION:
             return (
                 f"{process} makes reference cycles, so its growth may be garbage that no full collection has "
@@ -90,9 +94,7 @@ def _sentence(note: Note, judgement: Judgement, advice: Advice) -> str:
         case Code.COUNTER_LOST:
             return f"The counter {name} became unreadable, so a leak could be missed."
         case Code.OUTSIDE_THE_TREE:
-            return (
-                f"{name} runs the job outside the processes that leakbench watched, so it was not measured."
-            )
+            return how_to_watch(name)
         case Code.SHORT_RUN:
             return (
                 f"A cache of more than {amount:,.0f} entries would look the same. "
@@ -100,8 +102,8 @@ def _sentence(note: Note, judgement: Judgement, advice: Advice) -> str:
             ).rstrip()
         case Code.ENTRIES_MOVED:
             return (
-                f"{name} gains entries, but {process} does not grow, because another container loses as much. "
-                "The floor allows for a leak that this could hide."
+                f"{name} gains entries, but {process} does not grow, because another container loses as "
+                "much. The floor allows for a leak that this could hide."
             )
         case Code.FREED_BY_RESTARTS:
             return (

@@ -26,7 +26,7 @@ class _Moment(NamedTuple):
 def balance_of(
     books: Books, verdict: Verdict, holders: dict[str, list[Holder]], stage: Sequence[str]
 ) -> tuple[Balance, ...]:
-    """The tree's comes first. `stage` names the processes that the verdict is about, and those beside them."""
+    """The tree's comes first. `stage` has the processes that the verdict is about, and those beside them."""
     balances = []
     for subject in books.timeline.subjects:
         if subject.name == WHOLE_TREE or subject.name not in stage:
@@ -112,7 +112,7 @@ def _closed(
 
 
 def _ends(books: Books, verdict: Verdict, subject: Subject) -> tuple[_Moment, _Moment]:
-    """Growth that goes on is shown over the part of the run that gave its rate, and any other from start-up."""
+    """Growth that goes on is shown over the part that gave its rate, and any other since start-up."""
     moments = _moments(books, subject)
     rising = [track for track in books.rising if track.subject is subject] or books.rising
     if rising:
@@ -126,7 +126,7 @@ def _ends(books: Books, verdict: Verdict, subject: Subject) -> tuple[_Moment, _M
         return later[0], later[-1]
     first, last = moments[0], moments[-1]
     highest = max(moments, key=lambda moment: _own(moment.seen))
-    # What the verdict is about may have been given back by the end, by the workload or at leakbench's request.
+    # What the verdict is about may have been given back by the end, by the workload or on request.
     is_given_back = _own(last.seen) - _own(first.seen) < (_own(highest.seen) - _own(first.seen)) / 2
     return first, highest if is_given_back and verdict is not Verdict.FLAT else last
 

@@ -79,7 +79,7 @@ class Amount(Struct, frozen=True):
 
 
 class Books:
-    """They open with the trend of each track. Every later change is an entry, which shows that a rule applied."""
+    """They open with the trend of each track. Each later change is an entry: a sign that a rule applied."""
 
     def __init__(self, timeline: Timeline, traced: Traced) -> None:
         self.timeline = timeline
@@ -191,7 +191,7 @@ class Books:
 
 
 def growing_bytes(tracks: Iterable[Track], rising: Sequence[Track]) -> list[Track]:
-    """The tracks whose rates make up the growth. Another counts only if it surely rises: noise would blur it."""
+    """The tracks whose rates make up the growth. One that is not `rising` counts only if it surely grows."""
     return [
         track
         for track in tracks

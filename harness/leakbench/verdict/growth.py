@@ -40,12 +40,10 @@ class Window(Struct, frozen=True, kw_only=True):
     clock: Clock
     since: float
     span: float  # from its first sample to the last work
-    lenient: bool = (
-        False  # the growth is far above any noise, or the pace of the work is known to have changed
-    )
-    in_flight: bool = (
-        False  # the readings were taken in the middle of the work, so they rise and fall with it
-    )
+    # The growth is far above any noise, or the pace of the work is known to have changed.
+    lenient: bool = False
+    # The readings were taken in the middle of the work, so they rise and fall with it.
+    in_flight: bool = False
 
 
 def trend_of(points: Sequence[Point], window: Window, least: float, least_in_jumps: float) -> Trend | None:
@@ -59,9 +57,9 @@ def trend_of(points: Sequence[Point], window: Window, least: float, least_in_jum
     trend = _last_phase(progress, since, window, least, least_in_jumps)
     if trend is None:
         return None
-    if trend.shape in (Shape.SLOWING, Shape.JUMPED) and window.in_flight:
-        if by_the_wall := _rise_by_the_wall(points, window, least, least_in_jumps):
-            return by_the_wall
+    is_unclear = trend.shape in (Shape.SLOWING, Shape.JUMPED) and window.in_flight
+    if is_unclear and (by_the_wall := _rise_by_the_wall(points, window, least, least_in_jumps)):
+        return by_the_wall
     start, end = clock.moment_at(trend.since, latest=True), clock.moment_at(progress[-1][0])
     scale = (progress[-1][0] - trend.since) / (end - start) if end > start else 1
     return structs.replace(
@@ -145,7 +143,9 @@ def _follow_bends(
             after = trend_from(start)
             if after is None:
                 continue
-            if after.shape is Shape.LEVEL or after.rate.value * (end - bend) < least:
+            # A short enough piece of a steady rise is under the floor too.
+            keeps_pace = trend.shape is Shape.RISING and after.rate.value >= _OTHER_PHASE * trend.rate.value
+            if not keeps_pace and (after.shape is Shape.LEVEL or after.rate.value * (end - bend) < least):
                 trend, since, stopped = structs.replace(after, shape=Shape.LEVEL), bend, bend
                 break
             if after.shape is Shape.RISING and _is_another_phase(points, since / 2, bend, after):
@@ -156,9 +156,9 @@ def _follow_bends(
         late_since = late_since or (since + end) / 2
         late = trend_from(late_since)
         has_samples = sum(x >= late_since for x, _ in points) >= FEWEST_SAMPLES or late_since <= end / 2
-        if late and late.shape is Shape.RISING and has_samples:
-            if _is_another_phase(points, since / 2, late_since, late):
-                trend, since = late, late_since
+        rises_late = late is not None and late.shape is Shape.RISING and has_samples
+        if late and rises_late and _is_another_phase(points, since / 2, late_since, late):
+            trend, since = late, late_since
 
     goes_on = trend.shape in (Shape.RISING, Shape.SLOWING)
     stopped = end if goes_on else max(began, stopped)

@@ -12,7 +12,7 @@ from leakbench.verdict.trend import Shape
 
 # Less of a process's growth than this may only be the error in the sizes of its containers.
 UNKNOWN_SHARE = 0.3
-# A trace covers the growth if it found at least this share of it. It runs at its own pace and lacks overheads.
+# A trace covers the growth if it found this share of it. It runs at its own pace and lacks overheads.
 _COVERED_SHARE = 0.5
 _MOST_HOLDERS = 8
 # An accused holder is left out if it grows at under this share of the fastest one's rate.

@@ -55,7 +55,7 @@ def by_process(views: Iterable[View]) -> dict[str, list[tuple[float, Reading]]]:
 
 
 def comparable(readings: Readings) -> Readings:
-    """Readings whose accounts were all worked out in one way: the most exact way that enough of them allow."""
+    """Readings whose accounts are all worked out in one way: the most exact that enough of them allow."""
     later_half = [reading for _, reading in readings[len(readings) // 2 :]]
     for needed in ("heap_unwritten", "arenas_resident"):
         enough = sum(needed in reading for reading in later_half) >= min(FEWEST_SAMPLES, len(later_half))

@@ -1,11 +1,11 @@
-"""The rules for live memory that grew and has a limit: plateaus, blocks and caches that fill, copy-on-write."""
+"""The rules for live memory that grew and has a limit: plateaus, filling caches and copy-on-write."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby, pairwise
 
 from leakbench.measure.series import Reading
-from leakbench.pools import Place
+from leakbench.pools import POOLS, Place
 from leakbench.terms import Cause
 from leakbench.verdict.books import Amount, Books, State
 from leakbench.verdict.containers import fits_on_host
@@ -38,6 +38,8 @@ def record_plateaus(books: Books) -> None:
         for signal in signals:
             least = max(phases.least_bytes, signal.least) if signal.unit == "bytes" else MATTERS_HANDLES
             for name, size in _rises(phases, signal, least):
+                if signal is REMAINDER and _has_unknown_reserve(phases, name):
+                    continue
                 if size and not _is_part_of_a_rise(books, signal, name):
                     found.append(Amount(Cause.CACHE, signal.name, name, size, signal.unit))
         books.record(found)
@@ -49,6 +51,12 @@ def record_plateaus(books: Books) -> None:
             name, size = max(rises, key=lambda rise: rise[1], default=("", 0))
             if size:
                 books.record([Amount(Cause.CACHE, _SHARED_PAGES.name, name, size)])
+
+
+def _has_unknown_reserve(phases: Phases, process: str) -> bool:
+    """A pool that does not say what it holds keeps its freed memory in the remainder."""
+    reading = phases.window[-1][1].get(process, {})
+    return any(pool.held is None and pool.live in reading for pool in POOLS)
 
 
 def _rises(phases: Phases, signal: Signal, least: float) -> Iterator[tuple[str, float]]:
@@ -143,7 +151,7 @@ def foresee_blocks_that_are_being_filled(books: Books) -> None:
 
 
 def foresee_the_size_of_full_containers(books: Books) -> None:
-    """A container with a limit is reported at the size that it will have when full, not at its size so far."""
+    """A container with a limit is reported at the size that it will have when full."""
     for process in dict.fromkeys(counted.process for counted in books.containers):
         named = [
             counted for counted in books.containers_in(process) if counted.is_worth_naming and counted.limit

@@ -153,7 +153,7 @@ def _signal_of(counted: Counted) -> Signal:
 
 
 def infer_the_holder_of_unweighed_bytes(books: Books) -> None:
-    """Entries that own native memory cannot be weighed. If their number grows in step with it, they hold it."""
+    """Entries that own native memory cannot be weighed. If they grow in step with it, they hold it."""
     if books.proof.lost:
         return
     for subject in books.timeline.subjects:

@@ -85,7 +85,7 @@ def doubt_a_plateau_that_keeps_its_pace(books: Books) -> None:
 
 
 def doubt_a_floor_that_would_hide_any_leak(books: Books) -> None:
-    """The swings of a running job may hide a leak that doubles the process in an hour, and is large by now."""
+    """A running job's swings may hide a leak that doubles the process in an hour, and is large by now."""
     doubted = set()
     for track in books.tracks:
         window, trend = track.subject.window, track.trend

@@ -15,7 +15,7 @@ from leakbench.verdict.views import Readings, by_process, comparable, points_of
 # Pages settle later than blocks do, since an allocator touches new ones as its free blocks scatter. So a
 # remainder must grow by this much, and in a short run by that much divided by the steps.
 _FEWEST_PAGES_BYTES, _SETTLING_BYTE_STEPS = 96 * KIB, 96 * MIB
-# It rises page by page if it gains between this share of its samples. A huge page or a new pool comes at once.
+# It rises page by page if it gains at this share of its samples. A huge page or a new pool comes at once.
 _RISING_SHARE = 0.75
 _PYTHON_ARENA_BYTES = MIB
 # Address space is unused if under this share of it has been touched.
@@ -38,7 +38,7 @@ def add_the_jumps_before_the_first_collection(books: Books) -> None:
 
 
 def _has_jumped(track: Track) -> bool:
-    """A jump just before the window's first sample leaves the window level, though the next is not yet due."""
+    """A jump just before the window leaves the window level, though the next is not yet due."""
     since = track.subject.window.since
     return track.trend.shape is Shape.JUMPED or any(
         x2 >= since and y2 - y1 > MATTERS_BYTES for (_, y1), (x2, y2) in pairwise(track.points)

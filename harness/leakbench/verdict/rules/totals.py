@@ -109,7 +109,7 @@ def doubt_growth_in_the_last_samples(books: Books) -> None:
 
 
 def _bytes_in_use(readings: Readings, is_counted: bool, subject: Subject) -> list[int]:
-    """Of the readings that have the process's usual counters. An agent stops answering as its process exits."""
+    """Of the readings that have the usual counters. An agent stops answering as its process exits."""
     sizes = []
     for _, reading in readings:
         if accounts.counts_both_allocators(reading) == is_counted:
