@@ -33,6 +33,8 @@ class Checked:
     bytes_per_step: float
     holder: str | None  # the path of the container that grew most, such as "trainer.history"
     own_line: str | None  # with `explain`: FILE.py:LINE, where your code allocates the most
+    evidence: Literal["lost", "holder", "trend"] | None  # what a leak rests on
+    doubts: tuple[str, ...]  # the codes of what kept the run from a firmer answer
     _text: str = field(repr=False)
 
     @property
@@ -97,6 +99,8 @@ def check(
         own_line=next(
             (site.own_line for site in (result.attribution.sites if result.attribution else ())), None
         ),
+        evidence=result.judgement.evidence,
+        doubts=result.judgement.doubt_codes,
         _text=as_text(result, mask(target.variant), PYTHON_API),
     )
 

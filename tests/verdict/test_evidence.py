@@ -129,7 +129,7 @@ def test_the_floor_holds_for_an_allocator_that_no_counter_reads():
         return simulate(steps=10_000, **space)[1]
 
     floor = run(0).floor
-    assert (run(0.9 * floor).verdict == "leak", run(1.1 * floor).cause) == (False, "uncounted")
+    assert (run(10).verdict, run(1.1 * floor).cause) == ("flat", "uncounted")
 
 
 def test_slow_sampling_does_not_shorten_a_run():

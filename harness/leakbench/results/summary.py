@@ -5,6 +5,7 @@ from typing import NamedTuple
 from leakbench.advice import COMMAND_LINE, Advice
 from leakbench.results import describe, watched_text
 from leakbench.results.attribution import Attribution
+from leakbench.results.balance_text import balance_text
 from leakbench.results.describe import per_step
 from leakbench.results.evidence import evidence_text
 from leakbench.results.grounds import clues_about, holders_of, main_holder
@@ -173,6 +174,8 @@ def _explanation(run: Run, judgement: Judgement, advice: Advice) -> list[Row]:
     rows = [*cause_rows(run), *holder_rows(run), *site_rows(run), *handle_rows(run)]
     if grounds := grounds_text(run):
         rows.append(Row("evidence", grounds))
+    if balance := balance_text(run):
+        rows.append(Row("balance", balance))
     rows += [Row("note", note) for note in (*judgement.notes, *_traced(run).notes)]
     if run.clean and isinstance(run, Result):
         rows += _coverage(run, judgement)

@@ -112,7 +112,7 @@ def _closed(
 
 
 def _ends(books: Books, verdict: Verdict, subject: Subject) -> tuple[_Moment, _Moment]:
-    """Growth that goes on is shown over the part that gave its rate, and any other since start-up."""
+    """A rate or a floor is shown over the part that gave it, and any other growth since start-up."""
     moments = _moments(books, subject)
     rising = [track for track in books.rising if track.subject is subject] or books.rising
     if rising:
@@ -124,6 +124,8 @@ def _ends(books: Books, verdict: Verdict, subject: Subject) -> tuple[_Moment, _M
         later = [moment._replace(seen=moment.collected) for moment in moments if moment.at >= since]
         later = later or moments[-1:]
         return later[0], later[-1]
+    if verdict is Verdict.FLAT:
+        moments = [moment for moment in moments if moment.at >= subject.window.since] or moments[-1:]
     first, last = moments[0], moments[-1]
     highest = max(moments, key=lambda moment: _own(moment.seen))
     # What the verdict is about may have been given back by the end, by the workload or on request.
