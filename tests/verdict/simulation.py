@@ -5,6 +5,7 @@ from leakbench.results.sentences import with_sentences
 from leakbench.units import GIB, MIB
 from leakbench.verdict.judge import judge_steps
 from leakbench.verdict.pacing import Pacer
+from verdict.invariants import assert_invariants
 
 BASE = {
     "heap": 20 * MIB,
@@ -58,5 +59,7 @@ def simulate(step_s=0.001, steps=None, budgets=None, containers=(), sample_s=0.0
         order = pacer(series)
         if isinstance(order, Ending):
             series.ending = order
-            return series, with_sentences(judge_steps(series), series)
+            judgement = judge_steps(series)
+            assert_invariants(judgement, series)
+            return series, with_sentences(judgement, series)
         count, live = int(min(order.steps, order.seconds / step_s + 1)), order.live

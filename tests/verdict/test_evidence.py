@@ -7,8 +7,8 @@ import pytest
 from leakbench.measure.series import Count
 from leakbench.units import GIB, KIB, MIB
 from leakbench.verdict.judge import judge_steps
+from verdict.generated import between
 from verdict.simulation import MACHINE_BYTES, container, simulate
-from verdict.test_properties import between
 
 SEEDS = range(12)
 

@@ -8,13 +8,10 @@ import pytest
 
 from leakbench.measure.series import Budgets
 from leakbench.units import GIB, KIB, MIB
+from verdict.generated import between
 from verdict.simulation import simulate
 
 SEEDS = range(25)
-
-
-def between(rng, low, high):
-    return math.exp(rng.uniform(math.log(low), math.log(high)))
 
 
 def line(rng):

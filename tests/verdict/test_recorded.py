@@ -11,6 +11,7 @@ from leakbench.report.gauges import READERS, gauges_for
 from leakbench.results import read_results
 from leakbench.verdict.judge import judge_steps
 from support import ROOT
+from verdict.invariants import assert_invariants
 
 FILES = sorted((ROOT / "tests" / "recorded").glob("*.json.xz"))
 
@@ -24,6 +25,7 @@ def recorded(file, folder):
 def test_a_recorded_series_gets_the_verdict_that_it_had(file, tmp_path):
     result = recorded(file, tmp_path)
     then, now = result.judgement, judge_steps(result.series)
+    assert_invariants(now, result.series)
     assert (now.verdict, now.cause) == (then.verdict, then.cause)
     for new, old in zip(now.findings[:1], then.findings[:1], strict=True):
         assert new.processes == old.processes

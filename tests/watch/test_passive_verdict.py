@@ -9,6 +9,7 @@ from leakbench.units import MIB
 from leakbench.verdict.judge import judge_job
 from leakbench.verdict.views import resident_once
 from leakbench.watch.thinning import STRETCHES, thin
+from verdict.invariants import assert_invariants
 
 
 def reading(heap=0, files=0, loaded=500, **more):
@@ -25,7 +26,10 @@ def job(processes, ending=Ending.EXITED, pooled=True):
         Process("main", None, "python"),
         *(Process(name, "main", "python", pooled=pooled) for name in names),
     ]
-    return judge_job(Series(samples=samples, processes=known, ending=ending))
+    series = Series(samples=samples, processes=known, ending=ending)
+    judgement = judge_job(series)
+    assert_invariants(judgement, series)
+    return judgement
 
 
 def test_start_up_and_a_brief_peak_in_the_shutdown_are_not_growth():

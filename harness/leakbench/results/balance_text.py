@@ -17,7 +17,7 @@ def balance_text(run: Run) -> str:
     tree, *processes = run.judgement.balance
     accounts = {
         "live": tree.live,
-        "first written" if tree.unwritten > 0 else "not yet written": tree.unwritten,
+        "pages first written" if tree.unwritten > 0 else "not yet written": tree.unwritten,
         "garbage": tree.garbage,
         "allocators' reserve": tree.reserve,
         "remainder": tree.remainder,

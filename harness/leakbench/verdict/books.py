@@ -36,6 +36,7 @@ class Track:
     state: State
     margin: float = 0  # the error of what was subtracted from it
     unreduced: "Track | None" = None  # as it was before harmless containers were subtracted
+    total: "Track | None" = None  # the total of several processes, if only that showed its growth
 
     @property
     def leaks(self) -> bool:
@@ -136,8 +137,8 @@ class Books:
         """The tracks that a verdict is about: those that leak, or if there are none, those that may."""
         return self.leaks or [track for track in self.tracks if track.rises]
 
-    def accuse(self, track: Track, trend: Trend) -> None:
-        track.state, track.trend = State.LEAK, trend
+    def accuse(self, track: Track, trend: Trend, total: Track | None = None) -> None:
+        track.state, track.trend, track.total = State.LEAK, trend, total
         self.entries += 1
 
     def leave_open(self, track: Track, doubt: Note | None = None) -> None:

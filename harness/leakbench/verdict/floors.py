@@ -39,6 +39,8 @@ def _of_a_group(books: Books, group: Subject, signals: Collection[Signal]) -> fl
 
 
 def _has_other_allocators(books: Books) -> bool:
-    """Whether an allocator that has no counter has mapped address space of its own."""
+    """Whether an allocator that has no counter has address space of its own, or seems to gain pages."""
+    if any(track.signal is REMAINDER and track.trend.rate.low > 0 for track in books.tracks):
+        return True
     readings = (reading for sample in books.series.samples for reading in sample.seen.values())
     return any((MAPPED.read(reading) or 0) > PAGES_BYTES for reading in readings)

@@ -66,6 +66,7 @@ def trend_of(points: Sequence[Point], window: Window, least: float, least_in_jum
         trend,
         rate=Rate(scale * trend.rate.value, scale * trend.rate.low, scale * trend.rate.high),
         floor=scale * trend.floor,
+        blur=scale * trend.blur,
         since=start,
         began=clock.moment_at(trend.began, latest=True),
         stopped=clock.moment_at(trend.stopped),

@@ -80,9 +80,11 @@ def trend_of_lows(lows: Lows, since: float, least: float) -> Trend | None:
     early, late = middle - first, last - middle
     rises = rate.low > 0 and min(early, late) > error and rate.value * (end - start) > least + error
     if rises and late + error >= STEADY_RATIO * early and early >= BLOCK_SHARE * late:
-        return Trend(Shape.RISING, rate, (least + error) / (end - start), last - first)
+        return Trend(
+            Shape.RISING, rate, (least + error) / (end - start), last - first, blur=error / (end - start)
+        )
     residuals = [y - rate.value * x for x, y in points]
-    floor = (least + max(NOISE_MARGIN * error, max(residuals) - min(residuals))) / (end - start)
+    blur = max(NOISE_MARGIN * error, max(residuals) - min(residuals)) / (end - start)
     height = min(y for _, y in points[-2:]) - max(y for _, y in points[: max(1, len(points) // BLOCKS)])
     shape = Shape.SLOWING if rises else Shape.JUMPED if height > least + error else Shape.LEVEL
-    return Trend(shape, rate, floor, height)
+    return Trend(shape, rate, least / (end - start) + blur, height, blur=blur)

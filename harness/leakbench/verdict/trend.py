@@ -47,6 +47,7 @@ class Trend(Struct, frozen=True):
     floor: float  # a steady rise of less than this per step would not have been RISING
     height: float = 0  # by how much it is above its earlier high, or last jumped
     in_jumps: bool = False
+    blur: float = 0  # by how much its noise alone could hide a higher rate
     # `growth.trend_of` adds the rest.
     since: float = 0  # where its last phase was judged from
     began: float = 0
@@ -147,27 +148,28 @@ def classify(
     before = [point for point in points if since / 2 <= point[0] <= window[0][0]]
     span, rate, noise = window[-1][0] - window[0][0], theil_sen(window), noise_of(window)
     height = _height(before, window)
+    residuals = [y - rate.value * x for x, y in window]
+    blur = (max(residuals) - min(residuals)) / span
     is_enough = rate.value * span >= least
     climbs = is_enough and _climbs(before, window, rate, noise)
 
     if climbs and _keeps_pace(before, window, rate, noise):
-        return Trend(Shape.RISING, rate, least / span, height)
+        return Trend(Shape.RISING, rate, least / span, height, blur=blur)
     if lenient and is_enough and is_steady(window):
-        return Trend(Shape.RISING, rate, least / span, height)
+        return Trend(Shape.RISING, rate, least / span, height, blur=blur)
     jumps = _jumps(points, least_in_jumps / SAMPLES + BLOCKS * NOISE_MARGIN * noise)
     pace = _pace_of_jumps(jumps, points, least_in_jumps)
     if pace and pace.value * span >= least:
-        return Trend(Shape.RISING, pace, least / span, height, in_jumps=True)
+        return Trend(Shape.RISING, pace, least / span, height, in_jumps=True, blur=blur)
 
-    residuals = [y - rate.value * x for x, y in window]
-    floor = max(least / span, (max(residuals) - min(residuals)) / span, rate.high)
+    floor = max(least / span, blur, rate.high)
     if climbs:
-        return Trend(Shape.SLOWING, rate, floor, height)
+        return Trend(Shape.SLOWING, rate, floor, height, blur=blur)
     if len(jumps) > 1 and jumps[-1][1] > least:
-        return Trend(Shape.JUMPED, rate, floor, max(height, jumps[-1][1]))
+        return Trend(Shape.JUMPED, rate, floor, max(height, jumps[-1][1]), blur=blur)
     if height > least + NOISE_MARGIN * noise:
-        return Trend(Shape.JUMPED, rate, floor, height)
-    return Trend(Shape.LEVEL, rate, floor, height)
+        return Trend(Shape.JUMPED, rate, floor, height, blur=blur)
+    return Trend(Shape.LEVEL, rate, floor, height, blur=blur)
 
 
 def _height(before: Sequence[Point], window: Sequence[Point]) -> float:

@@ -101,7 +101,7 @@ def charge_no_more_than_the_process_grew(books: Books) -> None:
 
 def _most_growth(track: Track) -> float:
     """The highest rate that its readings allow."""
-    return track.trend.rate.value + track.trend.floor
+    return track.trend.rate.value + track.trend.blur
 
 
 def accuse_containers_that_noise_hides(books: Books) -> None:

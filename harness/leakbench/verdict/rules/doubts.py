@@ -38,9 +38,10 @@ def doubt_small_growth_in_a_short_run(books: Books) -> None:
     series = books.series
     is_short = series.ending is Ending.TIME_BUDGET and series.steps < QUICK_STEPS
     for track in books.leaks:
-        is_small = track.in_bytes and track.trend.rate.value * series.steps < MATTERS_BYTES
+        trend = (track.total or track).trend
+        is_small = track.in_bytes and trend.rate.value * series.steps < MATTERS_BYTES
         is_held = any(counted.leaks for counted in books.containers_in(track.process))
-        if is_small and not is_held and (is_short or track.trend.rate.low < track.trend.floor):
+        if is_small and not is_held and (is_short or trend.rate.low < trend.floor):
             books.leave_open(track, Note(Code.WARMING_UP))
 
 

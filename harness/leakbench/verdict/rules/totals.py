@@ -10,13 +10,15 @@ from leakbench.verdict import accounts
 from leakbench.verdict.books import Books, State, Track
 from leakbench.verdict.model import Code, Note, Rate
 from leakbench.verdict.signals import HEAP, IN_POOLS, REMAINDER, SHARED, beside_pools
-from leakbench.verdict.thresholds import FEWEST_EVENTS, MATTERS_SHARE, PAGES_BYTES
+from leakbench.verdict.thresholds import MATTERS_SHARE, PAGES_BYTES
 from leakbench.verdict.timeline import Subject
 from leakbench.verdict.trend import Point, interpolate
 from leakbench.verdict.views import Readings
 
 # A track is named with the total if it gained at least this share of what the fastest one did.
 _NAMED_SHARE = 0.1
+# Growth that began within this many samples of the end is too new for a trend to show.
+_LAST_SAMPLES = 3
 
 
 def judge_the_total_of_the_processes(books: Books) -> None:
@@ -80,7 +82,7 @@ def _charge_the_members(books: Books, total: Track, members: Sequence[Track]) ->
             rate=Rate(share * rate.value, share * rate.low, share * rate.high),
             height=share * total.trend.height,
         )
-        books.accuse(track, trend)
+        books.accuse(track, trend, total)
         if not total.leaks:
             books.leave_open(track)
 
@@ -92,11 +94,11 @@ def doubt_growth_in_the_last_samples(books: Books) -> None:
             continue
         readings = subject.life.readings if subject.life else subject.readings
         judged = [(at, reading) for at, reading in readings if at >= subject.window.since]
-        if len(judged) <= FEWEST_EVENTS:
+        if len(judged) <= _LAST_SAMPLES + 1:
             continue
         shutdown = subject.life.shutdown if subject.life else []
         is_counted = accounts.counts_both_allocators(judged[len(judged) // 2][1])
-        earlier = _bytes_in_use(judged[:-1], is_counted, subject)
+        earlier = _bytes_in_use(judged[:-_LAST_SAMPLES], is_counted, subject)
         last = _bytes_in_use([judged[-1], *shutdown], is_counted, subject)
         if not earlier or not last:
             continue
