@@ -7,6 +7,7 @@ from leakbench.catalog.find import BUILT_IN
 from leakbench.explaining import run_explained
 from leakbench.results import write_results
 from leakbench.results.summary import as_text
+from verdict.invariants import assert_invariants
 
 pytestmark = [pytest.mark.full, pytest.mark.stack]
 
@@ -22,5 +23,6 @@ def test_the_verdict_and_the_evidence_are_the_expected_ones(target, cache):
     write_results(file, [result])
 
     assert result.judgement, result.reason
+    assert_invariants(result.judgement, result.series)
     assert not result.unexpected, f"{as_text(result)}\n{file}"
     assert result.compared_evidence[1] == Evidence(), "its evidence could not be checked"

@@ -242,14 +242,10 @@ def a_mapped_file_that_is_being_read():
 
 
 @example("no-plateau")
-def a_rise_whose_lows_are_hidden_by_one_dip():
-    def dip(series):
-        for sample in series.samples[-7:-6]:
-            sample.seen["main"]["heap"] -= 30 * MIB
-        for sample in series.samples[-2:]:
-            sample.seen["main"]["heap"] = series.samples[-12].seen["main"]["heap"]
-
-    return Example(workload(dip, steps=10_000, heap=rising(10 * KIB)), {"verdict": "inconclusive"})
+def a_steady_rise_under_heavy_noise():
+    noise = random.Random(1)
+    timeline = workload(steps=2048, heap=lambda step: 8 * KIB * step + noise.randrange(8 * MIB))
+    return Example(timeline, {"verdict": "inconclusive"})
 
 
 @example("level-to-the-end")

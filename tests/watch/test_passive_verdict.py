@@ -195,6 +195,15 @@ def test_cycles_that_no_collection_has_looked_at_are_not_accused():
     assert job(processes, Ending.TIMEOUT).verdict == "inconclusive"
 
 
+@pytest.mark.parametrize(("collector_off", "verdict"), [(0, "inconclusive"), (1, "leak")])
+def test_objects_that_the_collector_has_skipped_are_not_accused_unless_it_is_off(collector_off, verdict):
+    def processes(done):
+        counts = {"python_blocks": int(done * 4e5), "unexamined_objects": int(done * 2e5)}
+        return {"main": reading(done * 90 * MIB, collector_off=collector_off, **counts)}
+
+    assert job(processes, Ending.TIMEOUT).verdict == verdict
+
+
 def test_lazy_imports_are_start_up():
     def processes(done):
         imports = sum(done > at for at in (0.3, 0.5, 0.65, 0.8))

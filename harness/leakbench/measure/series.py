@@ -34,6 +34,7 @@ MAIN = "main"
 #   in_event_loop        1 if the main thread is waiting for events
 #   modules, libraries   how many have been loaded
 #   full_collections, young_collections   so far; full_garbage and young_garbage, the objects that they freed
+#   collector_off        1 if the job has switched automatic collections off
 #   unexamined_objects   at least so many objects that could be in a cycle are newer than the last collection
 #   traced               1 once `--explain` has traced the process
 #   collected            1 if `--explain` has had it collect since the last sample

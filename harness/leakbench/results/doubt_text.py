@@ -76,8 +76,8 @@ def _sentence(note: Note, judgement: Judgement, advice: Advice) -> str:
             )
         case Code.AWAITS_COLLECTION:
             return (
-                f"{process} makes reference cycles, so its growth may be garbage that no full collection has "
-                "freed yet. With --explain, leakbench triggers a collection to find out."
+                f"The growth of {process} may be garbage in reference cycles, which no full collection has "
+                "looked at yet. With --explain, leakbench triggers a collection to find out."
             )
         case Code.MAY_RESTART:
             return (

@@ -112,7 +112,12 @@ def _live_bytes() -> int:
 
 def _progress() -> dict[str, int]:
     """What tells imports, garbage and the agent's own work from the job's."""
-    return {"modules": len(sys.modules), **gc_counts.read(), "agent_cpu_us": int(time.thread_time() * 1e6)}
+    return {
+        "modules": len(sys.modules),
+        **gc_counts.read(),
+        "collector_off": int(not gc.isenabled()),
+        "agent_cpu_us": int(time.thread_time() * 1e6),
+    }
 
 
 def configure(records: list[dict[str, Any]]) -> None:

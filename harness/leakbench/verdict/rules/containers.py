@@ -19,7 +19,8 @@ _LARGEST_SMALL_OBJECT_BYTES = 512  # Python takes larger ones from malloc
 def accept_limits_that_fit(books: Books) -> None:
     """A container with a limit is harmless, unless it would not fit in memory when full."""
     for counted in list(books.containers):
-        if fits_when_full(counted, books.series):
+        is_at_rest = counted.level and not counted.is_filling  # it is harmless anyway
+        if not is_at_rest and fits_when_full(counted, books.series):
             books.revise(counted, fits=True)
 
 

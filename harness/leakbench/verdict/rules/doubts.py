@@ -130,7 +130,7 @@ def doubt_what_still_rises(books: Books) -> None:
 
 def doubt_a_run_that_hit_a_limit(books: Books) -> None:
     series = books.series
-    if not (books.timeline.stepped and books.timeline.subjects):
+    if books.leaks or not (books.timeline.stepped and books.timeline.subjects):
         return
     harmless_bytes = sum(counted.gained_bytes for counted in books.containers if counted.harmless)
     foreseen_bytes = sum(amount.size for amount in books.amounts if amount.foreseen)

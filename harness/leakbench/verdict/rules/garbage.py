@@ -18,6 +18,10 @@ _GARBAGE_SHARE, _DOUBTFUL_SHARE = 0.5, 0.3
 _TESTED_SHARE = 0.25
 # The fall at a collection is measured on this share of the points at either side of it.
 _NEARBY_SHARE = 1 / 16
+# A young collection is due after 700 or 2,000 new objects, unless the collector skips it or was told to wait.
+_MOST_YOUNG_OBJECTS = 10_000
+# The collector counts only the containers among the new objects, and not their strings, numbers or arrays.
+_UNEXAMINED_SHARE = 0.1
 
 
 def excuse_what_collections_free(books: Books) -> None:
@@ -53,7 +57,7 @@ def doubt_growth_that_no_collection_has_seen(books: Books) -> None:
             books, track, collections
         ):
             continue
-        if _leaves_cycles_behind(life.readings):
+        if _leaves_cycles_behind(life.readings) or _collector_is_behind(life.readings):
             books.leave_open(track, Note(Code.AWAITS_COLLECTION, life.name))
 
 
@@ -101,6 +105,20 @@ def _share_of_garbage(points: Sequence[Point], collections: Mapping[float, bool]
             freed += _given_back(points, end)
     total = max(y for _, y in points[-FEWEST_EVENTS:]) - points[0][1]
     return min(1, freed / gained) if gained > max(MATTERS_BYTES, _TESTED_SHARE * total) else None
+
+
+def _collector_is_behind(readings: Readings) -> bool:
+    """Whether much of the growth is objects that no collection has looked at, not even a young one."""
+    known = [
+        reading for _, reading in readings if "unexamined_objects" in reading and "python_blocks" in reading
+    ]
+    # With the collector switched off, garbage stays for good, and so is a leak like any other.
+    if len(known) < 2 or known[-1].get("collector_off"):
+        return False
+    first, last = known[0], known[-1]
+    unexamined = last["unexamined_objects"] - first["unexamined_objects"]
+    new_objects = last["python_blocks"] - first["python_blocks"]
+    return unexamined >= max(_MOST_YOUNG_OBJECTS, _UNEXAMINED_SHARE * new_objects)
 
 
 def _leaves_cycles_behind(readings: Readings) -> bool:
