@@ -101,7 +101,7 @@ class Holder(Struct, frozen=True, kw_only=True):
 
 
 class Code(Term):
-    """What a note is about. docs/method.md explains each. Results store the values, so they never change."""
+    """What a note is about. docs/rules.md explains each. Results store the values, so they never change."""
 
     # Doubts
     TOO_FEW_STEPS = "too-few-steps"

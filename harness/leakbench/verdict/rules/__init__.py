@@ -1,4 +1,4 @@
-"""The rules, in the order in which the judge applies them. docs/method.md has the same list.
+"""The rules, in the order in which the judge applies them. docs/rules.md has the same list.
 
 The books open with each track's state taken from its trend alone. A rule is a function that changes the
 books, and its name here is the one that results store.
