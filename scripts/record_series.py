@@ -2,12 +2,11 @@
 
     PYTHONPATH=tests python scripts/record_series.py [PART_OF_A_NAME]...
 
-Without a name it records those that are missing. A run whose verdict is not the known truth is not kept.
+Without a name it records those that are missing. A run is kept even if its verdict is wrong.
 A case's series is taken from the last `asv run`, where that has one.
 """
 
 import json
-import lzma
 import subprocess
 import sys
 import tempfile
@@ -16,11 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from calibration import planted
+from calibration.keeping import FOLDER, keep
 from leakbench.asv.project import history_of
 from leakbench.catalog import load_cases
 
 ROOT = Path(__file__).parents[1]
-FOLDER = ROOT / "tests" / "recorded"
 
 
 def runs() -> Iterator[tuple[str, list[str], set[str]]]:
@@ -39,29 +38,25 @@ def measured(command: list[str]) -> Any:
     if command[0] == "run":
         name = command[1].replace(":", ".")
         for file in history_of(ROOT).glob(f"measurements/*/*-{command[-1]}/{name}.cpu.json"):
-            stored = json.loads(file.read_bytes())
-            return stored | {"results": stored["results"][-1:]}
+            return json.loads(file.read_bytes())["results"][-1]
     with tempfile.NamedTemporaryFile() as results:
         argv = [sys.executable, "-m", "leakbench", *command, "--json", results.name]
         finished = subprocess.run(argv, capture_output=True, text=True, errors="replace")
         if not (written := Path(results.name).read_bytes()):
             sys.exit(f"`leakbench {' '.join(command)}` wrote no result:\n{finished.stderr}")
-        return json.loads(written)
+        return json.loads(written)["results"][0]
 
 
-def record(file: Path, command: list[str], right: set[str]) -> str:
-    stored = measured(command)
-    result = stored["results"][0]
-    if result["verdict"] not in right:
-        return f"NOT KEPT: {result['verdict'] or result['reason']}"
-    result.update(environment=None, workload=None)  # they name this machine's packages and paths
-    file.write_bytes(lzma.compress(json.dumps(stored, separators=(",", ":")).encode()))
-    return str(result["verdict"])
+def record(name: str, command: list[str], right: set[str]) -> str:
+    result = measured(command)
+    if not result["verdict"]:
+        return f"it has no series to keep: {result['reason']}"
+    keep(name, result, right)
+    return str(result["verdict"]) if result["verdict"] in right else f"WRONG: {result['verdict']}"
 
 
 if __name__ == "__main__":
-    FOLDER.mkdir(exist_ok=True)
     for name, command, right in runs():
         file = FOLDER / f"{name}.json.xz"
         if any(part in name for part in sys.argv[1:]) or not (sys.argv[1:] or file.exists()):
-            print(f"{name}: {record(file, command, right)}", flush=True)
+            print(f"{name}: {record(name, command, right)}", flush=True)

@@ -17,10 +17,11 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from speed import holder_rivals, rivals
+from speed import holder_rivals, rivals, unseen
 from speed.busy import busy_loops
 
 from calibration import held, planted
+from calibration.keeping import keep
 from calibration.scoring import holder_mistakes, mistakes, rate_error
 from leakbench.errors import LeakbenchError
 from leakbench.measure.containment import run_contained
@@ -52,13 +53,13 @@ def checked(workload: str, *options: str) -> tuple[dict[str, Any], str, float]:
         return json.loads(file.read_text())["results"][0], output, time.monotonic() - started
 
 
-def with_leakbench(name: str, *options: str) -> Outcome:
+def with_leakbench(name: str, label: str, *options: str) -> Outcome:
+    """`label` tells its kept series from those of the workload's other runs."""
     truth = planted.TRUTHS[name]
     result, _, seconds = checked(f"{planted.__file__}:{name}", *options)
+    keep(f"calibration/planted-{name}-{label}", result, [truth.verdict])
     if wrong := mistakes(truth, result):
-        kept = Path(tempfile.gettempdir(), f"miscalibrated-{name}-{time.time_ns()}.json")
-        kept.write_text(json.dumps({"format": 1, "results": [result]}))
-        print(f"{name} {' '.join(options)}: {'; '.join(wrong)} (see {kept})", flush=True)
+        print(f"{name}, {label}: {'; '.join(wrong)}", flush=True)
     opposite = result["verdict"] != "inconclusive" and (result["verdict"] == "leak") != (
         truth.verdict == "leak"
     )
@@ -68,6 +69,7 @@ def with_leakbench(name: str, *options: str) -> Outcome:
 def holder_row(name: str) -> list[str]:
     truth = held.HELD[name]
     result, output, _ = checked(f"{held.__file__}:{name}", "--quick", *["--explain"] * (truth.path is None))
+    keep(f"calibration/held-{name}", result, ["bounded" if truth.limit else "leak"])
     cells = ["**wrong**" if holder_mistakes(truth, result, output) else NAMED]
     for rival, sees in (("objgraph", "the type"), ("memray", "the line")):
         argv = [sys.executable, holder_rivals.__file__, rival, name]
@@ -130,7 +132,12 @@ def _summary(detector: str, outcomes: dict[str, Outcome], ours: dict[str, Outcom
     return [detector, right(True), right(False), spread, f"{ours_s:.0f} s" if outcomes is ours else times]
 
 
-def page(first: dict[str, dict[str, Outcome]], busy: list[Outcome], holders: list[list[str]]) -> str:
+def page(
+    first: dict[str, dict[str, Outcome]],
+    busy: list[Outcome],
+    holders: list[list[str]],
+    answers: list[unseen.Answer],
+) -> str:
     ours = first[QUICK]
     header = ["Detector", "Leaks found", "Look-alikes cleared", "Rate error: median, worst", "Time"]
     summary = _table(header, [_summary(detector, outcomes, ours) for detector, outcomes in first.items()])
@@ -161,6 +168,8 @@ def page(first: dict[str, dict[str, Outcome]], busy: list[Outcome], holders: lis
             steadiness=steadiness,
             workloads=workloads,
             holders=holder_table,
+            unseen=_table(unseen.HEADER, unseen.score_rows(answers)),
+            unseen_mistakes=unseen.mistakes_text(answers),
             objgraph=version("objgraph"),
             steps=f"{rivals.STEPS:,}",
             psleak=version("psleak"),
@@ -182,16 +191,19 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=ROOT / "docs" / "calibration.md")
     arguments = parser.parse_args()
     names = list(planted.TRUTHS)
+    labels = [f"busy-{number + 1}" for number in range(arguments.rounds) for _ in names]
     with busy_loops(), ThreadPoolExecutor(AT_ONCE) as pool:
-        busy = list(pool.map(with_leakbench, names * arguments.rounds))
+        busy = list(pool.map(with_leakbench, names * arguments.rounds, labels))
+        answers = list(pool.map(unseen.answer, unseen.BUSY_RUNS))
+    answers += map(unseen.answer, unseen.IDLE_RUNS)
     first: dict[str, dict[str, Outcome]] = {detector: {} for detector in (QUICK, *RIVALS)}
     for name in names:
-        first[QUICK][name] = with_leakbench(name, "--quick")
+        first[QUICK][name] = with_leakbench(name, "quick", "--quick")
         for rival in RIVALS:
             first[rival][name] = with_rival(rival, name)
         print(name, *(f"{detector}: {_cell(own[name])};" for detector, own in first.items()), flush=True)
     holders = list(map(holder_row, held.HELD))
-    arguments.out.write_text(page(first, busy, holders))
+    arguments.out.write_text(page(first, busy, holders, answers))
     print(f"Wrote {arguments.out}")
     sys.exit(any(one.opposite for one in busy) or any(row[1] != NAMED for row in holders))
 

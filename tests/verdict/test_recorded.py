@@ -1,31 +1,44 @@
-"""Series of real runs, judged again. scripts/record_series.py records those that have the right verdict.
+"""Series of real runs, judged again. scripts/record_series.py and `make calibrate` record them.
 
-Those named "busy" are of controls on a busy machine, where a library that settles looks most like a leak.
+Those named "busy" are from a busy machine, where a library that settles looks most like a leak.
 """
 
+import json
 import lzma
 
 import pytest
 
 from leakbench.report.gauges import READERS, gauges_for
-from leakbench.results import read_results
-from leakbench.verdict.judge import judge_steps
+from leakbench.results import Watched
+from leakbench.results.stored import read_runs
+from leakbench.verdict.judge import judge_job, judge_steps
 from support import ROOT
 from verdict.invariants import assert_invariants
 
 FILES = sorted((ROOT / "tests" / "recorded").glob("*.json.xz"))
+ALL_FILES = sorted((ROOT / "tests" / "recorded").rglob("*.json.xz"))
 
 
 def recorded(file, folder):
     (folder / "result.json").write_bytes(lzma.decompress(file.read_bytes()))
-    return read_results(folder / "result.json")[0]
+    return read_runs(folder / "result.json")[0]
 
 
-@pytest.mark.parametrize("file", FILES, ids=lambda file: file.name.removesuffix(".json.xz"))
-def test_a_recorded_series_gets_the_verdict_that_it_had(file, tmp_path):
-    result = recorded(file, tmp_path)
-    then, now = result.judgement, judge_steps(result.series)
-    assert_invariants(now, result.series)
+def right_verdicts(file):
+    """None if the truth is the verdict that was recorded."""
+    expectation = json.loads(lzma.decompress(file.read_bytes()))["results"][0]["expectation"]
+    return expectation and expectation["verdicts"]
+
+
+@pytest.mark.parametrize("file", ALL_FILES, ids=lambda file: file.name.removesuffix(".json.xz"))
+def test_a_recorded_series_gets_the_verdict_that_it_had_or_a_better_one(file, tmp_path):
+    run, right = recorded(file, tmp_path), right_verdicts(file)
+    then = run.judgement
+    now = judge_job(run.series) if isinstance(run, Watched) else judge_steps(run.series)
+    assert_invariants(now, run.series)
+    if right and then.verdict not in right:
+        assert now.verdict in (*right, "inconclusive", then.verdict)
+        return
     assert (now.verdict, now.cause) == (then.verdict, then.cause)
     for new, old in zip(now.findings[:1], then.findings[:1], strict=True):
         assert new.processes == old.processes
