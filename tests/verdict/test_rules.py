@@ -294,6 +294,12 @@ def a_launcher_that_only_waits():
     return Example(timeline, {"verdict": "inconclusive", "doubts": ["outside-the-tree"]})
 
 
+@example("faster-before")
+def a_slow_leak_after_a_long_load():
+    timeline = job(lambda done: {"main": {"heap": min(done, 0.7) * 6 * GIB + done * 100 * MIB}})
+    return Example(timeline, {"verdict": "leak", "remarks": ["faster-before"]})
+
+
 @example("short-run")
 def a_leak_in_a_hundred_steps():
     return Example(workload(steps=100, heap=rising(MIB)), {"verdict": "leak", "remarks": ["short-run"]})

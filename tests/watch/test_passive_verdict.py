@@ -132,6 +132,23 @@ def test_the_rates_of_stages_in_turn_are_not_added_up():
     assert judgement.growth.value == pytest.approx(MIB, rel=0.05)
 
 
+@pytest.mark.parametrize("loads", [0.3, 0.6, 0.8, 0.92])
+@pytest.mark.parametrize("ending", [Ending.EXITED, Ending.TIMEOUT])
+def test_the_rate_of_a_leak_does_not_depend_on_how_long_the_load_before_it_took(loads, ending):
+    def processes(done):
+        return {"main": reading(min(done / loads, 1) * 60_000 * MIB + max(0, done - loads) * 3600 * MIB)}
+
+    judgement = job(processes, ending)
+    assert (judgement.verdict, judgement.growth.value) == ("leak", pytest.approx(MIB, rel=0.05))
+
+
+def test_the_last_epoch_does_not_set_the_rate_of_a_leak_that_comes_with_each_epoch():
+    def processes(done):
+        return {"main": reading(int(done * 9.9) * 360 * MIB + done * 36 * MIB)}
+
+    assert job(processes, Ending.TIMEOUT).growth.value == pytest.approx(MIB, rel=0.15)
+
+
 def test_a_leak_that_begins_late_is_found():
     judgement = job(lambda done: {"main": reading(max(0, done - 0.62) * 3600 * MIB)}, Ending.TIMEOUT)
     assert judgement.verdict == "leak"

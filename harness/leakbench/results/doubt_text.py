@@ -100,6 +100,11 @@ def _sentence(note: Note, judgement: Judgement, advice: Advice) -> str:
                 f"A cache of more than {amount:,.0f} entries would look the same. "
                 f"A longer run would rule that out. {advice.more_time}"
             ).rstrip()
+        case Code.FASTER_BEFORE:
+            return (
+                f"{process} first grew much faster, by {format_bytes(amount)}, as a job does while it loads "
+                "its data. The rate is that of the growth since then."
+            )
         case Code.ENTRIES_MOVED:
             return (
                 f"{name} gains entries, but {process} does not grow, because another container loses as "

@@ -6,7 +6,7 @@ The remainder is whatever no counter accounts for, so no growth can fall between
 """
 
 from leakbench.measure.series import Reading
-from leakbench.pools import MALLOC, PYMALLOC, Place, taken_bytes
+from leakbench.pools import MALLOC, POOLS, PYMALLOC, Place, taken_bytes
 
 # Only a reading that has walked the process's pages has these.
 _FROM_PAGES = ("arenas_resident", "mapped_resident", "heap_unwritten", "lazy_free")
@@ -61,6 +61,11 @@ def heap_reserve_bytes(reading: Reading) -> int:
 def remainder_bytes(reading: Reading) -> int:
     """The anonymous memory that is neither in a pool nor in an allocator's reserve."""
     return _beside_the_pools(reading) - heap_reserve_bytes(reading) - reading.get("lazy_free", 0)
+
+
+def live_in_pools_of_unknown_size(reading: Reading) -> int:
+    """A pool such as Arrow's does not say how much it holds, so its reserve is part of the remainder."""
+    return sum(reading.get(pool.live, 0) for pool in POOLS if pool.held is None)
 
 
 def _beside_the_pools(reading: Reading) -> int:

@@ -21,7 +21,7 @@ from leakbench.verdict.thresholds import (
     NOISE_MARGIN,
     START_UP_SHARE,
 )
-from leakbench.verdict.trend import OVERDUE, Point, Shape, Trend, classify, high, theil_sen
+from leakbench.verdict.trend import OVERDUE, Point, Shape, Trend, classify, high, interpolate, theil_sen
 
 # Two stretches are different phases if the slower one has under this share of the other's rate. Any short
 # piece of a curve looks straight, but the pieces of one curve differ by less.
@@ -138,7 +138,9 @@ def _follow_bends(
 
     if trend.shape is not Shape.LEVEL:
         for bend in sorted({_knee(kept, since), stopped}):
-            if not _has_rested(kept, bend, tolerance):
+            has_rested = _has_rested(kept, bend, tolerance)
+            # A shorter phase cannot show that growth has stopped, but it can show a new steady pace.
+            if not (has_rested or _has_slowed(kept, bend, trend)):
                 continue
             start = next(x for x, _ in points if x > bend)
             after = trend_from(start)
@@ -146,7 +148,8 @@ def _follow_bends(
                 continue
             # A short enough piece of a steady rise is under the floor too.
             keeps_pace = trend.shape is Shape.RISING and after.rate.value >= _OTHER_PHASE * trend.rate.value
-            if not keeps_pace and (after.shape is Shape.LEVEL or after.rate.value * (end - bend) < least):
+            is_level = after.shape is Shape.LEVEL or after.rate.value * (end - bend) < least
+            if has_rested and is_level and not keeps_pace:
                 trend, since, stopped = structs.replace(after, shape=Shape.LEVEL), bend, bend
                 break
             if after.shape is Shape.RISING and _is_another_phase(points, since / 2, bend, after):
@@ -195,6 +198,20 @@ def _has_rested(kept: Sequence[Point], bend: float, tolerance: float) -> bool:
     long_enough = end - bend >= max(_SHORTEST_PHASE * end, OVERDUE * max(pauses, default=0))
     samples = sum(x > bend for x, _ in kept)
     return long_enough and samples >= max(1, min(FEWEST_SAMPLES, len(kept) // 4))
+
+
+def _has_slowed(kept: Sequence[Point], bend: float, trend: Trend) -> bool:
+    """Whether it slowed all at once, and has been slow since for much longer than it ever was before."""
+    end, at_the_bend = kept[-1][0], interpolate(kept, bend)
+    just_before = at_the_bend - interpolate(kept, bend - (end - bend))
+    if kept[-1][1] - at_the_bend >= _OTHER_PHASE * just_before:
+        return False
+    longest_lull = lull = 0.0
+    for (x1, y1), (x2, y2) in pairwise(kept):
+        if x1 >= START_UP_SHARE * end and x2 <= bend:
+            lull = lull + x2 - x1 if y2 - y1 < _OTHER_PHASE * trend.rate.value * (x2 - x1) else 0
+            longest_lull = max(longest_lull, lull)
+    return sum(x > bend for x, _ in kept) >= FEWEST_SAMPLES and end - bend >= OVERDUE * longest_lull
 
 
 def _is_another_phase(points: Sequence[Point], start: float, bend: float, late: Trend) -> bool:

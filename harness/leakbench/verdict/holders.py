@@ -26,7 +26,7 @@ def growth_rate(books: Books, process: str) -> float:
         return 0
     rate = 0.0
     for track in growing_bytes(tracks, rising):
-        if track.trend.shape is Shape.JUMPED:
+        if track.trend.shape is Shape.JUMPED and track in rising:
             rate += max(track.trend.rate.value, track.trend.height / track.subject.window.span)
         else:
             rate += track.trend.rate.value

@@ -9,6 +9,7 @@ from leakbench.measure.series import MAIN, Ending, Process, Series
 from leakbench.pools import MALLOC, POOLS
 from leakbench.verdict.thresholds import (
     BLOCKS,
+    FEWEST_SAMPLES,
     MATTERS_BYTES,
     MATTERS_SHARE,
     SAMPLES,
@@ -16,11 +17,14 @@ from leakbench.verdict.thresholds import (
     START_UP_SHARE,
 )
 from leakbench.verdict.views import Readings, View, by_process
+from leakbench.verdict.work import size_of
 
 # Imports that go on for longer, even from a network disk, are part of the work.
 _LONGEST_START_UP_S = 120
 # Workers that replace each other live about as long: the shorter for at least this share of the longer.
 _ALIKE_SHARE = 0.8
+# A process grows steadily if it gains memory at this share of its samples.
+_RISING_SHARE = 0.9
 _TORCH_WORKER = "pt_data_worker"  # as PyTorch names a DataLoader's
 _GROWN_BY_IMPORTS = (
     *("rss_anonymous", "rss_file", "mapped", "python_arenas"),
@@ -62,7 +66,7 @@ def lives_of(series: Series) -> list[Life]:
     for name, readings in by_process(views).items():
         born_s, last_s = readings[0][0], readings[-1][0]
         ended = name not in views[-1][1] or series.ending is Ending.EXITED
-        shutdown_s = last_s - SHUTDOWN_SHARE * (last_s - born_s) if ended else last_s
+        shutdown_s = _start_of_shutdown(readings) if ended else last_s
         started = _less_imports(_after_start_up(readings))
         process = known.get(name) or Process(name, None if name == MAIN else MAIN, "?")
         lives.append(
@@ -76,6 +80,19 @@ def lives_of(series: Series) -> list[Life]:
             )
         )
     return lives
+
+
+def _start_of_shutdown(readings: Readings) -> float:
+    """A process saves and tears down in the last part of its life. While it grows steadily, it still works."""
+    born_s, last_s = readings[0][0], readings[-1][0]
+    usual_s = last_s - SHUTDOWN_SHARE * (last_s - born_s)
+    tail = [(time_s, size_of(reading)) for time_s, reading in readings if time_s > usual_s]
+    highest_s = max(tail, key=lambda point: point[1], default=(usual_s, 0))[0]
+    climb = [point for point in tail if point[0] <= highest_s]
+    if len(climb) < FEWEST_SAMPLES or climb[-1][1] - climb[0][1] < MATTERS_BYTES:
+        return usual_s
+    rises = sum(after > before for (_, before), (_, after) in pairwise(climb))
+    return highest_s if rises >= _RISING_SHARE * (len(climb) - 1) else usual_s
 
 
 def in_turn_with(life: Life, lives: Sequence[Life]) -> list[Life]:

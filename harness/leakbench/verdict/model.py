@@ -120,6 +120,7 @@ class Code(Term):
     OUTSIDE_THE_TREE = "outside-the-tree"
     # Remarks
     SHORT_RUN = "short-run"
+    FASTER_BEFORE = "faster-before"
     ENTRIES_MOVED = "entries-moved"
     FREED_BY_RESTARTS = "freed-by-restarts"
     BRIEF_PROCESSES = "brief-processes"

@@ -9,12 +9,14 @@ from leakbench.verdict.lives import in_turn_with
 from leakbench.verdict.model import Code, Note
 from leakbench.verdict.signals import IN_POOLS
 from leakbench.verdict.thresholds import MATTERS_BYTES, PAGES_BYTES, QUICK_STEPS, START_UP_SHARE
-from leakbench.verdict.trend import STEADY_RATIO, Shape
+from leakbench.verdict.trend import STEADY_RATIO, Shape, interpolate
 
 # Swings matter if the leak that they could hide would by now be this share of the process, and this large.
 _HIDDEN_SHARE, _HIDDEN_BYTES = 0.25, 2 * PAGES_BYTES
 # A process that has ended was only a helper if it lived for under this share of the longest life.
 _HELPER_SHARE = 0.25
+# Earlier growth is worth a remark if it had this many times the rate of the leak.
+_FASTER = 3
 
 
 def doubt_a_process_whose_count_failed(books: Books) -> None:
@@ -151,6 +153,18 @@ def doubt_counters_that_were_lost(books: Books) -> None:
 def doubt_a_job_outside_the_tree(books: Books) -> None:
     if books.series.launcher:
         books.doubt(Note(Code.OUTSIDE_THE_TREE, name=books.series.launcher))
+
+
+def remark_on_faster_growth_before_a_leak(books: Books) -> None:
+    """A rate is that of the last phase. What came before it is usually loading, but may be a second leak."""
+    for track in books.leaks:
+        trend, window = track.trend, track.subject.window
+        if not (track.in_bytes and trend.since > window.since):
+            continue
+        at_the_bend = interpolate(track.points, trend.since)
+        in_the_window = at_the_bend - interpolate(track.points, window.since)
+        if in_the_window > max(PAGES_BYTES, _FASTER * trend.rate.value * (trend.since - window.since)):
+            books.remark(Note(Code.FASTER_BEFORE, track.process, amount=at_the_bend - track.points[0][1]))
 
 
 def remark_on_a_leak_in_a_short_run(books: Books) -> None:

@@ -1,6 +1,6 @@
 """The rules that start from the total, so that growth cannot hide by being spread thin or by coming late."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
@@ -98,26 +98,38 @@ def doubt_growth_in_the_last_samples(books: Books) -> None:
             continue
         shutdown = subject.life.shutdown if subject.life else []
         is_counted = accounts.counts_both_allocators(judged[len(judged) // 2][1])
-        earlier = _bytes_in_use(judged[:-_LAST_SAMPLES], is_counted, subject)
-        last = _bytes_in_use([judged[-1], *shutdown], is_counted, subject)
+        earlier = _comparable(judged[:-_LAST_SAMPLES], is_counted, subject)
+        last = _comparable([judged[-1], *shutdown], is_counted, subject)
         if not earlier or not last:
             continue
-        # Whatever moved the process before may have moved it as far again.
-        usual_top = max(earlier) + (max(earlier) - min(earlier)) + _least_bytes(subject)
-        raised = [size > usual_top for size in last]
-        # The very last sample may have caught the interpreter while it was freeing everything.
-        if any(raised[-2:]) or 2 * sum(raised) > len(raised):
-            books.doubt(Note(Code.GREW_AT_THE_END, subject.name, amount=max(last) - max(earlier)))
+        least = _least_bytes(subject)
+        # A pool that does not say what it holds may keep as much again in the remainder as it has in use.
+        unknown_reserve = max(map(accounts.live_in_pools_of_unknown_size, earlier))
+        grown = max(
+            _late_growth(live_bytes, earlier, last, least),
+            _late_growth(_in_use, earlier, last, least + unknown_reserve),
+        )
+        if grown:
+            books.doubt(Note(Code.GREW_AT_THE_END, subject.name, amount=grown))
 
 
-def _bytes_in_use(readings: Readings, is_counted: bool, subject: Subject) -> list[int]:
-    """Of the readings that have the usual counters. An agent stops answering as its process exits."""
-    sizes = []
-    for _, reading in readings:
-        if accounts.counts_both_allocators(reading) == is_counted:
-            # Only some readings of a running job have walked its pages.
-            sizes.append(_in_use(accounts.without_pages(reading) if subject.life else reading))
-    return sizes
+def _late_growth(
+    size_of: Callable[[Reading], int], earlier: Sequence[Reading], last: Sequence[Reading], least: float
+) -> float:
+    lowest, highest = min(map(size_of, earlier)), max(map(size_of, earlier))
+    # Whatever moved the process before may have moved it as far again.
+    usual_top = highest + (highest - lowest) + least
+    raised = [size_of(reading) > usual_top for reading in last]
+    # The very last sample may have caught the interpreter while it was freeing everything.
+    is_kept = any(raised[-2:]) or 2 * sum(raised) > len(raised)
+    return max(map(size_of, last)) - highest if is_kept else 0
+
+
+def _comparable(readings: Readings, is_counted: bool, subject: Subject) -> list[Reading]:
+    """The readings that have the usual counters. An agent stops answering as its process exits."""
+    usual = [reading for _, reading in readings if accounts.counts_both_allocators(reading) == is_counted]
+    # Only some readings of a running job have walked its pages.
+    return [accounts.without_pages(reading) for reading in usual] if subject.life else usual
 
 
 def _in_use(reading: Reading) -> int:
