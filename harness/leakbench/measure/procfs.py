@@ -251,6 +251,8 @@ def parse_mappings(text: bytes, is_guard: Callable[[int], bool] = lambda address
     reserved = {start: end for start, end, match in rows if match[3] == b"---p"}
     stacks = {end for start, end in reserved.items() if end - start <= _GUARD_BYTES}
     counters = {"mapped": 0, "file_mappings": text.count(b" /") - len(shared)}
+    segments = [match for prefix in _SHARED_MEMORY for match in _mappings_with(b" " + prefix, text)]
+    counters["mapped_shared"] = sum(int(match[2], 16) - int(match[1], 16) for match in (*shared, *segments))
     detailed = b"\nRss:" in text[:4096]
     counters |= {"mapped_resident": 0, "arenas_resident": 0} if detailed else {}
     for start, end, match in rows:

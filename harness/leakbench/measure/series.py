@@ -18,6 +18,7 @@ MAIN = "main"
 #   lazy_free            the part of that which was given up with MADV_FREE, and which the kernel may take
 #   shared_memory        each segment counts for the first process seen with it
 #   mapped               anonymous mappings, except malloc's arenas and threads' stacks
+#   mapped_shared        the mappings of shared memory, named or not. Their touched pages are in rss_shared
 #   mapped_resident      the part of those that has been touched, without what is in lazy_free
 #   arenas_resident      the same for malloc's arenas
 #   heap_mapped          the part of the live heap that has mappings of its own

@@ -59,7 +59,8 @@ def unit_of(run: Run) -> tuple[Step, float]:
 
 def is_block_being_filled(finding: Finding) -> bool:
     """Such as a replay buffer from np.zeros, whose pages take up memory only once they are written."""
-    return finding.verdict is Verdict.BOUNDED and finding.foreseen and finding.signal == "mapped_resident"
+    in_pages = finding.signal in ("mapped_resident", "rss_shared")
+    return finding.verdict is Verdict.BOUNDED and finding.foreseen and in_pages
 
 
 def finding_text(finding: Finding, run: Run, names_main: bool = True) -> str:

@@ -6,7 +6,7 @@ from leakbench.advice import Advice
 from leakbench.measure.series import Series
 from leakbench.results.launcher_text import how_to_watch
 from leakbench.units import HOUR_S, format_bytes
-from leakbench.verdict.model import Code, Judgement, Note
+from leakbench.verdict.model import WHOLE_TREE, Code, Judgement, Note
 from leakbench.wording import counted
 
 # What each counter's absence means for the verdict.
@@ -54,7 +54,8 @@ def _sentence(note: Note, judgement: Judgement, advice: Advice) -> str:
             return f"{process or 'The job'} ran too briefly after its imports for a verdict."
         case Code.GREW_AT_THE_END:
             return (
-                f"{process} grew by {format_bytes(amount)} at the very end of the run. "
+                f"{'The job' if process == WHOLE_TREE else process} grew by {format_bytes(amount)} at the end of "
+                "the run. "
                 "That may be its last piece of work, or the start of a leak."
             )
         case Code.WARMING_UP:
@@ -104,6 +105,11 @@ def _sentence(note: Note, judgement: Judgement, advice: Advice) -> str:
             return (
                 f"{process} first grew much faster, by {format_bytes(amount)}, as a job does while it loads "
                 "its data. The rate is that of the growth since then."
+            )
+        case Code.MEMORY_MOVED:
+            return (
+                f"Memory that {process} gains is being freed elsewhere in the job, so only the difference "
+                "counts as growth. The floor of a clean verdict allows for a leak that this could hide."
             )
         case Code.ENTRIES_MOVED:
             return (

@@ -10,7 +10,7 @@ from leakbench.terms import Cause, Verdict
 from leakbench.verdict import accounts
 from leakbench.verdict.books import Books
 from leakbench.verdict.model import WHOLE_TREE, Balance, Code, Holder
-from leakbench.verdict.signals import MAPPED, PROCESSES, SHARED, beside_pools
+from leakbench.verdict.signals import MAPPED, PROCESSES, SHARED, SHARED_PAGES, beside_pools
 from leakbench.verdict.timeline import Subject
 from leakbench.verdict.views import by_process, own_bytes
 
@@ -53,6 +53,9 @@ def _of_a_process(books: Books, verdict: Verdict, subject: Subject, holders: Seq
     grown.subtract(_accounts(first))
     if any(track.signal is MAPPED for track in books.leaks if track.subject is subject):
         _count_mappings_as_live(grown, first.collected, last.collected)
+    elif _has_touched_shared_pages(books, subject):
+        touched = (SHARED_PAGES.read(last.seen) or 0) - (SHARED_PAGES.read(first.seen) or 0)
+        grown.update(own=touched, unwritten=touched)
     # A running job is never collected for a reading, so its garbage is known only from the rules.
     has_garbage = any(a.cause is Cause.GARBAGE and a.process == subject.name for a in books.amounts)
     if subject.life and has_garbage and verdict is Verdict.RECLAIMABLE:
@@ -68,6 +71,13 @@ def _of_a_process(books: Books, verdict: Verdict, subject: Subject, holders: Seq
                 counted.bytes_at(last.at, gpu) - counted.bytes_at(first.at, gpu) for gpu in (False, True)
             )
     return _closed(subject.name, first.at, last.at, grown, held, holders)
+
+
+def _has_touched_shared_pages(books: Books, subject: Subject) -> bool:
+    """A segment usually counts at its size. Its pages count instead if they are what a finding is about."""
+    signals = [amount.signal for amount in books.amounts if amount.process == subject.name]
+    signals += [track.signal.name for track in books.leaks if track.subject is subject]
+    return SHARED_PAGES.name in signals
 
 
 def _of_transient_workers(books: Books, subject: Subject, holders: Sequence[Holder]) -> Balance:
@@ -88,9 +98,16 @@ def _of_transient_workers(books: Books, subject: Subject, holders: Sequence[Hold
             sizes.subtract(_accounts(first))
         return sizes
 
-    grown = total(window[-1][1])
-    grown.subtract(total(window[0][1]))
-    return _closed(subject.name, window[0][0], window[-1][0], grown, 0, holders)
+    first, last = window[0], window[-1]
+    if not books.rising and any(
+        amount.process in (subject.name, *subject.processes) for amount in books.amounts
+    ):
+        # What they gain goes with them, so it is shown at its highest.
+        last = max(subject.views, key=lambda view: total(view[1])["own"])
+        return _closed(subject.name, subject.views[0][0], last[0], total(last[1]), 0, holders)
+    grown = total(last[1])
+    grown.subtract(total(first[1]))
+    return _closed(subject.name, first[0], last[0], grown, 0, holders)
 
 
 def _closed(
@@ -124,7 +141,7 @@ def _ends(books: Books, verdict: Verdict, subject: Subject) -> tuple[_Moment, _M
         later = [moment._replace(seen=moment.collected) for moment in moments if moment.at >= since]
         later = later or moments[-1:]
         return later[0], later[-1]
-    if verdict is Verdict.FLAT:
+    if verdict in (Verdict.FLAT, Verdict.INCONCLUSIVE):
         moments = [moment for moment in moments if moment.at >= subject.window.since] or moments[-1:]
     first, last = moments[0], moments[-1]
     highest = max(moments, key=lambda moment: _own(moment.seen))
@@ -137,7 +154,8 @@ def _moments(books: Books, subject: Subject) -> list[_Moment]:
     """From the end of start-up on, and only those with the counters that the process usually has."""
     if subject.life:
         readings = list(subject.life.readings)
-        if any((note.code, note.process) == (Code.GREW_AT_THE_END, subject.name) for note in books.doubts):
+        late = [note.process for note in books.doubts if note.code == Code.GREW_AT_THE_END]
+        if subject.name in late or WHOLE_TREE in late:
             readings += subject.life.shutdown
         moments = [_Moment(at, reading, reading) for at, reading in readings]
     else:

@@ -20,6 +20,7 @@ from leakbench.verdict.trend import Point, Shape, Trend
 class State(Enum):
     LEVEL = auto()
     EXPLAINED = auto()  # it may rise, but by something that is no leak
+    OFFSET = auto()  # it rises, but something else falls as fast
     OPEN = auto()  # it rises, and may yet level off
     LEAK = auto()
 
@@ -45,6 +46,10 @@ class Track:
     @property
     def rises(self) -> bool:
         return self.state in (State.LEAK, State.OPEN)
+
+    @property
+    def is_offset(self) -> bool:
+        return self.state is State.OFFSET
 
     @property
     def in_bytes(self) -> bool:
@@ -153,6 +158,11 @@ class Books:
         track.trend = structs.replace(track.trend, rate=Rate(0, 0, hidden), floor=hidden)
         self.entries += 1
 
+    def offset(self, track: Track) -> None:
+        """A leak of its own rate could be hidden behind the fall."""
+        self.explain(track, hidden=track.trend.rate.high)
+        track.state = State.OFFSET
+
     def call_level(self, track: Track) -> None:
         floor = max(track.trend.floor, track.trend.rate.high)
         track.state, track.trend = State.LEVEL, structs.replace(track.trend, floor=floor)
@@ -187,8 +197,9 @@ class Books:
         self.entries += 1
 
     def remark(self, note: Note) -> None:
-        self.remarks.append(note)
-        self.entries += 1
+        if note not in self.remarks:
+            self.remarks.append(note)
+            self.entries += 1
 
 
 def growing_bytes(tracks: Iterable[Track], rising: Sequence[Track]) -> list[Track]:

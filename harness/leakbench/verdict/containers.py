@@ -27,6 +27,7 @@ class Counted:
     weighed_bytes: float  # of one entry, with its share of the container's own size
     inferred_bytes: float = 0  # what an entry is taken to own beyond that
     entries_per_step: float  # at the end of the run
+    lost_per_step: float  # the entries that it loses, if it drains
     steady: bool  # it gains entries steadily
     rising: bool  # it is steady, and its growth in bytes is above the floor
     level: bool  # it has stopped gaining entries
@@ -180,6 +181,7 @@ def _counted(container: Container, subject: Subject, timeline: Timeline) -> Coun
         entries=entries,
         weighed_bytes=weighed_bytes,
         entries_per_step=0 if limit and entries[-1][1] >= limit else pace,
+        lost_per_step=-trend.rate.value if trend and trend.rate.high < 0 else 0,
         steady=steady,
         rising=steady and pace * span * weighed_bytes >= least,
         level=bool(latest and latest.shape is Shape.LEVEL),

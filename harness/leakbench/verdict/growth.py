@@ -186,14 +186,15 @@ def _knee(kept: Sequence[Point], since: float) -> float:
 def _has_rested(kept: Sequence[Point], bend: float, tolerance: float) -> bool:
     """Whether the time since the bend is much longer than any pause that the track made before it."""
     end = kept[-1][0]
-    rises: list[float] = []
+    rises: list[tuple[float, float]] = []  # the two samples that each lies between
     level = kept[0][1]
-    for x, y in kept:
+    for (before, _), (x, y) in pairwise(kept):
         if y - level > tolerance and x <= bend:
-            rises.append(x)
+            rises.append((before, x))
             level = y
-    pauses = [after - before for before, after in pairwise(rises) if after > START_UP_SHARE * end]
-    if len(rises) == 2 and rises[0] <= START_UP_SHARE * end:  # too few rises to show a usual pause
+    # A gap between two samples is no pause of the workload's.
+    pauses = [began - ended for (_, ended), (began, x) in pairwise(rises) if x > START_UP_SHARE * end]
+    if len(rises) == 2 and rises[0][1] <= START_UP_SHARE * end:  # too few rises to show a usual pause
         pauses = []
     long_enough = end - bend >= max(_SHORTEST_PHASE * end, OVERDUE * max(pauses, default=0))
     samples = sum(x > bend for x, _ in kept)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from math import isclose
 
 from msgspec import structs
 
@@ -15,6 +16,8 @@ UNKNOWN_SHARE = 0.3
 # A trace covers the growth if it found this share of it. It runs at its own pace and lacks overheads.
 _COVERED_SHARE = 0.5
 _MOST_HOLDERS = 8
+# Two containers change at the same pace if they differ by under this share.
+_SAME_PACE_SHARE = 0.1
 # An accused holder is left out if it grows at under this share of the fastest one's rate.
 _SHOWN_SHARE = 0.02
 
@@ -80,16 +83,32 @@ def holders_by_process(books: Books) -> dict[str, list[Holder]]:
 
 def _containers(books: Books, process: str) -> Iterator[Holder]:
     accused = accused_containers(books, process)
-    claimed = sum(counted.bytes_per_step for counted in accused)
-    # No holder is charged with more than its process grew.
-    scale = min(1, growth_rate(books, process) / claimed) if claimed else 1
+    charges = _charges(accused, books.containers_in(process), growth_rate(books, process))
     rises = any(track.process == process for track in books.rising)
     for counted in books.containers_in(process):
         may_hold_the_rise = rises and counted.fits and counted.is_filling and counted.is_opaque
         if counted in accused:
-            yield _holder(counted, scale * counted.bytes_per_step)
+            yield _holder(counted, charges[counted])
         elif counted.is_worth_naming or may_hold_the_rise:
             yield _holder(counted, counted.bytes_per_step)
+
+
+def _charges(accused: Sequence[Counted], beside: Sequence[Counted], growth: float) -> dict[Counted, float]:
+    """Together they are charged with no more than the growth. Those that another container feeds come last."""
+    fed = [counted for counted in accused if any(_feeds(other, counted) for other in beside)]
+    charges = {}
+    for group in ([counted for counted in accused if counted not in fed], fed):
+        claimed = sum(counted.bytes_per_step for counted in group)
+        share = min(1, growth / claimed) if claimed else 1
+        charges |= {counted: share * counted.bytes_per_step for counted in group}
+        growth = max(0, growth - claimed)
+    return charges
+
+
+def _feeds(source: Counted, target: Counted) -> bool:
+    """Whether one loses the same kind of entries as fast as the other gains them."""
+    is_as_fast = isclose(source.lost_per_step, target.entries_per_step, rel_tol=_SAME_PACE_SHARE)
+    return is_as_fast and source.container.entry == target.container.entry
 
 
 def _beyond_containers(books: Books, unknown: float, unknown_in_all: float) -> Iterator[Holder]:

@@ -83,7 +83,7 @@ def lives_of(series: Series) -> list[Life]:
 
 
 def _start_of_shutdown(readings: Readings) -> float:
-    """A process saves and tears down in the last part of its life. While it grows steadily, it still works."""
+    """A process saves and tears down at the end of its life. While it grows steadily, it still works."""
     born_s, last_s = readings[0][0], readings[-1][0]
     usual_s = last_s - SHUTDOWN_SHARE * (last_s - born_s)
     tail = [(time_s, size_of(reading)) for time_s, reading in readings if time_s > usual_s]

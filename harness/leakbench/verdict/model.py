@@ -121,6 +121,7 @@ class Code(Term):
     # Remarks
     SHORT_RUN = "short-run"
     FASTER_BEFORE = "faster-before"
+    MEMORY_MOVED = "memory-moved"
     ENTRIES_MOVED = "entries-moved"
     FREED_BY_RESTARTS = "freed-by-restarts"
     BRIEF_PROCESSES = "brief-processes"

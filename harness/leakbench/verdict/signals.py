@@ -65,6 +65,10 @@ def _gpu_driver(reading: Reading) -> int | None:
     return beside_pools("cuda_driver", reading, Place.GPU)
 
 
+def _shared_pages(reading: Reading) -> int | None:
+    return beside_pools("rss_shared", reading, Place.SHARED_MAPPINGS)
+
+
 def _written(reading: Reading) -> int | None:
     return -accounts.unwritten_bytes(reading) if MALLOC.live in reading else None
 
@@ -87,6 +91,7 @@ FILE_MAPPINGS = counter("file_mappings", Cause.MAPPING, "mappings", least=MATTER
 PROCESSES = Signal("processes", Cause.PROCESSES, lambda _: 1, "processes", least=FEWEST_EVENTS)
 # It rises to zero while a block that was allocated once, such as a replay buffer, is being filled.
 WRITTEN = Signal(REMAINDER.name, Cause.CACHE, _written, least=PAGES_BYTES, exact=False)
+SHARED_PAGES = Signal("rss_shared", Cause.CACHE, _shared_pages, least=PAGES_BYTES, exact=False)
 
 IN_POOLS = (*_OF_POOLS.values(), RESIDENT)  # where the entries of a container can be
 OF_THE_TREE = (SHARED, PROCESSES)  # these belong to no single process

@@ -39,6 +39,15 @@ class Subject:
         """Those of a single process."""
         return by_process(self.views).get(self.name, [])
 
+    @cached_property
+    def least_jump_bytes(self) -> float:
+        """Growth that is not steady must be this much to matter."""
+        footprint = max(
+            sum(view[name].get("rss_anonymous", 0) for name in self.processes if name in view)
+            for _, view in self.views
+        )
+        return max(PAGES_BYTES, MATTERS_SHARE * footprint)
+
     def points(self, signal: Signal) -> list[Point]:
         if self.is_single and signal not in OF_THE_TREE:
             return points_of(signal, self.readings)

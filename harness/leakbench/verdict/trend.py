@@ -11,7 +11,7 @@ from itertools import combinations, pairwise
 from math import inf, sqrt
 from statistics import NormalDist, fmean, median, quantiles
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from leakbench.verdict.model import Rate
 from leakbench.verdict.thresholds import BLOCKS, FEWEST_EVENTS, NOISE_MARGIN, SAMPLES
@@ -37,7 +37,7 @@ _MOST_POINTS = 96  # the pairs of Theil and Sen's estimator grow with the square
 class Shape(Enum):
     LEVEL = auto()
     JUMPED = auto()  # at a new high, which it did not reach steadily
-    SLOWING = auto()  # rising all along, ever more slowly
+    SLOWING = auto()  # rising all along, but ever more slowly, or only back to an earlier high
     RISING = auto()
 
 
@@ -54,6 +54,11 @@ class Trend(Struct, frozen=True):
     stopped: float = 0
     gained: float = 0  # over the whole track, and never given back
     by_lows: bool = False
+
+    def scaled(self, share: float) -> "Trend":
+        """The same trend with that share of its growth."""
+        rate = Rate(share * self.rate.value, share * self.rate.low, share * self.rate.high)
+        return structs.replace(self, rate=rate, height=share * self.height)
 
 
 def theil_sen(points: Sequence[Point]) -> Rate:
@@ -151,9 +156,9 @@ def classify(
     residuals = [y - rate.value * x for x, y in window]
     blur = (max(residuals) - min(residuals)) / span
     is_enough = rate.value * span >= least
-    climbs = is_enough and _climbs(before, window, rate, noise)
+    climbs = is_enough and _lows_rise(window, rate)
 
-    if climbs and _keeps_pace(before, window, rate, noise):
+    if climbs and _is_new_ground(before, window, rate, noise) and _keeps_pace(before, window, rate, noise):
         return Trend(Shape.RISING, rate, least / span, height, blur=blur)
     if lenient and is_enough and is_steady(window):
         return Trend(Shape.RISING, rate, least / span, height, blur=blur)
@@ -179,11 +184,15 @@ def _height(before: Sequence[Point], window: Sequence[Point]) -> float:
     return at_the_end - high([y for _, y in (*before, *first)])
 
 
-def _climbs(before: Sequence[Point], window: Sequence[Point], rate: Rate, noise: float) -> bool:
-    """Whether the lows rise all along, and end above the earlier highs. A sawtooth comes back to those."""
-    if rate.low <= 0 or min(_slopes_of_lows(window, rate.value)) < BLOCK_SHARE * rate.value:
-        return False
-    return min(y for _, y in _blocks(window)[-1]) > high([y for _, y in before]) + noise / 2
+def _lows_rise(points: Sequence[Point], rate: Rate) -> bool:
+    return rate.low > 0 and min(_slopes_of_lows(points, rate.value)) >= BLOCK_SHARE * rate.value
+
+
+def _is_new_ground(before: Sequence[Point], window: Sequence[Point], rate: Rate, noise: float) -> bool:
+    """A sawtooth only comes back to its earlier highs. A leak passes them, or was rising beneath them too."""
+    if min(y for _, y in _blocks(window)[-1]) > high([y for _, y in before]) + noise / 2:
+        return True
+    return len(before) > BLOCKS and _lows_rise([*before[:-1], *window], rate)
 
 
 def _keeps_pace(before: Sequence[Point], window: Sequence[Point], rate: Rate, noise: float) -> bool:

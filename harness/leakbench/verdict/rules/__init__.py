@@ -7,7 +7,18 @@ books, and its name here is the one that results store.
 from collections.abc import Callable
 
 from leakbench.verdict.books import Books
-from leakbench.verdict.rules import bounded, containers, doubts, garbage, proof, reclaimable, shapes, totals
+from leakbench.verdict.rules import (
+    bounded,
+    containers,
+    doubts,
+    ending,
+    garbage,
+    moves,
+    proof,
+    reclaimable,
+    shapes,
+    totals,
+)
 
 Rule = Callable[[Books], None]
 
@@ -24,6 +35,8 @@ RULES: dict[str, Rule] = {
     "small-and-unsteady": shapes.ignore_small_unsteady_growth,
     "freed-by-collections": garbage.excuse_what_collections_free,
     "whole-job": totals.judge_the_total_of_the_processes,
+    "moved-between-pools": moves.offset_what_moves_between_pools,
+    "moved-between-processes": moves.offset_what_moves_between_processes,
     # Who keeps it
     "lost": proof.accept_that_it_is_lost,
     "inferred-holder": containers.infer_the_holder_of_unweighed_bytes,
@@ -38,6 +51,7 @@ RULES: dict[str, Rule] = {
     "plateau": bounded.record_plateaus,
     "came-to-rest": bounded.record_growth_that_came_to_rest,
     "block-being-filled": bounded.foresee_blocks_that_are_being_filled,
+    "shared-block-being-filled": bounded.foresee_shared_blocks_that_are_being_filled,
     "size-when-full": bounded.foresee_the_size_of_full_containers,
     "copy-on-write": bounded.record_copy_on_write,
     "garbage": reclaimable.record_garbage,
@@ -45,7 +59,7 @@ RULES: dict[str, Rule] = {
     "file-pages": reclaimable.record_file_pages,
     # What keeps it from being called clean
     "no-plateau": doubts.doubt_a_plateau_that_keeps_its_pace,
-    "level-to-the-end": totals.doubt_growth_in_the_last_samples,
+    "level-to-the-end": ending.doubt_growth_in_the_last_samples,
     "too-noisy": doubts.doubt_a_floor_that_would_hide_any_leak,
     "brief-helper": doubts.excuse_helpers_that_have_ended,
     "still-rising": doubts.doubt_what_still_rises,

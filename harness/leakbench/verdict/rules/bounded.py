@@ -4,24 +4,29 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby, pairwise
 
+from msgspec import structs
+
 from leakbench.measure.series import Reading
-from leakbench.pools import POOLS, Place
+from leakbench.pools import POOLS
 from leakbench.terms import Cause
 from leakbench.verdict.books import Amount, Books, State
 from leakbench.verdict.containers import fits_on_host
 from leakbench.verdict.model import TRANSIENT
-from leakbench.verdict.signals import HEAP, MAPPED, REMAINDER, SHARED, SIGNALS, WRITTEN, Signal, beside_pools
+from leakbench.verdict.signals import (
+    HEAP,
+    MAPPED,
+    REMAINDER,
+    SHARED,
+    SHARED_PAGES,
+    SIGNALS,
+    WRITTEN,
+    Signal,
+)
 from leakbench.verdict.thresholds import FEWEST_EVENTS, MATTERS_HANDLES, PAGES_BYTES, START_UP_SHARE
 from leakbench.verdict.timeline import Phases
 from leakbench.verdict.trend import Point, Shape, shift
 from leakbench.verdict.views import Readings, by_process, growth_of_tree, points_of
 
-
-def _shared_pages(reading: Reading) -> int | None:
-    return beside_pools("rss_shared", reading, Place.SHARED_MAPPINGS)
-
-
-_SHARED_PAGES = Signal("rss_shared", Cause.CACHE, _shared_pages)
 # A block that is being filled, and that the memory will not be enough for.
 _OVERSIZED = Signal(WRITTEN.name, Cause.HEAP, WRITTEN.read, exact=False)
 _HANDLES = [signal for signal in SIGNALS if signal.unit in ("threads", "descriptors")]
@@ -47,10 +52,10 @@ def record_plateaus(books: Books) -> None:
         accounted = {track.signal.name for track in books.tracks if track.rises}
         accounted |= {amount.signal for amount in found}
         if not accounted & {SHARED.name, MAPPED.name}:
-            rises = _rises(phases, _SHARED_PAGES, max(phases.least_bytes, PAGES_BYTES))
+            rises = _rises(phases, SHARED_PAGES, max(phases.least_bytes, PAGES_BYTES))
             name, size = max(rises, key=lambda rise: rise[1], default=("", 0))
             if size:
-                books.record([Amount(Cause.CACHE, _SHARED_PAGES.name, name, size)])
+                books.record([Amount(Cause.CACHE, SHARED_PAGES.name, name, size)])
 
 
 def _has_unknown_reserve(phases: Phases, process: str) -> bool:
@@ -99,7 +104,7 @@ def _rise_in_life(phases: Phases, signal: Signal, least: float, warm_up: Reading
 
 def _is_part_of_a_rise(books: Books, signal: Signal, process: str) -> bool:
     for track in books.tracks:
-        if not track.rises:
+        if not (track.rises or track.is_offset):
             continue
         if signal is SHARED and track.signal is SHARED:
             return True
@@ -147,6 +152,31 @@ def foresee_blocks_that_are_being_filled(books: Books) -> None:
             if (amount.cause, amount.signal, amount.process) == (Cause.CACHE, WRITTEN.name, subject.name)
         ]
         when_full = Amount(Cause.CACHE, WRITTEN.name, subject.name, unwritten_bytes, foreseen=True)
+        books.record([when_full], instead_of=so_far)
+
+
+def foresee_shared_blocks_that_are_being_filled(books: Books) -> None:
+    """The same for a shared mapping, whose pages have a counter of their own."""
+    if any(track.rises and track.signal in (SHARED, MAPPED) for track in books.tracks):
+        return  # it is the mappings that pile up
+    filling = []
+    for subject in books.timeline.subjects:
+        if not subject.is_single:
+            continue
+        track = books.new_track(subject, SHARED_PAGES, subject.points(SHARED_PAGES))
+        size = max((reading.get("mapped_shared", 0) for _, reading in subject.readings), default=0)
+        if track and track.trend.shape in (Shape.RISING, Shape.SLOWING) and size >= track.trend.gained:
+            filling.append((size, track))
+    if not filling:
+        return
+    # Processes share the block, so its size counts once.
+    size, track = max(filling, key=lambda pair: pair[0])
+    so_far = [amount for amount in books.amounts if amount.signal == SHARED_PAGES.name]
+    if track.leaks and not fits_on_host(size, 1, books.series):
+        books.exchange([], [replace(track, signal=structs.replace(SHARED_PAGES, cause=Cause.MAPPING))])
+        books.record([], instead_of=so_far)
+    else:
+        when_full = Amount(Cause.CACHE, SHARED_PAGES.name, track.process, size, foreseen=True)
         books.record([when_full], instead_of=so_far)
 
 

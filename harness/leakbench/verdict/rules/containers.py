@@ -93,7 +93,7 @@ def charge_no_more_than_the_process_grew(books: Books) -> None:
         if whole.rises:
             books.exchange([track], [whole])
             continue
-        books.explain(track, hidden=track.trend.rate.high)
+        books.offset(track)
         for counted in books.containers_in(track.process):
             if counted.leaks:
                 note = Note(Code.ENTRIES_MOVED, track.process, counted.container.path, counted.bytes_per_step)
