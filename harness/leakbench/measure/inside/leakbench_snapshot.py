@@ -155,7 +155,17 @@ def _await(pid: int) -> None:
         if now_ns != used_ns:
             used_ns, last_moved = now_ns, monotonic()
         elif monotonic() - last_moved > _STUCK_S:
-            _libc.kill(pid, _signal.SIGKILL)
+            if _waits_for_a_core(pid):
+                last_moved = monotonic()
+            else:
+                _libc.kill(pid, _signal.SIGKILL)
+
+
+def _waits_for_a_core(pid: int) -> bool:
+    try:
+        return files.read(f"/proc/{pid}/stat").rpartition(b") ")[2].startswith(b"R")
+    except OSError:
+        return False
 
 
 def _leave_the_job_alone(patience_s: int) -> None:
