@@ -116,7 +116,7 @@ def _table(series: Series) -> Table:
     changes = {}
     for life in lives:
         values = {
-            label: [value for _, one in life.readings if (value := read(one)) is not None]
+            label: [value for _, reading in life.readings if (value := read(reading)) is not None]
             for label, read in _COLUMNS.items()
         }
         changes[life.name] = {label: own[-1] - own[0] for label, own in values.items() if own}

@@ -95,10 +95,8 @@ def free_under_ulimit(pid: int) -> dict[str, int]:
     return free
 
 
-def control_groups(pid: int) -> str | None:
-    """None for a process that is exiting, which version 1 shows in the root group."""
-    membership = os.fsdecode(_read(pid, "cgroup"))
-    return None if is_exiting(pid) else membership
+def control_groups(pid: int) -> str:
+    return os.fsdecode(_read(pid, "cgroup"))
 
 
 def is_exiting(pid: int) -> bool:

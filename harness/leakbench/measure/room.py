@@ -36,14 +36,15 @@ class Room(Struct, frozen=True):
 
 class _Process(Struct):
     rooms: deque[Room]
+    first_held_bytes: int
     looks: int = 0
     is_python: bool = False
-    group_bytes: int | None = None  # what its control groups have for the job, with what the job holds
-    own_bytes: int | None = None  # what `ulimit` lets it hold
+    group_bytes: int | None = None  # what its control groups had free for the job
+    own_bytes: int | None = None  # by how much `ulimit` lets it grow
 
 
 class Rooms:
-    """It keeps the series' `memory_bytes` and `process_memory_bytes`."""
+    """It keeps the series' `memory_bytes` and `process_memory_bytes`: by how much the job could grow."""
 
     def __init__(self, series: Series, tree: Tree, mount: Path = cgroups.MOUNT) -> None:
         self._series = series
@@ -51,8 +52,8 @@ class Rooms:
         self._mount = mount
         self._processes: dict[str, _Process] = {}
         self._looks = 0
-        self._machine_bytes = psutil.virtual_memory().available + _held_bytes(tree.pids())
-        self._group_bytes: dict[str, int] = {}  # by membership, when the job was first seen with it
+        self._machine_bytes = psutil.virtual_memory().available
+        self._group_bytes: dict[str, int] = {}  # by membership: what was free when it was first seen
         series.memory_bytes = self._machine_bytes
 
     def of(self, name: str) -> Collection[Room]:
@@ -60,37 +61,37 @@ class Rooms:
         return self._processes[name].rooms if name in self._processes else ()
 
     def look(self, seen: Mapping[str, Reading]) -> None:
-        by_membership: dict[str, dict[int, str]] = {}
+        machine = Free(psutil.virtual_memory().available, "machine")
+        shared: dict[str, Free] = {}  # by membership
         for pid in self._tree.pids():
             name = self._tree.process(pid).name
-            if name in seen and (membership := procfs.control_groups(pid)) is not None:
-                by_membership.setdefault(membership, {})[pid] = name
-        if not by_membership:
-            return
-        self._looks += 1
-        machine = Free(psutil.virtual_memory().available, "machine")
-        for membership, names in by_membership.items():
-            shared, group_bytes = machine, None
-            if free := cgroups.free_bytes(membership, self._mount):
-                shared = min(machine, Free(min(free), "container"))
-                # Pages that forks share are added up more than once, so this may not pass its first value.
-                had_bytes = min(free) + _held_bytes(names)
-                group_bytes = min(had_bytes, self._group_bytes.setdefault(membership, had_bytes))
-            for pid, name in names.items():
-                self._note(name, pid, shared, group_bytes, is_python="python_blocks" in seen[name])
-        self._update_series()
+            membership, own, descriptors = procfs.control_groups(pid), _own_room(pid), descriptor_limit(pid)
+            # A process that is exiting has no memory left, and version 1 shows it in the root group.
+            if name not in seen or procfs.is_exiting(pid):
+                continue
+            if membership not in shared:
+                shared[membership] = self._shared_room(membership, machine)
+            self._note(name, seen[name], membership, Room(shared[membership], own, descriptors))
+        if shared:
+            self._looks += 1
+            self._update_series()
 
-    def _note(self, name: str, pid: int, shared: Free, group_bytes: int | None, is_python: bool) -> None:
-        own = min((Free(size, under) for under, size in procfs.free_under_ulimit(pid).items()), default=None)
-        room, held_bytes = Room(shared, own, descriptor_limit(pid)), _held_bytes([pid])
-        if procfs.is_exiting(pid):
-            return
-        process = self._processes.setdefault(name, _Process(deque(maxlen=_REMEMBERED_LOOKS)))
+    def _shared_room(self, membership: str, machine: Free) -> Free:
+        if not (free := cgroups.free_bytes(membership, self._mount)):
+            return machine
+        self._group_bytes.setdefault(membership, min(free))
+        return min(machine, Free(min(free), "container"))
+
+    def _note(self, name: str, reading: Reading, membership: str, room: Room) -> None:
+        held_bytes = reading.get("rss_anonymous", 0)
+        process = self._processes.setdefault(name, _Process(deque(maxlen=_REMEMBERED_LOOKS), held_bytes))
         process.rooms.append(room)
         process.looks += 1
-        process.is_python |= is_python
-        process.group_bytes = group_bytes
-        process.own_bytes = own.size_bytes + held_bytes if own else None
+        process.is_python |= "python_blocks" in reading
+        process.group_bytes = self._group_bytes.get(membership)
+        # Libraries and threads' stacks take address space as the job goes on, so its first room is too large.
+        grown_bytes = max(0, held_bytes - process.first_held_bytes)
+        process.own_bytes = room.own.size_bytes + grown_bytes if room.own else None
 
     def _update_series(self) -> None:
         known = {process.name for process in self._series.processes}
@@ -105,5 +106,5 @@ class Rooms:
         self._series.process_memory_bytes = min(own, default=None)
 
 
-def _held_bytes(pids: Collection[int]) -> int:
-    return sum(procfs.status(pid).get("rss_anonymous", 0) for pid in pids)
+def _own_room(pid: int) -> Free | None:
+    return min((Free(size, under) for under, size in procfs.free_under_ulimit(pid).items()), default=None)

@@ -257,7 +257,7 @@ _ARENA_PAGES = 256 * KIB // PAGESIZE
 
 
 def _likely_starts(memory: _Memory, gap: range) -> Iterator[int]:
-    """A block starts where something else ends. Three guesses at that take turns. The first has every page."""
+    """A block starts where something else ends. Three guesses take turns. The first has every page."""
     pages = gap[::PAGESIZE]
     # Some arenas, then those and one odd page, such as a library's variables, then two, and so on.
     after_arenas = (page for odd_pages in range(_ARENA_PAGES) for page in pages[odd_pages::_ARENA_PAGES])

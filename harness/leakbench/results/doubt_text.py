@@ -118,14 +118,15 @@ def _sentence(note: Note, judgement: Judgement, advice: Advice) -> str:
 def _gaps(judgement: Judgement, series: Series) -> Iterator[str]:
     readings = [reading for sample in series.samples for reading in sample.seen.values()]
     has_agents = any("python_blocks" in reading or "heap" in reading for reading in readings)
-    if readings and not has_agents and not series.attached:
+    if readings and not has_agents and not series.attached and not series.launcher:
         yield _NO_AGENT
     for name in judgement.unavailable:
         if name in series.unreadable:
             yield f"leakbench could not read the memory counter {name} ({series.unreadable[name]})."
-        if name in _IF_UNAVAILABLE and not any(name in reading for reading in readings):
-            if has_agents or name not in ("heap", "python"):
-                yield _IF_UNAVAILABLE[name]
+        # A process that ends or forks while it is read can lack a counter that the kernel has.
+        is_lacking = has_agents if name in ("heap", "python") else name in series.kernel_lacks
+        if name in _IF_UNAVAILABLE and is_lacking and not any(name in reading for reading in readings):
+            yield _IF_UNAVAILABLE[name]
     for name, why in series.uncounted.items():
         if name in series.samples[-1].seen:
             yield f"The containers of {name} could not be counted ({why}), so only its trend was judged."

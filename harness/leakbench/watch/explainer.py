@@ -1,5 +1,6 @@
 """`--explain`: collects, counts containers and traces when each is due, so that the job hardly feels it."""
 
+import os
 import tempfile
 import time
 from collections import Counter
@@ -22,6 +23,8 @@ from leakbench.wording import counted
 ENVIRONMENT = {"LEAKBENCH_EXPLAINS": "1"}
 # Tracing holds up the counts, so a leak with no holder is traced only after this many full ones.
 _FULL_COUNTS_BEFORE_TRACING = 4
+# No sample is taken during a count, so the processes of a large job take turns.
+_COUNTS_PER_CORE = 4
 _NOT_COLLECTED = (
     "No garbage collection was asked of {name}, because {why}. If calling gc.collect() in its loop stops the "
     "growth, the cause is garbage and not a leak."
@@ -55,7 +58,7 @@ class Explainer:
         # A copy of a process that is being traced would write into its capture.
         countable = {name for name in self._lasting if not self._tracing.is_tracing(name)} - self._given_up()
         pooled = {process.name for process in self._series.processes if process.pooled}
-        due = self._schedule.due(countable, pooled)
+        due = self._schedule.due(countable, pooled, most=_COUNTS_PER_CORE * len(os.sched_getaffinity(0)))
         started = time.monotonic()
         self._count(due.recount, sample.time_s, full=False)
         delay_s = time.monotonic() - started if due.recount else 0

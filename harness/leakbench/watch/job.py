@@ -95,7 +95,7 @@ class Job:
                     asked[pid] = now
                     # Workers that saw it die at once would print a traceback before their own signal came.
                     if procfs.dies_of(pid, signal.SIGTERM):
-                        for child in (one for one in parents if parents[one] == pid):
+                        for child in (other for other in parents if parents[other] == pid):
                             _send(child, signal.SIGSTOP if tree.look_again(child).pooled else 0)
                     _send(pid, signal.SIGTERM)
                     _send(pid, signal.SIGCONT)

@@ -6,8 +6,8 @@ the watched processes spend much of the run doing nothing but wait for it.
 
 import os
 import socket
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import psutil
@@ -17,156 +17,189 @@ from leakbench.measure import procfs
 from leakbench.measure.series import Reading
 from leakbench.measure.tree import Tree
 from leakbench.watch.commands import Command
+from leakbench.watch.progress import work_s
 from leakbench.wording import printable
 
-# Processes that only wait, or poll a few times a second, use less than this share of a core.
-_IDLE_CORES = 0.02
-# The share of the run that must go to waiting. A shell script may prepare for long, but a Python program that
-# works for half of the time is itself the job.
-_SCRIPT_SHARE, _PYTHON_SHARE = 0.25, 0.5
-# A call from Python is an errand, unless it takes this share of the run or this long.
-_ERRAND_SHARE, _ERRAND_S = 0.25, 10
+# A process that only waits stays under both. `subprocess.run` with a timeout polls 20 times a second.
+_IDLE_CORES, _IDLE_WAKEUPS_PER_S = 0.02, 30
+# Python that runs elsewhere for this share of the run is a part of the job that was not measured.
+_JOB_SHARE = 0.25
 # The time between two looks is this share of the run, within these bounds.
 _GAP_SHARE, _SHORTEST_GAP_S, _LONGEST_GAP_S = 1 / 16, 0.25, 5
 _STANDARD_STREAMS = 3
 
 
-class _Call(Struct):
-    """One client, for as long as it lives."""
+class Member(Struct, frozen=True, kw_only=True):
+    """One of the watched processes, at one look."""
 
-    name: str
-    from_python: bool
+    pid: int
+    parent: int
+    command: Command
+    is_python: bool
+    is_busy: bool  # since the last look
+
+
+class _Call(Struct):
+    """A process that may be a client, for as long as it runs one command."""
+
+    command: Command
     waited_s: float = 0  # for it, by all the watched processes
     runs_inside: bool = False  # what it was asked to run has been seen among them
     runs_outside: bool = False  # or has been seen elsewhere on this machine
 
 
+class Waiting:
+    """Adds up how long the watched processes have worked, and how long they have waited for each client."""
+
+    def __init__(self, argv: Sequence[str] = ()) -> None:
+        self.time_s = 0.0
+        self._started = Command.of(argv) if argv else None
+        self._calls: dict[tuple[int, Command], _Call] = {}
+        self._worked_s = 0.0
+        self._has_seen_python = False
+
+    @property
+    def launcher(self) -> str:
+        """Its short name, or nothing if the job runs in the watched processes."""
+        if not self.time_s:  # it has ended before the first look, as `sbatch` and `docker run -d` do
+            return self._started.name if self._started and self._started.is_a_known_launcher else ""
+        for_jobs_s: dict[str, float] = defaultdict(float)
+        for call in self._calls.values():
+            command = call.command
+            if call.runs_inside:
+                continue
+            if command.names_a_job:
+                for_jobs_s[command.name] += call.waited_s
+                is_the_launcher = for_jobs_s[command.name] >= _JOB_SHARE * self.time_s
+            elif command.is_a_known_launcher:  # it is an errand, unless it outlasts all the work
+                is_the_launcher = call.waited_s > max(self._worked_s, _JOB_SHARE * self.time_s)
+            else:  # a download looks the same, so the run must consist of nothing else
+                is_the_launcher = not self._has_seen_python and call.waited_s > self.time_s / 2
+            if is_the_launcher:
+                return printable(command.name)
+        return ""
+
+    def note(self, time_s: float, members: Sequence[Member]) -> None:
+        """`members` begin with the command that was started, and a parent comes before its children."""
+        gap_s, self.time_s = time_s - self.time_s, time_s
+        has_python = any(member.is_python for member in members)
+        self._has_seen_python |= has_python
+        running = [(member, member.command) for member in members]
+        # A script may end by replacing itself with a program that waits, such as `nc`.
+        if self._started and self._started != members[0].command:
+            running.insert(0, (members[0], self._started))
+
+        calls = {key: call for key, call in self._calls.items() if call.waited_s}
+        waited_for = []
+        for member, command in running:
+            key = member.pid, command
+            calls[key] = self._calls.get(key) or _Call(command)
+            if _is_waited_for(calls[key], member, members):
+                waited_for.append(calls[key])
+        self._calls = calls
+
+        if waited_for:  # a launcher may have wrappers and helpers, and the time counts once
+            known = [call for call in waited_for if call.command.is_a_known_launcher]
+            (known or waited_for)[0].waited_s += gap_s
+        elif has_python or any(member.is_busy for member in members):
+            self._worked_s += gap_s
+
+
 class Launchers:
+    """Looks at the tree now and then, and tells `Waiting` what each process is doing."""
+
     def __init__(self, tree: Tree, argv: Sequence[str] = ()) -> None:
         self._tree = tree
-        self._command = Command.of(argv) if argv else None
-        self._calls: dict[tuple[int, Command], _Call] = {}
-        self._waited_s: Counter[tuple[str, bool]] = Counter()  # for ended calls, by name and `from_python`
-        self._work_us: dict[int, int] = {}
-        self._agent_us: dict[int, int] = {}
-        self._time_s = 0.0
+        self._waiting = Waiting(argv)
+        self._earlier: dict[str, Reading] = {}
 
     @property
     def name(self) -> str:
-        """The launcher's short name, or nothing if the job runs in the watched processes."""
-        if not self._time_s:  # it has ended before the first look, as `sbatch` and `docker run -d` do
-            return self._command.name if self._command and self._command.is_a_known_launcher else ""
-        waited_s = self._waited_s + self._sum_up(self._calls.values())
-        for (name, from_python), seconds in waited_s.most_common():
-            if seconds >= (_PYTHON_SHARE if from_python else _SCRIPT_SHARE) * self._time_s:
-                return printable(name)
-        return ""
+        return self._waiting.launcher
 
     def look(self, time_s: float, seen: Mapping[str, Reading]) -> None:
-        gap_s = time_s - self._time_s
-        if self._time_s and gap_s < min(max(_SHORTEST_GAP_S, _GAP_SHARE * time_s), _LONGEST_GAP_S):
+        gap_s = time_s - self._waiting.time_s
+        if self._earlier and gap_s < min(max(_SHORTEST_GAP_S, _GAP_SHARE * time_s), _LONGEST_GAP_S):
             return
-        parents = self._tree.living()
-        commands = {pid: command for pid in parents if (command := _command_of(pid))}
-        if not commands:
-            return
-        self._time_s = time_s
-        cores = {pid: work_s / gap_s for pid, work_s in self._work_s(commands, seen).items()}
-        calls, waited_for = {}, {}
-        for pid, command in commands.items():
-            if not _may_be_a_client(command):
+        members, readings = [], {}
+        for pid, parent in self._tree.living().items():
+            name = self._tree.process(pid).name
+            if name not in seen or not (words := procfs.command_line(pid)):
                 continue
-            ancestors = _ancestors(pid, parents)
-            from_python = any(commands[other].is_python for other in ancestors & commands.keys())
-            call = calls[pid, command] = self._calls.pop((pid, command), _Call(command.name, from_python))
-            if not call.runs_inside and self._is_waited_for(pid, call, commands, ancestors, cores):
-                waited_for[call.name] = call  # srun forks a helper, and the time counts once
-        self._waited_s += self._sum_up(self._calls.values())
-        self._calls = calls
-        for call in waited_for.values():
-            call.waited_s += gap_s
-
-    def _sum_up(self, calls: Collection[_Call]) -> Counter[tuple[str, bool]]:
-        waited_s: Counter[tuple[str, bool]] = Counter()
-        for call in calls:
-            is_an_errand = call.from_python and call.waited_s < min(_ERRAND_S, _ERRAND_SHARE * self._time_s)
-            if not (call.runs_inside or is_an_errand):
-                waited_s[call.name, call.from_python] += call.waited_s
-        return waited_s
-
-    def _work_s(self, pids: Collection[int], seen: Mapping[str, Reading]) -> dict[int, float]:
-        """The CPU time of each since the last look, without its agent's."""
-        earlier, agent_us, self._work_us, self._agent_us = self._work_us, self._agent_us, {}, {}
-        for pid in pids:
-            reading = seen.get(self._tree.process(pid).name, {})
-            self._agent_us[pid] = reading.get("agent_cpu_us", agent_us.get(pid, 0))
-            self._work_us[pid] = reading.get("cpu_us", 0) - self._agent_us[pid]
-        return {pid: max(0, work_us - earlier.get(pid, 0)) / 1e6 for pid, work_us in self._work_us.items()}
-
-    def _is_waited_for(
-        self,
-        pid: int,
-        call: _Call,
-        commands: Mapping[int, Command],
-        ancestors: Collection[int],
-        cores: Mapping[int, float],
-    ) -> bool:
-        client = commands[pid]
-        others = [other for other in commands if commands[other] != client]
-        if any(client.asks_for(commands[other]) for other in others if other not in ancestors):
-            call.runs_inside = True
-            return False
-        if sum(cores[other] for other in others) > _IDLE_CORES:
-            return False
-        if client.is_a_known_launcher:
-            return True
-        if not call.runs_outside and (client.names_python or client.names_a_script):
-            call.runs_outside = _has_started_outside(pid, client, commands.keys())
-        if call.runs_outside:
-            return True
-        # Its daemon may be on another machine. All that shows then is an idle process with a connection.
-        has_python = any(command.is_python for command in commands.values())
-        if cores[pid] > _IDLE_CORES or (has_python and not client.names_python):
-            return False
-        return _is_connected(pid) and not any(map(_is_listening, commands))
+            earlier = self._earlier.get(name, {})
+            readings[name] = earlier | seen[name]  # an agent does not answer at every sample
+            command = Command.of(words)
+            members.append(
+                Member(
+                    pid=pid,
+                    parent=parent,
+                    command=command,
+                    is_python=command.is_python or "modules" in readings[name],
+                    is_busy=_is_busy(earlier, readings[name], gap_s),
+                )
+            )
+        if members and members[0].pid == self._tree.main:
+            self._earlier = readings
+            self._waiting.note(time_s, members)
 
 
-def _may_be_a_client(command: Command) -> bool:
-    return (
-        command.is_a_known_launcher or not command.is_python or command.names_python or command.names_a_script
-    )
+def _is_busy(earlier: Reading, reading: Reading, gap_s: float) -> bool:
+    wakeups = reading.get("wakeups", 0) - earlier.get("wakeups", 0)
+    return work_s(reading) - work_s(earlier) > _IDLE_CORES * gap_s or wakeups > _IDLE_WAKEUPS_PER_S * gap_s
 
 
-def _command_of(pid: int) -> Command | None:
-    words = procfs.command_line(pid)
-    return Command.of(words) if words else None
+def _is_waited_for(call: _Call, client: Member, members: Sequence[Member]) -> bool:
+    command = call.command
+    is_suspect = command.is_a_known_launcher or command.names_a_job
+    if not is_suspect and any(member.is_python for member in members):
+        return False
+    # The client's own forks have its command, and its ancestors have handed that down to it.
+    others = [member for member in members if member.command != command]
+    ancestors = _ancestors(client, members)
+    call.runs_inside |= any(command.asks_for(other.command) for other in others if other.pid not in ancestors)
+    if call.runs_inside or any(other.is_busy for other in others):
+        return False
+    if command.is_a_known_launcher:
+        return True
+    if command.names_a_job and not call.runs_outside:
+        call.runs_outside = _has_started_outside(command, client.pid, members)
+    if call.runs_outside:
+        return True
+
+    # The job may be out of sight, or this may be an idle job.
+    if client.is_busy or any(_is_listening(member.pid) for member in members):
+        return False
+    if any(other.is_python and other.pid not in ancestors for other in others):
+        return False
+    if client.is_python:
+        return command.names_a_python_command
+    return command.names_a_job or _is_connected(client.pid)
 
 
-def _ancestors(pid: int, parents: Mapping[int, int]) -> set[int]:
-    ancestors: set[int] = set()
-    while (pid := parents.get(pid, 0)) and pid not in ancestors:
-        ancestors.add(pid)
+def _ancestors(member: Member, members: Sequence[Member]) -> set[int]:
+    ancestors = {member.parent}
+    for other in reversed(members):
+        if other.pid in ancestors:
+            ancestors.add(other.parent)
     return ancestors
 
 
-def _has_started_outside(pid: int, client: Command, watched: Collection[int]) -> bool:
-    """Whether a process that is younger than the client, and is not watched, runs what it asks for."""
+def _has_started_outside(command: Command, pid: int, members: Sequence[Member]) -> bool:
+    """Whether a Python that is younger than the client, and is not watched, runs what it asks for."""
     age_s = procfs.age_s(pid)
-    for other in set(psutil.pids()) - {*watched, os.getpid()}:
-        if procfs.age_s(other) > age_s or not (command := _command_of(other)):
-            continue
-        if (command.is_python and client.asks_for(command)) or client.ends_with(command):
-            return True
+    for other in set(psutil.pids()) - {os.getpid(), *(member.pid for member in members)}:
+        if procfs.age_s(other) <= age_s and (words := procfs.command_line(other)):
+            running = Command.of(words)
+            if running.is_python and command.asks_for(running):
+                return True
     return False
 
 
 def _is_connected(pid: int) -> bool:
-    """Whether it has a socket beside its streams and its agent's."""
+    """Whether it has a socket beside its streams."""
     with suppress(psutil.Error):
-        for connection in psutil.Process(pid).net_connections("all"):
-            is_an_agents = connection.type == socket.SOCK_SEQPACKET
-            if connection.fd >= _STANDARD_STREAMS and not is_an_agents:
-                return True
+        connections = psutil.Process(pid).net_connections("all")
+        return any(connection.fd >= _STANDARD_STREAMS for connection in connections)
     return False
 
 

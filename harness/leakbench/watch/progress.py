@@ -47,7 +47,7 @@ class Progress:
     """
 
     def __init__(self, time_s: float, reading: Reading) -> None:
-        self.now = Point(work_s=_work_s(reading))
+        self.now = Point(work_s=work_s(reading))
         self.stage_start = self.now
         self._stretch_start = self.now
         self._born_s = time_s
@@ -66,7 +66,7 @@ class Progress:
         self._sizes.append(size)
         self.now = Point(
             age_s=time_s - self._born_s,
-            work_s=max(self.now.work_s, _work_s(reading)),
+            work_s=max(self.now.work_s, work_s(reading)),
             grown_bytes=self.now.grown_bytes + gain,
             rises=self.now.rises + (gain > 0),
             samples=self.now.samples + 1,
@@ -91,5 +91,6 @@ class Progress:
         self._stretch_start = self.now
 
 
-def _work_s(reading: Reading) -> float:
+def work_s(reading: Reading) -> float:
+    """The CPU time so far, without the agent's."""
     return (reading.get("cpu_us", 0) - reading.get("agent_cpu_us", 0)) / 1e6

@@ -81,8 +81,8 @@ class Schedule:
             else:
                 self._subjects[name] = _Subject(Progress(time_s, seen[name]))
 
-    def due(self, names: Collection[str], pooled: Collection[str] = ()) -> Due:
-        """Which of these processes to count at the latest sample."""
+    def due(self, names: Collection[str], pooled: Collection[str], most: int) -> Due:
+        """Which of these processes to count at the latest sample, with at most `most` counts of each kind."""
         grown = self._grown()
         due = Due(full=[], recount=[])
         for name in sorted(self._answered, key=self._waited_s, reverse=True):
@@ -93,7 +93,7 @@ class Schedule:
                 due.full.append(name)
             elif subject.full_counts >= _OPENING_COUNTS and _needs_a_recount(subject):
                 due.recount.append(name)
-        return due
+        return Due(due.full[:most], due.recount[:most])
 
     def note_count(self, name: str, full: bool, cost_s: float, succeeded: bool = True) -> None:
         subject = self._subjects[name]

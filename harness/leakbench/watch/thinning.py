@@ -55,7 +55,9 @@ def _extremes(sized: Sized, most: int) -> set[int]:
     for stretch in stretches.values():
         ranked = [sample for sample, _ in sorted(stretch, key=lambda pair: pair[1])]
         # Only a sample whose pages were walked shows what the processes share.
-        walked = [one for one in (ranked[0], *ranked[::-1]) if all("pss" in r for r in one.seen.values())]
+        walked = [
+            sample for sample in (ranked[0], *ranked[::-1]) if all("pss" in r for r in sample.seen.values())
+        ]
         walked.sort(key=_lacks_unwritten)  # one with every counter is worth more
         kept.update(sample.step for sample in (ranked[0], ranked[-1], *walked[:1]))
     return kept

@@ -31,6 +31,8 @@ _LEAST_DISK_BYTES = GIB  # four times what a window may write
 _RATE_FACTOR = 3.3
 # Python's own allocator is traced if it grows by this share of what the heap does.
 _SMALL_OBJECTS_SHARE = 0.3
+# No sample is taken while processes load memray. Where many leak, a few of them show the line.
+_MOST_AT_ONCE = 8
 _STEADY_SAMPLES = 3  # the lowest of this many is free of what was in flight
 _KINDS = ("sites", "threads", "descriptors", "processes")
 _PROFILED = "it has a profiler of its own, which memray would replace"
@@ -101,8 +103,8 @@ class Tracing:
 
     def after_a_verdict(self, judgement: Judgement, lives: Sequence[Life], ready: Collection[str]) -> None:
         """`lives` are the processes still running. Those in `ready` need no census while they are traced."""
-        leaks = [one for one in judgement.leaks if not one.span or one.span.until == "now"]
-        leaking = {name for one in leaks for name in one.processes.parents} - self._refusals.keys()
+        leaks = [finding for finding in judgement.leaks if not finding.span or finding.span.until == "now"]
+        leaking = {name for finding in leaks for name in finding.processes.parents} - self._refusals.keys()
         suspects = [
             life for life in lives if life.name in leaking and not self._is_explained(life.name, judgement)
         ]
@@ -115,6 +117,7 @@ class Tracing:
         new = [life for life in lives if life.name not in known and "modules" in seen.get(life.name, ())]
         self.interpreters.look_at([life.name for life in new])
         suspects = [life for life in suspects if life.name in ready and self.interpreters.of(life.name)]
+        suspects.sort(key=lambda life: (self._windows[life.name], -_rate_of(life.name, judgement)))
         # After a window that found too little, the next is twice as patient.
         patience = 2 ** min((self._windows[life.name] for life in suspects), default=0)
         left_s = max(BUDGET_S, BUDGET_SHARE * self._series.samples[-1].time_s) - self.spent_s
@@ -123,7 +126,9 @@ class Tracing:
             and left_s >= patience * SHORTEST_S
             and not (self._open or self._reading or self._unstopped)
         ):
-            self._begin(suspects, left_s, patience, with_handles=any(one.unit != "bytes" for one in leaks))
+            self._begin(
+                suspects, left_s, patience, with_handles=any(finding.unit != "bytes" for finding in leaks)
+            )
 
     def end(self) -> None:
         if window := self._open:
@@ -155,12 +160,12 @@ class Tracing:
         return True
 
     def attribution(self, judgement: Judgement) -> Attribution:
-        leaking = dict.fromkeys(name for one in judgement.leaks for name in one.processes.parents)
+        leaking = dict.fromkeys(name for finding in judgement.leaks for name in finding.processes.parents)
         answers = dict.fromkeys(filter(None, (self._answer(name, judgement) for name in leaking)))
         notes = [f"{name} was not traced: {why}." for name, why in self._refusals.items() if name in leaking]
         if leaking and not answers and not notes:
             notes.append(self._why_no_line(leaking))
-        found = {kind: tuple(one for answer in answers for one in getattr(answer, kind)) for kind in _KINDS}
+        found = {kind: tuple(item for answer in answers for item in getattr(answer, kind)) for kind in _KINDS}
         masked = tuple(sorted({kind for answer in self._answers.values() for kind in answer.masked}))
         whole = Attribution(tool="memray" if answers else None, notes=tuple(notes), masked=masked)
         return structs.replace(whole, **found)
@@ -194,6 +199,7 @@ class Tracing:
     def _begin(self, suspects: Sequence[Life], budget_s: float, patience: int, with_handles: bool) -> None:
         interpreter = self.interpreters.of(suspects[0].name)
         names = [life.name for life in suspects if self.interpreters.of(life.name) == interpreter]
+        names = names[:_MOST_AT_ONCE]
         if not interpreter or shutil.disk_usage(self._folder).free < _LEAST_DISK_BYTES:
             self._refusals |= dict.fromkeys(
                 names, "the temporary folder has less than 1 GiB free. Set TMPDIR to a larger one"
@@ -232,20 +238,26 @@ class Tracing:
         if not (found := self._answers.get(name)):
             return None
         most = sum(rate.high for rate in _rates(name, judgement)) * _RATE_FACTOR
-        found = structs.replace(found, sites=tuple(one for one in found.sites if one.bytes_per_step <= most))
+        found = structs.replace(
+            found, sites=tuple(site for site in found.sites if site.bytes_per_step <= most)
+        )
         return found if any(getattr(found, kind) for kind in _KINDS) else None
 
     def _is_explained(self, name: str, judgement: Judgement) -> bool:
-        found, rate = self._answer(name, judgement), sum(rate.value for rate in _rates(name, judgement))
+        found, rate = self._answer(name, judgement), _rate_of(name, judgement)
         return found is not None and (
             bool(found.threads or found.descriptors or found.processes)
-            or sum(one.bytes_per_step for one in found.sites) >= rate / _RATE_FACTOR
+            or sum(site.bytes_per_step for site in found.sites) >= rate / _RATE_FACTOR
         )
 
 
 def _rates(name: str, judgement: Judgement) -> list[Rate]:
-    own = (one for one in judgement.findings if name in one.processes.parents and one.unit == "bytes")
-    return [one.rate for one in own if one.rate]
+    own = [finding for finding in judgement.findings if name in finding.processes.parents]
+    return [finding.rate for finding in own if finding.rate and finding.unit == "bytes"]
+
+
+def _rate_of(name: str, judgement: Judgement) -> float:
+    return sum(rate.value for rate in _rates(name, judgement))
 
 
 def _grows_in_small_objects(life: Life) -> bool:
