@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import inspect
 
-from leakbench.terms import Cause
+from leakbench.terms import LATER_CAUSE, Cause
 
 # An exit code or a comparison depends on these, so a file with an unknown one cannot be read.
 _CLOSED_FIELDS = ("verdict", "verdicts", "status", "device")
@@ -60,5 +60,5 @@ def _known_code(value: Any, kind: inspect.EnumType | inspect.LiteralType) -> Any
     if value in codes or not (isinstance(value, str) and _CODE.fullmatch(value)):
         return value
     if isinstance(kind, inspect.EnumType) and kind.cls is Cause:
-        return Cause.of_a_later_release(value)
+        return LATER_CAUSE + value
     return "unknown" if "unknown" in codes else _LEFT_OUT

@@ -10,6 +10,8 @@ from leakbench.advice import COMMAND_LINE, Advice
 
 DEFAULT_TIMEOUT_S = 600.0
 DEFAULT_BUDGET_S = 60.0
+# `later_codes` puts this before a stored cause that a later release has added.
+LATER_CAUSE = "of a later release: "
 if TYPE_CHECKING:
     Unit = Literal["bytes", "threads", "descriptors", "processes", "mappings", "objects"]
 else:
@@ -54,8 +56,11 @@ class Cause(Term):
     FILE_PAGES = "file-pages"
 
     @classmethod
-    def of_a_later_release(cls, code: str) -> "Cause":
-        """A stored cause that is none of these. It can be shown, compared and stored again."""
+    def _missing_(cls, value: object) -> "Cause | None":
+        """A stored cause that is none of these can be shown, compared and stored again. A typo is refused."""
+        if not (isinstance(value, str) and value.startswith(LATER_CAUSE)):
+            return None
+        code = value.removeprefix(LATER_CAUSE)
         cause = str.__new__(cls, code)
         cause._name_ = cause._value_ = code
         return cause

@@ -136,6 +136,8 @@ class Tracing:
             self._end_window(window)
             window.read(cut_short, self.interpreters.search_paths)
             self._reading = window
+            if cut_short and not window.reader:  # it was too short to show that no line allocates
+                self._windows -= Counter(window.captures.keys())
 
     def take_answer(self) -> None:
         """Takes it if it is there, and never waits."""
