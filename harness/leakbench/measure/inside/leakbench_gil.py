@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     Returned = TypeVar("Returned")
 
 # A thread asks for the GIL after it has waited this long. Longer would hold up the job's own threads.
-_SWITCH_INTERVAL_S = 0.25
+SWITCH_INTERVAL_S = 0.25
 _jobs_interval_s: float | None = None  # while it is replaced
+_own_interval_s = SWITCH_INTERVAL_S  # what it is replaced with
 _python = ctypes.PyDLL(None)
 
 
@@ -26,14 +27,18 @@ def is_enabled() -> bool:
     return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
 
 
-def keeping_it(function: Callable[[], Returned]) -> Returned:
-    """The function must not block or touch a file, since that lets go of the GIL."""
-    global _jobs_interval_s
+def keeping_it(function: Callable[[], Returned], patience_s: float = 0) -> Returned:
+    """The function must not block or touch a file, since that lets go of the GIL.
+
+    `patience_s` is for a function that may take longer than the usual interval.
+    """
+    global _jobs_interval_s, _own_interval_s
     _jobs_interval_s = sys.getswitchinterval()
-    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    sys.setswitchinterval(max(SWITCH_INTERVAL_S, patience_s))
+    _own_interval_s = sys.getswitchinterval()
     try:
         # A thread that was waiting already would still ask after the old interval.
-        quiet.wait(sleep, min(_jobs_interval_s, _SWITCH_INTERVAL_S))
+        quiet.wait(sleep, min(_jobs_interval_s, SWITCH_INTERVAL_S))
         return function()
     finally:
         restore_interval()
@@ -42,7 +47,7 @@ def keeping_it(function: Callable[[], Returned]) -> Returned:
 def restore_interval() -> None:
     """Also for a child that the job has forked meanwhile. An interval that the job has set since stays."""
     global _jobs_interval_s
-    if _jobs_interval_s is not None and sys.getswitchinterval() == _SWITCH_INTERVAL_S:
+    if _jobs_interval_s is not None and sys.getswitchinterval() == _own_interval_s:
         # Python cuts the interval down to whole microseconds, and so would lose one to rounding.
         sys.setswitchinterval(_jobs_interval_s + 1e-7)
     _jobs_interval_s = None

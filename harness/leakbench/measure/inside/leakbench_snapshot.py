@@ -53,6 +53,10 @@ _KEPT_MAPPINGS = (
 _MOST_DESCRIPTORS = 65_536  # without close_range, they are closed one by one
 _LONGEST_HOLD_S = 1.5  # letting go takes milliseconds, unless the copy is stuck
 _STUCK_S = 2
+# A thread that asks for the GIL while the process is being copied leaves the copy stuck. Copying is slow for a
+# large process or on a busy machine, so threads wait this many times as long as it took last, up to a limit.
+_PATIENCE_FACTOR, _MOST_PATIENCE_S = 3, 10
+_last_copying_s = 0.0
 # Made once, since each array type is a reference cycle, which would be left among the job's garbage.
 _Timespec, _Rlimit = ctypes.c_long * 2, ctypes.c_ulong * 2
 _SLOWEST_MACHINE = 50  # times as slow as an idle one
@@ -69,10 +73,25 @@ def in_a_copy(
     """
     if _CLONE is None:
         return
+    gil_patience_s = _gil_patience_s()
+    was_stuck = _run_copy(function, reply_file, patience_s, allowance_bytes)
+    if was_stuck and _last_copying_s > gil_patience_s:
+        _run_copy(function, reply_file, patience_s, allowance_bytes)
+
+
+def _gil_patience_s() -> float:
+    return min(max(gil.SWITCH_INTERVAL_S, _PATIENCE_FACTOR * _last_copying_s), _MOST_PATIENCE_S)
+
+
+def _run_copy(
+    function: Callable[[], object], reply_file: str, patience_s: int, allowance_bytes: int | None
+) -> bool:
+    """Returns whether the copy got stuck."""
+    global _last_copying_s
     has_let_go = _shared_semaphore()
     if has_let_go is None:
-        return
-    mask = block_signals()
+        return False
+    mask, started = block_signals(), monotonic()
     pid = _copy(has_let_go)
     if pid == 0:
         try:
@@ -83,10 +102,10 @@ def in_a_copy(
             _reply(function, reply_file)
         finally:
             os._exit(0)
+    _last_copying_s = monotonic() - started
     restore_signals(mask)
     _libc.munmap(has_let_go, ctypes.c_size_t(_SEMAPHORE_BYTES))
-    if pid > 0:
-        _await(pid)
+    return pid > 0 and _await(pid)
 
 
 def _longs(*numbers: int) -> tuple[ctypes.c_long, ...]:
@@ -129,7 +148,7 @@ def _copy(has_let_go: ctypes.c_void_p) -> int:
     statuses: list[object] = []
     if gil.is_enabled():
         # Also for the copy's sake: asked to hand the GIL to a thread that it lacks, it would wait for ever.
-        gil.keeping_it(lambda: statuses.extend(first_calls))
+        gil.keeping_it(lambda: statuses.extend(first_calls), _gil_patience_s())
     else:
         gil.stopping_the_world(map(statuses.append, first_calls))
     pid: int = next(pids)
@@ -142,9 +161,12 @@ def _copy(has_let_go: ctypes.c_void_p) -> int:
     return pid
 
 
-def _await(pid: int) -> None:
-    """A copy that uses no CPU waits for a lock which another thread held at the moment of copying."""
-    used_ns, last_moved, pause_s = 0, monotonic(), 0.001
+def _await(pid: int) -> bool:
+    """Ends a copy that is stuck, and returns whether it was.
+
+    One that sleeps waits for a lock which another thread held at the moment of copying.
+    """
+    used_ns, last_moved, pause_s, was_stuck = 0, monotonic(), 0.001, False
     while not waitpid(pid, _WAIT_FOR_ANY_KIND | os.WNOHANG)[0]:
         quiet.wait(sleep, pause_s)
         pause_s = min(1.2 * pause_s, 0.02)
@@ -159,6 +181,8 @@ def _await(pid: int) -> None:
                 last_moved = monotonic()
             else:
                 _libc.kill(pid, _signal.SIGKILL)
+                was_stuck = True
+    return was_stuck
 
 
 def _waits_for_a_core(pid: int) -> bool:

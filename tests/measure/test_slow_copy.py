@@ -1,0 +1,30 @@
+"""A census does not depend on how long the kernel takes to copy the process."""
+
+import sys
+
+import pytest
+
+from leakbench.measure.containment import INSIDE
+from support import run
+
+# With so short an interval, the main thread asks for the GIL while the process is being copied.
+SLOW_TO_COPY = """
+import sys, threading, time
+import leakbench_gil, leakbench_snapshot
+
+leakbench_gil.SWITCH_INTERVAL_S = 0.001
+ballast = [b"x" * 100_000 + bytes(1) for _ in range(5000)]
+interval_s = sys.getswitchinterval()
+agent = threading.Thread(target=leakbench_snapshot.in_a_copy, args=(lambda: "counted", sys.argv[1], 20))
+agent.start()
+while agent.is_alive():
+    time.sleep(0.0005)
+assert sys.getswitchinterval() == interval_s
+"""
+
+
+@pytest.mark.full
+def test_a_copy_that_a_waiting_thread_left_stuck_is_made_again(tmp_path):
+    process = run(sys.executable, "-c", SLOW_TO_COPY, tmp_path / "reply", env={"PYTHONPATH": INSIDE})
+    assert process.returncode == 0, process.stderr
+    assert b"counted" in (tmp_path / "reply").read_bytes()
