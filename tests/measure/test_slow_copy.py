@@ -10,6 +10,7 @@ from support import run
 # With so short an interval, the main thread asks for the GIL while the process is being copied.
 SLOW_TO_COPY = """
 import sys, threading, time
+sys.path.insert(0, sys.argv[2])
 import leakbench_gil, leakbench_snapshot
 
 leakbench_gil.SWITCH_INTERVAL_S = 0.001
@@ -25,6 +26,6 @@ assert sys.getswitchinterval() == interval_s
 
 @pytest.mark.full
 def test_a_copy_that_a_waiting_thread_left_stuck_is_made_again(tmp_path):
-    process = run(sys.executable, "-c", SLOW_TO_COPY, tmp_path / "reply", env={"PYTHONPATH": INSIDE})
+    process = run(sys.executable, "-c", SLOW_TO_COPY, tmp_path / "reply", INSIDE)
     assert process.returncode == 0, process.stderr
     assert b"counted" in (tmp_path / "reply").read_bytes()

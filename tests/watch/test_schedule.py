@@ -52,6 +52,11 @@ def test_a_slow_leak_after_a_long_load_is_counted_afresh(slowdown):
     assert sum(done_s > 40 for _, done_s, _ in counts) >= 4
 
 
+def test_a_long_load_does_not_delay_the_counts_after_it():
+    counts = counts_of(lambda done_s: min(done_s, 300) * 20 * MIB + done_s * 100 * KIB, work_s=308)
+    assert sum(is_full and done_s > 300 for _, done_s, is_full in counts) >= 2
+
+
 def test_workers_that_grow_only_together_are_all_counted_in_turn():
     names = [f"worker {number}" for number in range(40)]
     counts = counts_of(lambda done_s: done_s * 10 * KIB, work_s=30, names=names)

@@ -118,7 +118,9 @@ def _sentence(note: Note, judgement: Judgement, advice: Advice) -> str:
 def _gaps(judgement: Judgement, series: Series) -> Iterator[str]:
     readings = [reading for sample in series.samples for reading in sample.seen.values()]
     has_agents = any("python_blocks" in reading or "heap" in reading for reading in readings)
-    if readings and not has_agents and not series.attached and not series.launcher:
+    # A job may also have ended before its agent could answer.
+    is_explained = series.attached or series.launcher or Note(Code.TOO_BRIEF) in judgement.doubts
+    if readings and not has_agents and not is_explained:
         yield _NO_AGENT
     for name in judgement.unavailable:
         if name in series.unreadable:

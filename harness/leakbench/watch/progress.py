@@ -13,8 +13,9 @@ _REMEMBERED_SIZES = 16
 # A library brings more than this share of new modules. A lazy import in the first steps brings less.
 _IMPORT_SHARE = 0.02
 # The pace of growth is taken over a stretch with this many rises and bytes, so that the pause between two
-# jumps is not taken for a slower pace. It also spans this share of the stage so far.
-_STRETCH_RISES, _STRETCH_BYTES, _STRETCH_SHARE = 4, 64 * KIB, 1 / 16
+# jumps is not taken for a slower pace. It also spans this share of the stage so far, or this long.
+_STRETCH_RISES, _STRETCH_BYTES = 4, 64 * KIB
+_STRETCH_SHARE, _AMPLE_STRETCH_S = 1 / 16, 4
 # Loading is hundreds of times as fast as most leaks. A tracer or a neighbour slows a job by less than this.
 _SLOWDOWN = 8
 # A process must be this much older before it can slow down again, which keeps the stages of a long run few.
@@ -49,7 +50,7 @@ class Progress:
     def __init__(self, time_s: float, reading: Reading) -> None:
         self.now = Point(work_s=work_s(reading))
         self.stage_start = self.now
-        self._stretch_start = self.now
+        self._stretch = deque([self.now])  # its start, and the later points at which the process grew
         self._born_s = time_s
         self._slowed_at_s = 0.0
         self._modules = reading["modules"]
@@ -74,21 +75,28 @@ class Progress:
         # The tracer imports modules of its own.
         if reading["modules"] > (1 + _IMPORT_SHARE) * self._modules and "traced" not in reading:
             self._modules = reading["modules"]
-            self.stage_start = self._stretch_start = self.now
-        else:
+            self.stage_start, self._stretch = self.now, deque([self.now])
+        elif gain:
+            self._stretch.append(self.now)
             self._compare_paces()
 
     def _compare_paces(self) -> None:
-        before = self._stretch_start.since(self.stage_start)
-        stretch = self.now.since(self._stretch_start)
-        if stretch.rises < _STRETCH_RISES or stretch.grown_bytes < _STRETCH_BYTES:
+        """Compares the shortest stretch that ends now with the stage before it."""
+        while self._is_a_stretch_since(self._stretch[1]):
+            self._stretch.popleft()
+        start = self._stretch[0]
+        if not self._is_a_stretch_since(start):
             return
-        if stretch.age_s < _STRETCH_SHARE * before.age_s:
-            return
+        before, stretch = start.since(self.stage_start), self.now.since(start)
         has_slowed = _SLOWDOWN * stretch.grown_bytes * before.age_s < before.grown_bytes * stretch.age_s
         if has_slowed and self.now.age_s >= _AGE_FACTOR * self._slowed_at_s:
-            self.stage_start, self._slowed_at_s = self._stretch_start, self.now.age_s
-        self._stretch_start = self.now
+            self.stage_start, self._slowed_at_s = start, self.now.age_s
+
+    def _is_a_stretch_since(self, start: Point) -> bool:
+        stretch = self.now.since(start)
+        shortest_s = min(_STRETCH_SHARE * start.since(self.stage_start).age_s, _AMPLE_STRETCH_S)
+        has_grown = stretch.rises >= _STRETCH_RISES and stretch.grown_bytes >= _STRETCH_BYTES
+        return has_grown and stretch.age_s >= shortest_s
 
 
 def work_s(reading: Reading) -> float:

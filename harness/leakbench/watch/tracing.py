@@ -100,6 +100,8 @@ class Tracing:
             self._end_window(window)
             self._windows -= Counter(window.captures.keys())
             window.close()
+        for name in names:  # windows that found too little in the last stage call for no patience in this one
+            self._windows.pop(name, None)
 
     def after_a_verdict(self, judgement: Judgement, lives: Sequence[Life], ready: Collection[str]) -> None:
         """`lives` are the processes still running. Those in `ready` need no census while they are traced."""

@@ -53,8 +53,8 @@ _KEPT_MAPPINGS = (
 _MOST_DESCRIPTORS = 65_536  # without close_range, they are closed one by one
 _LONGEST_HOLD_S = 1.5  # letting go takes milliseconds, unless the copy is stuck
 _STUCK_S = 2
-# A thread that asks for the GIL while the process is being copied leaves the copy stuck. Copying is slow for a
-# large process or on a busy machine, so threads wait this many times as long as it took last, up to a limit.
+# A thread that asks for the GIL while the process is being copied leaves the copy stuck. Copying is slow for
+# a large process or on a busy machine, so threads wait this many times as long as it took, up to a limit.
 _PATIENCE_FACTOR, _MOST_PATIENCE_S = 3, 10
 _last_copying_s = 0.0
 # Made once, since each array type is a reference cycle, which would be left among the job's garbage.
