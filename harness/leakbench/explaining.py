@@ -116,7 +116,5 @@ def with_attribution(result: Result, found: Attribution, advice: Advice = COMMAN
 def _traced(found: Attribution) -> Traced:
     return Traced(
         lost=sum(site.bytes_per_step for site in found.sites if site.lost),
-        kept_natively=sum(
-            site.bytes_per_step for site in found.sites if getattr(site, "kept_by", None) == "native"
-        ),
+        kept_natively=sum(site.bytes_per_step for site in found.sites if site.kept_by == "native"),
     )

@@ -25,12 +25,14 @@ from leakbench.stacks import Stack
 from leakbench.terms import DEFAULT_BUDGET_S, Device, Settings
 from leakbench.units import KIB
 from leakbench.verdict.pacing import FEWEST_STEPS
-from leakbench.verdict.thresholds import LEAST_SHARE, SMALLEST_LEAK_BYTES
+from leakbench.verdict.thresholds import SMALLEST_LEAK_BYTES
 
+# Per run. A test that leaves a whole block or handle in about every third run plainly grows.
+_LEAST_COUNT = 0.3
 _LEAST_GROWTH = {
     "bytes": SMALLEST_LEAK_BYTES,
     "pages": KIB,
-    **dict.fromkeys(["blocks", "threads", "descriptors", "processes"], LEAST_SHARE),
+    **dict.fromkeys(["blocks", "threads", "descriptors", "processes"], _LEAST_COUNT),
 }
 # malloc counts the blocks in its per-thread cache as in use, which makes a small leak grow unevenly.
 _NO_THREAD_CACHE = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}

@@ -12,16 +12,18 @@ from msgspec import structs
 from leakbench.attribution.records import Fate, Mark, RawHandle, RawSite, Record, is_our_own, native_frames
 from leakbench.masking import mask
 from leakbench.results.attribution import Attribution, Frames, Handles, KeptBy, Site, costliest_first
-from leakbench.verdict.thresholds import (
-    FEWEST_EVENTS,
-    LEAST_SHARE,
-    MATTERS_SHARE,
-    MOST,
-    NOISE_MARGIN,
-    SMALLEST_LEAK_BYTES,
-)
+from leakbench.verdict.thresholds import FEWEST_EVENTS, SMALLEST_LEAK_BYTES
 
+# A cache tails off: in the last window it gains less than this share of its mean gain.
+_LAST_WINDOW_SHARE = 0.3
+# A rise that is more than this share of all the growth is a single event, and does not recur.
+_SINGLE_RISE_SHARE = 0.5
+# A call stack with less than this share of the traced bytes is not worth a reader's time.
+_SHOWN_SHARE = 0.02
+# A line that turns a cache over gains what the line that filled it loses, give or take this share.
+_TURNOVER_ERROR_SHARE = 0.04
 _KEPT_SHARE = 0.5  # of a site's bytes: whoever keeps most of them is named
+_LOST_SHARE = 0.5  # likewise, since stale pointers pin a few lost blocks
 
 Pace = Callable[[Sequence[int]], float]  # from the amounts at the marks: the growth between two, or zero
 
@@ -30,7 +32,7 @@ def steady_pace(counts: Sequence[int]) -> float:
     """The mean growth, if there is some between every two marks and it does not tail off like a cache's."""
     windows = [after - before for before, after in pairwise(counts)]
     mean = sum(windows) / len(windows)
-    return mean if min(windows) > 0 and windows[-1] >= LEAST_SHARE * mean else 0
+    return mean if min(windows) > 0 and windows[-1] >= _LAST_WINDOW_SHARE * mean else 0
 
 
 def jumping_pace(counts: Sequence[int]) -> float:
@@ -42,7 +44,7 @@ def jumping_pace(counts: Sequence[int]) -> float:
 def recurring_pace(counts: Sequence[int]) -> float:
     """The mean growth, if the amount rises again and again. For marks that are not aligned with steps."""
     rises = {mark: after - before for mark, (before, after) in enumerate(pairwise(counts)) if after > before}
-    if len(rises) < FEWEST_EVENTS or max(rises.values()) > MOST * (counts[-1] - counts[0]):
+    if len(rises) < FEWEST_EVENTS or max(rises.values()) > _SINGLE_RISE_SHARE * (counts[-1] - counts[0]):
         return 0
     first, *_, last = rises
     return max(0, counts[last + 1] - counts[first + 1]) / (last - first)
@@ -60,7 +62,7 @@ def find_growth(records: Sequence[Record], marks: Sequence[float], pace: Pace = 
     totals = {gpu: sum(site.bytes_per_step for site in sites if site.gpu == gpu) for gpu in (False, True)}
     major, minor = [], []
     for site in costliest_first(sites):
-        if site.costs_bytes_per_step > MATTERS_SHARE * totals[site.gpu]:
+        if site.costs_bytes_per_step > _SHOWN_SHARE * totals[site.gpu]:
             major.append(site)
         elif _may_be_a_leak_of_its_own(site):
             minor.append(site)
@@ -131,7 +133,7 @@ class _SiteTally(_Tally):
         )
         if not self.fates:
             return site
-        if fmean(fate.lost_share for fate in self.fates) < MOST:
+        if fmean(fate.lost_share for fate in self.fates) < _LOST_SHARE:
             return structs.replace(site, lost=False, kept_by=_kept_by(self.fates))
         return structs.replace(
             site,
@@ -162,7 +164,7 @@ def _sites(records: Sequence[Record], pace: Pace) -> list[Site]:
         heirs = [
             site
             for site in sites
-            if not site.lost and abs(site.bytes_per_step - drained) <= NOISE_MARGIN * MATTERS_SHARE * drained
+            if not site.lost and abs(site.bytes_per_step - drained) <= _TURNOVER_ERROR_SHARE * drained
         ]
         if heirs:
             sites.remove(min(heirs, key=lambda site: abs(site.bytes_per_step - drained)))

@@ -21,7 +21,6 @@ from leakbench.stacks import Stack, with_tools
 from leakbench.terms import Cause
 from leakbench.units import MIB
 from leakbench.verdict.model import Judgement
-from leakbench.verdict.thresholds import LEAST_SHARE
 from leakbench.wording import Progress
 
 WINDOWS = 4
@@ -35,6 +34,8 @@ _WARM_UP_SHARE = 1 / 6  # of the timeout: the windows, the proof and the exact t
 FEWEST_STEPS = 8
 # Traced sizes lack the allocator's overhead, so honest ones add up to no more than was measured.
 EXCESS, EXCESS_BYTES = 1.1, 64
+# If the call stacks that grow in every window explain less of a leak than this, those that jump are sought.
+_STEADY_SHARE = 0.3
 _FAILURES = (LeakbenchError, OSError, msgspec.ValidationError)
 _ENVIRONMENT = {
     "ARROW_DEFAULT_MEMORY_POOL": "system",  # Arrow's own pool would hide its buffers from memray
@@ -182,7 +183,7 @@ def _observe(
         notes.append(f"PyTorch did not record the lines that allocate GPU memory: {why}.")
     found = find_growth(records, marks)
     steady = sum(site.bytes_per_step for site in found.sites)
-    if plan.in_jumps and steady < LEAST_SHARE * (plan.bytes_per_step or 0):
+    if plan.in_jumps and steady < _STEADY_SHARE * (plan.bytes_per_step or 0):
         found = structs.replace(found, sites=find_growth(records, marks, jumping_pace).sites)
     return structs.replace(found, notes=tuple(notes)), records
 
