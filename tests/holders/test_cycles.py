@@ -1,11 +1,9 @@
 """The cycles that keep garbage are named, and none of the job's code runs meanwhile."""
 
-import msgspec
 import pytest
 
 from holders.censuses import STEPS, VERSIONS, counted
-from leakbench.measure.series import MAIN, Cycle, Link, Series
-from leakbench.results.cycle_text import cycle_text
+from leakbench.measure.series import MAIN
 from support import measured
 
 WEB = """
@@ -63,23 +61,8 @@ def test_check_names_the_cycle_before_it_collects(tmp_path):
     (tmp_path / "job.py").write_text(job)
     _, (result,) = measured(tmp_path, "check", tmp_path / "job.py:step", "--steps", 40)
 
-    text = cycle_text(msgspec.convert(result["series"], Series))
-    assert text.startswith("Response.stream -> Stream._response -> Response, in your code.")
-
-
-def cycle(name, kept_bytes):
-    links = (
-        Link(type=name, attribute="parts[...]", package="web"),
-        Link(type="method", attribute="__self__", package="Python"),
-    )
-    return Cycle(links=links, count=1, kept_bytes=kept_bytes, garbage_bytes=1000)
-
-
-def test_the_text_names_each_large_cycle_once():
-    cycles = {"worker 1": [cycle("Page", 900), cycle("Crumb", 10)], "worker 2": [cycle("Page", 800)]}
-
-    assert cycle_text(Series(cycles=cycles)) == (
-        "Page.parts[...] -> method.__self__ -> Page, in web. "
-        "It keeps 90% of the garbage that could be weighed in worker 1."
-    )
-    assert cycle_text(Series()) is None
+    links = result["series"]["cycles"][MAIN][0]["links"]
+    assert [(link["type"], link["attribute"]) for link in links] == [
+        ("Response", "stream"),
+        ("Stream", "_response"),
+    ]

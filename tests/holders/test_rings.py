@@ -36,6 +36,24 @@ RINGS = {
             return
         self.items.append(item)
     """,
+    "index_made_whole": """
+        if self.at >= len(self.items): self.items.append(item)
+        else: self.items[int(self.at)] = item
+        self.at = int((self.at + 1) % self.size)
+    """,
+    "modulo_its_own_length": """
+        if len(self.items) < self.size:
+            self.items.append(item)
+        else:
+            self.items[self.at] = item
+            self.at = (self.at + 1) % len(self.items)
+    """,
+    "replaces_any_entry": """
+        if self.config.size <= len(self.items):
+            self.items[hash(item) % 7] = item
+            return
+        self.items.append(item)
+    """,
     "reset": """
         if self.full:
             self.items[self.at] = item
@@ -66,6 +84,15 @@ LEAKS = {
         self.items.append(item)
         if len(self.items) % self.buffer_size == 0:
             print("still here")
+    """,
+    "warns_when_long": """
+        if len(self.items) > self.size:
+            print("this is getting long")
+        self.items.append(item)
+    """,
+    "guards_only_some_appends": """
+        if item or len(self.items) < self.size:
+            self.items.append(item)
     """,
     "resets_a_counter": """
         self.items.append(item)

@@ -64,6 +64,16 @@ def test_native_code_is_named_by_the_function_whose_memory_it_keeps():
     assert "Only a trend" in rows["evidence"]
 
 
+def test_memory_that_the_users_own_c_call_loses_may_be_theirs_to_free():
+    calls = (Frame("strdup", "libc.so", 0), Frame("ffi_call_unix64", "libffi.so", 0))
+    direct = answer("lost", holder("lost"), sites=[site(native=calls, lost=True)])
+    wrapper = Frame("copy", "lib/a.py", 1)
+    wrapped = answer("lost", holder("lost"), sites=[site(wrapper, native=calls, lost=True)])
+
+    assert "caller must free" in rows_of(direct)["to do"]
+    assert rows_of(wrapped)["to do"].startswith("Report it to the library")
+
+
 def test_a_search_that_failed_or_was_not_made_is_not_one_that_found_nothing():
     failed = answer("trend", holder("unknown"), sites=[], uncounted={MAIN: "it took too long"})
 

@@ -31,10 +31,11 @@ def holders_of(run: Run) -> list[Holder]:
     """Those that are blamed come first."""
     if run.judgement is None:
         return []
+    is_proved_native = any(site.kept_by == "native" for site in sites_of(run))
     holders = []
     for holder in run.judgement.holders:
-        # Releases that stored no evidence gave this kind to all that they found no holder for.
-        if holder.kind == "native" and run.judgement.evidence is None:
+        # Earlier releases gave this kind to all that they found no holder for.
+        if holder.kind == "native" and not is_proved_native:
             holder = structs.replace(holder, kind="unknown")
         holders.append(holder)
     return sorted(holders, key=lambda holder: not holder.accused)

@@ -20,6 +20,12 @@ def called_from_own_line(site: Site) -> list[Frame]:
     return list(takewhile(lambda frame: not frame.own, site.python))
 
 
+def is_a_direct_c_call(site: Site) -> bool:
+    """Whether the user's own line calls C through ctypes or cffi, which free nothing for their caller."""
+    is_own_line = bool(site.python) and site.python[0].own
+    return is_own_line and any(frame.function.startswith("ffi_call") for frame in site.native)
+
+
 def is_made_by(package: str, sites: Sequence[Site]) -> bool:
     """Whether the package allocates most of the memory, itself or through what it calls.
 

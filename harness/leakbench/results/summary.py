@@ -5,6 +5,7 @@ from typing import NamedTuple
 from leakbench.advice import COMMAND_LINE, Advice
 from leakbench.results import describe, watched_text
 from leakbench.results.attribution import Attribution
+from leakbench.results.cycle_text import cycle_lines
 from leakbench.results.describe import per_step
 from leakbench.results.evidence import evidence_text
 from leakbench.results.grounds import clues_about, holders_of, main_holder
@@ -171,6 +172,7 @@ def _coverage(result: Result, judgement: Judgement) -> list[Row]:
 
 def _explanation(run: Run, judgement: Judgement, advice: Advice) -> list[Row]:
     rows = [*cause_rows(run), *holder_rows(run), *site_rows(run), *handle_rows(run)]
+    rows += [Row("cycle", line) for line in cycle_lines(run)]
     if grounds := grounds_text(run):
         rows.append(Row("evidence", grounds))
     rows += [Row("note", note) for note in (*judgement.notes, *_traced(run).notes)]

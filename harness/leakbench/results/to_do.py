@@ -3,9 +3,10 @@
 from leakbench.advice import COMMAND_LINE, Advice
 from leakbench.results import watched_text
 from leakbench.results.attribution import Site
+from leakbench.results.cycle_text import cycle_advice
 from leakbench.results.grounds import Search, clues_about, holders_of, sites_of
 from leakbench.results.holder_advice import advice_of
-from leakbench.results.makers import called_from_own_line, package_of
+from leakbench.results.makers import called_from_own_line, is_a_direct_c_call, package_of
 from leakbench.results.model import Run, Watched
 from leakbench.results.remedies import remedy_of
 from leakbench.terms import Cause, Verdict
@@ -17,6 +18,10 @@ _CAUSES_WITHOUT_REMEDY = (Cause.PYTHON_OBJECTS, Cause.HEAP, Cause.UNCOUNTED)
 _LOST = (
     "Report it to the library that allocates it. Until that is fixed, only ending the process frees this "
     "memory, so do the work in workers that you restart now and then, at the cost of their start-up."
+)
+_LOST_BY_THE_CALLER = (
+    "Your own line calls this C function directly. See whether its caller must free what it allocates, and "
+    "with which function. If not, report it to the library."
 )
 _NATIVE = (
     "Look in the library for a cache with a setting for its size, or for an object of its own to close. "
@@ -39,6 +44,8 @@ def to_do(run: Run, advice: Advice = COMMAND_LINE) -> str:
     holder = next((holder for holder in holders_of(run) if holder.accused == run.leaks), None)
     if holder and finding.cause in _CAUSES_WITH_HOLDERS and (text := for_holder(holder, run)):
         return text
+    if finding.cause is Cause.GARBAGE:
+        return f"{remedy_of(finding)} {cycle_advice(run)}".rstrip()
     if not run.leaks:
         return remedy_of(finding)
     if run.attribution is None:
@@ -71,11 +78,12 @@ def _before_tracing(run: Run, finding: Finding, advice: Advice) -> str:
 
 
 def _after_tracing(run: Run, finding: Finding, holder: Holder) -> str:
+    sites = sites_of(run)
     if holder.kind == "lost":
-        return _LOST
+        lost_sites = [site for site in sites if site.lost]
+        return _LOST_BY_THE_CALLER if lost_sites and is_a_direct_c_call(lost_sites[0]) else _LOST
     if holder.kind == "native":
         return _NATIVE
-    sites = sites_of(run)
     if holder.kind == "container" or (finding.cause is Cause.UNCOUNTED and not sites):
         return remedy_of(finding)
     # The user cannot close a mapping that a library has made for itself.

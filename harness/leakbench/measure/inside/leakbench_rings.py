@@ -8,6 +8,8 @@
 
 The index may also be compared with the size and set back to 0. A modulo that never becomes the index of a
 write proves nothing, and neither does a write beside an append that happens anyway.
+
+The size may instead guard the append, as in `if len(self.items) < self.size`. The index can then be anything.
 """
 
 from __future__ import annotations
@@ -29,6 +31,8 @@ SELF = "self"
 _VARIABLE_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
 _VARIABLE_STORES = ("STORE_FAST", "STORE_DEREF", "STORE_GLOBAL", "STORE_NAME")
 _IGNORED = ("DUP_TOP", "COPY", "ROT_", "SWAP", "EXTENDED_ARG", "NOP", "RESUME", "NOT_TAKEN", "TO_BOOL")
+_IGNORED_IN_CALLS = ("PUSH_NULL", "PRECALL")  # only some versions have these
+_CALL, _COMPARISON = "CALL", "COMPARE_OP"
 _EXITS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
 _ALWAYS_JUMPING = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_ABSOLUTE")
 # The reset may come after a line or two such as `self.full = True`.
@@ -103,7 +107,9 @@ def _add_token(tokens: list[Token], instruction: dis.Instruction, operation: str
         tokens[-1] = (*tokens[-1], instruction.argval)
     elif operation in ("LOAD_CONST", "LOAD_SMALL_INT") and type(argument) is int:
         tokens.append(argument)
-    elif not operation.startswith(_IGNORED):
+    elif operation.startswith(_CALL):
+        tokens.append(_CALL)
+    elif not operation.startswith((*_IGNORED, *_IGNORED_IN_CALLS)):
         tokens.append("%" if is_modulo(instruction) else operation)
 
 
@@ -118,13 +124,17 @@ def ring_size(codes: list[CodeType], container: Name, resolve: Resolver, is_dict
         wrapping_writes, additions = [], []
         for place, statement in enumerate(statements):
             index = _index_of_write(statement, container)
-            size = index and _Wrap(statements, functions, resolve).of_expression(index)
+            size = _Wrap(statements, functions, resolve).of_expression(index)
             if size:
                 wrapping_writes.append(place)
                 sizes.append(size)
             elif _adds(statement, container) or (index and is_dict):
                 additions.append(place)
-        if additions and not any(_avoids(statements, write, additions) for write in wrapping_writes):
+        bound = _guarding_bound(statements, container, additions) if additions else None
+        size = _as_size(bound, resolve) if bound and _is_fixed(bound, functions) else None
+        if size:
+            sizes.append(size)
+        elif additions and not any(_avoids(statements, write, additions) for write in wrapping_writes):
             return None
         is_appended_to = is_appended_to or bool(additions)
     # Writing at an index never lengthens a list, so code that was not read here must be doing that.
@@ -153,6 +163,38 @@ def _avoids(statements: list[_Statement], write: int, additions: list[int]) -> b
     return write in after or any(
         not statements[place].falls_through and statements[place].jumps_to is None for place in after
     )
+
+
+def _guarding_bound(statements: list[_Statement], container: Name, additions: list[int]) -> Token | None:
+    """The bound in a test such as `len(container) < bound`, if only one of its branches leads to additions.
+
+    Either branch will do, since a limit that the container has passed is ignored.
+    """
+    length = [("len",), container, _CALL]
+    places: dict[int | None, int] = {statement.offset: place for place, statement in enumerate(statements)}
+    for place, test in enumerate(statements):
+        operands = test.tokens[:-1]
+        if test.tokens[-1:] != [_COMPARISON] or len(operands) != 4 or test.jumps_to not in places:
+            continue
+        if length not in (operands[:3], operands[1:]):
+            continue
+        starts = 0, place + 1, places[test.jumps_to]
+        around, first, second = (_reachable(statements, start, [place]) & set(additions) for start in starts)
+        if not around and not (first and second):
+            return operands[3] if operands[:3] == length else operands[0]
+    return None
+
+
+def _is_fixed(bound: Token, functions: list[list[_Statement]]) -> bool:
+    """Unlike a counter that keeps pace with the container, it is only ever assigned a constant."""
+    values = [statement.tokens for own in functions for statement in own if statement.target == bound]
+    return len(values) <= 1 and all(len(tokens) == 1 and type(tokens[0]) is int for tokens in values)
+
+
+def _as_size(token: Token, resolve: Resolver) -> int | None:
+    value = resolve(token) if isinstance(token, tuple) else token
+    is_number = type(value) is int or type(value) is float  # a size is often written as 1e6
+    return int(value) if is_number and 1 < value < 2**62 else None  # type: ignore[call-overload,operator]
 
 
 def _reachable(statements: list[_Statement], start: int, barred: list[int]) -> set[int]:
@@ -184,8 +226,10 @@ class _Wrap:
         self._visited: set[Name] = set()
 
     def of_expression(self, tokens: list[Token]) -> int | None:
+        if tokens[:1] == [("int",)] and tokens[-1] == _CALL:
+            return self.of_expression(tokens[1:-1])
         if len(tokens) >= 2 and tokens[-1] == "%":
-            return self._size(tokens[-2])
+            return _as_size(tokens[-2], self._resolve)
         if len(tokens) == 1 and isinstance(tokens[0], tuple) and tokens[0] not in self._visited:
             self._visited.add(tokens[0])
             return self._of_variable(tokens[0])
@@ -205,17 +249,12 @@ class _Wrap:
 
     def _of_reset(self, index: Name, test: _Statement, later: list[_Statement]) -> int | None:
         """The size in `if index >= size: index = 0`, also when it is written as one expression."""
-        if test.jumps_to is None or test.tokens[-1:] != ["COMPARE_OP"] or index not in test.tokens:
+        if test.jumps_to is None or test.tokens[-1:] != [_COMPARISON] or index not in test.tokens:
             return None
         following = later[:_STATEMENTS_BEFORE_A_RESET]
         has_a_zero = any(step.tokens == [0] and step.target in (index, None) for step in following)
         if not has_a_zero or not any(step.target == index for step in following):
             return None
-        sizes = [self._size(token) for token in test.tokens if token != index]
+        sizes = [_as_size(token, self._resolve) for token in test.tokens if token != index]
         known_sizes = [size for size in sizes if size]
         return known_sizes[0] if len(known_sizes) == 1 else None
-
-    def _size(self, token: Token) -> int | None:
-        value = self._resolve(token) if isinstance(token, tuple) else token
-        is_number = type(value) is int or type(value) is float  # a size is often written as 1e6
-        return int(value) if is_number and 1 < value < 2**62 else None  # type: ignore[call-overload,operator]
