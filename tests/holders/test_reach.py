@@ -169,6 +169,22 @@ def test_many_lists_on_one_path_leave_no_gap(tmp_path):
     assert series.census_gaps == {}
 
 
+def test_a_crowd_of_containers_is_given_up_if_they_only_become_more(tmp_path):
+    job = """
+        import collections
+        rows, users = [[]], collections.deque([[]])
+        def step():
+            if len(rows) < 2000:  # which is until after the first census
+                rows[0].append(0)
+            rows.extend([] for _ in range(50))
+            users[0].append(0)
+            users.extend([] for _ in range(50))
+    """
+    paths = by_path(counted(tmp_path, job, censuses=4))
+
+    assert set(paths) == {"job.rows", "job.users", "job.users[...]"}
+
+
 LIBRARIES = {
     "pools": """
         class Pool:
@@ -197,10 +213,10 @@ def test_a_container_in_another_packages_object_is_named_by_the_object_that_the_
     series = counted(tmp_path, job, packages=LIBRARIES)
 
     assert {
-        container.path: (container.package, container.part_of, container.made_by, container.used_by)
+        container.path: (container.package, container.part_of, container.used_by)
         for container in series.containers
     } == {
-        "job.language.vocabulary._pool.blocks": ("words", "Vocabulary", "pools", None),
-        "job.language.scratch.blocks": ("pools", "Pool", None, "words"),
-        "job.own.blocks": ("pools", "Pool", None, None),
+        "job.language.vocabulary._pool.blocks": ("words", "Vocabulary", None),
+        "job.language.scratch.blocks": ("pools", "Pool", "words"),
+        "job.own.blocks": ("pools", "Pool", None),
     }

@@ -3,7 +3,7 @@
 import pytest
 from msgspec import structs
 
-from leakbench.measure.series import MAIN, Series
+from leakbench.measure.series import MAIN, CensusGap, Series
 from leakbench.results import Judged, Watched
 from leakbench.results.attribution import Frame
 from leakbench.results.summary import as_text, summarise
@@ -81,6 +81,12 @@ def test_a_search_that_failed_or_was_not_made_is_not_one_that_found_nothing():
     assert "one of your own may hold" in rows_of(failed)["to do"]
     assert "were not counted" in rows_of(watched("trend", holder("unknown")))["held by"]
     assert "no holder was found" in rows_of(watched("trend", holder("unknown"), counted=[MAIN]))["held by"]
+
+
+def test_a_search_that_left_objects_out_says_so():
+    partial = answer("trend", holder("unknown"), census_gaps={MAIN: [CensusGap.OLD_ENTRIES]})
+
+    assert "too many objects to count them all" in rows_of(partial)["held by"]
 
 
 def test_a_cache_that_would_not_fit_says_what_it_needs_and_how_that_is_known():

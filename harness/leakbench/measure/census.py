@@ -51,6 +51,8 @@ class Ledger:
             self._note_cycles(process, reply["cycles"])
         for record in reply["containers"]:
             self._add(process, record, step, earlier_step)
+        for key in reply["given_up"]:
+            self._known.pop((process, key), None)
         self._series.containers[:] = self._known.values()
 
     def read_cycles(self, process: str, own_pid: int) -> None:

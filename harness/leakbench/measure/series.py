@@ -86,7 +86,6 @@ class Container(Struct, kw_only=True, omit_defaults=True):
     package: str | None = None  # whose container it is. None for the user's own
     part_of: str = ""  # the class of that package which keeps it
     used_by: str | None = None  # another package, whose object leads the user to this one
-    made_by: str | None = None  # the package that made it, if `package` keeps that one's object privately
     entry: str = ""  # the type of the newest entry, and of the largest thing in it
     entry_bytes: float = 0  # the mean size of an entry, without what other objects also keep
     entry_gpu_bytes: float = 0  # the part of that which is on a GPU

@@ -16,6 +16,7 @@ class Search(Enum):
     """How the search for a holder went."""
 
     DONE = auto()
+    PARTIAL = auto()
     FAILED = auto()
     NOT_MADE = auto()
 
@@ -77,4 +78,6 @@ def _search(holder: Holder, run: Run) -> Search:
         return Search.FAILED
     if isinstance(run, Watched) and not (run.series and run.series.counted):
         return Search.NOT_MADE
+    if run.series and run.series.census_gaps.keys() & holder.processes.parents.keys():
+        return Search.PARTIAL
     return Search.DONE

@@ -9,7 +9,7 @@ from __future__ import annotations
 import marshal
 import os
 from itertools import islice
-from time import monotonic
+from time import process_time
 
 import leakbench_cycles as cycles
 import leakbench_objects as objects
@@ -24,13 +24,15 @@ from leakbench_weighing import MOST_ENTRIES, Scales
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection, Sequence
-    from typing import Any
+    from typing import Any, Optional
 
+    Count = tuple[Optional[int], int, int, int]  # entries, members, their own bytes, and the longest's entries
     Key = tuple[str, tuple[str, ...], str]  # a root, the labels from there, and the type at the end
     Followed = dict[Key, dict[str, Any]]
 
 PATIENCE_S = 20
-_WALKING_S = 12  # the rest of the patience is for naming, counting and storing what was found
+# Of CPU time, so that a busy machine hides nothing. The rest of the patience is for naming and counting.
+_WALKING_S = 12
 _MOST_WEIGHED, _MOST_NEW, _MOST_FOLLOWED = 200, 24, 64
 # For the older entries of large containers, in the units of `Walk.into_older_entries`. It covers a million
 # records with a list in each, in about three seconds.
@@ -44,6 +46,10 @@ _REACH_IF_GROWN, _REACH_IF_REPLACED = 2_500_000, 200_000
 _NEWEST_WALKED = 2 * MOST_ENTRIES  # of a changed container, right after it has been weighed
 _CROWD = "crowd"  # the gap that is left if more containers changed than can be followed
 _MOST_RESTS = 4  # a container that keeps its first length for this many counts is no longer counted
+# A path that leads to this many containers is slow to follow. It is given up after that many counts in which
+# they only became more, since they are then just the entries of another holder.
+_MANY_MEMBERS, _MOST_COUNTS_OF_ENTRIES = 1000, 2
+_SAME_LENGTH_RATIO = 1.01  # the mean length of like containers varies by less
 _MOST_LINKS = 20_000  # a longer chain is not counted
 _MOST_STEPS_ROUND = 3  # a path that is longer than another by more than this is taken to be a detour
 _CHAIN, _GRAPH = "linked chain", "autograd graph"
@@ -94,7 +100,7 @@ def _store(file: str, value: Any) -> None:
 def _census(
     prefix: str, full: bool, budget: int = _OLDER_BUDGET, with_cycles: bool = False
 ) -> dict[str, Any]:
-    deadline = monotonic() + _WALKING_S
+    deadline = process_time() + _WALKING_S
     _reached.clear()
     _kept_until_the_end = objects.switch_off_overrides()
     followed: Followed = _load(prefix + ".followed", {})
@@ -112,12 +118,14 @@ def _census(
         _discover(walk, roots, followed, constant, budget)
         _store(prefix + ".lengths", (walk.lengths, constant))
         gaps = walk.gaps
-        if (
-            with_cycles and not walk.is_first and monotonic() < deadline
-        ):  # at first it is the imports' garbage
+        # At the first census, the garbage is that of the imports.
+        if with_cycles and not walk.is_first and process_time() < deadline:
             found_cycles = _cycles_beside(walk)
     matches = _matches(roots, followed)
-    containers = [_recount(key, followed[key], members) for key, members in matches.items()]
+    counted = {key: _recount(key, followed[key], members) for key, members in matches.items()}
+    given_up = [key for key in counted if followed[key]["multiplied"] >= _MOST_COUNTS_OF_ENTRIES]
+    for key in given_up:
+        del counted[key], followed[key]
     if not all(record["is_complete"] for record in followed.values()):
         gaps.add(_CROWD)
     if followed or files.exists(prefix + ".followed"):
@@ -127,7 +135,12 @@ def _census(
         _store(prefix + ".changing", None)
     else:
         files.remove(prefix + ".changing")
-    return {"containers": containers, "gaps": sorted(gaps), "cycles": found_cycles}
+    return {
+        "containers": list(counted.values()),
+        "given_up": list(map(repr, given_up)),
+        "gaps": sorted(gaps),
+        "cycles": found_cycles,
+    }
 
 
 def _cycles_beside(walk: Walk) -> list[dict[str, Any]]:
@@ -149,7 +162,20 @@ def _recount(key: Key, record: dict[str, Any], members: list[Any]) -> dict[str, 
     record["counts"] = list({*record["counts"], entries})[:2]
     own_bytes = 0 if record["kind"] else objects.total_own_size(members)
     longest = max(filter(None, counts), default=0)
-    return {**record, "key": repr(key), "now": (entries, len(members), own_bytes, longest)}
+    now = entries, len(members), own_bytes, longest
+    record["multiplied"] = record["multiplied"] + 1 if _have_only_multiplied(record["now"], now) else 0
+    record["now"] = now
+    return {**record, "key": repr(key)}
+
+
+def _have_only_multiplied(before: Count | None, now: Count) -> bool:
+    """Whether a path leads to more containers than before, which are no longer than those were."""
+    if before is None:
+        return False
+    (old_entries, old_members, _, old_longest), (entries, members, _, longest) = before, now
+    if members < _MANY_MEMBERS or not 0 < old_members < members or longest > old_longest:
+        return False
+    return (entries or 0) / members <= _SAME_LENGTH_RATIO * (old_entries or 0) / old_members
 
 
 def _matches(roots: dict[str, Any], followed: Followed) -> dict[Key, list[Any]]:
@@ -389,6 +415,8 @@ def _add(
         "limit": limit,
         "slots": objects.slots(one) if has_slots else None,
         "rests": 0,  # the censuses since it last changed
+        "multiplied": 0,  # the censuses in a row at which its containers only became more
+        "now": None,
         "reach": reach,
         "is_complete": True,
         **paths.ownership(steps),

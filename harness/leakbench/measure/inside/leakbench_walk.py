@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from gc import get_referents
 from itertools import islice
-from time import monotonic
+from time import process_time
 
 import leakbench_contexts as contexts
 import leakbench_object_arrays as object_arrays
@@ -46,7 +46,7 @@ def _may_lead_further(entry: object) -> bool:
 
 class Walk:
     def __init__(self, earlier: dict[int, int] | None, deadline: float) -> None:
-        """`earlier` are the lengths at the last census, by identity. It stops when `monotonic` is late."""
+        """`earlier` are the lengths at the last census, by identity. `deadline` is in CPU time."""
         self.is_first = earlier is None
         self.gaps: set[str] = set()
         self.large: list[Any] = []  # unchanged containers whose older entries have not been walked
@@ -142,7 +142,7 @@ class Walk:
 
     def _while_there_is_time(self, level: list[Any]) -> Iterator[Any]:
         for start in range(0, len(level), _BATCH):
-            if monotonic() > self._deadline:
+            if process_time() > self._deadline:
                 self.gaps.add(TIME)
                 return
             yield from level[start : start + _BATCH]
@@ -174,7 +174,7 @@ class Walk:
         remaining = objects.oldest_contents(container, most_entries)
         is_complete = objects.length(container) <= most_entries
         for batch in iter(lambda: list(islice(remaining, _BATCH)), []):
-            is_late = monotonic() > self._deadline - _SPARED_S
+            is_late = process_time() > self._deadline - _SPARED_S
             if is_late:
                 self.gaps.add(TIME)
             if is_late or budget <= 0:

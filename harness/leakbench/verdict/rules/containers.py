@@ -101,7 +101,7 @@ def charge_no_more_than_the_process_grew(books: Books) -> None:
 
 def _most_growth(track: Track) -> float:
     """The highest rate that its readings allow."""
-    return track.trend.rate.value + track.trend.floor
+    return track.trend.rate.value + track.trend.blur
 
 
 def accuse_containers_that_noise_hides(books: Books) -> None:
@@ -153,7 +153,7 @@ def _signal_of(counted: Counted) -> Signal:
 
 
 def infer_the_holder_of_unweighed_bytes(books: Books) -> None:
-    """Entries that own native memory cannot be weighed. If their number grows in step with it, they hold it."""
+    """Entries that own native memory cannot be weighed. If they grow in step with it, they hold it."""
     if books.proof.lost:
         return
     for subject in books.timeline.subjects:
