@@ -36,14 +36,15 @@ os._exit(0)
 
 
 def counted(folder, job, version=None, packages=None, censuses=3):
-    """The series after two full censuses and then quick ones. `job` defines `step`, and imports `packages`."""
+    """The series after two full censuses and quick ones. `job` defines `step`, and may import `packages`."""
     python = ensure_stack(StackSpec(python=version, frozen=FROZEN)).python if version else sys.executable
     installed = folder / "site-packages"
     installed.mkdir()
     for name, source in (packages or {}).items():
         (installed / f"{name}.py").write_text(dedent(source))
     (folder / "job.py").write_text(dedent(job))
-    process = run(python, "-c", _PROGRAM.format(steps=STEPS, censuses=censuses), INSIDE, installed, cwd=folder)
+    program = _PROGRAM.format(steps=STEPS, censuses=censuses)
+    process = run(python, "-c", program, INSIDE, installed, cwd=folder)
     assert process.returncode == 0, process.stderr
     series = Series()
     ledger = Ledger(series, folder)

@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from collections.abc import Collection, Sequence
     from typing import Any, Optional
 
-    Count = tuple[Optional[int], int, int, int]  # entries, members, their own bytes, and the longest's entries
+    Count = tuple[
+        Optional[int], int, int, int
+    ]  # entries, members, their own bytes, and the longest's entries
     Key = tuple[str, tuple[str, ...], str]  # a root, the labels from there, and the type at the end
     Followed = dict[Key, dict[str, Any]]
 
