@@ -185,6 +185,18 @@ def test_a_crowd_of_containers_is_given_up_if_they_only_become_more(tmp_path):
     assert set(paths) == {"job.rows", "job.users", "job.users[...]"}
 
 
+def test_the_key_of_a_cache_is_described_by_the_instance_in_it(tmp_path):
+    job = """
+        import functools
+        class Model:
+            def __init__(self): self.layers = [bytes(100) for _ in range(20)]
+            @functools.lru_cache(None)
+            def predict(self, number): return number
+        def step(): Model().predict(1)
+    """
+    assert by_path(counted(tmp_path, job))["job.Model.predict"].entry == "tuple (the key) -> Model"
+
+
 LIBRARIES = {
     "pools": """
         class Pool:

@@ -31,7 +31,7 @@ _EVALUATION = re.compile(r"_?PyEval_|_TAIL_CALL_|(start_thread|clone3?|__clone3?
 _PLUMBING = re.compile(
     r"memray::|<unknown>$|_?PyMem_Raw|_?Py\w*(Call|call)|(cfunction|method|type|slot_tp|wrapperdescr)_\w*call"
     r"|(do_)?call_function|do_call_core|trace_(call_function|function_entry)|__Pyx_|__pyx_pw_"
-    r"|_call_function_pointer|_ctypes_callproc"
+    r"|call_trace(_protected)?$|_call_function_pointer|_ctypes_callproc"
     r"|operator new|(\w+\*? )?(std|__gnu_cxx)::"
 )
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 MOST_ENTRIES = 1000
 _MOST_OBJECTS = 40_000  # after these, no further entry is begun
 _MOST_IN_USE = 3
+_BOUND_METHOD = type((lambda: 0).__get__(0))
 _FEWEST_GAINED = 16  # less may be another object that has been given the same address
 # What an estimate may be short by: padding and private fields of each object, and pages of large blocks.
 _ERROR_BYTES_PER_OBJECT, _ERROR_BYTES_PER_TENSOR, _ERROR_SHARE = 32, 300, 0.03
@@ -30,6 +31,15 @@ def _near(start: object, barred: set[int]) -> set[int]:
         waiting += [child for child in gc.get_referents(one) if identity(child) not in found]
         found.update(map(identity, gc.get_referents(one)))
     return found
+
+
+def _instance_in(key: Any) -> str:
+    """A cache's key is a tuple of arguments. The first that is no built-in is often what it keeps alive."""
+    for argument in key if type(key) is tuple else ():
+        owner = argument.__self__ if type(argument) is _BOUND_METHOD else argument
+        if objects.module_of(type(owner)) != "builtins":
+            return f" -> {objects.describe(owner)}"
+    return ""
 
 
 def _error_of_mean(weights: list[int]) -> float:
@@ -105,7 +115,7 @@ class Scales:
         text = objects.describe(outer) + (" (the key)" if by_key else "")
         size, heaviest, is_in_key = self._heaviest
         if heaviest is outer or size <= weight / 4 or is_in_key != by_key:
-            return text, objects.kept_by_view(outer)
+            return text + (_instance_in(outer) if by_key else ""), objects.kept_by_view(outer)
         return f"{text} -> {objects.describe(heaviest)}", objects.kept_by_view(heaviest)
 
     def _grows_by_itself(self, one: object) -> bool:
