@@ -24,6 +24,9 @@ from leakbench.wording import Progress, silent
 
 _CONFIRMING_S = 3
 _STEADY_TEST_S = 1.5  # a test that leaks in every run shows its lines in a few hundred
+# Had a cache filled after the early trace, or a second leak begun, the pace would have changed by more.
+_SAME_PACE_SHARE = 0.1
+_EXPLAINED_SHARE = 0.6  # traced sizes lack the allocator's overhead
 _STORED_EARLY = (
     "This is the verdict after the first steps. The run had not ended when it was stored, and a longer one "
     "may show that the growth levels off."
@@ -41,7 +44,7 @@ def run_explained(
     A proof that the memory is lost ends the measurement early. Tracing can take minutes, so `before_tracing`
     gets the verdict first, to store it.
     """
-    proofs: list[Attribution] = []
+    early_traces: list[tuple[Judgement, Attribution]] = []
 
     def prove(series: Series, judgement: Judgement) -> bool:
         so_far = structs.replace(
@@ -54,9 +57,9 @@ def run_explained(
         )
         before_tracing(so_far)
         found = trace(target, settings, series, judgement, progress)
-        if judge_steps(series, _traced(found)).evidence == "lost":
-            proofs.append(found)
-        return bool(proofs)
+        proved = judge_steps(series, _traced(found))
+        early_traces.append((proved, found))
+        return proved.evidence == "lost"
 
     result = run_target(target, settings, progress, prove if settings.explain else None)
     to_check = result.evidence and needs_tracing(result.evidence) and not settings.quick
@@ -64,8 +67,9 @@ def run_explained(
         return result
     if result.clean and not result.judgement.holders:
         return structs.replace(result, attribution=Attribution())
-    if proofs:
-        return with_attribution(result, proofs[0], settings.advice)
+    for earlier, found in early_traces:
+        if earlier.evidence == "lost" or still_explains(found, earlier, result.judgement):
+            return with_attribution(result, found, settings.advice)
     before_tracing(result)
     # Stated evidence is looked for in every frame, so it needs no second trace for the exact one.
     tracing = partial(
@@ -77,6 +81,17 @@ def run_explained(
         if briefly.compared_evidence == (Evidence(), Evidence()):
             return briefly
     return with_attribution(result, tracing(), settings.advice)
+
+
+def still_explains(found: Attribution, earlier: Judgement, final: Judgement) -> bool:
+    """Whether a trace from early in a run accounts for the leak at its end, so that no second is needed."""
+    if not (final.leaks and final.growth and earlier.growth) or final.in_jumps or found.notes:
+        return False
+    if [leak.signal for leak in final.leaks] != [leak.signal for leak in earlier.leaks]:
+        return False
+    rate = final.growth.value
+    has_kept_its_pace = abs(earlier.growth.value - rate) <= _SAME_PACE_SHARE * rate
+    return has_kept_its_pace and sum(site.bytes_per_step for site in found.sites) >= _EXPLAINED_SHARE * rate
 
 
 def trace(

@@ -24,9 +24,9 @@ _LOST_BY_THE_CALLER = (
     "with which function. If not, report it to the library."
 )
 _NATIVE = (
-    "Look in the library for a cache with a setting for its size, or for an object of its own to close. "
-    "A smaller cache costs speed. If there is neither, and a longer run does not level off, report it to the "
-    "library."
+    "Look in {library} for a cache with a setting for its size, or for an object of its own to close. "
+    "A smaller cache costs speed. If there is neither, and the growth goes on in a longer run and in the "
+    "newest release, report it."
 )
 _COUNT_FAILED = "The count of containers failed, so one of your own may hold this memory."
 _KEPT_BY_PYTHON = "Python objects lead to this memory, but leakbench did not find their container."
@@ -83,7 +83,8 @@ def _after_tracing(run: Run, finding: Finding, holder: Holder) -> str:
         lost_sites = [site for site in sites if site.lost]
         return _LOST_BY_THE_CALLER if lost_sites and is_a_direct_c_call(lost_sites[0]) else _LOST
     if holder.kind == "native":
-        return _NATIVE
+        site = next(site for site in sites if site.kept_by == "native")
+        return _NATIVE.format(library=_called_package(site) or "the library")
     if holder.kind == "container" or (finding.cause is Cause.UNCOUNTED and not sites):
         return remedy_of(finding)
     # The user cannot close a mapping that a library has made for itself.
@@ -109,9 +110,12 @@ def _without_a_holder(run: Run, holder: Holder) -> str:
     return f"{_NOT_FOUND} {_FROM_THE_LINE}"
 
 
+def _called_package(site: Site) -> str | None:
+    return next((package_of(frame) for frame in called_from_own_line(site) if not frame.standard), None)
+
+
 def _allocating_library(site: Site) -> str | None:
     """None if the user's own line allocates the memory."""
-    called = called_from_own_line(site)
-    if called:
-        return next((package_of(frame) for frame in called if not frame.standard), "Python's own library")
+    if called_from_own_line(site):
+        return _called_package(site) or "Python's own library"
     return "a compiled library" if any(not frame.standard for frame in site.native) else None
