@@ -89,6 +89,14 @@ def test_a_search_that_left_objects_out_says_so():
     assert "too many objects to count them all" in rows_of(partial)["held by"]
 
 
+def test_a_librarys_own_allocator_is_suspected_only_where_the_others_were_counted():
+    result = answer("trend", holder("unknown"), found=finding(cause=Cause.UNCOUNTED), sites=[])
+    assert "counters could not be read" in rows_of(result)["to do"]
+
+    result.series.samples[-1].seen[MAIN]["python"] = 1000
+    assert "neither Python's allocator nor malloc" in rows_of(result)["to do"]
+
+
 def test_a_cache_that_would_not_fit_says_what_it_needs_and_how_that_is_known():
     cache = holder("container", path="load", type="lru_cache", limit=9, ceiling_bytes=28 * GIB, inferred=True)
 

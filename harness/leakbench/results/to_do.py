@@ -1,6 +1,7 @@
 """Chooses the one piece of advice that a run's evidence supports."""
 
 from leakbench.advice import COMMAND_LINE, Advice
+from leakbench.pools import MALLOC, PYMALLOC
 from leakbench.results import watched_text
 from leakbench.results.attribution import Site
 from leakbench.results.cycle_text import cycle_advice
@@ -28,6 +29,11 @@ _NATIVE = (
     "A smaller cache costs speed. If there is neither, and the growth goes on in a longer run and in the "
     "newest release, report it."
 )
+_OWN_ALLOCATOR = (
+    "This memory comes from neither Python's allocator nor malloc, so suspect a library that has an allocator "
+    "of its own. To find which, leave out one library's calls at a time, and measure again. Then see whether "
+    "its newest release does the same."
+)
 _COUNT_FAILED = "The count of containers failed, so one of your own may hold this memory."
 _KEPT_BY_PYTHON = "Python objects lead to this memory, but leakbench did not find their container."
 _FROM_THE_LINE = "Start from the line that allocates it, and follow what that line makes."
@@ -52,7 +58,7 @@ def to_do(run: Run, advice: Advice = COMMAND_LINE) -> str:
         return _before_tracing(run, finding, advice)
     if holder and finding.unit == "bytes":
         return _after_tracing(run, finding, holder)
-    return remedy_of(finding)
+    return _remedy(run, finding)
 
 
 def for_holder(holder: Holder, run: Run) -> str:
@@ -62,8 +68,19 @@ def for_holder(holder: Holder, run: Run) -> str:
     return advice_of(holder, run.series, sites_of(run))
 
 
+def _remedy(run: Run, finding: Finding) -> str:
+    if finding.cause is not Cause.UNCOUNTED or not (run.series and run.series.samples):
+        return remedy_of(finding)
+    readings = [
+        next((sample.seen[process] for sample in reversed(run.series.samples) if process in sample.seen), {})
+        for process in finding.processes.parents
+    ]
+    were_counted = all(MALLOC.live in reading and PYMALLOC.live in reading for reading in readings)
+    return _OWN_ALLOCATOR if were_counted else remedy_of(finding)
+
+
 def _before_tracing(run: Run, finding: Finding, advice: Advice) -> str:
-    remedy = remedy_of(finding)
+    remedy = _remedy(run, finding)
     if not isinstance(run, Watched):
         if finding.cause is Cause.UNCOUNTED:
             return remedy
@@ -86,7 +103,7 @@ def _after_tracing(run: Run, finding: Finding, holder: Holder) -> str:
         site = next(site for site in sites if site.kept_by == "native")
         return _NATIVE.format(library=_called_package(site) or "the library")
     if holder.kind == "container" or (finding.cause is Cause.UNCOUNTED and not sites):
-        return remedy_of(finding)
+        return _remedy(run, finding)
     # The user cannot close a mapping that a library has made for itself.
     is_a_librarys_mapping = finding.cause is Cause.MAPPING and sites and _allocating_library(sites[0])
     if finding.cause in _CAUSES_WITHOUT_REMEDY or is_a_librarys_mapping:
