@@ -76,8 +76,8 @@ def _sentence(note: Note, judgement: Judgement, advice: Advice) -> str:
             )
         case Code.AWAITS_COLLECTION:
             return (
-                f"{process} makes reference cycles, so its growth may be garbage that no full collection has "
-                "freed yet. With --explain, leakbench triggers a collection to find out."
+                f"The growth of {process} may be garbage in reference cycles, which no full collection has "
+                "looked at yet. With --explain, leakbench triggers a collection to find out."
             )
         case Code.MAY_RESTART:
             return (
@@ -100,6 +100,11 @@ def _sentence(note: Note, judgement: Judgement, advice: Advice) -> str:
                 f"A cache of more than {amount:,.0f} entries would look the same. "
                 f"A longer run would rule that out. {advice.more_time}"
             ).rstrip()
+        case Code.FASTER_BEFORE:
+            return (
+                f"{process} first grew much faster, by {format_bytes(amount)}, as a job does while it loads "
+                "its data. The rate is that of the growth since then."
+            )
         case Code.ENTRIES_MOVED:
             return (
                 f"{name} gains entries, but {process} does not grow, because another container loses as "

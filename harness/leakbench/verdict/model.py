@@ -101,7 +101,7 @@ class Holder(Struct, frozen=True, kw_only=True):
 
 
 class Code(Term):
-    """What a note is about. docs/method.md explains each. Results store the values, so they never change."""
+    """What a note is about. docs/rules.md explains each. Results store the values, so they never change."""
 
     # Doubts
     TOO_FEW_STEPS = "too-few-steps"
@@ -120,6 +120,7 @@ class Code(Term):
     OUTSIDE_THE_TREE = "outside-the-tree"
     # Remarks
     SHORT_RUN = "short-run"
+    FASTER_BEFORE = "faster-before"
     ENTRIES_MOVED = "entries-moved"
     FREED_BY_RESTARTS = "freed-by-restarts"
     BRIEF_PROCESSES = "brief-processes"
