@@ -56,6 +56,18 @@ def test_cycles_are_named_in_the_order_of_what_they_keep(tmp_path, version):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_class_that_each_step_defines_is_not_mistaken_for_one_that_an_import_left(tmp_path):
+    job = """
+        import collections, functools
+        def step():
+            class Settings: table = bytes(10_000)
+    """
+    largest = counted(tmp_path, job).cycles[MAIN][0]
+
+    assert (largest.links[0].type, largest.links[0].package) == ("<class Settings>", None)
+    assert largest.count == 2 * STEPS
+
+
 def test_check_names_the_cycle_before_it_collects(tmp_path):
     job = f"import gc, os\n{WEB}\ngc.disable()\ndef step(): Response(os.urandom(10**5))"
     (tmp_path / "job.py").write_text(job)

@@ -50,6 +50,20 @@ def test_the_values_of_context_variables_are_counted_in_every_thread_and_task(tm
     assert series.census_gaps == {}
 
 
+def test_a_chain_that_hangs_from_a_context_variable_is_counted(tmp_path):
+    job = """
+        import contextvars
+        current = contextvars.ContextVar("current", default=None)
+        class Span:
+            def __init__(self, parent): self.parent, self.data = parent, bytes(1000)
+        def step(): current.set(Span(current.get()))
+    """
+    chain = by_path(counted(tmp_path, job))["job.current.get()"]
+
+    assert chain.type == "linked chain"
+    assert gained(chain) == STEPS
+
+
 def test_a_list_of_contexts_is_charged_with_their_values(tmp_path):
     job = """
         import contextvars

@@ -4,8 +4,8 @@ from leakbench.measure.series import MAIN, Cycle, Link
 from leakbench.results.model import Run
 from leakbench.terms import Cause
 
-# A cycle is named if it keeps this share of what the largest keeps. Breaking a smaller one changes little.
-_NOTABLE_SHARE = 0.2
+# A cycle is named if it keeps this share of the garbage. Breaking a smaller one changes little.
+_NOTABLE_SHARE = 0.1
 # Breaking a cycle is advised if it keeps this share of the garbage.
 _WORTH_BREAKING_SHARE = 0.5
 _MOST_NAMED = 3
@@ -24,6 +24,8 @@ def cycle_advice(run: Run) -> str:
         return ""
     links = cycles[0].links
     own_links = [link for link in links if link.package is None]
+    if any(link.attribute.startswith("__mro__") for link in own_links):
+        return "Every class is a cycle, so define this one once, outside the loop."
     if own_links:
         place = next((_step(link) for link in own_links if _is_an_attribute(link)), None)
         how = f"clear {place} when you are done with the object" if place else "drop one of its references"
@@ -47,7 +49,7 @@ def _notable_cycles(run: Run) -> list[tuple[str, Cycle]]:
     found.sort(key=lambda pair: -pair[1].kept_bytes)
     distinct: dict[tuple[Link, ...], tuple[str, Cycle]] = {}  # the workers of a pool all have the same cycles
     for process, cycle in found:
-        if cycle.kept_bytes >= _NOTABLE_SHARE * found[0][1].kept_bytes:
+        if _share(cycle) >= _NOTABLE_SHARE:
             distinct.setdefault(cycle.links, (process, cycle))
     return list(distinct.values())[:_MOST_NAMED]
 

@@ -257,7 +257,7 @@ def _discover(
     """Adds to `followed`, and weighs again what is there."""
     known = {identity(one): key for key, members in _matches(roots, followed).items() for one in members}
     names = {identity(root): name for name, own in roots.items() for root in own}
-    deep = walk.from_roots([root for own in roots.values() for root in own])
+    walk.from_roots([root for own in roots.values() for root in own])
     found: Followed = {}
     scales, new = Scales(walk), []
     starts = {} if walk.is_first else dict(walk.earlier)
@@ -272,8 +272,8 @@ def _discover(
             new.append((container, {**weight, "earlier": earlier}))
         elif weight["entry"]:
             followed[known[identity(container)]].update(weight)
-    for one in deep[:_MOST_NEW]:
-        _add_chain(found, names, scales, walk.way_to(one))
+    for link in walk.deep[:_MOST_NEW]:
+        _add_chain(found, names, scales, walk.way_to(link))
     for tensor in walk.graphs[:_MOST_NEW]:
         _add(found, names, walk.way_to(tensor), _weigh_graph(scales), _GRAPH)
     for one, weight in reversed(new):

@@ -206,8 +206,10 @@ def _is_class(member: object) -> bool:
     return any(base is type for base in objects.mro_of(type(member)))
 
 
-def _sort_of(member: object) -> int:
+def _sort_of(member: Any) -> int:
     """Cycles that are made of the same types and functions are taken to be of one kind."""
+    if _is_class(member):  # one that each step defines anew has only its name in common with the others
+        return hash((objects.module_of(member), objects.name_of(member)))
     return identity(_code_of(member) or type(member))
 
 

@@ -9,6 +9,8 @@ import ctypes
 import os
 
 _CHUNK_BYTES = 65_536
+# Made once, since an array type is a reference cycle, which would be left among the job's garbage.
+_Chunk = ctypes.c_char * _CHUNK_BYTES
 _libc = ctypes.PyDLL(None, use_errno=True)
 
 
@@ -24,7 +26,7 @@ def exists(path: str) -> bool:
 
 def read(path: str) -> bytes:
     descriptor = _checked(_libc.open(os.fsencode(path), os.O_RDONLY), path)
-    buffer = ctypes.create_string_buffer(_CHUNK_BYTES)
+    buffer = _Chunk()
     parts: list[bytes] = []
     try:
         while True:

@@ -50,6 +50,7 @@ class Walk:
         self.is_first = earlier is None
         self.gaps: set[str] = set()
         self.large: list[Any] = []  # unchanged containers whose older entries have not been walked
+        self.deep: list[Any] = []  # the objects at which it stopped for their depth
         self._deadline = deadline
         self._inside_holders: list[Any] = []  # the contexts that a changed container keeps
         self._context = contexts.context_type()
@@ -63,8 +64,7 @@ class Walk:
         self._are_sized: dict[int, bool] = {}
         self._kept: list[Any] = []  # whatever is known by its identity must stay alive
 
-    def from_roots(self, roots: list[Any]) -> list[Any]:
-        """Returns the objects at which it stopped for their depth."""
+    def from_roots(self, roots: list[Any]) -> None:
         self.parents.update(
             dict.fromkeys([*map(identity, roots), *(identity(namespace(root)) for root in roots)])
         )
@@ -77,7 +77,7 @@ class Walk:
                 [one for one in variables.values() if type(one) is not str or len(one) >= _SHORTEST_TEXT],
                 root,
             )
-        return self.spread(level)
+        self.spread(level)
 
     def entered(self, found: Iterable[Any], parent: object) -> list[Any]:
         fresh = {identity(one): one for one in found if identity(one) not in self.parents}
@@ -85,7 +85,7 @@ class Walk:
         self._kept.append(fresh)
         return list(fresh.values())
 
-    def spread(self, level: list[Any]) -> list[Any]:
+    def spread(self, level: list[Any]) -> None:
         """This loop is nearly all of a census's time, so the common types are dealt with in place."""
         parents, lengths, earlier, are_sized = self.parents, self.lengths, self.earlier, self._are_sized
         context = self._context
@@ -136,9 +136,10 @@ class Walk:
                         add(child)
             level = after
             if not level:
-                return []
+                return
         self.gaps.add(DEPTH)
-        return level
+        if not self.inside_a_holder:
+            self.deep += level
 
     def _while_there_is_time(self, level: list[Any]) -> Iterator[Any]:
         for start in range(0, len(level), _BATCH):
