@@ -14,12 +14,15 @@ KEPT, HEAD = [], ctypes.c_void_p()
 
 def lost(): libc.malloc(3000)
 def address_in_an_int(): KEPT.append(libc.malloc(3000))
-def native_list():
+def list_from_a_ctypes_object():
     block = libc.malloc(3000)
     ctypes.c_void_p.from_address(block).value, HEAD.value = HEAD.value, block
 def deep():
     KEPT.append(functools.reduce(lambda inner, _: [inner], range(40), []))
     KEPT.append(__import__("copy").deepcopy(KEPT.pop()))
+DATABASE = sqlite3.connect(":memory:")
+DATABASE.execute("create table rows (data)")
+def rows_in_sqlite(): DATABASE.execute("insert into rows values (zeroblob(3000))")
 """
 
 
@@ -37,11 +40,21 @@ def test_a_proof_ends_the_run_long_before_its_budget(tmp_path):
     assert "which nothing points to" in output
 
 
-@pytest.mark.parametrize("function", ["native_list", "address_in_an_int"])
+@pytest.mark.parametrize("function", ["list_from_a_ctypes_object", "address_in_an_int"])
 def test_memory_that_something_points_to_is_never_called_lost(tmp_path, function):
     output, result = explained(tmp_path, function, "--steps", 400)
-    assert (result["holders"][0]["kind"], result["sites"][0]["lost"]) == ("native", False)
+    assert result["holders"][0]["kind"] == "unknown"
+    assert result["sites"][0]["kept_by"] == "python"
     assert "which something still points to" in output
+    assert "native code" not in output
+
+
+@pytest.mark.full
+def test_memory_that_only_native_code_points_to_is_held_by_it(tmp_path):
+    output, result = explained(tmp_path, "rows_in_sqlite", "--steps", 400)
+    assert [holder["kind"] for holder in result["holders"]] == ["native"]
+    assert result["evidence"] == "trend"
+    assert "held by  native code" in output
 
 
 def test_the_users_line_is_found_however_deep_the_library_goes(tmp_path):
