@@ -25,7 +25,7 @@ import gc, os, sys
 gc.disable()
 sys.path += sys.argv[1:]
 import leakbench_census, job
-for number in range(3):
+for number in range({censuses}):
     for _ in range({steps}):
         job.step()
     pid = leakbench_census.take(".", full=number < 2)
@@ -35,19 +35,20 @@ os._exit(0)
 """
 
 
-def counted(folder, job, version=None, packages=None):
-    """The series after two full censuses and a quick one. `job` defines `step`, and may import `packages`."""
+def counted(folder, job, version=None, packages=None, censuses=3):
+    """The series after two full censuses and quick ones. `job` defines `step`, and may import `packages`."""
     python = ensure_stack(StackSpec(python=version, frozen=FROZEN)).python if version else sys.executable
     installed = folder / "site-packages"
     installed.mkdir()
     for name, source in (packages or {}).items():
         (installed / f"{name}.py").write_text(dedent(source))
     (folder / "job.py").write_text(dedent(job))
-    process = run(python, "-c", _PROGRAM.format(steps=STEPS), INSIDE, installed, cwd=folder)
+    program = _PROGRAM.format(steps=STEPS, censuses=censuses)
+    process = run(python, "-c", program, INSIDE, installed, cwd=folder)
     assert process.returncode == 0, process.stderr
     series = Series()
     ledger = Ledger(series, folder)
-    for number in range(3):
+    for number in range(censuses):
         ledger.read(MAIN, number, full=number < 2, step=STEPS * (number + 1), earlier_step=STEPS * number)
     ledger.drop_unchanged()
     assert series.uncounted == {}

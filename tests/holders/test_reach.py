@@ -50,6 +50,20 @@ def test_the_values_of_context_variables_are_counted_in_every_thread_and_task(tm
     assert series.census_gaps == {}
 
 
+def test_a_chain_that_hangs_from_a_context_variable_is_counted(tmp_path):
+    job = """
+        import contextvars
+        current = contextvars.ContextVar("current", default=None)
+        class Span:
+            def __init__(self, parent): self.parent, self.data = parent, bytes(1000)
+        def step(): current.set(Span(current.get()))
+    """
+    chain = by_path(counted(tmp_path, job))["job.current.get()"]
+
+    assert chain.type == "linked chain"
+    assert gained(chain) == STEPS
+
+
 def test_a_list_of_contexts_is_charged_with_their_values(tmp_path):
     job = """
         import contextvars
@@ -169,6 +183,34 @@ def test_many_lists_on_one_path_leave_no_gap(tmp_path):
     assert series.census_gaps == {}
 
 
+def test_a_crowd_of_containers_is_given_up_if_they_only_become_more(tmp_path):
+    job = """
+        import collections
+        rows, users = [[]], collections.deque([[]])
+        def step():
+            if len(rows) < 2000:  # which is until after the first census
+                rows[0].append(0)
+            rows.extend([] for _ in range(50))
+            users[0].append(0)
+            users.extend([] for _ in range(50))
+    """
+    paths = by_path(counted(tmp_path, job, censuses=4))
+
+    assert set(paths) == {"job.rows", "job.users", "job.users[...]"}
+
+
+def test_the_key_of_a_cache_is_described_by_the_instance_in_it(tmp_path):
+    job = """
+        import functools
+        class Model:
+            def __init__(self): self.layers = [bytes(100) for _ in range(20)]
+            @functools.lru_cache(None)
+            def predict(self, number): return number
+        def step(): Model().predict(1)
+    """
+    assert by_path(counted(tmp_path, job))["job.Model.predict"].entry == "tuple (the key) -> Model"
+
+
 LIBRARIES = {
     "pools": """
         class Pool:
@@ -197,10 +239,10 @@ def test_a_container_in_another_packages_object_is_named_by_the_object_that_the_
     series = counted(tmp_path, job, packages=LIBRARIES)
 
     assert {
-        container.path: (container.package, container.part_of, container.made_by, container.used_by)
+        container.path: (container.package, container.part_of, container.used_by)
         for container in series.containers
     } == {
-        "job.language.vocabulary._pool.blocks": ("words", "Vocabulary", "pools", None),
-        "job.language.scratch.blocks": ("pools", "Pool", None, "words"),
-        "job.own.blocks": ("pools", "Pool", None, None),
+        "job.language.vocabulary._pool.blocks": ("words", "Vocabulary", None),
+        "job.language.scratch.blocks": ("pools", "Pool", "words"),
+        "job.own.blocks": ("pools", "Pool", None),
     }

@@ -3,7 +3,7 @@
 import pytest
 from msgspec import structs
 
-from leakbench.measure.series import MAIN, Series
+from leakbench.measure.series import MAIN, CensusGap, Series
 from leakbench.results import Judged, Watched
 from leakbench.results.attribution import Frame
 from leakbench.results.summary import as_text, summarise
@@ -64,6 +64,16 @@ def test_native_code_is_named_by_the_function_whose_memory_it_keeps():
     assert "Only a trend" in rows["evidence"]
 
 
+def test_memory_that_the_users_own_c_call_loses_may_be_theirs_to_free():
+    calls = (Frame("strdup", "libc.so", 0), Frame("ffi_call_unix64", "libffi.so", 0))
+    direct = answer("lost", holder("lost"), sites=[site(native=calls, lost=True)])
+    wrapper = Frame("copy", "lib/a.py", 1)
+    wrapped = answer("lost", holder("lost"), sites=[site(wrapper, native=calls, lost=True)])
+
+    assert "caller must free" in rows_of(direct)["to do"]
+    assert rows_of(wrapped)["to do"].startswith("Report it to the library")
+
+
 def test_a_search_that_failed_or_was_not_made_is_not_one_that_found_nothing():
     failed = answer("trend", holder("unknown"), sites=[], uncounted={MAIN: "it took too long"})
 
@@ -71,6 +81,20 @@ def test_a_search_that_failed_or_was_not_made_is_not_one_that_found_nothing():
     assert "one of your own may hold" in rows_of(failed)["to do"]
     assert "were not counted" in rows_of(watched("trend", holder("unknown")))["held by"]
     assert "no holder was found" in rows_of(watched("trend", holder("unknown"), counted=[MAIN]))["held by"]
+
+
+def test_a_search_that_left_objects_out_says_so():
+    partial = answer("trend", holder("unknown"), census_gaps={MAIN: [CensusGap.OLD_ENTRIES]})
+
+    assert "too many objects to count them all" in rows_of(partial)["held by"]
+
+
+def test_a_librarys_own_allocator_is_suspected_only_where_the_others_were_counted():
+    result = answer("trend", holder("unknown"), found=finding(cause=Cause.UNCOUNTED), sites=[])
+    assert "counters could not be read" in rows_of(result)["to do"]
+
+    result.series.samples[-1].seen[MAIN]["python"] = 1000
+    assert "neither Python's allocator nor malloc" in rows_of(result)["to do"]
 
 
 def test_a_cache_that_would_not_fit_says_what_it_needs_and_how_that_is_known():

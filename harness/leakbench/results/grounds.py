@@ -16,6 +16,7 @@ class Search(Enum):
     """How the search for a holder went."""
 
     DONE = auto()
+    PARTIAL = auto()
     FAILED = auto()
     NOT_MADE = auto()
 
@@ -31,10 +32,11 @@ def holders_of(run: Run) -> list[Holder]:
     """Those that are blamed come first."""
     if run.judgement is None:
         return []
+    is_proved_native = any(site.kept_by == "native" for site in sites_of(run))
     holders = []
     for holder in run.judgement.holders:
-        # Releases that stored no evidence gave this kind to all that they found no holder for.
-        if holder.kind == "native" and run.judgement.evidence is None:
+        # Earlier releases gave this kind to all that they found no holder for.
+        if holder.kind == "native" and not is_proved_native:
             holder = structs.replace(holder, kind="unknown")
         holders.append(holder)
     return sorted(holders, key=lambda holder: not holder.accused)
@@ -76,4 +78,6 @@ def _search(holder: Holder, run: Run) -> Search:
         return Search.FAILED
     if isinstance(run, Watched) and not (run.series and run.series.counted):
         return Search.NOT_MADE
+    if run.series and run.series.census_gaps.keys() & holder.processes.parents.keys():
+        return Search.PARTIAL
     return Search.DONE

@@ -18,6 +18,7 @@ _NEARLY_ALL = 0.95
 _NO_CLUES = Clues()
 _NO_HOLDER = {
     Search.DONE: "no holder was found{}",
+    Search.PARTIAL: "no holder was found{}, but there were too many objects to count them all",
     Search.FAILED: "no holder is known{}, since the count of containers failed",
     Search.NOT_MADE: "no holder is known{}, since containers were not counted",
 }

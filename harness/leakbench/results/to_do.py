@@ -1,11 +1,13 @@
 """Chooses the one piece of advice that a run's evidence supports."""
 
 from leakbench.advice import COMMAND_LINE, Advice
+from leakbench.pools import MALLOC, PYMALLOC
 from leakbench.results import watched_text
 from leakbench.results.attribution import Site
+from leakbench.results.cycle_text import cycle_advice
 from leakbench.results.grounds import Search, clues_about, holders_of, sites_of
 from leakbench.results.holder_advice import advice_of
-from leakbench.results.makers import called_from_own_line, package_of
+from leakbench.results.makers import called_from_own_line, is_a_direct_c_call, package_of
 from leakbench.results.model import Run, Watched
 from leakbench.results.remedies import remedy_of
 from leakbench.terms import Cause, Verdict
@@ -18,10 +20,19 @@ _LOST = (
     "Report it to the library that allocates it. Until that is fixed, only ending the process frees this "
     "memory, so do the work in workers that you restart now and then, at the cost of their start-up."
 )
+_LOST_BY_THE_CALLER = (
+    "Your own line calls this C function directly. See whether its caller must free what it allocates, and "
+    "with which function. If not, report it to the library."
+)
 _NATIVE = (
-    "Look in the library for a cache with a setting for its size, or for an object of its own to close. "
-    "A smaller cache costs speed. If there is neither, and a longer run does not level off, report it to the "
-    "library."
+    "Look in {library} for a cache with a setting for its size, or for an object of its own to close. "
+    "A smaller cache costs speed. If there is neither, and the growth goes on in a longer run and in the "
+    "newest release, report it."
+)
+_OWN_ALLOCATOR = (
+    "This memory comes from neither Python's allocator nor malloc, so suspect a library that has an allocator "
+    "of its own. To find which, leave out one library's calls at a time, and measure again. Then see whether "
+    "its newest release does the same."
 )
 _COUNT_FAILED = "The count of containers failed, so one of your own may hold this memory."
 _KEPT_BY_PYTHON = "Python objects lead to this memory, but leakbench did not find their container."
@@ -39,13 +50,15 @@ def to_do(run: Run, advice: Advice = COMMAND_LINE) -> str:
     holder = next((holder for holder in holders_of(run) if holder.accused == run.leaks), None)
     if holder and finding.cause in _CAUSES_WITH_HOLDERS and (text := for_holder(holder, run)):
         return text
+    if finding.cause is Cause.GARBAGE:
+        return f"{remedy_of(finding)} {cycle_advice(run)}".rstrip()
     if not run.leaks:
         return remedy_of(finding)
     if run.attribution is None:
         return _before_tracing(run, finding, advice)
     if holder and finding.unit == "bytes":
         return _after_tracing(run, finding, holder)
-    return remedy_of(finding)
+    return _remedy(run, finding)
 
 
 def for_holder(holder: Holder, run: Run) -> str:
@@ -55,8 +68,19 @@ def for_holder(holder: Holder, run: Run) -> str:
     return advice_of(holder, run.series, sites_of(run))
 
 
+def _remedy(run: Run, finding: Finding) -> str:
+    if finding.cause is not Cause.UNCOUNTED or not (run.series and run.series.samples):
+        return remedy_of(finding)
+    readings = [
+        next((sample.seen[process] for sample in reversed(run.series.samples) if process in sample.seen), {})
+        for process in finding.processes.parents
+    ]
+    were_counted = all(MALLOC.live in reading and PYMALLOC.live in reading for reading in readings)
+    return _OWN_ALLOCATOR if were_counted else remedy_of(finding)
+
+
 def _before_tracing(run: Run, finding: Finding, advice: Advice) -> str:
-    remedy = remedy_of(finding)
+    remedy = _remedy(run, finding)
     if not isinstance(run, Watched):
         if finding.cause is Cause.UNCOUNTED:
             return remedy
@@ -71,13 +95,15 @@ def _before_tracing(run: Run, finding: Finding, advice: Advice) -> str:
 
 
 def _after_tracing(run: Run, finding: Finding, holder: Holder) -> str:
-    if holder.kind == "lost":
-        return _LOST
-    if holder.kind == "native":
-        return _NATIVE
     sites = sites_of(run)
+    if holder.kind == "lost":
+        lost_sites = [site for site in sites if site.lost]
+        return _LOST_BY_THE_CALLER if lost_sites and is_a_direct_c_call(lost_sites[0]) else _LOST
+    if holder.kind == "native":
+        site = next(site for site in sites if site.kept_by == "native")
+        return _NATIVE.format(library=_called_package(site) or "the library")
     if holder.kind == "container" or (finding.cause is Cause.UNCOUNTED and not sites):
-        return remedy_of(finding)
+        return _remedy(run, finding)
     # The user cannot close a mapping that a library has made for itself.
     is_a_librarys_mapping = finding.cause is Cause.MAPPING and sites and _allocating_library(sites[0])
     if finding.cause in _CAUSES_WITHOUT_REMEDY or is_a_librarys_mapping:
@@ -101,9 +127,12 @@ def _without_a_holder(run: Run, holder: Holder) -> str:
     return f"{_NOT_FOUND} {_FROM_THE_LINE}"
 
 
+def _called_package(site: Site) -> str | None:
+    return next((package_of(frame) for frame in called_from_own_line(site) if not frame.standard), None)
+
+
 def _allocating_library(site: Site) -> str | None:
     """None if the user's own line allocates the memory."""
-    called = called_from_own_line(site)
-    if called:
-        return next((package_of(frame) for frame in called if not frame.standard), "Python's own library")
+    if called_from_own_line(site):
+        return _called_package(site) or "Python's own library"
     return "a compiled library" if any(not frame.standard for frame in site.native) else None

@@ -310,7 +310,7 @@ def ownership(steps: list[tuple[Any, str, Any]]) -> dict[str, str | None]:
     """Whose the container is, as the fields of that name in the series' `Container`."""
     owners = list(_owners(steps)) or [("Python", "", HIDDEN)]
     maker, cls, _ = owners[0]
-    facts = {"package": maker, "part_of": cls, "used_by": None, "made_by": None}
+    facts = {"package": maker, "part_of": cls, "used_by": None}
     if maker is None:
         return facts
     if _is_standard(maker):
@@ -321,7 +321,7 @@ def ownership(steps: list[tuple[Any, str, Any]]) -> dict[str, str | None]:
             break
         if label == HIDDEN or label.startswith("_"):
             # The user cannot get at what lies beyond, and knows only this object.
-            return {"package": package, "part_of": cls, "used_by": None, "made_by": maker}
+            return {"package": package, "part_of": cls, "used_by": None}
         facts["used_by"] = facts["used_by"] or package
     return facts
 
