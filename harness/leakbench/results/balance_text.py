@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from leakbench.results.model import Run, Watched
+from leakbench.results.model import Result, Run
 from leakbench.units import GIB, KIB, MIB, format_duration
 from leakbench.verdict.model import Balance
 
@@ -43,9 +43,9 @@ def _unit_for(size: int) -> str:
 
 
 def _period(run: Run, balance: Balance) -> str:
-    if isinstance(run, Watched):
-        return f"in the {format_duration(balance.until - balance.since)} that were judged"
-    return f"from {run.step.name} {balance.since:,.0f} to {balance.until:,.0f}"
+    if isinstance(run, Result):
+        return f"from {run.step.name} {balance.since:,.0f} to {balance.until:,.0f}"
+    return f"in the {format_duration(balance.until - balance.since)} that were judged"
 
 
 def _by_process(balances: Sequence[Balance]) -> dict[str, int]:

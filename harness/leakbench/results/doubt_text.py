@@ -53,9 +53,9 @@ def _sentence(note: Note, judgement: Judgement, advice: Advice) -> str:
         case Code.TOO_BRIEF:
             return f"{process or 'The job'} ran too briefly after its imports for a verdict."
         case Code.GREW_AT_THE_END:
+            who = "The job" if process == WHOLE_TREE else process
             return (
-                f"{'The job' if process == WHOLE_TREE else process} grew by {format_bytes(amount)} at the end of "
-                "the run. "
+                f"{who} grew by {format_bytes(amount)} at the end of the run. "
                 "That may be its last piece of work, or the start of a leak."
             )
         case Code.WARMING_UP:

@@ -30,9 +30,9 @@ _NATIVE = (
     "newest release, report it."
 )
 _OWN_ALLOCATOR = (
-    "This memory comes from neither Python's allocator nor malloc, so suspect a library that has an allocator "
-    "of its own. To find which, leave out one library's calls at a time, and measure again. Then see whether "
-    "its newest release does the same."
+    "This memory comes from neither Python's allocator nor malloc, so suspect a library that has an "
+    "allocator of its own. To find which, leave out one library's calls at a time, and measure again. Then "
+    "see whether its newest release does the same."
 )
 _COUNT_FAILED = "The count of containers failed, so one of your own may hold this memory."
 _KEPT_BY_PYTHON = "Python objects lead to this memory, but leakbench did not find their container."

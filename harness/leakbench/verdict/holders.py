@@ -94,9 +94,9 @@ def _containers(books: Books, process: str) -> Iterator[Holder]:
 
 
 def _charges(accused: Sequence[Counted], beside: Sequence[Counted], growth: float) -> dict[Counted, float]:
-    """Together they are charged with no more than the growth. Those that another container feeds come last."""
+    """Together they are charged with no more than the growth. Those that another one feeds come last."""
     fed = [counted for counted in accused if any(_feeds(other, counted) for other in beside)]
-    charges = {}
+    charges: dict[Counted, float] = {}
     for group in ([counted for counted in accused if counted not in fed], fed):
         claimed = sum(counted.bytes_per_step for counted in group)
         share = min(1, growth / claimed) if claimed else 1

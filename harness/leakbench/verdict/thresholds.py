@@ -28,4 +28,3 @@ PAGES_BYTES = 4 * MIB
 FEWEST_EVENTS = 3
 # A difference counts when it is this many times the usual difference between neighbours.
 NOISE_MARGIN = 2
-LEAST_SHARE, MOST, STEADY_RATIO = 0.3, 0.5, 0.8  # TEMP
