@@ -246,3 +246,26 @@ def test_a_container_in_another_packages_object_is_named_by_the_object_that_the_
         "job.language.scratch.blocks": ("pools", "Pool", "words"),
         "job.own.blocks": ("pools", "Pool", None),
     }
+
+
+OBJECTS_OF_C_TYPES = """
+import hashlib, zlib
+class Borrows:
+    upper = str.upper
+hashes, streams, plain = [], [], []
+def step():
+    hashes.append(hashlib.sha256())
+    streams.append(zlib.decompressobj())
+    plain.append(Borrows())
+"""
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_objects_of_a_c_type_that_only_a_function_makes_may_own_native_memory(tmp_path, version):
+    containers = by_path(counted(tmp_path, OBJECTS_OF_C_TYPES, version))
+
+    assert {path: "native" in container.traits for path, container in containers.items()} == {
+        "job.hashes": True,
+        "job.streams": True,
+        "job.plain": False,
+    }

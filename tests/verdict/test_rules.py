@@ -5,17 +5,15 @@ from typing import NamedTuple
 
 import pytest
 
-from leakbench.measure.series import Ending, Process, Sample, Series
+from leakbench.measure.series import Ending
 from leakbench.units import GIB, KIB, MIB
 from leakbench.verdict.judge import judge
 from leakbench.verdict.model import Traced
 from leakbench.verdict.rules import RULES
-from leakbench.verdict.stepped import timeline_of_steps
-from leakbench.verdict.watched import timeline_of_job
 from support import ROOT
-from verdict.generated import Worker
 from verdict.invariants import assert_invariants
-from verdict.simulation import container, simulate
+from verdict.simulation import container
+from verdict.timelines import job, rising, workload
 
 
 class Example(NamedTuple):
@@ -46,34 +44,8 @@ def example(rule):
     return register
 
 
-def workload(change=None, **arguments):
-    """The arguments are those of `simulate`. `change` gets the series before it is judged."""
-    series, _ = simulate(**arguments)
-    if change:
-        change(series)
-    return timeline_of_steps(series)
-
-
-def job(processes, seconds=3600, ending=Ending.TIMEOUT, pooled=False, **fields):
-    """`processes` maps the share of the run that has passed to what each process has on top of its base."""
-    samples = []
-    for number in range(1, 101):
-        seen = {}
-        for name, counters in processes(number / 100).items():
-            heap = Worker(name, [("heap", lambda _, counters=counters: counters.get("heap", 0))]).reading(0)
-            seen[name] = heap | {key: int(size) for key, size in counters.items() if key != "heap"}
-        samples.append(Sample(step=number, time_s=number * seconds / 100, stepping_s=0, seen=seen))
-    names = dict.fromkeys(name for sample in samples for name in sample.seen)
-    known = [Process(name, None if name == "main" else "main", "python", pooled=pooled) for name in names]
-    return timeline_of_job(Series(samples=samples, processes=known, ending=ending, **fields))
-
-
 def cache(limit, size, **more):
     return container(lambda step: min(step, limit), size, limit=limit, path="cache", **more)
-
-
-def rising(rate):
-    return lambda step: rate * step
 
 
 @example("limit-fits")
@@ -145,6 +117,19 @@ def forty_small_leaks():
     return Example(timeline, {"verdict": "leak"})
 
 
+@example("moved-between-pools")
+def rows_that_are_packed_into_blocks():
+    timeline = workload(steps=10_000, python=lambda step: 200 * MIB - 8 * KIB * step, heap=rising(8 * KIB))
+    # Python's allocator keeps the arenas that the rows were in.
+    return Example(timeline, {"verdict": "reclaimable", "remarks": ["memory-moved"]})
+
+
+@example("moved-between-processes")
+def a_queue_that_is_handed_to_a_worker():
+    timeline = job(lambda done: {"main": {"heap": (1 - done) * GIB}, "worker 1": {"heap": done * GIB}})
+    return Example(timeline, {"verdict": "flat", "remarks": ["memory-moved"]})
+
+
 @example("lost")
 def memory_that_nothing_points_to():
     return Example(workload(heap=rising(KIB)), {"accused": ["lost"]}, Traced(lost=1000))
@@ -213,6 +198,12 @@ def a_job_that_stopped_growing():
 def an_array_of_zeros_that_is_half_written():
     block = {"heap": lambda _: GIB, "heap_mapped": lambda _: GIB, "mapped_resident": rising(8 * KIB)}
     timeline = workload(heap_unwritten=lambda step: GIB - 8 * KIB * step, **block)
+    return Example(timeline, {"verdict": "bounded", "foreseen": True})
+
+
+@example("shared-block-being-filled")
+def a_shared_mapping_that_is_half_written():
+    timeline = workload(steps=10_000, mapped_shared=lambda _: GIB, rss_shared=rising(8 * KIB))
     return Example(timeline, {"verdict": "bounded", "foreseen": True})
 
 

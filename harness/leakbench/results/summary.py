@@ -162,10 +162,12 @@ def _coverage(result: Result, judgement: Judgement) -> list[Row]:
     counted_floor = per_step(judgement.counted_floor or judgement.floor or 0, "bytes", step)
     in_pages = _SMALLEST_SEEN_PAGES_BYTES / max(1, result.steps / 2)
     uncounted = per_step(max(judgement.floor or 0, in_pages), "bytes", step)
+    too_small = f"one under {counted_floor}"
+    if uncounted != counted_floor:
+        too_small += f", or under {uncounted} if the library has an allocator of its own, as polars does"
     missed = (
         f"The run would miss a leak that starts later, or that happens less than once in {rare}. "
-        f"It would miss one under {counted_floor}, or under {uncounted} if the library has an allocator "
-        f"of its own, as polars does. It would also miss fewer than {_FEWEST_SEEN_EVENTS} leaked threads "
+        f"It would miss {too_small}. It would also miss fewer than {_FEWEST_SEEN_EVENTS} leaked threads "
         "or file descriptors."
     )
     return [Row("covered", covered), Row("unseen", missed)]

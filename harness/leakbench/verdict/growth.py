@@ -30,6 +30,8 @@ _OTHER_PHASE = 0.3
 _SHORTEST_PHASE = 0.1
 # Between two samples, growth at this many times the usual rate is a jump.
 _JUMP = 3
+# A fall frees something else if it is this many times all that the present pace can have gained by then.
+_RELEASE = 1.5
 
 _TrendFrom = Callable[[float], Trend | None]
 
@@ -98,6 +100,10 @@ def _last_phase(
             beneath = classify(_without_jumps(points, start), start, least, inf)
             if beneath and beneath.shape is Shape.RISING:
                 return structs.replace(trend, shape=Shape.RISING, floor=beneath.floor)
+        if trend and trend.shape is Shape.LEVEL and (kept := _without_a_release(points, trend.rate.value)):
+            beneath = classify(kept, start, least, inf)
+            if beneath and beneath.shape is Shape.RISING:
+                return structs.replace(beneath, shape=Shape.SLOWING, floor=trend.floor)
         return trend
 
     trend = _follow_bends(points, as_they_are, since, least)
@@ -238,6 +244,18 @@ def _without_jumps(points: Sequence[Point], since: float) -> Sequence[Point]:
         is_jump = x1 >= since and slope > _JUMP * usual
         smooth.append((x2, smooth[-1][1] + (usual if is_jump else slope) * (x2 - x1)))
     return smooth
+
+
+def _without_a_release(points: Sequence[Point], rate: float) -> list[Point]:
+    """Takes out one fall that is far too large to be the end of this rise. Empty if there is no such fall."""
+    changes = [after - before for (_, before), (_, after) in pairwise(points)]
+    fall = min(changes)
+    place = changes.index(fall) + 1
+    rate = max(rate, theil_sen(points[place:]).value) if len(points) - place >= FEWEST_EVENTS else 0
+    if rate <= 0 or -fall < _RELEASE * rate * points[place][0]:
+        return []
+    usual = rate * (points[place][0] - points[place - 1][0])
+    return [*points[:place], *((x, y - fall + usual) for x, y in points[place:])]
 
 
 def _floor_under_spikes(points: Sequence[Point], least: float) -> float:

@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from enum import Enum, auto
 from itertools import combinations, pairwise
-from math import inf, sqrt
+from math import inf, isclose, sqrt
 from statistics import NormalDist, fmean, median, quantiles
 
 from msgspec import Struct, structs
@@ -31,6 +31,8 @@ OVERDUE = 2.5
 _MOVING_SHARE = 0.8
 # Jumps go on through the run if they are spread over at least this share of it.
 _SPREAD_SHARE = 0.3
+# Two teeth of a sawtooth differ by under this share in their pace, and a fall by as little from its rise.
+_SAME_RISE_SHARE = 0.3
 _MOST_POINTS = 96  # the pairs of Theil and Sen's estimator grow with the square of this
 
 
@@ -157,8 +159,9 @@ def classify(
     blur = (max(residuals) - min(residuals)) / span
     is_enough = rate.value * span >= least
     climbs = is_enough and _lows_rise(window, rate)
+    is_new_ground = climbs and _is_new_ground(before, window, rate, noise)
 
-    if climbs and _is_new_ground(before, window, rate, noise) and _keeps_pace(before, window, rate, noise):
+    if is_new_ground and _keeps_pace(before, window, rate, noise):
         return Trend(Shape.RISING, rate, least / span, height, blur=blur)
     if lenient and is_enough and is_steady(window):
         return Trend(Shape.RISING, rate, least / span, height, blur=blur)
@@ -168,7 +171,7 @@ def classify(
         return Trend(Shape.RISING, pace, least / span, height, in_jumps=True, blur=blur)
 
     floor = max(least / span, blur, rate.high)
-    if climbs:
+    if is_new_ground or (climbs and not _refills(points, rate)):
         return Trend(Shape.SLOWING, rate, floor, height, blur=blur)
     if len(jumps) > 1 and jumps[-1][1] > least:
         return Trend(Shape.JUMPED, rate, floor, max(height, jumps[-1][1]), blur=blur)
@@ -193,6 +196,21 @@ def _is_new_ground(before: Sequence[Point], window: Sequence[Point], rate: Rate,
     if min(y for _, y in _blocks(window)[-1]) > high([y for _, y in before]) + noise / 2:
         return True
     return len(before) > BLOCKS and _lows_rise([*before[:-1], *window], rate)
+
+
+def _refills(points: Sequence[Point], rate: Rate) -> bool:
+    """Whether it rose at about this pace before, and then gave all of that back, as a flushed buffer does."""
+    fall = min(range(1, len(points)), key=lambda index: points[index][1] - points[index - 1][1])
+    earlier = points[:fall]
+    if len(earlier) < FEWEST_EVENTS:
+        return False
+    (top_at, top), (low_at, low) = points[fall - 1], points[fall]
+    gained = top - min(y for _, y in earlier)
+    given_back = top - low + rate.value * (low_at - top_at)
+    is_as_fast = isclose(theil_sen(earlier).value, rate.value, rel_tol=_SAME_RISE_SHARE)
+    # The rise may have begun before the first point.
+    most = rate.value * top_at
+    return is_as_fast and (1 - _SAME_RISE_SHARE) * gained <= given_back <= (1 + _SAME_RISE_SHARE) * most
 
 
 def _keeps_pace(before: Sequence[Point], window: Sequence[Point], rate: Rate, noise: float) -> bool:

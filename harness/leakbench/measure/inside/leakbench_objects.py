@@ -146,8 +146,17 @@ def _is_foreign(cls: type) -> bool:
         for module in _TRANSPARENT.split():
             _transparent.update(map(identity, namespace(sys.modules.get(module)).values()))
         _transparent.update(identity(type(one)) for one in (None, iter([]), iter(range(0)), _closure_cell()))
-    in_c = not _flags_of(cls) & _HEAP_TYPE or type(_members_of(cls).get("__new__")) is _C_FUNCTION
+    in_c = not _flags_of(cls) & _HEAP_TYPE or _has_c_members(cls)
     return in_c and identity(cls) not in _transparent and not module_of(cls).startswith("numpy")
+
+
+def _has_c_members(cls: type) -> bool:
+    """A class in Python may borrow a method of a built-in type, so the method must be this class's own."""
+    members = _members_of(cls)
+    methods = [member for member in members.values() if type(member) is _C_METHOD]
+    return type(members.get("__new__")) is _C_FUNCTION or any(
+        method.__objclass__ is cls for method in methods
+    )
 
 
 def _closure_cell(value: object = None) -> object:
