@@ -47,7 +47,7 @@ class Trend(Struct, frozen=True):
     shape: Shape
     rate: Rate
     floor: float  # a steady rise of less than this per step would not have been RISING
-    height: float = 0  # by how much it is above its earlier high, or last jumped
+    height: float = 0  # by how much it is above its earlier high, has climbed beneath it, or last jumped
     in_jumps: bool = False
     blur: float = 0  # by how much its noise alone could hide a higher rate
     # `growth.trend_of` adds the rest.
@@ -172,7 +172,7 @@ def classify(
 
     floor = max(least / span, blur, rate.high)
     if is_new_ground or (climbs and not _refills(points, rate)):
-        return Trend(Shape.SLOWING, rate, floor, height, blur=blur)
+        return Trend(Shape.SLOWING, rate, floor, height if is_new_ground else rate.value * span, blur=blur)
     if len(jumps) > 1 and jumps[-1][1] > least:
         return Trend(Shape.JUMPED, rate, floor, max(height, jumps[-1][1]), blur=blur)
     if height > least + NOISE_MARGIN * noise:

@@ -153,10 +153,10 @@ def _is_foreign(cls: type) -> bool:
 def _has_c_members(cls: type) -> bool:
     """A class in Python may borrow a method of a built-in type, so the method must be this class's own."""
     members = _members_of(cls)
-    methods = [member for member in members.values() if type(member) is _C_METHOD]
-    return type(members.get("__new__")) is _C_FUNCTION or any(
-        method.__objclass__ is cls for method in methods
-    )
+    if type(members.get("__new__")) is _C_FUNCTION:
+        return True
+    methods: list[Any] = [member for member in members.values() if type(member) is _C_METHOD]
+    return any(method.__objclass__ is cls for method in methods)
 
 
 def _closure_cell(value: object = None) -> object:
