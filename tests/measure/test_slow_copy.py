@@ -29,3 +29,27 @@ def test_a_copy_that_a_waiting_thread_left_stuck_is_made_again(tmp_path):
     process = run(sys.executable, "-c", SLOW_TO_COPY, tmp_path / "reply", INSIDE)
     assert process.returncode == 0, process.stderr
     assert b"counted" in (tmp_path / "reply").read_bytes()
+
+
+# The main thread never lets go of the GIL by itself, so the agent waits a whole interval for it.
+BUSY = """
+import sys, threading
+sys.path.insert(0, sys.argv[2])
+import leakbench_snapshot
+
+def count_three_times():
+    for _ in range(3):
+        leakbench_snapshot.in_a_copy(lambda: "counted", sys.argv[1], 20)
+
+agent = threading.Thread(target=count_three_times)
+agent.start()
+longest_interval_s = 0
+while agent.is_alive():
+    longest_interval_s = max(longest_interval_s, sys.getswitchinterval())
+print(longest_interval_s)
+"""
+
+
+def test_the_wait_for_a_busy_job_does_not_lengthen_the_next_wait(tmp_path):
+    process = run(sys.executable, "-c", BUSY, tmp_path / "reply", INSIDE)
+    assert float(process.stdout) < 2, "the interval has grown with each count"

@@ -105,18 +105,23 @@ def _rows(run: Watched) -> list[Row]:
 
 
 def _changes(run: Watched) -> list[Text | Table]:
-    table = run.series and _table(run.series)
+    balance = run.judgement.balance if run.judgement else ()
+    table = run.series and _table(run.series, until_s=balance[0].until if balance else 0)
     return [Text("\nChange in each process after its start-up:"), table] if table and table.rows else []
 
 
-def _table(series: Series) -> Table:
-    """Lists the processes that were judged, starting with those that grew most."""
+def _table(series: Series, until_s: float) -> Table:
+    """Lists the processes that were judged, starting with those that grew most.
+
+    A process's shutdown counts as far as the balance goes, which is `until_s`.
+    """
     everyone = lives_of(series)
     lives = [life for life in everyone if life.is_long_enough and not is_restarted(life, everyone)]
     changes = {}
     for life in lives:
+        judged = [*life.readings, *((at, reading) for at, reading in life.shutdown if at <= until_s)]
         values = {
-            label: [value for _, reading in life.readings if (value := read(reading)) is not None]
+            label: [value for _, reading in judged if (value := read(reading)) is not None]
             for label, read in _COLUMNS.items()
         }
         changes[life.name] = {label: own[-1] - own[0] for label, own in values.items() if own}

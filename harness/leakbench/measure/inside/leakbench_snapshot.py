@@ -87,11 +87,10 @@ def _run_copy(
     function: Callable[[], object], reply_file: str, patience_s: int, allowance_bytes: int | None
 ) -> bool:
     """Returns whether the copy got stuck."""
-    global _last_copying_s
     has_let_go = _shared_semaphore()
     if has_let_go is None:
         return False
-    mask, started = block_signals(), monotonic()
+    mask = block_signals()
     pid = _copy(has_let_go)
     if pid == 0:
         try:
@@ -102,7 +101,6 @@ def _run_copy(
             _reply(function, reply_file)
         finally:
             os._exit(0)
-    _last_copying_s = monotonic() - started
     restore_signals(mask)
     _libc.munmap(has_let_go, ctypes.c_size_t(_SEMAPHORE_BYTES))
     return pid > 0 and _await(pid)
@@ -146,9 +144,17 @@ def _copy(has_let_go: ctypes.c_void_p) -> int:
     by_pid: dict[int, Iterable[object]] = {0: in_the_copy, -1: ()}
     first_calls = chain.from_iterable(map(by_pid.get, same_pids, [in_the_job]))
     statuses: list[object] = []
+
+    def copy_and_time_it() -> None:
+        """The wait for the GIL is left out. It lasts as long as the patience, which would then feed itself."""
+        global _last_copying_s
+        started = monotonic()
+        statuses.extend(first_calls)
+        _last_copying_s = monotonic() - started
+
     if gil.is_enabled():
         # Also for the copy's sake: asked to hand the GIL to a thread that it lacks, it would wait for ever.
-        gil.keeping_it(lambda: statuses.extend(first_calls), _gil_patience_s())
+        gil.keeping_it(copy_and_time_it, _gil_patience_s())
     else:
         gil.stopping_the_world(map(statuses.append, first_calls))
     pid: int = next(pids)
