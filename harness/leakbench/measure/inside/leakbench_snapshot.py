@@ -146,7 +146,7 @@ def _copy(has_let_go: ctypes.c_void_p) -> int:
     statuses: list[object] = []
 
     def copy_and_time_it() -> None:
-        """The wait for the GIL is left out. It lasts as long as the patience, which would then feed itself."""
+        """The wait for the GIL is left out. It lasts as long as the patience, which would feed on it."""
         global _last_copying_s
         started = monotonic()
         statuses.extend(first_calls)
