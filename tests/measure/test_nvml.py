@@ -161,7 +161,7 @@ def test_watch_reports_the_jobs_card(cards, start, monkeypatch, listed, expected
     )
     unknown = dict.fromkeys(field.name for field in structs.fields(Judgement) if field.required)
     said = {"verdict": Verdict.LEAK, "findings": (leak,), "growth": Rate(11, 10, 12)}
-    monkeypatch.setattr(recording, "judge_watched", lambda series: Judgement(**unknown | said))
+    monkeypatch.setattr(recording.Recording, "_judge", lambda self: Judgement(**unknown | said))
     results = []
     watching = recording.Recording(Series(), results.append)
     watching.begin(Tree(None, pid), lambda *_, **__: {}, None)

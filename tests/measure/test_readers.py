@@ -24,7 +24,7 @@ MAPS = b"""\
 
 
 def test_arenas_stacks_and_files_are_not_anonymous_mappings():
-    assert parse_mappings(MAPS) == {"mapped": 4 * MIB, "file_mappings": 1}
+    assert parse_mappings(MAPS) == {"mapped": 4 * MIB, "mapped_shared": MIB, "file_mappings": 1}
 
 
 def test_smaps_adds_what_is_resident():

@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from leakbench.measure import procfs, unwritten
+from leakbench.measure.containment import INSIDE
 from leakbench.measure.unwritten import UnwrittenHeap
 from leakbench.units import MIB
 from support import measured
@@ -17,7 +18,8 @@ from support import measured
 # It runs each line that it is sent, and answers with its pid and malloc's sum.
 CHILD = """
 import ctypes, mmap, os, struct, sys
-from leakbench.measure.inside.leakbench_readers import read_heap
+sys.path.insert(0, sys.argv[1])
+from leakbench_readers import read_heap
 import numpy as np
 
 MIB = 2**20
@@ -71,7 +73,7 @@ class Child:
 @pytest.fixture
 def child():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", CHILD], **pipes) as process:
+    with subprocess.Popen([sys.executable, "-c", CHILD, INSIDE], **pipes) as process:
         yield Child(process)
 
 

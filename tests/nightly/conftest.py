@@ -61,7 +61,8 @@ class Script:
     def write_report(self, target, out, settings, progress, known):
         out.mkdir(parents=True)
         (out / "issue.md").write_text(target.name)
-        return SimpleNamespace(files=(out / "issue.md",), exit_code=0, result=known[-1])
+        own = [result for result in known if result.name == target.name]
+        return SimpleNamespace(files=(out / "issue.md",), exit_code=0, result=own[-1])
 
     def night(self, cases=("forked_lmdb",), **outcomes):
         self.calendar.advance()

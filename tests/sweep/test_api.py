@@ -53,7 +53,9 @@ def test_a_function_that_fails_or_cannot_be_copied_raises():
 
 
 def test_an_inconclusive_answer_cannot_pass_for_no_leak():
-    found = leakbench.Checked("inconclusive", None, 0, None, None, "step: inconclusive")
+    found = leakbench.Checked(
+        "inconclusive", None, 0, None, None, None, ("too-few-steps",), "step: inconclusive"
+    )
 
     with pytest.raises(leakbench.LeakbenchError, match="inconclusive"):
         assert not found.leaks

@@ -14,7 +14,7 @@ import sys
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from mmap import PAGESIZE
 from typing import NamedTuple
 
@@ -196,11 +196,13 @@ def _block_size(page: bytes) -> int:
 
 # Verifying this many takes about 0.1 s.
 _MOST_BLOCKS = 8192
+# A larger gap has more likely pages, so its turn has a page for each MiB, up to this many.
+_LONGEST_TURN_PAGES = 16
 
 
 class _Search:
-    """Looks for headers until the sizes add up. The gaps between known blocks take turns, a page each,
-    so that a huge one cannot use up the search.
+    """Looks for headers until the sizes add up. The gaps between known blocks take turns, so that a huge
+    one cannot use up the search.
     """
 
     def __init__(self, memory: _Memory, mappings: list[_Mapping], heap_mapped: int) -> None:
@@ -226,14 +228,17 @@ class _Search:
             if misses >= most_misses or len(self._blocks) >= _MOST_BLOCKS:
                 break
             gap, addresses = gaps.popleft()
-            if (candidate := next(addresses, None)) is None:
+            turn = list(islice(addresses, min(max(1, len(gap) // MIB), _LONGEST_TURN_PAGES)))
+            if not turn:
                 continue
-            if self._look_at(candidate) or _containing(self._blocks, candidate):
-                # Blocks often come in a row, so what follows this one goes first.
-                for rest in _outside(gap, self._blocks):
-                    gaps.appendleft((rest, _likely_starts(self._memory, rest)))
-            else:
+            for candidate in turn:
+                if self._look_at(candidate) or _containing(self._blocks, candidate):
+                    # Blocks often come in a row, so what follows this one goes first.
+                    for rest in _outside(gap, self._blocks):
+                        gaps.appendleft((rest, _likely_starts(self._memory, rest)))
+                    break
                 misses += 1
+            else:
                 gaps.append((gap, addresses))
         return self._blocks
 
