@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from leakbench.attribution import Plan, attribute, culprit
+from leakbench.attribution import Plan, attribute, culprit, proof
 from leakbench.catalog import StackSpec, function_target
 from leakbench.runner import Settings, launch_of
 from leakbench.stacks import StackError, ensure_stack, own_stack
@@ -105,6 +105,19 @@ def test_a_failure_is_a_note(stack):
 
     assert found.sites == ()
     assert "ValueError (at culprits.py:101): no data" in found.notes[0]
+
+
+def test_a_search_for_pointers_that_fails_is_a_note(stack, monkeypatch):
+    def forbidden(pid):
+        raise PermissionError
+
+    monkeypatch.setattr(proof, "read_memory", forbidden)
+
+    found = traced("each_kind", stack, steps=40, file="reusers.py", proof=True, exact=False)
+
+    assert found.sites
+    assert not any(site.lost for site in found.sites)
+    assert any("not known whether the memory is lost" in note for note in found.notes)
 
 
 def test_python_3_7_with_nothing_installed_into_it():

@@ -34,7 +34,7 @@ def python(version):
 
 
 def build_wheel(folder):
-    run(find_uv_bin(), "build", "--native-tls", "--out-dir", folder, ROOT)  # by way of the sdist
+    run(find_uv_bin(), "build", "--system-certs", "--out-dir", folder, ROOT)  # by way of the sdist
     return next(folder.glob("*.whl"))
 
 
@@ -55,7 +55,7 @@ def use(environment, folder, variants, revision, **options):
 def test_the_wheel_works_on_the_oldest_python(tmp_path):
     wheel, environment = build_wheel(tmp_path), tmp_path / "environment"
     run(find_uv_bin(), "venv", "--python", python("3.10"), environment)
-    run(find_uv_bin(), "pip", "install", "--native-tls", "--python", environment, wheel)
+    run(find_uv_bin(), "pip", "install", "--system-certs", "--python", environment, wheel)
     use(environment, tmp_path, "lmdb_workers:reported", ["lmdb-1.8.1^!", "--bench", "lmdb_getmulti"])
 
 
@@ -67,7 +67,7 @@ def test_it_works_with_the_oldest_release_of_every_dependency(tmp_path, monkeypa
     assert all({one.operator for one in Requirement(text).specifier} & {">=", "=="} for text in declared)
     oldest = [text.replace(">=", "==") for text in declared]
     run(find_uv_bin(), "venv", "--python", python("3.10"), environment)
-    install = ["pip", "install", "--native-tls", "--resolution=lowest-direct", "--python", environment]
+    install = ["pip", "install", "--system-certs", "--resolution=lowest-direct", "--python", environment]
     run(find_uv_bin(), *install, wheel, *oldest)
     leakbench = environment / "bin/leakbench"
     for command in ("check", "run", "bisect", "report", "watch", "nightly"):

@@ -29,7 +29,7 @@ def test_the_tests_that_share_a_culprit_are_one_leak(swept):
         ],
         ["test_leaks.py::test_sell"],
     ]
-    assert [leak["title"].split()[0] for leak in sweep["leaks"]] == ["shop.parse", "shop.sell"]
+    assert [leak["title"].split()[0] for leak in sweep["leaks"]] == ["shop.parse", "shop._receipts"]
 
 
 def test_a_registry_a_cache_and_a_tests_own_descriptor_are_told_apart(swept):

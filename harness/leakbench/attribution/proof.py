@@ -46,13 +46,13 @@ def step_for_proof(session: Session, least_steps: int) -> None:
                 break
 
 
-def fates_in(pid: int, blocks_file: Path) -> dict[object, Fate]:
-    """By `stack_key`. It is empty if the system does not let one process read another."""
+def fates_in(pid: int, blocks_file: Path) -> dict[object, Fate] | None:
+    """By `stack_key`. None if the blocks were not listed, or if one process may not read another."""
     try:
         survivors = msgspec.convert(marshal.loads(blocks_file.read_bytes()), _Survivors)
         return _fates(pid, survivors) if survivors.blocks else {}
     except (OSError, EOFError, ValueError, msgspec.ValidationError):
-        return {}
+        return None
 
 
 def _fates(pid: int, survivors: _Survivors) -> dict[object, Fate]:

@@ -56,6 +56,7 @@ _MAY_BE_REUSED = (
     "The steps could not be traced with Python's free lists kept empty. A dict, list, tuple or float may be "
     "charged to a line that had its memory earlier."
 )
+_NO_PROOF = "The search for pointers to this memory failed, so it is not known whether the memory is lost."
 _TRACEMALLOC_MISSES = (
     "tracemalloc stood in for it, which gives no native frames and sees only memory taken through Python's "
     "allocators, not what a C library takes from malloc."
@@ -175,10 +176,12 @@ def _observe(
     records = []
     for pid, reply in session.ask("trace_end", RECORD_PATIENCE_S).items():
         for site in reply.get("sites", ()):
-            site["fate"] = fates.get(pid, {}).get(stack_key(site["python"], site["native"]))
+            site["fate"] = (fates.get(pid) or {}).get(stack_key(site["python"], site["native"]))
         own = {"main": pid == session.tree.main, "own_folder": str(launch.target.file.parent)}
         records.append(msgspec.convert(reply | own, Record))
     notes = ["A worker could not be traced, so its lines are missing."] if session.agents.late else []
+    if None in fates.values():
+        notes.append(_NO_PROOF)
     for why in dict.fromkeys(record.no_history for record in records if record.no_history):
         notes.append(f"PyTorch did not record the lines that allocate GPU memory: {why}.")
     found = find_growth(records, marks)
@@ -188,8 +191,8 @@ def _observe(
     return structs.replace(found, notes=tuple(notes)), records
 
 
-def _fates(session: Session, least_steps: int) -> dict[int, dict[object, Fate]]:
-    """By process and call stack."""
+def _fates(session: Session, least_steps: int) -> dict[int, dict[object, Fate] | None]:
+    """By process and call stack. A process whose memory could not be searched has None."""
     from leakbench.attribution.proof import fates_in, step_for_proof  # NumPy is slow to import
 
     session.ask("proof_begin", ANSWER_PATIENCE_S, folder=str(session.contained.scratch))

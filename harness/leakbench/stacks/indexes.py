@@ -19,14 +19,14 @@ PYPI = "https://pypi.org/simple"
 # Where packages are, and how to reach them. The caller's other preferences would change what a stack holds.
 _UV_KEYS = (
     *("index", "index-url", "extra-index-url", "find-links", "no-index", "index-strategy", "offline"),
-    *("keyring-provider", "allow-insecure-host", "native-tls", "system-certs"),
+    *("keyring-provider", "allow-insecure-host", "native-tls", "system-certs", "tls-ca-store"),
     *("http-proxy", "https-proxy", "no-proxy"),
 )
 _UV_INDEX_KEYS = ("name", "url", "default", "explicit", "format", "authenticate", "ignore-error-codes")
 _UV_VARIABLES = (
     *("UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_OFFLINE", "UV_HTTP_"),
     *("UV_KEYRING_", "UV_CREDENTIALS_", "UV_INSECURE_HOST", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS"),
-    "UV_CONCURRENT_",
+    *("UV_TLS_", "UV_CONCURRENT_"),
 )
 
 

@@ -12,6 +12,8 @@ import sys
 from array import array
 from typing import Any
 
+from leakbench_objects import mro_of
+
 # Where an object can lie in its block: after the collector's header, and after its own dict and weak list.
 _OBJECT_OFFSETS = (0, 16, 32)
 _ARRAY_TYPES = {
@@ -133,9 +135,7 @@ def _layout_of(kind: type) -> tuple[int, bool]:
         except AttributeError:
             return None
 
-    names = [
-        (attribute(base, "__module__"), attribute(base, "__name__")) for base in attribute(kind, "__mro__")
-    ]
+    names = [(attribute(base, "__module__"), attribute(base, "__name__")) for base in mro_of(kind)]
     is_array = any(type(module) is str and (module, name) in _ARRAY_TYPES for module, name in names)
     return attribute(kind, "__basicsize__"), is_array
 
