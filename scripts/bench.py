@@ -60,7 +60,7 @@ def _pinned(cell: Cell) -> bool:
 def _table(section: Section) -> Table:
     table = Table("Variant", "Releases", "Verdict", "Growth", box=None, title_justify="left", pad_edge=False)
     table.title = Text(f"\n{section.case.name}", "bold")
-    for row in (row for each in section.tables for row in each.rows):
+    for row in (row for table in section.tables for row in table.rows):
         device = "" if row.scenario.device == "cpu" else f" ({row.scenario.device})"
         for number, alike in enumerate(_runs_of_alike(row)):
             first, last = alike[0], alike[-1]

@@ -109,8 +109,11 @@ def variant_rows(case: Case, measured: Measured) -> Iterator[tuple[str, ...]]:
 
 
 def section(case: Case, measured: Measured) -> str:
-    origins = [f"[source report]({case.spec.source})"] * bool(case.spec.source)
-    origins += ["[found by a sweep](finds.md)"] * bool(case.spec.swept)
+    origins = []
+    if case.spec.source:
+        origins.append(f"[source report]({case.spec.source})")
+    if case.spec.swept:
+        origins.append("[found by a sweep](finds.md)")
     links = ", ".join([f"[README](../cases/{case.name}/README.md)", *origins])
     header = ("Variant", "What it does", case.spec.library, "Verdict", "Growth", "Steps")
     return f"## {case.name}\n\n{case.spec.title}. {links}.\n\n{table(header, variant_rows(case, measured))}"
@@ -119,7 +122,12 @@ def section(case: Case, measured: Measured) -> str:
 def provenance(measured: Measured) -> str:
     days = sorted({str(result.started.date()) for result in measured.values() if result.started})
     environments = (result.environment for result in measured.values() if result.environment)
-    machines = sorted({f"{one.architecture}, {one.cpu_count} cores, {one.libc}" for one in environments})
+    machines = sorted(
+        {
+            f"{environment.architecture}, {environment.cpu_count} cores, {environment.libc}"
+            for environment in environments
+        }
+    )
     when = " to ".join(dict.fromkeys(days[:1] + days[-1:]))
     return f"Measured on {when}, on the CPU ({'; '.join(machines)}), one run for each row."
 
@@ -127,7 +135,7 @@ def provenance(measured: Measured) -> str:
 def is_look_alike(case: Case) -> bool:
     variant = case.main_variant
     expectations = (case.target(variant, release).expectation for release in case.releases(variant))
-    verdicts = {verdict for one in expectations if one for verdict in one.verdicts}
+    verdicts = {verdict for expectation in expectations if expectation for verdict in expectation.verdicts}
     return Verdict.LEAK not in verdicts and bool(verdicts - {Verdict.FLAT})
 
 

@@ -55,7 +55,9 @@ def section(rows: dict[str, Row]) -> str:
         for name in names
         if (row := rows.get(name))
     ]
-    parts = [table(["Trial", "Card", "Result", "As expected"], cells)] * bool(cells)
+    parts = []
+    if cells:
+        parts.append(table(["Trial", "Card", "Result", "As expected"], cells))
     if missing := [name.rpartition(":") for name in names if name not in rows]:
         groups = (
             f"- {f'Of `{case}`' if case else 'Planted workloads and commands'}: "
@@ -102,7 +104,9 @@ def _mark(file: Path, outcome: Outcome) -> None:
 
     def marked(variant: re.Match[str]) -> str:
         keys = re.sub(r"(?m)^cuda\.(gpu|releases) = .*\n", "", variant[2])
-        return variant[1] + marks * bool(release and not outcome.mistakes) + keys
+        if release and not outcome.mistakes:
+            keys = marks + keys
+        return variant[1] + keys
 
     header = re.escape(f"[variants.{outcome.result['variant']}]")
     file.write_text(re.sub(rf"(?m)^({header}\n)((?:.+\n)*)", marked, file.read_text()))
@@ -110,7 +114,7 @@ def _mark(file: Path, outcome: Outcome) -> None:
 
 def _outcomes(files: list[str]) -> list[Outcome]:
     try:
-        return msgspec.json.Decoder(Outcome).decode_lines(b"".join(Path(one).read_bytes() for one in files))
+        return msgspec.json.Decoder(Outcome).decode_lines(b"".join(Path(file).read_bytes() for file in files))
     except (OSError, msgspec.DecodeError) as error:
         raise UsageError(f"{error}. Pass .gpu/outcomes.jsonl, which `make test-gpu` writes.") from error
 

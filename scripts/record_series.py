@@ -27,7 +27,9 @@ def runs() -> Iterator[tuple[str, list[str], set[str]]]:
     for name, truth in planted.TRUTHS.items():
         yield f"planted-{name}", ["check", f"{planted.__file__}:{name}"], {truth.verdict}
     for case in load_cases()[0]:
-        newest = {(one.variant, one.expectation): one for one in case.targets() if not one.skip}
+        newest = {
+            (target.variant, target.expectation): target for target in case.targets() if not target.skip
+        }
         for (variant, expectation), target in newest.items():
             if expectation:
                 command = ["run", target.name, "--release", str(target.release)]

@@ -44,7 +44,7 @@ def idle_results() -> Idle:
 
 def main_pair(case: Case, idle: Idle) -> list[Target]:
     """The first variant that runs on a CPU, on the newest release with its worst verdict, and its control."""
-    measured = [one for one in case.targets() if (one.name, one.release) in idle]
+    measured = [target for target in case.targets() if (target.name, target.release) in idle]
     if not measured:
         return []
 
@@ -52,9 +52,12 @@ def main_pair(case: Case, idle: Idle) -> list[Target]:
         verdict = idle[target.name, target.release].verdict
         return verdict.rank if verdict else inf
 
-    main = min((one for one in reversed(measured) if one.variant == measured[0].variant), key=rank)
+    main = min((target for target in reversed(measured) if target.variant == measured[0].variant), key=rank)
     control = case.control_of(main.variant)
-    return [main, *(one for one in measured if (one.variant, one.release) == (control, main.release))]
+    return [
+        main,
+        *(target for target in measured if (target.variant, target.release) == (control, main.release)),
+    ]
 
 
 def main() -> None:
@@ -66,9 +69,9 @@ def main() -> None:
     arguments = parser.parse_args()
     idle = idle_results()
     cases = list(map(load_case, arguments.cases)) or load_cases()[0]
-    targets = [one for case in cases for one in case.targets() if (one.name, one.release) in idle]
+    targets = [target for case in cases for target in case.targets() if (target.name, target.release) in idle]
     if arguments.brief:
-        targets = [one for case in cases for one in main_pair(case, idle)]
+        targets = [target for case in cases for target in main_pair(case, idle)]
     if not targets:
         sys.exit("There are no results to compare with. Run `asv run` first.")
     changed = unexpected = 0
@@ -82,7 +85,9 @@ def main() -> None:
             changed += result.verdict != before.verdict
             unexpected += bool(result.exit_code_as_a_case)
             if result.verdict != before.verdict or result.exit_code_as_a_case:
-                now = outcome_text(result) + ", not as expected" * result.unexpected
+                now = outcome_text(result)
+                if result.unexpected:
+                    now += ", not as expected"
                 print(f"{result.name} on {result.release}: {now}; before: {outcome_text(before)}", flush=True)
     print(f"Of {len(targets)} verdicts, {changed} changed and {unexpected} were not as expected.")
     sys.exit(bool(unexpected))

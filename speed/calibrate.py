@@ -68,7 +68,8 @@ def with_leakbench(name: str, label: str, *options: str) -> Outcome:
 
 def holder_row(name: str) -> list[str]:
     truth = held.HELD[name]
-    result, output, _ = checked(f"{held.__file__}:{name}", "--quick", *["--explain"] * (truth.path is None))
+    options = ["--quick"] if truth.path else ["--quick", "--explain"]
+    result, output, _ = checked(f"{held.__file__}:{name}", *options)
     keep(f"calibration/held-{name}", result, ["bounded" if truth.limit else "leak"])
     cells = ["**wrong**" if holder_mistakes(truth, result, output) else NAMED]
     for rival, sees in (("objgraph", "the type"), ("memray", "the line")):
@@ -120,12 +121,16 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 def _summary(detector: str, outcomes: dict[str, Outcome], ours: dict[str, Outcome]) -> list[str]:
     def right(leaks: bool) -> str:
         own = [
-            one.right for name, one in outcomes.items() if (planted.TRUTHS[name].verdict == "leak") == leaks
+            outcome.right
+            for name, outcome in outcomes.items()
+            if (planted.TRUTHS[name].verdict == "leak") == leaks
         ]
         return f"{sum(own)} of {len(own)}"
 
-    errors = [one.rate_error for one in outcomes.values() if one.rate_error is not None]
-    both = [name for name, one in outcomes.items() if one.right and one.seconds and ours[name].right]
+    errors = [outcome.rate_error for outcome in outcomes.values() if outcome.rate_error is not None]
+    both = [
+        name for name, outcome in outcomes.items() if outcome.right and outcome.seconds and ours[name].right
+    ]
     theirs_s, ours_s = (sum(side[name].seconds or 0 for name in both) for side in (outcomes, ours))
     times = f"{theirs_s:.0f} s against {ours_s:.0f} s ({len(both)} workloads)"
     spread = f"{median(errors):.1%}, {max(errors):.1%}" if errors else "none stated"
@@ -142,8 +147,8 @@ def page(
     header = ["Detector", "Leaks found", "Look-alikes cleared", "Rate error: median, worst", "Time"]
     summary = _table(header, [_summary(detector, outcomes, ours) for detector, outcomes in first.items()])
     steadiness = (
-        f"{sum(one.right for one in busy)} of {len(busy)} runs were right, and "
-        f"{sum(one.opposite for one in busy)} gave the opposite verdict."
+        f"{sum(outcome.right for outcome in busy)} of {len(busy)} runs were right, and "
+        f"{sum(outcome.opposite for outcome in busy)} gave the opposite verdict."
     )
     named = [f"{sum(row[column] == NAMED for row in holders)} of {len(holders)}" for column in (1, 2, 3)]
     holder_table = _table(
@@ -205,7 +210,7 @@ def main() -> None:
     holders = list(map(holder_row, held.HELD))
     arguments.out.write_text(page(first, busy, holders, answers))
     print(f"Wrote {arguments.out}")
-    sys.exit(any(one.opposite for one in busy) or any(row[1] != NAMED for row in holders))
+    sys.exit(any(outcome.opposite for outcome in busy) or any(row[1] != NAMED for row in holders))
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def with_objgraph(run: Callable[[int], None]) -> str:
     if not grown:
         return ""
     chain = objgraph.find_backref_chain(objgraph.by_type(grown[0])[-2], objgraph.is_proper_module)
-    names = (objgraph._edge_label(one, after) for one, after in pairwise(chain))
+    names = (objgraph._edge_label(before, after) for before, after in pairwise(chain))
     return f"grew: {grown[0]}; chain: {' '.join(names)}"
 
 

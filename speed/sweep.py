@@ -76,7 +76,7 @@ def peak_bytes(folder: Path, files: int) -> tuple[int, int]:
     )
     while process.poll() is None:
         try:
-            sizes = [one.memory_full_info().pss for one in (process, *process.children(recursive=True))]
+            sizes = [member.memory_full_info().pss for member in (process, *process.children(recursive=True))]
         except psutil.Error:  # a fork has just ended
             continue
         own, whole = max(own, sizes[0]), max(whole, sum(sizes))

@@ -71,12 +71,12 @@ def answer(run: Run) -> Answer:
 
 def score_rows(answers: Sequence[Answer]) -> list[list[str]]:
     rows = []
-    for (command, machine), group in groupby(answers, lambda each: (each.run.command, each.run.machine)):
+    for (command, machine), group in groupby(answers, lambda given: (given.run.command, given.run.machine)):
         own = list(group)
-        leaks = [each.is_right for each in own if each.run.leaks]
-        others = [each.is_right for each in own if not each.run.leaks]
-        undecided = sum(each.is_open for each in own)
-        opposite = sum(not (each.is_right or each.is_open) for each in own)
+        leaks = [given.is_right for given in own if given.run.leaks]
+        others = [given.is_right for given in own if not given.run.leaks]
+        undecided = sum(given.is_open for given in own)
+        opposite = sum(not (given.is_right or given.is_open) for given in own)
         scores = [f"{sum(leaks)} of {len(leaks)}", f"{sum(others)} of {len(others)}"]
         rows.append([f"`{command}`", machine, *scores, str(undecided), str(opposite)])
     return rows
@@ -84,9 +84,9 @@ def score_rows(answers: Sequence[Answer]) -> list[list[str]]:
 
 def mistakes_text(answers: Sequence[Answer]) -> str:
     lines = [
-        f"- `{each.run.name}` {'leaks' if each.run.leaks else 'does not leak'}, and `{each.run.command}` "
-        f"said `{each.verdict}` when {each.run.machine}."
-        for each in answers
-        if not each.is_right
+        f"- `{given.run.name}` {'leaks' if given.run.leaks else 'does not leak'}, and `{given.run.command}` "
+        f"said `{given.verdict}` when {given.run.machine}."
+        for given in answers
+        if not given.is_right
     ]
     return "\n".join(["These answers were not right:", "", *lines]) if lines else "Every answer was right."

@@ -20,6 +20,7 @@ from leakbench.masking import mask
 from leakbench.masking.data import mask_data
 from leakbench.masking.literals import learn_file
 from leakbench.measure.containment import INSIDE
+from leakbench.results.grounds import sites_of
 from leakbench.results.summary import as_text
 from leakbench.terms import Settings, default_timeout_s
 
@@ -90,15 +91,13 @@ def check(
         result = mask_data(run_explained(target, settings))
     if result.judgement is None:
         raise LeakbenchError(result.reason)
-    holders = sorted(result.judgement.holders, key=lambda one: not one.accused)
+    holders = sorted(result.judgement.holders, key=lambda holder: not holder.accused)
     return Checked(
         verdict=result.judgement.verdict.value,
         cause=result.cause.value if result.cause else None,
         bytes_per_step=result.bytes_per_step,
         holder=holders[0].path if holders else None,
-        own_line=next(
-            (site.own_line for site in (result.attribution.sites if result.attribution else ())), None
-        ),
+        own_line=next((site.own_line for site in sites_of(result)), None),
         evidence=result.judgement.evidence,
         doubts=result.judgement.doubt_codes,
         _text=as_text(result, mask(target.variant), PYTHON_API),

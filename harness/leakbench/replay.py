@@ -63,20 +63,23 @@ def _target(result: Result, folder: Path, code: Sequence[str], warn: Progress) -
     local = local_packages(result)
     if library := _from_the_cases_repository(environment.stack, target):
         spec = structs.replace(spec, library=library)
-        local = [one for one in local if not same_package(one.name, library.package)]
+        local = [package for package in local if not same_package(package.name, library.package)]
     # A user's own interpreter may hold local packages that the workload never imports.
-    needed = [one for one in local if environment.stack or same_package(one.name, result.library or "")]
+    needed = [
+        package for package in local if environment.stack or same_package(package.name, result.library or "")
+    ]
     if needed and not code:
         raise UsageError(
             f"it measured {needed[0].name} as {needed[0].origin_text}, which no package index has. Pass "
             "that code's folder, wheel or URL to --with."
         )
-    for one in local if not code else ():
-        lacking = f"{one.name}, which was {one.origin_text}"
-        warn(f"warning: {result.name} is replayed without {lacking}. Add it with --with.")
+    if not code:
+        for package in local:
+            lacking = f"{package.name}, which was {package.origin_text}"
+            warn(f"warning: {result.name} is replayed without {lacking}. Add it with --with.")
     pypi = (*spec.pypi, *(str(source_of(text)) for text in code if local))
     return structs.replace(
-        target, stack=structs.replace(spec, pypi=pypi, needed=tuple(one.name for one in needed))
+        target, stack=structs.replace(spec, pypi=pypi, needed=tuple(package.name for package in needed))
     )
 
 

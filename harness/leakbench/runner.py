@@ -103,7 +103,7 @@ def _run(
         # Now that its length is known, the samples can be spread over it.
         again = _measure(target, stack, structs.replace(settings, steps=measurement.steps_done), progress)
         failure = again.failure if isinstance(failure, Returned) else failure
-        series = max(again.series, series, key=lambda one: len(live_views(one)))
+        series = max(again.series, series, key=lambda attempt: len(live_views(attempt)))
     judgement = with_sentences(judge_steps(series), series, settings.advice)
     result = structs.replace(result, series=series, steps=series.steps)
     # A failure is never a clean result, but it does not undo a leak, which may well be its cause.

@@ -89,7 +89,7 @@ def test_noise_never_regresses(history):
     for revision in history.revisions():
         store(history, revision, REPORTED, leaking(8192))
     for day, night in enumerate(nights):
-        clean = judged(FLAT, growth=Rate(noise.uniform(-50, 50) + 100 * (day >= 20), -99, 199))
+        clean = judged(FLAT, growth=Rate(noise.uniform(-50, 50) + (100 if day >= 20 else 0), -99, 199))
         store(history, night, CONTROL, noisy(clean, day))
         store(history, night, REPORTED, noisy(leaking(8192 * (1.25 if day >= 20 else 0.9)), day))
     assert marks(asv(history.root, "compare", nights[0].name, nights[-1].name).stdout) == {}

@@ -48,7 +48,7 @@ def test_it_skips_bad_releases_and_confirms_the_boundary(index, tmp_path):
         assert expected in process.stdout
     stored = json.loads((tmp_path / "out.json").read_text())
     assert stored["boundary"] == {"before": "1.1", "after": "2.0"}
-    assert [(one["release"], one["verdict"]) for one in stored["results"][-2:]] == [
+    assert [(result["release"], result["verdict"]) for result in stored["results"][-2:]] == [
         ("1.1", "flat"),
         ("2.0", "leak"),
     ]
@@ -68,7 +68,7 @@ def test_a_checkout_is_set_against_its_last_release(index, tmp_path):
     assert f"local code at commit {head[:12]}, with uncommitted changes" in process.stdout
     stored = json.loads((tmp_path / "out.json").read_text())
     assert stored["boundary"] == {"before": "1.1", "after": "local"}
-    assert [one["release"] for one in stored["results"]] == ["1.1", None, "1.1", None]
+    assert [result["release"] for result in stored["results"]] == ["1.1", None, "1.1", None]
 
 
 @pytest.mark.slow

@@ -26,7 +26,7 @@ def syntax_of(case):
 def test_the_corpus_page_has_a_section_for_each_case_and_no_other():
     page = (ROOT / "docs" / "corpus.md").read_text()
     assert sorted(re.findall(r"^#+ `?([a-z0-9]+_\w+)`?$", page, re.MULTILINE)) == [
-        each.name for each in FOLDERS
+        folder.name for folder in FOLDERS
     ]
 
 

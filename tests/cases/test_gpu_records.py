@@ -45,7 +45,11 @@ def test_an_outcome_marks_its_variant_and_a_later_failure_takes_that_back(script
         script.record([outcome, outcome], tmp_path)
         targets = (read_case(case).target("reported", release, Device.CUDA) for release in ("3.0.0", "2.0.0"))
         (row,) = (line for line in (tmp_path / script.PAGE).read_text().splitlines() if "A card" in line)
-        return [one.expectation.verified for one in targets], row, len(list(tmp_path.glob("tests/*/*.xz")))
+        return (
+            [target.expectation.verified for target in targets],
+            row,
+            len(list(tmp_path.glob("tests/*/*.xz"))),
+        )
 
     verified, row, files = after([])
     assert (verified, "leak (heap), 8," in row, row.endswith("| yes |"), files) == (

@@ -106,7 +106,7 @@ def test_what_measures_nothing_works_elsewhere(arguments, tmp_path):
 
 def test_the_help_lists_every_command_once_under_a_goal():
     sections = leakbench("--help").stdout.split("\n\n")
-    listed = {one.partition(":")[0]: re.findall(r"(?m)^  ([a-z]+)  ", one) for one in sections}
+    listed = {section.partition(":")[0]: re.findall(r"(?m)^  ([a-z]+)  ", section) for section in sections}
 
     assert sorted(name for names in listed.values() for name in names) == sorted(
         module.name for module in iter_modules(commands.__path__)

@@ -33,17 +33,17 @@ def reason_to_skip(trial):
     if missing := [name for name in trial.needs if not find_spec(name)]:
         return f"this interpreter has no {missing[0]}"
     if DEVICE == "cpu":
-        return "it cannot be rehearsed" * any(word in trial.name for word in ONLY_ON_A_CARD)
+        return "it cannot be rehearsed" if any(word in trial.name for word in ONLY_ON_A_CARD) else ""
     if not gpu_name():
         pytest.fail("No NVIDIA GPU is visible. To rehearse without one, run make test-gpu DEVICE=cpu.")
-    return 'no time was left. Run it with PYTEST_ARGS="-k NAME"' * (elapsed_s() > LAST_START_S)
+    return 'no time was left. Run it with PYTEST_ARGS="-k NAME"' if elapsed_s() > LAST_START_S else ""
 
 
 @pytest.mark.parametrize("trial", TRIALS, ids=lambda trial: trial.name)
 def test_trial(trial, tmp_path):
     if reason := reason_to_skip(trial):
         pytest.skip(reason)
-    command, *rest = (str(one).format(device=DEVICE, folder=tmp_path) for one in trial.arguments)
+    command, *rest = (str(argument).format(device=DEVICE, folder=tmp_path) for argument in trial.arguments)
     limit = [] if "--timeout" in rest else ["--timeout", LONGEST_S]
     # Trials share the card, so JAX's pool is a small one.
     env = {"XLA_PYTHON_CLIENT_MEM_FRACTION": 0.05}
@@ -55,8 +55,11 @@ def test_trial(trial, tmp_path):
     needs_the_driver = "driver" in trial.name or "no_pool" in trial.name
     if needs_the_driver and NOT_LISTED in (result["judgement"] or {}).get("notes", ()):
         pytest.skip("NVML does not know this container's process ids")
-    wrong = [f"it was not measured: {reason}"] * (not result["verdict"])
-    wrong += [f"it exited {process.returncode}"] * (trial.status not in (None, process.returncode))
+    wrong = []
+    if not result["verdict"]:
+        wrong.append(f"it was not measured: {reason}")
+    if trial.status not in (None, process.returncode):
+        wrong.append(f"it exited {process.returncode}")
     mistakes = wrong or trial.mistakes(result)  # a rehearsal runs these checks, and ignores their answers
     if DEVICE == "cuda":
         wrong = mistakes

@@ -24,7 +24,7 @@ class Trial:
 
 
 def library_of(name):
-    return next((one for one in ("jax", "cupy") if one in name), "torch")
+    return next((library for library in ("jax", "cupy") if library in name), "torch")
 
 
 def planted():
@@ -39,7 +39,9 @@ def planted():
 def unexpected(result):
     """The exit code cannot tell, since an expectation that is still unverified fails no run."""
     expected = (result["expectation"] or {}).get("verdicts", [result["verdict"]])
-    return [f"{result['verdict']}, not {' or '.join(expected)}"] * (result["verdict"] not in expected)
+    if result["verdict"] in expected:
+        return []
+    return [f"{result['verdict']}, not {' or '.join(expected)}"]
 
 
 def variants():

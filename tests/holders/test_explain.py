@@ -35,7 +35,7 @@ def explained(folder, function, *options):
 def test_a_proof_ends_the_run_long_before_its_budget(tmp_path):
     output, result = explained(tmp_path, "lost", "--budget", 600)
     assert (result["verdict"], result["series"]["ending"]) == ("leak", "decided")
-    assert [(one["kind"], one["path"]) for one in result["holders"]] == [("lost", None)]
+    assert [(holder["kind"], holder["path"]) for holder in result["holders"]] == [("lost", None)]
     assert (result["sites"][0]["own_line"], result["sites"][0]["lost"]) == ("job.py:7", True)
     assert "which nothing points to" in output
 

@@ -15,7 +15,7 @@ from support import FROZEN, measured, run
 
 def named(folder, name, *options):
     truth = held.HELD[name]
-    explain = ["--explain"] * (truth.path is None)
+    explain = [] if truth.path else ["--explain"]
     process, (result,) = measured(
         folder, "check", f"{held.__file__}:{name}", "--steps", 150, *explain, *options
     )
@@ -28,12 +28,15 @@ def named(folder, name, *options):
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=[pytest.mark.stack] * (one.path is None)) for name, one in held.HELD.items()],
+    [
+        pytest.param(name, marks=[] if truth.path else [pytest.mark.stack])
+        for name, truth in held.HELD.items()
+    ],
 )
 def test_the_holder_is_named(tmp_path, name):
     result = named(tmp_path, name)
     if result["verdict"] == "leak":
-        assert sum(one["bytes_per_step"] for one in result["holders"]) == pytest.approx(
+        assert sum(holder["bytes_per_step"] for holder in result["holders"]) == pytest.approx(
             result["bytes_per_step"], rel=0.25
         )
 
@@ -138,7 +141,7 @@ def steps():
 def test_a_census_runs_no_code_of_the_workloads_and_keeps_no_reference(tmp_path):
     (tmp_path / "job.py").write_text(TRAPS.format(marker=str(tmp_path / "ran")))
     _, (result,) = measured(tmp_path, "check", tmp_path / "job.py:steps", "--steps", 150)
-    assert (result["reason"], [one["path"] for one in result["holders"]]) == (None, ["kept"])
+    assert (result["reason"], [holder["path"] for holder in result["holders"]]) == (None, ["kept"])
     assert not (tmp_path / "ran").exists()
 
 
@@ -169,7 +172,9 @@ def test_references_to_data_that_is_kept_anyway_are_no_leak(tmp_path):
     )
     _, (result,) = measured(tmp_path, "check", tmp_path / "job.py:step", "--steps", 4000)
     assert result["verdict"] == "flat"
-    (picked,) = [one for one in result["series"]["containers"] if one["path"] == "job.PICKED"]
+    (picked,) = [
+        container for container in result["series"]["containers"] if container["path"] == "job.PICKED"
+    ]
     assert picked.get("entry_bytes", 0) == 0
 
 

@@ -64,7 +64,9 @@ def test_it_works_with_the_oldest_release_of_every_dependency(tmp_path, monkeypa
     wheel, environment = build_wheel(tmp_path), tmp_path / "environment"
     # Pinned as well, or the newest release of an indirect dependency would lift some above their bounds.
     declared = msgspec.toml.decode((ROOT / "pyproject.toml").read_bytes())["project"]["dependencies"]
-    assert all({one.operator for one in Requirement(text).specifier} & {">=", "=="} for text in declared)
+    assert all(
+        {specifier.operator for specifier in Requirement(text).specifier} & {">=", "=="} for text in declared
+    )
     oldest = [text.replace(">=", "==") for text in declared]
     run(find_uv_bin(), "venv", "--python", python("3.10"), environment)
     install = ["pip", "install", "--system-certs", "--resolution=lowest-direct", "--python", environment]

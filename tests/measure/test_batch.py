@@ -130,5 +130,8 @@ def test_real_jobs_keep_their_verdicts_apart_and_their_order_in_the_file(worksho
     )
     arguments = "run", "mine", "--python", sys.executable, "--jobs", 2, "--timeout", PATIENCE_S
     _, results = measured(workshop.folder, *arguments, env=workshop.env | {"LEAKBENCH_CASES": str(case)})
-    assert [(one["variant"], one["verdict"]) for one in results] == [("leaks", "leak"), ("clean", "flat")]
+    assert [(result["variant"], result["verdict"]) for result in results] == [
+        ("leaks", "leak"),
+        ("clean", "flat"),
+    ]
     assert workshop.left_behind() == []

@@ -90,7 +90,7 @@ def test_a_live_count_that_pytorch_never_lowers_is_no_leak(read_cuda):
 
 
 def jax_with(*statistics, arrays=()):
-    cards = [SimpleNamespace(memory_stats=lambda one=one: one) for one in statistics]
+    cards = [SimpleNamespace(memory_stats=lambda figures=figures: figures) for figures in statistics]
     client = SimpleNamespace(platform="gpu", local_devices=lambda: cards, live_arrays=lambda: arrays)
     return SimpleNamespace(_backends={"cpu": SimpleNamespace(platform="cpu"), "cuda": client})
 

@@ -54,7 +54,9 @@ def test_a_strangers_shared_memory_is_neither_counted_nor_removed(workshop):
 @pytest.mark.parametrize("inside", ["", "/shard"], ids=["alone", "in a folder that the workload made"])
 def test_a_file_that_a_neighbour_makes_during_the_run_is_kept(workshop, use, inside):
     top, ready = f"/dev/shm/{workshop.mark}", workshop.folder / "ready"
-    body = f"path = {top + inside!r}\n" + f"os.mkdir({top!r})\n" * bool(inside)
+    body = f"path = {top + inside!r}\n"
+    if inside:
+        body += f"os.mkdir({top!r})\n"
     body += f"open({str(ready)!r}, 'w').close()\nwhile not os.path.exists(path): time.sleep(0.01)\n"
     command = [*COMMAND, "check", workshop.write(f"{body}{use}\nwhile True: yield"), "--steps", "50"]
     with running(*command, "--json", workshop.folder / "out.json") as process:
@@ -122,4 +124,4 @@ def test_growth_of_dev_shm_is_counted_only_if_it_follows_the_steps(monkeypatch, 
     samples = [Sample(step=n, time_s=n, stepping_s=n, seen={MAIN: {"shared_memory": 0}}) for n in range(41)]
     used = [MIB * megabytes(n, n) for n in range(41)]
     shared_memory.count_unowned_files(Series(samples=samples), used, hold, step)
-    assert samples[-1].seen[MAIN]["shared_memory"] == 40 * MIB * is_counted
+    assert samples[-1].seen[MAIN]["shared_memory"] == (40 * MIB if is_counted else 0)

@@ -109,12 +109,12 @@ def test_a_leak_under_tonights_floor_is_not_fixed(script):
 def test_a_release_that_needs_a_newer_python_gets_it(script, reason):
     outcome = script.night(reported=[without_verdict(Failed(reason)), FLAT])
     assert outcome.exit_code == 0
-    pythons = [each.stack.python for each in script.measured if each.variant == "reported"]
+    pythons = [target.stack.python for target in script.measured if target.variant == "reported"]
     assert pythons[-2:] == ["3.11", "3.13"]
 
 
 def test_a_stack_that_breaks_twice_is_reported_twice(script):
-    assert [kinds(script.night(reported=each)) for each in (BROKEN, FLAT, BROKEN)] == [
+    assert [kinds(script.night(reported=outcome)) for outcome in (BROKEN, FLAT, BROKEN)] == [
         [ChangeKind.BROKEN],
         [],
         [ChangeKind.BROKEN],
@@ -238,8 +238,10 @@ def test_old_nights_keep_all_but_their_series(script):
         script.night()
     history = History(script.out)
     results = [history.latest(revision, REPORTED) for revision in history.revisions()]
-    assert [bool(each.series) for each in results] == [True] * 2 + [False] * 2 + [True] * NIGHTS_WITH_SERIES
-    assert all(each.judgement and each.environment.packages for each in results)
+    assert [bool(result.series) for result in results] == [True] * 2 + [False] * 2 + [
+        True
+    ] * NIGHTS_WITH_SERIES
+    assert all(result.judgement and result.environment.packages for result in results)
 
 
 def test_a_log_stays_text(script):

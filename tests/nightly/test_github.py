@@ -31,7 +31,7 @@ class Api(BaseHTTPRequestHandler):
 
     def do_GET(self):
         query = {key: value for key, (value,) in parse_qs(urlsplit(self.path).query).items()}
-        listed = [each for each in self.server.issues if query["state"] in ("all", each["state"])]
+        listed = [issue for issue in self.server.issues if query["state"] in ("all", issue["state"])]
         size, page = int(query["per_page"]), int(query["page"])
         self.answer(listed[size * (page - 1) : size * page])
 
@@ -80,7 +80,7 @@ def test_an_issue_is_updated_and_never_repeated(script, github):
     script.night(reported=FLAT)
     script.night(reported=LEAK)
     issues.main(script.out)
-    assert [each["title"] for each in github.issues[150:]] == [
+    assert [issue["title"] for issue in github.issues[150:]] == [
         title,
         "forked_lmdb: a leak is fixed with lmdb 1.7.1",
     ]

@@ -29,7 +29,9 @@ def test_quiet_nights_then_one_finding(calendar, monkeypatch, tmp_path):
 
     def night(newest):
         def so_far(library):
-            return [each for each in releases_of(library) if Version(each.version) <= Version(newest)]
+            return [
+                release for release in releases_of(library) if Version(release.version) <= Version(newest)
+            ]
 
         monkeypatch.setattr(tonight, "releases_of", so_far)
         calendar.advance()
@@ -49,7 +51,8 @@ def test_quiet_nights_then_one_finding(calendar, monkeypatch, tmp_path):
 
     assert night("1.7.1").exit_code == 0
     assert [
-        each[0] for each in json.loads((out / "site/asv/regressions.json").read_text())["regressions"]
+        regression[0]
+        for regression in json.loads((out / "site/asv/regressions.json").read_text())["regressions"]
     ] == [LIVE]
     assert f"Nightly, {calendar.day}" in (out / "site/index.html").read_text()
 

@@ -42,7 +42,7 @@ def run_shards(folder, count, history=None):
 def contents(folder):
     history = History(folder)
     results = {
-        (revision.name, name): [(each.release, each.verdict) for each in history.read(revision, name)]
+        (revision.name, name): [(result.release, result.verdict) for result in history.read(revision, name)]
         for revision in history.revisions()
         for name in history.scenario_names(revision)
     }
@@ -54,9 +54,9 @@ def contents(folder):
 def test_each_scenario_and_each_stack_has_one_shard(count):
     scenarios = scenarios_of(load_cases()[0])
     libraries = [share.names for share in split(loads_of(scenarios, Costs()), count)]
-    shares = [[each for each in scenarios if each.library in names] for names in libraries]
+    shares = [[scenario for scenario in scenarios if scenario.library in names] for names in libraries]
     assert sorted(scenario.name for share in shares for scenario in share) == sorted(
-        each.name for each in scenarios
+        scenario.name for scenario in scenarios
     )
     stacks = [
         {scenario.target(pin.release).stack for scenario in share for pin in scenario.pinned}

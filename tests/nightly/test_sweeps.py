@@ -101,14 +101,14 @@ def test_a_new_leak_is_one_finding_with_its_report_and_only_once(sweeps, script,
     assert (script.out / leak.report / "issue.md").is_file()
     assert leak.report in (script.out / "summary.md").read_text()
     failures = ElementTree.parse(script.out / "junit.xml").findall(".//failure")
-    assert [one.get("message") for one in failures] == outcome.titles
+    assert [failure.get("message") for failure in failures] == outcome.titles
     issues.main(script.out, dry_run=True)
     assert capsys.readouterr().out.startswith("# shop.f leaks, found by b\n")
 
     assert (sweeps.night().exit_code, sweeps.judged) == (0, [])
     script.newest, sweeps.outcomes = "2.0", {"b": "f", "d": "f"}
     assert (sweeps.night().exit_code, len(sweeps.judged), sweeps.reports) == (0, 4, 1)
-    assert [(one.found, one.report) for one in sweeps.record.leaks] == [(leak.found, leak.report)]
+    assert [(leak.found, leak.report) for leak in sweeps.record.leaks] == [(leak.found, leak.report)]
     script.newest, sweeps.outcomes = "3.0", {"a": "g", "b": "f"}
     assert sweeps.night().titles == ["shop.f leaks, found by a"]
 
@@ -161,7 +161,7 @@ def test_a_leak_of_the_list_is_quiet_on_a_first_night(sweeps):
     sweeps.outcomes = {"a": "f", "b": "g"}
     outcome = sweeps.night(known=(KnownLeak(title="Old", tests=("*::a",), culprits=("g",)),))
     assert (outcome.exit_code, sweeps.reports) == (0, 0)
-    assert [(one.title, one.known, len(one.tests)) for one in sweeps.record.leaks] == [("Old", True, 2)]
+    assert [(leak.title, leak.known, len(leak.tests)) for leak in sweeps.record.leaks] == [("Old", True, 2)]
 
 
 def test_the_longest_wait_goes_first_and_a_budget_only_pauses(sweeps):

@@ -32,7 +32,7 @@ def test_a_leak_that_a_later_release_fixed(tmp_path):
     assert re.search(r"reported: .*: LEAK\nas_list: .*: no leak", issue)
     assert '"lmdb==1.8.1"' in (tmp_path / "repro.py").read_text()
     results = json.loads((tmp_path / "result.json").read_text())["results"]
-    assert [(one["variant"], one["release"]) for one in results[:2]] == [
+    assert [(result["variant"], result["release"]) for result in results[:2]] == [
         ("reported", "1.8.1"),
         ("as_list", "1.8.1"),
     ]

@@ -72,10 +72,16 @@ def test_no_variant_of_a_case_loses_a_name_that_it_uses(case):
     for name, variant in case.spec.variants.items():
         code = excerpt(source, [variant.function or name]).code
         table = symtable.symtable(code, name, "exec")
-        defined = {one.get_name() for one in table.get_symbols() if one.is_assigned() or one.is_imported()}
+        defined = {
+            symbol.get_name()
+            for symbol in table.get_symbols()
+            if symbol.is_assigned() or symbol.is_imported()
+        }
         assert {variant.function or name, *globals_read(table)} <= defined | set(dir(builtins))
 
 
 def globals_read(table):
-    own = {one.get_name() for one in table.get_symbols() if one.is_global() and one.is_referenced()}
+    own = {
+        symbol.get_name() for symbol in table.get_symbols() if symbol.is_global() and symbol.is_referenced()
+    }
     return own.union(*map(globals_read, table.get_children()))

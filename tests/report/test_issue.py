@@ -31,7 +31,8 @@ def result(verdict=Verdict.LEAK, cause=Cause.HEAP, process="main", seconds=0.001
     rate = Rate(1000, 990, 1010)
     readings = {step: {"main": {"heap": 1000 * step, "rss": 2000 * step}} for step in range(100, 1300, 100)}
     samples = [
-        Sample(step=step, time_s=0, stepping_s=0, seen=one, live=one) for step, one in readings.items()
+        Sample(step=step, time_s=0, stepping_s=0, seen=reading, live=reading)
+        for step, reading in readings.items()
     ]
     finding = Finding(
         verdict=verdict, cause=cause, signal="heap", processes=ProcessNames.from_stored(process), rate=rate

@@ -112,7 +112,7 @@ def test_other_variants_answer_if_they_leak_but_analogues_do_not(tmp_path):
     history.add(Revision("lmdb", "1"), "lmdb_workers.no_workers.cpu", FLAT)
     history.add(Revision("torch", "1"), "amp_o1_cpu_copy.kept_graphs.cpu", LEAK)
     found = answers_of(history, [load_case("lmdb_workers"), load_case("amp_o1_cpu_copy")])
-    assert {name: [each.scenario.variant for each in cases[0]] for name, cases in found.items()} == {
+    assert {name: [reading.scenario.variant for reading in cases[0]] for name, cases in found.items()} == {
         "lmdb": ["reported", "key_list"],
         "apex": ["reported"],
         "torch": ["autocast"],

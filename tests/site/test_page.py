@@ -308,7 +308,9 @@ def test_versions_are_ordered_as_packaging_orders_them(corpus):
         texts,
     )
     versions = list(map(Version, texts))
-    assert order.split(",") == [str((one > other) - (one < other)) for one in versions for other in versions]
+    assert order.split(",") == [
+        str((version > other) - (version < other)) for version in versions for other in versions
+    ]
 
 
 def test_holders_lines_and_finds_are_shown_as_text_and_fit_a_phone(corpus):

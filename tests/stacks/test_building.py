@@ -33,7 +33,7 @@ def spec(package=None, version=None, frozen=FROZEN, dependencies=True, **more):
 
 
 def from_pypi(stack):
-    return {one.name: one.version for one in stack.packages if one.index is Index.PYPI}
+    return {package.name: package.version for package in stack.packages if package.index is Index.PYPI}
 
 
 def evaluate(stack, code, **env):
@@ -225,7 +225,7 @@ def test_a_release_is_laid_over_a_users_interpreter(index):
     index.wheel("msgspec", "0.0.1", requires=["psutil"])
     mine = own_stack(Path(sys.executable))
     changed = own_stack(with_release(mine, Library(package="msgspec", version="0.0.1")))
-    assert {(one.name, one.version) for one in set(changed.packages) - set(mine.packages)} == {
+    assert {(package.name, package.version) for package in set(changed.packages) - set(mine.packages)} == {
         ("msgspec", "0.0.1")
     }
     assert evaluate(changed, "import psutil, msgspec; print(msgspec.VERSION)") == "0.0.1"

@@ -48,7 +48,9 @@ def test_pythonpath_comes_first_and_damaged_records_are_passed_over(tmp_path, mo
     (tmp_path / "damaged-1.0.dist-info").mkdir()
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     packages = own_stack(Path(sys.executable)).packages
-    assert [(one.version, one.build) for one in packages if one.name == "psutil"] == [("0.1", LOCAL_BUILD)]
+    assert [(package.version, package.build) for package in packages if package.name == "psutil"] == [
+        ("0.1", LOCAL_BUILD)
+    ]
 
 
 @pytest.mark.parametrize("installer", ["pip", "setup.py develop"])
@@ -66,7 +68,9 @@ def test_an_editable_install_is_local_code_at_its_present_commit(tmp_path, monke
     monkeypatch.setenv("PYTHONPATH", str(site))
     for edited in (False, True):
         (checkout / "src/lib.py").write_text("# edited" * edited)
-        found = [one.origin for one in own_stack(Path(sys.executable)).packages if one.name == "lib"]
+        found = [
+            package.origin for package in own_stack(Path(sys.executable)).packages if package.name == "lib"
+        ]
         assert found == [Origin(None, head, edited)]
 
 

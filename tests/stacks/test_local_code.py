@@ -40,7 +40,7 @@ def value(stack, module="lib"):
 
 
 def origin(stack):
-    return next(one.origin for one in stack.packages if one.name == "lib")
+    return next(package.origin for package in stack.packages if package.name == "lib")
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def test_a_closure_is_copied_with_what_it_keeps():
     rows = []
 
     leaking, clean = (
-        leakbench.check(one, quick=True) for one in (lambda: rows.append([0] * 99), lambda: len(rows))
+        leakbench.check(step, quick=True) for step in (lambda: rows.append([0] * 99), lambda: len(rows))
     )
 
     assert (leaking.verdict, leaking.holder, clean.verdict, clean.holder) == ("leak", "rows", "flat", None)

@@ -33,7 +33,7 @@ def test_the_tests_that_share_a_culprit_are_one_leak(swept):
 
 
 def test_a_registry_a_cache_and_a_tests_own_descriptor_are_told_apart(swept):
-    tests = {one["id"].partition("::")[2]: one.get("keeper", one["status"]) for one in swept[1]["tests"]}
+    tests = {test["id"].partition("::")[2]: test.get("keeper", test["status"]) for test in swept[1]["tests"]}
 
     assert (tests["test_registers"], tests["test_registers_with_python"]) == ("registry", "registry")
     assert (tests["test_forgets_a_descriptor"], tests["test_a_cache_with_a_limit"]) == ("test", "clean")

@@ -13,14 +13,14 @@ CLEAN = ("test_clean.py", "shop.py", "--doctest-modules", "-k", "not cache")
 
 
 def by_name(sweep):
-    return {one["id"].partition("::")[2] or one["id"]: one for one in sweep["tests"]}
+    return {test["id"].partition("::")[2] or test["id"]: test for test in sweep["tests"]}
 
 
 def test_tests_run_as_pytest_runs_them_and_its_records_are_no_leak(suite):
     process, sweep = suite.sweep(*CLEAN, "-n", "2", "-x", "--junitxml=theirs.xml")
 
     assert (process.returncode, sweep["format"], sweep["leaks"]) == (0, 1, [])
-    assert [one for one in sweep["tests"] if one["status"] != "clean"] == []
+    assert [test for test in sweep["tests"] if test["status"] != "clean"] == []
     assert {"shop.total", "test_parameters[a::b c]", "Asynchronous::test_awaits"} <= by_name(sweep).keys()
     assert "No leak in 10 tests" in process.stdout
     assert not (suite.folder / "theirs.xml").exists()
@@ -123,7 +123,9 @@ def test_what_a_test_keeps_itself_is_no_leak_of_the_library(suite):
     process, sweep = suite.sweep("test_held.py", "-k", "own_list or wider", options=["--jobs", 2])
 
     assert (process.returncode, sweep["leaks"]) == (0, [])
-    assert [(one["status"], one["keeper"], one["reason"].partition(",")[0]) for one in sweep["tests"]] == [
+    assert [
+        (test["status"], test["keeper"], test["reason"].partition(",")[0]) for test in sweep["tests"]
+    ] == [
         ("held", "test", "fixture.catalogue"),
         ("held", "test", "test_held.SEEN"),
     ]
@@ -165,20 +167,20 @@ def test_an_interrupted_sweep_goes_on_unless_the_code_has_changed(suite, edited)
 
     process, sweep = suite.sweep("test_two.py")
 
-    assert [one["status"] for one in sweep["tests"]] == ["clean", "clean"]
+    assert [test["status"] for test in sweep["tests"]] == ["clean", "clean"]
     assert ((suite.folder / "runs").exists(), "Resuming" in process.stderr) == (bool(edited), not edited)
     assert not (suite.folder / "out/unfinished.jsonl").exists()
 
 
 def test_shards_share_the_tests_and_a_merge_misses_none(suite):
     shards = [suite.sweep(*CLEAN, out=f"s{n}", options=["--shard", f"{n}/2"])[1] for n in (1, 2)]
-    ids = [[one["id"] for one in shard["tests"]] for shard in shards]
+    ids = [[test["id"] for test in shard["tests"]] for shard in shards]
 
     process, whole = suite.sweep(*CLEAN, options=["--merge", "s1", "s2"])
     lacking = leakbench("sweep", "--out", "half", "--merge", "s2", cwd=suite.folder)
 
-    assert (process.returncode, [len(one) for one in ids]) == (0, [5, 5])
-    assert [one["id"] for one in whole["tests"]] == sorted({*ids[0], *ids[1]})
+    assert (process.returncode, [len(shard_ids) for shard_ids in ids]) == (0, [5, 5])
+    assert [test["id"] for test in whole["tests"]] == sorted({*ids[0], *ids[1]})
     assert (lacking.returncode, "Shard 1/2 is missing" in lacking.stderr) == (3, True)
     (suite.folder / "s2/sweep.json").write_text(json.dumps(shards[1] | {"selection": "another"}))
     assert "not shards of one sweep" in suite.sweep(options=["--merge", "s1", "s2"])[0].stderr

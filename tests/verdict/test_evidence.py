@@ -44,7 +44,10 @@ def test_a_limit_does_not_excuse_what_grows_beside_it():
     assert judgement.growth.value == pytest.approx(500, rel=0.05)
     small = container(lambda step: step, 40)
     judgement = simulate(containers=[filling(10**6, 10_000), small])[1]
-    assert (judgement.verdict, [one.path for one in judgement.holders if one.accused]) == ("leak", ["kept"])
+    assert (judgement.verdict, [holder.path for holder in judgement.holders if holder.accused]) == (
+        "leak",
+        ["kept"],
+    )
 
 
 @pytest.mark.parametrize(("limit", "verdict"), [(10**6, "bounded"), (10**7, "leak")])
@@ -147,7 +150,9 @@ def test_the_entries_of_a_leaking_list_do_not_excuse_it():
     """A path such as `kept[...]` stands for ever more containers, none of which grows."""
     series, _ = simulate(heap=lambda step: 1000 * step)
     inner = container(None, 0, path="kept[...]")[0]
-    inner.counts = [Count(one.step, 1000 * one.step, one.step, 1000 * one.step) for one in series.samples]
+    inner.counts = [
+        Count(sample.step, 1000 * sample.step, sample.step, 1000 * sample.step) for sample in series.samples
+    ]
     series.containers.append(inner)
     assert judge_steps(series).verdict == "leak"
 

@@ -32,14 +32,14 @@ def test_noisy_growth_that_began_late_is_not_clean(start):
 
 def test_a_leak_is_found_under_an_earlier_spike():
     def heap(step):
-        return 2 * KIB * step + 300 * MIB * (3500 < step < 4500)
+        return 2 * KIB * step + (300 * MIB if 3500 < step < 4500 else 0)
 
     assert judged(workload(steps=10_000, heap=heap)).verdict == "leak"
 
 
 @pytest.mark.parametrize("freed_at", [0.3, 0.45, 0.55, 0.7, 0.85])
 def test_a_leak_after_a_load_was_freed_is_not_clean(freed_at):
-    timeline = job(lambda done: {"main": {"heap": done * 200 * MIB + GIB * (done < freed_at)}})
+    timeline = job(lambda done: {"main": {"heap": done * 200 * MIB + (GIB if done < freed_at else 0)}})
     assert judged(timeline).verdict not in CLEAN
 
 
@@ -56,7 +56,7 @@ def test_a_child_that_starts_late_and_grows_to_the_end_is_not_clean():
 
 def test_late_growth_that_is_spread_over_workers_is_not_clean():
     def processes(done):
-        return {"main": {}} | {f"worker {n}": {"heap": 3.5 * MIB * (done > 0.98)} for n in range(40)}
+        return {"main": {}} | {f"worker {n}": {"heap": 3.5 * MIB if done > 0.98 else 0} for n in range(40)}
 
     assert judged(job(processes)).verdict not in CLEAN
 

@@ -44,7 +44,7 @@ def test_a_cache_on_the_gpu_neither_hides_a_host_leak_nor_takes_the_blame():
 
 def test_tensors_on_the_gpu_do_not_account_for_native_memory_on_the_host():
     judgement = simulate(containers=[tensors()], heap=lambda step: 5000 * step)[1]
-    assert [one.cause for one in judgement.leaks] == ["cuda", "heap"]
+    assert [finding.cause for finding in judgement.leaks] == ["cuda", "heap"]
 
 
 @pytest.mark.parametrize(("share", "verdict"), [(0.5, "bounded"), (1.5, "leak")])
@@ -63,6 +63,9 @@ def test_a_cache_is_bounded_where_only_the_driver_counts_it():
 def test_a_tensor_that_grows_on_the_gpu_does_not_account_for_the_host():
     grown = container(lambda step: step * 64 * KIB, 0, in_bytes=True, on_gpu=True)
     series, _ = simulate(containers=[grown], cuda_allocated=lambda n: n * 64 * KIB, heap=lambda n: 5000 * n)
-    grown[0].counts = [structs.replace(one, own_bytes=one.entries) for one in grown[0].counts]
+    grown[0].counts = [structs.replace(count, own_bytes=count.entries) for count in grown[0].counts]
     judgement = judge_steps(series)
-    assert ([one.cause for one in judgement.leaks], judgement.holders[0].gpu_share) == (["cuda", "heap"], 1)
+    assert ([finding.cause for finding in judgement.leaks], judgement.holders[0].gpu_share) == (
+        ["cuda", "heap"],
+        1,
+    )

@@ -73,7 +73,7 @@ def saturating(rng):
 
 def one_allocation(rng):
     when, size = rng.randrange(20, 700), between(rng, 4 * MIB, 4 * GIB)
-    return lambda step: size * (step >= when)
+    return lambda step: size if step >= when else 0
 
 
 def sawtooth(rng):
@@ -205,7 +205,7 @@ def test_a_handful_of_objects_is_not_blamed_for_a_steady_heap(gap, cause):
 @pytest.mark.parametrize(("objects", "cause"), [(0, "heap"), (3000, "python-objects")])
 def test_one_late_jump_is_blamed_on_what_jumped_with_it(objects, cause):
     def late(size):
-        return lambda step: size * (step > 930)
+        return lambda step: size if step > 930 else 0
 
     judgement = simulate(steps=1000, heap=late(30 * MIB), python_large_blocks=late(objects))[1]
     assert (judgement.verdict, judgement.cause) == ("inconclusive", cause)
@@ -217,7 +217,7 @@ def test_the_judge_looks_at_the_resource_whose_shrunken_budget_ended_the_run():
     series, judgement = simulate(
         budgets=Budgets(descriptors=40),
         descriptors=lambda step: step,
-        heap=lambda step: (step > 30) * 200 * MIB,
+        heap=lambda step: 200 * MIB if step > 30 else 0,
     )
     assert (series.ending, judgement.verdict, judgement.cause) == ("handle-budget", "leak", "descriptors")
     assert series.steps < 60

@@ -48,8 +48,8 @@ def test_a_recorded_series_gets_the_verdict_that_it_had_or_a_better_one(file, tm
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
 def test_a_script_first_tries_the_finest_reader_of_the_signal_that_leaked(file, tmp_path):
     result = recorded(file, tmp_path)
-    finest = [READERS[one.signal][0] for one in result.leak_findings[:1]]
-    assert [one.reader for one in gauges_for(result)][:1] == finest
+    finest = [READERS[finding.signal][0] for finding in result.leak_findings[:1]]
+    assert [gauge.reader for gauge in gauges_for(result)][:1] == finest
 
 
 @pytest.mark.parametrize(("kept_mib", "is_a_cause"), [(16, False), (200, True)])
@@ -57,8 +57,8 @@ def test_the_room_that_garbage_took_is_not_blamed_on_the_allocator(tmp_path, kep
     series = recorded(ROOT / "tests/recorded/planted-cyclic_garbage.json.xz", tmp_path).series
     for sample in series.samples:
         main = sample.seen["main"]
-        main["arenas_resident"] = main["heap"] + (sample.step > 8) * kept_mib * 2**20
-    assert ("allocator" in [one.cause for one in judge_steps(series).findings]) == is_a_cause
+        main["arenas_resident"] = main["heap"] + (kept_mib * 2**20 if sample.step > 8 else 0)
+    assert ("allocator" in [finding.cause for finding in judge_steps(series).findings]) == is_a_cause
 
 
 def test_a_new_arena_does_not_hide_a_leak_where_the_heap_is_unavailable(tmp_path):
@@ -67,5 +67,5 @@ def test_a_new_arena_does_not_hide_a_leak_where_the_heap_is_unavailable(tmp_path
         for reading in filter(None, [sample.seen["main"], (sample.live or {}).get("main")]):
             del reading["heap"], reading["heap_mapped"]
             reading["rss_anonymous"] = reading["python"] + 2**23 + sample.step * 2**23 // series.steps
-            reading["python_arenas"] = 2**23 + 2**20 * (sample.step > 0.8 * series.steps)
-    assert "rss_anonymous" in [one.signal for one in judge_steps(series).leaks]
+            reading["python_arenas"] = 2**23 + (2**20 if sample.step > 0.8 * series.steps else 0)
+    assert "rss_anonymous" in [finding.signal for finding in judge_steps(series).leaks]

@@ -98,7 +98,7 @@ def mappings_that_are_written_to():
 
 @example("small-and-unsteady")
 def a_small_late_jump_in_a_large_job():
-    timeline = job(lambda done: {"main": {"heap": 4 * GIB + 8 * MIB * (done > 0.95)}})
+    timeline = job(lambda done: {"main": {"heap": 4 * GIB + (8 * MIB if done > 0.95 else 0)}})
     return Example(timeline, {"verdict": "flat"})
 
 

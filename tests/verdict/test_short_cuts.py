@@ -26,7 +26,7 @@ def test_any_growth_gives_a_quick_run_its_whole_length(rate):
         ({}, True),
         ({"heap": lambda step: min(step, 100) * 64 * KIB}, True),  # over before the first collection
         ({"python": lambda step: 16 * step}, False),
-        ({"heap": lambda step: 4 * MIB * (step > 800)}, False),
+        ({"heap": lambda step: 4 * MIB if step > 800 else 0}, False),
         ({"heap": lambda step: step % 300 * 64 * KIB}, False),
         ({"descriptors": lambda step: step // 50}, False),
     ],

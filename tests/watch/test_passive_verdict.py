@@ -34,7 +34,7 @@ def job(processes, ending=Ending.EXITED, pooled=True):
 
 def test_start_up_and_a_brief_peak_in_the_shutdown_are_not_growth():
     def processes(done):
-        heap = min(done, 0.2) * 5000 * MIB + (0.93 < done < 0.97) * 900 * MIB
+        heap = min(done, 0.2) * 5000 * MIB + (900 * MIB if 0.93 < done < 0.97 else 0)
         return {"main": reading(heap, min(done, 0.03) * 6000 * MIB, int(min(done, 0.03) * 15000))}
 
     assert job(processes).verdict == "flat"
@@ -84,7 +84,7 @@ def test_file_pages_are_explained():
 
 
 def test_one_allocation_half_way_is_a_plateau():
-    assert job(lambda done: {"main": reading(200 * MIB * (done > 0.65))}).verdict == "bounded"
+    assert job(lambda done: {"main": reading(200 * MIB if done > 0.65 else 0)}).verdict == "bounded"
 
 
 def test_a_rise_with_each_epoch_is_not_a_plateau():
@@ -300,7 +300,7 @@ def test_pages_that_climb_beside_a_level_heap_are_not_flat(free, verdict):
 
 
 def test_a_brief_spike_leaves_the_floor_low():
-    judgement = job(lambda done: {"main": reading(900 * MIB * (round(done * 100) in (55, 56, 80)))})
+    judgement = job(lambda done: {"main": reading(900 * MIB if round(done * 100) in (55, 56, 80) else 0)})
     assert (judgement.verdict, judgement.floor < 10_000) == ("flat", True)
 
 

@@ -69,5 +69,5 @@ def _one_benchmark(invocation: Invocation, bench: str) -> tuple[Scenario, Figure
             f"Name one benchmark, such as {example}."
         )
     return scenarios[0], next(
-        each for each in FIGURES if re.search(bench, benchmark_name(scenarios[0].name, each))
+        figure for figure in FIGURES if re.search(bench, benchmark_name(scenarios[0].name, figure))
     )

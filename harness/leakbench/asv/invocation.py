@@ -61,7 +61,9 @@ class Invocation:
             scenario
             for scenario in self.timeline.scenarios
             if any(
-                each.search(benchmark_name(scenario.name, figure)) for each in matchers for figure in FIGURES
+                matcher.search(benchmark_name(scenario.name, figure))
+                for matcher in matchers
+                for figure in FIGURES
             )
         ]
 
@@ -71,7 +73,11 @@ class Invocation:
 
     def measure_all(self, wanted: Sequence[tuple[Scenario, Revision]], jobs: int | None = None) -> None:
         """Measures each pair once per invocation, since one run gives all of a scenario's benchmarks."""
-        wanted = [(one, revision) for one, revision in wanted if (revision, one.name) not in self.results]
+        wanted = [
+            (scenario, revision)
+            for scenario, revision in wanted
+            if (revision, scenario.name) not in self.results
+        ]
         targets = [scenario.target(revision.release) for scenario, revision in wanted]
         batch = Batch(targets, self._settings, jobs)
         for place, result in batch.run(lambda target, text: None, log.info):

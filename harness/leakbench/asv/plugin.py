@@ -124,7 +124,9 @@ def _publish_current(conf: Any, **options: Any) -> None:
 def _mark_outdated(conf: Any, names: Iterable[str] = ()) -> None:
     """Writes asv's files again, since a case may have changed. Without `names`, those of every release."""
     timeline = TimelineRepo(conf.repo, conf.project).timeline
-    revisions = list(map(timeline.find, names)) or [each for each in timeline.revisions if each.release]
+    revisions = list(map(timeline.find, names)) or [
+        revision for revision in timeline.revisions if revision.release
+    ]
     for history in History(Path(conf.repo)).of_every_machine():
         for revision in revisions:
             stored = ((scenario, history.latest(revision, scenario.name)) for scenario in timeline.scenarios)

@@ -82,7 +82,7 @@ def run(conf: Any, range_spec: str | list[str] | None = None, **options: Any) ->
 
     if options.get("durations"):
         durations = {
-            f"{rev.name} {name}": each.duration_s for (rev, name), each in invocation.results.items()
+            f"{rev.name} {name}": result.duration_s for (rev, name), result in invocation.results.items()
         }
         log.info(Run.format_durations(durations, options["durations"]))
     failures = [f"{rev.name} {name}" for (rev, name), result in invocation.results.items() if result.failed]

@@ -95,8 +95,8 @@ class Record(Struct, frozen=True, kw_only=True):
             for function, file, line in _inside_the_step(stack)
             if not file.endswith("leakbench_handles.py")
         ]
-        further = [] if any(one.own for one in frames[:_MOST_FRAMES]) else frames[_MOST_FRAMES:]
-        return (*frames[:_MOST_FRAMES], *[one for one in further if one.own][:1])
+        further = [] if any(frame.own for frame in frames[:_MOST_FRAMES]) else frames[_MOST_FRAMES:]
+        return (*frames[:_MOST_FRAMES], *[frame for frame in further if frame.own][:1])
 
     def _is_own(self, file: str) -> bool:
         if self.test_files is not None:

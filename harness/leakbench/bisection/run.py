@@ -113,7 +113,7 @@ def _end(text: str) -> Version | Source:
 
 def _last_release(listed: dict[Version, Release], local: Version, oldest: Version | None) -> Version:
     """Returns the release that local code follows. For a checkout of an old branch, it is not the newest."""
-    usable = [version for version, one in listed.items() if not (one.yanked or version.is_prerelease)]
+    usable = [version for version, release in listed.items() if not (release.yanked or version.is_prerelease)]
     earlier = [version for version in usable if version <= local]
     return max([*earlier, oldest]) if oldest else max(earlier or usable or listed)
 

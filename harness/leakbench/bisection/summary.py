@@ -62,9 +62,9 @@ def _caveats(
         caveats.append(f"The change may be in a release that was skipped: {', '.join(between)}.")
     changes = package_changes(bisection.result_of(before.release), bisection.result_of(after.release))
     moved = [
-        f"{one.name} from {one.before or 'absent'} to {one.after or 'absent'}"
-        for one in changes or ()
-        if not same_package(one.name, package)
+        f"{change.name} from {change.before or 'absent'} to {change.after or 'absent'}"
+        for change in changes or ()
+        if not same_package(change.name, package)
     ]
     if moved:
         more = f" and {len(moved) - _MOST_NAMED} more" if len(moved) > _MOST_NAMED else ""

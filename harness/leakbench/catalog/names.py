@@ -103,5 +103,5 @@ def conda_name(text: str) -> str:
     return re.split(r"[ =<>!~]", text)[0]
 
 
-def same_package(one: str, other: str) -> bool:
-    return canonicalize_name(one) == canonicalize_name(other)
+def same_package(name: str, other: str) -> bool:
+    return canonicalize_name(name) == canonicalize_name(other)

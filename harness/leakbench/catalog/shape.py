@@ -37,11 +37,11 @@ def convert(value: Any, kind: Any, key: str = "") -> Any:
 
 
 def _convert_parts(value: Any, kind: Any, key: str) -> None:
-    if get_origin(kind) is tuple:
-        for item in value if isinstance(value, list) else ():
+    if get_origin(kind) is tuple and isinstance(value, list):
+        for item in value:
             convert(item, get_args(kind)[0], key)
-    elif get_origin(kind) is dict:
-        for name, item in value.items() if isinstance(value, dict) else ():
+    elif get_origin(kind) is dict and isinstance(value, dict):
+        for name, item in value.items():
             convert(name, get_args(kind)[0], key)
             convert(item, get_args(kind)[1], join_keys(key, name))
     elif hasattr(kind, "__struct_fields__") and isinstance(value, dict):

@@ -139,12 +139,18 @@ def measuring(*without: str) -> Callable[[Callable[..., None]], Callable[..., No
 
     The command receives their values as one `Settings`, in its first parameter.
     """
-    shared = [one for one in signature(_settings).parameters.values() if one.name not in ("python", *without)]
+    shared = [
+        parameter
+        for parameter in signature(_settings).parameters.values()
+        if parameter.name not in ("python", *without)
+    ]
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)
         def run(**given: Any) -> None:
-            settings = _settings(given.get("python"), **{one.name: given.pop(one.name) for one in shared})
+            settings = _settings(
+                given.get("python"), **{parameter.name: given.pop(parameter.name) for parameter in shared}
+            )
             command(settings, **given)
 
         vars(run)["__signature__"] = Signature([*list(signature(command).parameters.values())[1:], *shared])

@@ -40,7 +40,9 @@ def _curves(result: Result) -> Iterator[Row]:
         return
     if len(live := live_curve(result.series)) > 1:
         line = terminal.sparkline(live, (result.judgement.floor or 0) * result.steps)
-        yield Row("live", f"{line}  {'+' * (live[-1][1] >= 0)}{format_bytes(live[-1][1])}")
+        grown_bytes = live[-1][1]
+        sign = "+" if grown_bytes >= 0 else ""
+        yield Row("live", f"{line}  {sign}{format_bytes(grown_bytes)}")
     if len(seen := seen_curve(result.series)) > 1:
         line = terminal.sparkline(seen, seen[0][1] / 10)
         yield Row("resident", f"{line}  {format_bytes(seen[0][1])} to {format_bytes(seen[-1][1])}")

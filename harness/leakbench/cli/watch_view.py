@@ -93,7 +93,7 @@ def show(run: Watched, console: Console, store: Store | None = None) -> None:
 
 
 def _title(run: Watched) -> Text:
-    return verdict_line("leakbench watch", run) + Text(" so far" * run.running)
+    return verdict_line("leakbench watch", run) + Text(" so far" if run.running else "")
 
 
 def _rows(run: Watched) -> list[Row]:
@@ -137,4 +137,5 @@ def _table(series: Series, until_s: float) -> Table:
 def _change_text(change: int | None, in_bytes: bool) -> str:
     if change is None:
         return "unavailable"
-    return "+" * (change > 0) + (format_bytes(change) if in_bytes else f"{change:,}")
+    text = format_bytes(change) if in_bytes else f"{change:,}"
+    return f"+{text}" if change > 0 else text

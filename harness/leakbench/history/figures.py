@@ -47,10 +47,10 @@ class Figure(Struct, frozen=True):
         if self.can_regress and judgement.verdict is Verdict.INCONCLUSIVE:
             return None
         value = self.measured(judgement)
-        own = [each for each in judgement.findings if self.leak_units and self.leak_units(each.unit)]
-        if leak := next((each for each in own if each.verdict is Verdict.LEAK), None):
+        own = [finding for finding in judgement.findings if self.leak_units and self.leak_units(finding.unit)]
+        if leak := next((finding for finding in own if finding.verdict is Verdict.LEAK), None):
             return self._leak(value or 0.0, leak.rate)
-        if value is None or any(each.verdict is Verdict.INCONCLUSIVE for each in own):
+        if value is None or any(finding.verdict is Verdict.INCONCLUSIVE for finding in own):
             return Level(math.nan)
         return Level(self.floor if self.can_regress else _rounded(max(value, self.floor)))
 

@@ -73,7 +73,7 @@ class Agents:
         self.replies = {}
         reachable = (pid for pid in pids if self.has(pid) and pid not in self.late)
         asked = {pid: self._connections[pid] for pid in reachable}
-        return {pid: one for pid, one in asked.items() if _send(one, self._serial, request, arguments)}
+        return {pid: agent for pid, agent in asked.items() if _send(agent, self._serial, request, arguments)}
 
     def ask(
         self,

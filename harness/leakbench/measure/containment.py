@@ -47,7 +47,7 @@ def workload_environment(env: Mapping[str, str], device: Device) -> dict[str, st
     for name in filter(merged.get, _SEARCH_PATHS):
         entries = merged[name].split(os.pathsep)
         merged[name] = os.pathsep.join(
-            one if one.startswith("$") else os.path.abspath(one) for one in entries
+            entry if entry.startswith("$") else os.path.abspath(entry) for entry in entries
         )
     return merged
 

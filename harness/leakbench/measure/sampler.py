@@ -54,7 +54,9 @@ class Sampler:
 
     def glance(self, patience_s: float, walk_pages: bool) -> dict[str, Reading]:
         """For a job that goes on running: it does not even wait for the GPU."""
-        readers = [procfs.activity, procfs.mapping_sizes, *[procfs.rollup] * walk_pages]
+        readers = [procfs.activity, procfs.mapping_sizes]
+        if walk_pages:
+            readers.append(procfs.rollup)
         for pid in self._tree.pids():  # first, since a worker may be gone by the time that it has answered
             self._tree.look_again(pid)
         readings = self._read(readers, patience_s, detailed=walk_pages, passive=True)

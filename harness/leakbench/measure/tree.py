@@ -86,7 +86,7 @@ class Tree:
                 now = structs.replace(now, command=command, script=script, pooled=pooled)
             if now != known:
                 self._named[pid] = now
-                self.processes[:] = [now if one is known else one for one in self.processes]
+                self.processes[:] = [now if process is known else process for process in self.processes]
         return self._named[pid]
 
     def process(self, pid: int) -> Process:
@@ -120,7 +120,9 @@ class Tree:
                 self.unreplaced[worker] = returncode
         new = workers.keys() - self._workers.keys()
         roles = {self._role(workers[pid]) for pid in new}
-        self.unreplaced = {one: code for one, code in self.unreplaced.items() if self._role(one) not in roles}
+        self.unreplaced = {
+            ended: code for ended, code in self.unreplaced.items() if self._role(ended) not in roles
+        }
         for pid in new:
             self._pidfds[pid] = None
             with suppress(OSError, AttributeError):  # an older kernel, or a Python built for one

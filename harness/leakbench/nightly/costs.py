@@ -46,9 +46,11 @@ def loads_of(scenarios: Sequence[Scenario], costs: Costs) -> dict[str, Load]:
     loads = {}
     for library in sorted({scenario.library for scenario in scenarios}):
         duration_s, newest, unbuilt = 0.0, [], []
-        for scenario in (one for one in scenarios if one.library == library):
+        for scenario in (candidate for candidate in scenarios if candidate.library == library):
             timed = costs.scenarios.get(scenario.name, _Timed(DEFAULT_BUDGET_S))
-            to_fill = [one.release for one in scenario.pinned if one.release not in timed.pinned]
+            to_fill = [
+                revision.release for revision in scenario.pinned if revision.release not in timed.pinned
+            ]
             duration_s += timed.duration_s * (1 + len(to_fill))
             newest.append(scenario.target().stack)
             unbuilt += [scenario.target(release).stack for release in to_fill]
@@ -74,9 +76,11 @@ def update_costs(
     for scenario in scenarios:
         results = history.read(Revision(scenario.library, night), scenario.name)
         # A measurement that failed early says nothing of how long it takes.
-        if durations := [one.duration_s for one in results if not one.failed or one.judgement]:
-            stored = {one.release: history.latest(one, scenario.name) for one in scenario.pinned}
-            pinned = tuple(str(release) for release, one in stored.items() if one and one.decided)
+        if durations := [result.duration_s for result in results if not result.failed or result.judgement]:
+            stored = {
+                revision.release: history.latest(revision, scenario.name) for revision in scenario.pinned
+            }
+            pinned = tuple(str(release) for release, result in stored.items() if result and result.decided)
             timed[scenario.name] = _Timed(max(durations), pinned)
     if timed or disk_bytes:
         updated = Costs(FORMAT, costs.scenarios | timed, costs.disk_bytes | dict(disk_bytes))

@@ -78,9 +78,9 @@ class Disk:
         if free_bytes() >= needed:
             return
         self.sizes()  # record the sizes before any stack is removed
-        used = {one for releases in self._used.values() for one in releases}
+        used = {release for releases in self._used.values() for release in releases}
         kept = _folders(self._in_use)
-        of_others = _folders(one for one in used if one.package != library.package)
+        of_others = _folders(release for release in used if release.package != library.package)
         for unwanted in (of_others - kept, _folders(used) - kept):
             if unwanted and free_bytes() < needed:
                 drop_stacks(unwanted.__contains__)

@@ -44,9 +44,16 @@ def refuse_going_back(
     history: History, day: date, scenarios: Sequence[Scenario], swept: Sequence[str]
 ) -> None:
     libraries = {scenario.library for scenario in scenarios}
-    later = [each for each in history.revisions() if each.library in libraries and (each.night or day) > day]
+    later = [
+        revision
+        for revision in history.revisions()
+        if revision.library in libraries and (revision.night or day) > day
+    ]
     later += [
-        Revision(name, one.night) for name in swept for one in read_sweeps(history, name) if one.night > day
+        Revision(name, record.night)
+        for name in swept
+        for record in read_sweeps(history, name)
+        if record.night > day
     ]
     if later:
         raise UsageError(
@@ -60,9 +67,11 @@ def drop_old_series(history: History) -> None:
     for _, of_library in groupby(nights, key=lambda revision: revision.library):
         for revision in reversed(list(of_library)[:-NIGHTS_WITH_SERIES]):
             stored = {name: history.read(revision, name) for name in history.scenario_names(revision)}
-            measured = [each for results in stored.values() for each in results if each.verdict]
-            if measured and not any(each.series for each in measured):
+            measured = [result for results in stored.values() for result in results if result.verdict]
+            if measured and not any(result.series for result in measured):
                 break  # an earlier run has done this night, and all before it
             for name, results in stored.items():
-                if any(each.series for each in results):
-                    history.write(revision, name, [structs.replace(each, series=None) for each in results])
+                if any(result.series for result in results):
+                    history.write(
+                        revision, name, [structs.replace(result, series=None) for result in results]
+                    )

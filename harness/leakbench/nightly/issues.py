@@ -38,10 +38,11 @@ _REMEDIES: dict[int | str, str] = {
 def issues_for(findings: Sequence[NightlyFinding], leaks: Sequence[SweepFinding] = ()) -> dict[str, str]:
     """Bodies by title. Where a title recurs, the latest finding gives the body."""
     issues = _by_title(
-        [(one.night, one.title, finding_blocks(one)) for one in findings], "Many cases changed"
+        [(finding.night, finding.title, finding_blocks(finding)) for finding in findings],
+        "Many cases changed",
     )
     issues |= _by_title(
-        [(one.night, one.title, leak_blocks(one)) for one in leaks], "Sweeps found many leaks"
+        [(leak.night, leak.title, leak_blocks(leak)) for leak in leaks], "Sweeps found many leaks"
     )
     return {
         mask(printable(title)): within_limit(blocks, BODY_LIMIT_BYTES) for title, blocks in issues.items()

@@ -50,7 +50,7 @@ def run_night(
         night=day,
         machine=history.machine,
         shard=shard,
-        scenarios=tuple(each.name for each in scenarios),
+        scenarios=tuple(scenario.name for scenario in scenarios),
         sweeps=tuple(suite.library for suite in suites),
         libraries=mine.names,
         left_to_others=tuple(name for name in work if name not in mine.names),
@@ -73,7 +73,7 @@ def plan_shards(options: NightOptions, device: Device | None = None) -> list[Sha
     """The fewest shards that hold the work. It writes nothing, and leaves unreadable files to the run."""
     history = History(options.out)
     night = Night(history, today(), options)
-    wanted = [each for each in _wanted(options, device)[0] if device or night.can_measure(each)]
+    wanted = [scenario for scenario in _wanted(options, device)[0] if device or night.can_measure(scenario)]
     return fewest_shares(_work(options, history, wanted))
 
 
@@ -125,7 +125,11 @@ def merge_night(options: NightOptions, folders: Sequence[Path]) -> Outcome:
         write_plan(options.out, whole)
         followed = {scenario.case.name for scenario in scenarios}
         on_cuda = scenarios_of(cases, [Device.CUDA])
-        without_gpu = [each for each in on_cuda if each.case.name in followed and each.name not in planned]
+        without_gpu = [
+            scenario
+            for scenario in on_cuda
+            if scenario.case.name in followed and scenario.name not in planned
+        ]
         return _conclude(night, whole, scenarios, bad_files, without_gpu)
 
 

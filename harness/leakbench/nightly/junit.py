@@ -16,7 +16,8 @@ def junit_xml(outcome: Outcome) -> str:
         test.set("time", f"{row.result.duration_s:.1f}")
         if finding := led_by.get(id(row.change)):
             lines = [
-                f"{each.variant} ({each.device}): {each.before} -> {each.after}" for each in finding.changes
+                f"{change.variant} ({change.device}): {change.before} -> {change.after}"
+                for change in finding.changes
             ]
             SubElement(test, "failure", message=finding.title).text = "\n".join(lines)
         elif row.result.skipped:

@@ -70,12 +70,14 @@ class _StoredLedger(Struct, frozen=True):
 def read_ledger(history: History, case: str) -> Ledger:
     """An unreadable ledger counts as empty: a finding may then be repeated, but none is missed."""
     stored = history.read_document(_path(history, case), _StoredLedger, FORMAT, REMEDY) or _StoredLedger()
-    known = {name: Baseline(**_converted(one, Stored.result)) for name, one in stored.known.items()}
+    known = {name: Baseline(**_converted(baseline, Stored.result)) for name, baseline in stored.known.items()}
     return Ledger(known=known, findings=stored.findings)
 
 
 def write_ledger(history: History, case: str, ledger: Ledger) -> None:
-    known = {name: _StoredBaseline(**_converted(one, Stored.of)) for name, one in ledger.known.items()}
+    known = {
+        name: _StoredBaseline(**_converted(baseline, Stored.of)) for name, baseline in ledger.known.items()
+    }
     history.write_document(_path(history, case), _StoredLedger(FORMAT, known, ledger.findings))
 
 
@@ -87,7 +89,9 @@ def _converted(baseline: Struct, convert: Callable[[Any], object]) -> dict[str, 
 def findings_since(history: History, first_night: date) -> list[NightlyFinding]:
     cases = sorted(path.stem for path in _path(history, "*").parent.glob("*.json"))
     findings = (finding for case in cases for finding in read_ledger(history, case).findings)
-    return sorted((each for each in findings if each.night >= first_night), key=lambda each: each.night)
+    return sorted(
+        (finding for finding in findings if finding.night >= first_night), key=lambda finding: finding.night
+    )
 
 
 def _path(history: History, case: str) -> Path:

@@ -58,7 +58,10 @@ class Outcome(Struct, frozen=True, kw_only=True):
     @property
     def titles(self) -> list[str]:
         """The titles of this run's new findings, from cases and from sweeps."""
-        return [*(each.title for each in self.findings), *(each.title for each in self.swept.findings)]
+        return [
+            *(finding.title for finding in self.findings),
+            *(finding.title for finding in self.swept.findings),
+        ]
 
     @property
     def exit_code(self) -> Exit:
@@ -183,10 +186,10 @@ def _bundle(
     folder = night.history.root / within
     if not folder.exists() and night.can_measure(scenario):
         stored = [
-            each
+            latest
             for sibling in siblings
             for revision in [*sibling.pinned, night.revision(sibling)]
-            if (each := night.history.latest(revision, sibling.name)) and each.judgement
+            if (latest := night.history.latest(revision, sibling.name)) and latest.judgement
         ]
         partial = folder.with_name(f".{folder.name}.partial")
         shutil.rmtree(partial, ignore_errors=True)

@@ -58,7 +58,7 @@ def gaps(plans: Collection[NightPlan]) -> list[str]:
         )
     stopped = [plan.shard for plan in plans if plan.sweeps and not plan.swept]
     return missing + [
-        f"Shard {one.index}/{one.count} was stopped before its sweeps ended." for one in stopped
+        f"Shard {shard.index}/{shard.count} was stopped before its sweeps ended." for shard in stopped
     ]
 
 

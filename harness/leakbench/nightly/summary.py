@@ -21,8 +21,8 @@ def summary_markdown(outcome: Outcome) -> str:
         blocks += [f"## {literal(finding.title)}", *finding_blocks(finding)]
     for swept in outcome.swept.findings:
         blocks += [f"## {literal(swept.title)}", *leak_blocks(swept)]
-    earlier = sorted(f"{each.night} {each.title}" for each in outcome.earlier) + sorted(
-        f"{each.night} {each.title}" for each in outcome.swept.earlier
+    earlier = sorted(f"{finding.night} {finding.title}" for finding in outcome.earlier) + sorted(
+        f"{finding.night} {finding.title}" for finding in outcome.swept.earlier
     )
     unmeasured = [f"{row.scenario.name}: {outcome_text(row.result)}" for row in outcome.unmeasured]
     unconfirmed = [
@@ -67,7 +67,9 @@ def finding_blocks(finding: NightlyFinding) -> list[str]:
 
 def leak_blocks(finding: SweepFinding) -> list[str]:
     leak, more = finding.leak, len(finding.leak.tests) - _MOST_TESTS
-    tests = ", ".join(map(literal, leak.tests[:_MOST_TESTS])) + f" and {more:,} more" * (more > 0)
+    tests = ", ".join(map(literal, leak.tests[:_MOST_TESTS]))
+    if more > 0:
+        tests += f" and {more:,} more"
     release = literal(f"{finding.library} {finding.release}")
     return [
         f"A sweep of the tests of {release} found it on {leak.found}, and a fresh process confirmed it.",
@@ -79,7 +81,7 @@ def leak_blocks(finding: SweepFinding) -> list[str]:
 
 
 def _sweeps(outcome: Outcome) -> list[str]:
-    lines = "\n".join(f"- {plain(one.text)}" for one in outcome.swept.standings)
+    lines = "\n".join(f"- {plain(standing.text)}" for standing in outcome.swept.standings)
     return ["## Sweeps of libraries' own tests", lines] if lines else []
 
 
@@ -108,7 +110,9 @@ def _packages(change: Change) -> list[str]:
         return [f"The last good revision is {since}. No stack was built, so no packages can be compared."]
     if not change.packages:
         return [f"No package differs from {since}, so the case, leakbench or the machine must have changed."]
-    rows = [(each.name, each.before or "absent", each.after or "absent") for each in change.packages]
+    rows = [
+        (package.name, package.before or "absent", package.after or "absent") for package in change.packages
+    ]
     table = _table(("Package", "Before", "Now"), rows[:_MOST_PACKAGES])
     more = [f"And {len(rows) - _MOST_PACKAGES} more."] if len(rows) > _MOST_PACKAGES else []
     return [f"Packages that differ from {since}, the last good revision:", table, *more]

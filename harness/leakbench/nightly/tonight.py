@@ -82,7 +82,9 @@ class Night:
         for library in dict.fromkeys(scenario.library for scenario in scenarios):
             own = [scenario for scenario in scenarios if scenario.library == library]
             self._run([task for scenario in own for task in self._missing_pins(scenario)])
-            newest = [self._on(one, release) for one in own if (release := self._newest_release(one))]
+            newest = [
+                self._on(scenario, release) for scenario in own if (release := self._newest_release(scenario))
+            ]
             self._run(newest)
             measured += [task.scenario for task in newest]
         return [scenario for scenario in scenarios if scenario in measured]
@@ -109,7 +111,9 @@ class Night:
             own, again = [task for task in tasks if task.target.stack == stack], []
             batch = Batch([task.target for task in own], self.options.settings, self.options.jobs)
             with self.disk.room_for(stack, owner=own[0].scenario.library):
-                for place, result in batch.run(lambda one, text: progress(f"{one.name}: {text}"), progress):
+                for place, result in batch.run(
+                    lambda target, text: progress(f"{target.name}: {text}"), progress
+                ):
                     task = own[place]
                     is_unbuilt = may_raise_python and task.revision.night and result.environment is None
                     if is_unbuilt and (newer := on_newer_python(stack, result.reason or "")):

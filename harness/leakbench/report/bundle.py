@@ -160,8 +160,8 @@ def _summary(dossier: Dossier) -> tuple[tuple[str, str], ...]:
     if not dossier.result.leaks:
         return (("report", f"A leak report would be wrong. {wording.why_not_a_leak(dossier.result)}"),)
     rows = []
-    leaking = [str(one.release) for one in dossier.releases if one.leaks]
-    clean = [str(one.release) for one in dossier.releases if one.clean]
+    leaking = [str(measured.release) for measured in dossier.releases if measured.leaks]
+    clean = [str(measured.release) for measured in dossier.releases if measured.clean]
     if leaking:
         rows.append(
             ("releases", f"affected: {', '.join(leaking)}; unaffected: {', '.join(clean) or 'none seen'}")

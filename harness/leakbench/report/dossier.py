@@ -71,17 +71,17 @@ class Dossier(Struct, frozen=True, kw_only=True):
     def releases(self) -> list[Result]:
         """Oldest first, this one included."""
         own = [structs.replace(self.result, release=self.release)] if self.release else []
-        return sorted([*own, *self.others], key=lambda one: Version(one.release or "0"))
+        return sorted([*own, *self.others], key=lambda measured: Version(measured.release or "0"))
 
     @property
     def fixed_in(self) -> str | None:
         """The first newer release that is clean, and after which no measured release leaks."""
         fixed = None
-        for one in self.releases:
-            if one.leaks:
+        for measured in self.releases:
+            if measured.leaks:
                 fixed = None
-            elif one.clean and Version(one.release or "0") > Version(self.release or "0"):
-                fixed = fixed or one.release
+            elif measured.clean and Version(measured.release or "0") > Version(self.release or "0"):
+                fixed = fixed or measured.release
         return fixed
 
 
@@ -173,10 +173,10 @@ class Gatherer:
             return dossier
         subject = Subject.of(target, accused.name, self._settings)
         try:
-            listed = [one for one in releases_of(subject.library()) if not one.yanked]
+            listed = [release for release in releases_of(subject.library()) if not release.yanked]
         except LeakbenchError:  # the report then says nothing of the newest release
             return dossier
-        finals = [one.version for one in listed if not Version(one.version).is_prerelease]
+        finals = [release.version for release in listed if not Version(release.version).is_prerelease]
         newest = max([accused.version, *finals], key=Version)
         dossier = structs.replace(dossier, newest=newest)
         if Version(newest) in map(Version, [accused.version, *pins]):
@@ -193,7 +193,7 @@ class Gatherer:
         A case is short already. Shrinking relies on screening, which sees neither workers nor a GPU.
         """
         target, result = dossier.target, dossier.result
-        in_main = all(list(one.processes.parents) == [MAIN] for one in result.leak_findings)
+        in_main = all(list(finding.processes.parents) == [MAIN] for finding in result.leak_findings)
         is_worth_it = dossier.source and not (
             dossier.case or dossier.fixed_in or is_held_by_the_caller(result)
         )
@@ -215,10 +215,10 @@ class Gatherer:
     def _with_unaffected_trial(self, dossier: Dossier) -> Dossier:
         """`git bisect run` needs the script to pass on a good release, so try the nearest."""
         releases = dossier.releases
-        unaffected = [index for index, one in enumerate(releases) if one.clean]
+        unaffected = [index for index, measured in enumerate(releases) if measured.clean]
         if not (unaffected and dossier.accused and dossier.reproduction and dossier.reproduced):
             return dossier
-        own = [one.release for one in releases].index(dossier.release)
+        own = [measured.release for measured in releases].index(dossier.release)
         release = releases[min(unaffected, key=lambda index: (abs(index - own), -index))].release or ""
         self._progress(f"running repro.py on {release}")
         try:

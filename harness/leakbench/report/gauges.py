@@ -121,7 +121,7 @@ def _rate(result: Result, finding: Finding, reader: Reader, in_jumps: bool) -> f
 
 def _stretch_steps(result: Result, control: Result | None, in_jumps: bool) -> int:
     """In all, as many steps as the measurement took, or twice as many for jumps. Fewer if they are costly."""
-    judgements = [one.judgement for one in (result, control) if one and one.judgement]
+    judgements = [run.judgement for run in (result, control) if run and run.judgement]
     costs = [(judgement.seconds_per_step or 0) / _LONGEST_LOOP_S for judgement in judgements]
     for finding in result.leak_findings:
         most = {"bytes": _MOST_BYTES, "descriptors": _MOST_HANDLES, "threads": _MOST_HANDLES}

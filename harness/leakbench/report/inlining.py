@@ -16,11 +16,12 @@ def inlined_calls(module: ast.Module, node: ast.stmt) -> Iterator[Statements]:
         return
     owner, _, name = ast.unparse(call.func).rpartition(".")
     places = {"": [module.body], "self": _class_bodies(module)}.get(owner, [])
-    functions = (one for body in places for one in body if isinstance(one, ast.FunctionDef))
-    for function in (one for one in functions if one.name == name):
+    functions = (statement for body in places for statement in body if isinstance(statement, ast.FunctionDef))
+    for function in (candidate for candidate in functions if candidate.name == name):
         given = _arguments(function, call, is_method=bool(owner))
         *body, last = copy.deepcopy(function.body) or [ast.Pass()]  # shrinking may have emptied it
-        if given is None or _cannot_move(function, [*body, *[last] * (not isinstance(last, ast.Return))]):
+        moved = body if isinstance(last, ast.Return) else [*body, last]
+        if given is None or _cannot_move(function, moved):
             continue
         if isinstance(last, ast.Return):
             last, value = copy.deepcopy(node), last.value or ast.Constant(None)
@@ -31,7 +32,9 @@ def inlined_calls(module: ast.Module, node: ast.stmt) -> Iterator[Statements]:
 def without_self(module: ast.Module) -> Statements | None:
     """Once no method is called, the attributes of the test's instance can be plain variables."""
     made = [
-        one for one in module.body if isinstance(one, ast.Assign) and ast.unparse(one.targets[0]) == "self"
+        statement
+        for statement in module.body
+        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == "self"
     ]
     used: set[str] = set()
 
@@ -52,12 +55,14 @@ def without_self(module: ast.Module) -> Statements | None:
     if not (made or used):
         return None
     constants = [
-        one
+        statement
         for members in reversed(_class_bodies(module))
-        for one in members
-        if isinstance(one, ast.Assign) and ast.unparse(one.targets[0]) in used
+        for statement in members
+        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) in used
     ]
-    after = max((index + 1 for index, one in enumerate(body) if isinstance(one, ast.ClassDef)), default=0)
+    after = max(
+        (index + 1 for index, statement in enumerate(body) if isinstance(statement, ast.ClassDef)), default=0
+    )
     return [*body[:after], *copy.deepcopy(constants), *body[after:]]
 
 
@@ -66,9 +71,16 @@ def with_plain_names(module: ast.Module) -> Iterator[Statements]:
 
     Most such helpers only make up a name, for example for a temporary file.
     """
-    imports = [one for one in module.body if isinstance(one, ast.ImportFrom)]
-    helpers = {bound_name(name) for one in imports if "test" in (one.module or "") for name in one.names}
-    calls = [one for one in ast.walk(module) if isinstance(one, ast.Call) and not (one.args or one.keywords)]
+    imports = [statement for statement in module.body if isinstance(statement, ast.ImportFrom)]
+    helpers = {
+        bound_name(name)
+        for statement in imports
+        if "test" in (statement.module or "")
+        for name in statement.names
+    }
+    calls = [
+        node for node in ast.walk(module) if isinstance(node, ast.Call) and not (node.args or node.keywords)
+    ]
     for text in dict.fromkeys(map(ast.unparse, calls)):
         if re.split(r"\W", text)[0] in (*helpers, "self"):
             yield _Naming(text).visit(copy.deepcopy(module)).body
@@ -84,7 +96,7 @@ class _Naming(ast.NodeTransformer):
 
 def _class_bodies(module: ast.Module) -> list[Statements]:
     """A subclass comes before its bases."""
-    return [one.body for one in reversed(module.body) if isinstance(one, ast.ClassDef)]
+    return [statement.body for statement in reversed(module.body) if isinstance(statement, ast.ClassDef)]
 
 
 def _cannot_move(function: ast.FunctionDef, statements: Sequence[ast.stmt]) -> bool:
@@ -94,16 +106,21 @@ def _cannot_move(function: ast.FunctionDef, statements: Sequence[ast.stmt]) -> b
         if isinstance(node, ast.Return | ast.Yield | ast.YieldFrom):
             return True
         waiting += [] if isinstance(node, ast.FunctionDef) else ast.iter_child_nodes(node)
-    calls = [ast.unparse(one.func) for one in ast.walk(function) if isinstance(one, ast.Call)]
+    calls = [ast.unparse(node.func) for node in ast.walk(function) if isinstance(node, ast.Call)]
     return bool(function.decorator_list) or function.name in calls or f"self.{function.name}" in calls
 
 
 def _arguments(function: ast.FunctionDef, call: ast.Call, is_method: bool) -> Statements | None:
     """The assignments that give its parameters their values."""
-    names, defaults = [one.arg for one in function.args.args[is_method:]], function.args.defaults
+    parameters = function.args.args[1:] if is_method else function.args.args
+    names, defaults = [parameter.arg for parameter in parameters], function.args.defaults
     values = dict(zip(reversed(names), reversed(defaults), strict=False))
-    values |= dict(zip(names, call.args, strict=False)) | {str(one.arg): one.value for one in call.keywords}
-    is_plain = len(call.args) <= len(names) and not any(isinstance(one, ast.Starred) for one in call.args)
+    values |= dict(zip(names, call.args, strict=False)) | {
+        str(keyword.arg): keyword.value for keyword in call.keywords
+    }
+    is_plain = len(call.args) <= len(names) and not any(
+        isinstance(argument, ast.Starred) for argument in call.args
+    )
     if not is_plain or values.keys() != set(names):
         return None
     texts = {name: ast.unparse(values[name]) for name in names}

@@ -49,7 +49,7 @@ class Accused(Struct, frozen=True, kw_only=True):
     beneath: tuple[str, ...] = ()  # such as "HDF5 1.14.6" and "numpy 2.4.6"
 
     def __str__(self) -> str:
-        return " ".join(filter(None, [self.name, self.version, "(local code)" * self.is_local]))
+        return " ".join(filter(None, [self.name, self.version, "(local code)" if self.is_local else ""]))
 
 
 def accused_of(target: Target, result: Result, source: str, stack: Stack, of_a_test: bool) -> Accused | None:
@@ -57,8 +57,12 @@ def accused_of(target: Target, result: Result, source: str, stack: Stack, of_a_t
     packages = packages_by_module(stack)
     name = target.library
     if name is None:
-        modules = [one for one in _modules_in_sight(target, result, source) if of_a_test or one in packages]
-        module = min(modules, key=lambda one: one in _BYSTANDERS, default=None)
+        modules = [
+            candidate
+            for candidate in _modules_in_sight(target, result, source)
+            if of_a_test or candidate in packages
+        ]
+        module = min(modules, key=lambda candidate: candidate in _BYSTANDERS, default=None)
         if module is None or (is_held_by_the_caller(result) and not of_a_test):
             return None
         name = packages.get(module, module)
@@ -67,7 +71,7 @@ def accused_of(target: Target, result: Result, source: str, stack: Stack, of_a_t
         name=name,
         version=result.release or stack.version_of(name),
         modules=tuple(module for module, package in packages.items() if package == own) or (name,),
-        is_local=any(one.is_local and one.name == own for one in stack.packages),
+        is_local=any(package.is_local and package.name == own for package in stack.packages),
         beneath=(*_native_versions(own, stack, target), *_compiled_dependencies(own, stack, source)),
     )
 
@@ -87,17 +91,17 @@ def is_held_by_the_caller(result: Result) -> bool:
 
 def called_by(target: Target, frames: Frames) -> Frames:
     """The frames between the workload's own line and the allocation."""
-    return tuple(takewhile(lambda one: not (one.own and one.file.endswith(target.file.name)), frames))
+    return tuple(takewhile(lambda frame: not (frame.own and frame.file.endswith(target.file.name)), frames))
 
 
 def _modules_in_sight(target: Target, result: Result, source: str) -> Iterator[str]:
     """The likeliest first: the holder's, those in the call stacks, and those that the workload imports."""
     holders = result.judgement.holders if result.judgement else ()
-    names = [one.package or (one.path or "").partition(".")[0] for one in holders if one.accused]
+    names = [holder.package or (holder.path or "").partition(".")[0] for holder in holders if holder.accused]
     imported, stacks = imported_modules(source), blamed_stacks(result)[:1]
-    names = [name for name in names if name in imported or any(one.package == name for one in holders)]
+    names = [name for name in names if name in imported or any(holder.package == name for holder in holders)]
     for python, native in stacks:
-        frames = [one for one in called_by(target, python) if not one.standard]
+        frames = [frame for frame in called_by(target, python) if not frame.standard]
         names += [re.split(r"[/.]", frame.file)[0] for frame in frames]
         names += [name for name in sorted(imported) if any(name in frame.function for frame in native)]
     names += [target.case.partition("/")[0]] if "-packages/" in str(target.file) else []
@@ -118,9 +122,11 @@ def _compiled_dependencies(package: str, stack: Stack, source: str) -> list[str]
     """Returns the versions of compiled packages that the library requires or the workload imports."""
     installed, packages = installed_in(installed_first(stack)), packages_by_module(stack)
     names = [packages.get(module, "") for module in sorted(imported_modules(source))]
-    for text in installed[package].requirements if package in installed else ():
-        with suppress(InvalidRequirement):
-            names += [canonicalize_name(Requirement(text).name)] * ("extra" not in text)
-    compiled = [installed[one].package for one in names if one in installed and installed[one].compiled]
-    texts = dict.fromkeys(f"{one.name} {one.version}" for one in compiled if one.name != package)
+    if package in installed:
+        for text in installed[package].requirements:
+            if "extra" not in text:
+                with suppress(InvalidRequirement):
+                    names.append(canonicalize_name(Requirement(text).name))
+    compiled = [installed[name].package for name in names if name in installed and installed[name].compiled]
+    texts = dict.fromkeys(f"{other.name} {other.version}" for other in compiled if other.name != package)
     return list(texts)[:_MOST_DEPENDENCIES]

@@ -56,7 +56,8 @@ def leaking_call(
     chosen = candidates[0] if candidates else None
     if not isinstance(chosen, ast.expr):
         return None
-    return names.shown(_used(chosen)) + "[...]" * isinstance(chosen, ast.Subscript)
+    shown = names.shown(_used(chosen))
+    return f"{shown}[...]" if isinstance(chosen, ast.Subscript) else shown
 
 
 def _repeated(step: Function) -> list[ast.stmt]:
@@ -88,10 +89,11 @@ class _Names:
         for node in ast.walk(tree):
             if isinstance(node, ast.Import):
                 self._imported |= {
-                    bound_name(one): one.name if one.asname else bound_name(one) for one in node.names
+                    bound_name(alias): alias.name if alias.asname else bound_name(alias)
+                    for alias in node.names
                 }
             elif isinstance(node, ast.ImportFrom):
-                self._imported |= {bound_name(one): f"{node.module}.{one.name}" for one in node.names}
+                self._imported |= {bound_name(alias): f"{node.module}.{alias.name}" for alias in node.names}
             elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Call | ast.Name | ast.Attribute):
                 self._made[ast.unparse(node.targets[0])] = node.value
             elif isinstance(node, ast.withitem) and node.optional_vars:
@@ -137,7 +139,7 @@ class _Names:
             return True
         if root in modules:
             return False
-        is_imported = any(root == one.partition(".")[0] for one in self._imported.values())
+        is_imported = any(root == dotted_name.partition(".")[0] for dotted_name in self._imported.values())
         return is_imported or root in (*vars(builtins), *sys.stdlib_module_names, "") or name in self._defined
 
 
@@ -168,7 +170,7 @@ def _with_loop(tree: ast.Module, step: Function) -> str:
     if has_yield(step):
         return f"{text}\n\nfor _ in {call}:\n    pass"
     # In a bare loop a variable would keep its object into the next round, and a file would still be open.
-    needs_a_function = any(isinstance(one, _ONLY_IN_A_FUNCTION) for one in ast.walk(step))
+    needs_a_function = any(isinstance(node, _ONLY_IN_A_FUNCTION) for node in ast.walk(step))
     is_plain = step is tree.body[-1] and not step.args.args and not step.decorator_list
     if is_plain and not needs_a_function and f"def {call}:" in text:
         return text.replace(f"def {call}:", "while True:")

@@ -33,7 +33,9 @@ def prose(text: str) -> str:
 
 def _spaced(text: str) -> str:
     inner = plain(text)
-    return f"{' ' * text[:1].isspace()}{inner}{' ' * (bool(inner) and text[-1].isspace())}"
+    before = " " if text[:1].isspace() else ""
+    after = " " if inner and text[-1].isspace() else ""
+    return before + inner + after
 
 
 def code(text: str) -> str:

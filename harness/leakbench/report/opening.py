@@ -147,14 +147,20 @@ def _holder_sentence(holder: Holder, result: Result) -> str:
 def _releases(dossier: Dossier) -> str:
     def listed(results: list[Result]) -> str:
         return ", ".join(
-            f"{one.release}{' (the newest)' * (one.release == dossier.newest)}" for one in results
+            f"{measured.release} (the newest)"
+            if measured.release == dossier.newest
+            else str(measured.release)
+            for measured in results
         )
 
     if not dossier.others:
         return f"{dossier.newest} is the newest release." if dossier.newest else ""
-    leaking = [one for one in dossier.releases if one.leaks]
-    clean = [one for one in dossier.releases if one.clean]
-    return f"Affected: {listed(leaking)}." + f" Not affected: {listed(clean)}." * bool(clean)
+    leaking = [measured for measured in dossier.releases if measured.leaks]
+    clean = [measured for measured in dossier.releases if measured.clean]
+    text = f"Affected: {listed(leaking)}."
+    if clean:
+        text += f" Not affected: {listed(clean)}."
+    return text
 
 
 def versions(dossier: Dossier) -> str:
@@ -182,15 +188,15 @@ def as_in_the_script(dossier: Dossier) -> Attribution:
         is_there = frame.own and frame.file == dossier.target.file.name and frame.line in numbers
         return structs.replace(frame, file=str(SCRIPT), line=numbers[frame.line]) if is_there else frame
 
-    sites = [structs.replace(one, python=moved(one.python)) for one in found.sites]
+    sites = [structs.replace(site, python=moved(site.python)) for site in found.sites]
     sites = [
-        structs.replace(one, own_line=f"{own.file}:{own.line}") if (own := one.own_frame) else one
-        for one in sites
+        structs.replace(site, own_line=f"{own.file}:{own.line}") if (own := site.own_frame) else site
+        for site in sites
     ]
     handles = {
         kind: tuple(
-            structs.replace(one, started=moved(one.started), blocked=moved(one.blocked))
-            for one in getattr(found, kind)
+            structs.replace(handles, started=moved(handles.started), blocked=moved(handles.blocked))
+            for handles in getattr(found, kind)
         )
         for kind in ("threads", "descriptors", "processes")
     }

@@ -51,12 +51,12 @@ def picture(result: Result, control: Result | None, scrub: Callable[[str], str])
 def picture_of_several(results: Sequence[Result], count: int) -> bytes:
     curves = [
         Curve(
-            f"{one.name} {one.release or ''}".strip() + f": {one.verdict}",
-            live_curve(one.series),
-            one.control,
+            f"{result.name} {result.release or ''}".strip() + f": {result.verdict}",
+            live_curve(result.series),
+            result.control,
         )
-        for one in results
-        if one.series
+        for result in results
+        if result.series
     ]
     title = counted(count, "result")
     if count > len(results):
@@ -67,7 +67,9 @@ def picture_of_several(results: Sequence[Result], count: int) -> bytes:
 def picture_of_watched(run: Watched) -> bytes:
     assert run.series
     unit, size = time_unit(run.duration_s)
-    title = f"leakbench watch: {describe.verdict_text(run)}{' so far' * run.running}"
+    title = f"leakbench watch: {describe.verdict_text(run)}"
+    if run.running:
+        title += " so far"
     return draw(
         curves_over_time(run.series, size),
         title,

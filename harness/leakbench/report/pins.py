@@ -43,15 +43,17 @@ def pins_for(
 ) -> Pins:
     """The script imports `modules` and `checkouts`. `spec` is None for a user's own interpreter."""
     spec = spec and stack.named(spec)
-    texts = [
-        f"{one.name}{one.extras}" if (one := source_of(text)) else text
-        for text in (spec.pypi if spec else ())
-    ]
-    asked = {canonicalize_name(one.name): one for one in map(Requirement, texts)}
-    named = {*asked, *(canonicalize_name(conda_name(text)) for text in (spec.conda if spec else ()))}
+    from_pypi = spec.pypi if spec else ()
+    from_conda = spec.conda if spec else ()
+    texts = [f"{source.name}{source.extras}" if (source := source_of(text)) else text for text in from_pypi]
+    asked = {canonicalize_name(requirement.name): requirement for requirement in map(Requirement, texts)}
+    named = {*asked, *(canonicalize_name(conda_name(text)) for text in from_conda)}
     named = {name for name in named if not name.startswith(_TEST_TOOLS)}
-    named |= {canonicalize_name(spec.library.package)} if spec and spec.library else set()
-    from_elsewhere = {one.name: _url(one) for one in stack.packages if one.build == LOCAL_BUILD}
+    if spec and spec.library:
+        named.add(canonicalize_name(spec.library.package))
+    from_elsewhere = {
+        package.name: _url(package) for package in stack.packages if package.build == LOCAL_BUILD
+    }
     copied = _copied_library(spec, stack)
     pinned: dict[NormalizedName, str] = {}
     for distribution in _distributions(stack):
@@ -63,7 +65,7 @@ def pins_for(
         ):
             pinned[name] = _pin(name, distribution, asked.get(name), from_elsewhere.get(name))
     unpinned = {name for name, url in from_elsewhere.items() if url is None}
-    local = [one.name for one in stack.packages if one.is_local and one.name in unpinned]
+    local = [package.name for package in stack.packages if package.is_local and package.name in unpinned]
     if pinned.get(_APEX, "").startswith("apex==") and _APEX not in unpinned:  # that would be PyPI's
         local.append(_APEX)
         unpinned.add(_APEX)
@@ -73,7 +75,9 @@ def pins_for(
     unpinned.update(in_folders)
     if copied:
         unpinned.add(copied.name)
-        stack = structs.replace(stack, packages=tuple(one for one in stack.packages if one is not copied))
+        stack = structs.replace(
+            stack, packages=tuple(package for package in stack.packages if package is not copied)
+        )
     requirements = tuple(sorted(pin for name, pin in pinned.items() if name not in unpinned))
     conda_file, create_command = _conda(spec, stack) if spec and _conda_specs(spec) else (None, None)
     clone_command = _clone_command(copied) if copied else None
@@ -131,8 +135,8 @@ def _copied_library(spec: StackSpec | None, stack: Stack) -> Package | None:
     if not (spec and spec.library and spec.library.repository):
         return None
     name = spec.library.package
-    from_git = (one for one in stack.packages if (_url(one) or "").startswith("git+"))
-    return next((one for one in from_git if same_package(one.name, name)), None)
+    from_git = (package for package in stack.packages if (_url(package) or "").startswith("git+"))
+    return next((package for package in from_git if same_package(package.name, name)), None)
 
 
 def _clone_command(package: Package) -> str:
@@ -177,7 +181,7 @@ def _header(requirements: tuple[str, ...], stack: Stack, spec: StackSpec | None)
 
 def _conda(spec: StackSpec, stack: Stack) -> tuple[str, str]:
     versions = {package.name: package.version for package in stack.packages if package.index is Index.CONDA}
-    local = {one.name: _url(one) for one in stack.packages if one.build == LOCAL_BUILD}
+    local = {package.name: _url(package) for package in stack.packages if package.build == LOCAL_BUILD}
     wanted = {conda_name(text): text for text in _conda_specs(spec) if conda_name(text) not in local}
     wanted |= {name: name for name in _COMPILERS if name in versions}  # added for a package with no wheel
     conda = [f"python={_minor(stack)}"]
@@ -185,9 +189,11 @@ def _conda(spec: StackSpec, stack: Stack) -> tuple[str, str]:
         names_a_build = re.search(r"[\d*][= ]\S", text)
         conda.append(text if names_a_build or name not in versions else f"{name}={versions[name]}")
     pip = [
-        f"{one.name} @ {_url(one)}" if _url(one) else f"{one.name}=={one.version.partition('+')[0]}"
-        for one in stack.packages
-        if one.index is Index.PYPI and (one.name not in local or _url(one))
+        f"{package.name} @ {_url(package)}"
+        if _url(package)
+        else f"{package.name}=={package.version.partition('+')[0]}"
+        for package in stack.packages
+        if package.index is Index.PYPI and (package.name not in local or _url(package))
     ]
     variables = []
     if local or spec.excludes or (spec.library and not spec.library.dependencies):

@@ -41,10 +41,19 @@ def script_text(
     reader, stepper = gauge.reader, "async_steps_of" if gauge.asynchronous else "steps_of"
     asks_workers = gauge.in_workers and not reader.from_outside
     in_workers = f"sum(map({'ask' if asks_workers else reader.function}, workers(os.getpid())))"
-    reading = " + ".join([reader.call] * gauge.in_main + [in_workers] * gauge.in_workers)
-    needed = {stepper, *re.findall(r"\w+", reading), *["answer", reader.function] * asks_workers}
+    terms = []
+    if gauge.in_main:
+        terms.append(reader.call)
+    if gauge.in_workers:
+        terms.append(in_workers)
+    reading = " + ".join(terms)
+    needed = {stepper, *re.findall(r"\w+", reading)}
+    if asks_workers:
+        needed |= {"answer", reader.function}
     copied = definitions("\n".join(source.read_text() for source in _SOURCES), needed)
-    modules = {"gc", "inspect", "os", "time", *imported_modules(copied), *["_thread"] * asks_workers}
+    modules = {"gc", "inspect", "os", "time", *imported_modules(copied)}
+    if asks_workers:
+        modules.add("_thread")
     if any(extensions):
         modules.add("contextlib")
     where = "" if not gauge.in_workers else " in all processes" if gauge.in_main else " in the workers"

@@ -3,7 +3,6 @@
 import ast
 import copy
 from collections.abc import Callable, Collection, Iterator
-from itertools import chain
 
 from leakbench.report.excerpt import bound_name, has_yield, used_names
 from leakbench.report.inlining import inlined_calls, with_plain_names, without_self
@@ -47,8 +46,7 @@ class _Program:
         changed, index = False, len(block)
         while (index := index - 1) >= 0:
             node = block[index]
-            simpler = chain(_simpler(node), inlined_calls(self.tree, node))
-            for replacement in () if getattr(node, "name", None) == self._function else simpler:
+            for replacement in self._replacements(node):
                 block[index : index + 1] = replacement
                 if self._holds():
                     changed, index = True, index + len(replacement)
@@ -56,18 +54,26 @@ class _Program:
                 block[index : index + len(replacement)] = [node]
             else:
                 changed |= self._drop_with_its_uses(block, index) or self._inline(block, index)
-                for name in ("orelse", "body") if node in block else ():
-                    changed |= self.simplify(getattr(node, name, []))
+                if node in block:
+                    for name in ("orelse", "body"):
+                        changed |= self.simplify(getattr(node, name, []))
         return changed
+
+    def _replacements(self, node: ast.stmt) -> Iterator[list[ast.stmt]]:
+        if getattr(node, "name", None) != self._function:  # the workload itself must stay
+            yield from _simpler(node)
+            yield from inlined_calls(self.tree, node)
 
     def _drop_with_its_uses(self, block: list[ast.stmt], index: int) -> bool:
         """Neither of `file = open(...)` and `file.close()` can go alone."""
         node, before = block[index], block[:]
         names = used_names(*node.targets) if isinstance(node, ast.Assign) else set()
-        uses = [one for one in block[index:] if used_names(one) & names]
-        if len(uses) < 2 or any(has_yield(one) or isinstance(one, _DEFINITIONS) for one in uses):
+        uses = [statement for statement in block[index:] if used_names(statement) & names]
+        if len(uses) < 2 or any(
+            has_yield(statement) or isinstance(statement, _DEFINITIONS) for statement in uses
+        ):
             return False
-        block[:] = [one for one in block if one not in uses]
+        block[:] = [statement for statement in block if statement not in uses]
         if not self._holds():
             block[:] = before
         return block != before
@@ -80,10 +86,10 @@ class _Program:
         name, value = ast.unparse(node.targets[0]), node.value
 
         class Substitution(ast.NodeTransformer):
-            def visit_Name(self, one: ast.Name) -> ast.expr:
-                return value if one.id == name and isinstance(one.ctx, ast.Load) else one
+            def visit_Name(self, name_node: ast.Name) -> ast.expr:
+                return value if name_node.id == name and isinstance(name_node.ctx, ast.Load) else name_node
 
-        block[index:] = [Substitution().visit(copy.deepcopy(one)) for one in block[index + 1 :]]
+        block[index:] = [Substitution().visit(copy.deepcopy(statement)) for statement in block[index + 1 :]]
         if not self._holds():
             block[:] = before
         return block != before
@@ -125,12 +131,15 @@ def drop_imports(tree: ast.Module, unused: Collection[str]) -> None:
     for node in ast.walk(tree):
         if isinstance(body := getattr(node, "body", None), list):
             seen: set[str] = set()
-            for one in (one for one in body if isinstance(one, _IMPORTS)):
-                one.names = [alias for alias in one.names if bound_name(alias) not in unused]
-                one.names *= ast.dump(one) not in seen
-                seen.add(ast.dump(one))
-            body[:] = [one for one in body if not isinstance(one, _IMPORTS) or one.names]
-            body += [ast.Pass()] * (not body)
+            for statement in (statement for statement in body if isinstance(statement, _IMPORTS)):
+                statement.names = [alias for alias in statement.names if bound_name(alias) not in unused]
+                statement.names *= ast.dump(statement) not in seen
+                seen.add(ast.dump(statement))
+            body[:] = [
+                statement for statement in body if not isinstance(statement, _IMPORTS) or statement.names
+            ]
+            if not body:
+                body.append(ast.Pass())
 
 
 def _simpler(node: ast.stmt) -> Iterator[list[ast.stmt]]:
@@ -144,8 +153,9 @@ def _simpler(node: ast.stmt) -> Iterator[list[ast.stmt]]:
         yield from filter(None, [node.body, getattr(node, "orelse", [])])
     if isinstance(node, ast.For) and not is_a_step:
         yield node.body
-        for item in node.iter.elts[:_MOST_CHOICES] if isinstance(node.iter, ast.List | ast.Tuple) else ():
-            yield [*_parsed(f"{ast.unparse(node.target)} = {ast.unparse(item)}"), *node.body]
+        if isinstance(node.iter, ast.List | ast.Tuple):
+            for item in node.iter.elts[:_MOST_CHOICES]:
+                yield [*_parsed(f"{ast.unparse(node.target)} = {ast.unparse(item)}"), *node.body]
     if isinstance(node, ast.With) and len(node.items) == 1 and (name := node.items[0].optional_vars):
         value = ast.unparse(node.items[0].context_expr).replace("tempfile.TemporaryDirectory()", "'.'")
         yield [*_parsed(f"{ast.unparse(name)} = {value}"), *node.body]
@@ -170,10 +180,11 @@ def _simpler_calls(node: ast.Expr | ast.Assign | ast.Assert | ast.Return) -> Ite
         yield [ast.Expr(inner)]
     if not isinstance(node, ast.Expr) and not isinstance(value, ast.Name | ast.Constant):
         yield [ast.Expr(value)]
-    for keyword in value.keywords if isinstance(value, ast.Call) and not isinstance(node, ast.Assert) else ():
-        shorter = copy.deepcopy(node)
-        del vars(shorter)["value"].keywords[vars(value)["keywords"].index(keyword)]
-        yield [shorter]
+    if isinstance(value, ast.Call) and not isinstance(node, ast.Assert):
+        for keyword in value.keywords:
+            shorter = copy.deepcopy(node)
+            del vars(shorter)["value"].keywords[vars(value)["keywords"].index(keyword)]
+            yield [shorter]
 
 
 def _outermost_calls(node: ast.AST) -> Iterator[ast.expr]:

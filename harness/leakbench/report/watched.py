@@ -111,10 +111,13 @@ def _environment(run: Watched) -> str:
         return "It was not recorded."
     sites = run.attribution.sites if run.attribution else ()
     named = {frame.file.partition("/")[0].lower() for site in sites for frame in site.python if not frame.own}
-    named |= {one.package.lower() for one in (run.judgement.holders if run.judgement else ()) if one.package}
+    if run.judgement:
+        named |= {holder.package.lower() for holder in run.judgement.holders if holder.package}
     pins = [
-        f"{one.name}=={one.version}" for one in where.packages if one.name.lower().replace("-", "_") in named
+        f"{package.name}=={package.version}"
+        for package in where.packages
+        if package.name.lower().replace("-", "_") in named
     ]
     lines = [machine_text(where), where.python and f"Python {where.python}", ", ".join(pins)]
-    listed = "; result.json lists every package" * bool(where.packages)
+    listed = "; result.json lists every package" if where.packages else ""
     return "\n".join([*filter(None, lines), f"Measured with leakbench {where.leakbench}{listed}"])

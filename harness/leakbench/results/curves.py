@@ -59,7 +59,7 @@ def curves_over_time(series: Series, unit_s: float = 1) -> list[Curve]:
     ]
     return [
         Curve("resident", resident, True),
-        *(one for one in curves if any(y > least for _, y in one.points)),
+        *(curve for curve in curves if any(y > least for _, y in curve.points)),
     ]
 
 

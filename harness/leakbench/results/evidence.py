@@ -26,19 +26,19 @@ def compare(
     """The parts that the run contradicts, and those that it had no way to check."""
     has_holder = has_function = is_lost = None
     if evidence.holder:
-        paths = [one.path for one in judgement.holders if one.path]
+        paths = [holder.path for holder in judgement.holders if holder.path]
         has_holder = any(path.endswith(evidence.holder) for path in paths) or (False if counted else None)
     if found and (found.tool or found.threads or found.descriptors or found.processes):
         complete = "tracemalloc" not in (found.tool or "")  # which records no names of functions
-        stacks = [(*one.python, *one.native) for one in found.sites]
-        stacks += [one.started for one in (*found.threads, *found.descriptors, *found.processes)]
+        stacks = [(*site.python, *site.native) for site in found.sites]
+        stacks += [handles.started for handles in (*found.threads, *found.descriptors, *found.processes)]
         names = [frame.function for frames in stacks for frame in frames]
         has_function = any((evidence.function or "") in name for name in names) or (
             False if complete else None
         )
         if complete and not (found.sites and all(site.lost is None for site in found.sites)):
-            is_lost = any(one.kind == "lost" for one in judgement.holders)
-        elif complete and not any(one.kind in ("native", "unknown") for one in judgement.holders):
+            is_lost = any(holder.kind == "lost" for holder in judgement.holders)
+        elif complete and not any(holder.kind in ("native", "unknown") for holder in judgement.holders):
             is_lost = False  # containers account for all of it, so no proof was tried
 
     def parts(outcome: bool | None) -> Evidence:

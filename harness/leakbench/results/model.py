@@ -155,7 +155,9 @@ class Result(Run, frozen=True, kw_only=True):
     @property
     def evidence(self) -> Evidence | None:
         """What its case says is behind this verdict."""
-        if self.expectation and self.verdict is min(self.expectation.verdicts, key=lambda one: one.rank):
+        if self.expectation and self.verdict is min(
+            self.expectation.verdicts, key=lambda verdict: verdict.rank
+        ):
             return self.expectation.evidence
         return None
 

@@ -13,14 +13,16 @@ class PackageChange(Struct, frozen=True):
 
 
 def local_packages(result: Result) -> list[Package]:
-    return [one for one in result.environment.packages if one.is_local] if result.environment else []
+    return (
+        [package for package in result.environment.packages if package.is_local] if result.environment else []
+    )
 
 
 def local_code(result: Result) -> list[str]:
     """A sentence for each package that is no published release."""
     return [
-        f"{one.name} {one.version} is not a published release, but {one.origin_text}."
-        for one in local_packages(result)
+        f"{package.name} {package.version} is not a published release, but {package.origin_text}."
+        for package in local_packages(result)
     ]
 
 
@@ -35,8 +37,10 @@ def package_changes(before: Result | None, after: Result) -> tuple[PackageChange
 
 
 def _versions(result: Result | None) -> dict[str, str]:
+    if not (result and result.environment):
+        return {}
     versions: dict[str, str] = {}
-    for package in result.environment.packages if result and result.environment else ():
+    for package in result.environment.packages:
         version = f"{package.version} ({package.build})" if package.build else package.version
         # Both indexes can supply one name.
         versions[package.name] = (

@@ -99,12 +99,16 @@ def _subjects(history: History, scenarios: list[Scenario], revisions: list[Revis
         variant = case.variant(scenario.variant)
         return scenario.variant == case.main_variant or not (variant.control or variant.analogue)
 
-    ours = sorted(filter(speaks_for_case, scenarios), key=lambda each: each.variant != case.main_variant)
+    ours = sorted(
+        filter(speaks_for_case, scenarios), key=lambda scenario: scenario.variant != case.main_variant
+    )
     subjects = []
     for scenario in ours:
         releases = releases_of(history, scenario, revisions)
-        on_other_device = scenario.variant == ours[0].variant and any(each.readings for each in releases)
-        if scenario is ours[0] or on_other_device or any(each.leaks for each in releases):
+        on_other_device = scenario.variant == ours[0].variant and any(
+            release.readings for release in releases
+        )
+        if scenario is ours[0] or on_other_device or any(release.leaks for release in releases):
             subjects.append(subject_of(scenario, releases))
     return subjects
 
@@ -156,11 +160,11 @@ def _on_release(scenario: Scenario, older: list[Release], release: Release, newe
 def _inferred(scenario: Scenario, older: list[Release], newer: list[Release]) -> tuple[Outlook, str]:
     """For a version without a verdict of its own, from the nearest on each side that has one."""
     nearest = [
-        *[each for each in older if each.readings][-1:],
-        *[each for each in newer if each.readings][:1],
+        *[release for release in older if release.readings][-1:],
+        *[release for release in newer if release.readings][:1],
     ]
     if not nearest:
-        gpu = " It needs an NVIDIA GPU." * (scenario.device is Device.CUDA)
+        gpu = " It needs an NVIDIA GPU." if scenario.device is Device.CUDA else ""
         return Outlook.UNMEASURED, f"No release has a verdict yet.{gpu}"
     found = " and ".join(f"{release.name} ({_verdicts(release)})" for release in nearest)
     outlook = _agreed(scenario, nearest) if len(nearest) == 2 else Outlook.UNKNOWN
@@ -204,9 +208,9 @@ def _releases_without_leak(older: list[Release], newer: list[Release]) -> list[s
         if release.clean:
             again = next((f", but {later.name} leaks again" for later in newer[place:] if later.leaks), "")
             return [f"The first later release measured without the leak is {release.name}{again}."]
-    earlier = [f"The last one measured without it is {each.name}." for each in older if each.clean]
+    earlier = [f"The last one measured without it is {release.name}." for release in older if release.clean]
     return ["No later release has been measured without the leak.", *earlier[-1:]]
 
 
 def _next_leak(newer: list[Release]) -> list[str]:
-    return [f"A later release, {each.name}, leaks." for each in newer if each.leaks][:1]
+    return [f"A later release, {release.name}, leaks." for release in newer if release.leaks][:1]

@@ -139,7 +139,7 @@ def _table(history: History, scenarios: list[Scenario], revisions: list[Revision
     nights = [revision for revision in ours[-RECENT_NIGHTS:] if revision.night and has_results(revision)]
     columns = (*sorted(releases), *nights[-1:])
     rows = [
-        GridRow(scenario, tuple(_cell(history, scenario, each, nights) for each in columns))
+        GridRow(scenario, tuple(_cell(history, scenario, column, nights) for column in columns))
         for scenario in scenarios
     ]
     # A CUDA row that has never run is worth its space only where it is the variant's one row.
@@ -182,7 +182,7 @@ def _control(history: History, scenario: Scenario, revision: Revision) -> Result
     if variant is None:
         return None
     control = Scenario(scenario.case, variant, scenario.device)
-    results = (history.latest(each, control.name) for each in [revision, *reversed(control.pinned)])
+    results = (history.latest(candidate, control.name) for candidate in [revision, *reversed(control.pinned)])
     usable = (result for result in results if result and result.series and result.verdict)
     return next((result for result in usable if not control.is_outdated(result)), None)
 

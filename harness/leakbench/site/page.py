@@ -102,7 +102,9 @@ def render(history: History, cases: Sequence[Case]) -> str:
         swept=swept,
         swept_sections=[section for section in sections if section.case.spec.swept],
         asked_about=_in_order([*answers, *swept_names]),
-        libraries=_in_order([*(table.library for each in sections for table in each.tables), *swept_names]),
+        libraries=_in_order(
+            [*(table.library for section in sections for table in section.tables), *swept_names]
+        ),
         headlines={section.witness.state for section in sections} | found,
         anywhere={cell.state for cell in cells} | found,
         cell_ids={cell.id for cell in cells},

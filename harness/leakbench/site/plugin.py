@@ -20,7 +20,9 @@ def _publish_with_page(conf: Any, **options: Any) -> None:
     publish(conf, **options)
     history = History(Path(conf.repo))
     # After `asv run --machine NAME`, the only results may be under that name.
-    shown = next((each for each in [history, *history.of_every_machine()] if each.revisions()), history)
+    shown = next(
+        (candidate for candidate in [history, *history.of_every_machine()] if candidate.revisions()), history
+    )
     log.info(f"Wrote {write_page(shown)}")
     for problem in history.unreadable.values():
         log.warning(problem)

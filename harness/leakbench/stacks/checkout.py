@@ -62,9 +62,9 @@ def fingerprint(root: Path) -> list[object]:
     marks: list[object] = [(root / ".git").exists() and _ask(root, "describe", "--tags", "--long")]
     for file in sorted(_files(root)):
         linked = _walk(file) if file.is_dir() else ()
-        for one in filter(os.path.exists, [file, *sorted(linked)]):
-            status = one.stat()
-            marks.append((os.fsencode(one), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        for path in filter(os.path.exists, [file, *sorted(linked)]):
+            status = path.stat()
+            marks.append((os.fsencode(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     return marks
 
 

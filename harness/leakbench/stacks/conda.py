@@ -57,7 +57,9 @@ def _cutoff(spec: StackSpec, library: Library | None) -> datetime | None:
     if spec.frozen is None:
         return None
     times = (
-        [one.timestamp for one in builds_of(library) if one.timestamp] if library and library.version else []
+        [build.timestamp for build in builds_of(library) if build.timestamp]
+        if library and library.version
+        else []
     )
     if times and min(times) > cutoff(spec.frozen):
         return min(times) + timedelta(days=7)  # one release's builds come over several days

@@ -22,18 +22,19 @@ def lacks_in_stack(stack: Stack, spec: StackSpec) -> str | None:
     python["python_full_version"] = stack.python_version
     left_out = {"apex", *map(canonicalize_name, spec.excludes)}
     pins = [
-        (one.name, str(one.specifier))
-        for one in wanted
-        if canonicalize_name(one.name) not in left_out and (not one.marker or one.marker.evaluate(python))
+        (requirement.name, str(requirement.specifier))
+        for requirement in wanted
+        if canonicalize_name(requirement.name) not in left_out
+        and (not requirement.marker or requirement.marker.evaluate(python))
     ]
     if (library := spec.library) and library.version and not isinstance(spec, ExactSpec):
         if library.index is Index.PYPI:
             pins.append((library.package, f"=={library.version}"))
         elif (library.package.lower(), _bare(library.version)) not in {
-            (one.name, _bare(one.version)) for one in stack.packages
+            (package.name, _bare(package.version)) for package in stack.packages
         }:
             return f"it does not hold {library.package} {library.version}"
-    held = {one.name: one.version for one in stack.packages if one.index is Index.PYPI}
+    held = {package.name: package.version for package in stack.packages if package.index is Index.PYPI}
     if any(canonicalize_name(name) not in held for name, _ in pins):  # conda may know it by another name
         held = versions_in(Path(stack.env["CONDA_PREFIX"])) | held
     return lacks(held, pins)
@@ -41,7 +42,8 @@ def lacks_in_stack(stack: Stack, spec: StackSpec) -> str | None:
 
 def versions_in(prefix: Path) -> dict[str, str]:
     return {
-        name: one.package.version for name, one in installed_in(prefix.glob("lib/*/site-packages")).items()
+        name: distribution.package.version
+        for name, distribution in installed_in(prefix.glob("lib/*/site-packages")).items()
     }
 
 

@@ -94,7 +94,7 @@ def with_release(
             "PYTHONPATH."
         )
     title, snapshot = _title(library), snapshot_of(source) if source else None
-    theirs = [(one.name, one.version) for one in stack.packages]
+    theirs = [(package.name, package.version) for package in stack.packages]
     name = f"{title.replace(' ', '-')}-{key_of(stack.python, stack.python_version, theirs, library, source)}"
     folder = store() / "stacks" / (name + (_edition(snapshot) if snapshot else ""))
     job = ReleaseBuild(folder=str(folder), python=str(stack.python), library=library, snapshot=snapshot)
@@ -119,7 +119,7 @@ def _ensure(job: Build, title: str, progress: Progress, fault: Callable[[], str 
 
 
 def _edition(*snapshots: Snapshot) -> str:
-    return EDITION + key_of([one.stamp for one in snapshots]) if snapshots else ""
+    return EDITION + key_of([snapshot.stamp for snapshot in snapshots]) if snapshots else ""
 
 
 def _ordered(names: tuple[str, ...]) -> tuple[str, ...]:

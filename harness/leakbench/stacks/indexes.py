@@ -189,7 +189,7 @@ def _uv_settings() -> dict[str, Any]:
 def _located(value: Any, folder: Path) -> Any:
     """A path in a file starts from that file's folder."""
     if isinstance(value, list):
-        return [_located(one, folder) for one in value]
+        return [_located(item, folder) for item in value]
     if isinstance(value, dict):
         return value | {"url": _located(value.get("url", ""), folder)}
     return value if "://" in value else (folder / Path(value).expanduser()).absolute().as_uri()

@@ -145,21 +145,19 @@ def _origin(distribution: Distribution) -> tuple[Origin | None, Path | None]:
     if text is None:
         # `setup.py develop` leaves only an .egg-info, beside the sources.
         folder = Path(str(distribution.locate_file("")))
-        places = [folder, folder.parent] if distribution.read_text("SOURCES.txt") else []
-        for place in places if not folder.name.endswith("-packages") else ():
-            if any((place / name).exists() for name in checkout.PROJECT_FILES):
-                return Origin(), place
+        if distribution.read_text("SOURCES.txt") and not folder.name.endswith("-packages"):
+            for place in (folder, folder.parent):
+                if any((place / name).exists() for name in checkout.PROJECT_FILES):
+                    return Origin(), place
         return None, None
     try:
         direct = msgspec.json.decode(text, type=_DirectUrl)
     except msgspec.DecodeError:
         return Origin(), None
     commit, vcs = direct.vcs_info.get("commit_id"), direct.vcs_info.get("vcs")
-    url = (
-        f"{vcs}+" * bool(vcs)
-        + direct.url
-        + f"#subdirectory={direct.subdirectory}" * bool(direct.subdirectory)
-    )
+    url = f"{vcs}+{direct.url}" if vcs else direct.url
+    if direct.subdirectory:
+        url += f"#subdirectory={direct.subdirectory}"
     editable = local_path(direct.url) if direct.dir_info.get("editable") else None
     return Origin(public_url(url, commit), commit, False if commit else None), editable
 

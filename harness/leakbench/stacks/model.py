@@ -65,8 +65,8 @@ class Stack(Struct, frozen=True, kw_only=True):
     def named(self, spec: StackSpec) -> StackSpec:
         """Returns `spec` with the package's name added to each folder, file or URL."""
         pypi = [
-            str(structs.replace(one, name=self._name_of(one))) if one else text
-            for text, one in zip(spec.pypi, map(source_of, spec.pypi), strict=True)
+            str(structs.replace(source, name=self._name_of(source))) if source else text
+            for text, source in zip(spec.pypi, map(source_of, spec.pypi), strict=True)
         ]
         return structs.replace(spec, pypi=tuple(pypi))
 
@@ -76,8 +76,8 @@ class Stack(Struct, frozen=True, kw_only=True):
 
     def version_of(self, name: str) -> str | None:
         """Where both indexes supplied it, PyPI's is the one that Python imports."""
-        same = [one for one in self.packages if same_package(one.name, name)]
-        return min(same, key=lambda one: one.index is Index.CONDA).version if same else None
+        same = [package for package in self.packages if same_package(package.name, name)]
+        return min(same, key=lambda package: package.index is Index.CONDA).version if same else None
 
 
 class Release(Struct, frozen=True):

@@ -32,24 +32,24 @@ class ExactSpec(StackSpec, frozen=True, kw_only=True):
 
 def exact_spec(spec: StackSpec | None, packages: Sequence[Package], python: str | None = None) -> ExactSpec:
     """`spec` is None for a user's own interpreter, whose version `python` then gives."""
-    conda = [one for one in packages if one.index is Index.CONDA]
-    pypi = [one for one in packages if one.index is Index.PYPI and one.name != "leakbench"]
-    for one in pypi:  # someone else's file must not name a URL to install from
-        PACKAGE.check(one.name)
-        _RECORDED.check(one.version)
-    recorded_python = next((one.version for one in conda if one.name == "python"), python)
+    conda = [package for package in packages if package.index is Index.CONDA]
+    pypi = [package for package in packages if package.index is Index.PYPI and package.name != "leakbench"]
+    for package in pypi:  # someone else's file must not name a URL to install from
+        PACKAGE.check(package.name)
+        _RECORDED.check(package.version)
+    recorded_python = next((package.version for package in conda if package.name == "python"), python)
     if recorded_python is None:
         raise UsageError("The result records no Python, so it cannot be replayed. Measure it again.")
     library = spec.library if spec else None
     if library:
-        versions = {(canonicalize_name(one.name), one.index): one.version for one in packages}
+        versions = {(canonicalize_name(package.name), package.index): package.version for package in packages}
         version = versions.get((canonicalize_name(library.package), library.index), library.version)
         library = structs.replace(library, version=version, repository=UNSET)
     return ExactSpec(
         python=recorded_python,
         frozen=spec.frozen if spec else None,
-        conda=tuple(f"{one.name} =={one.version} {one.build or '*'}" for one in conda),
-        pypi=tuple(f"{one.name}=={one.version}" for one in pypi if one.build != LOCAL_BUILD),
+        conda=tuple(f"{package.name} =={package.version} {package.build or '*'}" for package in conda),
+        pypi=tuple(f"{package.name}=={package.version}" for package in pypi if package.build != LOCAL_BUILD),
         library=library,
     )
 

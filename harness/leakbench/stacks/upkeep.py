@@ -53,7 +53,7 @@ def disk_bytes_of(stacks: Collection[Path]) -> int:
 
 def free_bytes() -> int:
     """Returns the free space on the cache's disk."""
-    return shutil.disk_usage(next(one for one in (store(), *store().parents) if one.exists())).free
+    return shutil.disk_usage(next(folder for folder in (store(), *store().parents) if folder.exists())).free
 
 
 def drop_stacks(unwanted: Callable[[Path], bool]) -> None:

@@ -67,7 +67,14 @@ def _local_extensions(stack: Stack) -> Iterator[tuple[str, dict[str, Path]]]:
     for package in stack.packages:
         if not package.is_local:
             continue
-        installed = next((each for each in distributions(path=path) if name_of(each) == package.name), None)
+        installed = next(
+            (
+                distribution
+                for distribution in distributions(path=path)
+                if name_of(distribution) == package.name
+            ),
+            None,
+        )
         if installed is None:
             continue
         if stack.built:

@@ -62,7 +62,9 @@ def script_of(parts: Parts) -> str | None:
     except (SyntaxError, LookupError, ImportError):
         return None
     # A file of tests imports much that this test does not need.
-    aliases = [one for one in ast.walk(tree) if isinstance(one, ast.alias) and one.name not in _NEVER_UNUSED]
+    aliases = [
+        node for node in ast.walk(tree) if isinstance(node, ast.alias) and node.name not in _NEVER_UNUSED
+    ]
     drop_imports(tree, set(map(bound_name, aliases)) - used_names(tree))
     return ast.unparse(tree) + "\n"
 
@@ -72,7 +74,8 @@ def _statements(text: str) -> list[ast.stmt]:
 
 
 def _step(body: Sequence[ast.stmt], asynchronous: bool = False) -> ast.stmt:
-    (step,) = _statements(f"{'async ' * asynchronous}def {FUNCTION}(): pass")
+    keyword = "async def" if asynchronous else "def"
+    (step,) = _statements(f"{keyword} {FUNCTION}(): pass")
     vars(step)["body"] = list(body) or vars(step)["body"]
     return step
 
@@ -86,22 +89,22 @@ def _from_doctest(parts: Parts) -> ast.Module:
 
 def _arguments(function: Function) -> list[str]:
     arguments = function.args.args[: len(function.args.args) - len(function.args.defaults)]
-    return [one.arg for one in arguments if one.arg not in ("self", "cls")]
+    return [argument.arg for argument in arguments if argument.arg not in ("self", "cls")]
 
 
 def _is_pytests(node: ast.stmt) -> bool:
     """A test, a fixture or a mark."""
     if isinstance(node, Function):
         return node.name.startswith("test") or any(
-            "fixture" in ast.unparse(one) for one in node.decorator_list
+            "fixture" in ast.unparse(decorator) for decorator in node.decorator_list
         )
     return ast.unparse(node).startswith("pytestmark")
 
 
 def _blocks(node: ast.AST) -> Iterator[list[ast.stmt]]:
-    for one in ast.walk(node):
+    for part in ast.walk(node):
         yield from (
-            block for name in ("body", "orelse") if isinstance(block := getattr(one, name, None), list)
+            block for name in ("body", "orelse") if isinstance(block := getattr(part, name, None), list)
         )
 
 
@@ -135,14 +138,18 @@ class _Script:
         top = [node for tree in reversed(self._trees.values()) for node in tree.body if not _is_pytests(node)]
         for cls in (node for node in top if isinstance(node, ast.ClassDef)):
             cls.body = [node for node in cls.body if not _is_pytests(node)] or [ast.Pass()]
-            cls.decorator_list = [one for one in cls.decorator_list if "mark" not in ast.unparse(one)]
+            cls.decorator_list = [
+                decorator for decorator in cls.decorator_list if "mark" not in ast.unparse(decorator)
+            ]
         return ast.Module([*top, *self._once, step], [])
 
     def _calls(self, *hooks: str, on: str = "self") -> list[ast.stmt]:
-        counts = {hook: self._parts.hooks[hook] for hook in hooks if hook in self._parts.hooks}
-        return _statements(
-            "\n".join(f"{on}.{hook}({'None' * (count > 0)})" for hook, count in counts.items())
-        )
+        calls = []
+        for hook in hooks:
+            if hook in self._parts.hooks:
+                argument = "None" if self._parts.hooks[hook] > 0 else ""
+                calls.append(f"{on}.{hook}({argument})")
+        return _statements("\n".join(calls))
 
     def _tree(self, place: Place) -> ast.Module:
         if place.file not in self._trees:
@@ -157,7 +164,7 @@ class _Script:
     def _function_at(self, place: Place) -> Function:
         for node in ast.walk(self._tree(place)):
             if isinstance(node, Function) and place.line in [
-                one.lineno for one in [node, *node.decorator_list]
+                part.lineno for part in [node, *node.decorator_list]
             ]:
                 return node
         raise LookupError("its source has changed")
@@ -191,12 +198,13 @@ class _Script:
         own = ast.parse(
             ast.unparse(ast.Module(fixture.body, [])).replace("request.param", value or "request.param")
         )
-        for block, index in [(one, index) for one in _blocks(own) for index in range(len(one))]:
+        positions = [(block, index) for block in _blocks(own) for index in range(len(block))]
+        for block, index in positions:
             node = block[index]
             ending = node.value if isinstance(node, ast.Expr) else node
             if isinstance(ending, ast.Yield) or (isinstance(ending, ast.Return) and block is own.body):
                 given = _statements(f"{name} = {ast.unparse(ending.value)}") if ending.value else []
-                given = [one for one in given if ast.unparse(one) != f"{name} = {name}"]
+                given = [statement for statement in given if ast.unparse(statement) != f"{name} = {name}"]
                 if is_wider:  # it is set up once, and never torn down
                     block[index:] = given or [ast.Pass()]
                 else:

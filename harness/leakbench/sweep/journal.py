@@ -58,7 +58,8 @@ class Journal:
     def having(self, status: Status) -> list[Outcome]:
         with self._lock:
             return sorted(
-                (one for one in self.outcomes.values() if one.status is status), key=lambda one: one.id
+                (outcome for outcome in self.outcomes.values() if outcome.status is status),
+                key=lambda outcome: outcome.id,
             )
 
     def _take(self, line: _Line) -> None:
@@ -89,8 +90,10 @@ def merge_journal(source: Path, destination: Path) -> None:
 
 
 def _lines(path: Path) -> list[_Line]:
+    if not path.exists():
+        return []
     lines = []
-    for text in path.read_bytes().splitlines() if path.exists() else ():
+    for text in path.read_bytes().splitlines():
         with suppress(msgspec.DecodeError):  # the last one may have been cut off
             lines.append(msgspec.json.decode(text, type=_Line))
     # An earlier release also noted the tests that were waiting for a long run.

@@ -17,27 +17,27 @@ from leakbench.sweep.model import SWEEP_FILE, Sweep
 
 def merge_sweeps(out: Path, folders: Sequence[Path], baseline: Sweep | None) -> Sweep:
     check_folder(out)
-    others = [one for one in shard_folders(folders, SWEEP_FILE) if one.resolve() != out.resolve()]
+    others = [folder for folder in shard_folders(folders, SWEEP_FILE) if folder.resolve() != out.resolve()]
     if len(others) < len(folders) and out.resolve() in map(Path.resolve, folders):
         raise UsageError(f"{out} is one of the shards. Choose another --out.")
     shards = {folder: read_sweep(folder) for folder in others if _has_a_summary(folder)}
     if not shards:
         raise UsageError("None of these shards has finished. Run them again: each resumes where it stopped.")
-    if len({(one.selection, one.shard.count) for one in shards.values()}) > 1:
+    if len({(sweep.selection, sweep.shard.count) for sweep in shards.values()}) > 1:
         raise UsageError(
             "These are not shards of one sweep: their tests, or their numbers of shards, differ. "
             "Run every shard with the same pytest arguments and the same N in --shard I/N."
         )
-    sweeps = {one.shard: (folder, one) for folder, one in shards.items()}.values()
-    leaks = joined(leak for _, one in sweeps for leak in one.leaks)
-    sources = {leak.report: folder for folder, one in sweeps for leak in one.leaks}
+    sweeps = {sweep.shard: (folder, sweep) for folder, sweep in shards.items()}.values()
+    leaks = joined(leak for _, sweep in sweeps for leak in sweep.leaks)
+    sources = {leak.report: folder for folder, sweep in sweeps for leak in sweep.leaks}
     for index, leak in enumerate(leaks):
         if leak.report:
             leaks[index] = structs.replace(leak, report=_copy_report(sources[leak.report], leak.report, out))
     for folder, _ in sweeps:
         for file in folder.glob(f"{RESULTS}/*.json"):
             write_results(out / RESULTS / file.name, read_runs(file))
-    parts = [one for _, one in sweeps]
+    parts = [sweep for _, sweep in sweeps]
     outcomes = sorted((test for part in parts for test in part.tests), key=lambda test: test.id)
     sweep = structs.replace(
         parts[0],
@@ -45,11 +45,11 @@ def merge_sweeps(out: Path, folders: Sequence[Path], baseline: Sweep | None) -> 
         tests=tuple(outcomes),
         shard=Shard(),
         stopped=any(part.stopped for part in parts),
-        screening_s=sum(one.screening_s for one in parts),
-        duration_s=sum(one.duration_s for one in parts),
+        screening_s=sum(part.screening_s for part in parts),
+        duration_s=sum(part.duration_s for part in parts),
         problems=(
-            *missing_shards(one.shard for one in parts),
-            *(text for one in parts for text in one.problems),
+            *missing_shards(part.shard for part in parts),
+            *(text for part in parts for text in part.problems),
         ),
     )
     return write_sweep(out, sweep)

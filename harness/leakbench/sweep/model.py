@@ -92,7 +92,7 @@ class Sweep(Struct, frozen=True, kw_only=True):
     shortfalls: tuple[str, ...] = ()  # why what was judged is too little for a success
 
     def having(self, status: Status) -> list[Outcome]:
-        return [one for one in self.tests if one.status is status]
+        return [outcome for outcome in self.tests if outcome.status is status]
 
     @property
     def exit_code(self) -> Exit:

@@ -77,7 +77,7 @@ def tally(sweep: Sweep) -> str:
 
 def summary_text(sweep: Sweep) -> str:
     command = code(shortened(shlex.join(["pytest", *sweep.arguments]), _LONGEST_TEXT))
-    shard = f", shard {sweep.shard.index} of {sweep.shard.count}" * (sweep.shard.count > 1)
+    shard = f", shard {sweep.shard.index} of {sweep.shard.count}" if sweep.shard.count > 1 else ""
     parts = [
         f"# {headline(sweep)}",
         f"The tests of {command}{shard} took {format_duration(sweep.duration_s)}: {tally(sweep)}.",
@@ -108,21 +108,23 @@ def _leak(leak: Leak) -> Iterator[str]:
 def _some(tests: Sequence[str]) -> str:
     rest = len(tests) - _MOST_TESTS
     shown = ", ".join(code(shortened(test, _LONGEST_TEXT)) for test in tests[:_MOST_TESTS])
-    return shown + f" and {rest:,} more" * (rest > 0)
+    return f"{shown} and {rest:,} more" if rest > 0 else shown
 
 
 def _by_reason(heading: str, outcomes: Sequence[Outcome]) -> Iterator[str]:
     alike: dict[object, list[Outcome]] = defaultdict(list)
-    for one in outcomes:
-        alike[one.culprits[:1] or one.reason].append(one)
+    for outcome in outcomes:
+        alike[outcome.culprits[:1] or outcome.reason].append(outcome)
     groups = sorted(alike.values(), key=len, reverse=True)
-    rows = [
-        f"- {plain(shortened(_reason(group[0]), _LONGEST_TEXT))}  \n  {_some([one.id for one in group])}"
-        for group in groups[:_MOST_REASONS]
-    ]
+    rows = []
+    for group in groups[:_MOST_REASONS]:
+        reason = plain(shortened(_reason(group[0]), _LONGEST_TEXT))
+        rows.append(f"- {reason}  \n  {_some([outcome.id for outcome in group])}")
+    if len(groups) > _MOST_REASONS:
+        rows.append("- `sweep.json` has the others.")
     if rows:
         yield f"## {heading}"
-        yield "\n".join(rows + ["- `sweep.json` has the others."] * (len(groups) > _MOST_REASONS))
+        yield "\n".join(rows)
 
 
 def _reason(outcome: Outcome) -> str:
@@ -132,15 +134,15 @@ def _reason(outcome: Outcome) -> str:
 def junit_xml(sweep: Sweep) -> str:
     suite = Element("testsuite", name="leakbench sweep", time=f"{sweep.duration_s:.1f}")
     leaks = {test: leak for leak in reversed(sweep.leaks) for test in leak.tests}
-    for one in sweep.tests:
-        path, _, name = one.id.partition("::")
+    for outcome in sweep.tests:
+        path, _, name = outcome.id.partition("::")
         test = SubElement(suite, "testcase", classname=path, name=name or "collection")
-        if (leak := leaks.get(one.id)) and leak.new:
-            SubElement(test, "failure", message=leak.title).text = one.reason
+        if (leak := leaks.get(outcome.id)) and leak.new:
+            SubElement(test, "failure", message=leak.title).text = outcome.reason
         elif leak:
             SubElement(test, "skipped", message=f"The baseline has this leak: {leak.title}")
-        elif one.status is Status.NOT_JUDGED:
-            SubElement(test, "skipped", message=f"Not judged. {one.reason}")
-        elif one.reason:
-            SubElement(test, "system-out").text = _reason(one)
+        elif outcome.status is Status.NOT_JUDGED:
+            SubElement(test, "skipped", message=f"Not judged. {outcome.reason}")
+        elif outcome.reason:
+            SubElement(test, "system-out").text = _reason(outcome)
     return junit_text(suite, (*sweep.problems, *sweep.shortfalls))

@@ -153,8 +153,9 @@ def _less_imports(readings: Readings) -> Readings:
     taken = dict.fromkeys([*_GROWN_BY_IMPORTS, "file_mappings"], 0)
     corrected = list(readings[:1])
     for ((_, before), (time_s, after)), added in zip(pairwise(readings), imports[1:], strict=True):
-        for name in taken.keys() & before.keys() & after.keys() if added else ():
-            taken[name] += min(max(0, after[name] - before[name]), added * MATTERS_BYTES)
+        if added:
+            for name in taken.keys() & before.keys() & after.keys():
+                taken[name] += min(max(0, after[name] - before[name]), added * MATTERS_BYTES)
         reading = after | {name: after[name] - taken[name] for name in taken if name in after}
         if "arenas_resident" in reading:  # not every reading has it, so it follows the heap
             reading["arenas_resident"] -= taken[MALLOC.live]

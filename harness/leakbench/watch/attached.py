@@ -24,7 +24,9 @@ class Attached:
         with suppress(psutil.Error):  # its secrets need not be among leakbench's own variables
             learn_environment(self._process.environ())
             learn(shlex.join(self._process.cmdline()))
-        self._signals = {one for one in ENDING_SIGNALS if signal.getsignal(one) is not signal.SIG_IGN}
+        self._signals = {
+            number for number in ENDING_SIGNALS if signal.getsignal(number) is not signal.SIG_IGN
+        }
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._signals)
 
     @property

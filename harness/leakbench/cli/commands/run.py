@@ -78,8 +78,9 @@ def command(
             f"leakbench: {python} has release {installed} installed, so that was measured instead of "
             f"{release}."
         )
-    for target in targets if cases and not (release or python or replay) else ():
-        if affected := parse.leaking_release(target):
-            command = run_command(target.case, target.variant, affected, device)
-            terminal.err.print(f"The case expects its leak on an older release. To see it: {command}")
+    if cases and not (release or python or replay):
+        for target in targets:
+            if affected := parse.leaking_release(target):
+                command = run_command(target.case, target.variant, affected, device)
+                terminal.err.print(f"The case expects its leak on an older release. To see it: {command}")
     raise typer.Exit(Exit.USAGE if errors else gravest(result.exit_code_as_a_case for result in results))

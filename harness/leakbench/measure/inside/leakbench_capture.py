@@ -28,7 +28,8 @@ def survivors(capture: str, end_ms: float, marks_ms: list[float]) -> Iterator[di
         for interval in record.intervals:
             if interval.deallocated_before_snapshot is None or interval.deallocated_before_snapshot > end:
                 for index, mark in enumerate(marks):
-                    sizes[index] += interval.n_bytes * (interval.allocated_before_snapshot <= mark)
+                    if interval.allocated_before_snapshot <= mark:
+                        sizes[index] += interval.n_bytes
         if len(set(sizes)) > 1:
             yield {"python": record.stack_trace(DEPTH), "native": [], "sizes": sizes}
 
@@ -38,8 +39,10 @@ def survivors_on_gpu(file: str, marks_ms: list[float]) -> list[dict[str, Any]]:
     sizes: dict[object, list[int]] = {}
     with open(file, "rb") as listed:
         for stack, since_ms, size in marshal.load(listed):
-            before = sizes.get(stack, [0] * len(marks_ms))
-            sizes[stack] = [total + size * (since_ms <= mark) for total, mark in zip(before, marks_ms)]
+            totals = sizes.setdefault(stack, [0] * len(marks_ms))
+            for index, mark_ms in enumerate(marks_ms):
+                if since_ms <= mark_ms:
+                    totals[index] += size
     os.remove(file)
     return [{"python": stack, "native": [], "sizes": own, "gpu": True} for stack, own in sizes.items()]
 

@@ -112,8 +112,10 @@ def _census(
     if full:
         lengths, constant = _load(prefix + ".lengths", (None, {}))
         # What has not changed since it was found is only an object that each step makes anew.
-        constant.update((key, one["counts"]) for key, one in followed.items() if len(one["counts"]) == 1)
-        followed = {key: one for key, one in followed.items() if len(one["counts"]) > 1}
+        constant.update(
+            (key, record["counts"]) for key, record in followed.items() if len(record["counts"]) == 1
+        )
+        followed = {key: record for key, record in followed.items() if len(record["counts"]) > 1}
         busiest = sorted(followed, key=lambda key: followed[key]["rests"])[: _MOST_FOLLOWED - _MOST_NEW]
         followed = {key: followed[key] for key in busiest}
         walk = Walk(lengths, deadline)
@@ -131,9 +133,9 @@ def _census(
     if not all(record["is_complete"] for record in followed.values()):
         gaps.add(_CROWD)
     if followed or files.exists(prefix + ".followed"):
-        _store(prefix + ".followed", {key: {**one, "earlier": None} for key, one in followed.items()})
+        _store(prefix + ".followed", {key: {**record, "earlier": None} for key, record in followed.items()})
     # Without this mark, the process is not even copied until the next full census.
-    if any(len(one["counts"]) > 1 or one["rests"] < _MOST_RESTS for one in followed.values()):
+    if any(len(record["counts"]) > 1 or record["rests"] < _MOST_RESTS for record in followed.values()):
         _store(prefix + ".changing", None)
     else:
         files.remove(prefix + ".changing")
@@ -193,7 +195,7 @@ def _matches(roots: dict[str, Any], followed: Followed) -> dict[Key, list[Any]]:
             if len(other[1]) <= len(key[1]) + _MOST_STEPS_ROUND:  # as with a loop's variable
                 matches.pop(key, None)
             else:
-                matches[other] = [one for one in matches[other] if one is not alone]
+                matches[other] = [match for match in matches[other] if match is not alone]
     return matches
 
 
@@ -228,23 +230,23 @@ def _counts(members: list[Any], record: dict[str, Any]) -> Sequence[int | None]:
     return [_count(member, record) for member in members] if record["kind"] else objects.lengths(members)
 
 
-def _count(one: Any, record: dict[str, Any]) -> int | None:
+def _count(obj: Any, record: dict[str, Any]) -> int | None:
     """The nodes of a graph or the links of a chain, or None if they are too many to count."""
     if record["kind"] == _GRAPH:
-        count = len(objects.graph(one, set(), _MOST_LINKS))
+        count = len(objects.graph(obj, set(), _MOST_LINKS))
     else:
-        count = _links(one, record["links"])
+        count = _links(obj, record["links"])
     return count if count < _MOST_LINKS else None
 
 
 def _links(head: Any, labels: list[str]) -> int:
     seen, waiting, count = {identity(head)}, [head], 0
-    for one in waiting:
-        count += type(one) is type(head)
+    for obj in waiting:
+        count += type(obj) is type(head)
         if count >= _MOST_LINKS or len(waiting) > 10 * _MOST_LINKS:
             return _MOST_LINKS
         for label in labels:
-            for child in paths.children(one, label)[-8:]:
+            for child in paths.children(obj, label)[-8:]:
                 if identity(child) not in seen and not (kind_of(child).is_leaf or kind_of(child).text):
                     seen.add(identity(child))
                     waiting.append(child)
@@ -255,7 +257,9 @@ def _discover(
     walk: Walk, roots: dict[str, Any], followed: Followed, constant: dict[Key, list[int]], budget: int
 ) -> None:
     """Adds to `followed`, and weighs again what is there."""
-    known = {identity(one): key for key, members in _matches(roots, followed).items() for one in members}
+    known = {
+        identity(member): key for key, members in _matches(roots, followed).items() for member in members
+    }
     names = {identity(root): name for name, own in roots.items() for root in own}
     walk.from_roots([root for own in roots.values() for root in own])
     found: Followed = {}
@@ -276,8 +280,8 @@ def _discover(
         _add_chain(found, names, scales, walk.way_to(link))
     for tensor in walk.graphs[:_MOST_NEW]:
         _add(found, names, walk.way_to(tensor), _weigh_graph(scales), _GRAPH)
-    for one, weight in reversed(new):
-        _add(found, names, walk.way_to(one), weight)
+    for obj, weight in reversed(new):
+        _add(found, names, walk.way_to(obj), weight)
     added = 0
     for key, record in found.items():
         if key in followed:
@@ -349,16 +353,16 @@ def _weigh_changed(
     """
     walk.inside_a_holder = True
     # One with no limit comes first, so that one with a limit cannot pass for keeping its objects.
-    walk.changed.sort(key=lambda one: (identity(one) not in starts, objects.declared_limit(one) is not None))
+    walk.changed.sort(key=lambda obj: (identity(obj) not in starts, objects.declared_limit(obj) is not None))
     weighed: list[tuple[Any, Any, dict[str, Any]]] = []
-    for one in islice(walk.changed, _MOST_WEIGHED):  # the list grows meanwhile
-        count, start = objects.length(one), starts.get(identity(one), 0)
-        weight = scales.weigh(one, count - start if count > start else count)
-        if kind_of(one).cache_info and not weight["entry"]:  # a library's own kind, which hides its entries
+    for obj in islice(walk.changed, _MOST_WEIGHED):  # the list grows meanwhile
+        count, start = objects.length(obj), starts.get(identity(obj), 0)
+        weight = scales.weigh(obj, count - start if count > start else count)
+        if kind_of(obj).cache_info and not weight["entry"]:  # a library's own kind, which hides its entries
             weight.update(entry="hidden by the cache", traits=["native"])
         change = abs(count - start) * (weight["entry_bytes"] + (8 if weight["entry"] else 1))
-        weighed.append(((identity(one) not in starts, -change), one, {**weight, "start": start}))
-        walk.spread(walk.entered(objects.contents(one, _NEWEST_WALKED), one))
+        weighed.append(((identity(obj) not in starts, -change), obj, {**weight, "start": start}))
+        walk.spread(walk.entered(objects.contents(obj, _NEWEST_WALKED), obj))
     unweighed, walk.changed = walk.changed[len(weighed) :], []
     return weighed, unweighed
 
@@ -366,10 +370,10 @@ def _weigh_changed(
 def _add_chain(found: Followed, names: dict[int, str], scales: Scales, way: list[Any]) -> None:
     """Adds a linked chain. Its head is the first object on the path from which one kind of link repeats."""
     steps = list(paths.steps_along(way))
-    kinds = [(identity(type(one)), label) for one, label, _ in steps]
+    kinds = [(identity(type(obj)), label) for obj, label, _ in steps]
     usual = [kind for kind in kinds if kinds.count(kind) > 3]
     if usual:
-        links = [one for one, _, _ in steps[kinds.index(usual[0]) :] if identity(type(one)) == usual[0][0]]
+        links = [obj for obj, _, _ in steps[kinds.index(usual[0]) :] if identity(type(obj)) == usual[0][0]]
         weight = {**scales.weigh_link(*links[:3]), "links": sorted({label for _, label in usual})}
         _add(found, names, way[: list(map(identity, way)).index(identity(links[0])) + 1], weight, _CHAIN)
 
@@ -377,32 +381,32 @@ def _add_chain(found: Followed, names: dict[int, str], scales: Scales, way: list
 def _add(
     found: Followed, names: dict[int, str], way: list[Any], weight: dict[str, Any], kind: str = ""
 ) -> None:
-    steps, one = list(paths.steps_along(way)), way[-1]
+    steps, obj = list(paths.steps_along(way)), way[-1]
     if identity(way[0]) not in names or not steps:
         return
     if (
         steps[-1][1] == paths.HIDDEN
-        and one is objects.namespace(steps[-1][0])
+        and obj is objects.namespace(steps[-1][0])
         and weight.get("earlier") is None
     ):
         return  # the attributes of a new object
-    has_grown = weight.get("earlier") is not None and objects.length(one) > weight["earlier"]
+    has_grown = weight.get("earlier") is not None and objects.length(obj) > weight["earlier"]
     # An array that has grown without being replaced has been filled, even if no slot is empty by now.
-    has_slots = objects.has_empty_slots(one) or (has_grown and objects.is_object_array(one))
-    limit, shown = objects.slots(one) if has_slots else objects.declared_limit(one), len(steps)
+    has_slots = objects.has_empty_slots(obj) or (has_grown and objects.is_object_array(obj))
+    limit, shown = objects.slots(obj) if has_slots else objects.declared_limit(obj), len(steps)
     if limit is None and kind != _GRAPH:
         limit, shown = limit_of_owner(steps)
     key = (
         names[identity(way[0])],
         tuple(label for _, label, _ in steps),
-        f"{_sort_of(one)}:{kind}",
+        f"{_sort_of(obj)}:{kind}",
     )
     path, function = paths.path_text(steps[:shown], with_index=key not in found)
     reach = _REACH_IF_GROWN if has_grown else _REACH_IF_REPLACED
     if key in found:  # several alike, such as a list in each layer
         found[key].update(path=path, earlier=None, reach=max(reach, found[key]["reach"]))
         return
-    holder = steps[shown - 1][2] if shown else one
+    holder = steps[shown - 1][2] if shown else obj
     found[key] = {
         "start": 0,
         "earlier": None,
@@ -411,11 +415,11 @@ def _add(
         "function": function,
         "kind": kind,
         "type": (kind if shown == len(steps) else "")
-        or ("lru_cache" if kind_of(one).cache_info else objects.describe(holder).partition("[")[0]),
-        "on_gpu": not kind and objects.device_of(one) == "cuda",
-        "in_bytes": not (kind or objects.has_entries(one)),
+        or ("lru_cache" if kind_of(obj).cache_info else objects.describe(holder).partition("[")[0]),
+        "on_gpu": not kind and objects.device_of(obj) == "cuda",
+        "in_bytes": not (kind or objects.has_entries(obj)),
         "limit": limit,
-        "slots": objects.slots(one) if has_slots else None,
+        "slots": objects.slots(obj) if has_slots else None,
         "rests": 0,  # the censuses since it last changed
         "multiplied": 0,  # the censuses in a row at which its containers only became more
         "now": None,

@@ -37,7 +37,10 @@ _note_profiler = leakbench_collecting.for_the_main_thread(map(_profilers.append,
 def describe() -> dict[str, Any]:
     del _profilers[:-1]
     _note_profiler()
-    return {"python": sys.executable or "", "search_path": [os.path.abspath(str(one)) for one in sys.path]}
+    return {
+        "python": sys.executable or "",
+        "search_path": [os.path.abspath(str(folder)) for folder in sys.path],
+    }
 
 
 class Window:
@@ -145,4 +148,8 @@ def install() -> dict[str, Callable[..., object]]:
         "window_begin": window.begin,
         "window_end": window.end,
     }
-    return {"census": census, "read": read, **{name: _harmless(one) for name, one in requests.items()}}
+    return {
+        "census": census,
+        "read": read,
+        **{name: _harmless(handler) for name, handler in requests.items()},
+    }

@@ -50,8 +50,8 @@ def remember_openers() -> None:
 
     def opening(open_: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         opened = open_(*args, **kwargs)
-        for one in opened if isinstance(opened, tuple) else [opened]:
-            _descriptor_origins[one] = marshal.dumps((_target(one), _stack(sys._getframe(1))))
+        for descriptor in opened if isinstance(opened, tuple) else [opened]:
+            _descriptor_origins[descriptor] = marshal.dumps((_target(descriptor), _stack(sys._getframe(1))))
         return opened
 
     for name in ("open", "openpty", "pipe", "pipe2", "dup"):
@@ -86,8 +86,10 @@ def _read(path: str) -> str:
 
 
 def listed(job_goes_on: bool = False) -> dict[str, Any]:
-    origins = {one: marshal.loads(origin) for one, origin in _descriptor_origins.copy().items()}
-    opened = {target: stack for one, (target, stack) in origins.items() if target == _target(one)}
+    origins = {descriptor: marshal.loads(origin) for descriptor, origin in _descriptor_origins.copy().items()}
+    opened = {
+        target: stack for descriptor, (target, stack) in origins.items() if target == _target(descriptor)
+    }
     return {
         "threads": threads(job_goes_on),
         "descriptors": descriptors(),

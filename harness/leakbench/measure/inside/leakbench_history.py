@@ -76,14 +76,18 @@ class History:
 
     def _blocks(self) -> dict[Block, int]:
         """The sizes of the blocks in use. A block older than the history has no frames, and is left out."""
+        if not self._memory:
+            return {}
         found = {}
         stacks: dict[Stack, Stack] = {}  # so that equal ones are kept once
-        for segment in self._memory._snapshot()["segments"] if self._memory else ():
+        for segment in self._memory._snapshot()["segments"]:
             address = segment["address"]
             for block in segment["blocks"]:
                 if block["state"] == "active_allocated" and block.get("frames"):
-                    frames = [one for one in block["frames"] if one["filename"].endswith((".py", ">"))]
-                    stack = tuple((one["name"], one["filename"], one["line"]) for one in frames[:DEPTH])
+                    frames = [frame for frame in block["frames"] if frame["filename"].endswith((".py", ">"))]
+                    stack = tuple(
+                        (frame["name"], frame["filename"], frame["line"]) for frame in frames[:DEPTH]
+                    )
                     found[address, stacks.setdefault(stack, stack)] = block["size"]
                 address += block["size"]
         return found

@@ -40,9 +40,9 @@ _QUEUES = {
 
 def limit_of_owner(steps: list[tuple[Any, str, Any]]) -> tuple[int | None, int]:
     """The limit, and how many of the steps to show: a queue or a cache is named in place of its insides."""
-    for index, (one, label, _) in enumerate(steps):
-        classes = {(module_of(base), name_of(base)) for base in mro_of(type(one))}
-        own, rest = attributes(one), [later for _, later, _ in steps[index + 1 :]]
+    for index, (obj, label, _) in enumerate(steps):
+        classes = {(module_of(base), name_of(base)) for base in mro_of(type(obj))}
+        own, rest = attributes(obj), [later for _, later, _ in steps[index + 1 :]]
         if not rest and any(_QUEUES.get(name) == label for name in classes):
             return _as_limit(own.get("maxsize", own.get("_maxsize"))), index
         # Whatever cachetools keeps beside its values has an entry for each of them.

@@ -37,7 +37,9 @@ def _call(pool: dict[str, Any], action: str) -> Any:
         if module is None or getattr(own.get("__spec__"), "_initializing", False):
             return None
         # A mock would record each of our calls, and so grow.
-        if any(hasattr(one, "assert_called") for one in (type(module), *map(own.get, _USED_NAMES))):
+        if any(
+            hasattr(candidate, "assert_called") for candidate in (type(module), *map(own.get, _USED_NAMES))
+        ):
             raise TypeError(pool["module"] + " is replaced by a mock")
         return function(module)
     except Exception as error:
@@ -46,7 +48,10 @@ def _call(pool: dict[str, Any], action: str) -> Any:
 
 
 _USED_NAMES = {
-    name for one in vars(readers).values() if hasattr(one, "__code__") for name in one.__code__.co_names
+    name
+    for reader in vars(readers).values()
+    if hasattr(reader, "__code__")
+    for name in reader.__code__.co_names
 }
 
 

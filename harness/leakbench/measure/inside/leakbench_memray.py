@@ -76,5 +76,5 @@ def _load_extension(package: Any) -> None:
             sys.modules.update(real)
 
     gil.keeping_it(execute)
-    public = {name: one for name, one in vars(extension).items() if not name.startswith("_")}
+    public = {name: member for name, member in vars(extension).items() if not name.startswith("_")}
     vars(package).update(public, _memray=extension)  # for a job that goes on to use memray itself

@@ -28,6 +28,10 @@ _C_METHOD, _C_FUNCTION, _SLOT = type(list.append), type(len), type(FUNCTION.__di
 _HEAP_TYPE, _COLLECTED = 1 << 9, 1 << 14
 # Types from these modules own no memory beyond what they report.
 _TRANSPARENT = "builtins types _collections _functools _weakref _thread _datetime _decimal itertools array re"
+# What an object takes beyond its `__sizeof__`: the collector's two links, and the table of its attributes.
+_COLLECTOR_HEADER_BYTES, _INSTANCE_DICT_BYTES = 16, 48
+# Python leaves larger objects to malloc, which puts a header before each. Both round sizes up.
+_LARGEST_SMALL_OBJECT_BYTES, _MALLOC_HEADER_BYTES, _ALIGNMENT_BYTES = 512, 8, 16
 # PyTorch's own records of a tensor and of a node of its graph, measured on 2.13.
 _TENSOR_BYTES, NODE_BYTES = 400, 600
 JAX_ARRAY_BYTES = 1600  # likewise on JAX 0.12, where some arrays take twice that
@@ -50,23 +54,23 @@ def _members_of(cls: type) -> Any:
     return _dict_of(cls) or {}
 
 
-def namespace(one: object) -> dict[str, Any]:
+def namespace(obj: object) -> dict[str, Any]:
     try:
-        found = _get_dict(ctypes.py_object(one), None)
+        found = _get_dict(ctypes.py_object(obj), None)
     except AttributeError:
         return {}
     return found if type(found) is dict else {}
 
 
-def attributes(one: object) -> dict[str, Any]:
+def attributes(obj: object) -> dict[str, Any]:
     """Its slots and its namespace."""
     found = {}
-    for name, slot in kind_of(one).slots:
+    for name, slot in kind_of(obj).slots:
         try:  # noqa: SIM105 - contextlib would slow down the start of every process
-            found[name] = slot.__get__(one)
+            found[name] = slot.__get__(obj)
         except AttributeError:
             pass
-    found.update((name, value) for name, value in namespace(one).items() if type(name) is str)
+    found.update((name, value) for name, value in namespace(obj).items() if type(name) is str)
     return found
 
 
@@ -104,7 +108,9 @@ class Kind:
         arrays = loaded("numpy", "ndarray"), loaded("torch._C", "TensorBase", "_TensorBase")
         self.array: Any = arrays[0] if identity(arrays[0]) in ids else None
         self.tensor: Any = arrays[1] if identity(arrays[1]) in ids else None
-        self.jax: Any = next((one for one in map(_jax_array, _JAX_MODULES) if identity(one) in ids), None)
+        self.jax: Any = next(
+            (array_type for array_type in map(_jax_array, _JAX_MODULES) if identity(array_type) in ids), None
+        )
         cupy = loaded("cupy._core.core", "_ndarray_base", "ndarray")
         self.cupy: Any = cupy if identity(cupy) in ids else None
         self.buffer = any(identity(loaded(*name)) in ids for name in _BUFFERS)
@@ -121,7 +127,11 @@ class Kind:
             if type(slot) is _SLOT and "__slots__" in own
         ]
         self.sizeof = next(own["__sizeof__"] for own in members if type(own.get("__sizeof__")) is _C_METHOD)
-        self.header = 16 * bool(_flags_of(cls) & _COLLECTED) + 48 * any("__dict__" in own for own in members)
+        self.header = 0
+        if _flags_of(cls) & _COLLECTED:
+            self.header += _COLLECTOR_HEADER_BYTES
+        if any("__dict__" in own for own in members):
+            self.header += _INSTANCE_DICT_BYTES
         self.is_leaf = cls is str or cls is int or cls is float
         # A StringIO takes one byte for each character or four, and does not say which.
         is_text_file = any(base is loaded("_io", "StringIO") for base in bases)
@@ -145,7 +155,9 @@ def _is_foreign(cls: type) -> bool:
     if not _transparent:
         for module in _TRANSPARENT.split():
             _transparent.update(map(identity, namespace(sys.modules.get(module)).values()))
-        _transparent.update(identity(type(one)) for one in (None, iter([]), iter(range(0)), _closure_cell()))
+        _transparent.update(
+            identity(type(example)) for example in (None, iter([]), iter(range(0)), _closure_cell())
+        )
     in_c = not _flags_of(cls) & _HEAP_TYPE or _has_c_members(cls)
     return in_c and identity(cls) not in _transparent and not module_of(cls).startswith("numpy")
 
@@ -173,16 +185,16 @@ def is_sized(cls: type) -> bool:
     )
 
 
-def kind_of(one: object) -> Kind:
-    kind = _kinds.get(identity(type(one)))
+def kind_of(obj: object) -> Kind:
+    kind = _kinds.get(identity(type(obj)))
     if kind is None:
-        kind = _kinds[identity(type(one))] = Kind(type(one))
+        kind = _kinds[identity(type(obj))] = Kind(type(obj))
     return kind
 
 
-def is_being_filled(one: Any) -> bool:
+def is_being_filled(obj: Any) -> bool:
     """A list that was made as `[None] * size`, as replay buffers often are."""
-    return type(one) is list and len(one) >= FEWEST_SLOTS and one[-1] is None and one[-2] is None
+    return type(obj) is list and len(obj) >= FEWEST_SLOTS and obj[-1] is None and obj[-2] is None
 
 
 def is_object_array(candidate: object) -> bool:
@@ -211,55 +223,59 @@ def has_empty_slots(container: object) -> bool:
     return is_being_filled(container)
 
 
-def length(one: object) -> int:
+def length(obj: object) -> int:
     """The entries of a collection or a cache, and the bytes of a text, a buffer or an array."""
-    kind = kind_of(one)
-    if is_being_filled(one):
-        return sum(map(is_not, one, repeat(None)))  # type: ignore[call-overload]
+    kind = kind_of(obj)
+    if is_being_filled(obj):
+        return sum(map(is_not, obj, repeat(None)))  # type: ignore[call-overload]
     if kind.collection or kind.text:
-        return int((kind.collection or kind.text).__len__(one))
+        return int((kind.collection or kind.text).__len__(obj))
     if kind.cache_info:
-        return int(kind.cache_info(one).currsize)
-    if is_object_array(one):
-        return len(object_arrays.filled_slots(kind.array, one))
+        return int(kind.cache_info(obj).currsize)
+    if is_object_array(obj):
+        return len(object_arrays.filled_slots(kind.array, obj))
     if kind.tensor:
-        return storage(one)[1]
+        return storage(obj)[1]
     text_file = loaded("_io", "StringIO")
-    if kind.buffer and any(base is text_file for base in mro_of(type(one))):  # its size leaves out the text
-        return 0 if text_file.closed.__get__(one) else int(text_file.seek(one, 0, os.SEEK_END))
-    return int(kind.array.nbytes.__get__(one) if kind.array else kind.sizeof(one))
+    if kind.buffer and any(base is text_file for base in mro_of(type(obj))):  # its size leaves out the text
+        return 0 if text_file.closed.__get__(obj) else int(text_file.seek(obj, 0, os.SEEK_END))
+    return int(kind.array.nbytes.__get__(obj) if kind.array else kind.sizeof(obj))
 
 
-def declared_limit(one: object) -> int | None:
-    kind = kind_of(one)
+def declared_limit(obj: object) -> int | None:
+    kind = kind_of(obj)
     if kind.cache_info:
-        limit: int | None = kind.cache_info(one).maxsize
+        limit: int | None = kind.cache_info(obj).maxsize
         return None if limit == -1 else limit  # as JAX says that there is none
-    if has_empty_slots(one):
-        return slots(one)
-    return deque.maxlen.__get__(one) if kind.collection is deque else None
+    if has_empty_slots(obj):
+        return slots(obj)
+    return deque.maxlen.__get__(obj) if kind.collection is deque else None
 
 
-def size(one: object) -> int:
+def size(obj: object) -> int:
     """As the allocator counts it. A tensor's storage is left out, since tensors share theirs."""
-    kind = kind_of(one)
+    kind = kind_of(obj)
     if kind.jax or kind.cupy:
         return JAX_ARRAY_BYTES if kind.jax else _TENSOR_BYTES
-    own = max(kind.sizeof(one), length(one) if kind.buffer else 0) + kind.header
-    return _allocated(own) + _TENSOR_BYTES * bool(kind.tensor)
+    own = max(kind.sizeof(obj), length(obj) if kind.buffer else 0) + kind.header
+    if kind.tensor:
+        return _allocated(own) + _TENSOR_BYTES
+    return _allocated(own)
 
 
 def _allocated(requested_bytes: int) -> int:
-    return int(requested_bytes + 15 + 8 * (requested_bytes > 512)) // 16 * 16
+    if requested_bytes > _LARGEST_SMALL_OBJECT_BYTES:
+        requested_bytes += _MALLOC_HEADER_BYTES
+    return int(requested_bytes + _ALIGNMENT_BYTES - 1) // _ALIGNMENT_BYTES * _ALIGNMENT_BYTES
 
 
-def own_size(one: object) -> int:
+def own_size(obj: object) -> int:
     """The size of a container without its entries."""
-    kind = kind_of(one)
-    if has_empty_slots(one):
+    kind = kind_of(obj)
+    if has_empty_slots(obj):
         return 0  # its slots were all there from the start
-    table = cache_table(one) if kind.cache_info else None
-    return size(one) + (length(one) if kind.tensor else 0) + (size(table) if table else 0)
+    table = cache_table(obj) if kind.cache_info else None
+    return size(obj) + (length(obj) if kind.tensor else 0) + (size(table) if table else 0)
 
 
 def _are_plain(containers: list[Any]) -> bool:
@@ -289,34 +305,40 @@ def total_own_size(containers: list[Any]) -> int:
 
 
 def cache_table(cache: object) -> dict[Any, Any] | None:
-    tables = [one for one in gc.get_referents(cache) if type(one) is dict and one is not namespace(cache)]
-    return next((one for one in reversed(tables) if len(one) == length(cache)), None)
+    tables = [
+        referent
+        for referent in gc.get_referents(cache)
+        if type(referent) is dict and referent is not namespace(cache)
+    ]
+    return next((table for table in reversed(tables) if len(table) == length(cache)), None)
 
 
-def newest_entries(one: Any, most: int) -> Iterator[tuple[object, ...]]:
+def newest_entries(obj: Any, most: int) -> Iterator[tuple[object, ...]]:
     """Each entry as a tuple of its objects, such as a key and a value. The value comes last."""
-    kind = kind_of(one)
+    kind = kind_of(obj)
     if kind.cache_info:
-        table, held = cache_table(one) or {}, gc.get_referents(one)
-        if declared_limit(one) is None or not table:
+        table, held = cache_table(obj) or {}, gc.get_referents(obj)
+        if declared_limit(obj) is None or not table:
             return newest_entries(table, most)
         # A cache with a limit lists each key, its result and, from Python 3.9, the type of its link.
         link = type(next(iter(table.values())))
-        held = [each for each in held if each is not link and each is not type(one)][: 2 * len(table)]
+        held = [referent for referent in held if referent is not link and referent is not type(obj)][
+            : 2 * len(table)
+        ]
         return islice(zip(table.values(), held[-2::-2], held[::-2]), most)
-    if is_object_array(one):
-        positions = object_arrays.filled_slots(kind.array, one)[::-1][:most]
-        return iter(object_arrays.objects_in(kind.array, one, positions))
+    if is_object_array(obj):
+        positions = object_arrays.filled_slots(kind.array, obj)[::-1][:most]
+        return iter(object_arrays.objects_in(kind.array, obj, positions))
     if kind.collection is dict:
-        items = dict.items(one)
+        items = dict.items(obj)
         return islice(reversed(items if sys.hexversion >= 0x03080000 else list(items)), most)
     if kind.collection in (list, deque):
-        return zip(islice((entry for entry in kind.collection.__reversed__(one) if entry is not None), most))
-    return zip(islice(kind.collection.__iter__(one), most)) if kind.collection else iter(())
+        return zip(islice((entry for entry in kind.collection.__reversed__(obj) if entry is not None), most))
+    return zip(islice(kind.collection.__iter__(obj), most)) if kind.collection else iter(())
 
 
-def contents(one: object, most: int) -> list[object]:
-    return list(chain.from_iterable(newest_entries(one, most)))
+def contents(obj: object, most: int) -> list[object]:
+    return list(chain.from_iterable(newest_entries(obj, most)))
 
 
 def oldest_contents(container: Any, most: int) -> Iterator[object]:
@@ -352,18 +374,18 @@ def storage(tensor: Any) -> tuple[int, int]:
         return 0, 0
 
 
-def device_of(one: Any) -> str:
-    kind = kind_of(one)
+def device_of(obj: Any) -> str:
+    kind = kind_of(obj)
     if kind.jax:
-        platform = kind.jax.platform(one) if storage(one)[1] else "cpu"
+        platform = kind.jax.platform(obj) if storage(obj)[1] else "cpu"
         return "cuda" if platform == "gpu" else str(platform)
-    return "cuda" if kind.cupy else str(kind.tensor.device.__get__(one).type) if kind.tensor else "cpu"
+    return "cuda" if kind.cupy else str(kind.tensor.device.__get__(obj).type) if kind.tensor else "cpu"
 
 
-def block_on_gpu(one: object, size: int) -> int:
+def block_on_gpu(obj: object, size: int) -> int:
     """What a storage of that size takes of the GPU, or 0 if it is not there."""
-    unit = _JAX_BLOCK_BYTES if kind_of(one).jax else _GPU_BLOCK_BYTES
-    return -(-size // unit) * unit if device_of(one) == "cuda" else 0
+    unit = _JAX_BLOCK_BYTES if kind_of(obj).jax else _GPU_BLOCK_BYTES
+    return -(-size // unit) * unit if device_of(obj) == "cuda" else 0
 
 
 def is_in_shared_memory(tensor: Any) -> bool:
@@ -392,7 +414,7 @@ def saved_tensors(node: Any) -> list[object]:
                 found.append(getattr(node, name).data)
             except Exception:
                 pass
-    return [one for one in found if kind_of(one).tensor]
+    return [referent for referent in found if kind_of(referent).tensor]
 
 
 def switch_off_overrides() -> object:
@@ -404,27 +426,27 @@ def switch_off_overrides() -> object:
     return guard
 
 
-def describe(one: object) -> str:
+def describe(obj: object) -> str:
     """Its type, with an array's shape. Never its value."""
-    kind = kind_of(one)
+    kind = kind_of(obj)
     base = kind.tensor or kind.array or kind.jax or kind.cupy
     if not base:
         return str(kind.name)
-    dtype, device = base.dtype.__get__(one), device_of(one)
+    dtype, device = base.dtype.__get__(obj), device_of(obj)
     name = "jax.Array" if kind.jax else f"cupy.{kind.name}" if kind.cupy else kind.name
-    text = f"{name}{list(base.shape.__get__(one))} {str(dtype)[6:] if kind.tensor else dtype.name}"
+    text = f"{name}{list(base.shape.__get__(obj))} {str(dtype)[6:] if kind.tensor else dtype.name}"
     return text if device == "cpu" else f"{text} on {device}"
 
 
-def kept_by_view(one: Any) -> int:
+def kept_by_view(obj: Any) -> int:
     """The size of the base of an array that shows under half of it, and otherwise 0."""
-    kind = kind_of(one)
+    kind = kind_of(obj)
     if kind.tensor:
-        whole, shown = storage(one)[1], kind.tensor.numel(one) * kind.tensor.element_size(one)
+        whole, shown = storage(obj)[1], kind.tensor.numel(obj) * kind.tensor.element_size(obj)
     elif kind.cupy:  # a small block is mostly rounding
-        whole, shown = storage(one)[1], max(_GPU_BLOCK_BYTES, kind.cupy.nbytes.__get__(one))
-    elif kind.array and not is_object_array(one) and kind_of(kind.array.base.__get__(one)).sized:
-        whole, shown = length(kind.array.base.__get__(one)), length(one)
+        whole, shown = storage(obj)[1], max(_GPU_BLOCK_BYTES, kind.cupy.nbytes.__get__(obj))
+    elif kind.array and not is_object_array(obj) and kind_of(kind.array.base.__get__(obj)).sized:
+        whole, shown = length(kind.array.base.__get__(obj)), length(obj)
     else:
         return 0
     return whole if whole > 2 * shown else 0

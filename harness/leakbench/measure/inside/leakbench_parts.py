@@ -16,7 +16,7 @@ _LONGEST_VALUE = 4000  # enough for a private key
 
 def parts_of(item: Any) -> dict[str, Any]:
     if hasattr(item, "dtest"):
-        examples = [one.source for one in item.dtest.examples if one.exc_msg is None]
+        examples = [example.source for example in item.dtest.examples if example.exc_msg is None]
         return {"examples": examples, "module": item.dtest.globs.get("__name__", "")}
     if not hasattr(item, "function"):
         return {}

@@ -108,7 +108,8 @@ def roots(only: Collection[str] | None = None) -> dict[str, Any]:
             running = getattr(running, prefix + ("yieldfrom" if prefix == "gi_" else "await"))
     for frame in sys._current_frames().values():
         while frame is not None:
-            frames += [frame] * (not frame.f_code.co_filename.startswith(_OURS))
+            if not frame.f_code.co_filename.startswith(_OURS):
+                frames.append(frame)
             frame = frame.f_back  # type: ignore[assignment]
     found: dict[str, Any] = {}
     for frame in filter(None, frames):
@@ -145,32 +146,32 @@ def _package_of_root(root: Any) -> str | None:
     )
 
 
-def frame_of(one: Any) -> Any:
-    if type(one) is FRAME:
-        return one
-    prefix = _SUSPENDED.get(kind_of(one).name) if objects.module_of(type(one)) == "builtins" else None
-    return prefix and getattr(one, prefix + "frame")
+def frame_of(obj: Any) -> Any:
+    if type(obj) is FRAME:
+        return obj
+    prefix = _SUSPENDED.get(kind_of(obj).name) if objects.module_of(type(obj)) == "builtins" else None
+    return prefix and getattr(obj, prefix + "frame")
 
 
-def named(one: Any) -> dict[str, Any]:
+def named(obj: Any) -> dict[str, Any]:
     """What it holds under a name."""
-    frame, kind = frame_of(one), kind_of(one)
+    frame, kind = frame_of(obj), kind_of(obj)
     if frame:
         return dict(frame.f_locals) if frame.f_locals is not frame.f_globals else {}
-    found = attributes(one)
+    found = attributes(obj)
     if found:
-        materialised.add(identity(namespace(one)))
-    if objects.module_of(type(one)) in ("builtins", "functools"):
-        found.update((name, getattr(one, name)) for name in _BUILT_IN_ATTRIBUTES.get(kind.name, ()))
-    if any(base is BaseException for base in objects.mro_of(type(one))):
+        materialised.add(identity(namespace(obj)))
+    if objects.module_of(type(obj)) in ("builtins", "functools"):
+        found.update((name, getattr(obj, name)) for name in _BUILT_IN_ATTRIBUTES.get(kind.name, ()))
+    if any(base is BaseException for base in objects.mro_of(type(obj))):
         names = "__traceback__", "__context__", "__cause__"
-        found.update((name, BaseException.__dict__[name].__get__(one)) for name in names)
-    if any(base is _LOCAL for base in objects.mro_of(type(one))):  # it has a namespace for each thread
-        tables = [table for table in gc.get_referents(one) if type(table) is dict]
+        found.update((name, BaseException.__dict__[name].__get__(obj)) for name in names)
+    if any(base is _LOCAL for base in objects.mro_of(type(obj))):  # it has a namespace for each thread
+        tables = [table for table in gc.get_referents(obj) if type(table) is dict]
         for own in (own for table in tables for own in table.values() if type(own) is dict):
             found.update((name, value) for name, value in own.items() if type(name) is str)
-    if type(one) is FUNCTION:
-        for name, cell in zip(one.__code__.co_freevars, one.__closure__ or ()):
+    if type(obj) is FUNCTION:
+        for name, cell in zip(obj.__code__.co_freevars, obj.__closure__ or ()):
             found.update((name, value) for value in gc.get_referents(cell))
     return found
 
@@ -251,43 +252,43 @@ def steps_along(way: list[Any]) -> Iterator[tuple[Any, str, Any]]:
     """Each object, a label, and the next object. A namespace, a cell or a frame between is left out."""
     index = 0
     while index < len(way) - 1:
-        one, names = way[index], {identity(value): name for name, value in named(way[index]).items()}
+        obj, names = way[index], {identity(value): name for name, value in named(way[index]).items()}
         ahead = next((n for n in (1, 2, 3) if index + n < len(way) and identity(way[index + n]) in names), 0)
-        kind = kind_of(one)
-        if kind.cache_info and index + 2 < len(way) and way[index + 1] is objects.cache_table(one):
+        kind = kind_of(obj)
+        if kind.cache_info and index + 2 < len(way) and way[index + 1] is objects.cache_table(obj):
             label, ahead = ENTRY, 2
         elif ahead:
             label = names[identity(way[index + ahead])]
-        elif contexts.is_variable(one):
-            is_default = any(child is way[index + 1] for child in gc.get_referents(one))
+        elif contexts.is_variable(obj):
+            is_default = any(child is way[index + 1] for child in gc.get_referents(obj))
             label = HIDDEN if is_default else VALUE
-        elif kind.array and way[index + 1] is kind.array.base.__get__(one):
+        elif kind.array and way[index + 1] is kind.array.base.__get__(obj):
             label = HIDDEN
         else:
-            label = ENTRY if objects.has_entries(one) else HIDDEN
+            label = ENTRY if objects.has_entries(obj) else HIDDEN
         index += ahead or 1
-        yield one, label, way[index]
+        yield obj, label, way[index]
 
 
 def path_text(steps: list[tuple[Any, str, Any]], with_index: bool) -> tuple[str, str]:
     """For example "trainer.callbacks[1].history", and the function whose variable it starts from, if any."""
     text, function = "", ""
-    for one, label, child in steps:
-        frame, kind = frame_of(one), kind_of(one)
+    for obj, label, child in steps:
+        frame, kind = frame_of(obj), kind_of(obj)
         if frame and label:
             is_ours = frame.f_code.co_filename.startswith(_OURS)
             text, function = "" if is_ours else label, frame.f_code.co_name
         elif frame and not text and function:  # the workload's generator keeps it under no name
             text, function = _NAMELESS, frame.f_code.co_name
-        elif not text and type(one) is not FRAME:
-            text = f"{namespace(one).get('__name__')}.{label or '__dict__'}"
-        elif type(one) is FUNCTION and label in one.__code__.co_freevars:
-            text, function = label, one.__name__
+        elif not text and type(obj) is not FRAME:
+            text = f"{namespace(obj).get('__name__')}.{label or '__dict__'}"
+        elif type(obj) is FUNCTION and label in obj.__code__.co_freevars:
+            text, function = label, obj.__name__
         elif label == VALUE:
             text += VALUE
         elif label == ENTRY and with_index and kind.collection in (list, tuple):
             places = [
-                n for n, entry in enumerate(islice(kind.collection.__iter__(one), 100)) if entry is child
+                n for n, entry in enumerate(islice(kind.collection.__iter__(obj), 100)) if entry is child
             ]
             text += f"[{places[0]}]" if places else ENTRY
         else:
@@ -296,7 +297,9 @@ def path_text(steps: list[tuple[Any, str, Any]], with_index: bool) -> tuple[str,
 
 
 def _mentions(cls: type, name: str) -> bool:
-    return any(type(one) is FUNCTION and name in one.__code__.co_names for one in namespace(cls).values())
+    return any(
+        type(member) is FUNCTION and name in member.__code__.co_names for member in namespace(cls).values()
+    )
 
 
 def package_of_class(cls: type) -> str | None:

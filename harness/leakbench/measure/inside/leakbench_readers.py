@@ -134,7 +134,9 @@ def read_jax(bridge: Any) -> dict[str, int]:
     """An allocator that has no pool gives no figures, or none for the pool."""
     cards = [card.memory_stats() for client in jax_clients(bridge) for card in client.local_devices()]
     sizes = [
-        (one["bytes_in_use"], max(one["bytes_in_use"], one.get("pool_bytes", 0))) for one in cards if one
+        (statistics["bytes_in_use"], max(statistics["bytes_in_use"], statistics.get("pool_bytes", 0)))
+        for statistics in cards
+        if statistics
     ]
     return dict(zip(("jax_allocated", "jax_reserved"), map(sum, zip(*sizes))))
 
@@ -143,7 +145,7 @@ def read_cupy(cupy: Any) -> dict[str, int]:
     """A pool's own methods would initialise CUDA, and answer for one card. So its parts are asked."""
     pools = {cupy.get_default_memory_pool(), getattr(cupy.cuda.get_allocator(), "__self__", None)}
     parts = gc.get_referents(*gc.get_referents(*pools))
-    cards = [one for one in parts if isinstance(one, cupy.cuda.memory.SingleDeviceMemoryPool)]
+    cards = [part for part in parts if isinstance(part, cupy.cuda.memory.SingleDeviceMemoryPool)]
     sizes = [(card.used_bytes(), card.total_bytes()) for card in cards]
     return dict(zip(("cupy_allocated", "cupy_reserved"), map(sum, zip(*sizes))))
 

@@ -72,15 +72,19 @@ class Walk:
         for root in roots:
             variables = namespace(root) or named(root)
             if "Out" in variables:  # IPython also gives each entry of it a name, such as _12
-                variables = {name: one for name, one in variables.items() if not _is_numbered(name)}
+                variables = {name: value for name, value in variables.items() if not _is_numbered(name)}
             level += self.entered(
-                [one for one in variables.values() if type(one) is not str or len(one) >= _SHORTEST_TEXT],
+                [
+                    value
+                    for value in variables.values()
+                    if type(value) is not str or len(value) >= _SHORTEST_TEXT
+                ],
                 root,
             )
         self.spread(level)
 
     def entered(self, found: Iterable[Any], parent: object) -> list[Any]:
-        fresh = {identity(one): one for one in found if identity(one) not in self.parents}
+        fresh = {identity(obj): obj for obj in found if identity(obj) not in self.parents}
         self.parents.update(dict.fromkeys(fresh, parent))
         self._kept.append(fresh)
         return list(fresh.values())
@@ -93,27 +97,27 @@ class Walk:
         for _ in range(DEEPEST):
             after: list[Any] = []
             add = after.append
-            for one in self._while_there_is_time(level):
-                cls = type(one)
+            for obj in self._while_there_is_time(level):
+                cls = type(obj)
                 if cls is FUNCTION:
-                    found = one.__closure__, one.__defaults__, one.__kwdefaults__, one.__dict__ or None
-                elif cls is tuple and len(one) < _SHORTEST_NEW:
-                    found = one
+                    found = obj.__closure__, obj.__defaults__, obj.__kwdefaults__, obj.__dict__ or None
+                elif cls is tuple and len(obj) < _SHORTEST_NEW:
+                    found = obj
                 elif cls is dict or cls is list:
-                    key = identity(one)
-                    lengths[key] = count = len(one)
-                    if cls is list and count >= objects.FEWEST_SLOTS and one[-1] is None:
+                    key = identity(obj)
+                    lengths[key] = count = len(obj)
+                    if cls is list and count >= objects.FEWEST_SLOTS and obj[-1] is None:
                         count = MOST_ENTRIES  # it may be made of empty slots, which are not its length
                     is_usual = count == earlier.get(key) and count < MOST_ENTRIES
-                    found = get_referents(one) if is_usual else self._sized(one)
+                    found = get_referents(obj) if is_usual else self._sized(obj)
                 elif cls is context:
-                    self._put_off(one)
+                    self._put_off(obj)
                     continue
                 else:
                     is_sized = are_sized.get(identity(cls))
                     if is_sized is None:
                         is_sized = are_sized[identity(cls)] = objects.is_sized(cls)
-                    found = self._sized(one) if is_sized else get_referents(one)
+                    found = self._sized(obj) if is_sized else get_referents(obj)
                 for child in found:
                     if child is None:
                         continue
@@ -132,7 +136,7 @@ class Walk:
                         continue
                     key = identity(child)
                     if key not in parents:
-                        parents[key] = one
+                        parents[key] = obj
                         add(child)
             level = after
             if not level:
@@ -188,43 +192,43 @@ class Walk:
             self.gaps.add(OLD_ENTRIES)
         return budget
 
-    def _sized(self, one: Any) -> list[Any]:
+    def _sized(self, obj: Any) -> list[Any]:
         """Notes its length, and returns what to walk next."""
-        kind, key = kind_of(one), identity(one)
-        self.lengths[key] = count = objects.length(one)
+        kind, key = kind_of(obj), identity(obj)
+        self.lengths[key] = count = objects.length(obj)
         if kind.cache_info:
-            self.parents[identity(objects.cache_table(one))] = one
+            self.parents[identity(objects.cache_table(obj))] = obj
         if kind.tensor:
-            self.storages.add(objects.storage(one)[0])
-            if not self.inside_a_holder and kind.tensor.grad_fn.__get__(one) is not None:
-                self.graphs.append(one)
-        if count != self.earlier.get(key) and self._may_hold(one, count):
-            self.changed.append(one)
-            return [] if kind.collection is type(one) else [namespace(one) or None]
-        if count >= MOST_ENTRIES and objects.has_entries(one):
-            self.large.append(one)
+            self.storages.add(objects.storage(obj)[0])
+            if not self.inside_a_holder and kind.tensor.grad_fn.__get__(obj) is not None:
+                self.graphs.append(obj)
+        if count != self.earlier.get(key) and self._may_hold(obj, count):
+            self.changed.append(obj)
+            return [] if kind.collection is type(obj) else [namespace(obj) or None]
+        if count >= MOST_ENTRIES and objects.has_entries(obj):
+            self.large.append(obj)
         if kind.cache_info:
-            return [*objects.contents(one, MOST_ENTRIES), namespace(one) or None]
+            return [*objects.contents(obj, MOST_ENTRIES), namespace(obj) or None]
         if kind.array:
-            if object_arrays.has_objects(kind.array, one) and not objects.is_object_array(one):
+            if object_arrays.has_objects(kind.array, obj) and not objects.is_object_array(obj):
                 self.gaps.add(OLD_ENTRIES)  # it has too many slots to read
-            return [*objects.contents(one, MOST_ENTRIES), kind.array.base.__get__(one)]
+            return [*objects.contents(obj, MOST_ENTRIES), kind.array.base.__get__(obj)]
         if kind.collection and count >= MOST_ENTRIES:
-            return [*objects.contents(one, MOST_ENTRIES), namespace(one) or None]
-        return get_referents(one)
+            return [*objects.contents(obj, MOST_ENTRIES), namespace(obj) or None]
+        return get_referents(obj)
 
-    def _may_hold(self, one: object, count: int) -> bool:
+    def _may_hold(self, obj: object, count: int) -> bool:
         """A new object may have replaced a shorter one, as `text += line` does."""
-        kind = kind_of(one)
-        if identity(one) in materialised:
+        kind = kind_of(obj)
+        if identity(obj) in materialised:
             return False
-        if identity(one) in self.earlier and kind.collection is not tuple and kind.text in (None, bytearray):
+        if identity(obj) in self.earlier and kind.collection is not tuple and kind.text in (None, bytearray):
             return True
         return not self.inside_a_holder and count >= (_SHORTEST_TEXT if kind.text else _SHORTEST_NEW)
 
-    def way_to(self, one: object) -> list[Any]:
+    def way_to(self, obj: object) -> list[Any]:
         """The objects from a root down to it."""
-        way = [one]
+        way = [obj]
         while self.parents.get(identity(way[-1])) is not None:
             way.append(self.parents[identity(way[-1])])
         return way[::-1]

@@ -27,15 +27,17 @@ _ERROR_BYTES_PER_OBJECT, _ERROR_BYTES_PER_TENSOR, _ERROR_SHARE = 32, 300, 0.03
 def _near(start: object, barred: set[int]) -> set[int]:
     """The ids of the first objects that it leads to, with the barred ones."""
     found, waiting = barred - {identity(start)} | {identity(start)}, [start]
-    for one in islice(waiting, MOST_ENTRIES):
-        waiting += [child for child in gc.get_referents(one) if identity(child) not in found]
-        found.update(map(identity, gc.get_referents(one)))
+    for obj in islice(waiting, MOST_ENTRIES):
+        waiting += [child for child in gc.get_referents(obj) if identity(child) not in found]
+        found.update(map(identity, gc.get_referents(obj)))
     return found
 
 
 def _instance_in(key: Any) -> str:
     """A cache's key is a tuple of arguments. The first that is no built-in is often what it keeps alive."""
-    for argument in key if type(key) is tuple else ():
+    if type(key) is not tuple:
+        return ""
+    for argument in key:
         owner = argument.__self__ if type(argument) is _BOUND_METHOD else argument
         if objects.module_of(type(owner)) != "builtins":
             return f" -> {objects.describe(owner)}"
@@ -52,8 +54,8 @@ class Scales:
     def __init__(self, walk: Walk) -> None:
         self._walk = walk
         owner = [object()]
-        for one in list(owner):  # the references of an object with one owner, as `_weigh` comes to it
-            self._alone = sys.getrefcount(one)
+        for obj in list(owner):  # the references of an object with one owner, as `_weigh` comes to it
+            self._alone = sys.getrefcount(obj)
         self._counted = {identity(None)}
         self._storages: set[int] = set()
         self._own: set[int] = set()  # counted although the walk has seen them
@@ -118,68 +120,68 @@ class Scales:
             return text + (_instance_in(outer) if by_key else ""), objects.kept_by_view(outer)
         return f"{text} -> {objects.describe(heaviest)}", objects.kept_by_view(heaviest)
 
-    def _grows_by_itself(self, one: object) -> bool:
+    def _grows_by_itself(self, obj: object) -> bool:
         """Whether it is a growing container. That is a holder itself, even inside one that has a limit."""
         before = (
-            self._walk.earlier.get(identity(one))
-            if objects.has_entries(one) and not kind_of(one).cache_info
+            self._walk.earlier.get(identity(obj))
+            if objects.has_entries(obj) and not kind_of(obj).cache_info
             else None
         )
-        return before is not None and objects.length(one) >= before + _FEWEST_GAINED
+        return before is not None and objects.length(obj) >= before + _FEWEST_GAINED
 
     def _weigh(self, entry: tuple[object, ...]) -> int:
         waiting, direct = list(entry), list(map(identity, entry))
         total, seen, counted = 0, self._walk.parents, self._counted
         from_key = [True] * (len(entry) - 1) + [False]  # for each object in `waiting`
         index = -1  # `enumerate` would hold a reference, and make every leaf look shared
-        for one in islice(waiting, 10 * _MOST_OBJECTS):  # the list grows meanwhile
+        for obj in islice(waiting, 10 * _MOST_OBJECTS):  # the list grows meanwhile
             index += 1
-            if identity(one) in counted or (identity(one) in seen and identity(one) not in self._own):
+            if identity(obj) in counted or (identity(obj) in seen and identity(obj) not in self._own):
                 continue
-            counted.add(identity(one))
-            kind, own = kind_of(one), objects.size(one)
-            if self._grows_by_itself(one):
+            counted.add(identity(obj))
+            kind, own = kind_of(obj), objects.size(obj)
+            if self._grows_by_itself(obj):
                 continue
-            if kind.is_leaf and sys.getrefcount(one) > self._alone + direct.count(identity(one)):
+            if kind.is_leaf and sys.getrefcount(obj) > self._alone + direct.count(identity(obj)):
                 self._error += own  # the walk skips these, so only their references tell that they are shared
                 continue
             self._objects += 1
             self._error += _ERROR_BYTES_PER_OBJECT
             # Of a function, only its state: the walk does not go through code either.
-            state = type(one) is objects.FUNCTION and [one.__closure__, one.__defaults__, one.__kwdefaults__]
-            waiting += state or ([] if kind.jax or kind.cupy else gc.get_referents(one))
+            state = type(obj) is objects.FUNCTION and [obj.__closure__, obj.__defaults__, obj.__kwdefaults__]
+            waiting += state or ([] if kind.jax or kind.cupy else gc.get_referents(obj))
             shown = own
             if kind.tensor:
-                own = shown = own + self._beyond_the_object(one, waiting)
+                own = shown = own + self._beyond_the_object(obj, waiting)
             elif kind.jax or kind.cupy:
                 self._error += own
                 # Once it has been read on the host, JAX keeps that copy too.
-                waiting.append(kind.jax and kind.jax._npy_value.__get__(one))
-                is_shared = kind.cupy and identity(kind.cupy.data.__get__(one).mem) in seen
-                own = shown = own + (0 if is_shared else self._storage_bytes(one))
+                waiting.append(kind.jax and kind.jax._npy_value.__get__(obj))
+                is_shared = kind.cupy and identity(kind.cupy.data.__get__(obj).mem) in seen
+                own = shown = own + (0 if is_shared else self._storage_bytes(obj))
             elif kind.array:
-                waiting.append(kind.array.base.__get__(one))
-                waiting += objects.contents(one, _MOST_OBJECTS)
-                shown = max(own, objects.kept_by_view(one) + own)
+                waiting.append(kind.array.base.__get__(obj))
+                waiting += objects.contents(obj, _MOST_OBJECTS)
+                shown = max(own, objects.kept_by_view(obj) + own)
             elif kind.opaque:
                 self._traits.add("native")
             elif kind.name == "traceback":
                 self._traits.add("traceback")
             if shown > 2 * self._heaviest[0]:  # so that a view is not displaced by its own base
-                self._heaviest = shown, one, from_key[index]
+                self._heaviest = shown, obj, from_key[index]
             from_key += [from_key[index]] * (len(waiting) - len(from_key))
             self._in_key += own if from_key[index] else 0
             total += own
         self._kept.append(waiting)
         return total
 
-    def _storage_bytes(self, one: object) -> int:
+    def _storage_bytes(self, obj: object) -> int:
         """Nothing for a storage that is shared with something else."""
-        address, size = objects.storage(one)
+        address, size = objects.storage(obj)
         if address in self._walk.storages or address in self._storages:
             return 0
         self._storages.add(address)
-        on_gpu = objects.block_on_gpu(one, size)
+        on_gpu = objects.block_on_gpu(obj, size)
         self._on_gpu += on_gpu
         return on_gpu or size
 

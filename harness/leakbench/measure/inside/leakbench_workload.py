@@ -150,7 +150,7 @@ def steps(file: str, function: str, device: str) -> Generator[None, None, None]:
     except TypeError as error:
         raise Unusable(f"{function} cannot be called: {error}. Give its arguments defaults.") from None
     first = [_check_returned(function, workload(**arguments))]
-    running[:] = [file, *filter(lambda one: inspect.isgenerator(one) or inspect.isasyncgen(one), first)]
+    running[:] = [file, *filter(lambda value: inspect.isgenerator(value) or inspect.isasyncgen(value), first)]
     asynchronous = inspect.isawaitable(first[0]) or inspect.isasyncgen(first[0])
     source = (async_steps_of if asynchronous else steps_of)(
         lambda: first.pop() if first else workload(**arguments)

@@ -59,12 +59,16 @@ class Standing(Struct, frozen=True):
             "not judged": record.not_judged,
         }
         parts = ", ".join(f"{count:,} {text}" for text, count in counts.items() if count)
-        return f"{record.done:,} of {counted(record.tests, 'test')}" + f": {parts}" * bool(parts)
+        progress = f"{record.done:,} of {counted(record.tests, 'test')}"
+        return f"{progress}: {parts}" if parts else progress
 
     @property
     def text(self) -> str:
         name = f"{self.library} {self.record.release if self.record else ''}".strip()
-        return f"The sweep of {name} {self.state}." + f" It has run {self.tally}." * bool(self.tally)
+        text = f"The sweep of {name} {self.state}."
+        if self.tally:
+            text += f" It has run {self.tally}."
+        return text
 
 
 class SweepReview(Struct, frozen=True):
@@ -93,7 +97,7 @@ def review_sweeps(history: History, night: date, libraries: Sequence[str]) -> Sw
             ]
             told += unlisted
         # Skip earlier nights on which the package index did not answer: they say nothing about the sweep.
-        last = next((one for one in reversed(records) if one.release or one.night == night), None)
+        last = next((record for record in reversed(records) if record.release or record.night == night), None)
         standings.append(Standing(library, last, was_tonight=bool(last and last.night == night)))
     return SweepReview(tuple(findings), tuple(leaks_since(history, night - RECENT)), tuple(standings))
 
@@ -110,14 +114,20 @@ def _was_told(leak: SweptLeak, earlier: SweptLeak) -> bool:
 
 def mark_reported(history: History, findings: Sequence[SweepFinding]) -> None:
     for library in {finding.library for finding in findings}:
-        every = (*_read_reported(history, library), *(one for one in findings if one.library == library))
+        every = (
+            *_read_reported(history, library),
+            *(finding for finding in findings if finding.library == library),
+        )
         history.write_document(_path(history, library), _Ledger(FORMAT, every))
 
 
 def leaks_since(history: History, first_night: date) -> list[SweepFinding]:
     libraries = sorted(path.stem for path in _path(history, "*").parent.glob("*.json"))
     return [
-        one for library in libraries for one in _read_reported(history, library) if one.night >= first_night
+        finding
+        for library in libraries
+        for finding in _read_reported(history, library)
+        if finding.night >= first_night
     ]
 
 

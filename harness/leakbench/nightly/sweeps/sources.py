@@ -37,8 +37,8 @@ def copy_tests(suite: Suite, release: str, folder: Path) -> None:
 
 
 def _from_sdist(suite: Suite, release: str, folder: Path) -> None:
-    sdists = (one for one in files_of(suite.library) if one.package_type == "sdist" and not one.is_yanked)
-    sdist = next((one for one in sdists if _is_release(one.version, release)), None)
+    sdists = (file for file in files_of(suite.library) if file.package_type == "sdist" and not file.is_yanked)
+    sdist = next((file for file in sdists if _is_release(file.version, release)), None)
     if sdist is None:
         raise LeakbenchError('It has no sdist. Set tests_in = "tag" in the sweep list.')
     content = local_path(sdist.url).read_bytes() if sdist.url.startswith("file:") else download(sdist.url)
@@ -59,7 +59,9 @@ def _files_in(archive: bytes, filename: str) -> Iterator[tuple[str, bytes]]:
     """Yields only regular files, so that no link can lead out of the folder."""
     if filename.endswith(".zip"):
         with zipfile.ZipFile(io.BytesIO(archive)) as zipped:
-            yield from ((one.filename, zipped.read(one)) for one in zipped.infolist() if not one.is_dir())
+            yield from (
+                (member.filename, zipped.read(member)) for member in zipped.infolist() if not member.is_dir()
+            )
         return
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         for member in tar:

@@ -137,4 +137,6 @@ def _check(key: str, check: Callable[[str], None], texts: Iterable[str]) -> None
 
 def _fits(text: str, patterns: Iterable[str]) -> bool:
     """Only `*` is special, since culprits are full of brackets."""
-    return any(re.fullmatch(".*".join(map(re.escape, one.split("*"))), text, re.DOTALL) for one in patterns)
+    return any(
+        re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), text, re.DOTALL) for pattern in patterns
+    )

@@ -38,7 +38,7 @@ class Turn:
         self._started = self._stored = time.monotonic()
         self._progress = titled(night.options.progress, f"sweep of {suite.library}")
         self._scrub = Scrubber({cache_dir(): "<cache>"})
-        today = next((one for one in records if one.night == night.day), None)
+        today = next((record for record in records if record.night == night.day), None)
         self._record = today or SweepRecord(library=suite.library, release="", night=night.day)
         self._earlier_s = self._record.duration_s
 
@@ -47,7 +47,7 @@ class Turn:
         try:
             with explained():
                 release = self._night.newest_in(self._suite.stack()) or ""
-                last = next((one for one in reversed(self._records) if one.release == release), None)
+                last = next((record for record in reversed(self._records) if record.release == release), None)
                 if last and last.whole and last.entry == self._suite.stamp:
                     return False
                 self._begin(release, last)
@@ -62,7 +62,9 @@ class Turn:
 
     def _begin(self, release: str, last: SweepRecord | None) -> None:
         """Keeps the leaks already confirmed in this release, or tonight in the release that it replaces."""
-        so_far = last.leaks if last else [one for one in self._record.leaks if one.found == self._night.day]
+        so_far = (
+            last.leaks if last else [leak for leak in self._record.leaks if leak.found == self._night.day]
+        )
         self._leaks = Leaks(self._suite.entry.known, self._records, so_far, release)
         if last and last.entry == self._suite.stamp:
             self._record = structs.replace(last, night=self._night.day, problem=None)
@@ -115,9 +117,9 @@ class Turn:
             raise LeakbenchError(f"pytest found no tests. Check its entry in the sweep list. {why}".strip())
         path = outcomes_path(self._night.history, self._suite.library)
         journal = Journal(path, digest(self._record.release, self._record.entry))
-        ids = list(dict.fromkeys([*(one.id for one in uncollected), *(one.id for one in tests)]))
+        ids = list(dict.fromkeys([*(test.id for test in uncollected), *(test.id for test in tests)]))
         self._leaks.follow(ids, journal.outcomes)
-        waiting = [one for one in _after(journal.left_off, tests) if one.id not in journal.outcomes]
+        waiting = [test for test in _after(journal.left_off, tests) if test.id not in journal.outcomes]
         for outcome in uncollected:
             if outcome.id not in journal.outcomes:
                 journal.note(self._scrubbed(outcome))
@@ -182,7 +184,7 @@ class Turn:
         return structs.replace(outcome, reason=self._scrub(outcome.reason))
 
     def _count(self, journal: Journal, ids: Sequence[str]) -> None:
-        counts = Counter(journal.outcomes[one].status for one in ids if one in journal.outcomes)
+        counts = Counter(journal.outcomes[test_id].status for test_id in ids if test_id in journal.outcomes)
         self._store(
             tests=len(ids),
             clean=counts[Status.CLEAN],

@@ -83,7 +83,9 @@ def descriptors(pid: int) -> int:
 
 def workers(pid: int) -> List[int]:
     lists = [pathlib.Path(path).read_text() for path in glob.glob(f"/proc/{pid}/task/*/children")]
-    return [one for child in map(int, " ".join(lists).split()) for one in (child, *workers(child))]
+    return [
+        descendant for child in map(int, " ".join(lists).split()) for descendant in (child, *workers(child))
+    ]
 
 
 def processes() -> int:

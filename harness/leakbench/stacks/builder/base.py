@@ -43,7 +43,8 @@ def _build(spec: StackSpec, progress: Progress) -> Path:
     progress("resolving packages on conda-forge")
     records = conda.solve(spec)
     packages = tuple(
-        Package(one.name.normalized, str(one.version), Index.CONDA, str(one.build)) for one in records
+        Package(record.name.normalized, str(record.version), Index.CONDA, str(record.build))
+        for record in records
     )
     prefix = store() / "bases" / key_of(packages)
     with locked(prefix, progress):

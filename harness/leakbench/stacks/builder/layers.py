@@ -63,7 +63,9 @@ def _assemble(job: StackBuild, spec: StackSpec, progress: Progress) -> Stack:
     if spec.pypi or (spec.library and spec.library.index is Index.PYPI):
         from_conda = installed_in(interpreter.path)
         if (library := spec.library) and library.repository:
-            if not any(same_package(one.source.name or "", library.package) for one in job.snapshots):
+            if not any(
+                same_package(snapshot.source.name or "", library.package) for snapshot in job.snapshots
+            ):
                 progress(f"fetching {library.package} from its repository")
                 tagged.copy_package(library, site)
             from_conda.pop(canonicalize_name(library.package), None)
@@ -94,7 +96,7 @@ def _assemble(job: StackBuild, spec: StackSpec, progress: Progress) -> Stack:
     return Stack(
         python=python,
         python_version=".".join(map(str, interpreter.version)),
-        packages=(*base.packages, *(one.package for one in installed_in([site]).values())),
+        packages=(*base.packages, *(distribution.package for distribution in installed_in([site]).values())),
         env=env,
         warnings=warnings,
         names={source_key(snapshot.source): str(wheel.name) for snapshot, wheel in wheels.items()},
@@ -138,7 +140,7 @@ def _install_pypi(
         else:
             alone, excludes = [wanted], [*excludes, name]
     # conda's compiled packages are linked against each other, so only its pure-Python ones may be hidden.
-    pins = [one for one in from_conda.values() if one.compiled]
+    pins = [distribution for distribution in from_conda.values() if distribution.compiled]
     with pypi.standing_in(site, from_conda.values()):
         pypi.install(python, requirements, options, env, excludes, pins)
         pypi.install(python, alone, [*options, "--no-deps"], env)

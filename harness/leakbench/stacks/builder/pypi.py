@@ -31,7 +31,11 @@ def install(
 ) -> None:
     if not requirements:
         return
-    pinned = [f"{one.package.name}=={one.package.version}" for one in pins if _is_versioned(one)]
+    pinned = [
+        f"{distribution.package.name}=={distribution.package.version}"
+        for distribution in pins
+        if _is_versioned(distribution)
+    ]
     command = [
         *("pip", "install", "--link-mode", "hardlink"),
         *("--excludes", _list_file("excludes.txt", ["apex", *excludes])),
@@ -83,12 +87,12 @@ def uv(
 def standing_in(site: Path, installed: Iterable[Installed]) -> Iterator[None]:
     """Makes uv treat `installed` as present, with temporary empty records in the one folder that it reads."""
     records = []
-    for one in filter(_is_versioned, installed):
-        name, version = one.package.name, Version(one.package.version)
+    for distribution in filter(_is_versioned, installed):
+        name, version = distribution.package.name, Version(distribution.package.version)
         record = site / f"{name.replace('-', '_')}-{version}.dist-info"
         record.mkdir(parents=True)
         # Its plain dependencies are met already, in conda's own way. Its extras may not be.
-        extras = [f"Requires-Dist: {text}\n" for text in one.requirements if "extra ==" in text]
+        extras = [f"Requires-Dist: {text}\n" for text in distribution.requirements if "extra ==" in text]
         (record / "METADATA").write_text(
             f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{''.join(extras)}"
         )

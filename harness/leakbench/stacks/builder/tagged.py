@@ -27,7 +27,7 @@ def copy_package(library: Library, site: Path) -> None:
     checkout.git("-C", tree, "checkout", "--quiet", "--detach", "FETCH_HEAD")
     commit = checkout.git("-C", tree, "rev-parse", "HEAD")
     module = library.package.replace("-", "_")
-    folder = next((one for one in (tree / module, tree / "src" / module) if one.is_dir()), None)
+    folder = next((folder for folder in (tree / module, tree / "src" / module) if folder.is_dir()), None)
     if folder is None:
         raise StackError(f"the tag {tag} has no folder {module} or src/{module}. Set install.package.")
     shutil.copytree(folder, site / module, symlinks=True, dirs_exist_ok=True)
