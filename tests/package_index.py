@@ -7,6 +7,7 @@ import subprocess
 import tarfile
 import threading
 import zipfile
+from base64 import b64encode
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -64,6 +65,7 @@ class PackageIndex:
     def __init__(self, folder, url):
         self.folder, self.url, self._files = folder, url, {}
         self.refusals = []  # the statuses with which the next requests are answered
+        self.login = None  # USER:PASSWORD, if it asks for one
 
     def wheel(self, name, version, source="", requires=(), tag="py3-none-any", **listing):
         """One module, called as the package is, whose VERSION is its version."""
@@ -112,7 +114,9 @@ class _Handler(SimpleHTTPRequestHandler):
         return super().translate_path(path + "index.json" if path.endswith("/") else path)
 
     def send_head(self):
-        refusals = self.server.index.refusals
+        refusals, login = self.server.index.refusals, self.server.index.login
+        if login and self.headers["Authorization"] != f"Basic {b64encode(login.encode()).decode()}":
+            return self.send_error(401)
         return self.send_error(refusals.pop()) if refusals else super().send_head()
 
     def end_headers(self):

@@ -121,6 +121,7 @@ jobs:
       contents: read
     outputs:
       status: ${{ steps.merge.outputs.status }}
+      site: github-pages-${{ github.run_attempt }}
     steps:
       - uses: actions/checkout@v7
         with:
@@ -143,6 +144,8 @@ jobs:
           overwrite: true
       - uses: actions/upload-pages-artifact@v5
         with:
+          # An earlier attempt's artifact stays, and deploy-pages refuses two of one name.
+          name: github-pages-${{ github.run_attempt }}
           path: history/site
 
   store:
@@ -187,6 +190,8 @@ jobs:
     steps:
       - id: deploy
         uses: actions/deploy-pages@v5
+        with:
+          artifact_name: ${{ needs.merge.outputs.site }}
 
   tell:
     needs: [merge, store]

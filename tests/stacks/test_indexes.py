@@ -9,6 +9,7 @@ import pytest
 from leakbench.catalog import Library
 from leakbench.errors import MachineError, UsageError
 from leakbench.stacks import Release, own_stack, releases_of, with_release
+from leakbench.stacks.indexes import login_for
 from leakbench.terms import Index
 from package_index import serving
 from support import run
@@ -109,6 +110,55 @@ def test_an_extra_index_may_refuse_a_project_that_it_lacks(index, tmp_path, monk
         assert (versions(f"public{status}"), installed(f"public{status}", "1.0")) == (["1.0"], "1.0")
         with pytest.raises(MachineError, match=rf"\({status}\)"):  # it may be there, behind a password
             versions("private")
+
+
+@pytest.fixture
+def team_index(index, tmp_path, monkeypatch):
+    """A private index that uv asks first. The public one has a stranger's package of the same name."""
+    index.wheel("namesake", "9.0")
+    with serving(tmp_path / "team") as team:
+        team.wheel("namesake", "1.0")
+        team.login = "reader:open-sesame"
+        monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
+        monkeypatch.setenv("UV_INDEX", f"our-team={team.url}")
+        yield team
+
+
+def test_a_named_index_gets_the_password_from_uvs_variables(team_index, monkeypatch):
+    monkeypatch.setenv("UV_INDEX_OUR_TEAM_USERNAME", "reader")
+    monkeypatch.setenv("UV_INDEX_OUR_TEAM_PASSWORD", "open-sesame")
+
+    assert versions("namesake") == ["1.0"]
+    assert installed("namesake", "1.0") == "1.0"
+
+
+def test_a_password_goes_to_no_other_server(index, team_index, monkeypatch):
+    monkeypatch.setenv("UV_INDEX_OUR_TEAM_PASSWORD", "open-sesame")
+
+    assert login_for(f"{team_index.url}/namesake/") == ("", "open-sesame")
+    assert login_for(f"{index.url}/namesake/") is None
+
+
+def test_a_namesake_is_not_listed_when_the_private_index_asks_for_a_password(team_index):
+    with pytest.raises(MachineError, match=r"\(401\). Put the index's credentials"):
+        versions("namesake")
+
+
+def test_uv_can_be_told_to_go_on_after_a_refusal(team_index, tmp_path, monkeypatch):
+    (tmp_path / "uv.toml").write_text(f'[[index]]\nurl = "{team_index.url}"\nignore-error-codes = [401]')
+    monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
+    monkeypatch.delenv("UV_INDEX")
+
+    assert versions("namesake") == ["9.0"]
+
+
+def test_as_with_pip_an_extra_index_that_is_down_is_passed_over(index, dead_url, monkeypatch):
+    index.wheel("reachable", "1.0")
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", dead_url)
+
+    assert versions("reachable") == ["1.0"]
+    with pytest.raises(MachineError, match="Check the network"):  # it may be on the one that is down
+        versions("elsewhere")
 
 
 def test_a_busy_index_is_asked_again(index):

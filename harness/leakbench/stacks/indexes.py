@@ -3,10 +3,12 @@
 import configparser
 import json
 import os
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct
@@ -16,6 +18,7 @@ from leakbench.catalog.names import local_path
 from leakbench.errors import UsageError
 
 PYPI = "https://pypi.org/simple"
+_PYTORCH_HOST = "download.pytorch.org"  # it answers 403 for a project that it lacks
 # Where packages are, and how to reach them. The caller's other preferences would change what a stack holds.
 _UV_KEYS = (
     *("index", "index-url", "extra-index-url", "find-links", "no-index", "index-strategy", "offline"),
@@ -48,6 +51,38 @@ class Indexes(Struct, frozen=True, kw_only=True):
 
 def user_indexes() -> Indexes:
     return _uv_indexes() or _pip_indexes()
+
+
+def login_for(url: str) -> tuple[str, str] | None:
+    """The user and password that uv's variables give for the named index on that server."""
+    for name, index_url in _named_indexes().items():
+        if urlsplit(index_url)[:2] != urlsplit(url)[:2]:
+            continue
+        prefix = "UV_INDEX_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
+        user, password = os.environ.get(f"{prefix}_USERNAME", ""), os.environ.get(f"{prefix}_PASSWORD", "")
+        if user or password:
+            return user, password
+    return None
+
+
+def ignored_statuses(url: str) -> list[int]:
+    """The answers of that index, beside 404, after which uv goes on to the next."""
+    for index in _uv_settings().get("index", []):
+        if index.get("url") == url and "ignore-error-codes" in index:
+            return list(index["ignore-error-codes"])
+    return [403] if urlsplit(url).hostname == _PYTORCH_HOST else []
+
+
+def _named_indexes() -> dict[str, str]:
+    urls = {
+        index["name"]: index.get("url", "") for index in _uv_settings().get("index", []) if "name" in index
+    }
+    for variable in ("UV_INDEX", "UV_DEFAULT_INDEX"):
+        for text in os.environ.get(variable, "").split():
+            name, equals, url = text.partition("=")
+            if equals and "/" not in name:
+                urls[name] = url
+    return urls
 
 
 def certificate_bundle() -> str | None:

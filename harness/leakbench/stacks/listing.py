@@ -23,9 +23,17 @@ from urllib3.exceptions import InsecureRequestWarning
 
 from leakbench.catalog.names import local_path
 from leakbench.errors import MachineError
-from leakbench.stacks.indexes import certificate_bundle, trusted_hosts, user_indexes
+from leakbench.stacks.indexes import (
+    Indexes,
+    certificate_bundle,
+    ignored_statuses,
+    login_for,
+    trusted_hosts,
+    user_indexes,
+)
 
 _TIMEOUT_S = 60
+_REFUSALS = (401, 403)  # some indexes also answer so for a project that they lack
 _RETRY = Retry(
     total=4,
     connect=1,
@@ -74,6 +82,10 @@ class _Session(requests.Session):
         for scheme in ("http://", "https://"):
             self.mount(scheme, HTTPAdapter(max_retries=_RETRY))
 
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        request.auth = request.auth or login_for(request.url)
+        return super().prepare_request(request)
+
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         """Here, because a redirect may leave a trusted host, and REQUESTS_CA_BUNDLE overrules `verify`."""
         parts = urlsplit(request.url or "")
@@ -88,24 +100,38 @@ def _by_index(package: str) -> list[list[DistributionPackage]]:
     name, indexes = canonicalize_name(package), user_indexes()
     places = [(url, _in_index) for url in indexes.urls] + [(url, _in_flat_list) for url in indexes.find_links]
     found: list[list[DistributionPackage]] = []
-    refusal = None
+    failure = None
     for url, read in places:
         if read is _in_index and indexes.first_wins and any(found):
             continue
         try:
             found.append([file for file in read(url, name) if canonicalize_name(file.project or "") == name])
         except (OSError, ValueError, UnsupportedContentTypeError) as error:
-            # Neither the URL nor the error is shown whole: either may hold a password.
-            place = urlsplit(url).hostname or url
             answer = getattr(getattr(error, "response", None), "status_code", type(error).__name__)
-            refusal = MachineError(
-                f"Cannot list {package} on {place} ({answer}). Check the network and your index settings."
-            )
-            if answer not in (401, 403):  # as some indexes answer for a project that they lack
-                raise refusal from None
-    if refusal and not any(found):
-        raise refusal
+            failure = _cannot_list(package, url, answer)
+            if not _may_go_on(indexes, url, answer):
+                raise failure from None
+    if failure and not any(found):
+        raise failure
     return found
+
+
+def _may_go_on(indexes: Indexes, url: str, answer: int | str) -> bool:
+    """Whether to ask the other indexes, after this one has failed."""
+    if indexes.first_wins:  # a later index may have a stranger's package of the same name
+        return answer in ignored_statuses(url)
+    # pip passes over any index. The main one's releases would be missed, though, unless it only refuses.
+    return url in indexes.extra or answer in _REFUSALS
+
+
+def _cannot_list(package: str, url: str, answer: int | str) -> MachineError:
+    """Neither the URL nor the error is shown whole, since either may hold a password."""
+    place = urlsplit(url).hostname or url
+    if answer in _REFUSALS:
+        remedy = "Put the index's credentials in its URL, in ~/.netrc or in uv's variables."
+    else:
+        remedy = "Check the network and your index settings."
+    return MachineError(f"Cannot list {package} on {place} ({answer}). {remedy}")
 
 
 def _in_index(url: str, name: str) -> list[DistributionPackage]:
