@@ -168,7 +168,7 @@ jobs:
       - name: Commit the results
         run: |
           # Copy only these names, so that nothing a case wrote can land in .git or .github.
-          for name in night.json measurements sweeps costs findings reports; do
+          for name in night.json measurements sweeps findings reports; do
             if [ -e "$RUNNER_TEMP/night/$name" ]; then cp --recursive "$RUNNER_TEMP/night/$name" .; fi
           done
           git add --all

@@ -35,11 +35,11 @@ def build(package, version):
 
 
 def measure(night, package, version):
-    with night.room_for(spec(package, version), owner=package):
+    with night.room_for(spec(package, version)):
         build(package, version)
 
 
-def test_finished_libraries_go_only_when_room_runs_short_and_their_sizes_are_kept():
+def test_finished_libraries_go_only_when_room_runs_short():
     night = Disk(may_drop_any=False)
     build("users", "1")
     measure(night, "one", "1")
@@ -49,7 +49,6 @@ def test_finished_libraries_go_only_when_room_runs_short_and_their_sizes_are_kep
     assert cached("stacks") == cached("bases") == ["two-1", "two-2", "users-1"]
     measure(night, "two", "3")
     assert cached("stacks") == ["two-3", "users-1"]
-    assert {name: size // MIB for name, size in night.sizes().items()} == {"one": 2, "two": 4}
 
 
 @pytest.mark.parametrize(("is_shard", "left"), [(True, 2), (False, 4)])

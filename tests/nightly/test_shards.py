@@ -7,13 +7,11 @@ from msgspec import structs
 from fixtures.asv_history import FLAT, LEAK, copy_of_case
 from leakbench.catalog import load_cases
 from leakbench.errors import UsageError
-from leakbench.files import write_json
 from leakbench.history.scenarios import scenarios_of
 from leakbench.history.store import History
 from leakbench.nightly import job
-from leakbench.nightly.costs import Costs, Load, loads_of
 from leakbench.nightly.job import merge_night, run_night
-from leakbench.nightly.splitting import fewest_shares, matrix_text, split
+from leakbench.nightly.splitting import Load, fewest_shares, loads_of, matrix_text, split
 from leakbench.nightly.tonight import NightOptions
 from leakbench.sharding import Shard
 from leakbench.site.page import publish_site
@@ -53,7 +51,7 @@ def contents(folder):
 @pytest.mark.parametrize("count", [1, 4, 40])
 def test_each_scenario_and_each_stack_has_one_shard(count):
     scenarios = scenarios_of(load_cases()[0])
-    libraries = [share.names for share in split(loads_of(scenarios, Costs()), count)]
+    libraries = [share.names for share in split(loads_of(scenarios), count)]
     shares = [[scenario for scenario in scenarios if scenario.library in names] for names in libraries]
     assert sorted(scenario.name for share in shares for scenario in share) == sorted(
         scenario.name for scenario in scenarios
@@ -75,23 +73,24 @@ def test_the_number_of_shards_follows_from_time_and_from_disk(minutes, gib, coun
     assert 0 < sum(cached) < 10e9
 
 
-def test_a_plan_goes_by_what_the_last_night_measured(script, tmp_path):
+def test_a_plan_writes_nothing_and_does_not_depend_on_the_history(script, tmp_path):
     def plan():
         done = leakbench("nightly", *NAMES, "--out", script.out, "--plan")
         return [(row["shard"], row["work"], row["minutes"]) for row in json.loads(done.stdout)["include"]]
 
-    assert plan() == [("1/1", "lmdb, other", 12)]
+    assert plan() == [("1/1", "lmdb, other", 6)]
     assert not script.out.exists()
-    script.tonight["reported"] = structs.replace(FLAT, duration_s=2400)
-    merge_night(NightOptions(out=script.out), run_shards(tmp_path, 2))
-    assert plan() == [("1/2", "lmdb", 42), ("2/2", "other", 42)]
-    assert not list(tmp_path.glob("shard */costs"))
+    script.night(NAMES, reported=structs.replace(FLAT, duration_s=2400))
+    assert plan() == [("1/1", "lmdb, other", 6)]
 
 
 def test_shards_that_split_the_work_differently_are_found_out(script, tmp_path):
-    slow = {"format": 1, "scenarios": {"two.reported.cpu": {"duration_s": 9000}}}
-    write_json(tmp_path / "shard 2/costs/default.json", slow)
-    outcome = merge_night(NightOptions(out=script.out), run_shards(tmp_path, 2))
+    first, second = tmp_path / "first", tmp_path / "second"
+    run_night(NightOptions(out=first, cases=["one", "two"]), shard=Shard(1, 2))
+    run_night(NightOptions(out=second, cases=["one"]), shard=Shard(2, 2))
+
+    outcome = merge_night(NightOptions(out=script.out), [first, second])
+
     assert outcome.exit_code == 3
     assert outcome.problems[0].startswith("No shard took other")
 

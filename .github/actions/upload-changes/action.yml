@@ -9,7 +9,7 @@ runs:
   steps:
     - run: |
         mkdir "$RUNNER_TEMP/changes"
-        git ls-files -z --modified --others -- night.json measurements sweeps costs findings reports |
+        git ls-files -z --modified --others -- night.json measurements sweeps findings reports |
           xargs --null --no-run-if-empty cp --parents --target-directory "$RUNNER_TEMP/changes"
       shell: bash
       working-directory: history

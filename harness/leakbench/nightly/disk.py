@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from leakbench.catalog import Library, StackSpec
-from leakbench.stacks.upkeep import disk_bytes_of, drop_stacks, free_bytes, stacks_of
+from leakbench.stacks.upkeep import drop_stacks, free_bytes, stacks_of
 from leakbench.terms import Index
 from leakbench.units import GIB, MIB
 
@@ -48,40 +48,30 @@ class Disk:
 
     def __init__(self, may_drop_any: bool) -> None:
         self._may_drop_any = may_drop_any
-        self._used: dict[str | None, set[Library]] = defaultdict(set)  # by owner
+        self._used: set[Library] = set()
         self._in_use: list[Library] = []
-        self._sizes: dict[str, int] = {}
 
     @contextmanager
-    def room_for(self, spec: StackSpec | None, owner: str | None = None) -> Iterator[None]:
-        """Frees space for the stack, and protects it inside the block. Its size counts towards `owner`."""
+    def room_for(self, spec: StackSpec | None) -> Iterator[None]:
+        """Frees space for the stack, and protects it inside the block."""
         if spec is None or spec.library is None:
             yield
             return
         self._in_use.append(spec.library)
-        self._used[owner].add(spec.library)
+        self._used.add(spec.library)
         self._make_room(spec, spec.library)
         try:
             yield
         finally:
             self._in_use.remove(spec.library)
 
-    def sizes(self) -> dict[str, int]:
-        """The most that each library's stacks have been seen to take."""
-        for owner, releases in self._used.items():
-            if owner and (size := disk_bytes_of(_folders(releases))):
-                self._sizes[owner] = max(size, self._sizes.get(owner, 0))
-        return dict(self._sizes)
-
     def _make_room(self, spec: StackSpec, library: Library) -> None:
         needed = RESERVE_BYTES + (0 if stacks_of(library) else estimated_bytes([spec]))
         if free_bytes() >= needed:
             return
-        self.sizes()  # record the sizes before any stack is removed
-        used = {release for releases in self._used.values() for release in releases}
         kept = _folders(self._in_use)
-        of_others = _folders(release for release in used if release.package != library.package)
-        for unwanted in (of_others - kept, _folders(used) - kept):
+        of_others = _folders(release for release in self._used if release.package != library.package)
+        for unwanted in (of_others - kept, _folders(self._used) - kept):
             if unwanted and free_bytes() < needed:
                 drop_stacks(unwanted.__contains__)
         if self._may_drop_any and free_bytes() < needed:

@@ -1,6 +1,5 @@
 """The whole job: measure and sweep, or merge; review, then write the summary and the site."""
 
-from collections import Counter
 from collections.abc import Sequence
 from datetime import date
 from itertools import groupby
@@ -13,13 +12,12 @@ from leakbench.errors import LeakbenchError, UsageError
 from leakbench.files import write_atomically
 from leakbench.history.scenarios import Scenario, scenarios_of
 from leakbench.history.store import History
-from leakbench.nightly.costs import Load, load_of_sweeps, loads_of, read_costs, update_costs
 from leakbench.nightly.folder import drop_old_series, own_folder, refuse_going_back
 from leakbench.nightly.junit import junit_xml
 from leakbench.nightly.ledger import RECENT, findings_since, write_ledger
 from leakbench.nightly.review import Outcome, review_case
 from leakbench.nightly.shards import PLAN_FILE, NightPlan, gaps, merge_shard, read_plan, write_plan
-from leakbench.nightly.splitting import SWEEPS, Share, fewest_shares, split
+from leakbench.nightly.splitting import SWEEPS, Load, Share, fewest_shares, load_of_sweeps, loads_of, split
 from leakbench.nightly.summary import summary_markdown
 from leakbench.nightly.sweeps.findings import mark_reported, review_sweeps
 from leakbench.nightly.sweeps.rotation import sweep_in_rotation
@@ -41,7 +39,7 @@ def run_night(
     night = Night(history, day, options, is_shard=shard is not None)
     wanted, bad_files = _wanted(options, device)
     possible = [scenario for scenario in wanted if night.can_measure(scenario)]
-    work = _work(options, history, possible)
+    work = _work(options, possible)
     shard = shard or Shard()
     mine = split(work, shard.count)[shard.index - 1]
     scenarios = [scenario for scenario in possible if scenario.library in mine.names]
@@ -59,7 +57,7 @@ def run_night(
         refuse_going_back(history, day, scenarios, plan.sweeps)
         write_plan(options.out, plan)
         measured = night.measure_all(scenarios)
-        plan = structs.replace(plan, problems=tuple(night.problems), disk_bytes=night.disk.sizes())
+        plan = structs.replace(plan, problems=tuple(night.problems))
         write_plan(options.out, plan)
         if suites:
             sweep_in_rotation(night, suites)
@@ -71,10 +69,9 @@ def run_night(
 
 def plan_shards(options: NightOptions, device: Device | None = None) -> list[Share]:
     """The fewest shards that hold the work. It writes nothing, and leaves unreadable files to the run."""
-    history = History(options.out)
-    night = Night(history, today(), options)
+    night = Night(History(options.out), today(), options)
     wanted = [scenario for scenario in _wanted(options, device)[0] if device or night.can_measure(scenario)]
-    return fewest_shares(_work(options, history, wanted))
+    return fewest_shares(_work(options, wanted))
 
 
 def merge_night(options: NightOptions, folders: Sequence[Path]) -> Outcome:
@@ -99,12 +96,9 @@ def merge_night(options: NightOptions, folders: Sequence[Path]) -> Outcome:
     swept = tuple(dict.fromkeys(library for plan in plans.values() for library in plan.sweeps))
     with own_folder(options.out):
         refuse_going_back(history, day, scenarios, swept)
-        sizes: Counter[str] = Counter()
         for folder, plan in plans.items():
             merge_shard(history, folder, day)
             night.problems += plan.problems
-            if not any(name.endswith(f".{Device.CUDA}") for name in plan.scenarios):
-                sizes.update(plan.disk_bytes)  # a machine with a GPU has other stacks, and its own disk
         night.problems += gaps(plans.values())
         if absent := [scenario.name for scenario in scenarios if not night.measurements(scenario)]:
             night.problems.append(f"No shard has a result for {', '.join(absent)}.")
@@ -120,7 +114,6 @@ def merge_night(options: NightOptions, folders: Sequence[Path]) -> Outcome:
             scenarios=tuple(sorted(planned)),
             sweeps=swept,
             swept=True,
-            disk_bytes=dict(sizes),
         )
         write_plan(options.out, whole)
         followed = {scenario.case.name for scenario in scenarios}
@@ -145,9 +138,6 @@ def _conclude(
     reviews = [review_case(night, list(own)) for _, own in by_case]
     night.problems += _failed_pins(history, scenarios)
     swept = review_sweeps(history, night.day, plan.sweeps)
-    # A shard does not update the costs, or it would split the next night differently from the other shards.
-    if plan.shard.count == 1:
-        update_costs(history, night.day, scenarios, plan.disk_bytes)
     drop_old_series(history)
     night.options.progress("publishing the site")
     try:
@@ -180,9 +170,11 @@ def _wanted(options: NightOptions, device: Device | None) -> tuple[list[Scenario
     return scenarios_of(cases, [device] if device else Device), bad_files
 
 
-def _work(options: NightOptions, history: History, scenarios: Sequence[Scenario]) -> dict[str, Load]:
-    work = loads_of(scenarios, read_costs(history))
-    return work | ({SWEEPS: load_of_sweeps(options.sweep_budget_s)} if options.sweeps else {})
+def _work(options: NightOptions, scenarios: Sequence[Scenario]) -> dict[str, Load]:
+    work = loads_of(scenarios)
+    if options.sweeps:
+        work[SWEEPS] = load_of_sweeps(options.sweep_budget_s)
+    return work
 
 
 def _cases(names: Sequence[str]) -> tuple[list[Case], list[str]]:

@@ -32,7 +32,6 @@ class NightPlan(Struct, frozen=True, kw_only=True):
     swept: bool = False  # their sweeps were not interrupted
     left_to_others: tuple[str, ...] = ()  # the libraries of the other shards
     libraries: tuple[str, ...] = ()
-    disk_bytes: dict[str, int] = {}  # of each library's stacks
 
 
 def write_plan(folder: Path, plan: NightPlan) -> None:
@@ -54,7 +53,7 @@ def gaps(plans: Collection[NightPlan]) -> list[str]:
     if untaken and not missing:
         missing.append(
             f"No shard took {', '.join(untaken)}, since the shards split the work differently. "
-            "Give them all the same arguments, and a copy of the same history."
+            "Give them all the same arguments and the same cases."
         )
     stopped = [plan.shard for plan in plans if plan.sweeps and not plan.swept]
     return missing + [

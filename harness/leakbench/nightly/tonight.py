@@ -110,7 +110,7 @@ class Night:
         for stack in dict.fromkeys(_stack(task.target) for task in tasks):
             own, again = [task for task in tasks if task.target.stack == stack], []
             batch = Batch([task.target for task in own], self.options.settings, self.options.jobs)
-            with self.disk.room_for(stack, owner=own[0].scenario.library):
+            with self.disk.room_for(stack):
                 for place, result in batch.run(
                     lambda target, text: progress(f"{target.name}: {text}"), progress
                 ):

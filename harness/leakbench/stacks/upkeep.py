@@ -3,7 +3,7 @@
 import glob
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import timedelta
 from itertools import chain
@@ -43,12 +43,6 @@ def stacks_of(library: Library) -> list[Path]:
     """Returns the folders of the cached stacks that were built for this release."""
     name = glob.escape(f"{library.package[:80]}-{(library.version or 'newest')[:80]}-")
     return sorted(store().glob(f"stacks/{name}{'[0-9a-f]' * 12}*"))
-
-
-def disk_bytes_of(stacks: Collection[Path]) -> int:
-    """Returns the size of these stacks, including their conda bases."""
-    bases = {store() / "bases" / name for name in map(_base_of, stacks) if name}
-    return _size_of([*stacks, *bases])
 
 
 def free_bytes() -> int:
