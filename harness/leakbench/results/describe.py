@@ -7,7 +7,8 @@ from leakbench.measure.series import MAIN
 from leakbench.pools import BY_COUNTER
 from leakbench.results.evidence import evidence_text
 from leakbench.results.model import Result, Run
-from leakbench.results.watched_text import span_text, with_scripts
+from leakbench.results.process_text import with_parents, with_scripts
+from leakbench.results.watched_text import span_text
 from leakbench.terms import Cause, Device, Verdict
 from leakbench.units import HOUR_S, format_bytes
 from leakbench.verdict.model import Finding
@@ -65,7 +66,7 @@ def is_block_being_filled(finding: Finding) -> bool:
 
 def finding_text(finding: Finding, run: Run, names_main: bool = True) -> str:
     """Without `names_main`, it says where the growth is only if that is not just the main process."""
-    where = f" in {finding.processes}"
+    where = f" in {with_parents(finding.processes)}"
     if not isinstance(run, Result):
         where = f" in {with_scripts(finding.processes, run.series)}"
     if not names_main and list(finding.processes.parents) == [MAIN]:

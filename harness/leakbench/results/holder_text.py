@@ -8,6 +8,7 @@ from leakbench.catalog import Step
 from leakbench.results.attribution import Attribution, Frame, Site, culprit
 from leakbench.results.describe import per_step, quantity
 from leakbench.results.grounds import Clues, Search
+from leakbench.results.process_text import with_parents
 from leakbench.units import HOUR_S, format_bytes
 from leakbench.verdict.model import Holder
 from leakbench.wording import counted, each
@@ -33,7 +34,7 @@ def holder_text(holder: Holder, step: Step, entry_label: str = "", clues: Clues 
 def holder_line(holder: Holder, step: Step, clues: Clues = _NO_CLUES, quote: str = "") -> str:
     """`quote` goes on both sides of a name from the code."""
     rate = per_step(holder.bytes_per_step, "bytes", step)
-    where = "" if str(holder.processes) == "main" else f" in {holder.processes}"
+    where = "" if str(holder.processes) == "main" else f" in {with_parents(holder.processes)}"
     if holder.kind == "lost":
         return f"nothing{where}: the memory is lost, {rate}"
     if holder.kind == "unknown":

@@ -2,10 +2,10 @@
 
 from datetime import timedelta
 
-from leakbench.measure.series import Ending, Series
+from leakbench.measure.series import Ending
 from leakbench.results.model import Watched
 from leakbench.units import format_duration
-from leakbench.verdict.model import ProcessNames, Span
+from leakbench.verdict.model import Span
 
 _ENDINGS: dict[Ending | None, str] = {
     None: " so far",
@@ -44,13 +44,6 @@ def length_text(run: Watched) -> str:
 def span_text(span: Span) -> str:
     began, stopped = (str(timedelta(seconds=round(at))) for at in (span.began_s, span.stopped_s))
     return f"from {began} {_UNTIL[span.until].format(stopped)}"
-
-
-def with_scripts(names: ProcessNames, series: Series | None) -> str:
-    """For example "worker 1 (train.py)"."""
-    processes = series.processes if series else []
-    runs = {process.name: process.script or process.command for process in processes}
-    return ", ".join(f"{name} ({runs[name]})" if name in runs else name for name in names.parents)
 
 
 def if_undecided(run: Watched) -> str:

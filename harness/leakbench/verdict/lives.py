@@ -6,7 +6,7 @@ from itertools import pairwise
 from msgspec import Struct
 
 from leakbench.measure.series import MAIN, Ending, Process, Series
-from leakbench.pools import MALLOC, POOLS
+from leakbench.pools import POOLS
 from leakbench.verdict.thresholds import (
     BLOCKS,
     FEWEST_SAMPLES,
@@ -27,9 +27,15 @@ _ALIKE_SHARE = 0.8
 _RISING_SHARE = 0.9
 _TORCH_WORKER = "pt_data_worker"  # as PyTorch names a DataLoader's
 _GROWN_BY_IMPORTS = (
-    *("rss_anonymous", "rss_file", "mapped", "python_arenas"),
+    *("rss_anonymous", "rss_file", "mapped", "heap_mapped", "python_arenas"),
     *(pool.live for pool in POOLS),
 )
+# Only some readings have these. Each is a part of a counter that every reading has.
+_PARTS = {
+    "arenas_resident": "rss_anonymous",
+    "mapped_resident": "rss_anonymous",
+    "heap_unwritten": "heap_mapped",
+}
 
 
 class Life(Struct, frozen=True, kw_only=True):
@@ -150,14 +156,21 @@ def _less_imports(readings: Readings) -> Readings:
     imports = _imports(readings)
     if sum(map(bool, imports[len(imports) // 2 :])) > BLOCKS:
         return readings
-    taken = dict.fromkeys([*_GROWN_BY_IMPORTS, "file_mappings"], 0)
+    taken = dict.fromkeys([*_GROWN_BY_IMPORTS, "file_mappings", *_PARTS], 0)
+    # By part: its last value, and what had been taken off its whole by then.
+    last_seen = {
+        part: (reading[part], 0) for _, reading in readings[:1] for part in _PARTS if part in reading
+    }
     corrected = list(readings[:1])
     for ((_, before), (time_s, after)), added in zip(pairwise(readings), imports[1:], strict=True):
         if added:
-            for name in taken.keys() & before.keys() & after.keys():
+            for name in (taken.keys() - _PARTS.keys()) & before.keys() & after.keys():
                 taken[name] += min(max(0, after[name] - before[name]), added * MATTERS_BYTES)
+        for part, whole in _PARTS.items():
+            if part in after:
+                size_before, taken_before = last_seen.get(part, (0, 0))
+                taken[part] += min(max(0, after[part] - size_before), taken[whole] - taken_before)
+                last_seen[part] = after[part], taken[whole]
         reading = after | {name: after[name] - taken[name] for name in taken if name in after}
-        if "arenas_resident" in reading:  # not every reading has it, so it follows the heap
-            reading["arenas_resident"] -= taken[MALLOC.live]
         corrected.append((time_s, reading))
     return corrected

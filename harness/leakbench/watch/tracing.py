@@ -47,7 +47,10 @@ _NO_ROOM = (
 _STILL_READING = (
     "The trace had not been read yet, so the line that allocates is not known. Watch the job for longer."
 )
-_NOT_TRACED = "The leak has not lasted long enough to be traced, so the line that allocates is not known."
+_NOT_TRACED = (
+    "The leak has not lasted long enough for a whole trace, so the line that allocates is not known. "
+    "Watch the job for longer."
+)
 _NO_AGENT = (
     "Nothing was counted or traced, because leakbench could not load its agent into the leaking process. It "
     "needs a Python that reads PYTHONPATH, so run the job without -I, -E and -S."

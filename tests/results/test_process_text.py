@@ -1,0 +1,31 @@
+import pytest
+
+from leakbench.measure.series import Process, Series
+from leakbench.results.process_text import with_parents, with_scripts
+from leakbench.verdict.model import ProcessNames
+
+
+def workers(*numbers, parent=None):
+    return {f"worker {number}": parent for number in numbers}
+
+
+@pytest.mark.parametrize(
+    ("parents", "text"),
+    [
+        (workers(1, 2, 3), "worker 1, worker 2, worker 3"),
+        ({"main": None} | workers(*range(1, 50)), "main, workers 1 to 49"),
+        (workers(1, 2, 3, 4, 6, 8, 9, 10, 11), "workers 1 to 4, worker 6, workers 8 to 11"),
+        (workers(1) | workers(2, 3, 4, 5, parent="worker 1"), "worker 1, workers 2 to 5 (child of worker 1)"),
+    ],
+)
+def test_workers_in_a_row_are_given_as_a_range(parents, text):
+    assert with_parents(ProcessNames(parents)) == text
+
+
+def test_a_range_has_one_program():
+    commands = {1: "python", 2: "python", 3: "python", 4: "python", 5: "ffmpeg"}
+    series = Series(processes=[Process(f"worker {number}", "main", commands[number]) for number in commands])
+
+    text = with_scripts(ProcessNames(workers(*commands)), series)
+
+    assert text == "workers 1 to 4 (python), worker 5 (ffmpeg)"
