@@ -32,6 +32,8 @@ class Truth:
     rate: float | None = None  # in the unit of the first finding
     process: str = "main"
     plateau: float | None = None
+    # The allocator adds an overhead of its own, which is a second finding. The rate is that of the first.
+    has_overhead: bool = False
 
 
 TRUTHS = {}
@@ -196,7 +198,7 @@ def mapped_memfds():
         yield
 
 
-@truth("leak", "heap", 32 * KIB)
+@truth("leak", "heap", 32 * KIB, has_overhead=True)
 def arrow_pool():
     import pyarrow
 

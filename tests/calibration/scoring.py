@@ -11,7 +11,8 @@ def rate_error(truth: Truth, result: dict):
     if truth.rate is None or result["verdict"] != "leak":
         return None
     first = result["judgement"]["findings"][0]
-    rate = result["bytes_per_step"] if first["unit"] == "bytes" else first["rate"]["value"]
+    is_total = first["unit"] == "bytes" and not truth.has_overhead
+    rate = result["bytes_per_step"] if is_total else first["rate"]["value"]
     return abs(rate / truth.rate - 1)
 
 
