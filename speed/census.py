@@ -14,13 +14,13 @@ PROGRAM = """
 import gc, json, marshal, sys, tempfile, time
 exec(sys.argv[1])
 sys.path.insert(0, sys.argv[2])
-import leakbench_census
+from leakbench_agent.census import counting
 kept, seconds = [], []
 with tempfile.TemporaryDirectory() as folder:
     for _ in range(6):
         kept.extend(bytes(1000) for _ in range(100))
         started = time.monotonic()
-        pid = leakbench_census.take(folder, True)
+        pid = counting.take(folder, True)
         seconds.append(time.monotonic() - started)
     with open(f"{folder}/{pid}.reply", "rb") as reply:
         assert "__main__.kept" in [one["path"] for one in marshal.load(reply)["containers"]]

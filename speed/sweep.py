@@ -29,7 +29,8 @@ TESTS = [
 WITH_PSLEAK = """
 import sys
 sys.path.insert(0, sys.argv.pop(1))
-import leakbench_pytest, psleak
+import psleak
+from leakbench_agent.suites import running
 
 def work(suite):
     for place in suite.items:
@@ -38,7 +39,7 @@ def work(suite):
         except BaseException:
             pass
 
-leakbench_pytest.run(sys.argv[1:], [], work)
+running.run(sys.argv[1:], [], work)
 """
 
 

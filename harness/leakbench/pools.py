@@ -1,6 +1,6 @@
 """The allocators that leakbench can count. Signals, look-alikes, plots and repro.py derive from these.
 
-To add one, write its record here and its reader in measure/inside/leakbench_readers.py.
+To add one, write its record here and its reader in leakbench_agent/readers/allocators.py.
 """
 
 from enum import Enum, auto
@@ -28,7 +28,7 @@ class Pool(Struct, frozen=True, kw_only=True):
     contents: str  # completes "N bytes of ..."
     name: str | None = None  # for a finding whose cause alone does not say which pool it is about
     remedy: str  # for freed memory that the pool keeps, with what it costs
-    # Functions of leakbench_readers.py. They get `module`, and wait until the workload has imported it.
+    # Functions of the agent's allocators.py. They get `module`, and wait until the workload has imported it.
     module: str | None = None
     reader: str
     wait: str | None = None  # lets work in flight finish before a reading

@@ -137,7 +137,7 @@ class Screener:
         return structs.replace(screened, refusal=self._contained.take_refusal())
 
     def measure(self, patience_s: float, runs: int, events: int, seconds: float, is_level: bool) -> Measured:
-        """Goes on with the test that was screened last. inside/leakbench_stretches.py has the method."""
+        """Goes on with the test that was screened last. The agent's stretches.py has the method."""
         try:
             reply = self.ask(
                 "measure", patience_s, runs=runs, events=events, seconds=seconds, is_level=is_level

@@ -24,11 +24,12 @@ _PROGRAM = """
 import gc, os, sys
 gc.disable()
 sys.path += sys.argv[1:]
-import leakbench_census, job
+from leakbench_agent.census import counting
+import job
 for number in range({censuses}):
     for _ in range({steps}):
         job.step()
-    pid = leakbench_census.take(".", full=number < 2)
+    pid = counting.take(".", full=number < 2)
     if os.path.exists("%d.reply" % pid):
         os.rename("%d.reply" % pid, "%d.reply" % number)
 os._exit(0)

@@ -181,7 +181,7 @@ def test_references_to_data_that_is_kept_anyway_are_no_leak(tmp_path):
 BUSY_THREADS = """
 import os, sys, threading, time
 sys.path.insert(0, sys.argv[1])
-import leakbench_census
+from leakbench_agent.census import counting
 
 def make_garbage():
     while True:
@@ -194,7 +194,7 @@ for _ in range(4):
     threading.Thread(target=make_garbage, daemon=True).start()
 replies = 0
 for _ in range(int(sys.argv[2])):
-    file = "%d.reply" % leakbench_census.take(".", full=True)
+    file = "%d.reply" % counting.take(".", full=True)
     if os.path.exists(file):
         replies += 1
         os.remove(file)

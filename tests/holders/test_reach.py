@@ -156,11 +156,14 @@ def test_objects_in_numpy_arrays_are_counted_and_weighed(tmp_path):
     ("job", "gap"),
     [
         (
-            "import leakbench_census; leakbench_census._OLDER_BUDGET = 1000\n"
+            "from leakbench_agent.census import counting; counting._OLDER_BUDGET = 1000\n"
             "data = list(range(60_000))\ndef step(): pass",
             CensusGap.OLD_ENTRIES,
         ),
-        ("import leakbench_census; leakbench_census._WALKING_S = 0\ndef step(): pass", CensusGap.TIME),
+        (
+            "from leakbench_agent.census import counting; counting._WALKING_S = 0\ndef step(): pass",
+            CensusGap.TIME,
+        ),
         ("nest = []\nfor _ in range(100): nest = [nest]\ndef step(): pass", CensusGap.DEPTH),
         (
             "names = [f'list_{number}' for number in range(30)]\n"

@@ -17,11 +17,12 @@ from leakbench.verdict.model import Holder, ProcessNames
 from support import run
 
 TWO_CENSUSES = """
-import json, job, leakbench_census
+import json, job
+from leakbench_agent.census import counting
 for _ in range(2):
     for number in range(30):
         job.step()
-    found = leakbench_census._census("census", True)
+    found = counting._census("census", True)
 print(json.dumps([one for one in found["containers"] if one["path"].startswith("job.")]))
 """
 READER = """

@@ -76,10 +76,11 @@ def test_under_jemalloc_the_heap_is_unavailable_and_the_floor_higher(workload, v
 def test_without_mallinfo2_the_heap_is_unavailable(tmp_path):
     """As on glibc before 2.33. The user's own sitecustomize still runs, and here hides the symbol."""
     (tmp_path / "sitecustomize.py").write_text(
-        "import sys\nif 'leakbench_memory' in sys.modules:\n"
-        "    memory = sys.modules['leakbench_memory']\n"
-        "    real, memory.readers.libc = memory.readers.libc, object()\n"
-        "    memory._HEAP_IS_COUNTED, memory.readers.libc = memory.readers.heap_is_counted(), real\n"
+        "import sys\nif 'leakbench_agent.readers.memory' in sys.modules:\n"
+        "    memory = sys.modules['leakbench_agent.readers.memory']\n"
+        "    real, memory.allocators.libc = memory.allocators.libc, object()\n"
+        "    memory._HEAP_IS_COUNTED = memory.allocators.heap_is_counted()\n"
+        "    memory.allocators.libc = real\n"
     )
     target = f"{planted.__file__}:malloc_with_its_address_kept"
     _, (result,) = measured(tmp_path, "check", target, env={"PYTHONPATH": tmp_path})

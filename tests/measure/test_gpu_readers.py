@@ -16,13 +16,13 @@ from leakbench.units import GIB, MIB
 @pytest.fixture
 def inside(monkeypatch):
     monkeypatch.syspath_prepend(INSIDE)
-    return lambda name: importlib.import_module(f"leakbench_{name}")
+    return importlib.import_module
 
 
 @pytest.fixture
 def read_cuda(inside, monkeypatch):
     """What the agent reads of the GPU's pools, with `cuda` in the place of torch.cuda."""
-    memory = inside("memory")
+    memory = inside("leakbench_agent.readers.memory")
     memory.configure([structs.asdict(pool) for pool in POOLS if pool.module == "torch.cuda"])
 
     def read(cuda, wait=True):
@@ -105,14 +105,16 @@ def jax_with(*statistics, arrays=()):
     ids=["two pools", "an allocator that does not give its pool", "no pool"],
 )
 def test_jax_is_read_inside_its_pool(inside, statistics, sizes):
-    assert list(inside("readers").read_jax(jax_with(*statistics)).values()) == sizes
+    assert (
+        list(inside("leakbench_agent.readers.allocators").read_jax(jax_with(*statistics)).values()) == sizes
+    )
 
 
 def test_a_donated_jax_array_is_not_waited_for(inside):
     waited = []
     donated = SimpleNamespace(is_deleted=lambda: True)
     running = SimpleNamespace(is_deleted=bool, is_ready=bool, block_until_ready=lambda: waited.append(1))
-    inside("readers").wait_for_jax(jax_with(arrays=[donated, running]))
+    inside("leakbench_agent.readers.allocators").wait_for_jax(jax_with(arrays=[donated, running]))
     assert waited == [1]
 
 
@@ -138,7 +140,7 @@ def test_each_card_of_cupys_default_pool_and_of_ones_own_counts_once(inside, mad
     for in_use, cards in ((default, 2), (own, 3)):
         memory = SimpleNamespace(SingleDeviceMemoryPool=CupyCard)
         cuda = SimpleNamespace(get_allocator=lambda pool=in_use: pool.malloc, memory=memory)
-        reading = inside("readers").read_cupy(
+        reading = inside("leakbench_agent.readers.allocators").read_cupy(
             SimpleNamespace(cuda=cuda, get_default_memory_pool=lambda: default)
         )
         assert reading == {"cupy_allocated": 512 * cards, "cupy_reserved": MIB * cards}
@@ -168,7 +170,7 @@ class TorchMemory:
 
 
 def test_the_history_gives_what_each_line_has_in_use_at_each_mark(inside, monkeypatch):
-    memory, history = TorchMemory(monkeypatch), inside("history").History()
+    memory, history = TorchMemory(monkeypatch), inside("leakbench_agent.trace.gpu_history").History()
     memory.allocate(line=1)
     history.begin()
     for _ in range(3):
@@ -181,10 +183,15 @@ def test_the_history_gives_what_each_line_has_in_use_at_each_mark(inside, monkey
 
 
 def test_in_a_running_job_survivors_are_dated_and_its_history_stays_on(inside, monkeypatch, tmp_path):
-    memory, history = TorchMemory(monkeypatch, recording=True), inside("history").History()
+    memory, history = (
+        TorchMemory(monkeypatch, recording=True),
+        inside("leakbench_agent.trace.gpu_history").History(),
+    )
     history.begin()
     for second in (1, 2, 3):
-        monkeypatch.setattr(inside("history"), "time", SimpleNamespace(time=lambda now=second: now))
+        monkeypatch.setattr(
+            inside("leakbench_agent.trace.gpu_history"), "time", SimpleNamespace(time=lambda now=second: now)
+        )
         memory.allocate(line=7)
         memory.allocate(line=8)
         history.glance()
@@ -192,7 +199,7 @@ def test_in_a_running_job_survivors_are_dated_and_its_history_stays_on(inside, m
     history.glance()
     history.end()
     (tmp_path / "listed").write_bytes(marshal.dumps(history.survivors()))
-    (site,) = inside("capture").survivors_on_gpu(tmp_path / "listed", [1500, 2500, 3500])
+    (site,) = inside("leakbench_capture").survivors_on_gpu(tmp_path / "listed", [1500, 2500, 3500])
     assert (site["python"][0][2], site["sizes"], memory.recording) == (7, [512, 1024, 1536], True)
 
 
@@ -201,14 +208,14 @@ def test_a_backend_with_no_history_says_why(inside, monkeypatch):
         raise RuntimeError("cudaMallocAsync does not yet support recordHistory. If you need it, ...")
 
     TorchMemory(monkeypatch)._record_memory_history = refuse
-    history = inside("history").History()
+    history = inside("leakbench_agent.trace.gpu_history").History()
     history.begin()
     history.mark()
     assert (history.failure, history.sites()) == ("cudaMallocAsync does not yet support recordHistory", [])
 
 
 def test_a_fork_leaves_its_parents_jax_alone(inside, monkeypatch):
-    memory = inside("memory")
+    memory = inside("leakbench_agent.readers.memory")
     memory.configure([structs.asdict(pool) for pool in POOLS if pool.label == "JAX"])
     monkeypatch.setitem(sys.modules, "jax._src.xla_bridge", jax_with({"bytes_in_use": 5}))
     monkeypatch.setattr(memory, "_inherited", set())

@@ -32,7 +32,7 @@ def folder(tmp_path_factory):
     (package / "cases").mkdir()
     table = (package / "pools.py").read_text()
     (package / "pools.py").write_text(table.replace("POOLS = (\n", "POOLS = (" + RECORD))
-    with (package / "measure" / "inside" / "leakbench_readers.py").open("a") as readers:
+    with (package / "inside/leakbench_agent/readers/allocators.py").open("a") as readers:
         readers.write(READER)
     (folder / "tape.py").write_text("used = spare = 0\n")
     (folder / "job.py").write_text(WORKLOAD)

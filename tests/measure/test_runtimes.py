@@ -26,34 +26,39 @@ def inside():
     other.exec("kept.append(bytes(200))")
 """
 COLLECTIONS = """
-import collections, gc, json, leakbench_gc_counts
+import collections, gc, json
+from leakbench_agent.readers import gc_counts
 ballast = [[] for _ in range(20_000)]
 gc.collect()
 recent = collections.deque(maxlen=30_000)  # so that each cycle is old when it becomes garbage
-readings = [leakbench_gc_counts.read()]
+readings = [gc_counts.read()]
 for _ in range(400):
     for _ in range(1000):
         cycle = []
         cycle.append(cycle)
         recent.append(cycle)
-    readings.append(leakbench_gc_counts.read())
+    readings.append(gc_counts.read())
 gc.collect()
-readings.append(leakbench_gc_counts.read())
+readings.append(gc_counts.read())
 print(json.dumps(readings))
 """
 SKIPPED_INCREMENTS = """
-import gc, json, leakbench_gc_counts
+import gc, json
+from leakbench_agent.readers import gc_counts
 ballast = [[] for _ in range(300_000)]
 gc.collect()
-before = leakbench_gc_counts.read()
+before = gc_counts.read()
 kept = [[] for _ in range(50_000)]
-print(json.dumps([before, leakbench_gc_counts.read()]))
+print(json.dumps([before
+from leakbench_agent.readers import gc_counts.read()]))
 """
 TRACED_MIMALLOC = """
-import json, tracemalloc, leakbench_readers
-before = leakbench_readers.read_python()
+import json, tracemalloc
+from leakbench_agent.readers import allocators
+before = allocators.read_python()
 tracemalloc.start()
-print(json.dumps([before, leakbench_readers.read_python()]))
+print(json.dumps([before
+from leakbench_agent.readers import allocators.read_python()]))
 """
 
 

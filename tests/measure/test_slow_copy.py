@@ -11,12 +11,12 @@ from support import run
 SLOW_TO_COPY = """
 import sys, threading, time
 sys.path.insert(0, sys.argv[2])
-import leakbench_gil, leakbench_snapshot
+from leakbench_agent import gil, process_copy
 
-leakbench_gil.SWITCH_INTERVAL_S = 0.001
+gil.SWITCH_INTERVAL_S = 0.001
 ballast = [b"x" * 100_000 + bytes(1) for _ in range(5000)]
 interval_s = sys.getswitchinterval()
-agent = threading.Thread(target=leakbench_snapshot.in_a_copy, args=(lambda: "counted", sys.argv[1], 20))
+agent = threading.Thread(target=process_copy.in_a_copy, args=(lambda: "counted", sys.argv[1], 20))
 agent.start()
 while agent.is_alive():
     time.sleep(0.0005)
@@ -35,11 +35,11 @@ def test_a_copy_that_a_waiting_thread_left_stuck_is_made_again(tmp_path):
 BUSY = """
 import sys, threading
 sys.path.insert(0, sys.argv[2])
-import leakbench_snapshot
+from leakbench_agent import process_copy
 
 def count_three_times():
     for _ in range(3):
-        leakbench_snapshot.in_a_copy(lambda: "counted", sys.argv[1], 20)
+        process_copy.in_a_copy(lambda: "counted", sys.argv[1], 20)
 
 agent = threading.Thread(target=count_three_times)
 agent.start()

@@ -19,7 +19,7 @@ from support import measured
 CHILD = """
 import ctypes, mmap, os, struct, sys
 sys.path.insert(0, sys.argv[1])
-from leakbench_readers import read_heap
+from leakbench_agent.readers.allocators import read_heap
 import numpy as np
 
 MIB = 2**20

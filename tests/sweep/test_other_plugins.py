@@ -98,7 +98,7 @@ COUNT_REFERENCES = """
 import gc, json, sys
 from array import array
 sys.path.insert(0, sys.argv[1])
-import leakbench_pytest
+from leakbench_agent.suites import running
 
 RUNS = 10
 
@@ -122,7 +122,7 @@ def work(suite):
     with open("counted.json", "w") as out:
         json.dump({"risen": risen, "plugins": suite.plugins}, out)
 
-leakbench_pytest.run(sys.argv[2:], [], work)
+running.run(sys.argv[2:], [], work)
 """
 
 

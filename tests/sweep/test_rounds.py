@@ -17,7 +17,7 @@ from leakbench.measure.containment import INSIDE
 )
 def test_a_table_that_grows_and_shrinks_neither_hides_a_leak_nor_makes_one(monkeypatch, gains, growth):
     monkeypatch.syspath_prepend(INSIDE)
-    rounds, waiting = importlib.import_module("leakbench_rounds"), iter([0, *gains])
+    rounds, waiting = importlib.import_module("leakbench_agent.suites.rounds"), iter([0, *gains])
 
     def recorded(step, count, before, after):
         after[0] = next(waiting)

@@ -213,6 +213,6 @@ def test_check_stores_its_verdict_before_it_traces(tmp_path, length):
 
 @pytest.mark.parametrize("switch_off", ["gc.disable()", "gc.set_threshold(0)"])
 def test_a_job_that_has_switched_collection_off_is_not_asked_for_one(switch_off):
-    script = f"import gc, leakbench_collecting; {switch_off}; print(leakbench_collecting.collect())"
+    script = f"import gc; from leakbench_agent.collecting import collect; {switch_off}; print(collect())"
     asked = run(sys.executable, "-c", script, cwd=INSIDE)
     assert asked.stdout == "it has switched collection off\n", asked.stderr

@@ -24,7 +24,7 @@ _MOST_TIMES, _QUICK_S = 4, 2
 
 
 class _Survivors(msgspec.Struct):
-    """The answer of measure/inside/leakbench_survivors.py."""
+    """The answer of leakbench_agent/trace/survivors.py."""
 
     blocks: bytes
     stacks: list[tuple[RawStack, RawStack]]

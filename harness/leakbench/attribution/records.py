@@ -16,14 +16,17 @@ RawStack = tuple[tuple[str, str, int], ...]  # (function, file, line), innermost
 
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)|^<frozen ")
 _MOST_FRAMES = 16
-_STEPPING_FILES = ("leakbench_driver.py", "leakbench_workload.py", "leakbench_pytest.py")
+_DRIVER = "leakbench_driver.py"
+_TEST_RUNNER = "leakbench_agent/suites/running.py"
+_HANDLE_HOOKS = "leakbench_agent/trace/handles.py"
+_STEPPING_FILES = (_DRIVER, _TEST_RUNNER, "leakbench_agent/workload.py")
 _CALLS_A_TEST = re.compile(r"/(pluggy/\w+|_pytest/(python|fixtures|unittest|doctest|runner))\.py$")
 _TRACING_FILES = (
-    "leakbench_agent.py",
-    "leakbench_tracing.py",
-    "leakbench_free_lists.py",
-    "leakbench_explain.py",
-    "leakbench_history.py",
+    "leakbench_agent/server.py",
+    "leakbench_agent/trace/stepped.py",
+    "leakbench_agent/trace/free_lists.py",
+    "leakbench_agent/watching.py",
+    "leakbench_agent/trace/gpu_history.py",
 )
 _INTERPRETER_SOURCE = re.compile(r"(^|/)(Objects|Python|Include)(/\w+)?/\w+(\.[ch])+$|Modules/gcmodule\.c$")
 _EVALUATION = re.compile(r"_?PyEval_|_TAIL_CALL_|(start_thread|clone3?|__clone3?)$")
@@ -93,7 +96,7 @@ class Record(Struct, frozen=True, kw_only=True):
                 own=self._is_own(file),
             )
             for function, file, line in _inside_the_step(stack)
-            if not file.endswith("leakbench_handles.py")
+            if not file.endswith(_HANDLE_HOOKS)
         ]
         further = [] if any(frame.own for frame in frames[:_MOST_FRAMES]) else frames[_MOST_FRAMES:]
         return (*frames[:_MOST_FRAMES], *[frame for frame in further if frame.own][:1])
@@ -124,7 +127,7 @@ def _inside_the_step(stack: RawStack) -> RawStack:
 
 def is_our_own(stack: RawStack) -> bool:
     """Whether leakbench's own tracing made this allocation."""
-    if stack and stack[0][1].endswith(("leakbench_handles.py", "leakbench_driver.py", "leakbench_pytest.py")):
+    if stack and stack[0][1].endswith((_HANDLE_HOOKS, _DRIVER, _TEST_RUNNER)):
         return True
     return any(file.endswith(_TRACING_FILES) for _, file, _ in _inside_the_step(stack))
 

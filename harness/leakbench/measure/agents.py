@@ -1,4 +1,4 @@
-"""The supervisor's end of the sockets to the agents. inside/leakbench_agent.py describes the messages."""
+"""The supervisor's end of the sockets to the agents. leakbench_agent/server.py describes the messages."""
 
 import marshal
 import os

@@ -28,7 +28,7 @@ from leakbench.measure.tree import Tree
 from leakbench.terms import DEFAULT_TIMEOUT_S, Device
 from leakbench.units import KIB
 
-INSIDE = Path(__file__).parent / "inside"
+INSIDE = Path(__file__).parents[1] / "inside"
 OUTPUT_TAIL_BYTES = 64 * KIB
 _SEARCH_PATHS = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PATH", "LD_LIBRARY_PATH")
 

@@ -12,7 +12,7 @@ from leakbench.measure import cgroups, procfs
 from leakbench.measure.tree import Tree
 from leakbench.units import MIB, format_bytes
 
-_NAME = "leakbench-copy"  # inside/leakbench_snapshot.py gives it
+_NAME = "leakbench-copy"  # leakbench_agent/process_copy.py gives it
 # Network cards and other devices that read and write a process's memory directly.
 _RDMA_DEVICES = ("/dev/infiniband/", "/dev/hfi1", "/dev/cxi", "/dev/vfio/")
 # At worst a copy comes to own all of the process's pages. Beyond those it needs a margin: half of that is for

@@ -74,7 +74,7 @@ def _remove(path: str) -> None:
 
 
 def add_created(records: bytes, created: dict[str, int]) -> None:
-    """Reads the log of leakbench_shm_log.py. A record is a pid, a path, and any path that it had before."""
+    """Reads the agents' log of /dev/shm. A record is a pid, a path, and any path that it had before."""
     for record in records.split(b"\0")[:-1]:
         pid, _, paths = os.fsdecode(record).partition("\1")
         path, _, source = paths.rpartition("\1")

@@ -26,7 +26,7 @@ _MOST_HANDLES = 600  # a maintainer's shell may allow only 1,024 descriptors
 
 
 class Reader(Struct, frozen=True):
-    function: str  # of leakbench_gauges.py, or a pool's reader
+    function: str  # of leakbench_agent/readers/gauges.py, or a pool's reader
     label: str
     from_outside: bool = False  # it takes a process id, so a worker need not be asked
     whole_tree: bool = False

@@ -19,9 +19,9 @@ SCRIPT = Path("repro.py")
 MARK = "Written by leakbench report."
 # The script gets copies of leakbench's own readers and stepping code, so the two cannot drift apart.
 _SOURCES = (
-    INSIDE / "leakbench_readers.py",
-    INSIDE / "leakbench_workload.py",
-    Path(__file__).with_name("inside") / "leakbench_gauges.py",
+    INSIDE / "leakbench_agent/readers/allocators.py",
+    INSIDE / "leakbench_agent/workload.py",
+    INSIDE / "leakbench_agent/readers/gauges.py",
 )
 _MOST_EXTENSIONS = 3  # of one package. Any of them shows that it was compiled
 

@@ -11,7 +11,7 @@ from packaging.utils import NormalizedName, canonicalize_name
 from leakbench.catalog import StackSpec
 from leakbench.catalog.names import conda_name, same_package, source_of
 
-BUILT_MODULES = "LEAKBENCH_BUILT_MODULES"  # measure/inside/leakbench_built.py reads it
+BUILT_MODULES = "LEAKBENCH_BUILT_MODULES"  # leakbench_agent/built.py reads it
 _NAMES_OF_TESTS = re.compile(r"tests?|conftest|test_\w+")
 # Some wheels install these by accident. A module of the user's that has such a name is no copy of theirs.
 _COMMON_NAMES = re.compile(

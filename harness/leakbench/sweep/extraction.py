@@ -43,7 +43,7 @@ class Place(Struct, frozen=True):
 
 
 class Parts(Struct, frozen=True):
-    """What inside/leakbench_parts.py says of a test."""
+    """What leakbench_agent/suites/parts.py says of a test."""
 
     function: Place | None = None
     cls: Place | None = None

@@ -32,7 +32,7 @@ _SCREENED_BYTES_PER_RUN = 12
 EVENTS_IN_A_STRETCH, RUNS_IN_A_STRETCH = 3, 150
 # The share of the budget after which a slow test's stretch is cut short: 3 s by default, or 15 s if thorough.
 _STRETCH_SHARE, _THOROUGH_STRETCH_SHARE = 0.05, 0.25
-_RISING_STRETCHES = 3  # as in inside/leakbench_stretches.py
+_RISING_STRETCHES = 3  # as in leakbench_agent/suites/stretches.py
 _MOST_STRETCHES = _RISING_STRETCHES + 2  # one explains a rise in references, and one finds the calls
 _LONGEST_REASON = 360
 _REFERENCES_UNSEEN = "Its references were not judged, since the memory that grows holds references too."

@@ -1,6 +1,6 @@
 """What the checks owe to the other plugins of the pytest run that they are part of.
 
-inside/leakbench_plugins.py has the other half: what becomes of those plugins in the repeats.
+leakbench_agent/suites/plugins.py has the other half: what becomes of those plugins in the repeats.
 """
 
 import marshal

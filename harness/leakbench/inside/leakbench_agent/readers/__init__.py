@@ -1,0 +1,1 @@
+"""Reads the counters of this process. `memory.py` takes a whole reading."""

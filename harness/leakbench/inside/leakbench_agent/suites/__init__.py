@@ -1,0 +1,1 @@
+"""Runs pytest's tests as workloads, and screens them for growth."""
