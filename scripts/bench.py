@@ -18,9 +18,9 @@ from leakbench.cli import terminal
 from leakbench.errors import Exit, LeakbenchError, gravest
 from leakbench.history.store import History
 from leakbench.program import exit_on_any_error, run_program
-from leakbench.results.describe import expectation_text, outcome_text, rate_text, verdict_text
 from leakbench.site.grid import Cell, GridRow, Section, sections_of
 from leakbench.site.page import page_path
+from leakbench.text.describe import expectation_text, outcome_text, rate_text, verdict_text
 
 FIRST_CASES = ("jpegio_decode", "ffcv_early_break", "lmdb_workers", "petastorm_transform", "amp_o1_cpu_copy")
 _STYLES = {"leak": "bold red", "failed": "red", "inconclusive": "yellow", "flat": "green"}

@@ -16,10 +16,10 @@ from leakbench.catalog import Case, Evidence, Target, read_case
 from leakbench.catalog.find import BUILT_IN
 from leakbench.errors import UsageError, exit_on_error
 from leakbench.files import write_atomically
+from leakbench.model.terms import Device, Verdict
 from leakbench.results import Result, read_results
-from leakbench.results.describe import rate_text, verdict_text
 from leakbench.results.evidence import evidence_text
-from leakbench.terms import Device, Verdict
+from leakbench.text.describe import rate_text, verdict_text
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "corpus.md"
 UNMEASURED = "not measured"

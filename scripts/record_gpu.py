@@ -21,9 +21,9 @@ import msgspec
 from case_table import table
 from gpu.trials import TRIALS
 from leakbench.errors import UsageError, exit_on_error
-from leakbench.results.describe import rate_text, verdict_text
-from leakbench.results.model import Result, Run
+from leakbench.results.runs import Result, Run
 from leakbench.results.stored import FORMAT, read_runs
+from leakbench.text.describe import rate_text, verdict_text
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE, RECORDED = Path("docs/cuda.md"), Path("tests/recorded")

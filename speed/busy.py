@@ -14,9 +14,9 @@ from pathlib import Path
 from leakbench.asv.project import history_of
 from leakbench.batch import Batch
 from leakbench.catalog import Case, Target, load_case, load_cases
+from leakbench.model.terms import Device, Settings
 from leakbench.results import Result, read_results, write_results
-from leakbench.results.describe import outcome_text
-from leakbench.terms import Device, Settings
+from leakbench.text.describe import outcome_text
 from leakbench.wording import silent
 
 BUSY_LOOPS = 4

@@ -15,13 +15,13 @@ from pathlib import Path
 import msgspec
 
 from leakbench.catalog import StackSpec
+from leakbench.model.terms import Settings
 from leakbench.nightly.sweeps.sources import copy_tests
 from leakbench.nightly.sweeps.suites import Entry, Suite
+from leakbench.results.sweeps import Outcome
 from leakbench.stacks import ensure_stack
 from leakbench.sweep.judge import Judge
 from leakbench.sweep.judging import Bench
-from leakbench.sweep.model import Outcome
-from leakbench.terms import Settings
 
 JOBS = 2
 

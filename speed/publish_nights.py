@@ -16,10 +16,10 @@ from leakbench.catalog import load_case, load_cases
 from leakbench.history.revisions import Revision
 from leakbench.history.scenarios import Scenario, scenarios_of
 from leakbench.history.store import History
+from leakbench.model.terms import Device
 from leakbench.nightly.folder import NIGHTS_WITH_SERIES
 from leakbench.results import Judged, Result, read_results
 from leakbench.site.page import publish_site
-from leakbench.terms import Device
 from leakbench.units import format_bytes
 
 STORED = Path(__file__).parents[1] / "tests/fixtures/asv_history/history/measurements/default"

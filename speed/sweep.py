@@ -14,11 +14,11 @@ import psutil
 
 from leakbench.catalog import StackSpec
 from leakbench.measure.containment import INSIDE
+from leakbench.model.terms import Settings
+from leakbench.results.sweeps import Test
 from leakbench.stacks import Stack, ensure_stack
 from leakbench.sweep.judge import Judge
 from leakbench.sweep.judging import Bench
-from leakbench.sweep.model import Test
-from leakbench.terms import Settings
 
 SPEC = StackSpec(python="3.11", pypi=("h5py", "scipy", "psleak", "pytest"))
 TESTS = [

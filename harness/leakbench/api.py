@@ -20,9 +20,9 @@ from leakbench.masking import mask
 from leakbench.masking.data import mask_data
 from leakbench.masking.literals import learn_file
 from leakbench.measure.containment import INSIDE
+from leakbench.model.terms import Settings, default_timeout_s
 from leakbench.results.grounds import sites_of
-from leakbench.results.summary import as_text
-from leakbench.terms import Settings, default_timeout_s
+from leakbench.text.summary import as_text
 
 
 @dataclass(frozen=True)

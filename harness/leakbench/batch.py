@@ -17,10 +17,10 @@ from leakbench.catalog.find import BUILT_IN
 from leakbench.errors import LeakbenchError, explained
 from leakbench.explaining import run_explained
 from leakbench.measure.limits import default_max_memory_bytes
-from leakbench.measure.series import Ending
+from leakbench.model.series import Ending
+from leakbench.model.terms import Device, Settings
 from leakbench.results import Result
 from leakbench.runner import skip_reason, stack_for, stated_steps, unmeasured
-from leakbench.terms import Device, Settings
 from leakbench.units import GIB
 from leakbench.wording import Progress
 

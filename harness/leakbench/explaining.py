@@ -9,16 +9,16 @@ from leakbench.advice import COMMAND_LINE, Advice
 from leakbench.attribution import attribute, plan_for
 from leakbench.catalog import Evidence, Target
 from leakbench.errors import LeakbenchError
-from leakbench.measure.series import Series
+from leakbench.model.attribution import Attribution
+from leakbench.model.judgement import Judgement, Traced
+from leakbench.model.series import Series
+from leakbench.model.terms import Cause, Settings
 from leakbench.results import Judged, Result
-from leakbench.results.attribution import Attribution
 from leakbench.results.environment import describe_environment
 from leakbench.results.evidence import needs_tracing
-from leakbench.results.sentences import with_sentences
 from leakbench.runner import DEFAULTS, launch_of, run_target, stack_for, unmeasured
-from leakbench.terms import Cause, Settings
+from leakbench.text.sentences import with_sentences
 from leakbench.verdict.judge import NOT_TRACED, judge_steps
-from leakbench.verdict.model import Judgement, Traced
 from leakbench.verdict.thresholds import QUICK_SECONDS
 from leakbench.wording import Progress, silent
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import inspect
 
-from leakbench.terms import LATER_CAUSE, Cause
+from leakbench.model.terms import LATER_CAUSE, Cause
 
 # An exit code or a comparison depends on these, so a file with an unknown one cannot be read.
 _CLOSED_FIELDS = ("verdict", "verdicts", "status", "device")

@@ -15,14 +15,14 @@ from leakbench.measure.containment import run_contained, workload_environment
 from leakbench.measure.failures import Hung, Returned
 from leakbench.measure.limits import default_max_memory_bytes, descriptor_limit
 from leakbench.measure.nvml import gpu_name
-from leakbench.measure.series import Budgets, Burst, Ending, Series
 from leakbench.measure.session import Launch
 from leakbench.measure.supervisor import Measurement, measure
+from leakbench.model.series import Budgets, Burst, Ending, Series
+from leakbench.model.terms import DEFAULT_BUDGET_S, Device, Settings, Verdict
 from leakbench.results import Failed, Judged, Result, Skipped
 from leakbench.results.environment import describe_environment
-from leakbench.results.sentences import with_sentences
 from leakbench.stacks import Stack
-from leakbench.terms import DEFAULT_BUDGET_S, Device, Settings, Verdict
+from leakbench.text.sentences import with_sentences
 from leakbench.verdict.judge import judge_steps
 from leakbench.verdict.pacing import FEWEST_STEPS, Pacer, Prover, level_processes
 from leakbench.verdict.thresholds import FEWEST_SAMPLES

@@ -21,8 +21,8 @@ from leakbench.measure.agents import pool_records
 from leakbench.measure.containment import INSIDE, contain, workload_environment
 from leakbench.measure.failures import describe_exit
 from leakbench.measure.limits import OverLimit, Watchdog, default_max_memory_bytes
+from leakbench.model.terms import DEFAULT_BUDGET_S, Device, Settings
 from leakbench.stacks import Stack
-from leakbench.terms import DEFAULT_BUDGET_S, Device, Settings
 from leakbench.units import KIB
 from leakbench.verdict.pacing import FEWEST_STEPS
 from leakbench.verdict.thresholds import SMALLEST_LEAK_BYTES

@@ -32,8 +32,8 @@ from fixtures.asv_history import (
 from leakbench.asv.export import export_revision
 from leakbench.history.revisions import Revision
 from leakbench.history.store import History
+from leakbench.model.judgement import Rate
 from leakbench.runner import available_devices
-from leakbench.verdict.model import Rate
 from support import elsewhere, run, running
 
 

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from leakbench.bisection.search import Conclusion, search
-from leakbench.terms import Verdict
+from leakbench.model.terms import Verdict
 
 LETTERS = {"L": Verdict.LEAK, "b": Verdict.BOUNDED, "r": Verdict.RECLAIMABLE, "f": Verdict.FLAT, "x": None}
 

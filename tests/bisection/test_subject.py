@@ -4,7 +4,7 @@ import pytest
 
 from leakbench.bisection import Subject
 from leakbench.catalog import Library, StackSpec, Target, load_case
-from leakbench.terms import Index
+from leakbench.model.terms import Index
 
 
 @pytest.fixture(autouse=True)

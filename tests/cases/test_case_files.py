@@ -8,7 +8,7 @@ import pytest
 from leakbench.catalog import read_case
 from leakbench.catalog.case import growth_of
 from leakbench.catalog.find import BUILT_IN
-from leakbench.terms import Device, Verdict
+from leakbench.model.terms import Device, Verdict
 from support import ROOT
 
 FOLDERS = sorted(folder for folder in BUILT_IN.iterdir() if folder.is_dir() and folder.name[0].isalpha())

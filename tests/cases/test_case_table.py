@@ -5,9 +5,9 @@ from datetime import datetime, timezone
 
 from fixtures.asv_history import FLAT, LEAK
 from leakbench.catalog import load_case
+from leakbench.model.terms import Device, Verdict
 from leakbench.results import Result, write_results
-from leakbench.results.model import Environment
-from leakbench.terms import Device, Verdict
+from leakbench.results.runs import Environment
 from support import ROOT, run
 
 

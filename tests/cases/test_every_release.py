@@ -6,7 +6,7 @@ from leakbench.catalog import Evidence, read_case
 from leakbench.catalog.find import BUILT_IN
 from leakbench.explaining import run_explained
 from leakbench.results import write_results
-from leakbench.results.summary import as_text
+from leakbench.text.summary import as_text
 from verdict.invariants import assert_invariants
 
 pytestmark = [pytest.mark.full, pytest.mark.stack]

@@ -7,12 +7,12 @@ from fixtures.asv_history import FLAT, LEAK, judged
 from leakbench import explaining
 from leakbench.catalog import Evidence, Expectation, read_case
 from leakbench.errors import Exit, UsageError
-from leakbench.measure.series import Series
+from leakbench.model.attribution import Attribution, Frame, Handles, Site
+from leakbench.model.judgement import Holder
+from leakbench.model.series import Series
+from leakbench.model.terms import Cause, Device, Verdict
 from leakbench.results import read_results, write_results
-from leakbench.results.attribution import Attribution, Frame, Handles, Site
-from leakbench.results.summary import summarise
-from leakbench.terms import Cause, Device, Verdict
-from leakbench.verdict.model import Holder
+from leakbench.text.summary import summarise
 
 KEPT = Holder(kind="container", path="trainer.metric.preds", bytes_per_step=90, accused=True)
 NATIVE, LOST = (Holder(kind=kind, bytes_per_step=90, accused=True) for kind in ("native", "lost"))

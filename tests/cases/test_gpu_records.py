@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from leakbench.catalog import load_cases, read_case
-from leakbench.terms import Device
+from leakbench.model.terms import Device
 from support import ROOT
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from leakbench.catalog import case_folders, load_cases, read_case
 from leakbench.errors import UsageError
-from leakbench.terms import Device
+from leakbench.model.terms import Device
 from support import leakbench
 
 CASE = """\

@@ -9,7 +9,7 @@ from pathlib import Path
 from calibration.scoring import mistakes
 from gpu import jobs, planted_cuda
 from leakbench.catalog import load_cases
-from leakbench.terms import Device
+from leakbench.model.terms import Device
 
 BUDGET_S = 15
 

@@ -12,7 +12,7 @@ from leakbench.history.figures import LIVE_GROWTH, Level, clearly_above
 from leakbench.history.revisions import Revision
 from leakbench.history.store import History
 from leakbench.history.timeline import Timeline
-from leakbench.terms import Verdict
+from leakbench.model.terms import Verdict
 
 
 @pytest.fixture

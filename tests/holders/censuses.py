@@ -10,7 +10,7 @@ import pytest
 from leakbench.catalog import StackSpec
 from leakbench.measure.census import Ledger
 from leakbench.measure.containment import INSIDE
-from leakbench.measure.series import MAIN, Series
+from leakbench.model.series import MAIN, Series
 from leakbench.stacks import ensure_stack
 from support import FROZEN, run
 

@@ -3,7 +3,7 @@
 import pytest
 
 from holders.censuses import STEPS, VERSIONS, counted
-from leakbench.measure.series import MAIN
+from leakbench.model.series import MAIN
 from support import measured
 
 WEB = """

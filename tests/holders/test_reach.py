@@ -3,7 +3,7 @@
 import pytest
 
 from holders.censuses import STEPS, VERSIONS, by_path, counted, gained
-from leakbench.measure.series import MAIN, CensusGap
+from leakbench.model.series import MAIN, CensusGap
 
 CONTEXTS = """
 import asyncio, contextvars, queue, threading

@@ -9,11 +9,11 @@ from msgspec import convert
 
 from leakbench.catalog import Step
 from leakbench.measure.containment import INSIDE
-from leakbench.measure.series import MAIN, Container
-from leakbench.results.attribution import Frame, Site
-from leakbench.results.holder_advice import advice_for
-from leakbench.results.holder_text import holder_text
-from leakbench.verdict.model import Holder, ProcessNames
+from leakbench.model.attribution import Frame, Site
+from leakbench.model.judgement import Holder, ProcessNames
+from leakbench.model.series import MAIN, Container
+from leakbench.text.holder_advice import advice_for
+from leakbench.text.holders import holder_text
 from support import run
 
 TWO_CENSUSES = """

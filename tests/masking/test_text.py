@@ -7,7 +7,7 @@ from urllib.parse import quote
 import pytest
 
 from leakbench.masking import learn, mask, mask_words
-from leakbench.report.markdown import shortened
+from leakbench.text.markdown import shortened
 from support import ROOT, run
 
 RANDOM = "q7Rk2mZx9Lp4Vb8Nc3Wd" + "6Hs1Tf5Gy0Ju2Ke8"

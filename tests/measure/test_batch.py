@@ -11,9 +11,9 @@ from fixtures.asv_history import FLAT
 from leakbench import batch
 from leakbench.catalog import StackSpec, Target
 from leakbench.catalog.find import BUILT_IN
-from leakbench.measure.series import Ending
+from leakbench.model.series import Ending
+from leakbench.model.terms import Device, Settings
 from leakbench.stacks import StackError
-from leakbench.terms import Device, Settings
 from support import measured
 
 PATIENCE_S = 60  # only so that a failure does not hang

@@ -9,7 +9,7 @@ import pytest
 from msgspec import structs
 
 from leakbench.measure.containment import INSIDE
-from leakbench.pools import POOLS
+from leakbench.model.pools import POOLS
 from leakbench.units import GIB, MIB
 
 

@@ -11,11 +11,11 @@ from msgspec import structs
 from leakbench.catalog import function_target
 from leakbench.measure import nvml
 from leakbench.measure.cards import JobCards
-from leakbench.measure.series import MAIN, Series
 from leakbench.measure.tree import Tree
+from leakbench.model.judgement import Finding, Judgement, ProcessNames, Rate
+from leakbench.model.series import MAIN, Series
+from leakbench.model.terms import Cause, Device, Settings, Verdict
 from leakbench.runner import run_target
-from leakbench.terms import Cause, Device, Settings, Verdict
-from leakbench.verdict.model import Finding, Judgement, ProcessNames, Rate
 from leakbench.watch import recording
 
 ON_CUDA = {"cuda_allocated": 1}

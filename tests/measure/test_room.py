@@ -12,11 +12,11 @@ import pytest
 from leakbench.measure import procfs
 from leakbench.measure.cards import JobCards
 from leakbench.measure.room import Rooms
-from leakbench.measure.series import MAIN, Sample, Series
 from leakbench.measure.tree import Tree
-from leakbench.terms import Cause, Verdict
+from leakbench.model.judgement import Finding, Judgement, ProcessNames, Rate
+from leakbench.model.series import MAIN, Sample, Series
+from leakbench.model.terms import Cause, Verdict
 from leakbench.units import GIB, MIB
-from leakbench.verdict.model import Finding, Judgement, ProcessNames, Rate
 from leakbench.watch.outlook import outlook
 from support import measured, running
 

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from leakbench.measure import shared_memory
-from leakbench.measure.series import MAIN, Sample, Series
+from leakbench.model.series import MAIN, Sample, Series
 from leakbench.results import read_results
 from leakbench.units import MIB
 from support import COMMAND, measured, running, wait_until

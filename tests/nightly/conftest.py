@@ -8,15 +8,15 @@ from msgspec import structs
 from fixtures.asv_history import CASES, FLAT
 from leakbench import batch
 from leakbench.catalog.digest import workload_digest
-from leakbench.nightly import job, review, tonight
+from leakbench.model.terms import Device, Index
+from leakbench.nightly import job, measuring, review
 from leakbench.stacks import Package, Release
-from leakbench.terms import Device, Index
 
 
 class Calendar:
     def __init__(self, monkeypatch):
         self.day = date(2027, 1, 1)
-        for module in (job, tonight):
+        for module in (job, measuring):
             monkeypatch.setattr(module, "today", lambda: self.day)
 
     def advance(self):
@@ -67,7 +67,7 @@ class Script:
     def night(self, cases=("forked_lmdb",), **outcomes):
         self.calendar.advance()
         self.tonight.update(outcomes)
-        return job.run_night(tonight.NightOptions(out=self.out, cases=cases))
+        return job.run_night(measuring.NightOptions(out=self.out, cases=cases))
 
 
 @pytest.fixture
@@ -81,10 +81,10 @@ def calendar(monkeypatch):
 def script(calendar, monkeypatch, tmp_path):
     script = Script(calendar, tmp_path / "out")
     monkeypatch.setenv("LEAKBENCH_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(tonight, "releases_of", lambda library: script.releases_of(library))
+    monkeypatch.setattr(measuring, "releases_of", lambda library: script.releases_of(library))
     monkeypatch.setattr(batch, "run_explained", script.run_target)
     monkeypatch.setattr(batch, "stack_for", lambda *arguments: None)
-    monkeypatch.setattr(tonight, "available_devices", lambda: (Device.CPU,))
+    monkeypatch.setattr(measuring, "available_devices", lambda: (Device.CPU,))
     monkeypatch.setattr(review, "write_report", script.write_report)
     monkeypatch.setattr(job, "publish_site", lambda history: None)
     return script

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from leakbench.catalog import Library, StackSpec
+from leakbench.model.terms import Index
 from leakbench.nightly import disk
 from leakbench.nightly.disk import Disk, estimated_bytes
 from leakbench.stacks.cache import COMPLETE, store
-from leakbench.terms import Index
 from leakbench.units import GIB, MIB
 
 

@@ -27,8 +27,8 @@ from leakbench.history.store import History
 from leakbench.nightly import job
 from leakbench.nightly.changes import ChangeKind
 from leakbench.nightly.folder import NIGHTS_WITH_SERIES
+from leakbench.nightly.measuring import NightOptions
 from leakbench.nightly.summary import within_limit
-from leakbench.nightly.tonight import NightOptions
 from leakbench.results import Failed
 from leakbench.results.packages import PackageChange
 

@@ -10,9 +10,9 @@ from packaging.version import Version
 from fixtures.asv_history import CASES, LIVE, REPORTED, copy_of_case, copy_of_history
 from leakbench.history.revisions import Revision
 from leakbench.history.store import History
-from leakbench.nightly import tonight
+from leakbench.nightly import measuring
 from leakbench.nightly.job import run_night
-from leakbench.nightly.tonight import NightOptions
+from leakbench.nightly.measuring import NightOptions
 from leakbench.results.packages import PackageChange
 from leakbench.site.finds import finds_of
 from leakbench.stacks import releases_of
@@ -33,7 +33,7 @@ def test_quiet_nights_then_one_finding(calendar, monkeypatch, tmp_path):
                 release for release in releases_of(library) if Version(release.version) <= Version(newest)
             ]
 
-        monkeypatch.setattr(tonight, "releases_of", so_far)
+        monkeypatch.setattr(measuring, "releases_of", so_far)
         calendar.advance()
         return run_night(NightOptions(out=out, cases=["forked_lmdb"]))
 

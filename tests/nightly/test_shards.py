@@ -11,8 +11,8 @@ from leakbench.history.scenarios import scenarios_of
 from leakbench.history.store import History
 from leakbench.nightly import job
 from leakbench.nightly.job import merge_night, run_night
+from leakbench.nightly.measuring import NightOptions
 from leakbench.nightly.splitting import Load, fewest_shares, loads_of, matrix_text, split
-from leakbench.nightly.tonight import NightOptions
 from leakbench.sharding import Shard
 from leakbench.site.page import publish_site
 from leakbench.units import GIB

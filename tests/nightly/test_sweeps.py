@@ -14,13 +14,13 @@ from leakbench.history.store import History
 from leakbench.history.sweeps import write_sweep_record
 from leakbench.nightly import issues
 from leakbench.nightly.job import merge_night, run_night
-from leakbench.nightly.sweeps import rotation, turn
+from leakbench.nightly.measuring import NightOptions
+from leakbench.nightly.sweeps import turn
 from leakbench.nightly.sweeps.suites import Entry, KnownLeak, Suite
-from leakbench.nightly.tonight import NightOptions
+from leakbench.results.sweeps import Outcome, Status
+from leakbench.results.sweeps import Test as CollectedTest
 from leakbench.sharding import Shard
 from leakbench.site.finds import finds_of
-from leakbench.sweep import model
-from leakbench.sweep.model import Outcome, Status
 
 
 class Sweeps:
@@ -28,7 +28,7 @@ class Sweeps:
 
     def __init__(self, script):
         self.script, self.now, self.outcomes, self.judged, self.reports = script, 0, {}, [], 0
-        self.collected = [model.Test(f"t.py::{name}", Path("t.py"), name) for name in "abcd"]
+        self.collected = [CollectedTest(f"t.py::{name}", Path("t.py"), name) for name in "abcd"]
         self.bytes_per_run = 0
 
     def tests(self):
@@ -85,7 +85,7 @@ class Sweeps:
 @pytest.fixture
 def sweeps(script, monkeypatch):
     sweeps = Sweeps(script)
-    for module in (rotation, turn):
+    for module in (turn,):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: sweeps.now))
     monkeypatch.setattr(turn, "ensure_stack", lambda spec, progress: None)
     monkeypatch.setattr(turn, "Judge", sweeps.open)

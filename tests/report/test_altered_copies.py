@@ -13,13 +13,13 @@ import seccompy
 from forked import forked
 from leakbench import cli
 from leakbench.catalog import Target
-from leakbench.report.neighbours import Neighbours
-from leakbench.report.reproduction import Reproduction, run_script
-from leakbench.report.shrinking import NotShrunk, _versions
-from leakbench.report.workload import Workload, laid_out
+from leakbench.model.terms import Settings
+from leakbench.repro.neighbours import Neighbours
+from leakbench.repro.reproduction import Reproduction, run_script
+from leakbench.repro.shrinking import NotShrunk, _versions
+from leakbench.repro.workload import Workload, laid_out
 from leakbench.runner import run_target
 from leakbench.stacks import own_stack
-from leakbench.terms import Settings
 from sandboxing import sandbox  # noqa: F401
 from support import run
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from leakbench.report.folder import check_folder, folder_for_draft, write_files
+from leakbench.results.sweeps import Leak, Sweep
 from leakbench.sharding import Shard
 from leakbench.sweep.folder import name_for, write_sweep
 from leakbench.sweep.merging import merge_sweeps
-from leakbench.sweep.model import Leak, Sweep
 from support import ROOT, leakbench
 
 NAMES = ["issue.md", "repro.py", "environment.yml", "memory.png", "lib/helper.py", "result.json"]

@@ -4,7 +4,7 @@ import symtable
 import pytest
 
 from leakbench.catalog import load_cases
-from leakbench.report.excerpt import excerpt
+from leakbench.repro.excerpt import excerpt
 
 SOURCE = '''#!/usr/bin/env python
 # /// script

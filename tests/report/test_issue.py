@@ -8,20 +8,20 @@ from msgspec import structs
 
 from leakbench.attribution import Attribution, Frame, Site
 from leakbench.catalog import Step, Target
-from leakbench.measure.series import Sample, Series
-from leakbench.report.dossier import Dossier
-from leakbench.report.gauges import gauges_for
+from leakbench.model.judgement import Finding, Judgement, ProcessNames, Rate
+from leakbench.model.series import Sample, Series
+from leakbench.model.terms import Cause, Device, Verdict
+from leakbench.report.inputs import ReportInputs
 from leakbench.report.issue import LIMIT_CHARACTERS, issue_text
-from leakbench.report.neighbours import Neighbours
-from leakbench.report.picture import picture
-from leakbench.report.pins import Pins
-from leakbench.report.reproduction import Reproduction, Trial
 from leakbench.report.scrub import Scrubber
+from leakbench.repro.gauges import gauges_for
+from leakbench.repro.neighbours import Neighbours
+from leakbench.repro.pins import Pins
+from leakbench.repro.reproduction import Reproduction, Trial
 from leakbench.results import Failed, Judged, Result
 from leakbench.results.environment import describe_machine
-from leakbench.results.remedies import remedy
-from leakbench.terms import Cause, Device, Verdict
-from leakbench.verdict.model import Finding, Judgement, ProcessNames, Rate
+from leakbench.text.plots import picture
+from leakbench.text.remedies import remedy
 
 TARGET = Target(case="job", variant="step", file=Path("job.py"), function="step")
 HOSTILE = "</details> ``` <script>$x_{$ [a](b) | @octo"
@@ -66,7 +66,7 @@ def evidence(text="pass\n", output="step: LEAK", **fields):
     )
     own = fields.pop("result", None) or result()
     own = structs.replace(own, attribution=fields.pop("attribution")) if "attribution" in fields else own
-    return Dossier(target=TARGET, result=own, reproduction=script, **fields)
+    return ReportInputs(target=TARGET, result=own, reproduction=script, **fields)
 
 
 def test_the_rate_of_each_half_of_the_run_is_given():
@@ -129,7 +129,7 @@ def test_a_release_that_could_not_be_measured_is_neither_affected_nor_unaffected
     ],
 )
 def test_other_verdicts_get_a_reason_and_a_remedy(verdict, cause, why, advice):
-    text = issue_text(Dossier(target=TARGET, result=result(verdict, cause)), str)
+    text = issue_text(ReportInputs(target=TARGET, result=result(verdict, cause)), str)
 
     reason, _, rest = text.partition("## Remedy")
     assert text.startswith("# Do not file a leak report")

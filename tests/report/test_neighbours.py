@@ -7,8 +7,8 @@ from msgspec import structs
 
 from c_project import FIXED, LEAKING, build_in_place
 from leakbench.report.folder import write_files
-from leakbench.report.neighbours import neighbours
-from leakbench.report.pins import pins_for
+from leakbench.repro.neighbours import neighbours
+from leakbench.repro.pins import pins_for
 from leakbench.stacks import own_stack
 from leakbench.stacks.modules import BUILT_MODULES
 from support import leakbench, run

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from leakbench.catalog import Target
-from leakbench.report.dossier import Dossier
+from leakbench.model.attribution import Frame
+from leakbench.report.inputs import ReportInputs
 from leakbench.report.issue import issue_text
 from leakbench.report.library import Accused
-from leakbench.results.attribution import Frame
 from results.answers import answer, held, holder, site
 
 SOURCE = """\
@@ -25,7 +25,7 @@ INTERN = Frame("parse", "pathlib.py", 404, "sys.intern(part)", standard=True)
 def draft(result):
     target = Target(case="job", variant="step", file=Path("job.py"), function="step")
     accused = Accused(name="lib", version="1.0", modules=("lib",))
-    return issue_text(Dossier(target=target, result=result, source=SOURCE, accused=accused), str)
+    return issue_text(ReportInputs(target=target, result=result, source=SOURCE, accused=accused), str)
 
 
 @pytest.mark.parametrize(

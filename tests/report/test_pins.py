@@ -6,10 +6,10 @@ from pathlib import Path
 import yaml
 
 from leakbench.catalog import Library, StackSpec
-from leakbench.report.pins import pins_for
+from leakbench.model.terms import Index
+from leakbench.repro.pins import pins_for
 from leakbench.stacks import Package, Stack, own_stack
 from leakbench.stacks.model import LOCAL_BUILD, Origin
-from leakbench.terms import Index
 
 if sys.version_info >= (3, 11):
     import tomllib

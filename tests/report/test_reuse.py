@@ -6,8 +6,8 @@ from msgspec import structs
 from digests import current
 from fixtures.asv_history import BROKEN, FLAT, copy_of_case
 from leakbench.catalog import read_case
-from leakbench.report import dossier
-from leakbench.terms import Settings
+from leakbench.model.terms import Settings
+from leakbench.report import inputs
 from leakbench.wording import silent
 
 ON_A_BRANCH = "[stack]", '[stack]\npypi = ["helper @ git+https://example.org/helper@main"]'
@@ -24,8 +24,8 @@ def test_only_a_result_of_the_same_workload_and_code_is_reused(tmp_path, monkeyp
         (folder / "workload.py").write_text("def reported(): pass")
     if change == "no digest":
         stored = structs.replace(stored, workload_digest=None)
-    monkeypatch.setattr(dossier, "run_target", lambda *arguments: BROKEN)
+    monkeypatch.setattr(inputs, "run_target", lambda *arguments: BROKEN)
 
-    result = dossier.Gatherer(Settings(), silent, known=[stored]).gather(target).result
+    result = inputs.Gatherer(Settings(), silent, known=[stored]).gather(target).result
 
     assert result.outcome == (BROKEN if change else FLAT).outcome

@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from leakbench.catalog import Target
-from leakbench.report.excerpt import excerpt
-from leakbench.report.gauges import READERS, Gauge
-from leakbench.report.script import script_text
+from leakbench.repro.excerpt import excerpt
+from leakbench.repro.gauges import READERS, Gauge
+from leakbench.repro.script import script_text
 from leakbench.verdict.signals import SIGNALS
 
 WORKLOAD = """

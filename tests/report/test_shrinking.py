@@ -7,8 +7,8 @@ from textwrap import dedent
 import pytest
 
 from leakbench.report.loop import leaking_call, loop_text
-from leakbench.report.pruning import pruned, with_marks
-from leakbench.report.simpler import simplified
+from leakbench.repro.pruning import pruned, with_marks
+from leakbench.repro.simpler import simplified
 
 SOURCE = """
 import json

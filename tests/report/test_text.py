@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from leakbench.report import markdown
 from leakbench.report.scrub import Scrubber
+from leakbench.text import markdown
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 MARKUP = st.lists(st.sampled_from([*"`*_[]()<>|~&\\!#-+=.1a \n", "```", "<img>", "&amp;"])).map("".join)

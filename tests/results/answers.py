@@ -1,11 +1,11 @@
 """Builds results from the facts that a judge and a trace would give."""
 
-from leakbench.measure.series import MAIN, Container, Sample, Series
+from leakbench.model.attribution import Attribution, Frame, Site
+from leakbench.model.judgement import Finding, Holder, Judgement, ProcessNames, Rate
+from leakbench.model.series import MAIN, Container, Sample, Series
+from leakbench.model.terms import Cause, Verdict
 from leakbench.results import Judged, Result
-from leakbench.results.attribution import Attribution, Frame, Site
 from leakbench.results.environment import describe_machine
-from leakbench.terms import Cause, Verdict
-from leakbench.verdict.model import Finding, Holder, Judgement, ProcessNames, Rate
 
 IN_MAIN = ProcessNames({MAIN: None})
 RATE = Rate(1000, 990, 1010)

@@ -7,9 +7,9 @@ from msgspec import structs
 
 from leakbench import advice
 from leakbench.catalog import function_target
-from leakbench.results.summary import as_text
+from leakbench.model.terms import Settings
 from leakbench.runner import run_target
-from leakbench.terms import Settings
+from leakbench.text.summary import as_text
 from support import leakbench
 
 

@@ -1,8 +1,8 @@
 """Garbage is reported with the cycles that keep it, and only their author is told to break them."""
 
-from leakbench.measure.series import MAIN, Cycle, Link
-from leakbench.results.summary import summarise
-from leakbench.terms import Cause, Verdict
+from leakbench.model.series import MAIN, Cycle, Link
+from leakbench.model.terms import Cause, Verdict
+from leakbench.text.summary import summarise
 from results.answers import answer, finding
 
 GARBAGE = finding(Verdict.RECLAIMABLE, Cause.GARBAGE, signal="garbage", amount=10**7)

@@ -4,8 +4,8 @@ import pytest
 from msgspec import structs
 
 from leakbench.explaining import still_explains
-from leakbench.results.attribution import Attribution
-from leakbench.verdict.model import Rate
+from leakbench.model.attribution import Attribution
+from leakbench.model.judgement import Rate
 from results.answers import judgement, site
 
 

@@ -3,11 +3,11 @@
 import pytest
 from msgspec import structs
 
-from leakbench.measure.series import MAIN, CensusGap, Series
+from leakbench.model.attribution import Frame
+from leakbench.model.series import MAIN, CensusGap, Series
+from leakbench.model.terms import Cause, Verdict
 from leakbench.results import Judged, Watched
-from leakbench.results.attribution import Frame
-from leakbench.results.summary import as_text, summarise
-from leakbench.terms import Cause, Verdict
+from leakbench.text.summary import as_text, summarise
 from leakbench.units import GIB, MIB
 from results.answers import answer, finding, held, holder, judgement, site
 

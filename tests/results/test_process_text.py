@@ -1,8 +1,8 @@
 import pytest
 
-from leakbench.measure.series import Process, Series
-from leakbench.results.process_text import with_parents, with_scripts
-from leakbench.verdict.model import ProcessNames
+from leakbench.model.judgement import ProcessNames
+from leakbench.model.series import Process, Series
+from leakbench.text.processes import with_parents, with_scripts
 
 
 def workers(*numbers, parent=None):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from leakbench.measure.series import Ending
+from leakbench.model.series import Ending
 from leakbench.results import Judged, Result
-from leakbench.results.summary import summarise
+from leakbench.text.summary import summarise
 from leakbench.verdict.judge import judge_steps
 from verdict.simulation import simulate
 

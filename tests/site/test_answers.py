@@ -8,9 +8,9 @@ from fixtures.asv_history import BROKEN, CASES, FLAT, INCONCLUSIVE, LEAK, REPORT
 from leakbench.catalog import load_case, read_case
 from leakbench.history.revisions import Revision
 from leakbench.history.store import History
+from leakbench.model.terms import Verdict
 from leakbench.site.answers import answers_of
 from leakbench.site.grid import RECENT_NIGHTS
-from leakbench.terms import Verdict
 
 BOUNDED = judged(LEAK, verdict=Verdict.BOUNDED)
 NIGHT = date(2027, 1, 1)

@@ -5,10 +5,10 @@ from fixtures.asv_history import CASES, FLAT, LEAK, REPORTED, judged, leaking_th
 from leakbench.catalog import read_case
 from leakbench.history.revisions import Revision
 from leakbench.history.store import History
-from leakbench.results.attribution import Attribution, Frame, Handles, Site
+from leakbench.model.attribution import Attribution, Frame, Handles, Site
+from leakbench.model.judgement import Holder
 from leakbench.site.clues import clues_of
 from leakbench.site.grid import sections_of
-from leakbench.verdict.model import Holder
 
 FRAMES = (Frame("load", "workload.py", 7, own=True),)
 TRACE = Attribution(

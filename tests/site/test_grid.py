@@ -10,11 +10,11 @@ from fixtures.asv_history import CASES, FLAT, LEAK, REPORTED, copy_of_case, judg
 from leakbench.catalog import Evidence, load_case, read_case
 from leakbench.history.revisions import Revision
 from leakbench.history.store import History
+from leakbench.model.judgement import Holder
 from leakbench.results import Failed
 from leakbench.site.chart import SIDE, chart_of
 from leakbench.site.grid import RECENT_NIGHTS, sections_of
 from leakbench.site.page import render, write_page
-from leakbench.verdict.model import Holder
 
 curves = st.lists(st.integers(-(10**13), 10**13), min_size=2, max_size=120).map(
     lambda ys: list(enumerate(ys))

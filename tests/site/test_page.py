@@ -26,10 +26,10 @@ from leakbench.catalog import read_case
 from leakbench.history.revisions import Revision
 from leakbench.history.store import History
 from leakbench.history.sweeps import SweepRecord, SweptLeak, write_sweep_record
+from leakbench.model.attribution import Attribution, Frame, Site
+from leakbench.model.judgement import Holder
 from leakbench.results import Failed
-from leakbench.results.attribution import Attribution, Frame, Site
 from leakbench.site.page import render, write_page
-from leakbench.verdict.model import Holder
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "google-chrome", "chromium-browser"])), None)
 MARKUP = "</script></dialog><img src=x onerror=alert(1)> {{ 7*7 }} &amp;"

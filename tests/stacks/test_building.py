@@ -9,6 +9,7 @@ import pytest
 
 from leakbench.catalog import Library, StackSpec
 from leakbench.errors import MachineError
+from leakbench.model.terms import Index
 from leakbench.stacks import (
     StackError,
     cache,
@@ -20,7 +21,6 @@ from leakbench.stacks import (
     with_tools,
 )
 from leakbench.stacks.cache import store
-from leakbench.terms import Index
 from package_index import serving
 from support import FROZEN
 

@@ -8,9 +8,9 @@ import pytest
 
 from leakbench.catalog import Library
 from leakbench.errors import MachineError, UsageError
+from leakbench.model.terms import Index
 from leakbench.stacks import Release, own_stack, releases_of, with_release
 from leakbench.stacks.indexes import login_for
-from leakbench.terms import Index
 from package_index import serving
 from support import run
 

@@ -2,9 +2,9 @@ import pytest
 
 from leakbench.catalog import Library, StackSpec
 from leakbench.errors import UsageError
+from leakbench.model.terms import Index
 from leakbench.stacks import Package, ensure_stack, exact_spec
 from leakbench.stacks.model import LOCAL_BUILD
-from leakbench.terms import Index
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from msgspec import structs
 from leakbench.catalog import Library, read_case
 from leakbench.errors import UsageError
 from leakbench.replay import replay_targets
-from leakbench.report.pins import pins_for
+from leakbench.repro.pins import pins_for
 from leakbench.results import write_results
 from leakbench.results.environment import describe_environment
 from leakbench.runner import unmeasured

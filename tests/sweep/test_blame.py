@@ -4,11 +4,11 @@ import pytest
 from msgspec import structs
 
 from fixtures.asv_history import judged, leaking
-from leakbench.results.attribution import Attribution, Frame, Site
+from leakbench.model.attribution import Attribution, Frame, Site
+from leakbench.model.judgement import Holder
 from leakbench.results.signature import signature
 from leakbench.sweep.blame import keeper_of
 from leakbench.sweep.plugin_growth import without_plugins
-from leakbench.verdict.model import Holder
 
 PLUGINS = ("_pytest", "pytest", "pluggy", "snap")
 

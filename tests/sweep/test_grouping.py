@@ -6,9 +6,9 @@ import pytest
 from msgspec import structs
 
 from leakbench.results.sameness import Origin
+from leakbench.results.sweeps import Leak, Outcome, Status, Sweep
 from leakbench.sweep.folder import read_sweep
 from leakbench.sweep.grouping import against, by_culprit, joined
-from leakbench.sweep.model import Leak, Outcome, Status, Sweep
 from support import ROOT
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from leakbench.model.terms import Settings
 from leakbench.stacks import own_stack
 from leakbench.sweep.judge import Judge
 from leakbench.sweep.judging import Bench
-from leakbench.terms import Settings
 
 LIBRARY = """
 import ctypes, itertools

@@ -6,8 +6,8 @@ import sys
 import msgspec
 import pytest
 
+from leakbench.results.sweeps import Keeper, Outcome, Status
 from leakbench.sweep.checker import failure_text
-from leakbench.sweep.model import Keeper, Outcome, Status
 from leakbench.sweep.plugin_tally import Tally
 from support import run
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from leakbench.errors import LeakbenchError, MachineError
+from leakbench.model.terms import Settings
 from leakbench.screening import Screener
 from leakbench.stacks import own_stack
-from leakbench.terms import Settings
 from sandboxing import sandbox  # noqa: F401
 
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from leakbench.measure.series import Container, Count, Ending, Process, Sample, Series
+from leakbench.model.series import Container, Count, Ending, Process, Sample, Series
 from leakbench.units import GIB, KIB, MIB
 
 STEPS = 20_000

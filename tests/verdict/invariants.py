@@ -1,6 +1,6 @@
 """What must hold for every judgement, whatever was measured."""
 
-from leakbench.pools import live_bytes
+from leakbench.model.pools import live_bytes
 from leakbench.verdict.accounts import counts_both_allocators
 from leakbench.verdict.trend import theil_sen
 from leakbench.verdict.views import by_process, live_views

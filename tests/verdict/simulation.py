@@ -1,7 +1,7 @@
 """Drives the real pacer and judge over a generated series, on a fake clock."""
 
-from leakbench.measure.series import Budgets, Container, Count, Ending, Sample, Series
-from leakbench.results.sentences import with_sentences
+from leakbench.model.series import Budgets, Container, Count, Ending, Sample, Series
+from leakbench.text.sentences import with_sentences
 from leakbench.units import GIB, MIB
 from leakbench.verdict.judge import judge_steps
 from leakbench.verdict.pacing import Pacer

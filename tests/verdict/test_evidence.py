@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from leakbench.measure.series import Count
+from leakbench.model.series import Count
 from leakbench.units import GIB, KIB, MIB
 from leakbench.verdict.judge import judge_steps
 from verdict.generated import between

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from leakbench.measure.series import Ending
+from leakbench.model.series import Ending
 from leakbench.units import GIB, KIB, MIB
 from leakbench.verdict.judge import judge
 from verdict.invariants import assert_invariants

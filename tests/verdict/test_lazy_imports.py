@@ -2,7 +2,7 @@
 
 import pytest
 
-from leakbench.measure.series import Process, Sample, Series
+from leakbench.model.series import Process, Sample, Series
 from leakbench.units import MIB
 from leakbench.verdict import accounts
 from leakbench.verdict.lives import lives_of

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from leakbench.measure.series import Budgets
+from leakbench.model.series import Budgets
 from leakbench.units import GIB, KIB, MIB
 from verdict.generated import between
 from verdict.simulation import simulate

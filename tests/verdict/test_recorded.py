@@ -8,7 +8,7 @@ import lzma
 
 import pytest
 
-from leakbench.report.gauges import READERS, gauges_for
+from leakbench.repro.gauges import READERS, gauges_for
 from leakbench.results import Watched
 from leakbench.results.stored import read_runs
 from leakbench.verdict.judge import judge_job, judge_steps

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import pytest
 
-from leakbench.measure.series import Ending
+from leakbench.model.judgement import Traced
+from leakbench.model.series import Ending
 from leakbench.units import GIB, KIB, MIB
 from leakbench.verdict.judge import judge
-from leakbench.verdict.model import Traced
 from leakbench.verdict.rules import RULES
 from support import ROOT
 from verdict.invariants import assert_invariants

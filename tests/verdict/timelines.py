@@ -1,6 +1,6 @@
 """Builds the timeline of a workload or of a watched job from functions that give its counters."""
 
-from leakbench.measure.series import Ending, Process, Sample, Series
+from leakbench.model.series import Ending, Process, Sample, Series
 from leakbench.verdict.stepped import timeline_of_steps
 from leakbench.verdict.watched import timeline_of_job
 from verdict.generated import Worker

@@ -6,9 +6,9 @@ import pytest
 from rich.console import Console
 
 from leakbench.cli.watch_view import show
-from leakbench.measure.series import Ending
+from leakbench.model.series import Ending
 from leakbench.results import Watched
-from leakbench.results.model import Judged
+from leakbench.results.runs import Judged
 from leakbench.units import MIB
 from leakbench.verdict.judge import judge
 from verdict.timelines import job

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from leakbench.results.launcher_text import how_to_watch
+from leakbench.text.doubts import how_to_watch
 from leakbench.watch import launchers
 from leakbench.watch.commands import Command
 from leakbench.watch.launchers import Member, Waiting

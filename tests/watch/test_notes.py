@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from leakbench.measure.series import MAIN, Ending, Sample, Series
-from leakbench.results.sentences import with_sentences
+from leakbench.model.series import MAIN, Ending, Sample, Series
+from leakbench.text.sentences import with_sentences
 from leakbench.units import MIB
 from leakbench.verdict.judge import judge_job
 from support import measured

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from leakbench.measure.series import Ending, Process, Sample, Series
+from leakbench.model.series import Ending, Process, Sample, Series
 from leakbench.units import MIB
 from leakbench.verdict.judge import judge_job
 from leakbench.verdict.views import resident_once

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 import pytest
 
 from leakbench.catalog import load_case
-from leakbench.results.curves import curves_over_time
 from leakbench.results.stored import read_runs
 from leakbench.stacks import ensure_stack
+from leakbench.text.curves import curves_over_time
 from support import COMMAND, leakbench, measured, running, wait_until
 
 LEAKY_WORKER = """

@@ -20,8 +20,8 @@ from leakbench.history.revisions import Revision
 from leakbench.history.scenarios import Scenario
 from leakbench.history.store import History
 from leakbench.results import Result
-from leakbench.results.describe import expectation_text, outcome_text
 from leakbench.runner import Settings
+from leakbench.text.describe import expectation_text, outcome_text
 
 
 class Invocation:

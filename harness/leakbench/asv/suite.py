@@ -6,7 +6,7 @@ from leakbench.asv.export import benchmark_name, benchmark_version
 from leakbench.catalog import load_cases
 from leakbench.history.figures import FIGURES, Figure
 from leakbench.history.scenarios import Scenario, scenarios_of
-from leakbench.results.describe import run_command
+from leakbench.text.describe import run_command
 
 
 def benchmarks() -> dict[str, Callable[[], float | None]]:

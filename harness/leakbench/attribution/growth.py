@@ -11,7 +11,7 @@ from msgspec import structs
 
 from leakbench.attribution.records import Fate, Mark, RawHandle, RawSite, Record, is_our_own, native_frames
 from leakbench.masking import mask
-from leakbench.results.attribution import Attribution, Frames, Handles, KeptBy, Site, costliest_first
+from leakbench.model.attribution import Attribution, Frames, Handles, KeptBy, Site, costliest_first
 from leakbench.verdict.thresholds import FEWEST_EVENTS, SMALLEST_LEAK_BYTES
 
 # A cache tails off: in the last window it gains less than this share of its mean gain.

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from leakbench.masking.literals import learn_file
-from leakbench.results.attribution import Frame, Frames
+from leakbench.model.attribution import Frame, Frames
 
 RawStack = tuple[tuple[str, str, int], ...]  # (function, file, line), innermost first
 

@@ -14,13 +14,13 @@ from leakbench.attribution.idle_clock import IdleClock
 from leakbench.attribution.imports import imported_by_tests
 from leakbench.attribution.records import Fate, Record, stack_key
 from leakbench.errors import LeakbenchError
-from leakbench.measure.series import Ending, Series
 from leakbench.measure.session import Launch, Session, start
-from leakbench.results.attribution import Attribution, Site, costliest_first
+from leakbench.model.attribution import Attribution, Site, costliest_first
+from leakbench.model.judgement import Judgement
+from leakbench.model.series import Ending, Series
+from leakbench.model.terms import Cause
 from leakbench.stacks import Stack, with_tools
-from leakbench.terms import Cause
 from leakbench.units import MIB
-from leakbench.verdict.model import Judgement
 from leakbench.wording import Progress
 
 WINDOWS = 4

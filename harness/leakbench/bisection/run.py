@@ -10,10 +10,10 @@ from leakbench.bisection.search import Answer, Conclusion, search
 from leakbench.bisection.subject import Subject
 from leakbench.catalog.names import Source, source_of
 from leakbench.errors import LeakbenchError, MachineError, UsageError
+from leakbench.model.terms import Verdict
 from leakbench.results import Boundary, Fault, Result
 from leakbench.runner import available_devices, run_target, stack_for
 from leakbench.stacks import Release, StackError, releases_of
-from leakbench.terms import Verdict
 from leakbench.wording import Progress, silent, titled
 
 LOCAL = "local"  # in place of a release's name, for the user's own code

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
-from leakbench.terms import Verdict
+from leakbench.model.terms import Verdict
 
 # None for a release that cannot be judged. Each call is a new measurement.
 Judge = Callable[[str], Verdict | None]

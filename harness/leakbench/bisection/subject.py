@@ -10,9 +10,9 @@ from packaging.utils import canonicalize_name
 
 from leakbench.catalog import Case, Library, StackSpec, Target, case_of
 from leakbench.catalog.names import Source, conda_name, same_package, source_of
+from leakbench.model.terms import Index
 from leakbench.runner import DEFAULTS, Settings
 from leakbench.stacks import ensure_stack, own_stack, with_release
-from leakbench.terms import Index
 from leakbench.wording import Progress
 
 _ON_CONDA = {"torch": ("pytorch-cpu", "pytorch")}

@@ -3,9 +3,9 @@
 from leakbench.bisection.run import Bisection, in_order
 from leakbench.bisection.search import Conclusion, Side
 from leakbench.catalog.names import same_package
-from leakbench.results.describe import outcome_text
+from leakbench.model.terms import Verdict
 from leakbench.results.packages import local_code, package_changes
-from leakbench.terms import Verdict
+from leakbench.text.describe import outcome_text
 
 _MOST_NAMED = 8
 

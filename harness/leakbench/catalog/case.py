@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 from leakbench.catalog.schema import CaseFile, Expect, Install, Layer, Variant
 from leakbench.catalog.target import Expectation, Library, StackSpec, Target
 from leakbench.errors import UsageError
-from leakbench.terms import Device, Verdict
+from leakbench.model.terms import Device, Verdict
 from leakbench.wording import unknown
 
 DEFAULT_PYTHON = "3.11"

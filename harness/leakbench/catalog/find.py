@@ -11,7 +11,7 @@ from leakbench.catalog.target import StackSpec, Target
 from leakbench.catalog.validate import parse_case
 from leakbench.errors import UsageError
 from leakbench.files import read_limited
-from leakbench.terms import Device
+from leakbench.model.terms import Device
 from leakbench.units import MIB
 from leakbench.wording import unknown
 

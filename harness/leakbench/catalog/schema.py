@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from leakbench.terms import Cause, Device, Index, Verdict
+from leakbench.model.terms import Cause, Device, Index, Verdict
 
 Verdicts = Verdict | tuple[Verdict, ...]
 # One verdict, a list of acceptable ones, or a table of either by release range.

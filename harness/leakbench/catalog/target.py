@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import UNSET, Struct, UnsetType
 
 from leakbench.catalog.schema import Evidence, Step
-from leakbench.terms import Device, Index, Verdict
+from leakbench.model.terms import Device, Index, Verdict
 
 
 class Library(Struct, frozen=True, kw_only=True):

@@ -21,7 +21,7 @@ from leakbench.catalog.names import (
 from leakbench.catalog.schema import CaseFile, Layer, Variant
 from leakbench.catalog.shape import check_word, convert, join_keys
 from leakbench.errors import UsageError
-from leakbench.terms import Index
+from leakbench.model.terms import Index
 
 _FUNCTION = Form(r"[^\W\d]\w*", "a function's name")
 _MODULE = Form(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", "a module's name")

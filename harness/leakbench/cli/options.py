@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from leakbench.errors import UsageError, require_linux
-from leakbench.terms import DEFAULT_TIMEOUT_S, Device, Settings, default_timeout_s
+from leakbench.model.terms import DEFAULT_TIMEOUT_S, Device, Settings, default_timeout_s
 from leakbench.units import parse_size
 
 _STEPS = "Run exactly N steps."

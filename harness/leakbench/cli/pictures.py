@@ -12,7 +12,7 @@ _MOST_CURVES = 6
 
 def plot(runs: Sequence[Run], file: Path) -> None:
     """Plots a single run in detail, or else the live memory of the first few runs."""
-    from leakbench.report.picture import picture, picture_of_several, picture_of_watched
+    from leakbench.text.plots import picture, picture_of_several, picture_of_watched
 
     results = [run for run in runs if isinstance(run, Result) and run.series and run.judgement]
     if isinstance(runs[0], Watched) and runs[0].series:

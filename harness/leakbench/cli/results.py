@@ -14,10 +14,11 @@ from leakbench.catalog import Target
 from leakbench.cli import terminal
 from leakbench.errors import MachineError
 from leakbench.files import check_writable, is_stream
-from leakbench.results import Boundary, Result, Run, describe, write_results
-from leakbench.results.curves import live_curve, seen_curve
-from leakbench.results.summary import Row, summarise
-from leakbench.terms import Device, Settings, Verdict
+from leakbench.model.terms import Device, Settings, Verdict
+from leakbench.results import Boundary, Result, Run, write_results
+from leakbench.text import describe
+from leakbench.text.curves import live_curve, seen_curve
+from leakbench.text.summary import Row, summarise
 from leakbench.units import format_bytes
 
 _STYLES = {Verdict.LEAK: "bold red", Verdict.INCONCLUSIVE: "bold yellow", None: "bold yellow"}

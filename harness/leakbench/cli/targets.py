@@ -7,7 +7,7 @@ from pathlib import Path
 from leakbench.catalog import Case, Target, case_of, function_target, load_case, load_cases
 from leakbench.catalog.names import PYTHON
 from leakbench.errors import UsageError
-from leakbench.terms import Device, Verdict
+from leakbench.model.terms import Device, Verdict
 
 
 def python_version(python: str | None) -> str | None:

@@ -16,10 +16,10 @@ from leakbench.cli import terminal
 from leakbench.cli.results import verdict_line
 from leakbench.errors import LeakbenchError
 from leakbench.files import is_stream
-from leakbench.measure.series import Series
+from leakbench.model.series import Series
 from leakbench.results import Watched, write_results
-from leakbench.results.curves import KINDS, curves_over_time
-from leakbench.results.summary import Row, summarise
+from leakbench.text.curves import KINDS, curves_over_time
+from leakbench.text.summary import Row, summarise
 from leakbench.units import format_bytes, format_duration
 from leakbench.verdict.lives import is_restarted, lives_of
 

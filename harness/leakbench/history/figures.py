@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from leakbench.model.judgement import Judgement, Rate
+from leakbench.model.terms import Verdict
 from leakbench.results import Result
-from leakbench.terms import Verdict
-from leakbench.verdict.model import Judgement, Rate
 
 # Bounds on a leak's margin of error, as a share of its rate.
 # With the lower bound, a rate must grow by at least half to count as worse.

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from leakbench.catalog import Case, Target
 from leakbench.history.revisions import Revision
+from leakbench.model.terms import Device
 from leakbench.results import Result
 from leakbench.results.reuse import is_current
-from leakbench.terms import Device
 
 
 class Scenario(Struct, frozen=True):

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from leakbench.measure.limits import POLL_S
-from leakbench.pools import POOLS
+from leakbench.model.pools import POOLS
 
 _CREDENTIALS = struct.Struct("iII")
 _FOR_AGENTS = ("live", "module", "reader", "wait", "trim")

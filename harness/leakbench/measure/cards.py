@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from leakbench.measure import nvml
 from leakbench.measure.nvml import Card
-from leakbench.measure.series import Reading
 from leakbench.measure.tree import Tree
-from leakbench.pools import Place, gpu_live_bytes, taken_bytes, uses_gpu
+from leakbench.model.pools import Place, gpu_live_bytes, taken_bytes, uses_gpu
+from leakbench.model.series import Reading
 
 
 class _Use(Struct, frozen=True):

@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 
 from leakbench.measure import copies, procfs
-from leakbench.measure.series import CensusGap, Container, Count, Cycle, Series
 from leakbench.measure.session import Session
+from leakbench.model.series import CensusGap, Container, Count, Cycle, Series
 from leakbench.units import KIB
 
 PATIENCE_S = 25

@@ -25,7 +25,7 @@ from leakbench.measure import keeper
 from leakbench.measure.limits import POLL_S, Watchdog, default_max_memory_bytes
 from leakbench.measure.shared_memory import SharedMemory
 from leakbench.measure.tree import Tree
-from leakbench.terms import DEFAULT_TIMEOUT_S, Device
+from leakbench.model.terms import DEFAULT_TIMEOUT_S, Device
 from leakbench.units import KIB
 
 INSIDE = Path(__file__).parents[1] / "inside"

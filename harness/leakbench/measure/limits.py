@@ -10,9 +10,9 @@ import psutil
 from leakbench.advice import COMMAND_LINE, Advice
 from leakbench.errors import LeakbenchError
 from leakbench.measure import cgroups, procfs
-from leakbench.measure.series import size_of_tree
 from leakbench.measure.shared_memory import SharedMemory
 from leakbench.measure.tree import Tree
+from leakbench.model.series import size_of_tree
 from leakbench.units import GIB, MIB, format_bytes
 
 # A process can touch a few GiB per second, so this bounds the overshoot to some tens of MiB.

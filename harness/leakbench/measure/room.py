@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from leakbench.measure import cgroups, procfs
 from leakbench.measure.limits import descriptor_limit
-from leakbench.measure.series import Reading, Series
 from leakbench.measure.tree import Tree
+from leakbench.model.series import Reading, Series
 
 # A job frees memory as it shuts down, so the least room of its last few looks is the one that it ran with.
 _REMEMBERED_LOOKS = 3

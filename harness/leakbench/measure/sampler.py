@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from leakbench.measure import nvml, procfs
-from leakbench.measure.series import Reading, Series, size_of_tree
 from leakbench.measure.shared_memory import SharedMemory
 from leakbench.measure.tree import Tree
 from leakbench.measure.unwritten import UnwrittenHeap
+from leakbench.model.series import Reading, Series, size_of_tree
 
 # An agent needs the GIL, and a full collection of a large process takes seconds.
 ANSWER_PATIENCE_S = 10

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from leakbench.measure import procfs
 from leakbench.measure.keeper import SHM, add_created, is_private_folder, system_v_segments
-from leakbench.measure.series import MAIN, Series
+from leakbench.model.series import MAIN, Series
 from leakbench.units import KIB
 
 Key = tuple[bool, int]  # as in procfs.Segment

@@ -12,10 +12,10 @@ from leakbench.measure.census import Census, LevelProcesses
 from leakbench.measure.limits import OverLimit
 from leakbench.measure.room import Rooms
 from leakbench.measure.sampler import Sampler
-from leakbench.measure.series import Burst, Ending, Sample, Series
 from leakbench.measure.session import Launch, OutOfTime, Session, start
 from leakbench.measure.shared_memory import count_unowned_files, shm_used_bytes
-from leakbench.terms import Device
+from leakbench.model.series import Burst, Ending, Sample, Series
+from leakbench.model.terms import Device
 
 Pacer = Callable[[Series], Burst | Ending]
 

@@ -12,7 +12,7 @@ import psutil
 from msgspec import structs
 
 from leakbench.measure import procfs
-from leakbench.measure.series import MAIN, Process
+from leakbench.model.series import MAIN, Process
 
 # struct pidfd_info, from Linux 6.15: a mask first, the wait status last.
 _PIDFD_INFO = struct.Struct("Q52xi")

@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from leakbench.history.figures import clearly_above
+from leakbench.model.terms import Cause, Term
 from leakbench.results import Fault, Result
-from leakbench.terms import Cause, Term
 
 
 class ChangeKind(Term):

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from leakbench.catalog import Library, StackSpec
+from leakbench.model.terms import Index
 from leakbench.stacks.upkeep import drop_stacks, free_bytes, stacks_of
-from leakbench.terms import Index
 from leakbench.units import GIB, MIB
 
 RESERVE_BYTES = 2 * GIB  # for downloads, the workloads' files, and a stack that outgrows its estimate

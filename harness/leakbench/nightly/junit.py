@@ -3,9 +3,9 @@
 from xml.etree.ElementTree import Element, SubElement
 
 from leakbench.history.scenarios import Scenario
-from leakbench.junit import junit_text
 from leakbench.nightly.review import Outcome
-from leakbench.results.describe import outcome_text
+from leakbench.text.describe import outcome_text
+from leakbench.text.junit import junit_text
 
 
 def junit_xml(outcome: Outcome) -> str:

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, structs
 
 from leakbench.history.store import History
+from leakbench.model.terms import Device
 from leakbench.nightly.changes import Baseline, ChangeKind
 from leakbench.results.packages import PackageChange
 from leakbench.results.stored import Stored
-from leakbench.terms import Device
 
 FORMAT = 1
 RECENT = timedelta(days=7)  # for this long a finding stays in the summary, and its issue is kept up to date

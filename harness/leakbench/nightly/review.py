@@ -11,14 +11,14 @@ from leakbench.errors import Exit, LeakbenchError
 from leakbench.history.scenarios import Scenario
 from leakbench.nightly.changes import Baseline, ChangeKind, change_in, confirmed_change
 from leakbench.nightly.ledger import Change, Ledger, NightlyFinding, read_ledger
+from leakbench.nightly.measuring import Night
 from leakbench.nightly.sweeps.findings import SweepReview
-from leakbench.nightly.tonight import Night
 from leakbench.report import write_report
 from leakbench.results import Result
-from leakbench.results.describe import outcome_text
-from leakbench.results.grounds_text import grounds_text
 from leakbench.results.packages import package_changes
-from leakbench.results.summary import holder_rows, site_rows
+from leakbench.text.describe import outcome_text
+from leakbench.text.grounds import grounds_text
+from leakbench.text.summary import holder_rows, site_rows
 from leakbench.wording import counted
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from leakbench.nightly.ledger import Change, NightlyFinding
 from leakbench.nightly.review import Outcome
 from leakbench.nightly.sweeps.findings import SweepFinding
-from leakbench.report.markdown import block, code, plain, shortened
-from leakbench.results.describe import outcome_text, run_command
+from leakbench.text.describe import outcome_text, run_command
+from leakbench.text.markdown import block, code, plain, shortened
 from leakbench.wording import counted, printable
 
 SUMMARY_LIMIT_BYTES = 1_000_000  # GitHub drops a step summary of more than 1 MiB

@@ -11,7 +11,6 @@ from leakbench.catalog import Target
 from leakbench.errors import Exit
 from leakbench.masking.data import mask_data
 from leakbench.report import opening, wording
-from leakbench.report.dossier import Dossier, Gatherer
 from leakbench.report.folder import (
     CONDA_FILE,
     ISSUE,
@@ -22,15 +21,16 @@ from leakbench.report.folder import (
     why_kept,
     write_files,
 )
+from leakbench.report.inputs import Gatherer, ReportInputs
 from leakbench.report.issue import issue_text
-from leakbench.report.masked import masked_dossier, masked_kinds
-from leakbench.report.picture import picture
-from leakbench.report.script import SCRIPT
+from leakbench.report.masked import masked_inputs, masked_kinds
 from leakbench.report.scrub import Scrubber, names_from_data
+from leakbench.repro.script import SCRIPT
 from leakbench.results import Result, Run
 from leakbench.results.stored import result_file
 from leakbench.runner import DEFAULTS, Settings
 from leakbench.stacks import cache_dir
+from leakbench.text.plots import picture
 from leakbench.wording import Progress, counted, silent
 
 # The keys of a result that can hold a path, a URL or a workload's own words.
@@ -68,26 +68,26 @@ def write_report(
 ) -> Report:
     """`on_result` gets the target's result, then those of its control and of the other releases."""
     check_folder(out, target.file)
-    return write_dossier(Gatherer(settings, progress, known, on_result).gather(target), out)
+    return write_inputs(Gatherer(settings, progress, known, on_result).gather(target), out)
 
 
-def write_dossier(dossier: Dossier, out: Path) -> Report:
-    dossier = masked_dossier(dossier)
-    result = dossier.unshrunk or dossier.result
+def write_inputs(inputs: ReportInputs, out: Path) -> Report:
+    inputs = masked_inputs(inputs)
+    result = inputs.unshrunk or inputs.result
     if result.judgement is None:
         return Report(result=result, exit_code=result.exit_code)
     scrub = Scrubber(
-        {cache_dir(): "<cache>", dossier.target.file.parent: ".", Path(tempfile.gettempdir()): "/tmp"},
-        names_from_data(dossier.result, _code_of(dossier)),
+        {cache_dir(): "<cache>", inputs.target.file.parent: ".", Path(tempfile.gettempdir()): "/tmp"},
+        names_from_data(inputs.result, _code_of(inputs)),
     )
-    files = _files(dossier, scrub)
+    files = _files(inputs, scrub)
     folder = folder_for_draft(out)  # only now, since the user may have gone on editing during the run
     written = write_files(folder, files)
     warnings = []
     if result.leaks:
-        warnings = [*wording.reasons_not_to_file(dossier), *wording.cautions(dossier)]
-        warnings += wording.attribution_notes(dossier)
-    if dossier.reproduction and scrub(dossier.reproduction.text) != dossier.reproduction.text:
+        warnings = [*wording.reasons_not_to_file(inputs), *wording.cautions(inputs)]
+        warnings += wording.attribution_notes(inputs)
+    if inputs.reproduction and scrub(inputs.reproduction.text) != inputs.reproduction.text:
         warnings.append(
             "repro.py contains your user name or a private path. The copy in issue.md has a "
             "placeholder instead, so it may not run. Remove the private text from the workload before you "
@@ -98,48 +98,48 @@ def write_dossier(dossier: Dossier, out: Path) -> Report:
         for name in files
         if folder / name not in written
     ]
-    warnings += filter(None, [wording.what_was_masked(masked_kinds(dossier)), why_kept(out, folder)])
-    answered = dossier.reproduced if result.leaks else result.clean
+    warnings += filter(None, [wording.what_was_masked(masked_kinds(inputs)), why_kept(out, folder)])
+    answered = inputs.reproduced if result.leaks else result.clean
     return Report(
         result=result,
         exit_code=Exit.OK if answered else Exit.UNMEASURED,
         files=written,
-        summary=_summary(dossier),
+        summary=_summary(inputs),
         warnings=tuple(warnings),
     )
 
 
-def _code_of(dossier: Dossier) -> str:
-    modules = dossier.reproduction.neighbours.helpers.values() if dossier.reproduction else ()
-    return "\n".join([dossier.source, *(module.decode(errors="replace") for module in modules)])
+def _code_of(inputs: ReportInputs) -> str:
+    modules = inputs.reproduction.neighbours.helpers.values() if inputs.reproduction else ()
+    return "\n".join([inputs.source, *(module.decode(errors="replace") for module in modules)])
 
 
-def _results(dossier: Dossier) -> tuple[Result, ...]:
-    found = opening.as_in_the_script(dossier) if dossier.result.attribution else None
-    own = structs.replace(dossier.result, attribution=found)
-    return (own, *filter(None, [dossier.control]), *dossier.others)
+def _results(inputs: ReportInputs) -> tuple[Result, ...]:
+    found = opening.as_in_the_script(inputs) if inputs.result.attribution else None
+    own = structs.replace(inputs.result, attribution=found)
+    return (own, *filter(None, [inputs.control]), *inputs.others)
 
 
-def _files(dossier: Dossier, scrub: Scrubber) -> dict[Path, bytes]:
-    files = {ISSUE: issue_text(dossier, scrub).encode(errors="replace")}
-    if script := dossier.reproduction:
+def _files(inputs: ReportInputs, scrub: Scrubber) -> dict[Path, bytes]:
+    files = {ISSUE: issue_text(inputs, scrub).encode(errors="replace")}
+    if script := inputs.reproduction:
         files[SCRIPT] = script.text.encode()
         if script.pins.conda_file:
             files[CONDA_FILE] = script.pins.conda_file.encode()
         files |= script.neighbours.helpers
     return files | {
-        PICTURE: picture(dossier.result, dossier.control, scrub),
-        RESULT: _json(dossier, scrub),
+        PICTURE: picture(inputs.result, inputs.control, scrub),
+        RESULT: _json(inputs, scrub),
     }
 
 
-def _json(dossier: Dossier, scrub: Scrubber) -> bytes:
+def _json(inputs: ReportInputs, scrub: Scrubber) -> bytes:
     # The script holds the whole workload, so `--replay` needs only this folder.
-    file = SCRIPT if dossier.reproduction else dossier.target.file.name
-    workload = dossier.result.workload and f"{file}:{dossier.target.function}"
+    file = SCRIPT if inputs.reproduction else inputs.target.file.name
+    workload = inputs.result.workload and f"{file}:{inputs.target.function}"
     # A digest of the workload would let anyone test a guess at a secret that was masked in the script.
     results = [
-        structs.replace(result, workload=workload, workload_digest=None) for result in _results(dossier)
+        structs.replace(result, workload=workload, workload_digest=None) for result in _results(inputs)
     ]
     return scrubbed_json(results, scrub)
 
@@ -156,22 +156,22 @@ def scrubbed_json(runs: Sequence[Run], scrub: Scrubber) -> bytes:
     return msgspec.json.encode(scrubbed(document)) + b"\n"
 
 
-def _summary(dossier: Dossier) -> tuple[tuple[str, str], ...]:
-    if not dossier.result.leaks:
-        return (("report", f"A leak report would be wrong. {wording.why_not_a_leak(dossier.result)}"),)
+def _summary(inputs: ReportInputs) -> tuple[tuple[str, str], ...]:
+    if not inputs.result.leaks:
+        return (("report", f"A leak report would be wrong. {wording.why_not_a_leak(inputs.result)}"),)
     rows = []
-    leaking = [str(measured.release) for measured in dossier.releases if measured.leaks]
-    clean = [str(measured.release) for measured in dossier.releases if measured.clean]
+    leaking = [str(measured.release) for measured in inputs.releases if measured.leaks]
+    clean = [str(measured.release) for measured in inputs.releases if measured.clean]
     if leaking:
         rows.append(
             ("releases", f"affected: {', '.join(leaking)}; unaffected: {', '.join(clean) or 'none seen'}")
         )
-    if dossier.unshrunk:
-        rows.append(("shrunk", f"to {counted(len(dossier.source.splitlines()), 'line')} with the same leak"))
-    if dossier.not_shrunk:
-        rows.append(("shrunk", f"no. {dossier.not_shrunk}"))
-    if dossier.reproduction:
-        names = tuple(f"{loop.variant}: " for loop in dossier.reproduction.loops)
-        lines = dossier.reproduction.trial.output.splitlines()
+    if inputs.unshrunk:
+        rows.append(("shrunk", f"to {counted(len(inputs.source.splitlines()), 'line')} with the same leak"))
+    if inputs.not_shrunk:
+        rows.append(("shrunk", f"no. {inputs.not_shrunk}"))
+    if inputs.reproduction:
+        names = tuple(f"{loop.variant}: " for loop in inputs.reproduction.loops)
+        lines = inputs.reproduction.trial.output.splitlines()
         rows.append(("repro.py", "\n".join([line for line in lines if line.startswith(names)] or lines[-1:])))
     return tuple(rows)

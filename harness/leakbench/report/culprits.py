@@ -7,9 +7,9 @@ from msgspec import structs
 from leakbench.attribution import Attribution, Frame, Frames, Handles, Site, culprit
 from leakbench.catalog import Step
 from leakbench.results import Result
-from leakbench.results.describe import per_step
-from leakbench.results.holder_text import telling_frames, with_code
 from leakbench.results.signature import blamed_handles, blamed_sites
+from leakbench.text.describe import per_step
+from leakbench.text.holders import telling_frames, with_code
 from leakbench.wording import counted
 
 _MOST_SITES = 8

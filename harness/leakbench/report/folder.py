@@ -9,7 +9,7 @@ from pathlib import Path
 from leakbench.errors import UsageError
 from leakbench.files import check_writable, write_atomically
 from leakbench.report.record import RESULT, edited_files, unedited_files, with_record
-from leakbench.report.script import MARK, SCRIPT
+from leakbench.repro.script import MARK, SCRIPT
 from leakbench.sharding import copy_whole
 
 ISSUE = Path("issue.md")

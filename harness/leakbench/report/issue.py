@@ -7,15 +7,16 @@ import jinja2
 from msgspec import structs
 from packaging.version import Version
 
-from leakbench.pools import POOLS
-from leakbench.report import culprits, markdown, opening, wording
-from leakbench.report.dossier import Dossier
+from leakbench.model.pools import POOLS
+from leakbench.report import culprits, opening, wording
+from leakbench.report.inputs import ReportInputs
 from leakbench.report.masked import masked_kinds
-from leakbench.report.script import MARK
-from leakbench.results import Result, describe
-from leakbench.results.model import Environment
+from leakbench.repro.script import MARK
+from leakbench.results import Result
 from leakbench.results.packages import local_code
-from leakbench.results.summary import summarise
+from leakbench.results.runs import Environment
+from leakbench.text import describe, markdown
+from leakbench.text.summary import summarise
 from leakbench.units import format_bytes
 from leakbench.wording import counted, each
 
@@ -35,11 +36,11 @@ _COUNTED = {
 }
 
 
-def issue_text(dossier: Dossier, scrub: Callable[[str], str]) -> str:
+def issue_text(inputs: ReportInputs, scrub: Callable[[str], str]) -> str:
     templates = templates_with(scrub)
-    if not dossier.result.leaks:
-        return templates.get_template("no_leak.md").render(_common(dossier) | _no_leak(dossier))
-    template, values = templates.get_template("leak.md"), _common(dossier) | _leak(dossier)
+    if not inputs.result.leaks:
+        return templates.get_template("no_leak.md").render(_common(inputs) | _no_leak(inputs))
+    template, values = templates.get_template("leak.md"), _common(inputs) | _leak(inputs)
     text = template.render(values, inline=True)
     return text if len(text.encode()) < LIMIT_CHARACTERS else template.render(values, inline=False)
 
@@ -66,25 +67,25 @@ def templates_with(scrub: Callable[[str], str]) -> jinja2.Environment:
     return templates
 
 
-def _common(dossier: Dossier) -> dict[str, Any]:
-    result, control, case = dossier.result, dossier.control, dossier.case
+def _common(inputs: ReportInputs) -> dict[str, Any]:
+    result, control, case = inputs.result, inputs.control, inputs.case
     return {
         "mark": MARK,
-        "masked": wording.what_was_masked(masked_kinds(dossier)),
+        "masked": wording.what_was_masked(masked_kinds(inputs)),
         "result": result,
         "subject": wording.subject(result),
-        "local_code": [*local_code(result), *wording.source_folders(dossier)][:_MOST_ROWS],
+        "local_code": [*local_code(result), *wording.source_folders(inputs)][:_MOST_ROWS],
         "steps": counted(result.steps, result.step.name),
         "control": control if control and control.verdict else None,
         "control_text": control and _measured(control),
         "control_about": control and case and case.variant(str(control.variant)).about,
-        "environment": _environment(dossier),
-        "threads": _threads(dossier)[:_MOST_THREADS],
+        "environment": _environment(inputs),
+        "threads": _threads(inputs)[:_MOST_THREADS],
     }
 
 
-def _no_leak(dossier: Dossier) -> dict[str, Any]:
-    result = dossier.result
+def _no_leak(inputs: ReportInputs) -> dict[str, Any]:
+    result = inputs.result
     return {
         "verdict": describe.verdict_text(result),
         "why": wording.why_not_a_leak(result),
@@ -93,25 +94,25 @@ def _no_leak(dossier: Dossier) -> dict[str, Any]:
     }
 
 
-def _leak(dossier: Dossier) -> dict[str, Any]:
-    result, script, accused = dossier.result, dossier.reproduction, dossier.accused
+def _leak(inputs: ReportInputs) -> dict[str, Any]:
+    result, script, accused = inputs.result, inputs.reproduction, inputs.accused
     trials = [(f"on {accused}" if accused else "here", script.trial)] if script else []
-    if accused and dossier.unaffected_trial:
-        trials.append((f"on {accused.name} {dossier.unaffected_trial[0]}", dossier.unaffected_trial[1]))
-    found, (lead, loop) = opening.as_in_the_script(dossier), opening.lead_and_loop(dossier)
+    if accused and inputs.unaffected_trial:
+        trials.append((f"on {accused.name} {inputs.unaffected_trial[0]}", inputs.unaffected_trial[1]))
+    found, (lead, loop) = opening.as_in_the_script(inputs), opening.lead_and_loop(inputs)
     return {
-        "title": opening.title(dossier),
-        "reasons_not_to_file": wording.reasons_not_to_file(dossier),
+        "title": opening.title(inputs),
+        "reasons_not_to_file": wording.reasons_not_to_file(inputs),
         "lead": lead,
         "loop": loop,
-        "evidence": list(opening.evidence(dossier)),
+        "evidence": list(opening.evidence(inputs)),
         "origin": culprits.origin(structs.replace(result, attribution=found)),
-        "versions": opening.versions(dossier),
+        "versions": opening.versions(inputs),
         "library": accused.name if accused else result.library,
-        "releases": _releases(dossier)[-_MOST_ROWS:],
+        "releases": _releases(inputs)[-_MOST_ROWS:],
         "attribution": found,
         "culprits": "\n\n".join(culprits.paragraphs(found, result.step)),
-        "attribution_notes": wording.attribution_notes(dossier),
+        "attribution_notes": wording.attribution_notes(inputs),
         "steadiness": wording.steadiness(result),
         "counted": " ".join(dict.fromkeys(_COUNTED.get(leak.signal, "") for leak in result.leak_findings)),
         "script": script,
@@ -131,13 +132,13 @@ def _measured(result: Result) -> str:
     return f"no leak above {floor} {each(result.step.name)} in {steps}"
 
 
-def _releases(dossier: Dossier) -> list[tuple[str, str, str]]:
+def _releases(inputs: ReportInputs) -> list[tuple[str, str, str]]:
     rows = []
-    for result in dossier.releases:
+    for result in inputs.releases:
         affected = "**yes**" if result.leaks else "no" if result.clean else "unknown"
         rows.append((result.release or "0", (str(wording.release_text(result)), affected, _measured(result))))
-    if dossier.case and len(rows) > 1 and dossier.case.spec.library == dossier.result.library:
-        rows += [(release, (release, "unknown", why)) for release, why in dossier.case.spec.broken.items()]
+    if inputs.case and len(rows) > 1 and inputs.case.spec.library == inputs.result.library:
+        rows += [(release, (release, "unknown", why)) for release, why in inputs.case.spec.broken.items()]
     return [row for _, row in sorted(rows, key=lambda pair: Version(pair[0]))]
 
 
@@ -146,19 +147,19 @@ def machine_text(where: Environment) -> str:
     return ", ".join(filter(None, parts))
 
 
-def _environment(dossier: Dossier) -> str:
-    where, script = dossier.result.environment, dossier.reproduction
+def _environment(inputs: ReportInputs) -> str:
+    where, script = inputs.result.environment, inputs.reproduction
     assert where
     lines = [machine_text(where), f"Python {where.python}"]
     if script and script.pins.requirements:
         lines.append(", ".join(script.pins.requirements))
-    elif dossier.result.library:
-        lines.append(wording.subject(dossier.result))
+    elif inputs.result.library:
+        lines.append(wording.subject(inputs.result))
     lines += [f"{name}={value}" for name, value in where.env.items()]
     return "\n".join([*lines, f"Measured with leakbench {where.leakbench}"])
 
 
-def _threads(dossier: Dossier) -> list[str]:
+def _threads(inputs: ReportInputs) -> list[str]:
     """Returns the URLs of discussions of this leak. Only a case lists any."""
-    spec = dossier.case.spec if dossier.case else None
+    spec = inputs.case.spec if inputs.case else None
     return list(dict.fromkeys(filter(None, [spec.source, *spec.related]))) if spec else []

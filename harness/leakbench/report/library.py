@@ -14,11 +14,11 @@ from leakbench.catalog import Target
 from leakbench.catalog.names import same_package
 from leakbench.errors import LeakbenchError
 from leakbench.measure.containment import run_contained, workload_environment
-from leakbench.report.checkouts import Checkout
-from leakbench.report.excerpt import imported_modules
-from leakbench.report.pins import installed_first, packages_by_module
+from leakbench.model.attribution import Frames
+from leakbench.repro.checkouts import Checkout
+from leakbench.repro.excerpt import imported_modules
+from leakbench.repro.pins import installed_first, packages_by_module
 from leakbench.results import Result
-from leakbench.results.attribution import Frames
 from leakbench.results.grounds import main_holder
 from leakbench.results.signature import blamed_stacks
 from leakbench.stacks import Stack

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from math import inf
 
-from leakbench.report.excerpt import bound_name, excerpt, has_yield, imported_modules
+from leakbench.repro.excerpt import bound_name, excerpt, has_yield, imported_modules
 
 MOST_LINES = 20
 _TIDIES_UP = re.compile(

@@ -9,42 +9,42 @@ from pathlib import PurePosixPath
 
 from msgspec import structs
 
+from leakbench.model.attribution import Attribution, Frame, Frames
+from leakbench.model.judgement import Holder
 from leakbench.report import wording
-from leakbench.report.dossier import Dossier
+from leakbench.report.inputs import ReportInputs
 from leakbench.report.library import called_by
 from leakbench.report.loop import leaking_call, loop_text
-from leakbench.report.script import SCRIPT
-from leakbench.results import Result, describe
-from leakbench.results.attribution import Attribution, Frame, Frames
-from leakbench.results.grounds import blamed_container, clues_about, grounds_of, holders_of
-from leakbench.results.grounds_text import grounds_text
-from leakbench.results.holder_advice import container_of
-from leakbench.results.holder_text import entry_text, holder_line
-from leakbench.results.makers import package_of
+from leakbench.repro.script import SCRIPT
+from leakbench.results import Result
+from leakbench.results.grounds import blamed_container, clues_about, grounds_of, holders_of, package_of
 from leakbench.results.signature import blamed_stacks
+from leakbench.text import describe
+from leakbench.text.grounds import grounds_text
+from leakbench.text.holder_advice import container_of
+from leakbench.text.holders import entry_text, holder_line
 from leakbench.units import format_bytes
-from leakbench.verdict.model import Holder
 from leakbench.wording import counted, each
 
 _MOST_HOLDERS = 2
 
 
-def title(dossier: Dossier, quote: str = "`") -> str:
+def title(inputs: ReportInputs, quote: str = "`") -> str:
     """Names the holder, or else the call that leaks. `quote` goes on both sides of that name."""
-    result, step = dossier.result, dossier.result.step
+    result, step = inputs.result, inputs.result.step
     rate, is_in_bytes = describe.rate_text(result), result.leak_findings[0].unit == "bytes"
     if is_in_bytes and step.item and result.bytes_per_step:
         rate = f"{format_bytes(result.bytes_per_step / step.items)} {each(step.item)}"
     holder = blamed_container(result)
     if holder and is_in_bytes and grounds_of(result) == "holder":
-        place = dossier.accused if dossier.accused and holder.package else _name(dossier)
+        place = inputs.accused if inputs.accused and holder.package else _name(inputs)
         return f"{quote}{_holder_name(holder, result)}{quote} leaks {rate} in {place}"
-    if dossier.accused is None:
-        return f"{_name(dossier)} leaks {rate}"
-    call = call_of(dossier) or (_function(dossier) if dossier.target.pytest_arguments is not None else None)
+    if inputs.accused is None:
+        return f"{_name(inputs)} leaks {rate}"
+    call = call_of(inputs) or (_function(inputs) if inputs.target.pytest_arguments is not None else None)
     if call is None:
-        return f"{dossier.accused} leaks {rate}"
-    return f"{quote}{call}{quote} leaks {rate} in {dossier.accused}"
+        return f"{inputs.accused} leaks {rate}"
+    return f"{quote}{call}{quote} leaks {rate} in {inputs.accused}"
 
 
 def _holder_name(holder: Holder, result: Result) -> str:
@@ -56,65 +56,65 @@ def _holder_name(holder: Holder, result: Result) -> str:
     return path
 
 
-def _name(dossier: Dossier) -> str:
-    return dossier.shown.tests[0] if dossier.shown else wording.subject(dossier.result)
+def _name(inputs: ReportInputs) -> str:
+    return inputs.shown.tests[0] if inputs.shown else wording.subject(inputs.result)
 
 
-def _function(dossier: Dossier) -> str:
-    return dossier.target.function.partition("[")[0].rpartition("::")[2]
+def _function(inputs: ReportInputs) -> str:
+    return inputs.target.function.partition("[")[0].rpartition("::")[2]
 
 
-def _own_line(dossier: Dossier) -> int | None:
-    for frames, _ in blamed_stacks(dossier.result)[:1]:
-        for frame in frames[len(called_by(dossier.target, frames)) :][:1]:
+def _own_line(inputs: ReportInputs) -> int | None:
+    for frames, _ in blamed_stacks(inputs.result)[:1]:
+        for frame in frames[len(called_by(inputs.target, frames)) :][:1]:
             return frame.line
     return None
 
 
-def call_of(dossier: Dossier) -> str | None:
-    if not (dossier.accused and dossier.source):
+def call_of(inputs: ReportInputs) -> str | None:
+    if not (inputs.accused and inputs.source):
         return None
     entered = [
         frame.function
-        for python, native in blamed_stacks(dossier.result)[:1]
-        for frame in called_by(dossier.target, python)[-1:] or native
+        for python, native in blamed_stacks(inputs.result)[:1]
+        for frame in called_by(inputs.target, python)[-1:] or native
     ]
-    place = dossier.source, _function(dossier), _own_line(dossier)
-    modules, is_shrunk = dossier.accused.modules, dossier.workload is not None
-    return leaking_call(*place, entered, modules, is_shrunk, _leaking_function(dossier, modules))
+    place = inputs.source, _function(inputs), _own_line(inputs)
+    modules, is_shrunk = inputs.accused.modules, inputs.workload is not None
+    return leaking_call(*place, entered, modules, is_shrunk, _leaking_function(inputs, modules))
 
 
-def _leaking_function(dossier: Dossier, modules: Collection[str]) -> str | None:
+def _leaking_function(inputs: ReportInputs, modules: Collection[str]) -> str | None:
     """The library's innermost function in the call stack that is blamed."""
-    for python, _ in blamed_stacks(dossier.result)[:1]:
-        for frame in called_by(dossier.target, python):
+    for python, _ in blamed_stacks(inputs.result)[:1]:
+        for frame in called_by(inputs.target, python):
             if package_of(frame) in modules and frame.function.isidentifier():
                 module = PurePosixPath(frame.file).with_suffix("").parts
                 return ".".join([*(part for part in module if part != "__init__"), frame.function])
     return None
 
 
-def lead_and_loop(dossier: Dossier) -> tuple[str, str]:
+def lead_and_loop(inputs: ReportInputs) -> tuple[str, str]:
     """The loop is empty where the workload's source cannot be read."""
-    target, case = dossier.target, dossier.case
+    target, case = inputs.target, inputs.case
     about = case and (case.variant(target.variant).about or case.spec.title)
     lead = f"{about.rstrip('.')}." if about else ""
     is_a_test = target.pytest_arguments is not None
-    if dossier.shown and is_a_test:
-        lead = f"Each run of `{dossier.shown.command}` leaves memory behind."
-    if not dossier.source or target.file.suffix != ".py":
+    if inputs.shown and is_a_test:
+        lead = f"Each run of `{inputs.shown.command}` leaves memory behind."
+    if not inputs.source or target.file.suffix != ".py":
         return lead, ""
-    place = dossier.source, _function(dossier), _own_line(dossier)
+    place = inputs.source, _function(inputs), _own_line(inputs)
     if is_a_test:  # only pytest can call it, so it is shown without a loop
         return lead, loop_text(*place, needs_all=False, most_lines=0)[0]
     loop, is_whole = loop_text(*place, needs_all=not case)
-    if is_whole or not dossier.reproduction:
+    if is_whole or not inputs.reproduction:
         return lead, loop
     return f"{lead} These are the lines that matter, and the whole script is below.".strip(), loop
 
 
-def evidence(dossier: Dossier) -> Iterator[str]:
-    result, case = dossier.result, dossier.case
+def evidence(inputs: ReportInputs) -> Iterator[str]:
+    result, case = inputs.result, inputs.case
     causes = "; ".join(describe.finding_text(leak, result, names_main=False) for leak in result.leak_findings)
     yield f"What grows is {causes}. It was still growing after {counted(result.steps, result.step.name)}."
     # The sentence on the evidence says all that there is to say about lost memory.
@@ -122,16 +122,16 @@ def evidence(dossier: Dossier) -> Iterator[str]:
     for holder in holders[:_MOST_HOLDERS]:
         yield _holder_sentence(holder, result)
     yield grounds_text(result)
-    if dossier.control and dossier.control.clean:
-        about = case and case.variant(str(dossier.control.variant)).about
+    if inputs.control and inputs.control.clean:
+        about = case and case.variant(str(inputs.control.variant)).about
         how = f" {about.rstrip('.')}." if about else ""
-        yield f"The script's control, `{dossier.control.variant}`, does not leak.{how}"
-    if releases := _releases(dossier):
+        yield f"The script's control, `{inputs.control.variant}`, does not leak.{how}"
+    if releases := _releases(inputs):
         yield releases
-    if dossier.shown and dossier.workload:
-        more = len(dossier.shown.tests) - 1
+    if inputs.shown and inputs.workload:
+        more = len(inputs.shown.tests) - 1
         others = f", and in {counted(more, 'other test')}" if more else ""
-        yield f"The leak also appears when `{dossier.shown.command}` is repeated{others}."
+        yield f"The leak also appears when `{inputs.shown.command}` is repeated{others}."
     if case and case.spec.workaround:
         yield f"Workaround: {case.spec.workaround}"
 
@@ -144,39 +144,37 @@ def _holder_sentence(holder: Holder, result: Result) -> str:
     return f"It is held by {line}. Each entry: {entry}." if entry else f"It is held by {line}."
 
 
-def _releases(dossier: Dossier) -> str:
+def _releases(inputs: ReportInputs) -> str:
     def listed(results: list[Result]) -> str:
         return ", ".join(
-            f"{measured.release} (the newest)"
-            if measured.release == dossier.newest
-            else str(measured.release)
+            f"{measured.release} (the newest)" if measured.release == inputs.newest else str(measured.release)
             for measured in results
         )
 
-    if not dossier.others:
-        return f"{dossier.newest} is the newest release." if dossier.newest else ""
-    leaking = [measured for measured in dossier.releases if measured.leaks]
-    clean = [measured for measured in dossier.releases if measured.clean]
+    if not inputs.others:
+        return f"{inputs.newest} is the newest release." if inputs.newest else ""
+    leaking = [measured for measured in inputs.releases if measured.leaks]
+    clean = [measured for measured in inputs.releases if measured.clean]
     text = f"Affected: {listed(leaking)}."
     if clean:
         text += f" Not affected: {listed(clean)}."
     return text
 
 
-def versions(dossier: Dossier) -> str:
-    where, accused = dossier.result.environment, dossier.accused
+def versions(inputs: ReportInputs) -> str:
+    where, accused = inputs.result.environment, inputs.accused
     assert where
     names = [str(accused), *accused.beneath] if accused else []
     names += [f"Python {where.python}", f"Linux {where.architecture}", where.libc, where.gpu or ""]
     return f"Versions: {', '.join(filter(None, names))}."
 
 
-def as_in_the_script(dossier: Dossier) -> Attribution:
+def as_in_the_script(inputs: ReportInputs) -> Attribution:
     """Returns the attribution with the workload's line numbers changed to those of repro.py."""
-    found = dossier.attribution
-    if not dossier.reproduction:
+    found = inputs.attribution
+    if not inputs.reproduction:
         return found
-    matcher = SequenceMatcher(None, dossier.source.split("\n"), dossier.reproduction.text.split("\n"), False)
+    matcher = SequenceMatcher(None, inputs.source.split("\n"), inputs.reproduction.text.split("\n"), False)
     numbers = {
         old + n + 1: new + n + 1 for old, new, size in matcher.get_matching_blocks() for n in range(size)
     }
@@ -185,7 +183,7 @@ def as_in_the_script(dossier: Dossier) -> Attribution:
         return tuple(map(move, frames))
 
     def move(frame: Frame) -> Frame:
-        is_there = frame.own and frame.file == dossier.target.file.name and frame.line in numbers
+        is_there = frame.own and frame.file == inputs.target.file.name and frame.line in numbers
         return structs.replace(frame, file=str(SCRIPT), line=numbers[frame.line]) if is_there else frame
 
     sites = [structs.replace(site, python=moved(site.python)) for site in found.sites]

@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 from leakbench.errors import UsageError
+from leakbench.model.attribution import Attribution, culprit
 from leakbench.report import culprits, wording
 from leakbench.report.bundle import scrubbed_json
 from leakbench.report.folder import (
@@ -16,18 +17,18 @@ from leakbench.report.folder import (
     write_files,
 )
 from leakbench.report.issue import machine_text, templates_with
-from leakbench.report.picture import picture_of_watched
-from leakbench.report.script import MARK
 from leakbench.report.scrub import Scrubber, names_from_data
-from leakbench.results import Watched, describe
-from leakbench.results.attribution import Attribution, culprit
+from leakbench.repro.script import MARK
+from leakbench.results import Watched
 from leakbench.results.grounds import main_holder
-from leakbench.results.holder_text import in_hours
 from leakbench.results.signature import blamed_sites
 from leakbench.results.stored import read_runs
-from leakbench.results.summary import summarise
-from leakbench.results.to_do import to_do
 from leakbench.stacks import cache_dir
+from leakbench.text import describe
+from leakbench.text.holders import in_hours
+from leakbench.text.plots import picture_of_watched
+from leakbench.text.summary import summarise
+from leakbench.text.to_do import to_do
 
 _MOST_ROWS = 30
 _NOTHING = "Nothing. leakbench found no lasting growth."

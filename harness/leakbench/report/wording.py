@@ -3,15 +3,16 @@
 from collections.abc import Collection
 
 from leakbench.catalog.names import same_package
-from leakbench.report.dossier import Dossier
+from leakbench.model.terms import Cause, Verdict
+from leakbench.report.inputs import ReportInputs
 from leakbench.report.library import is_held_by_the_caller
 from leakbench.report.masked import masked_in_code
-from leakbench.results import Result, describe
-from leakbench.results.curves import signal_curve
+from leakbench.results import Result
 from leakbench.results.grounds import main_holder
 from leakbench.results.packages import local_packages
-from leakbench.results.to_do import for_holder, to_do
-from leakbench.terms import Cause, Verdict
+from leakbench.text import describe
+from leakbench.text.curves import signal_curve
+from leakbench.text.to_do import for_holder, to_do
 from leakbench.wording import counted, each
 
 _NO_GROWTH = "Nothing. If your real job does grow, the cause is outside this loop: try leakbench watch on it."
@@ -47,11 +48,11 @@ def release_text(result: Result) -> str | None:
     return f"{result.release or ''} (local code)".lstrip() if is_local else result.release
 
 
-def source_folders(dossier: Dossier) -> list[str]:
+def source_folders(inputs: ReportInputs) -> list[str]:
     """A sentence for each library that ran from a source folder, unless the result lists it as local."""
-    listed = {package.name for package in local_packages(dossier.result)}
+    listed = {package.name for package in local_packages(inputs.result)}
     sentences = []
-    for checkout in dossier.checkouts:
+    for checkout in inputs.checkouts:
         if checkout.package not in listed:
             instead = f", in place of the installed {checkout.package}" if checkout.package else ""
             sentences.append(
@@ -90,11 +91,11 @@ def remedy(result: Result) -> str:
     return to_do(result) or _NO_GROWTH
 
 
-def reasons_not_to_file(dossier: Dossier) -> list[str]:
-    reasons, script = [], dossier.reproduction
-    if script is None and not dossier.shown:
-        reasons.append(f"There is no repro.py: {dossier.no_script}")
-    elif script and not dossier.reproduced:
+def reasons_not_to_file(inputs: ReportInputs) -> list[str]:
+    reasons, script = [], inputs.reproduction
+    if script is None and not inputs.shown:
+        reasons.append(f"There is no repro.py: {inputs.no_script}")
+    elif script and not inputs.reproduced:
         ending = (
             "it had to be stopped" if script.trial.status is None else f"exit status {script.trial.status}"
         )
@@ -102,26 +103,22 @@ def reasons_not_to_file(dossier: Dossier) -> list[str]:
             f"repro.py did not show the leak when it was run on its own ({ending}). It runs without your "
             "data files, so check that the workload makes its own data."
         )
-        if masked_in_code(dossier):
+        if masked_in_code(inputs):
             reasons.append(
                 "Secrets in repro.py or its modules were replaced by placeholders, which may be what stops "
                 "it. Have the workload read them from the environment, or do without them."
             )
-    if dossier.control and dossier.control.leaks:
-        reasons.append(
-            f"The control, {dossier.control.variant}, leaks too, so it does not isolate the cause."
-        )
-    if dossier.accused and dossier.fixed_in:
-        reasons.append(
-            f"{dossier.accused.name} {dossier.fixed_in} does not leak: upgrade rather than report."
-        )
-    first = main_holder(dossier.result)
-    if first and is_held_by_the_caller(dossier.result) and not (dossier.case or dossier.shown):
+    if inputs.control and inputs.control.leaks:
+        reasons.append(f"The control, {inputs.control.variant}, leaks too, so it does not isolate the cause.")
+    if inputs.accused and inputs.fixed_in:
+        reasons.append(f"{inputs.accused.name} {inputs.fixed_in} does not leak: upgrade rather than report.")
+    first = main_holder(inputs.result)
+    if first and is_held_by_the_caller(inputs.result) and not (inputs.case or inputs.shown):
         reasons.append(
             f"{first.path} holds this memory, and it is in your own code, not in a library's. "
-            f"{for_holder(first, dossier.result)}"
+            f"{for_holder(first, inputs.result)}"
         )
-    if dossier.case and dossier.case.spec.fault == "caller":
+    if inputs.case and inputs.case.spec.fault == "caller":
         reasons.append("The calling code holds this memory, not the library: apply the workaround.")
     return reasons
 
@@ -134,9 +131,9 @@ def what_was_masked(kinds: Collection[str]) -> str:
     return f"These kinds of secret were masked: {', '.join(names)}."
 
 
-def cautions(dossier: Dossier) -> list[str]:
+def cautions(inputs: ReportInputs) -> list[str]:
     """What the person who files should know, and the maintainer need not."""
-    found, script = [], dossier.reproduction
+    found, script = [], inputs.reproduction
     if script and script.neighbours.helpers:
         names = ", ".join(sorted({path.parts[0] for path in script.neighbours.helpers}))
         found.append(f"repro.py is not self-contained. Read and attach what was copied beside it: {names}.")
@@ -146,28 +143,28 @@ def cautions(dossier: Dossier) -> list[str]:
             f"repro.py cannot install these packages, because no package index has them: {names}. Say in "
             "the issue where to get them."
         )
-    if script and dossier.control and len(script.loops) == 1:
-        why = dossier.control.reason or "It needs another stack."
-        found.append(f"The control, {dossier.control.variant}, is not in repro.py. {why}")
-    if dossier.unaffected_trial and dossier.unaffected_trial[1].status != 0:
-        found.append(f"repro.py does not exit 0 on {dossier.unaffected_trial[0]}, which is unaffected.")
-    if dossier.accused and dossier.accused.version and not dossier.accused.is_local:
-        tried = next((result for result in dossier.releases if result.release == dossier.newest), None)
+    if script and inputs.control and len(script.loops) == 1:
+        why = inputs.control.reason or "It needs another stack."
+        found.append(f"The control, {inputs.control.variant}, is not in repro.py. {why}")
+    if inputs.unaffected_trial and inputs.unaffected_trial[1].status != 0:
+        found.append(f"repro.py does not exit 0 on {inputs.unaffected_trial[0]}, which is unaffected.")
+    if inputs.accused and inputs.accused.version and not inputs.accused.is_local:
+        tried = next((result for result in inputs.releases if result.release == inputs.newest), None)
         if not (tried and tried.decided):
             why = (
                 (tried.reason or "It was inconclusive.")
                 if tried
                 else "Its releases could not be listed from the package index."
             )
-            found.append(f"It is not known whether the newest {dossier.accused.name} leaks too. {why}")
+            found.append(f"It is not known whether the newest {inputs.accused.name} leaks too. {why}")
     return found
 
 
-def attribution_notes(dossier: Dossier) -> list[str]:
-    found, leaks = dossier.attribution, dossier.result.leak_findings
+def attribution_notes(inputs: ReportInputs) -> list[str]:
+    found, leaks = inputs.attribution, inputs.result.leak_findings
     notes = list(found.notes)
     traced = sum(site.bytes_per_step for site in found.sites)
-    measured = dossier.result.bytes_per_step
+    measured = inputs.result.bytes_per_step
     if found.steps and not (found.sites or found.threads or found.descriptors or found.processes):
         notes.append("No call stack grew steadily in the traced steps.")
     elif leaks[0].cause in (Cause.CUDA, Cause.PINNED):

@@ -1,4 +1,4 @@
 """The outcomes of runs: as typed values, as files, in words and as charts."""
 
-from leakbench.results.model import Failed, Fault, Judged, Result, Run, Skipped, Watched
+from leakbench.results.runs import Failed, Fault, Judged, Result, Run, Skipped, Watched
 from leakbench.results.stored import Boundary, read_results, write_results

@@ -12,10 +12,10 @@ from leakbench.catalog.names import source_of
 from leakbench.masking import learn_environment
 from leakbench.masking.literals import learn_file
 from leakbench.measure.nvml import visible_name
-from leakbench.results.model import Environment
+from leakbench.model.terms import Device
+from leakbench.results.runs import Environment
 from leakbench.stacks.model import Stack
 from leakbench.stacks.sources import public_url
-from leakbench.terms import Device
 
 
 def describe_machine(gpu: str | None = None) -> Environment:

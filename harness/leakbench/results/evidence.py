@@ -1,8 +1,8 @@
 """Compares what a run found with the evidence that its case states. The verdict never depends on it."""
 
 from leakbench.catalog import Evidence
-from leakbench.results.attribution import Attribution
-from leakbench.verdict.model import Judgement
+from leakbench.model.attribution import Attribution
+from leakbench.model.judgement import Judgement
 
 
 def needs_tracing(evidence: Evidence) -> bool:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from leakbench.results.model import Result
+from leakbench.results.runs import Result
 from leakbench.stacks.model import Package
 
 

@@ -5,7 +5,7 @@ import re
 from leakbench.catalog import Target
 from leakbench.catalog.digest import workload_digest
 from leakbench.catalog.names import source_of
-from leakbench.results.model import Result
+from leakbench.results.runs import Result
 
 _FIXED_URL = re.compile(r"@[0-9a-f]{40}(#|$)|[#&]sha256=")
 

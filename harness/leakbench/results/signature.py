@@ -9,10 +9,10 @@ from typing import NamedTuple
 from msgspec import structs
 
 from leakbench.masking import mask
-from leakbench.results.attribution import Attribution, Frame, Frames, Handles, Site
-from leakbench.results.model import Result
+from leakbench.model.attribution import Attribution, Frame, Frames, Handles, Site
+from leakbench.model.judgement import Holder
+from leakbench.results.runs import Result
 from leakbench.results.sameness import Origin
-from leakbench.verdict.model import Holder
 
 # These make arrays and objects for whoever asks, so they say nothing about who lost one.
 _FOR_ANY_CALLER = re.compile(

@@ -10,11 +10,11 @@ from msgspec import Struct, structs
 from leakbench.catalog import Expectation, Step
 from leakbench.errors import UsageError
 from leakbench.files import read_json, write_json
-from leakbench.measure.series import Series
-from leakbench.results.attribution import Attribution, Site
-from leakbench.results.model import Environment, Failed, Fault, Judged, Result, Run, Skipped, Watched
-from leakbench.terms import Cause, Device, Verdict
-from leakbench.verdict.model import Grounds, Holder, Judgement
+from leakbench.model.attribution import Attribution, Site
+from leakbench.model.judgement import Grounds, Holder, Judgement
+from leakbench.model.series import Series
+from leakbench.model.terms import Cause, Device, Verdict
+from leakbench.results.runs import Environment, Failed, Fault, Judged, Result, Run, Skipped, Watched
 
 FORMAT = 1
 _REMEDY = "Run the measurement again to get a new file."

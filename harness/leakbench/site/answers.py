@@ -15,9 +15,9 @@ from leakbench.catalog import Case
 from leakbench.history.revisions import Revision
 from leakbench.history.scenarios import Scenario, scenarios_of
 from leakbench.history.store import History
-from leakbench.results.describe import rate_text, run_command, verdict_text
+from leakbench.model.terms import Device, Verdict
 from leakbench.site.readings import Reading, Release, releases_of
-from leakbench.terms import Device, Verdict
+from leakbench.text.describe import rate_text, run_command, verdict_text
 
 
 class Outlook(Enum):

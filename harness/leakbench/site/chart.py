@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from matplotlib.ticker import MaxNLocator
 from msgspec import Struct
 
-from leakbench.results.curves import from_zero
+from leakbench.text.curves import from_zero
 from leakbench.units import KIB, byte_unit
 
 SIDE = 500  # of the square in which lines are placed; the page stretches it

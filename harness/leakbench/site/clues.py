@@ -2,7 +2,7 @@
 
 from leakbench.results import Result
 from leakbench.results.grounds import holders_of
-from leakbench.results.summary import Row, cause_rows, handle_rows, holder_rows, site_rows
+from leakbench.text.summary import Row, cause_rows, handle_rows, holder_rows, site_rows
 
 
 def all_clues(result: Result) -> list[Row]:

@@ -10,13 +10,13 @@ from leakbench.catalog import Case
 from leakbench.history.revisions import Revision
 from leakbench.history.scenarios import Scenario, scenarios_of
 from leakbench.history.store import History
+from leakbench.model.terms import Device, Verdict
 from leakbench.results import Result
-from leakbench.results.curves import live_curve, seen_curve
-from leakbench.results.describe import run_command
-from leakbench.results.summary import Row
 from leakbench.site.chart import Chart, chart_of
 from leakbench.site.clues import clues_of
-from leakbench.terms import Device, Verdict
+from leakbench.text.curves import live_curve, seen_curve
+from leakbench.text.describe import run_command
+from leakbench.text.summary import Row
 
 RECENT_NIGHTS = 60  # the page lists these, and so stays one size; the dashboard has them all
 _SEVERITY = {str(verdict): place for place, verdict in enumerate(Verdict)}

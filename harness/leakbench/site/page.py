@@ -16,13 +16,13 @@ from leakbench.files import write_atomically
 from leakbench.history.figures import LIVE_GROWTH
 from leakbench.history.store import History
 from leakbench.masking import masker
-from leakbench.results import describe
-from leakbench.results.summary import summarise
 from leakbench.site.answers import answers_of
 from leakbench.site.chart import SIDE
 from leakbench.site.finds import finds_of
 from leakbench.site.grid import sections_of
 from leakbench.site.search import names_of, words_of, words_of_find
+from leakbench.text import describe
+from leakbench.text.summary import summarise
 from leakbench.units import format_bytes
 from leakbench.wording import counted, each, printable
 

@@ -10,10 +10,10 @@ from packaging.version import InvalidVersion
 
 from leakbench.catalog import StackSpec
 from leakbench.catalog.names import source_of
+from leakbench.model.terms import Index
 from leakbench.stacks.interpreter import installed_in
 from leakbench.stacks.model import Stack
 from leakbench.stacks.specs import ExactSpec
-from leakbench.terms import Index
 
 
 def lacks_in_stack(stack: Stack, spec: StackSpec) -> str | None:

@@ -16,12 +16,12 @@ from packaging.utils import canonicalize_name
 from leakbench.catalog.names import local_path
 from leakbench.errors import UsageError
 from leakbench.masking import mask
+from leakbench.model.terms import Index
 from leakbench.stacks import checkout
 from leakbench.stacks.cache import store
 from leakbench.stacks.model import LOCAL_BUILD, WRONG_APEX, Origin, Package, Stack
 from leakbench.stacks.modules import modules_to_protect
 from leakbench.stacks.sources import public_url
-from leakbench.terms import Index
 
 OLDEST_PYTHON = (3, 7)
 ORIGIN_FILE = "leakbench_origin.json"  # in the record of a package that leakbench built

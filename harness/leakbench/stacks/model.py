@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 from leakbench.catalog import StackSpec
 from leakbench.catalog.names import Source, same_package, source_of, without_login
 from leakbench.errors import LeakbenchError
-from leakbench.terms import Index
+from leakbench.model.terms import Index
 from leakbench.wording import digest
 
 LOCAL_BUILD = "local"  # installed from a folder or a URL, so no index has it

@@ -9,11 +9,11 @@ from packaging.version import InvalidVersion, Version
 from leakbench.catalog import Library
 from leakbench.errors import MachineError, UsageError
 from leakbench.masking import mask
+from leakbench.model.terms import Index
 from leakbench.stacks.jobs import child_command
 from leakbench.stacks.model import Release
 from leakbench.stacks.specs import check_library
 from leakbench.stacks.tags import release_of, tags_of
-from leakbench.terms import Index
 
 _CONDA_TIMEOUT_S = 600
 

@@ -18,8 +18,8 @@ from leakbench.catalog.names import (
     source_of,
 )
 from leakbench.errors import UsageError
+from leakbench.model.terms import Index
 from leakbench.stacks.model import LOCAL_BUILD, WRONG_APEX, Package
-from leakbench.terms import Index
 
 _RECORDED = Form(r"[\w.+!-]+", "a version. The result file is damaged")
 

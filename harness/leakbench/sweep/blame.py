@@ -5,13 +5,13 @@ import sys
 from collections.abc import Collection, Sequence
 from itertools import takewhile
 
+from leakbench.model.attribution import Attribution, Frames, Site, culprit
+from leakbench.model.judgement import Holder
 from leakbench.results import Result
-from leakbench.results.attribution import Attribution, Frames, Site, culprit
 from leakbench.results.signature import blamed_handles
+from leakbench.results.sweeps import Keeper
 from leakbench.sweep.kept_by_design import KEPT_BY_DESIGN, KeptByDesign
-from leakbench.sweep.model import Keeper
 from leakbench.sweep.plugin_growth import PluginGrowth
-from leakbench.verdict.model import Holder
 
 # Tracing sees less than is measured, since it lacks the allocator's overhead.
 _TRACED_SHARE = 0.3

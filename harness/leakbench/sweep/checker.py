@@ -17,18 +17,18 @@ from leakbench.errors import LeakbenchError, explained, require_linux
 from leakbench.masking import learn, learn_value
 from leakbench.masking.data import mask_data
 from leakbench.masking.names import kind_of
+from leakbench.model.terms import Settings, default_timeout_s
 from leakbench.results import Result
-from leakbench.results.summary import as_text
+from leakbench.results.sweeps import Keeper, Outcome, Status, Test
 from leakbench.stacks import own_stack
 from leakbench.sweep import judging
 from leakbench.sweep import plugin_neighbours as neighbours
 from leakbench.sweep.identity import learn_test_files
 from leakbench.sweep.judge import Judge
-from leakbench.sweep.model import Keeper, Outcome, Status, Test
 from leakbench.sweep.plugin_order import CheckOrder, shared_fixtures
 from leakbench.sweep.plugin_tally import skip_reason
-from leakbench.sweep.summary import WHOSE
-from leakbench.terms import Settings, default_timeout_s
+from leakbench.text.summary import as_text
+from leakbench.text.sweeps import WHOSE
 
 
 class Check(NamedTuple):

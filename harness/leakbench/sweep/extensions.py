@@ -12,10 +12,10 @@ from leakbench.errors import LeakbenchError
 from leakbench.masking import mask
 from leakbench.measure.containment import run_contained, workload_environment
 from leakbench.measure.failures import describe_exit
-from leakbench.report.pins import installed_first
+from leakbench.model.terms import DEFAULT_TIMEOUT_S, Device
+from leakbench.repro.pins import installed_first
 from leakbench.stacks import Stack
 from leakbench.stacks.modules import extension_modules, extensions_of, name_of, top_modules
-from leakbench.terms import DEFAULT_TIMEOUT_S, Device
 
 _MOST_NAMED = 3
 _LONGEST_ERROR = 300

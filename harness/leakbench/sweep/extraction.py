@@ -11,9 +11,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from leakbench.files import read_limited
-from leakbench.report.excerpt import bound_name, excerpt, used_names
-from leakbench.report.neighbours import FILE_LIMIT_BYTES
-from leakbench.report.simpler import drop_imports
+from leakbench.repro.excerpt import bound_name, excerpt, used_names
+from leakbench.repro.neighbours import FILE_LIMIT_BYTES
+from leakbench.repro.simpler import drop_imports
 
 FUNCTION = "step"
 Function = ast.FunctionDef | ast.AsyncFunctionDef

@@ -11,9 +11,9 @@ from leakbench.errors import UsageError
 from leakbench.files import check_writable, read_json, write_atomically, write_json
 from leakbench.masking.data import mask_data
 from leakbench.report.folder import remove_draft
+from leakbench.results.sweeps import FORMAT, SUMMARY_FILE, SWEEP_FILE, Sweep, without_parameters
 from leakbench.sweep.journal import JOURNAL_FILE
-from leakbench.sweep.model import FORMAT, SUMMARY_FILE, SWEEP_FILE, Sweep, without_parameters
-from leakbench.sweep.summary import junit_xml, shortfalls, summary_text
+from leakbench.text.sweeps import junit_xml, shortfalls, summary_text
 from leakbench.wording import digest
 
 RESULTS, REPORTS = "results", "reports"

@@ -15,7 +15,7 @@ from leakbench.results.sameness import (
     is_same_origin,
     origins_of,
 )
-from leakbench.sweep.model import Leak, Outcome, Status, Sweep
+from leakbench.results.sweeps import Leak, Outcome, Status, Sweep
 from leakbench.units import format_bytes
 
 Item = TypeVar("Item", bound=Blamed)

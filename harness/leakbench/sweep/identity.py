@@ -11,10 +11,10 @@ import msgspec
 from leakbench.masking import masker
 from leakbench.masking.literals import learn_file, learn_literals, parse
 from leakbench.masking.names import may_name_a_secret
+from leakbench.results.sweeps import Test, without_parameters
 from leakbench.screening import Screener, Stopped
 from leakbench.sweep.extraction import Parts
 from leakbench.sweep.judging import SCREENING_TIMEOUT_S
-from leakbench.sweep.model import Test, without_parameters
 
 
 def identify(screener: Screener) -> list[Test]:

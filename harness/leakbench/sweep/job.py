@@ -20,6 +20,7 @@ from leakbench.masking import mask_words
 from leakbench.report.folder import copy_draft, place_for_copy
 from leakbench.report.scrub import Scrubber
 from leakbench.results import Result, read_results, write_results
+from leakbench.results.sweeps import FORMAT, Leak, Outcome, Status, Sweep, Test
 from leakbench.runner import stack_of
 from leakbench.sharding import Shard
 from leakbench.sweep.extensions import problems_with_extensions
@@ -28,7 +29,6 @@ from leakbench.sweep.grouping import against, by_culprit, joined
 from leakbench.sweep.journal import JOURNAL_FILE, Journal
 from leakbench.sweep.judge import TESTS_IN_A_FORK, Judge
 from leakbench.sweep.judging import Bench
-from leakbench.sweep.model import FORMAT, Leak, Outcome, Status, Sweep, Test
 from leakbench.sweep.stopping import OutOfTime, time_limit, undisturbed
 from leakbench.wording import Progress, counted, digest, silent
 

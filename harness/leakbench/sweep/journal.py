@@ -9,7 +9,7 @@ import msgspec
 
 from leakbench.files import write_atomically
 from leakbench.masking.data import mask_data
-from leakbench.sweep.model import Leak, Outcome, Status
+from leakbench.results.sweeps import Leak, Outcome, Status
 
 JOURNAL_FILE = "unfinished.jsonl"
 

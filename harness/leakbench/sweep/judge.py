@@ -13,15 +13,15 @@ from msgspec import structs
 
 from leakbench.errors import MachineError
 from leakbench.masking import mask
+from leakbench.model.terms import DEFAULT_BUDGET_S, Verdict
 from leakbench.results import Fault, Result
 from leakbench.results.sameness import is_same_leak, origins_of
+from leakbench.results.sweeps import Outcome, Status, Test
 from leakbench.screening import Listing, Measured, Screened, Screener
 from leakbench.stacks import Stack, StackError, with_tools
 from leakbench.sweep import judging, references
 from leakbench.sweep.identity import identify
-from leakbench.sweep.model import Outcome, Status, Test
 from leakbench.sweep.reporting import Reported, report_leak
-from leakbench.terms import DEFAULT_BUDGET_S, Verdict
 from leakbench.wording import Progress, counted, silent
 
 TESTS_IN_A_FORK = 100

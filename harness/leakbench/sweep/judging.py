@@ -6,17 +6,18 @@ from msgspec import Struct, structs
 
 from leakbench.catalog import StackSpec, Step, Target
 from leakbench.explaining import trace, with_attribution
-from leakbench.results import Result, describe
-from leakbench.results.attribution import Attribution
+from leakbench.model.attribution import Attribution
+from leakbench.model.terms import Settings, Verdict
+from leakbench.results import Result
 from leakbench.results.grounds import blamed_container, grounds_of
-from leakbench.results.grounds_text import grounds_text
-from leakbench.results.holder_text import handles_text, holder_line, site_lines
 from leakbench.results.signature import blamed_handles, blamed_sites, origins, signature
+from leakbench.results.sweeps import Keeper, Outcome, Status, Test, without_parameters
 from leakbench.runner import run_target
 from leakbench.sweep.blame import keeper_of
-from leakbench.sweep.model import Keeper, Outcome, Status, Test, without_parameters
 from leakbench.sweep.plugin_growth import without_plugins
-from leakbench.terms import Settings, Verdict
+from leakbench.text import describe
+from leakbench.text.grounds import grounds_text
+from leakbench.text.holders import handles_text, holder_line, site_lines
 from leakbench.wording import counted, silent
 
 RUN = Step(name="run")

@@ -5,7 +5,7 @@ Growth in one of them is excused if it is the test that fills it. Nothing else i
 
 from typing import NamedTuple
 
-from leakbench.sweep.model import Keeper
+from leakbench.results.sweeps import Keeper
 
 
 class KeptByDesign(NamedTuple):

@@ -8,11 +8,11 @@ from msgspec import structs
 from leakbench.errors import UsageError
 from leakbench.report.folder import copy_draft, place_for_copy
 from leakbench.results.stored import read_runs, write_results
+from leakbench.results.sweeps import SWEEP_FILE, Sweep
 from leakbench.sharding import Shard, missing_shards, shard_folders
 from leakbench.sweep.folder import REPORTS, RESULTS, check_folder, is_ours, read_sweep, write_sweep
 from leakbench.sweep.grouping import against, joined
 from leakbench.sweep.journal import JOURNAL_FILE
-from leakbench.sweep.model import SWEEP_FILE, Sweep
 
 
 def merge_sweeps(out: Path, folders: Sequence[Path], baseline: Sweep | None) -> Sweep:

@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 from msgspec import structs
 
+from leakbench.model.attribution import Attribution, Frame, Frames, Site, culprit
+from leakbench.model.judgement import Holder
 from leakbench.results import Judged, Result
-from leakbench.results.attribution import Attribution, Frame, Frames, Site, culprit
-from leakbench.verdict.model import Holder
 
 # Below this share of a plugin's containers, the weighing cannot say whether some bytes are inside them.
 _WEIGHABLE_SHARE = 0.1

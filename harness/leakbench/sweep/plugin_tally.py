@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from leakbench.masking import mask
-from leakbench.sweep.model import Outcome, Status
+from leakbench.results.sweeps import Outcome, Status
 from leakbench.wording import counted, printable
 
 # Without -v, this many tests are named for each reason.

@@ -7,13 +7,13 @@ import msgspec
 
 from leakbench.masking import mask
 from leakbench.report.folder import ISSUE, write_files
-from leakbench.report.markdown import block, code, plain
 from leakbench.report.record import RESULT
-from leakbench.report.script import MARK
+from leakbench.repro.script import MARK
 from leakbench.results.stored import result_file
+from leakbench.results.sweeps import Keeper, Outcome, Status, Test, without_parameters
 from leakbench.screening import LeakedReferences
 from leakbench.stacks import Stack
-from leakbench.sweep.model import Keeper, Outcome, Status, Test, without_parameters
+from leakbench.text.markdown import block, code, plain
 from leakbench.wording import counted
 
 _MOST_NAMED = 3

@@ -12,21 +12,21 @@ from msgspec import structs
 from leakbench.catalog import Step, Target
 from leakbench.masking import MASK
 from leakbench.masking.source import mask_source
-from leakbench.report.bundle import write_dossier
-from leakbench.report.dossier import Dossier, Gatherer, Shown
+from leakbench.report.bundle import write_inputs
+from leakbench.report.inputs import Gatherer, ReportInputs, Shown
 from leakbench.report.loop import loop_text
-from leakbench.report.neighbours import neighbours
 from leakbench.report.opening import call_of, title
-from leakbench.report.shrinking import NotShrunk, shortest
-from leakbench.report.workload import Workload, source_of
+from leakbench.repro.neighbours import neighbours
+from leakbench.repro.shrinking import NotShrunk, shortest
+from leakbench.repro.workload import Workload, source_of
 from leakbench.results import Result
 from leakbench.results.signature import signature
+from leakbench.results.sweeps import Outcome, Test, without_parameters
 from leakbench.screening import Screener, Stopped
 from leakbench.stacks import Stack
 from leakbench.sweep import references
 from leakbench.sweep.extraction import FUNCTION, Parts, script_of
 from leakbench.sweep.judging import SCREENING_TIMEOUT_S, Bench
-from leakbench.sweep.model import Outcome, Test, without_parameters
 from leakbench.wording import Progress, silent
 
 _MOST_WRITTEN, _MOST_TRIED = 12, 3  # of the scripts that are written, only the shortest are run
@@ -74,25 +74,25 @@ def report_leak(
             continue
         if found:
             shown, gatherer = Shown(tests=ids, command=_command(test)), Gatherer(settings, silent)
-            dossier = Dossier(target=target, workload=found[0], result=found[1], shown=shown)
-            dossier = gatherer.with_script(gatherer.with_releases(dossier))
-            if dossier.reproduced:
-                write_dossier(dossier, out)
-                masked = mask_source(dossier.source, has_os=True)
+            inputs = ReportInputs(target=target, workload=found[0], result=found[1], shown=shown)
+            inputs = gatherer.with_script(gatherer.with_releases(inputs))
+            if inputs.reproduced:
+                write_inputs(inputs, out)
+                masked = mask_source(inputs.source, has_os=True)
                 script = loop_text(masked, FUNCTION, None, True, most_lines=200)[0]
-                return Reported(title(dossier, quote=""), call_of(dossier), script)
+                return Reported(title(inputs, quote=""), call_of(inputs), script)
     if not_shrunk:
         announce(f"No script for {tests[0].id}. {not_shrunk}")
     shown = Shown(tests=ids, command=_command(tests[0]))
-    dossier = Dossier(
+    inputs = ReportInputs(
         target=bench.target(tests[0]), result=results[tests[0]], shown=shown, not_shrunk=not_shrunk
     )
     with suppress(SyntaxError):  # the test is written for a newer Python
-        imported = neighbours(source_of(dossier.target), search_path, stack, tests_a_project=True)
-        dossier = structs.replace(dossier, checkouts=imported.checkouts)
-    dossier = Gatherer(structs.replace(bench.settings, quick=True), silent).with_releases(dossier)
-    write_dossier(dossier, out)
-    return Reported(title(dossier, quote=""))
+        imported = neighbours(source_of(inputs.target), search_path, stack, tests_a_project=True)
+        inputs = structs.replace(inputs, checkouts=imported.checkouts)
+    inputs = Gatherer(structs.replace(bench.settings, quick=True), silent).with_releases(inputs)
+    write_inputs(inputs, out)
+    return Reported(title(inputs, quote=""))
 
 
 def _scripts(bench: Bench, stack: Stack, tests: Sequence[Test]) -> Iterator[tuple[Test, str]]:

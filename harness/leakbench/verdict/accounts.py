@@ -5,8 +5,8 @@
 The remainder is whatever no counter accounts for, so no growth can fall between the parts.
 """
 
-from leakbench.measure.series import Reading
-from leakbench.pools import MALLOC, POOLS, PYMALLOC, Place, taken_bytes
+from leakbench.model.pools import MALLOC, POOLS, PYMALLOC, Place, taken_bytes
+from leakbench.model.series import Reading
 
 # Only a reading that has walked the process's pages has these.
 _FROM_PAGES = ("arenas_resident", "mapped_resident", "heap_unwritten", "lazy_free")

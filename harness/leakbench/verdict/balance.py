@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from leakbench.measure.series import Reading
-from leakbench.pools import Place, live_bytes, taken_bytes
-from leakbench.terms import Cause, Verdict
+from leakbench.model.judgement import WHOLE_TREE, Balance, Code, Holder
+from leakbench.model.pools import Place, live_bytes, taken_bytes
+from leakbench.model.series import Reading
+from leakbench.model.terms import Cause, Verdict
 from leakbench.verdict import accounts
 from leakbench.verdict.books import Books
-from leakbench.verdict.model import WHOLE_TREE, Balance, Code, Holder
 from leakbench.verdict.signals import MAPPED, PROCESSES, SHARED, SHARED_PAGES, beside_pools
 from leakbench.verdict.timeline import Subject
 from leakbench.verdict.views import by_process, own_bytes

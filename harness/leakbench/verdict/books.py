@@ -6,11 +6,11 @@ from enum import Enum, auto
 
 from msgspec import Struct, structs
 
-from leakbench.measure.series import MAIN
-from leakbench.terms import Cause, Unit, Verdict
+from leakbench.model.judgement import Note, Rate, Span, Traced
+from leakbench.model.series import MAIN
+from leakbench.model.terms import Cause, Unit, Verdict
 from leakbench.verdict.containers import Counted, containers_of
 from leakbench.verdict.growth import trend_of
-from leakbench.verdict.model import Note, Rate, Span, Traced
 from leakbench.verdict.signals import MAPPED, OF_THE_TREE, SHARED, Signal
 from leakbench.verdict.thresholds import MATTERS_BYTES, MATTERS_HANDLES, SHUTDOWN_SHARE
 from leakbench.verdict.timeline import Subject, Timeline

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from leakbench.measure.series import Budgets, Ending
+from leakbench.model.series import Budgets, Ending
 from leakbench.verdict.signals import DESCRIPTORS, MAPPED, PROCESSES, REMAINDER, SIGNALS, THREADS
 from leakbench.verdict.thresholds import BLOCKS
 from leakbench.verdict.trend import Point, is_steady

@@ -8,9 +8,9 @@ from math import inf
 
 from msgspec import structs
 
-from leakbench.measure.series import Container, Count, Series
+from leakbench.model.judgement import Rate
+from leakbench.model.series import Container, Count, Series
 from leakbench.verdict.growth import trend_of
-from leakbench.verdict.model import Rate
 from leakbench.verdict.signals import HEAP
 from leakbench.verdict.thresholds import FEWEST_EVENTS, MATTERS_BYTES
 from leakbench.verdict.timeline import Subject, Timeline

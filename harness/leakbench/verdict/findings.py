@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from math import inf
 
-from leakbench.measure.series import MAIN, Reading
-from leakbench.terms import Cause, Unit, Verdict
+from leakbench.model.judgement import Finding, ProcessNames, Rate, Span
+from leakbench.model.series import MAIN, Reading
+from leakbench.model.terms import Cause, Unit, Verdict
 from leakbench.verdict.books import Amount, Books, State, Track
-from leakbench.verdict.model import Finding, ProcessNames, Rate, Span
 from leakbench.verdict.signals import HEAP, LARGE_OBJECTS, PYTHON, REMAINDER, RESIDENT, SHARED, Signal
 from leakbench.verdict.thresholds import MATTERS_HANDLES
 from leakbench.verdict.trend import Point, Shape, classify, rises_without

@@ -11,9 +11,9 @@ from statistics import median
 
 from msgspec import Struct, structs
 
+from leakbench.model.judgement import Rate
 from leakbench.verdict.clock import Clock
 from leakbench.verdict.lows import lows_of, trend_of_lows
-from leakbench.verdict.model import Rate
 from leakbench.verdict.thresholds import (
     FEWEST_EVENTS,
     FEWEST_SAMPLES,

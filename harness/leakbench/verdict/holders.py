@@ -6,9 +6,9 @@ from math import isclose
 
 from msgspec import structs
 
+from leakbench.model.judgement import Holder, ProcessNames
 from leakbench.verdict.books import Books, growing_bytes
 from leakbench.verdict.containers import Counted
-from leakbench.verdict.model import Holder, ProcessNames
 from leakbench.verdict.trend import Shape
 
 # Less of a process's growth than this may only be the error in the sizes of its containers.

@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
-from leakbench.measure.series import Series
-from leakbench.pools import uses_gpu
-from leakbench.terms import Cause, Verdict
+from leakbench.model.judgement import WHOLE_TREE, Code, Finding, Grounds, Holder, Judgement, Rate, Traced
+from leakbench.model.pools import uses_gpu
+from leakbench.model.series import Series
+from leakbench.model.terms import Cause, Verdict
 from leakbench.verdict.balance import balance_of
 from leakbench.verdict.books import Books, Track, growing_bytes
 from leakbench.verdict.findings import findings_of
 from leakbench.verdict.floors import floors_of
 from leakbench.verdict.holders import holders_by_process, merged
-from leakbench.verdict.model import WHOLE_TREE, Code, Finding, Grounds, Holder, Judgement, Rate, Traced
 from leakbench.verdict.rules import RULES, Rule
 from leakbench.verdict.signals import DESCRIPTORS, PROCESSES, RESIDENT, THREADS, Signal
 from leakbench.verdict.stepped import timeline_of_steps

@@ -5,8 +5,8 @@ from itertools import pairwise
 
 from msgspec import Struct
 
-from leakbench.measure.series import MAIN, Ending, Process, Series
-from leakbench.pools import POOLS
+from leakbench.model.pools import POOLS
+from leakbench.model.series import MAIN, Ending, Process, Series
 from leakbench.verdict.thresholds import (
     BLOCKS,
     FEWEST_SAMPLES,

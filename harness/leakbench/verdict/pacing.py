@@ -6,12 +6,12 @@ from math import ceil, inf
 
 from msgspec import structs
 
-from leakbench.measure.series import Budgets, Burst, Ending, Series
-from leakbench.terms import Verdict
+from leakbench.model.judgement import Judgement
+from leakbench.model.series import Budgets, Burst, Ending, Series
+from leakbench.model.terms import Verdict
 from leakbench.verdict.books import Books
 from leakbench.verdict.budgets import shares_used, steady_since
 from leakbench.verdict.judge import NOT_TRACED, judge_steps
-from leakbench.verdict.model import Judgement
 from leakbench.verdict.rules import totals
 from leakbench.verdict.stepped import timeline_of_steps
 from leakbench.verdict.thresholds import (

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from leakbench.measure.series import Reading
-from leakbench.pools import MALLOC, POOLS, PYMALLOC, Place, taken_bytes
-from leakbench.terms import Cause, Unit
+from leakbench.model.pools import MALLOC, POOLS, PYMALLOC, Place, taken_bytes
+from leakbench.model.series import Reading
+from leakbench.model.terms import Cause, Unit
 from leakbench.units import MIB
 from leakbench.verdict import accounts
 from leakbench.verdict.thresholds import FEWEST_EVENTS, MATTERS_BYTES, MATTERS_HANDLES, PAGES_BYTES

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from itertools import pairwise
 from statistics import median
 
-from leakbench.measure.series import MAIN, Ending, Series
+from leakbench.model.judgement import TRANSIENT, WHOLE_TREE, Code, Note
+from leakbench.model.series import MAIN, Ending, Series
 from leakbench.verdict.budgets import OUT_OF_ROOM, steady_since
 from leakbench.verdict.clock import Clock
 from leakbench.verdict.growth import Window
-from leakbench.verdict.model import TRANSIENT, WHOLE_TREE, Code, Note
 from leakbench.verdict.signals import OF_A_PROCESS, OF_THE_TREE
 from leakbench.verdict.thresholds import (
     BLOCKS,

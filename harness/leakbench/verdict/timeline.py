@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from leakbench.measure.series import Series
+from leakbench.model.judgement import Note
+from leakbench.model.series import Series
 from leakbench.units import KIB, MIB
 from leakbench.verdict.growth import Window
 from leakbench.verdict.lives import Life
-from leakbench.verdict.model import Note
 from leakbench.verdict.signals import MAPPED, OF_THE_TREE, Signal
 from leakbench.verdict.thresholds import MATTERS_BYTES, MATTERS_SHARE, PAGES_BYTES, SMALLEST_LEAK_BYTES
 from leakbench.verdict.trend import Point

@@ -13,7 +13,7 @@ from statistics import NormalDist, fmean, median, quantiles
 
 from msgspec import Struct, structs
 
-from leakbench.verdict.model import Rate
+from leakbench.model.judgement import Rate
 from leakbench.verdict.thresholds import BLOCKS, FEWEST_EVENTS, NOISE_MARGIN, SAMPLES
 
 Point = tuple[float, float]

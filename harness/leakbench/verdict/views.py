@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from leakbench.measure.series import Reading, Series, size_of_tree
+from leakbench.model.series import Reading, Series, size_of_tree
 from leakbench.verdict import accounts
 from leakbench.verdict.signals import OF_THE_TREE, RESIDENT, Signal
 from leakbench.verdict.thresholds import FEWEST_SAMPLES

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from math import inf
 
-from leakbench.measure.series import MAIN, Series
+from leakbench.model.judgement import WHOLE_TREE, Code, Note
+from leakbench.model.series import MAIN, Series
 from leakbench.verdict.clock import Clock
 from leakbench.verdict.growth import Window
 from leakbench.verdict.lives import Life, is_restarted, lives_of, views_of
-from leakbench.verdict.model import WHOLE_TREE, Code, Note
 from leakbench.verdict.signals import OBJECTS, OF_A_PROCESS, OF_THE_TREE, SHARED
 from leakbench.verdict.thresholds import FEWEST_SAMPLES, PAGES_BYTES, START_UP_SHARE
 from leakbench.verdict.timeline import Phases, Subject, Timeline

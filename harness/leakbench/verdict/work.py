@@ -5,8 +5,8 @@ from itertools import accumulate, pairwise
 
 from msgspec import Struct
 
-from leakbench.measure.series import Reading
-from leakbench.pools import live_bytes
+from leakbench.model.pools import live_bytes
+from leakbench.model.series import Reading
 from leakbench.verdict.clock import Clock
 from leakbench.verdict.thresholds import MATTERS_BYTES, MATTERS_SHARE, SAMPLES
 from leakbench.verdict.views import View

@@ -11,7 +11,7 @@ import psutil
 from leakbench.errors import UsageError
 from leakbench.masking import learn, learn_environment
 from leakbench.measure import procfs
-from leakbench.measure.series import Ending
+from leakbench.model.series import Ending
 from leakbench.watch.job import ENDING_SIGNALS
 
 _FIND_IT = "`pgrep -af python` lists the Python processes that are running."

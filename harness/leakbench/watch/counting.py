@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from leakbench.measure import copies, procfs
 from leakbench.measure.census import PATIENCE_S, Ledger
-from leakbench.measure.series import Series
-from leakbench.watch.line import Line
+from leakbench.model.series import Series
+from leakbench.watch.agents import Line
 
 _RAN_SHORT = (
     "memory ran short while they were being counted, so the count was stopped. To find the holder, give the "

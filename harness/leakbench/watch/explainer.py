@@ -9,13 +9,13 @@ from pathlib import Path
 from msgspec import structs
 
 from leakbench.measure.census import MOST_FAILURES, Ledger
-from leakbench.measure.series import MAIN, Series
+from leakbench.model.judgement import Judgement
+from leakbench.model.series import MAIN, Series
+from leakbench.model.terms import Verdict
 from leakbench.results import Watched
-from leakbench.terms import Verdict
 from leakbench.verdict.lives import is_restarted, lives_of
-from leakbench.verdict.model import Judgement
+from leakbench.watch.agents import Line
 from leakbench.watch.counting import count
-from leakbench.watch.line import Line
 from leakbench.watch.schedule import Schedule
 from leakbench.watch.tracing import Tracing
 from leakbench.wording import counted

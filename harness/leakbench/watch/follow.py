@@ -11,14 +11,14 @@ from pathlib import Path
 from leakbench.measure.agents import Agents
 from leakbench.measure.containment import with_hooks
 from leakbench.measure.failures import describe_exit
-from leakbench.measure.series import Ending, Series
 from leakbench.measure.tree import Tree
+from leakbench.model.series import Ending, Series
 from leakbench.results import Watched
+from leakbench.watch.agents import Line
 from leakbench.watch.attached import Attached
 from leakbench.watch.descriptors import let_go_of_inherited
 from leakbench.watch.explainer import ENVIRONMENT, Explainer
 from leakbench.watch.job import Job
-from leakbench.watch.line import Line
 from leakbench.watch.recording import SHORTEST_INTERVAL_S, Listener, Recording
 
 GRACE_S = 20

@@ -1,7 +1,7 @@
 """What the tracer itself adds to a process, which must not pass for the job's growth."""
 
-from leakbench.measure.series import Reading
-from leakbench.pools import PYMALLOC
+from leakbench.model.pools import PYMALLOC
+from leakbench.model.series import Reading
 
 _ARENAS = PYMALLOC.held or ""
 _HANDLES = {"threads", "descriptors"}

@@ -10,8 +10,8 @@ from msgspec import Struct, structs
 from leakbench.errors import LeakbenchError
 from leakbench.files import write_json
 from leakbench.stacks import Package, own_stack, with_tools
+from leakbench.watch.agents import Line
 from leakbench.watch.helpers import Helper
-from leakbench.watch.line import Line
 
 
 class Interpreter(Struct, frozen=True):

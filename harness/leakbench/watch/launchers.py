@@ -14,8 +14,8 @@ import psutil
 from msgspec import Struct
 
 from leakbench.measure import procfs
-from leakbench.measure.series import Reading
 from leakbench.measure.tree import Tree
+from leakbench.model.series import Reading
 from leakbench.watch.commands import Command
 from leakbench.watch.progress import work_s
 from leakbench.wording import printable

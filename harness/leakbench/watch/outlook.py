@@ -10,9 +10,9 @@ from msgspec import Struct
 from leakbench.measure.cards import JobCards
 from leakbench.measure.keeper import SHM
 from leakbench.measure.room import Room, Rooms
-from leakbench.measure.series import Series
-from leakbench.terms import Cause, Verdict
-from leakbench.verdict.model import Finding, Judgement
+from leakbench.model.judgement import Finding, Judgement
+from leakbench.model.series import Series
+from leakbench.model.terms import Cause, Verdict
 
 
 class Outlook(Struct, frozen=True):

@@ -4,7 +4,7 @@ from collections import deque
 
 from msgspec import Struct
 
-from leakbench.measure.series import Reading
+from leakbench.model.series import Reading
 from leakbench.units import KIB
 from leakbench.verdict.work import size_of
 

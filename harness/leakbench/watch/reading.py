@@ -19,8 +19,8 @@ from leakbench.attribution.growth import find_growth, recurring_pace
 from leakbench.attribution.records import Mark, RawSite, Record
 from leakbench.files import write_json
 from leakbench.measure.containment import INSIDE
-from leakbench.measure.series import MAIN
-from leakbench.results.attribution import Attribution
+from leakbench.model.attribution import Attribution
+from leakbench.model.series import MAIN
 
 _READER = INSIDE / "leakbench_capture.py"
 

@@ -13,15 +13,15 @@ from leakbench.measure import nvml
 from leakbench.measure.cards import JobCards
 from leakbench.measure.room import Rooms
 from leakbench.measure.sampler import Ask, Sampler
-from leakbench.measure.series import Ending, Sample, Series
 from leakbench.measure.shared_memory import SharedMemory
 from leakbench.measure.tree import Tree
+from leakbench.model.judgement import Judgement
+from leakbench.model.series import Ending, Sample, Series
+from leakbench.model.terms import Verdict
 from leakbench.results import Failed, Judged, Watched
 from leakbench.results.environment import describe_machine
-from leakbench.results.sentences import with_sentences
-from leakbench.terms import Verdict
+from leakbench.text.sentences import with_sentences
 from leakbench.verdict.judge import judge_job
-from leakbench.verdict.model import Judgement
 from leakbench.verdict.views import resident_once
 from leakbench.watch.explainer import Explainer
 from leakbench.watch.launchers import Launchers

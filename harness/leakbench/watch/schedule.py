@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 
 from msgspec import Struct
 
-from leakbench.measure.series import Reading
+from leakbench.model.series import Reading
 from leakbench.units import KIB
 from leakbench.watch.progress import Point, Progress
 

@@ -9,17 +9,17 @@ from pathlib import Path
 from msgspec import structs
 
 from leakbench.measure.copies import spare_bytes
-from leakbench.measure.series import Series
-from leakbench.results.attribution import Attribution
+from leakbench.model.attribution import Attribution
+from leakbench.model.judgement import Judgement, Rate
+from leakbench.model.series import Series
 from leakbench.units import GIB, format_bytes
 from leakbench.verdict.lives import Life
-from leakbench.verdict.model import Judgement, Rate
 from leakbench.verdict.work import has_unsized_objects
+from leakbench.watch.agents import Line
 from leakbench.watch.footprint import Footprint
 from leakbench.watch.helpers import LEAST_FREE_BYTES
 from leakbench.watch.interpreters import Interpreters
 from leakbench.watch.job import is_interrupted_within
-from leakbench.watch.line import Line
 from leakbench.watch.stopwatch import Stopwatch
 from leakbench.watch.window import SHORTEST_S, SLOWEST_MACHINE, Window
 

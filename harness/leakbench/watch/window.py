@@ -12,14 +12,14 @@ from msgspec import Struct
 
 from leakbench.attribution.records import Mark
 from leakbench.measure.copies import spare_bytes
-from leakbench.measure.series import Reading
-from leakbench.results.attribution import Attribution
+from leakbench.model.attribution import Attribution
+from leakbench.model.series import Reading
 from leakbench.units import MIB
 from leakbench.verdict.work import size_of
 from leakbench.watch import reading
+from leakbench.watch.agents import Line
 from leakbench.watch.helpers import Helper
 from leakbench.watch.interpreters import Interpreter
-from leakbench.watch.line import Line
 from leakbench.watch.stopwatch import Stopwatch
 
 # A window lasts at least this long, and until memory has reached this many new highs.

@@ -4,7 +4,7 @@ import typer
 
 from leakbench.cli import options
 from leakbench.errors import Exit
-from leakbench.terms import Device, Settings
+from leakbench.model.terms import Device, Settings
 
 
 @options.measuring("explain")
@@ -57,7 +57,8 @@ def command(
     from leakbench.cli import terminal
     from leakbench.cli.results import Recording
     from leakbench.cli.targets import one_target
-    from leakbench.results import Result, describe
+    from leakbench.results import Result
+    from leakbench.text import describe
 
     ends = parse_ends(first, last)
     subject = Subject.of(one_target(target, release, device, requirements, python), package, settings)

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from leakbench.cli import options
-from leakbench.terms import Device, Settings
+from leakbench.model.terms import Device, Settings
 
 
 @options.measuring()

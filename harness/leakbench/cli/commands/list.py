@@ -3,7 +3,7 @@ import textwrap
 import typer
 
 from leakbench.errors import Exit
-from leakbench.terms import Device
+from leakbench.model.terms import Device
 from leakbench.wording import printable
 
 

@@ -6,7 +6,7 @@ import typer
 
 from leakbench.cli import options
 from leakbench.errors import UsageError
-from leakbench.terms import Device, Settings
+from leakbench.model.terms import Device, Settings
 
 if TYPE_CHECKING:
     from leakbench.nightly.sweeps.suites import Suite
@@ -93,10 +93,10 @@ def command(
     from leakbench.cli import terminal
     from leakbench.cli.results import Recording
     from leakbench.nightly.job import merge_night, plan_shards, run_night
+    from leakbench.nightly.measuring import SWEEP_BUDGET_S, NightOptions
     from leakbench.nightly.splitting import matrix_text
-    from leakbench.nightly.tonight import SWEEP_BUDGET_S, NightOptions
-    from leakbench.results.describe import outcome_text
     from leakbench.sharding import Shard
+    from leakbench.text.describe import outcome_text
 
     names, folders = cases or [], merge or []
     if merge:

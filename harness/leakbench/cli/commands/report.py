@@ -5,7 +5,7 @@ import typer
 
 from leakbench.cli import options
 from leakbench.errors import Exit, UsageError
-from leakbench.terms import Device, Settings
+from leakbench.model.terms import Device, Settings
 
 _TARGET = "What to report: your own FILE.py:FUNCTION, CASE[:VARIANT], or a RESULT.json from `watch`."
 

@@ -5,7 +5,7 @@ import typer
 
 from leakbench.cli import options
 from leakbench.errors import Exit, UsageError, gravest
-from leakbench.terms import Device, Settings
+from leakbench.model.terms import Device, Settings
 
 
 @options.measuring()
@@ -53,7 +53,7 @@ def command(
     from leakbench.cli import terminal
     from leakbench.cli.results import measure_all
     from leakbench.replay import replay_targets
-    from leakbench.results.describe import run_command
+    from leakbench.text.describe import run_command
 
     parse.refuse_version_for_case(python)
     if replay and (release or python or device is Device.CUDA):

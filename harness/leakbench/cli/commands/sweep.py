@@ -7,7 +7,7 @@ import typer
 from leakbench.advice import SWEEP
 from leakbench.cli import options
 from leakbench.errors import UsageError
-from leakbench.terms import Settings, default_timeout_s
+from leakbench.model.terms import Settings, default_timeout_s
 
 
 @options.measuring("cwd", "explain", "quick", "steps")
@@ -70,11 +70,11 @@ def command(
     from leakbench.cli.targets import check_with, python_version
     from leakbench.measure.limits import default_max_memory_bytes
     from leakbench.sharding import Shard
-    from leakbench.sweep import summary
     from leakbench.sweep.folder import read_sweep
     from leakbench.sweep.job import SweepOptions, run_sweep
     from leakbench.sweep.judging import SCREENING_TIMEOUT_S, Bench
     from leakbench.sweep.merging import merge_sweeps
+    from leakbench.text.sweeps import bounds, headline, tally
 
     words, known = arguments or [], read_sweep(baseline) if baseline else None
     if merge:
@@ -110,9 +110,9 @@ def command(
             sweep = run_sweep(job)
     for problem in (*sweep.problems, *sweep.shortfalls):
         terminal.err.print(f"leakbench: {problem}")
-    terminal.out.print(f"{summary.headline(sweep)}: {summary.tally(sweep)}.")
-    if bounds := summary.bounds(sweep):
-        terminal.out.print(bounds)
+    terminal.out.print(f"{headline(sweep)}: {tally(sweep)}.")
+    if ruled_out := bounds(sweep):
+        terminal.out.print(ruled_out)
     for leak in sweep.leaks:
         terminal.out.print(f"\n{leak.title}{'' if leak.new else ' (in the baseline)'}")
         more = f" and {len(leak.tests) - 1:,} more" if len(leak.tests) > 1 else ""

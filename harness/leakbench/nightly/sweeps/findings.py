@@ -10,7 +10,7 @@ from leakbench.history.store import History
 from leakbench.history.sweeps import SweepRecord, SweptLeak, read_sweeps
 from leakbench.nightly.ledger import FORMAT, RECENT, REMEDY
 from leakbench.results.sameness import is_same_leak, origins_of
-from leakbench.sweep.model import without_parameters
+from leakbench.results.sweeps import without_parameters
 from leakbench.wording import counted
 
 _LONGEST_TITLE, _LONGEST_NAME = 160, 80  # GitHub takes 256 characters

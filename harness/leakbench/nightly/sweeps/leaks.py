@@ -18,8 +18,8 @@ from leakbench.results.sameness import (
     is_same_leak,
     origins_of,
 )
+from leakbench.results.sweeps import Outcome, Status
 from leakbench.sweep.grouping import as_culprits, origin_text
-from leakbench.sweep.model import Outcome, Status
 
 
 class Leaks:

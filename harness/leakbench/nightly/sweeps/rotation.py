@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from datetime import date
 
 from leakbench.history.sweeps import SweepRecord, read_sweeps
+from leakbench.nightly.measuring import Night
 from leakbench.nightly.sweeps.suites import Suite
 from leakbench.nightly.sweeps.turn import Turn
-from leakbench.nightly.tonight import Night
 
 
 def sweep_in_rotation(night: Night, suites: Sequence[Suite]) -> None:

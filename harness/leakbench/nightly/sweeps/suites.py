@@ -14,7 +14,7 @@ from leakbench.catalog.schema import TomlTable
 from leakbench.catalog.shape import convert, join_keys
 from leakbench.errors import UsageError
 from leakbench.files import read_limited
-from leakbench.sweep.model import without_parameters
+from leakbench.results.sweeps import without_parameters
 from leakbench.units import MIB
 from leakbench.wording import digest, unknown
 

@@ -13,20 +13,20 @@ from leakbench.advice import SWEEP
 from leakbench.catalog import StackSpec
 from leakbench.errors import LeakbenchError, MachineError, explained
 from leakbench.history.sweeps import SweepRecord, SweptLeak, digest_of_test, outcomes_path, write_sweep_record
+from leakbench.model.terms import Settings
+from leakbench.nightly.measuring import Night, on_newer_python
 from leakbench.nightly.sweeps.leaks import Leaks
 from leakbench.nightly.sweeps.sources import copy_tests
 from leakbench.nightly.sweeps.suites import Suite
-from leakbench.nightly.tonight import Night, on_newer_python
 from leakbench.report.folder import copy_draft, place_for_copy
 from leakbench.report.scrub import Scrubber
 from leakbench.results import Result
+from leakbench.results.sweeps import Outcome, Status, Test, is_too_little
 from leakbench.stacks import Stack, StackError, cache_dir, ensure_stack
 from leakbench.sweep.folder import name_for
 from leakbench.sweep.journal import Journal
 from leakbench.sweep.judge import Judge
 from leakbench.sweep.judging import SCREENING_TIMEOUT_S, Bench
-from leakbench.sweep.model import Outcome, Status, Test, is_too_little
-from leakbench.terms import Settings
 from leakbench.wording import digest, titled
 
 _STORE_EVERY_S = 10

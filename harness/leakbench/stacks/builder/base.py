@@ -9,10 +9,10 @@ from msgspec import Struct
 
 from leakbench.catalog import StackSpec
 from leakbench.files import write_atomically
+from leakbench.model.terms import Index
 from leakbench.stacks.builder.commands import compile_bytecode, run
 from leakbench.stacks.cache import COMPLETE, generation, key_of, locked, store
 from leakbench.stacks.model import Package
-from leakbench.terms import Index
 from leakbench.wording import Progress
 
 _ACTIVATE = """

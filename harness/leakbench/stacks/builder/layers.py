@@ -15,6 +15,7 @@ from leakbench.catalog import StackSpec
 from leakbench.catalog.names import Source, same_package, source_of
 from leakbench.errors import MachineError
 from leakbench.files import write_atomically
+from leakbench.model.terms import Index
 from leakbench.stacks.builder import local, pypi, tagged
 from leakbench.stacks.builder.base import ensure_base
 from leakbench.stacks.builder.commands import CommandError, compile_bytecode, environment, make_venv
@@ -25,7 +26,6 @@ from leakbench.stacks.interpreter import Installed, describe, installed_in
 from leakbench.stacks.jobs import StackBuild
 from leakbench.stacks.model import Stack, source_key
 from leakbench.stacks.sources import Snapshot
-from leakbench.terms import Index
 from leakbench.wording import Progress
 
 _COMPILERS = "cxx-compiler"  # C as well

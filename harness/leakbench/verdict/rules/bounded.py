@@ -6,12 +6,12 @@ from itertools import groupby, pairwise
 
 from msgspec import structs
 
-from leakbench.measure.series import Reading
-from leakbench.pools import POOLS
-from leakbench.terms import Cause
+from leakbench.model.judgement import TRANSIENT
+from leakbench.model.pools import POOLS
+from leakbench.model.series import Reading
+from leakbench.model.terms import Cause
 from leakbench.verdict.books import Amount, Books, State
 from leakbench.verdict.containers import fits_on_host
-from leakbench.verdict.model import TRANSIENT
 from leakbench.verdict.signals import (
     HEAP,
     MAPPED,

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
 
-from leakbench.terms import Cause
+from leakbench.model.judgement import Code, Note, Rate
+from leakbench.model.terms import Cause
 from leakbench.verdict.books import Books, State, Track, growing_bytes
 from leakbench.verdict.containers import Counted, fits_when_full
 from leakbench.verdict.holders import UNKNOWN_SHARE, unheld_rate
-from leakbench.verdict.model import Code, Note, Rate
 from leakbench.verdict.signals import GPU_DRIVER, HEAP, IN_POOLS, PYTHON, Signal
 from leakbench.verdict.timeline import Subject
 from leakbench.verdict.trend import Point, Shape, Trend, rises_without

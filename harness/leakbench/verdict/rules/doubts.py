@@ -1,12 +1,12 @@
 """The rules that keep a verdict from saying more than the run has shown."""
 
-from leakbench.measure.series import Ending
-from leakbench.terms import Cause
+from leakbench.model.judgement import Code, Note
+from leakbench.model.series import Ending
+from leakbench.model.terms import Cause
 from leakbench.units import HOUR_S
 from leakbench.verdict.books import Books, State
 from leakbench.verdict.budgets import OUT_OF_ROOM
 from leakbench.verdict.lives import in_turn_with
-from leakbench.verdict.model import Code, Note
 from leakbench.verdict.signals import IN_POOLS
 from leakbench.verdict.thresholds import MATTERS_BYTES, PAGES_BYTES, QUICK_STEPS, START_UP_SHARE
 from leakbench.verdict.trend import STEADY_RATIO, Shape, interpolate

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from statistics import median
 
-from leakbench.measure.series import Reading
-from leakbench.pools import Place, live_bytes
+from leakbench.model.judgement import WHOLE_TREE, Code, Note
+from leakbench.model.pools import Place, live_bytes
+from leakbench.model.series import Reading
 from leakbench.verdict import accounts
 from leakbench.verdict.books import Books
 from leakbench.verdict.lives import is_restarted
-from leakbench.verdict.model import WHOLE_TREE, Code, Note
 from leakbench.verdict.signals import SHARED, beside_pools
 from leakbench.verdict.timeline import Subject
 from leakbench.verdict.trend import Point, high, interpolate

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-from leakbench.pools import PYMALLOC, live_bytes
-from leakbench.terms import Cause
+from leakbench.model.judgement import Code, Note
+from leakbench.model.pools import PYMALLOC, live_bytes
+from leakbench.model.terms import Cause
 from leakbench.verdict.books import Amount, Books, Track
-from leakbench.verdict.model import Code, Note
 from leakbench.verdict.signals import IN_POOLS
 from leakbench.verdict.thresholds import FEWEST_EVENTS, MATTERS_BYTES, MATTERS_SHARE
 from leakbench.verdict.trend import Point, theil_sen

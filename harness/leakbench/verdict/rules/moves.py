@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from leakbench.terms import Cause
+from leakbench.model.judgement import Code, Note
+from leakbench.model.terms import Cause
 from leakbench.verdict.books import Books, Track
-from leakbench.verdict.model import Code, Note
 from leakbench.verdict.signals import IN_POOLS, REMAINDER
 
 # A smaller fall than this share of a rise is something else that is being freed, and is left out.

@@ -1,8 +1,8 @@
 """The rules that accept what a tracing pass proved about growth that no container holds."""
 
+from leakbench.model.judgement import Traced
 from leakbench.verdict.books import Books
 from leakbench.verdict.holders import unknown_rate
-from leakbench.verdict.model import Traced
 
 # Traced sizes lack the allocator's overhead, which is much of a small block.
 _SMALLEST_BLOCK_BYTES = 32

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 from statistics import median
 
-from leakbench.measure.series import Reading
-from leakbench.pools import BY_COUNTER, MALLOC, Place, Pool, live_bytes
-from leakbench.terms import Cause
+from leakbench.model.pools import BY_COUNTER, MALLOC, Place, Pool, live_bytes
+from leakbench.model.series import Reading
+from leakbench.model.terms import Cause
 from leakbench.units import KIB, MIB
 from leakbench.verdict import accounts
 from leakbench.verdict.books import Amount, Books

@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from leakbench.pools import PYMALLOC
+from leakbench.model.pools import PYMALLOC
 from leakbench.units import KIB, MIB
 from leakbench.verdict import accounts
 from leakbench.verdict.books import Books, Track
