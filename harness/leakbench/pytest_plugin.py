@@ -40,7 +40,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     if not config.getoption("leakbench"):
         wanted = [item for item in session.items if item.get_closest_marker("no_leak")]
     if wanted:
-        from leakbench.sweep.checker import Checker
+        from leakbench.sweep.plugin import Checker
 
         config.pluginmanager.register(Checker(config, wanted), _CHECKER)
 

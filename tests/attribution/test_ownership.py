@@ -1,4 +1,4 @@
-from leakbench.attribution.ownership import LostBlocks, ownership_of
+from leakbench.attribution.proof import LostBlocks, ownership_of
 
 
 def test_the_start_of_a_chain_carries_the_rest():

@@ -8,9 +8,8 @@ import struct
 import numpy as np
 import pytest
 
-from leakbench.attribution.keepers import PythonMemory, keepers
-from leakbench.attribution.pointers import Ranges, find_pointers
-from leakbench.attribution.process_memory import Mapping, _used_ranges, mappings_with_data
+from leakbench.attribution.pointers import Mapping, Ranges, _used_ranges, find_pointers, mappings_with_data
+from leakbench.attribution.proof import PythonMemory, keepers
 from leakbench.units import GIB, KIB
 
 HIGH, LOW = 0x55D0_C123_4560, 0x0123_4560

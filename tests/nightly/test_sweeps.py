@@ -85,8 +85,7 @@ class Sweeps:
 @pytest.fixture
 def sweeps(script, monkeypatch):
     sweeps = Sweeps(script)
-    for module in (turn,):
-        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: sweeps.now))
+    monkeypatch.setattr(turn, "time", SimpleNamespace(monotonic=lambda: sweeps.now))
     monkeypatch.setattr(turn, "ensure_stack", lambda spec, progress: None)
     monkeypatch.setattr(turn, "Judge", sweeps.open)
     return sweeps

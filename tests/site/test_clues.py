@@ -7,8 +7,7 @@ from leakbench.history.revisions import Revision
 from leakbench.history.store import History
 from leakbench.model.attribution import Attribution, Frame, Handles, Site
 from leakbench.model.judgement import Holder
-from leakbench.site.clues import clues_of
-from leakbench.site.grid import sections_of
+from leakbench.site.grid import clues_of, sections_of
 
 FRAMES = (Frame("load", "workload.py", 7, own=True),)
 TRACE = Attribution(

@@ -7,8 +7,7 @@ from fixtures.asv_history import judged, leaking
 from leakbench.model.attribution import Attribution, Frame, Site
 from leakbench.model.judgement import Holder
 from leakbench.results.signature import signature
-from leakbench.sweep.blame import keeper_of
-from leakbench.sweep.plugin_growth import without_plugins
+from leakbench.sweep.blame import keeper_of, without_plugins
 
 PLUGINS = ("_pytest", "pytest", "pluggy", "snap")
 

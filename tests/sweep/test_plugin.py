@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from leakbench.results.sweeps import Keeper, Outcome, Status
-from leakbench.sweep.checker import failure_text
+from leakbench.sweep.plugin import failure_text
 from leakbench.sweep.plugin_tally import Tally
 from support import run
 

@@ -8,8 +8,7 @@ import pytest
 
 from leakbench.text.doubts import how_to_watch
 from leakbench.watch import launchers
-from leakbench.watch.commands import Command
-from leakbench.watch.launchers import Member, Waiting
+from leakbench.watch.launchers import Command, Member, Waiting
 from support import measured, running
 
 

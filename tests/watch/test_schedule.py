@@ -4,9 +4,9 @@ import pytest
 
 from leakbench.measure import procfs
 from leakbench.units import KIB, MIB
-from leakbench.watch import stopwatch
+from leakbench.watch import window
 from leakbench.watch.schedule import Schedule
-from leakbench.watch.stopwatch import Stopwatch
+from leakbench.watch.window import Stopwatch
 
 SAMPLE_GAP_S = 0.2
 
@@ -77,7 +77,7 @@ def test_a_stopwatch_stands_still_while_the_job_waits_for_a_core(monkeypatch):
             return self.now_s
 
     clock, waits_s = Clock(), {1: 5, 2: 0}
-    monkeypatch.setattr(stopwatch, "time", clock)
+    monkeypatch.setattr(window, "time", clock)
     monkeypatch.setattr(procfs, "waits_for_a_core_s", lambda pid: dict(waits_s))
     watch = Stopwatch([1])
     clock.now_s += 10

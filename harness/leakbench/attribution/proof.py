@@ -1,26 +1,125 @@
 """Traces a few more steps, and finds out for each call stack what keeps the blocks that survive them."""
 
 import marshal
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from leakbench.attribution.idle_clock import IdleClock
-from leakbench.attribution.keepers import PythonMemory, keepers
-from leakbench.attribution.ownership import LostBlocks, Ownership, ownership_of
-from leakbench.attribution.pointers import Flags, Numbers, Pointers, Ranges, Words, find_pointers
-from leakbench.attribution.process_memory import read_memory
+from leakbench.attribution.pointers import (
+    OUTSIDE,
+    Flags,
+    Numbers,
+    Pointers,
+    Ranges,
+    Words,
+    find_pointers,
+    read_memory,
+)
 from leakbench.attribution.records import Fate, RawStack, stack_key
 from leakbench.measure.failures import Returned
 from leakbench.measure.session import Session
 from leakbench.units import MIB
 
+# A stale word in a block can look like a pointer. A real owner points to a fair part of a site's blocks.
+_OWNING_SHARE = 0.1
+_CARRIED_SHARE = 0.5
+
 _CAPTURE_BYTES = 4 * MIB  # each of its records is read in Python
 # Stale pointers in stacks and free lists pin a few blocks, so quick steps go on until those are a small part.
 _MOST_TIMES, _QUICK_S = 4, 2
+
+
+@dataclass(frozen=True)
+class PythonMemory:
+    """What the traced process says of its objects."""
+
+    referents: Words  # the new objects that old ones refer to
+    objects: Ranges  # the old objects themselves
+    buffers: Ranges  # the contents of old arrays, where Python code can store objects and addresses
+
+
+def keepers(
+    blocks: Ranges, from_python: Flags, pointers: Pointers, python: PythonMemory
+) -> tuple[Flags, Flags]:
+    """For each block, whether Python keeps it, and whether only native code does. It can be neither.
+
+    The traced blocks are new, and everything else is old. Python keeps a block if an old Python object leads
+    to it through new blocks. An old object that merely points to native data does not count: a C++ container
+    that grows inside one extension object is kept by native code.
+
+    `from_python` says of each block whether Python's own allocator handed it out.
+    """
+    in_an_old_object = python.objects.contain(pointers.places) & from_python[pointers.targets]
+    in_an_old_array = python.buffers.contain(pointers.places)
+    first_blocks = np.concatenate(
+        [
+            blocks.number_of(python.referents),
+            blocks.number_of(python.buffers.starts),  # an array that was resized
+            pointers.targets[in_an_old_object | in_an_old_array],
+        ]
+    )
+    is_kept = ~pointers.lost()
+    by_python = is_kept & pointers.reached_from(first_blocks[first_blocks != OUTSIDE])
+    # The collector cannot see into every container, so an object with no known owner proves nothing.
+    by_some_object = pointers.reached_from(np.flatnonzero(is_kept & from_python))
+    return by_python, is_kept & ~by_python & ~by_some_object
+
+
+@dataclass(frozen=True)
+class LostBlocks:
+    """The lost blocks of one call stack."""
+
+    count: int
+    size_bytes: int
+    pointed_to: int  # how many of them a lost block of another site points to
+
+
+@dataclass(frozen=True)
+class Ownership:
+    carried: bool  # its blocks are lost only because those of another site are
+    carries: float  # the bytes of other sites that are lost with each byte of its own
+
+
+def ownership_of(sites: Sequence[LostBlocks], pointers: Mapping[tuple[int, int], int]) -> list[Ownership]:
+    """Tells the lost objects that leak from those that they merely keep alive.
+
+    A lost dict takes its keys and values with it, wherever they were made. Only its own origin is at fault.
+    `pointers` counts, for two sites' numbers, the lost blocks of the second that the first points to.
+    """
+    owned: dict[int, set[int]] = defaultdict(set)
+    for (owner, target), count in pointers.items():
+        blocks = sites[target]
+        if count >= _OWNING_SHARE * blocks.count and blocks.pointed_to > _CARRIED_SHARE * blocks.count:
+            owned[owner].add(target)
+    reached = [_reached_from(number, owned) for number in range(len(sites))]
+    # The sites of a cycle that nothing else leads to are all at fault, since any of them may be.
+    carried = {
+        target for owner, targets in enumerate(reached) for target in targets if owner not in reached[target]
+    }
+    found, unassigned = [], set(carried)
+    for number, blocks in enumerate(sites):
+        if number in carried or not blocks.size_bytes:
+            found.append(Ownership(carried=number in carried, carries=0))
+            continue
+        carried_bytes = sum(sites[target].size_bytes for target in reached[number] & unassigned)
+        unassigned -= reached[number]
+        found.append(Ownership(carried=False, carries=carried_bytes / blocks.size_bytes))
+    return found
+
+
+def _reached_from(start: int, owned: Mapping[int, set[int]]) -> set[int]:
+    reached, waiting = {start}, [start]
+    while waiting:
+        further = owned.get(waiting.pop(), set()) - reached
+        reached |= further
+        waiting += further
+    return reached
 
 
 class _Survivors(msgspec.Struct):

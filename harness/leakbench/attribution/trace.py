@@ -1,8 +1,9 @@
 """Runs the tracing pass in a stack: with memray if it can be had, and else with tracemalloc."""
 
+import ast
 import os
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +12,6 @@ from msgspec import Struct, structs
 
 from leakbench.attribution.growth import find_growth, jumping_pace
 from leakbench.attribution.idle_clock import IdleClock
-from leakbench.attribution.imports import imported_by_tests
 from leakbench.attribution.records import Fate, Record, stack_key
 from leakbench.errors import LeakbenchError
 from leakbench.measure.session import Launch, Session, start
@@ -61,6 +61,29 @@ _TRACEMALLOC_MISSES = (
     "tracemalloc stood in for it, which gives no native frames and sees only memory taken through Python's "
     "allocators, not what a C library takes from malloc."
 )
+
+
+def imported_by_tests(files: Iterable[Path]) -> tuple[str, ...]:
+    """The top-level names that these files import, or any conftest.py above them."""
+    paths = set(files)
+    paths |= {folder / "conftest.py" for file in paths for folder in file.parents}
+    return tuple(sorted({name.partition(".")[0] for path in paths for name in _imports(path)}))
+
+
+def _imports(file: Path) -> Iterator[str]:
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (
+        OSError,
+        SyntaxError,
+        ValueError,
+    ):  # it is not there, is a doctest's text, or needs a newer Python
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module
 
 
 class Plan(Struct, frozen=True, kw_only=True):

@@ -14,15 +14,14 @@ from leakbench.history.scenarios import Scenario, scenarios_of
 from leakbench.history.store import History
 from leakbench.model.terms import Device
 from leakbench.nightly.folder import drop_old_series, own_folder, refuse_going_back
-from leakbench.nightly.junit import junit_xml
 from leakbench.nightly.ledger import RECENT, findings_since, write_ledger
 from leakbench.nightly.measuring import Night, NightOptions
 from leakbench.nightly.review import Outcome, review_case
 from leakbench.nightly.shards import PLAN_FILE, NightPlan, gaps, merge_shard, read_plan, write_plan
 from leakbench.nightly.splitting import SWEEPS, Load, Share, fewest_shares, load_of_sweeps, loads_of, split
-from leakbench.nightly.summary import summary_markdown
+from leakbench.nightly.summary import junit_xml, summary_markdown
 from leakbench.nightly.sweeps.findings import mark_reported, review_sweeps
-from leakbench.nightly.sweeps.rotation import sweep_in_rotation
+from leakbench.nightly.sweeps.turn import sweep_in_rotation
 from leakbench.sharding import Shard, shard_folders
 from leakbench.site.page import publish_site
 from leakbench.stacks.cache import today

@@ -1,16 +1,22 @@
 """Puts a report's files into a folder. What an earlier report wrote is replaced, and nothing else ever is."""
 
+import hashlib
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
+import msgspec
+
 from leakbench.errors import UsageError
 from leakbench.files import check_writable, write_atomically
-from leakbench.report.record import RESULT, edited_files, unedited_files, with_record
 from leakbench.repro.script import MARK, SCRIPT
 from leakbench.sharding import copy_whole
+
+RESULT = Path("result.json")
+_KEY = b',"files":'
+_END = b"}\n"
 
 ISSUE = Path("issue.md")
 CONDA_FILE = Path("environment.yml")
@@ -18,6 +24,45 @@ PICTURE = Path("memory.png")
 _MARKED = (ISSUE, SCRIPT, CONDA_FILE)  # these contain MARK
 _OF_EVERY_DRAFT = (*_MARKED, PICTURE, RESULT)
 _BYTECODE = "__pycache__"  # left by whoever ran the script
+
+
+def with_record(files: Mapping[Path, bytes]) -> bytes:
+    """Returns result.json with the digests added. Its own is that of the text without them.
+
+    They show later whether anyone has edited the draft. As the last key of result.json, they go wherever the
+    draft is copied. A hidden file would be left out of a CI system's artifacts.
+    """
+    digests = {str(name): _digest(content) for name, content in files.items()}
+    return files[RESULT].removesuffix(_END) + _KEY + msgspec.json.encode(digests) + _END
+
+
+def unedited_files(folder: Path) -> set[Path]:
+    return {name for name, is_unedited in _compared(folder).items() if is_unedited}
+
+
+def edited_files(folder: Path) -> list[Path]:
+    return sorted(name for name, is_unedited in _compared(folder).items() if not is_unedited)
+
+
+def _compared(folder: Path) -> dict[Path, bool]:
+    """For each recorded file that is still there, whether it is unchanged. Old drafts have no record."""
+    try:
+        results, _, record = (folder / RESULT).read_bytes().rpartition(_KEY)
+        digests = msgspec.json.decode(record.removesuffix(_END), type=dict[str, str])
+    except (OSError, ValueError, msgspec.DecodeError):
+        return {}
+    compared = {}
+    for text, digest in digests.items():
+        name = Path(text)
+        is_inside = not name.is_absolute() and ".." not in name.parts
+        if is_inside and (folder / name).is_file():
+            content = results + _END if name == RESULT else (folder / name).read_bytes()
+            compared[name] = _digest(content) == digest
+    return compared
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def check_folder(out: Path, workload: Path) -> None:

@@ -12,14 +12,33 @@ from leakbench.history.scenarios import Scenario, scenarios_of
 from leakbench.history.store import History
 from leakbench.model.terms import Device, Verdict
 from leakbench.results import Result
+from leakbench.results.grounds import holders_of
 from leakbench.site.chart import Chart, chart_of
-from leakbench.site.clues import clues_of
 from leakbench.text.curves import live_curve, seen_curve
 from leakbench.text.describe import run_command
-from leakbench.text.summary import Row
+from leakbench.text.summary import Row, cause_rows, handle_rows, holder_rows, site_rows
 
 RECENT_NIGHTS = 60  # the page lists these, and so stays one size; the dashboard has them all
 _SEVERITY = {str(verdict): place for place, verdict in enumerate(Verdict)}
+
+
+def all_clues(result: Result) -> list[Row]:
+    return [*cause_rows(result)[:1], *holder_rows(result), *site_rows(result), *handle_rows(result)]
+
+
+def clues_of(result: Result | None) -> list[Row]:
+    """The most useful first. The cause stands in where neither a holder nor a line is known."""
+    if result is None or result.judgement is None:
+        return []
+    findings = result.judgement.findings
+    made, started = site_rows(result)[:1], handle_rows(result)[:1]
+    places = [*made, *started] if findings and findings[0].unit == "bytes" else [*started, *made]
+    holders = holders_of(result)
+    # A cache that levelled off beside a leak is not what holds the leak.
+    kind = holders[0].kind if holders and holders[0].accused == result.leaks else None
+    if kind in ("container", "native") or (kind == "lost" and not places):
+        return [holder_rows(result)[0], *places]
+    return places or cause_rows(result)[:1]
 
 
 class NightSpan(Struct, frozen=True):

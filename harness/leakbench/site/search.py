@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from packaging.utils import canonicalize_name
 
 from leakbench.history.sweeps import SweptLeak
-from leakbench.site.clues import all_clues
-from leakbench.site.grid import Section
+from leakbench.site.grid import Section, all_clues
 
 # Names that people know a library by, beyond other spellings of its package's.
 _OTHER_NAMES = {

@@ -1,9 +1,10 @@
 """One sweep, from pytest's arguments to its folder."""
 
+import signal
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from itertools import groupby
 from pathlib import Path
 from queue import SimpleQueue
@@ -29,11 +30,43 @@ from leakbench.sweep.grouping import against, by_culprit, joined
 from leakbench.sweep.journal import JOURNAL_FILE, Journal
 from leakbench.sweep.judge import TESTS_IN_A_FORK, Judge
 from leakbench.sweep.judging import Bench
-from leakbench.sweep.stopping import OutOfTime, time_limit, undisturbed
 from leakbench.wording import Progress, counted, digest, silent
+
+_STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 Item = TypeVar("Item")
 _NOT_REACHED = "The sweep was stopped before it had judged this test."
+
+
+class OutOfTime(KeyboardInterrupt):
+    pass
+
+
+def _out_of_time(*_: object) -> None:
+    raise OutOfTime
+
+
+@contextmanager
+def time_limit(seconds: float | None) -> Iterator[None]:
+    """Raises OutOfTime in the main thread, whatever it is waiting for."""
+    handler = signal.signal(signal.SIGALRM, _out_of_time)
+    signal.setitimer(signal.ITIMER_REAL, seconds or 0)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
+
+
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """For writing the summary, which a second Ctrl-C must not cut off."""
+    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in _STOPPING_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 class SweepOptions(Struct, frozen=True, kw_only=True):

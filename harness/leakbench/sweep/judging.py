@@ -13,8 +13,7 @@ from leakbench.results.grounds import blamed_container, grounds_of
 from leakbench.results.signature import blamed_handles, blamed_sites, origins, signature
 from leakbench.results.sweeps import Keeper, Outcome, Status, Test, without_parameters
 from leakbench.runner import run_target
-from leakbench.sweep.blame import keeper_of
-from leakbench.sweep.plugin_growth import without_plugins
+from leakbench.sweep.blame import keeper_of, without_plugins
 from leakbench.text import describe
 from leakbench.text.grounds import grounds_text
 from leakbench.text.holders import handles_text, holder_line, site_lines

@@ -6,8 +6,7 @@ from pathlib import Path
 import msgspec
 
 from leakbench.masking import mask
-from leakbench.report.folder import ISSUE, write_files
-from leakbench.report.record import RESULT
+from leakbench.report.folder import ISSUE, RESULT, write_files
 from leakbench.repro.script import MARK
 from leakbench.results.stored import result_file
 from leakbench.results.sweeps import Keeper, Outcome, Status, Test, without_parameters

@@ -16,9 +16,8 @@ from leakbench.model.series import Ending, Series
 from leakbench.results import Watched
 from leakbench.watch.agents import Line
 from leakbench.watch.attached import Attached
-from leakbench.watch.descriptors import let_go_of_inherited
 from leakbench.watch.explainer import ENVIRONMENT, Explainer
-from leakbench.watch.job import Job
+from leakbench.watch.job import Job, let_go_of_inherited
 from leakbench.watch.recording import SHORTEST_INTERVAL_S, Listener, Recording
 
 GRACE_S = 20

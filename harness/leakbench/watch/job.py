@@ -5,13 +5,16 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from leakbench.errors import UsageError
 from leakbench.measure import procfs
 from leakbench.measure.keeper import adopt_orphans
 from leakbench.measure.tree import Tree
+
+_STANDARD_ERROR = 2
 
 ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 _MESSAGES = {signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH}
@@ -28,6 +31,24 @@ import os, signal
 while asked := os.read(0, 1):
     os.write(1, b"1" if signal.sigtimedwait([asked[0]], 0.05) else b"0")
 """
+
+
+def let_go_of_inherited(outputs: Collection[Path]) -> None:
+    """Otherwise a pipe, a lock or a port would stay open after the job has closed it.
+
+    Standard error stays, since the verdict goes there. So does a descriptor that one of the `outputs` names,
+    as /dev/stdout does.
+    """
+    needed = []
+    for path in outputs:
+        with suppress(OSError):
+            needed.append(path.stat())
+    with open(os.devnull, "r+b") as nothing:
+        for descriptor in map(int, os.listdir("/proc/self/fd")):
+            with suppress(OSError):  # the listing's own descriptor is closed by now
+                is_needed = any(os.path.samestat(os.fstat(descriptor), status) for status in needed)
+                if os.get_inheritable(descriptor) and descriptor != _STANDARD_ERROR and not is_needed:
+                    os.dup2(nothing.fileno(), descriptor, inheritable=False)
 
 
 class Job:

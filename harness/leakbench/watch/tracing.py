@@ -16,12 +16,10 @@ from leakbench.units import GIB, format_bytes
 from leakbench.verdict.lives import Life
 from leakbench.verdict.work import has_unsized_objects
 from leakbench.watch.agents import Line
-from leakbench.watch.footprint import Footprint
 from leakbench.watch.helpers import LEAST_FREE_BYTES
 from leakbench.watch.interpreters import Interpreters
 from leakbench.watch.job import is_interrupted_within
-from leakbench.watch.stopwatch import Stopwatch
-from leakbench.watch.window import SHORTEST_S, SLOWEST_MACHINE, Window
+from leakbench.watch.window import SHORTEST_S, SLOWEST_MACHINE, Footprint, Stopwatch, Window
 
 # All windows together get this long, or this share of the run. Waiting for a core does not count.
 BUDGET_S, BUDGET_SHARE = 30, 0.05

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,10 @@ import msgspec
 from msgspec import Struct
 
 from leakbench.attribution.records import Mark
+from leakbench.measure import procfs
 from leakbench.measure.copies import spare_bytes
 from leakbench.model.attribution import Attribution
+from leakbench.model.pools import PYMALLOC
 from leakbench.model.series import Reading
 from leakbench.units import MIB
 from leakbench.verdict.work import size_of
@@ -20,7 +22,10 @@ from leakbench.watch import reading
 from leakbench.watch.agents import Line
 from leakbench.watch.helpers import Helper
 from leakbench.watch.interpreters import Interpreter
-from leakbench.watch.stopwatch import Stopwatch
+
+_ARENAS = PYMALLOC.held or ""
+_HANDLES = {"threads", "descriptors"}
+_WITH_FILE_PAGES = {"rss_file", "rss", "pss", "pss_file"}
 
 # A window lasts at least this long, and until memory has reached this many new highs.
 SHORTEST_S, FEWEST_HIGHS = 4, 12
@@ -37,6 +42,65 @@ _FEWEST_MARKS, _MOST_MARKS = 4, 64
 CAPTURE_LIMIT_BYTES = 256 * MIB
 # Of the free memory. The temporary folder may be in memory, and the reader shares the job's limit.
 _CAPTURE_SHARE, _READING_SHARE = 0.1, 0.7
+
+
+class Stopwatch:
+    """It runs while the processes work or sleep, and stands still while they wait for a core."""
+
+    def __init__(self, pids: Iterable[int]) -> None:
+        self._began = time.monotonic()
+        self._at_first = _waits_s(pids)
+        self._longest_wait_s = 0.0
+
+    @property
+    def wall_s(self) -> float:
+        return time.monotonic() - self._began
+
+    def read_s(self, pids: Iterable[int]) -> float:
+        """Threads wait side by side, so only the one that has waited longest counts."""
+        for thread, waited_s in _waits_s(pids).items():
+            self._longest_wait_s = max(self._longest_wait_s, waited_s - self._at_first.get(thread, 0))
+        return max(0, self.wall_s - self._longest_wait_s)
+
+
+def _waits_s(pids: Iterable[int]) -> dict[int, float]:
+    return {thread: waited_s for pid in pids for thread, waited_s in procfs.waits_for_a_core_s(pid).items()}
+
+
+class Footprint:
+    """memray adds a thread and some descriptors, maps its capture file, and stays loaded afterwards."""
+
+    def __init__(self) -> None:
+        self._before: Reading = {}  # the last sample before the window, until the first after it
+        self._handles: Reading = {}
+        self._file_pages = 0
+
+    def begin(self, reading: Reading) -> None:
+        self._before, self._handles = reading, {}
+
+    def take_off(self, reading: Reading, is_open: bool) -> None:
+        before = self._before
+        if "rss_file" in reading.keys() & before.keys():
+            self._file_pages = max(0, reading["rss_file"] - before["rss_file"])
+        for counter in _WITH_FILE_PAGES & reading.keys():
+            reading[counter] -= self._file_pages
+        for counter in _HANDLES & reading.keys():
+            if counter in before:
+                added = max(0, reading[counter] - before[counter])
+                first = self._handles.setdefault(counter, added)
+                self._handles[counter] = first if is_open else min(first, added)
+            reading[counter] = max(0, reading[counter] - self._handles.get(counter, 0))
+        if reading.get(_ARENAS) == 0 and before.get(_ARENAS) and "mapped" in reading.keys() & before.keys():
+            # Python gives no sizes while its allocator is traced. New arenas still show as mappings.
+            gained = max(0, _own_mappings(reading) - _own_mappings(before))
+            reading |= {counter: before[counter] + gained for counter in (PYMALLOC.live, _ARENAS)}
+        if not is_open:
+            self._before = {}
+        reading["traced"] = 1
+
+
+def _own_mappings(reading: Reading) -> int:
+    return reading["mapped"] - reading.get("heap_mapped", 0)
 
 
 class Window(Struct, kw_only=True):

@@ -1,9 +1,10 @@
-"""One library's turn in one night. Each test's outcome is stored as soon as it is known."""
+"""Gives the libraries their turns in one night. Each test's outcome is stored as soon as it is known."""
 
 import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
+from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,7 +13,14 @@ from msgspec import structs
 from leakbench.advice import SWEEP
 from leakbench.catalog import StackSpec
 from leakbench.errors import LeakbenchError, MachineError, explained
-from leakbench.history.sweeps import SweepRecord, SweptLeak, digest_of_test, outcomes_path, write_sweep_record
+from leakbench.history.sweeps import (
+    SweepRecord,
+    SweptLeak,
+    digest_of_test,
+    outcomes_path,
+    read_sweeps,
+    write_sweep_record,
+)
 from leakbench.model.terms import Settings
 from leakbench.nightly.measuring import Night, on_newer_python
 from leakbench.nightly.sweeps.leaks import Leaks
@@ -207,3 +215,18 @@ def _after(last: str | None, tests: Sequence[Test]) -> list[Test]:
     """Starts after `last` and wraps round, so that frequent releases cannot starve a long suite's end."""
     start = next((place for place, test in enumerate(tests, start=1) if test.id == last), 0)
     return [*tests[start:], *tests[:start]]
+
+
+def sweep_in_rotation(night: Night, suites: Sequence[Suite]) -> None:
+    deadline = time.monotonic() + night.options.sweep_budget_s
+    records = {suite.library: read_sweeps(night.history, suite.library) for suite in suites}
+    has_swept = False
+    for suite in sorted(suites, key=lambda suite: _last_turn(records[suite.library])):
+        if has_swept and time.monotonic() >= deadline:
+            return
+        has_swept |= Turn(night, suite, records[suite.library]).take(deadline)
+
+
+def _last_turn(records: Sequence[SweepRecord]) -> tuple[date, float]:
+    """A sort key. Of two libraries last swept on the same night, the one that got less time goes first."""
+    return (records[-1].night, records[-1].duration_s) if records else (date.min, 0)

@@ -1,11 +1,19 @@
-"""The part of the pytest plugin that has tests judged, and fails those that leak. It loads only if needed."""
+"""The part of the pytest plugin that has tests judged, and fails those that leak. It loads only if needed.
 
+It also keeps the checks from disturbing the other plugins of the run. leakbench_agent/suites/plugins.py has
+the other half: what becomes of those plugins in the repeats.
+"""
+
+import marshal
 import os
 import shlex
 import sys
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing
+import time
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import msgspec
@@ -22,13 +30,125 @@ from leakbench.results import Result
 from leakbench.results.sweeps import Keeper, Outcome, Status, Test
 from leakbench.stacks import own_stack
 from leakbench.sweep import judging
-from leakbench.sweep import plugin_neighbours as neighbours
 from leakbench.sweep.identity import learn_test_files
 from leakbench.sweep.judge import Judge
-from leakbench.sweep.plugin_order import CheckOrder, shared_fixtures
 from leakbench.sweep.plugin_tally import skip_reason
 from leakbench.text.summary import as_text
 from leakbench.text.sweeps import WHOSE
+
+# The fixtures of these modules own nothing outside their process, so two copies can be alive at once.
+_HARMLESS_MODULES = {
+    "_pytest.doctest",
+    "_pytest.fixtures",
+    "_pytest.junitxml",
+    "_pytest.legacypath",
+    "_pytest.tmpdir",
+    "anyio.pytest_plugin",
+    "pytest_asyncio.plugin",
+    "syrupy",
+    "xdist.plugin",
+}
+
+# With one of these, coverage.py starts in every new Python process, before any code of leakbench's.
+_STARTS_COVERAGE = ("COV_CORE_SOURCE", "COVERAGE_PROCESS_START", "COVERAGE_PROCESS_CONFIG")
+
+
+def shared_fixtures(item: pytest.Item) -> list[Any]:
+    """The definitions of those of its fixtures that outlast one test."""
+    by_name = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    return [
+        definition
+        for definitions in by_name.values()
+        for definition in definitions
+        if definition.scope != "function" and definition.func.__module__ not in _HARMLESS_MODULES
+    ]
+
+
+class CheckOrder:
+    """Says when each test is checked.
+
+    A fixture may own a port, a lock or a database, so the repeats never set up one that pytest has alive.
+    The tests that share a fixture are therefore all checked before pytest runs the first of them.
+    """
+
+    def __init__(self, wanted: Sequence[pytest.Item]) -> None:
+        self._unchecked = {item: position for position, item in enumerate(wanted)}
+        self._users: dict[tuple[str, object], list[pytest.Item]] = defaultdict(list)
+        for item in wanted:
+            for fixture in shared_fixtures(item):
+                self._users[_batch_of(item), fixture].append(item)
+
+    def take_due(self, item: pytest.Item) -> list[pytest.Item]:
+        """The tests to check before pytest runs this one. Each is given out once."""
+        due = self._due(item)
+        for test in due:
+            del self._unchecked[test]
+        for fixture in shared_fixtures(item):
+            self._users.pop((_batch_of(item), fixture), None)
+        return due
+
+    def needs_tear_down(self, next_item: pytest.Item) -> bool:
+        """Whether a check that is due uses a fixture that is alive. That happens between xdist's batches."""
+        fixtures = {fixture for test in self._due(next_item) for fixture in shared_fixtures(test)}
+        return any(fixture.cached_result is not None for fixture in fixtures)
+
+    def _due(self, item: pytest.Item) -> list[pytest.Item]:
+        related = {item}
+        for fixture in shared_fixtures(item):
+            related.update(self._users.get((_batch_of(item), fixture), ()))
+        return sorted((test for test in related if test in self._unchecked), key=self._unchecked.__getitem__)
+
+
+def _batch_of(item: pytest.Item) -> str:
+    """The same for tests that are sure to run in one process. An xdist worker checks only its own tests."""
+    if not hasattr(item.config, "workerinput"):
+        return ""
+    mode = getattr(item.config.known_args_namespace, "dist", None)  # a worker resets the option itself
+    if mode == "each":
+        return ""
+    if mode == "loadfile":
+        return item.nodeid.partition("::")[0]
+    if mode == "loadscope":
+        return item.nodeid.rpartition("::")[0]
+    if mode == "loadgroup" and item.get_closest_marker("xdist_group"):
+        return item.nodeid.rpartition("@")[2]  # xdist appends the group's name
+    return item.nodeid
+
+
+@contextmanager
+def no_coverage_in_new_processes() -> Iterator[None]:
+    hidden = {name: os.environ.pop(name) for name in _STARTS_COVERAGE if name in os.environ}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
+@contextmanager
+def session_timeout_paused(config: pytest.Config) -> Iterator[None]:
+    """For pytest-timeout's limit on the whole session. Its limit on a test starts only after the check."""
+    started = time.monotonic()
+    yield
+    key = getattr(sys.modules.get("pytest_timeout"), "SESSION_EXPIRE_KEY", None)
+    if key is not None and config.stash.get(key, 0):
+        config.stash[key] += time.monotonic() - started
+
+
+@contextmanager
+def worker_environment(config: pytest.Config) -> Iterator[dict[str, str]]:
+    """The variables with which the repeats take this xdist worker's id, and what its controller sent it."""
+    if not hasattr(config, "workerinput"):
+        yield {}
+        return
+    plain_values = {}
+    for name, value in config.workerinput.items():
+        with suppress(ValueError):  # a channel to the controller, which no other process can use
+            marshal.dumps(value)
+            plain_values[name] = value
+    with TemporaryDirectory(prefix="lb-") as folder:
+        file = Path(folder, "workerinput")
+        file.write_bytes(marshal.dumps(plain_values))
+        yield {"LEAKBENCH_WORKERINPUT": str(file)}
 
 
 class Check(NamedTuple):
@@ -56,7 +176,7 @@ class Checker:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, None, None]:
         """The outermost wrapper, so that no other plugin has started a clock or a recording for the test."""
         if due := self._order.take_due(item):
-            with neighbours.session_timeout_paused(self._config), neighbours.no_coverage_in_new_processes():
+            with session_timeout_paused(self._config), no_coverage_in_new_processes():
                 for test in due:
                     self._checks[test] = self._check(test)
                 if self._judge and any(map(shared_fixtures, due)):
@@ -117,7 +237,7 @@ class Checker:
         python, budget_s = Path(sys.executable), self._config.getoption("leakbench_budget")
         stack = own_stack(python)
         env = {"PYTHONPATH": self._search_path}
-        env |= self._resources.enter_context(neighbours.worker_environment(self._config))
+        env |= self._resources.enter_context(worker_environment(self._config))
         bench = judging.Bench(
             arguments=self._arguments,
             settings=Settings(
