@@ -12,7 +12,7 @@ from msgspec import structs
 from leakbench.attribution.records import Fate, Mark, RawHandle, RawSite, Record, is_our_own, native_frames
 from leakbench.masking import mask
 from leakbench.model.attribution import Attribution, Frames, Handles, KeptBy, Site, costliest_first
-from leakbench.verdict.thresholds import FEWEST_EVENTS, SMALLEST_LEAK_BYTES
+from leakbench.verdict.thresholds import SMALLEST_LEAK_BYTES
 
 # A cache tails off: in the last window it gains less than this share of its mean gain.
 _LAST_WINDOW_SHARE = 0.3
@@ -26,6 +26,8 @@ _KEPT_SHARE = 0.5  # of a site's bytes: whoever keeps most of them is named
 _LOST_SHARE = 0.5  # likewise, since stale pointers pin a few lost blocks
 
 Pace = Callable[[Sequence[int]], float]  # from the amounts at the marks: the growth between two, or zero
+# Buffers are often made lazily, so an amount rises again and again only from this many rises.
+_FEWEST_RISES = 3
 
 
 def steady_pace(counts: Sequence[int]) -> float:
@@ -44,7 +46,7 @@ def jumping_pace(counts: Sequence[int]) -> float:
 def recurring_pace(counts: Sequence[int]) -> float:
     """The mean growth, if the amount rises again and again. For marks that are not aligned with steps."""
     rises = {mark: after - before for mark, (before, after) in enumerate(pairwise(counts)) if after > before}
-    if len(rises) < FEWEST_EVENTS or max(rises.values()) > _SINGLE_RISE_SHARE * (counts[-1] - counts[0]):
+    if len(rises) < _FEWEST_RISES or max(rises.values()) > _SINGLE_RISE_SHARE * (counts[-1] - counts[0]):
         return 0
     first, *_, last = rises
     return max(0, counts[last + 1] - counts[first + 1]) / (last - first)

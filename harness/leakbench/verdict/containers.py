@@ -12,12 +12,14 @@ from leakbench.model.judgement import Rate
 from leakbench.model.series import Container, Count, Series
 from leakbench.verdict.growth import trend_of
 from leakbench.verdict.signals import HEAP
-from leakbench.verdict.thresholds import FEWEST_EVENTS, MATTERS_BYTES
+from leakbench.verdict.thresholds import MATTERS_BYTES
 from leakbench.verdict.timeline import Subject, Timeline
 from leakbench.verdict.trend import Point, Shape, Trend, interpolate, theil_sen
 
 # A container that also loses entries only drifts if it now gains them at under this share of its mean pace.
 _DRIFT_SHARE = 0.3
+# A container that gains an entry only now and then grows once it has gained this many.
+_FEWEST_NEW_ENTRIES = 3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -159,7 +161,7 @@ def _counted(container: Container, subject: Subject, timeline: Timeline) -> Coun
     members_vary = len({count.members for count in present if count.step >= window.since}) > 1
     members = 1 if members_vary else present[-1].members
     entries = [(count.step, count.longest if members_vary else _entries(count, members)) for count in counts]
-    trend = trend_of(entries, window, 1, FEWEST_EVENTS)
+    trend = trend_of(entries, window, 1, _FEWEST_NEW_ENTRIES)
     if trend and _only_drifts(entries, window.since, trend.rate.value):
         unseen = max(trend.floor, trend.rate.high)
         trend = structs.replace(trend, shape=Shape.LEVEL, rate=Rate(0, 0, unseen), floor=unseen)

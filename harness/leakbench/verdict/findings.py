@@ -10,13 +10,14 @@ from leakbench.model.series import MAIN, Reading
 from leakbench.model.terms import Cause, Unit, Verdict
 from leakbench.verdict.books import Amount, Books, State, Track
 from leakbench.verdict.signals import HEAP, LARGE_OBJECTS, PYTHON, REMAINDER, RESIDENT, SHARED, Signal
-from leakbench.verdict.thresholds import MATTERS_HANDLES
 from leakbench.verdict.trend import Point, Shape, classify, rises_without
 from leakbench.verdict.views import Readings, points_of
 
 # Likely root causes come first: a leaked process holds threads, and a leaked thread holds memory. "pages" are
 # shared memory or mappings that come with at least a page per descriptor, and so explain those descriptors.
 _ORDER = ["processes", "threads", "pages", "descriptors", "mappings", "bytes", "objects"]
+# The number of objects has risen if it has gained this many. Fewer come and go with any step.
+_FEWEST_NEW_OBJECTS = 8
 
 
 def _space_beside_malloc(reading: Reading) -> int:
@@ -136,7 +137,7 @@ def _rises_with_objects(books: Books, track: Track, readings: Readings) -> bool:
     """No container explains the growth, but C code can lose objects, and a census can miss a container."""
     large, rate = points_of(LARGE_OBJECTS, readings), track.trend.rate.value
     if track.trend.shape is Shape.JUMPED:
-        return bool(large) and large[-1][1] - large[0][1] >= MATTERS_HANDLES
+        return bool(large) and large[-1][1] - large[0][1] >= _FEWEST_NEW_OBJECTS
     if _rate(points_of(PYTHON, readings)) >= rate:
         return True
     # The objects of a container that is known to grow say nothing about the rest.
@@ -147,7 +148,7 @@ def _rises_with_objects(books: Books, track: Track, readings: Readings) -> bool:
 
 def _rate(points: Sequence[Point]) -> float:
     """The rate of a lasting rise. It is zero for objects that come and go, as batches in flight do."""
-    trend = classify(points, points[0][0], MATTERS_HANDLES, MATTERS_HANDLES) if points else None
+    trend = classify(points, points[0][0], _FEWEST_NEW_OBJECTS, _FEWEST_NEW_OBJECTS) if points else None
     return trend.rate.value if trend and trend.shape in (Shape.SLOWING, Shape.RISING) else 0
 
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Collection
 
+from leakbench.units import MIB
 from leakbench.verdict.books import Books, State
 from leakbench.verdict.signals import HEAP, MAPPED, PYTHON, REMAINDER, RESIDENT, Signal
-from leakbench.verdict.thresholds import PAGES_BYTES
 from leakbench.verdict.timeline import Subject
+
+# An allocator of a library's own reserves more address space than this. Stray mappings take less.
+_OTHER_ALLOCATOR_BYTES = 4 * MIB
 
 
 def floors_of(books: Books) -> tuple[float | None, float | None]:
@@ -43,4 +46,4 @@ def _has_other_allocators(books: Books) -> bool:
     if any(track.signal is REMAINDER and track.trend.rate.low > 0 for track in books.tracks):
         return True
     readings = (reading for sample in books.series.samples for reading in sample.seen.values())
-    return any((MAPPED.read(reading) or 0) > PAGES_BYTES for reading in readings)
+    return any((MAPPED.read(reading) or 0) > _OTHER_ALLOCATOR_BYTES for reading in readings)

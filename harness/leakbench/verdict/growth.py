@@ -15,14 +15,13 @@ from leakbench.model.judgement import Rate
 from leakbench.verdict.clock import Clock
 from leakbench.verdict.thresholds import (
     BLOCKS,
-    FEWEST_EVENTS,
     FEWEST_SAMPLES,
-    MATTERS_SHARE,
     NOISE_MARGIN,
     START_UP_SHARE,
 )
 from leakbench.verdict.trend import (
     BLOCK_SHARE,
+    FEWEST_POINTS,
     OVERDUE,
     STEADY_RATIO,
     Point,
@@ -35,7 +34,10 @@ from leakbench.verdict.trend import (
     theil_sen,
 )
 
-_MOST_LOWS = BLOCKS * FEWEST_EVENTS
+# A track is a sawtooth once it has fallen this often.
+_FEWEST_FALLS = 3
+# The lows of a sawtooth are thinned to this many, so that each is the lowest of several.
+_MOST_LOWS = 12
 
 # Two stretches are different phases if the slower one has under this share of the other's rate. Any short
 # piece of a curve looks straight, but the pieces of one curve differ by less.
@@ -48,6 +50,12 @@ _JUMP = 3
 _RELEASE = 1.5
 
 _TrendFrom = Callable[[float], Trend | None]
+# No more than this many jumps are taken off a steady rise. With more, the jumps are the growth.
+_MOST_STRAY_JUMPS = 3
+# Memory counts as kept once it has lasted for this many samples.
+_KEPT_SAMPLES = 3
+# Growth begins after the first such share of it, and stops before the last.
+_EDGE_SHARE = 0.02
 
 
 class Lows(Struct, frozen=True):
@@ -60,10 +68,10 @@ class Lows(Struct, frozen=True):
 def lows_of(points: Sequence[Point], least: float) -> Lows | None:
     """The low points of a sawtooth. None unless the track falls again and again."""
     depths = sorted(depth for _, depth in _troughs(points, least))
-    if len(depths) < FEWEST_EVENTS:
+    if len(depths) < _FEWEST_FALLS:
         return None
-    troughs = _troughs(points, max(least, depths[-FEWEST_EVENTS] / 2))
-    if len(troughs) < FEWEST_EVENTS:
+    troughs = _troughs(points, max(least, depths[-_FEWEST_FALLS] / 2))
+    if len(troughs) < _FEWEST_FALLS:
         return None
     lows = [points[index] for index, _ in troughs]
     rebound = median(points[index + 1][1] - points[index][1] for index, _ in troughs)
@@ -98,7 +106,7 @@ def _troughs(points: Sequence[Point], least: float) -> list[tuple[int, float]]:
 def trend_of_lows(lows: Lows, since: float, least: float) -> Trend | None:
     """There are few lows, so they count as rising only if each half rises by more than their error."""
     points = [point for point in lows.points if point[0] >= since]
-    if len(points) < FEWEST_EVENTS:
+    if len(points) < FEWEST_POINTS:
         return None
     (start, first), (end, last) = points[0], points[-1]
     rate, error = theil_sen(points), max(lows.error, noise_of(points))
@@ -222,9 +230,9 @@ def _follow_bends(
     if trend is None:
         return None
     kept = _never_given_back(points)
-    gained = kept[-FEWEST_EVENTS:][0][1] - kept[0][1]
-    tolerance = max(least, MATTERS_SHARE * gained)
-    began = max(x for x, y in kept if y <= kept[0][1] + MATTERS_SHARE * gained)
+    gained = kept[-_KEPT_SAMPLES:][0][1] - kept[0][1]
+    tolerance = max(least, _EDGE_SHARE * gained)
+    began = max(x for x, y in kept if y <= kept[0][1] + _EDGE_SHARE * gained)
     stopped = min(x for x, y in kept if y >= kept[0][1] + gained - tolerance)
 
     if trend.shape is not Shape.LEVEL:
@@ -322,7 +330,7 @@ def _without_jumps(points: Sequence[Point], since: float) -> Sequence[Point]:
     if len(late) < FEWEST_SAMPLES or min(late) <= 0:
         return points
     usual = median(late)
-    if sum(slope > _JUMP * usual for slope in late) > FEWEST_EVENTS:
+    if sum(slope > _JUMP * usual for slope in late) > _MOST_STRAY_JUMPS:
         return points
     smooth = [points[0]]
     for slope, ((x1, _), (x2, _)) in zip(slopes, pairwise(points), strict=True):
@@ -336,7 +344,7 @@ def _without_a_release(points: Sequence[Point], rate: float) -> list[Point]:
     changes = [after - before for (_, before), (_, after) in pairwise(points)]
     fall = min(changes)
     place = changes.index(fall) + 1
-    rate = max(rate, theil_sen(points[place:]).value) if len(points) - place >= FEWEST_EVENTS else 0
+    rate = max(rate, theil_sen(points[place:]).value) if len(points) - place >= FEWEST_POINTS else 0
     if rate <= 0 or -fall < _RELEASE * rate * points[place][0]:
         return []
     usual = rate * (points[place][0] - points[place - 1][0])

@@ -7,14 +7,12 @@ from msgspec import Struct
 
 from leakbench.model.pools import POOLS
 from leakbench.model.series import MAIN, Ending, Process, Series
+from leakbench.units import MIB
 from leakbench.verdict.thresholds import (
-    BLOCKS,
     FEWEST_SAMPLES,
     MATTERS_BYTES,
-    MATTERS_SHARE,
     SAMPLES,
     SHUTDOWN_SHARE,
-    START_UP_SHARE,
 )
 from leakbench.verdict.views import Readings, View, by_process
 from leakbench.verdict.work import size_of
@@ -36,6 +34,14 @@ _PARTS = {
     "mapped_resident": "rss_anonymous",
     "heap_unwritten": "heap_mapped",
 }
+# An import is large if it adds this share of the modules and libraries that the process has.
+_LARGE_IMPORT_SHARE = 0.02
+# Smaller ones belong to the start-up if they come before the process is this many times as old.
+_FOLLOWING_IMPORT_FACTOR = 1.25
+# A process that imports at more samples than this in its later half does so as part of its work.
+_MOST_LATE_IMPORTS = 4
+# No more than this is put down to each module or library that was imported late.
+_MODULE_BYTES = MIB
 
 
 class Life(Struct, frozen=True, kw_only=True):
@@ -144,9 +150,9 @@ def _after_start_up(readings: Readings) -> Readings:
         so_far_s, reading, since = ages[min(sizeable + 1, len(ages) - 1)], readings[index][1], since + added
         if not added or ages[index] > min(2 * so_far_s, _LONGEST_START_UP_S):
             continue
-        if since >= MATTERS_SHARE * (reading.get("modules", 0) + reading.get("libraries", 0)):
+        if since >= _LARGE_IMPORT_SHARE * (reading.get("modules", 0) + reading.get("libraries", 0)):
             last, sizeable, since = index, index, 0
-        elif ages[index] <= (1 + START_UP_SHARE) * so_far_s:
+        elif ages[index] <= _FOLLOWING_IMPORT_FACTOR * so_far_s:
             last = index
     return readings[last + 1 :]
 
@@ -154,7 +160,7 @@ def _after_start_up(readings: Readings) -> Readings:
 def _less_imports(readings: Readings) -> Readings:
     """Subtracts the growth that came with lazy imports, unless the process keeps importing."""
     imports = _imports(readings)
-    if sum(map(bool, imports[len(imports) // 2 :])) > BLOCKS:
+    if sum(map(bool, imports[len(imports) // 2 :])) > _MOST_LATE_IMPORTS:
         return readings
     taken = dict.fromkeys([*_GROWN_BY_IMPORTS, "file_mappings", *_PARTS], 0)
     # By part: its last value, and what had been taken off its whole by then.
@@ -165,7 +171,7 @@ def _less_imports(readings: Readings) -> Readings:
     for ((_, before), (time_s, after)), added in zip(pairwise(readings), imports[1:], strict=True):
         if added:
             for name in (taken.keys() - _PARTS.keys()) & before.keys() & after.keys():
-                taken[name] += min(max(0, after[name] - before[name]), added * MATTERS_BYTES)
+                taken[name] += min(max(0, after[name] - before[name]), added * _MODULE_BYTES)
         for part, whole in _PARTS.items():
             if part in after:
                 size_before, taken_before = last_seen.get(part, (0, 0))

@@ -41,6 +41,16 @@ _UNEVEN_SHARE = 0.3
 # Enough for a warm-up, an undisturbed part and a sample at each step of the rest.
 FEWEST_STEPS = round(WARM_UP_STEPS / UNDISTURBED_SHARE)
 Prover = Callable[[Series, Judgement], bool]  # whether the memory of that leak is provably lost
+# A run ends by itself at this share of --timeout, which leaves time for its last sample and its clean-up.
+_TIMEOUT_SHARE = 7 / 8
+# A quick run that is in doubt doubles its length, up to this many times the first.
+_MOST_PATIENCE = 4
+# Until the first collection, a burst is at most this many times the steps so far, since their cost is new.
+_BURST_FACTOR = 4
+# One burst may use up one of this many parts of the budget for growth, even with garbage.
+_BUDGET_PARTS = 4
+# The recent pace of growth is measured over this many samples.
+_RECENT_SAMPLES = 4
 
 
 class Pacer:
@@ -98,7 +108,7 @@ class Pacer:
         if self._steps is not None and series.steps >= self._steps:
             return Ending.STEPS
         # It ends between steps if it can: a step that is still running at the timeout counts as hung.
-        if series.samples[-1].time_s + 2 * _step_s(series) > self._timeout_s * (1 - 1 / (2 * BLOCKS)):
+        if series.samples[-1].time_s + 2 * _step_s(series) > self._timeout_s * _TIMEOUT_SHARE:
             return Ending.TIMEOUT
         live, used = live_views(series), self._shares_used(series)
         if self._steps is not None or not live:
@@ -123,7 +133,7 @@ class Pacer:
                 return True
         if self._quick and series.steps >= self._length(series):
             self._patience *= 2
-            return judge_steps(series).verdict is not Verdict.INCONCLUSIVE or self._patience > BLOCKS
+            return judge_steps(series).verdict is not Verdict.INCONCLUSIVE or self._patience > _MOST_PATIENCE
         if self._prove and len(live_views(series)) >= 2 * BLOCKS:
             judgement = judge_steps(series)
             if judgement.verdict is Verdict.LEAK and _has_unweighed_growth(judgement):
@@ -161,13 +171,13 @@ class Pacer:
         if done < WARM_UP_STEPS:
             steps = 1
         elif not live:
-            steps = min(steps, BLOCKS * done, ceil(quiet_steps - done))
+            steps = min(steps, _BURST_FACTOR * done, ceil(quiet_steps - done))
         steps = max(1, round(min(steps, self._affordable_steps(series), (self._steps or inf) - done)))
         spent = max(*self._shares_used(series).values(), series.samples[-1].time_s / self._timeout_s)
         return Burst(
             steps=steps,
             seconds=2 * (self._timeout_s if self._steps else self._budgets.seconds) / SAMPLES,
-            growth_bytes=self._budgets.bytes / BLOCKS,
+            growth_bytes=self._budgets.bytes / _BUDGET_PARTS,
             live=live or spent >= UNDISTURBED_SHARE or done + steps >= quiet_steps,
             census=done + steps >= min(WARM_UP_STEPS, quiet_steps),
         )
@@ -177,10 +187,13 @@ class Pacer:
         if len(series.samples) < 2:
             return 1
         *_, previous, last = series.samples
-        before = series.samples[max(0, len(series.samples) - BLOCKS)]
+        before = series.samples[max(0, len(series.samples) - _RECENT_SAMPLES)]
         # A run with a fixed length can pass its budget many times over.
         scale, limits = max(1, *self._shares_used(series).values()), [inf]
-        for start, end, parts in ((before, last.live or last.seen, SAMPLES), (previous, last.seen, BLOCKS)):
+        for start, end, parts in (
+            (before, last.live or last.seen, SAMPLES),
+            (previous, last.seen, _BUDGET_PARTS),
+        ):
             views = [(start.step, start.live or start.seen), (last.step, end)]
             used = max(points[-1][1] for points in shares_used(views, self._budgets).values())
             limits.append(scale / parts * (last.step - start.step) / used if used > 0 else inf)

@@ -9,10 +9,12 @@ from leakbench.model.series import Reading
 from leakbench.model.terms import Cause, Unit
 from leakbench.units import MIB
 from leakbench.verdict import accounts
-from leakbench.verdict.thresholds import FEWEST_EVENTS, MATTERS_BYTES, MATTERS_HANDLES, PAGES_BYTES
+from leakbench.verdict.thresholds import MATTERS_BYTES, MATTERS_HANDLES, PAGES_BYTES
 
 # The GPU's driver loads kernels as they are first used.
 _GPU_DRIVER_BYTES = 16 * MIB
+# Libraries start a thread or open a file when they first need one, so fewer new ones are no trend.
+_FEWEST_NEW_HANDLES = 3
 
 
 class Signal(Struct, frozen=True):
@@ -85,10 +87,10 @@ REMAINDER = Signal("mapped_resident", Cause.UNCOUNTED, _remainder, least=PAGES_B
 RESIDENT = Signal("rss_anonymous", Cause.HEAP, _resident, least=MATTERS_BYTES, exact=False)
 SHARED = counter("shared_memory", Cause.SHARED_MEMORY)
 GPU_DRIVER = Signal("cuda_driver", Cause.CUDA, _gpu_driver, least=_GPU_DRIVER_BYTES, exact=False)
-THREADS = counter("threads", Cause.THREADS, "threads", least=FEWEST_EVENTS)
-DESCRIPTORS = counter("descriptors", Cause.DESCRIPTORS, "descriptors", least=FEWEST_EVENTS)
+THREADS = counter("threads", Cause.THREADS, "threads", least=_FEWEST_NEW_HANDLES)
+DESCRIPTORS = counter("descriptors", Cause.DESCRIPTORS, "descriptors", least=_FEWEST_NEW_HANDLES)
 FILE_MAPPINGS = counter("file_mappings", Cause.MAPPING, "mappings", least=MATTERS_HANDLES)
-PROCESSES = Signal("processes", Cause.PROCESSES, lambda _: 1, "processes", least=FEWEST_EVENTS)
+PROCESSES = Signal("processes", Cause.PROCESSES, lambda _: 1, "processes", least=_FEWEST_NEW_HANDLES)
 # It rises to zero while a block that was allocated once, such as a replay buffer, is being filled.
 WRITTEN = Signal(REMAINDER.name, Cause.CACHE, _written, least=PAGES_BYTES, exact=False)
 SHARED_PAGES = Signal("rss_shared", Cause.CACHE, _shared_pages, least=PAGES_BYTES, exact=False)

@@ -12,16 +12,18 @@ from leakbench.verdict.growth import Window
 from leakbench.verdict.signals import OF_A_PROCESS, OF_THE_TREE
 from leakbench.verdict.thresholds import (
     BLOCKS,
-    FEWEST_EVENTS,
     FEWEST_SAMPLES,
     UNDISTURBED_SHARE,
     WARM_UP_STEPS,
 )
 from leakbench.verdict.timeline import Phases, Subject, Timeline
+from leakbench.verdict.trend import FEWEST_POINTS
 from leakbench.verdict.views import View, by_process, live_views, resident_bytes
 
 # A worker lasts if it has outlived those that ended before it by this factor. Otherwise it is due to restart.
 _OUTLIVED = 1.25
+# In a short run, the warm-up takes no more than one of this many parts of the undisturbed steps.
+_UNDISTURBED_PARTS = 4
 
 
 def timeline_of_steps(series: Series) -> Timeline:
@@ -75,7 +77,7 @@ def _steady_at_budget_since(series: Series, live: Sequence[View]) -> float | Non
     if series.ending not in OUT_OF_ROOM:
         return None
     # A run that hit the hard stop has no way to get a further sample.
-    return steady_since(live, series.budgets, FEWEST_EVENTS if series.ending is Ending.MAX_MEMORY else BLOCKS)
+    return steady_since(live, series.budgets, FEWEST_POINTS if series.ending is Ending.MAX_MEMORY else BLOCKS)
 
 
 def _later_half(views: Sequence[View]) -> float:
@@ -102,7 +104,7 @@ def _lasting_processes(views: Sequence[View], since: float) -> list[str]:
 def _split_warm_up(series: Series) -> tuple[list[View], list[View], list[View]]:
     """The `warm_up`, `undisturbed` and `seen` parts of `Phases`. All have the last sample of the warm-up."""
     seen: list[View] = [(sample.step, sample.seen) for sample in series.samples]
-    steps = min(WARM_UP_STEPS, max(2, series.steps * UNDISTURBED_SHARE // BLOCKS))
+    steps = min(WARM_UP_STEPS, max(2, series.steps * UNDISTURBED_SHARE // _UNDISTURBED_PARTS))
     border = max(0, sum(step <= steps for step, _ in seen) - 1)
     collected = next((index for index, sample in enumerate(series.samples) if sample.live), len(seen))
     return seen[: border + 1], seen[border : max(border, collected) + 1], seen[border:]

@@ -1,4 +1,4 @@
-"""The numbers that several parts of the judge share. A number with one use stands beside that use."""
+"""The numbers that mean the same to several parts of the judge. Any other stands beside its use."""
 
 from leakbench.units import MIB
 
@@ -20,11 +20,13 @@ START_UP_SHARE, SHUTDOWN_SHARE = 0.25, 0.1
 
 # The smallest block that an allocator hands out is 16 B, and a list's own array takes 8 B per item.
 SMALLEST_LEAK_BYTES = 12
-# Less than this, or than this share of the job, or than this many handles, is not worth a user's time.
-MATTERS_BYTES, MATTERS_SHARE, MATTERS_HANDLES = MIB, 0.02, 8
+# Growth of less than this is not worth a user's time.
+MATTERS_BYTES = MIB
+# Nor is growth that is unsteady, or has ended, and is under this share of the job's memory.
+MATTERS_SHARE = 0.02
+# Nor are fewer new threads, descriptors or mappings than this, unless they come steadily.
+MATTERS_HANDLES = 8
 # Resident memory moves by a huge page or two for no reason that a user could act on.
 PAGES_BYTES = 4 * MIB
-# Something must happen this often to count, since handles and buffers are often created lazily.
-FEWEST_EVENTS = 3
 # A difference counts when it is this many times the usual difference between neighbours.
 NOISE_MARGIN = 2

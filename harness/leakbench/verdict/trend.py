@@ -14,7 +14,7 @@ from statistics import NormalDist, fmean, median, quantiles
 from msgspec import Struct, structs
 
 from leakbench.model.judgement import Rate
-from leakbench.verdict.thresholds import BLOCKS, FEWEST_EVENTS, NOISE_MARGIN, SAMPLES
+from leakbench.verdict.thresholds import BLOCKS, NOISE_MARGIN, SAMPLES
 
 Point = tuple[float, float]
 
@@ -34,6 +34,15 @@ _SPREAD_SHARE = 0.3
 # Two teeth of a sawtooth differ by under this share in their pace, and a fall by as little from its rise.
 _SAME_RISE_SHARE = 0.3
 _MOST_POINTS = 96  # the pairs of Theil and Sen's estimator grow with the square of this
+# Two points always lie on a line. A third can show noise, or a bend.
+FEWEST_POINTS = 3
+# Handles and buffers are often made lazily, so jumps count as recurring only from this many.
+_FEWEST_JUMPS = 3
+# A level has been raised if this many of the last points are all above it.
+_RAISED_POINTS = 3
+_FEWEST_FOR_QUARTILES = 4
+# A change between two samples is a jump if it is this many times the usual noise.
+_JUMP_NOISE_FACTOR = 8
 
 
 class Shape(Enum):
@@ -98,7 +107,7 @@ def shift(early: Sequence[Point], late: Sequence[Point], least: float, noise: fl
         return 0
     start, values = max(y for _, y in early), [y for _, y in late]
     # It must usually be raised too: a buffer that is flushed is half full on average, but read-ahead is not.
-    usual = max(median(values), min(values[-FEWEST_EVENTS:]))
+    usual = max(median(values), min(values[-_RAISED_POINTS:]))
     is_raised = high(values) - start > least + noise and usual - start > least / 2 + noise
     return (usual if noise > least / 2 else max(values)) - start if is_raised else 0
 
@@ -112,7 +121,7 @@ def rises_without(points: Sequence[Point], rate: float, other: Sequence[Point]) 
         if after == before and start in sizes and end in sizes
     ]
     # The lower quartile, which batches in flight cannot lift.
-    return len(slopes) > FEWEST_EVENTS and quantiles(slopes)[0] >= rate / 2
+    return len(slopes) >= _FEWEST_FOR_QUARTILES and quantiles(slopes)[0] >= rate / 2
 
 
 def _blocks(points: Sequence[Point]) -> list[Sequence[Point]]:
@@ -150,7 +159,7 @@ def classify(
     `least` is the growth since then that is more than warming up.
     """
     window = [point for point in points if point[0] >= since]
-    if len(window) < FEWEST_EVENTS:
+    if len(window) < FEWEST_POINTS:
         return None
     before = [point for point in points if since / 2 <= point[0] <= window[0][0]]
     span, rate, noise = window[-1][0] - window[0][0], theil_sen(window), noise_of(window)
@@ -165,7 +174,7 @@ def classify(
         return Trend(Shape.RISING, rate, least / span, height, blur=blur)
     if lenient and is_enough and is_steady(window):
         return Trend(Shape.RISING, rate, least / span, height, blur=blur)
-    jumps = _jumps(points, least_in_jumps / SAMPLES + BLOCKS * NOISE_MARGIN * noise)
+    jumps = _jumps(points, least_in_jumps / SAMPLES + _JUMP_NOISE_FACTOR * noise)
     pace = _pace_of_jumps(jumps, points, least_in_jumps)
     if pace and pace.value * span >= least:
         return Trend(Shape.RISING, pace, least / span, height, in_jumps=True, blur=blur)
@@ -202,7 +211,7 @@ def _refills(points: Sequence[Point], rate: Rate) -> bool:
     """Whether it rose at about this pace before, and then gave all of that back, as a flushed buffer does."""
     fall = min(range(1, len(points)), key=lambda index: points[index][1] - points[index - 1][1])
     earlier = points[:fall]
-    if len(earlier) < FEWEST_EVENTS:
+    if len(earlier) < FEWEST_POINTS:
         return False
     (top_at, top), (low_at, low) = points[fall - 1], points[fall]
     gained = top - min(y for _, y in earlier)
@@ -216,7 +225,7 @@ def _refills(points: Sequence[Point], rate: Rate) -> bool:
 def _keeps_pace(before: Sequence[Point], window: Sequence[Point], rate: Rate, noise: float) -> bool:
     rises, span = _slopes_of_lows(window, rate.value), window[-1][0] - window[0][0]
     # A track that has already slowed gets a stricter test. A leak behind a full cache is straight by now.
-    was_faster = len(before) >= FEWEST_EVENTS and rate.value < STEADY_RATIO * theil_sen(before).value
+    was_faster = len(before) >= FEWEST_POINTS and rate.value < STEADY_RATIO * theil_sen(before).value
     ratio = sqrt(STEADY_RATIO) if was_faster else STEADY_RATIO
     return rises[-1] + NOISE_MARGIN * noise * BLOCKS / span >= ratio * rises[0]
 
@@ -232,7 +241,7 @@ def _jumps(points: Sequence[Point], least: float) -> list[Point]:
 
 def _pace_of_jumps(jumps: Sequence[Point], points: Sequence[Point], least: float) -> Rate | None:
     """The rate of jumps that go on through the run. None if they become rarer without becoming larger."""
-    if len(jumps) < FEWEST_EVENTS or sum(size for _, size in jumps) < least:
+    if len(jumps) < _FEWEST_JUMPS or sum(size for _, size in jumps) < least:
         return None
 
     def pace(some: Sequence[Point]) -> float:

@@ -5,17 +5,22 @@ from math import inf
 
 from leakbench.model.judgement import WHOLE_TREE, Code, Note
 from leakbench.model.series import MAIN, Series
+from leakbench.units import MIB
 from leakbench.verdict.clock import Clock
 from leakbench.verdict.growth import Window
 from leakbench.verdict.lives import Life, is_restarted, lives_of, views_of
 from leakbench.verdict.signals import OBJECTS, OF_A_PROCESS, OF_THE_TREE, SHARED
-from leakbench.verdict.thresholds import FEWEST_SAMPLES, PAGES_BYTES, START_UP_SHARE
+from leakbench.verdict.thresholds import FEWEST_SAMPLES, START_UP_SHARE
 from leakbench.verdict.timeline import Phases, Subject, Timeline
 from leakbench.verdict.views import View, resident_once
 from leakbench.verdict.work import work_clock
 
 # Without a collection, the number of objects is mostly garbage and work in flight.
 _SIGNALS = [signal for signal in OF_A_PROCESS if signal is not OBJECTS]
+# A process that ran for this share of the job, and could not be judged, may be the one that leaks.
+_MISSED_SHARE = 0.25
+# Growth that ends with each worker is worth a remark if it is this much in the later half of its life.
+_RESTART_GROWTH_BYTES = 4 * MIB
 
 
 def timeline_of_job(series: Series) -> Timeline:
@@ -31,8 +36,7 @@ def timeline_of_job(series: Series) -> Timeline:
     trees = [_tree(life, views) for life in judged if life.name == MAIN]
     brief = [life for life in lasting if not life.is_long_enough]
     length_s = views[-1][0] - views[0][0]
-    # A process that ran for much of the job, and could not be judged, may be the one that leaks.
-    missed = [life for life in brief if life.length_s >= START_UP_SHARE * length_s]
+    missed = [life for life in brief if life.length_s >= _MISSED_SHARE * length_s]
     return Timeline(
         series=series,
         stepped=False,
@@ -134,7 +138,7 @@ def _phases(subject: Subject) -> Phases:
 def _left_out(restarted: Sequence[Life], brief: Sequence[Life]) -> list[Note]:
     remarks = []
     grown_bytes = max(map(_growth_in_later_half, restarted), default=0)
-    if grown_bytes > PAGES_BYTES:
+    if grown_bytes > _RESTART_GROWTH_BYTES:
         remarks.append(Note(Code.FREED_BY_RESTARTS, amount=2 * grown_bytes))
     if scripts := [life for life in brief if life.process.script and not life.process.pooled]:
         remarks.append(Note(Code.BRIEF_PROCESSES, amount=len(scripts)))

@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from leakbench.model.pools import live_bytes
 from leakbench.model.series import Reading
+from leakbench.units import MIB
 from leakbench.verdict.clock import Clock
-from leakbench.verdict.thresholds import MATTERS_BYTES, MATTERS_SHARE, SAMPLES
+from leakbench.verdict.thresholds import MATTERS_BYTES
 from leakbench.verdict.views import View
 
 # An idle server or notebook kernel uses less than this share of a core, and an idle polling loop wakes up no
@@ -17,6 +18,11 @@ _IDLE_CORES, _IDLE_WAKEUPS_PER_S = 0.05, 2
 # A loop still turns if it wakes up at this share of the pace that it had while the process grew.
 _TURNING_SHARE = 0.3
 _WAKEUP_SAMPLES = 10  # a slow loop does not wake up between any two samples
+# A leaked thread or descriptor has no size of its own. It is given one that stands out from noise.
+_HANDLE_BYTES = MIB
+# A process has grown between two samples if it gained this share of all its growth. That is a fiftieth of
+# what one of 32 samples gains in a steady leak.
+_GROWING_SHARE = 0.02 / 32
 
 
 class _Interval(Struct, frozen=True):
@@ -44,11 +50,11 @@ def has_unsized_objects(reading: Reading) -> bool:
 
 
 def size_of(reading: Reading) -> int:
-    """One number that rises with any kind of leak. Each thread or descriptor counts as MATTERS_BYTES."""
+    """One number that rises with any kind of leak."""
     handles = reading.get("threads", 0) + reading.get("descriptors", 0)
     is_counted = "heap" in reading and not has_unsized_objects(reading)
     memory = live_bytes(reading) if is_counted else reading.get("rss_anonymous", 0)
-    return memory + reading.get("shared_memory", 0) + reading.get("cuda_driver", 0) + handles * MATTERS_BYTES
+    return memory + reading.get("shared_memory", 0) + reading.get("cuda_driver", 0) + handles * _HANDLE_BYTES
 
 
 def _intervals(views: Sequence[View], process: str | None, family: Collection[str]) -> list[_Interval]:
@@ -82,7 +88,7 @@ def _intervals(views: Sequence[View], process: str | None, family: Collection[st
 def _at_work(intervals: Sequence[_Interval]) -> list[bool]:
     """For each interval, whether the process grew, or was about as active as it is when it grows."""
     gained = sum(interval.gain for interval in intervals)
-    least_gain = MATTERS_SHARE * gained / SAMPLES
+    least_gain = _GROWING_SHARE * gained
     if gained < MATTERS_BYTES:
         return [True] * len(intervals)
 

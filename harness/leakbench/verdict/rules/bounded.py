@@ -22,9 +22,9 @@ from leakbench.verdict.signals import (
     WRITTEN,
     Signal,
 )
-from leakbench.verdict.thresholds import FEWEST_EVENTS, MATTERS_HANDLES, PAGES_BYTES, START_UP_SHARE
+from leakbench.verdict.thresholds import MATTERS_HANDLES, PAGES_BYTES, START_UP_SHARE
 from leakbench.verdict.timeline import Phases
-from leakbench.verdict.trend import Point, Shape, shift
+from leakbench.verdict.trend import FEWEST_POINTS, Point, Shape, shift
 from leakbench.verdict.views import Readings, by_process, growth_of_tree, points_of
 
 # A block that is being filled, and that the memory will not be enough for.
@@ -98,7 +98,7 @@ def _rise_in_life(phases: Phases, signal: Signal, least: float, warm_up: Reading
     """A worker's growth, if it rose at every sample. Otherwise it may only have had batches in flight."""
     early, points = points_of(signal, warm_up), points_of(signal, life)
     late = points[len(early) - 1 :]
-    rises = len(late) >= FEWEST_EVENTS and all(after > before for (_, before), (_, after) in pairwise(late))
+    rises = len(late) >= FEWEST_POINTS and all(after > before for (_, before), (_, after) in pairwise(late))
     return shift(early, late[-1:], least, phases.jitter(early)) if rises else 0
 
 
@@ -212,7 +212,7 @@ def record_copy_on_write(books: Books) -> None:
             views = [
                 view for view in group if all("pss_anonymous" in reading for reading in view[1].values())
             ]
-            if len(views) < FEWEST_EVENTS:
+            if len(views) < FEWEST_POINTS:
                 continue
             first = views[0][1]
             copied = [(at, sum(_copied(first[name], view[name]) for name in names)) for at, view in views]

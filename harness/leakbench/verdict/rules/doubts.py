@@ -3,7 +3,7 @@
 from leakbench.model.judgement import Code, Note
 from leakbench.model.series import Ending
 from leakbench.model.terms import Cause
-from leakbench.units import HOUR_S
+from leakbench.units import HOUR_S, MIB
 from leakbench.verdict.books import Books, State
 from leakbench.verdict.budgets import OUT_OF_ROOM
 from leakbench.verdict.lives import in_turn_with
@@ -12,7 +12,7 @@ from leakbench.verdict.thresholds import MATTERS_BYTES, PAGES_BYTES, QUICK_STEPS
 from leakbench.verdict.trend import STEADY_RATIO, Shape, interpolate
 
 # Swings matter if the leak that they could hide would by now be this share of the process, and this large.
-_HIDDEN_SHARE, _HIDDEN_BYTES = 0.25, 2 * PAGES_BYTES
+_HIDDEN_SHARE, _HIDDEN_BYTES = 0.25, 8 * MIB
 # A process that has ended was only a helper if it lived for under this share of the longest life.
 _HELPER_SHARE = 0.25
 # Earlier growth is worth a remark if it had this many times the rate of the leak.

@@ -8,8 +8,8 @@ from leakbench.model.pools import PYMALLOC, live_bytes
 from leakbench.model.terms import Cause
 from leakbench.verdict.books import Amount, Books, Track
 from leakbench.verdict.signals import IN_POOLS
-from leakbench.verdict.thresholds import FEWEST_EVENTS, MATTERS_BYTES, MATTERS_SHARE
-from leakbench.verdict.trend import Point, theil_sen
+from leakbench.verdict.thresholds import MATTERS_BYTES
+from leakbench.verdict.trend import FEWEST_POINTS, Point, theil_sen
 from leakbench.verdict.views import Readings
 
 # Growth is garbage if collections free this share of it, and may be garbage if they free that share.
@@ -22,6 +22,10 @@ _NEARBY_SHARE = 1 / 16
 _MOST_YOUNG_OBJECTS = 10_000
 # The collector counts only the containers among the new objects, and not their strings, numbers or arrays.
 _UNEXAMINED_SHARE = 0.1
+# The lows of a sawtooth are the work of collections if this many of them made it fall.
+_FEWEST_FALLS = 3
+# Surviving objects are a real part of the growth if they make up this share of it.
+_OBJECTS_SHARE = 0.02
 
 
 def excuse_what_collections_free(books: Books) -> None:
@@ -68,7 +72,7 @@ def _is_no_garbage(books: Books, track: Track, collections: Mapping[float, bool]
     held = sum(counted.bytes_per_step for counted in books.containers_in(track.process) if counted.leaks)
     if held >= track.trend.rate.value / 2:
         return True
-    return track.trend.by_lows and sum(fall > 0 for fall in _falls(track, collections)) >= FEWEST_EVENTS
+    return track.trend.by_lows and sum(fall > 0 for fall in _falls(track, collections)) >= _FEWEST_FALLS
 
 
 def _full_collections(readings: Readings) -> dict[float, bool]:
@@ -87,7 +91,7 @@ def _falls(track: Track, collections: Mapping[float, bool]) -> list[float]:
 
 def _given_back(points: Sequence[Point], at: float) -> float:
     """How far the track fell at that time. It compares minima, since batches in flight only add memory."""
-    nearby = max(FEWEST_EVENTS, int(_NEARBY_SHARE * len(points)))
+    nearby = max(FEWEST_POINTS, int(_NEARBY_SHARE * len(points)))
     before = [y for x, y in points if x < at][-nearby:]
     after = [y for x, y in points if x >= at][:nearby]
     return max(0, min(before) - min(after)) if before and after else 0
@@ -98,12 +102,12 @@ def _share_of_garbage(points: Sequence[Point], collections: Mapping[float, bool]
     gained = freed = 0.0
     for start, end in pairwise([points[0][0], *collections]):
         stretch = [point for point in points if start <= point[0] < end]
-        if len(stretch) < FEWEST_EVENTS:
+        if len(stretch) < FEWEST_POINTS:
             continue
         gained += max(0, theil_sen(stretch).value) * (end - start)
         if collections[end]:
             freed += _given_back(points, end)
-    total = max(y for _, y in points[-FEWEST_EVENTS:]) - points[0][1]
+    total = max(y for _, y in points[-FEWEST_POINTS:]) - points[0][1]
     return min(1, freed / gained) if gained > max(MATTERS_BYTES, _TESTED_SHARE * total) else None
 
 
@@ -137,4 +141,4 @@ def _leaves_cycles_behind(readings: Readings) -> bool:
     surviving = pace([reading["python_blocks"] for reading in known])
     in_objects = pace([reading.get(PYMALLOC.live, 0) for reading in known])
     in_all = pace([live_bytes(reading) for reading in known])
-    return surviving > 0 and freed >= surviving / 2 and in_objects >= MATTERS_SHARE * in_all
+    return surviving > 0 and freed >= surviving / 2 and in_objects >= _OBJECTS_SHARE * in_all

@@ -11,9 +11,9 @@ from leakbench.units import KIB, MIB
 from leakbench.verdict import accounts
 from leakbench.verdict.books import Amount, Books
 from leakbench.verdict.signals import REMAINDER, Signal, counter
-from leakbench.verdict.thresholds import BLOCKS, FEWEST_EVENTS, MATTERS_BYTES, NOISE_MARGIN, PAGES_BYTES
+from leakbench.verdict.thresholds import BLOCKS, MATTERS_BYTES, NOISE_MARGIN, PAGES_BYTES
 from leakbench.verdict.timeline import Phases, Subject
-from leakbench.verdict.trend import shift
+from leakbench.verdict.trend import FEWEST_POINTS, shift
 from leakbench.verdict.views import Readings, by_process, points_of
 
 # A workload keeps making garbage if the collections after the first one free this much together.
@@ -24,6 +24,8 @@ _LARGEST_HEAP_BLOCK_BYTES = 32 * MIB
 _KEPT_FROM_THE_START_BYTES, _KEPT_FROM_THE_START_SHARE = 48 * MIB, 0.3
 # In a running job, freed memory is reported if it has grown by this much, and by this share of the process.
 _KEPT_IN_A_JOB_BYTES, _KEPT_IN_A_JOB_SHARE = 8 * MIB, 0.25
+# Garbage that only one collection finds is reported from this size. Start-up often leaves less.
+_SINGLE_GARBAGE_BYTES = 4 * MIB
 
 
 def record_garbage(books: Books) -> None:
@@ -37,7 +39,7 @@ def record_garbage(books: Books) -> None:
             if sum(freed[1:]) >= _RECURRING_GARBAGE_BYTES and name in undisturbed:
                 peak = max(live_bytes(reading) for _, reading in undisturbed[name])
                 size = max(size, peak - max(live_bytes(reading) for _, reading in readings))
-            elif size < PAGES_BYTES or size - freed[0] < MATTERS_BYTES:
+            elif size < _SINGLE_GARBAGE_BYTES or size - freed[0] < MATTERS_BYTES:
                 continue  # what start-up left behind
             if size >= phases.least_bytes:
                 books.record([Amount(Cause.GARBAGE, "garbage", name, size)])
@@ -117,7 +119,7 @@ def _spare_bytes(pool: Pool, reading: Reading) -> int | None:
 def _kept(phases: Phases, pool: Pool, warm_up: Readings, later: Readings, swing: float) -> float:
     signal = Signal(pool.live, Cause.ALLOCATOR, partial(_spare_bytes, pool))
     early, points = points_of(signal, warm_up), points_of(signal, later)
-    if not early or len(points) < FEWEST_EVENTS:
+    if not early or len(points) < FEWEST_POINTS:
         return 0
     # An allocator's own overhead grows with the memory in use, and does not count as kept.
     overhead = max(0, live_bytes(later[-1][1]) - live_bytes(later[0][1])) / 2
