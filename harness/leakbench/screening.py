@@ -4,23 +4,22 @@ Screening is cheap and gives no verdict. It only picks out those that plainly gr
 measured in the same fork.
 """
 
-import select
-import socket
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 from msgspec import Struct, structs
 
 from leakbench.errors import LeakbenchError, UsageError
 from leakbench.masking import mask
-from leakbench.measure.agents import pool_records
+from leakbench.measure.agents import Agents
 from leakbench.measure.containment import INSIDE, contain, workload_environment
 from leakbench.measure.failures import describe_exit
 from leakbench.measure.limits import OverLimit, Watchdog, default_max_memory_bytes
+from leakbench.measure.protocol import Reply, Request
 from leakbench.model.terms import DEFAULT_BUDGET_S, Device, Settings
 from leakbench.stacks import Stack
 from leakbench.units import KIB
@@ -73,12 +72,42 @@ class Measured(Struct, frozen=True):
 
 
 class Listing(Struct, frozen=True):
-    tests: list[tuple[str, Path, str]]  # a node id, a file, and a name in that file
+    tests: list[tuple[str, str, str]]  # a node id, a file, and a name in that file
     uncollected: list[tuple[str, str]]  # a node id, and why
     skipped_files: list[tuple[str, str]]  # likewise
-    search_path: list[Path]
+    search_path: list[str]
     plugins: list[str]  # the top-level names of pytest's packages and of its plugins
     stamp: int  # changes when a file that was loaded during collection changes
+
+
+class ScreenTest(Request[Screened], frozen=True):
+    handler = "test"
+    file: str
+    name: str
+
+
+class ScreenScript(Request[Screened], frozen=True):
+    handler = "script"
+    file: str
+    function: str
+
+
+class Measure(Request[Measured], frozen=True):
+    """Goes on with the test that was screened last. The agent's stretches.py has the method."""
+
+    handler = "measure"
+    runs: int
+    events: int
+    seconds: float
+    is_level: bool
+
+
+class _List(Request[Listing], frozen=True):
+    handler = "listing"
+
+
+class _EndFork(Request[None], frozen=True):
+    handler = "end"
 
 
 class Stopped(LeakbenchError):
@@ -124,44 +153,37 @@ class Screener:
         return self._contained.scratch
 
     def listing(self) -> Listing:
-        text = (self.scratch / "listing").read_bytes()
-        return msgspec.json.decode(text, type=Listing, dec_hook=lambda _, path: Path(path))
+        self.start()
+        return self._listing
 
-    def screen(self, request: str, patience_s: float, **arguments: str) -> Screened:
+    def screen(self, request: Request[Screened], patience_s: float) -> Screened:
         try:
-            screened = msgspec.convert(self.ask(request, patience_s, **arguments), Screened)
+            screened = self.ask(request, patience_s)
         except Stopped as error:
             screened = Screened(failure=str(error), timed_out=error.timed_out)
         if not self.is_running:
             return screened
         return structs.replace(screened, refusal=self._contained.take_refusal())
 
-    def measure(self, patience_s: float, runs: int, events: int, seconds: float, is_level: bool) -> Measured:
-        """Goes on with the test that was screened last. The agent's stretches.py has the method."""
+    def measure(self, request: Measure, patience_s: float) -> Measured:
         try:
-            reply = self.ask(
-                "measure", patience_s, runs=runs, events=events, seconds=seconds, is_level=is_level
-            )
+            measured = self.ask(request, patience_s)
         except Stopped as error:
             return Measured(failure=str(error), timed_out=error.timed_out)
-        has_workers = len(self._tree.living()) > _OWN_PROCESSES
-        return structs.replace(msgspec.convert(reply, Measured), has_workers=has_workers)
+        return structs.replace(measured, has_workers=len(self._tree.living()) > _OWN_PROCESSES)
 
-    def ask(self, request: str, patience_s: float, **arguments: object) -> dict[str, Any]:
+    def ask(self, request: Request[Reply], patience_s: float) -> Reply:
+        """A fork answers. Raises Stopped if it ends instead."""
         self.start()
         self._contained.take_refusal()  # it was the imports', or an earlier request's
-        self._line.send(msgspec.json.encode({"do": request, **arguments}))
-        reply = self._await(patience_s)
-        self.is_fresh = "ended" in reply
-        if self.is_fresh and request != "end":
-            raise Stopped(describe_exit(reply["ended"]))
-        return reply
+        self.is_fresh = False
+        return self._exchange(request, patience_s)
 
     def renew(self) -> None:
         """Throws the fork away, with whatever its tests have done to it."""
         if not self.is_fresh:
             with suppress(Stopped):
-                self.ask("end", _TEAR_DOWN_S)
+                self.ask(_EndFork(), _TEAR_DOWN_S)
 
     def close(self) -> None:
         running, self._running, self.is_fresh = self._running, None, True
@@ -184,38 +206,41 @@ class Screener:
         screens_scripts = self._job["arguments"] is None
         self._contained = running.enter_context(contain(self._settings.cwd, sandboxed=screens_scripts))
         scratch = self._contained.scratch
-        server = running.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
-        server.bind(address := f"\0leakbench-{scratch.name}")
-        server.listen()
+        self._agents = running.enter_context(closing(Agents()))
         job = self._job | {
-            "address": address,
-            "listing": str(scratch / "listing"),
-            "pools": pool_records(),
+            "address": self._agents.address,
             "least": _LEAST_GROWTH,
             "slowest_s": (self._settings.budget_s or DEFAULT_BUDGET_S) / FEWEST_STEPS,
         }
         (scratch / "job").write_bytes(msgspec.json.encode(job))
         argv = [self._stack.python, INSIDE / "leakbench_screener.py", scratch / "job"]
         env = workload_environment(self._stack.env | _NO_THREAD_CACHE, Device.CPU)
-        self._tree = self._contained.start(list(map(str, argv)), env, address)
+        self._tree = self._contained.start(list(map(str, argv)), env, self._agents.address)
         limit_bytes = self._settings.max_memory_bytes or default_max_memory_bytes()
         self._watchdog = Watchdog(
             self._tree, self._contained.shared_memory, limit_bytes, self._settings.advice
         )
-        self._wait_for(server, self._settings.timeout_s)
-        self._line = running.enter_context(server.accept()[0])
-        self._await(self._settings.timeout_s)
+        self._wait_until(lambda: self._agents.has(self._tree.main), self._settings.timeout_s)
+        # The answer comes when the imports are done, or the tests have been collected.
+        self._listing = self._exchange(_List(), self._settings.timeout_s)
 
-    def _await(self, patience_s: float) -> dict[str, Any]:
-        self._wait_for(self._line, patience_s)
-        with suppress(ConnectionError):
-            if packet := self._line.recv(200 * KIB):
-                return msgspec.json.decode(packet, type=dict[str, Any])
-        raise self._stop(describe_exit(self._contained.returncode(_TEAR_DOWN_S) or 0))
+    def _exchange(self, request: Request[Reply], patience_s: float) -> Reply:
+        pid = self._tree.main
+        self._agents.send(request, [pid])
+        self._wait_until(lambda: self._agents.has_answered(pid), patience_s)
+        replies = self._agents.replies(request)
+        if pid in self._agents.failures:  # the fork has ended, and this is its exit status
+            self.is_fresh = True
+        if pid not in replies:
+            raise Stopped(describe_exit(int(self._agents.failures[pid])))
+        return replies[pid]
 
-    def _wait_for(self, line: socket.socket, patience_s: float) -> None:
+    def _wait_until(self, has_happened: Callable[[], bool], patience_s: float) -> None:
         deadline = time.monotonic() + patience_s
-        while not select.select([line], [], [], _POLL_S)[0]:
+        while True:
+            self._agents.listen(_POLL_S)
+            if has_happened():
+                return
             if (returncode := self._contained.returncode()) is not None:
                 raise self._stop(describe_exit(returncode))
             if time.monotonic() > deadline:

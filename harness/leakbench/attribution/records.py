@@ -23,6 +23,7 @@ _STEPPING_FILES = (_DRIVER, _TEST_RUNNER, "leakbench_agent/workload.py")
 _CALLS_A_TEST = re.compile(r"/(pluggy/\w+|_pytest/(python|fixtures|unittest|doctest|runner))\.py$")
 _TRACING_FILES = (
     "leakbench_agent/server.py",
+    "leakbench_agent/trace/captures.py",
     "leakbench_agent/trace/stepped.py",
     "leakbench_agent/trace/free_lists.py",
     "leakbench_agent/watching.py",
@@ -71,7 +72,7 @@ class Mark(Struct, frozen=True):
 
 
 class Record(Struct, frozen=True, kw_only=True):
-    main: bool
+    main: bool = False
     own_folder: str = ""  # the workload's folder, whose files always count as the user's own
     test_files: frozenset[str] | None = None  # if the workload is a test, only these are the user's
     marks: tuple[Mark, ...]

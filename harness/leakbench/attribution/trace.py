@@ -14,6 +14,7 @@ from leakbench.attribution.growth import find_growth, jumping_pace
 from leakbench.attribution.idle_clock import IdleClock
 from leakbench.attribution.records import Fate, Record, stack_key
 from leakbench.errors import LeakbenchError
+from leakbench.measure.protocol import Request
 from leakbench.measure.session import Launch, Session, start
 from leakbench.model.attribution import Attribution, Site, costliest_first
 from leakbench.model.judgement import Judgement
@@ -63,6 +64,37 @@ _TRACEMALLOC_MISSES = (
 )
 
 
+class _BeginTrace(Request[None], frozen=True):
+    handler = "trace_begin"
+    folder: str
+    small_objects: bool
+
+
+class _BeginWithoutFreeLists(Request[None], frozen=True):
+    handler = "trace_without_free_lists"
+    folder: str
+    seconds: float
+
+
+class _Mark(Request[None], frozen=True):
+    handler = "trace_mark"
+
+
+class _EndTrace(Request[Record], frozen=True):
+    handler = "trace_end"
+
+
+class _BeginProof(Request[None], frozen=True):
+    handler = "proof_begin"
+    folder: str
+
+
+class _EndProof(Request[str | None], frozen=True):
+    """The reply is the file that lists the surviving blocks."""
+
+    handler = "proof_end"
+
+
 def imported_by_tests(files: Iterable[Path]) -> tuple[str, ...]:
     """The top-level names that these files import, or any conftest.py above them."""
     paths = set(files)
@@ -73,12 +105,8 @@ def imported_by_tests(files: Iterable[Path]) -> tuple[str, ...]:
 def _imports(file: Path) -> Iterator[str]:
     try:
         tree = ast.parse(file.read_bytes())
-    except (
-        OSError,
-        SyntaxError,
-        ValueError,
-    ):  # it is not there, is a doctest's text, or needs a newer Python
-        return
+    except (OSError, SyntaxError, ValueError):
+        return  # it is not there, is a doctest's text, or needs a newer Python
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -194,14 +222,17 @@ def _observe(
     for mark in marks:
         session.step(mark - session.steps)
         session.pause(SETTLE_S)
-        session.ask("trace_mark", ANSWER_PATIENCE_S)
+        session.ask(_Mark(), ANSWER_PATIENCE_S)
     fates = _fates(session, proof_steps) if plan.proof and plan.allocations else {}
     records = []
-    for pid, reply in session.ask("trace_end", RECORD_PATIENCE_S).items():
-        for site in reply.get("sites", ()):
-            site["fate"] = (fates.get(pid) or {}).get(stack_key(site["python"], site["native"]))
-        own = {"main": pid == session.tree.main, "own_folder": str(launch.target.file.parent)}
-        records.append(msgspec.convert(reply | own, Record))
+    for pid, record in session.ask(_EndTrace(), RECORD_PATIENCE_S).items():
+        own_fates = fates.get(pid) or {}
+        sites = tuple(
+            structs.replace(site, fate=own_fates.get(stack_key(site.python, site.native)))
+            for site in record.sites
+        )
+        is_main, own_folder = pid == session.tree.main, str(launch.target.file.parent)
+        records.append(structs.replace(record, sites=sites, main=is_main, own_folder=own_folder))
     notes = ["A worker could not be traced, so its lines are missing."] if session.agents.late else []
     if None in fates.values():
         notes.append(_NO_PROOF)
@@ -218,10 +249,10 @@ def _fates(session: Session, least_steps: int) -> dict[int, dict[object, Fate] |
     """By process and call stack. A process whose memory could not be searched has None."""
     from leakbench.attribution.proof import fates_in, step_for_proof  # NumPy is slow to import
 
-    session.ask("proof_begin", ANSWER_PATIENCE_S, folder=str(session.contained.scratch))
+    session.ask(_BeginProof(str(session.contained.scratch)), ANSWER_PATIENCE_S)
     step_for_proof(session, least_steps)
     session.pause(SETTLE_S)
-    replies = session.ask("proof_end", RECORD_PATIENCE_S)
+    replies = session.ask(_EndProof(), RECORD_PATIENCE_S)
     return {pid: fates_in(pid, Path(file)) for pid, file in replies.items() if file}
 
 
@@ -241,7 +272,7 @@ def _without_free_lists(
     folder = str(session.contained.scratch)
     try:
         patience_s = slowdown * _EXACT_PATIENCE_S
-        session.ask("trace_without_free_lists", ANSWER_PATIENCE_S, folder=folder, seconds=patience_s)
+        session.ask(_BeginWithoutFreeLists(folder, seconds=patience_s), ANSWER_PATIENCE_S)
         clock = IdleClock(session.tree.pids)
         session.step(1)
         step_s = clock.seconds()
@@ -289,9 +320,7 @@ def _warm_up(session: Session, plan: Plan, patience_s: float) -> float:
 
     def begin() -> None:
         if plan.allocations:
-            session.ask(
-                "trace_begin", ANSWER_PATIENCE_S, folder=str(folder), small_objects=plan.small_objects
-            )
+            session.ask(_BeginTrace(str(folder), plan.small_objects), ANSWER_PATIENCE_S)
 
     if plan.set_up:
         begin()

@@ -7,31 +7,16 @@ For each call stack it gives the bytes that were allocated before each mark, and
 
 from __future__ import annotations
 
-import bisect
 import json
 import marshal
 import os
 import sys
-from typing import Any, Iterator
+from typing import Any
 
-DEPTH = 128
+# Python leaves a script's own folder off the path under PYTHONSAFEPATH.
+sys.path.insert(0, os.path.dirname(__file__))
 
-
-def survivors(capture: str, end_ms: float, marks_ms: list[float]) -> Iterator[dict[str, Any]]:
-    import memray
-
-    reader = memray.FileReader(capture, max_memory_records=10**7)
-    times_ms = [snapshot.time for snapshot in reader.get_memory_snapshots()]
-    end, *marks = (bisect.bisect_left(times_ms, moment) for moment in (end_ms, *marks_ms))
-    for record in reader.get_temporal_allocation_records(merge_threads=True):
-        sizes = [0] * len(marks)
-        for interval in record.intervals:
-            if interval.deallocated_before_snapshot is None or interval.deallocated_before_snapshot > end:
-                for index, mark in enumerate(marks):
-                    if interval.allocated_before_snapshot <= mark:
-                        sizes[index] += interval.n_bytes
-        if len(set(sizes)) > 1:
-            yield {"python": record.stack_trace(DEPTH), "native": [], "sizes": sizes}
+from leakbench_agent.trace import captures
 
 
 def survivors_on_gpu(file: str, marks_ms: list[float]) -> list[dict[str, Any]]:
@@ -47,11 +32,14 @@ def survivors_on_gpu(file: str, marks_ms: list[float]) -> list[dict[str, Any]]:
     return [{"python": stack, "native": [], "sizes": own, "gpu": True} for stack, own in sizes.items()]
 
 
-if __name__ == "__main__":
-    tools, capture, out, end_ms, *marks_ms = sys.argv[1:]
-    sys.path.append(tools)
-    sites = list(survivors(capture, float(end_ms), list(map(float, marks_ms))))
+def main(tools: str, capture: str, out: str, end_ms: str, *marks: str) -> None:
+    memray, marks_ms = captures.load_memray(tools), list(map(float, marks))
+    sites = captures.sites(memray, capture, marks_ms, native=False, kept_until_ms=float(end_ms))
     if os.path.exists(capture + ".gpu"):
-        sites += survivors_on_gpu(capture + ".gpu", list(map(float, marks_ms)))
+        sites += survivors_on_gpu(capture + ".gpu", marks_ms)
     with open(out, "w") as file:
         json.dump(sites, file)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

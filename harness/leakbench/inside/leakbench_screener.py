@@ -8,6 +8,8 @@ from __future__ import annotations
 import contextlib
 import gc
 import json
+import marshal
+import mmap
 import os
 import signal
 import socket
@@ -18,7 +20,7 @@ from math import ceil
 # Python leaves a script's own folder off the path under PYTHONSAFEPATH.
 sys.path.insert(0, os.path.dirname(__file__))
 
-from leakbench_agent import workload
+from leakbench_agent import wire, workload
 from leakbench_agent.readers import memory
 from leakbench_agent.suites import reached, references, rounds, running, stretches
 from leakbench_agent.suites.parts import parts_of
@@ -28,16 +30,19 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Generator, Iterator
     from typing import Any
 
-_PACKET_BYTES = 100_000
-_MOST_FILES = 400  # in one reply, which has to fit into a packet
+_REQUEST_BYTES = 100_000  # the name of a test holds its parameters
+_WITHOUT_A_FORK = ("configure", "listing")
 _LONGEST_FAILURE = 10_000  # the supervisor masks it, and then cuts it further
 
 
 class Screener:
     def __init__(self, job: dict[str, Any]) -> None:
         self._job = job
-        self._line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._line.connect(job["address"])
+        self._connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._connection.connect(job["address"])
+        wire.greet(self._connection)
+        # A fork notes each request's number here, so that the warm process can answer if the fork dies.
+        self._serial = memoryview(mmap.mmap(-1, 8)).cast("q")
         self._suite = running.Suite()
         self._references = references.References()
         self._item: object = None
@@ -48,17 +53,6 @@ class Screener:
 
     def serve_tests(self, suite: running.Suite) -> None:
         self._suite = suite
-        listing = {
-            "tests": [(item.nodeid, *place) for place, item in suite.items.items()],
-            "uncollected": suite.uncollected,
-            "skipped_files": suite.skipped_files,
-            "search_path": [os.path.abspath(entry) for entry in sys.path],
-            "plugins": suite.plugins,
-            "stamp": _stamp_of_loaded_code(),
-        }
-        with open(self._job["listing"], "wb") as file:
-            file.write(_encoded(listing))
-        del listing
         self._serve(suite.tear_down)
 
     def serve_scripts(self) -> None:
@@ -66,6 +60,20 @@ class Screener:
             with contextlib.suppress(Exception):  # the script will fail in its own time
                 exec(statement, {})
         self._serve(lambda: None)
+
+    def configure(self, records: list[dict[str, Any]]) -> None:
+        memory.configure(records)
+
+    def listing(self) -> dict[str, Any]:
+        suite = self._suite
+        return {
+            "tests": [(item.nodeid, *place) for place, item in suite.items.items()],
+            "uncollected": suite.uncollected,
+            "skipped_files": suite.skipped_files,
+            "search_path": [os.path.abspath(entry) for entry in sys.path],
+            "plugins": suite.plugins,
+            "stamp": _stamp_of_loaded_code(),
+        }
 
     def test(self, file: str, name: str) -> dict[str, Any]:
         self._item = self._suite.items.get((file, name))
@@ -119,10 +127,10 @@ class Screener:
             return {"step_s": error.args[0]}
         except running.NotPassed as error:
             skipped = type(error) is running.Skipped
-            return {"failure": str(error), "passes": int(self._passes), "skipped": skipped}
+            return {"failure": _encodable(str(error)), "passes": int(self._passes), "skipped": skipped}
         except BaseException as error:
             failure = f"raised {type(error).__name__}: {error}"[:_LONGEST_FAILURE]
-            return {"failure": failure, "passes": int(self._passes)}
+            return {"failure": _encodable(failure), "passes": int(self._passes)}
 
     def _freeze(self) -> None:
         if self._job["counts_references"]:
@@ -146,11 +154,9 @@ class Screener:
             modules = [module for module in list(sys.modules.values()) if type(module) is type(sys)]
             sources = {str(vars(module).get("__file__")) for module in modules}
             files.update(file for file in sources if "/lib/python3" not in file)
-        wanted = sorted(files - self._files_told)
-        if len(wanted) <= _MOST_FILES:
             self._modules_told = len(sys.modules)
         loaded = {}
-        for file in wanted[:_MOST_FILES]:
+        for file in sorted(files - self._files_told):
             self._files_told.add(file)
             with contextlib.suppress(OSError):
                 loaded[file] = os.stat(file).st_mtime_ns
@@ -158,39 +164,51 @@ class Screener:
 
     def _serve(self, finish: Callable[[], None]) -> None:
         self._freeze()
-        self._send({})
         while True:
             request = self._receive()
             if request is None:
                 return
+            if request[0] in _WITHOUT_A_FORK:
+                self._answer(*request)
+                continue
             pid = os.fork()
             if pid == 0:
                 try:
                     os.setpgid(0, 0)
-                    while request and request["do"] != "end":
-                        self._send(getattr(self, request.pop("do"))(**request))
+                    while request and request[0] != "end":
+                        self._answer(*request)
                         request = self._receive()
                     finish()
                 finally:
                     os._exit(0)
-            ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)  # its id is not yet free for another
-            assert ended
-            with contextlib.suppress(OSError):
-                os.killpg(pid, signal.SIGKILL)  # whatever it started
-            os.waitpid(pid, 0)
-            self._send({"ended": ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status})
+            wire.reply(self._connection, *self._await_the_fork(pid))
 
-    def _send(self, message: dict[str, Any]) -> None:
-        self._line.send(_encoded(message))
+    def _await_the_fork(self, pid: int) -> tuple[int, None, str]:
+        """The reply to the request that it was at. The failure is its exit status."""
+        ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)  # its id is not yet free for another
+        assert ended
+        with contextlib.suppress(OSError):
+            os.killpg(pid, signal.SIGKILL)  # whatever it started
+        os.waitpid(pid, 0)
+        status = ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+        return self._serial[0], None, str(status)
 
-    def _receive(self) -> Any:
-        self._line.settimeout(None)
-        return json.loads(self._line.recv(_PACKET_BYTES) or "null")
+    def _answer(self, handler: str, arguments: dict[str, Any]) -> None:
+        wire.reply(self._connection, self._serial[0], getattr(self, handler)(**arguments))
+
+    def _receive(self) -> tuple[str, dict[str, Any]] | None:
+        """A handler's name and its arguments. None if leakbench has gone."""
+        self._connection.settimeout(None)
+        packet = self._connection.recv(_REQUEST_BYTES)
+        if not packet:
+            return None
+        self._serial[0], handler, arguments = marshal.loads(packet)
+        return handler, arguments
 
 
-def _encoded(message: dict[str, Any]) -> bytes:
+def _encodable(text: str) -> str:
     """A test's error may quote a file name that is not UTF-8."""
-    return json.dumps(message, ensure_ascii=False).encode(errors="replace")
+    return text.encode(errors="replace").decode()
 
 
 def _stamp_of_loaded_code() -> int:
@@ -206,7 +224,6 @@ def _stamp_of_loaded_code() -> int:
 def main(job_file: str) -> None:
     with open(job_file) as file:
         job = json.load(file)
-    memory.configure(job["pools"])
     screener = Screener(job)
     if job["arguments"] is None:
         screener.serve_scripts()

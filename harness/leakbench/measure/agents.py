@@ -1,6 +1,5 @@
-"""The supervisor's end of the sockets to the agents. leakbench_agent/server.py describes the messages."""
+"""The connections to the measured processes: it sends them requests, and collects their replies."""
 
-import marshal
 import os
 import secrets
 import selectors
@@ -12,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from leakbench.measure.limits import POLL_S
+from leakbench.measure.protocol import Message, Reply, Request
 from leakbench.model.pools import POOLS
 
 _CREDENTIALS = struct.Struct("iII")
@@ -26,8 +26,14 @@ def _peer(connection: socket.socket) -> tuple[int, int]:
     return pid, uid
 
 
-def pool_records() -> list[dict[str, str | None]]:
-    return [{key: getattr(pool, key) for key in _FOR_AGENTS} for pool in POOLS]
+class _Configure(Request[None], frozen=True):
+    """Tells a process which pools to read. Nobody awaits the reply."""
+
+    handler = "configure"
+    records: list[dict[str, str | None]]
+
+
+_CONFIGURE = _Configure([{key: getattr(pool, key) for key in _FOR_AGENTS} for pool in POOLS])
 
 
 class Agents:
@@ -36,8 +42,9 @@ class Agents:
         name = f"leakbench-{secrets.token_hex(8)}"
         self.address = "\0" + name
         self.environment = {"LEAKBENCH_AGENT": name}  # starts an agent wherever `with_hooks` reaches
-        self.replies: dict[int, Any] = {}  # to the latest request, by pid
+        self.failures: dict[int, str] = {}  # by pid: why it could not do the latest request
         self.late: set[int] = set()  # those that owe a reply to an earlier one
+        self._returned: dict[int, object] = {}  # by pid: its reply to the latest request
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._listener.bind(self.address)
         self._listener.listen(socket.SOMAXCONN)
@@ -66,33 +73,39 @@ class Agents:
     def has(self, pid: int) -> bool:
         return pid in self._connections
 
-    def send(self, request: str, pids: Collection[int], **arguments: object) -> dict[int, socket.socket]:
+    def has_answered(self, pid: int) -> bool:
+        return pid in self._returned or pid in self.failures
+
+    def replies(self, request: Request[Reply]) -> dict[int, Reply]:
+        """By pid: those that have come. `request` must be the latest."""
+        return {pid: request.typed(returned) for pid, returned in self._returned.items()}
+
+    def send(self, request: Request[Any], pids: Collection[int]) -> dict[int, socket.socket]:
         """Returns the connections that got the request. An agent that still owes a reply is not asked."""
         self.listen(0)
         self._serial += 1
-        self.replies = {}
+        self._returned, self.failures = {}, {}
         reachable = (pid for pid in pids if self.has(pid) and pid not in self.late)
         asked = {pid: self._connections[pid] for pid in reachable}
-        return {pid: agent for pid, agent in asked.items() if _send(agent, self._serial, request, arguments)}
+        return {pid: agent for pid, agent in asked.items() if _send(agent, self._serial, request)}
 
     def ask(
         self,
-        request: str,
+        request: Request[Reply],
         pids: Collection[int],
         patience_s: float,
         meanwhile: Callable[[], None],
         awaited: int | None = None,
         is_at_work: Callable[[], bool] = lambda: False,
-        **arguments: object,
-    ) -> dict[int, Any]:
+    ) -> dict[int, Reply]:
         """The replies that come in time. The `awaited` process is given as long as it needs.
 
         The others get more than `patience_s` for as long as `is_at_work` says that a reply is being made.
         """
-        asked = self.send(request, pids, **arguments)
+        asked = self.send(request, pids)
         deadline = time.monotonic() + patience_s
         # An agent that has hung up will not answer, even if it has connected again.
-        while waiting := {pid for pid in asked.keys() - self.replies.keys() if asked[pid].fileno() >= 0}:
+        while waiting := {pid for pid in asked if not self.has_answered(pid) and asked[pid].fileno() >= 0}:
             if time.monotonic() > deadline - _SENDING_S and is_at_work():
                 deadline = time.monotonic() + _SENDING_S
             if time.monotonic() > deadline and awaited not in waiting:
@@ -100,7 +113,7 @@ class Agents:
                 break
             meanwhile()
             self.listen(POLL_S)
-        return self.replies
+        return self.replies(request)
 
     def _accept(self) -> None:
         connection, _ = self._listener.accept()
@@ -119,9 +132,8 @@ class Agents:
         self._received[connection] += packet[1:]
         if packet.startswith(b"+"):
             return
-        try:
-            serial, reply = marshal.loads(self._received[connection] if packet else b"")
-        except (EOFError, ValueError, TypeError):  # it hung up, or the workload wrote to the descriptor
+        message = Message.decode(bytes(self._received[connection])) if packet else None
+        if message is None:
             self._selector.unregister(connection)
             connection.close()
             del self._received[connection]
@@ -129,18 +141,20 @@ class Agents:
                 del self._connections[pid]
             return
         self._received[connection].clear()
-        if serial is None:
+        if message.serial is None:
             # A greeting. The kernel's pid is right across namespaces too, but older gVisor gives our own.
-            pid = reply if pid in (0, os.getpid()) else pid
+            pid = message.returned if pid in (0, os.getpid()) else pid
             self._selector.modify(connection, selectors.EVENT_READ, pid)
             self._connections[pid] = connection
-            _send(connection, 0, "configure", {"records": pool_records()})
-        elif serial == self._serial:
-            self.replies[pid] = reply
+            _send(connection, 0, _CONFIGURE)
+        elif message.serial == self._serial and message.failure:
+            self.failures[pid] = message.failure
+        elif message.serial == self._serial:
+            self._returned[pid] = message.returned
         self.late.discard(pid)
 
 
-def _send(connection: socket.socket, serial: int, request: str, arguments: dict[str, Any]) -> bool:
+def _send(connection: socket.socket, serial: int, request: Request[Any]) -> bool:
     with suppress(OSError):
-        return bool(connection.send(marshal.dumps((serial, request, arguments), 2)))
+        return bool(connection.send(request.encoded(serial)))
     return False

@@ -3,13 +3,14 @@
 import marshal
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from leakbench.measure import copies, procfs
+from leakbench.measure.protocol import Request
 from leakbench.measure.session import Session
 from leakbench.model.series import CensusGap, Container, Count, Cycle, Series
 from leakbench.units import KIB
@@ -24,6 +25,26 @@ _NOTABLE_GARBAGE_BYTES = 64 * KIB
 _LOOKS_AT_GARBAGE, _LOOKS_WHILE_IN_VAIN = 2, 8
 
 LevelProcesses = Callable[[Series], set[str]]  # those in which nothing has grown that a container could hold
+
+
+class TakeCensus(Request[int], frozen=True, kw_only=True):
+    """The reply is the process's pid in its own namespace, which names the file that has the counts."""
+
+    handler = "census"
+    folder: str
+    full: bool  # look for containers that have changed, and do not only count those that are known
+    but: Sequence[int] = ()  # the pids that skip it
+    briefly: Sequence[int] = ()  # the pids for which it is never full
+    allowance_bytes: int | None = None  # the most that the process's copy may allocate
+    with_cycles: bool = True
+
+
+class _FindCycles(Request[int], frozen=True):
+    """It replies as a census does."""
+
+    handler = "cycles"
+    folder: str
+    only: Sequence[int]
 
 
 class Ledger:
@@ -138,7 +159,7 @@ class Census:
         if not pids:
             return
         with self._session.watchdog.apart_from_the_peak():
-            replies = self._session.ask("cycles", PATIENCE_S, folder=str(self.ledger.folder), only=list(pids))
+            replies = self._session.ask(_FindCycles(str(self.ledger.folder), only=list(pids)), PATIENCE_S)
         for own_pid in pids.keys() & replies.values():
             self._looks[pids[own_pid]] += 1
             self.ledger.read_cycles(pids[own_pid], own_pid)
@@ -166,16 +187,15 @@ class Census:
         tree = self._session.tree
         with_rdma = [pid for pid in tree.pids() if copies.has_rdma_memory(pid)]
         given_up = [pid for pid, count in self._failures.items() if count >= MOST_FAILURES]
+        request = TakeCensus(
+            folder=str(self.ledger.folder),
+            full=full,
+            with_cycles=False,  # a collection has just freed them, or `look_at_garbage` will find them
+            but=[*given_up, *map(procfs.own_pid, with_rdma)],
+            briefly=[self._own_pids[process] for process in level],
+        )
         with self._session.watchdog.apart_from_the_peak():
-            replies = self._session.ask(
-                "census",
-                PATIENCE_S,
-                folder=str(self.ledger.folder),
-                full=full,
-                with_cycles=False,  # a collection has just freed them, or `look_at_garbage` will find them
-                but=[*given_up, *map(procfs.own_pid, with_rdma)],
-                briefly=[self._own_pids[process] for process in level],
-            )
+            replies = self._session.ask(request, PATIENCE_S)
         for pid, own_pid in replies.items():
             process = tree.process(pid).name
             if pid in with_rdma:

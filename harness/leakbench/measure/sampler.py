@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Protocol
 
-import msgspec
 from msgspec import Struct
 
 from leakbench.measure import nvml, procfs
+from leakbench.measure.protocol import Reply, Request
 from leakbench.measure.shared_memory import SharedMemory
 from leakbench.measure.tree import Tree
 from leakbench.measure.unwritten import UnwrittenHeap
@@ -20,14 +20,32 @@ IDLE_PATIENCE_S = 0.25
 # Threads that poll for their end, as FFCV's do twice a second, are gone within this.
 HANDLE_PATIENCE_S = 0.75
 
-Ask = Callable[..., dict[int, Any]]  # takes a request, its patience and its arguments; gives replies by pid
 Sleep = Callable[[float], None]
 
 
-class _Reply(Struct):
+class Ask(Protocol):
+    """Asks every process that has an agent. The replies are by pid."""
+
+    def __call__(self, request: Request[Reply], patience_s: float, /) -> dict[int, Reply]: ...
+
+
+class _AgentReading(Struct):
     counters: Reading
     unreadable: dict[str, str]
     cost_s: float
+
+
+class _Read(Request[_AgentReading], frozen=True, kw_only=True):
+    handler = "read"
+    passive: bool = False  # the job goes on running, so nothing is waited for
+    collect: bool = False  # collect garbage and trim the allocators first
+    thorough: bool = False
+
+
+class _Collect(Request[None], frozen=True):
+    """Collects the young garbage."""
+
+    handler = "collect"
 
 
 class Sampler:
@@ -46,7 +64,7 @@ class Sampler:
 
     def seen(self, detailed: bool) -> dict[str, Reading]:
         """Collects and trims nothing."""
-        readings = self._read([procfs.rollup], ANSWER_PATIENCE_S, detailed)
+        readings = self._read(_Read(), [procfs.rollup], ANSWER_PATIENCE_S, detailed)
         self._tree.note_deaths({name for name, reading in readings.items() if "python" in reading})
         self._settler.note(sum(r.get("threads", 0) + r.get("descriptors", 0) for r in readings.values()))
         self._note_peak(readings)
@@ -59,7 +77,7 @@ class Sampler:
             readers.append(procfs.rollup)
         for pid in self._tree.pids():  # first, since a worker may be gone by the time that it has answered
             self._tree.look_again(pid)
-        readings = self._read(readers, patience_s, detailed=walk_pages, passive=True)
+        readings = self._read(_Read(passive=True), readers, patience_s, detailed=walk_pages)
         if readings.keys() != {self._tree.process(pid).name for pid in self._tree.living()}:
             for reading in readings.values():  # the shares were of another set of processes
                 for counter in ("pss", "pss_file", "pss_anonymous"):
@@ -71,10 +89,10 @@ class Sampler:
     def live(self, thorough: bool, sleep: Sleep, earlier: dict[str, Reading]) -> dict[str, Reading]:
         """`earlier` is the last live reading at the same step, whose garbage still counts."""
         # It collects twice, since garbage can hold threads and workers, and their ends can leave garbage.
-        self._ask("collect", ANSWER_PATIENCE_S)
+        self._ask(_Collect(), ANSWER_PATIENCE_S)
         self._settler.settle(thorough, sleep)
         readings = self._read(
-            [procfs.rollup], ANSWER_PATIENCE_S, detailed=True, collect=True, thorough=thorough
+            _Read(collect=True, thorough=thorough), [procfs.rollup], ANSWER_PATIENCE_S, detailed=True
         )
         for name in readings.keys() & earlier.keys():
             if garbage := earlier[name].get("garbage"):
@@ -83,12 +101,12 @@ class Sampler:
 
     def _read(
         self,
+        request: _Read,
         readers: Sequence[Callable[[int], Reading]],
         patience_s: float,
         detailed: bool,
-        **arguments: bool,
     ) -> dict[str, Reading]:
-        replies = msgspec.convert(self._ask("read", patience_s, **arguments), dict[int, _Reply])
+        replies = self._ask(request, patience_s)
         self.cost_s = max((reply.cost_s for reply in replies.values()), default=0)
         pids = self._tree.pids()
         shared = self._shared.read(pids, self._tree.main)

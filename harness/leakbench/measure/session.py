@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from math import inf
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -19,6 +19,7 @@ from leakbench.measure import copies, failures
 from leakbench.measure.agents import Agents
 from leakbench.measure.containment import INSIDE, Contained, contain, workload_environment
 from leakbench.measure.limits import POLL_S, Watchdog
+from leakbench.measure.protocol import Reply, Request
 
 CLEAN_UP_PATIENCE_S = 20
 # Indexes of the 64-bit words in the memory that is shared with the driver.
@@ -45,6 +46,18 @@ class Pause(Struct, frozen=True):
     stepping_s: float  # in all steps so far
     asynchronous: bool
     notes: list[str]
+
+
+class _Step(Request[Pause], frozen=True):
+    handler = "step"
+    count: int
+    seconds: float
+
+
+class _Stop(Request[Pause], frozen=True):
+    """Closes the workload's generator."""
+
+    handler = "stop"
 
 
 class OutOfTime(LeakbenchError):
@@ -90,7 +103,7 @@ class Session:
         self.watchdog.poll()
         self._polled = time.monotonic()
         try:
-            pause = self._order("step", self.watchdog.held_bytes + growth_bytes, count=count, seconds=seconds)
+            pause = self._order(_Step(count, seconds), self.watchdog.held_bytes + growth_bytes)
         except OutOfTime:
             output = self.contained.stop()
             raise failures.hung(self.steps, self._launch.timeout_s, output, self._launch.advice) from None
@@ -102,11 +115,11 @@ class Session:
             raise failures.failed(self.steps, pause.text, self._launch.advice, self._launch.cwd is None)
         return pause
 
-    def ask(self, request: str, patience_s: float, **arguments: object) -> dict[int, Any]:
+    def ask(self, request: Request[Reply], patience_s: float) -> dict[int, Reply]:
         """Asks every Python process, between two steps. Only workers can run out of `patience_s`."""
         is_counting = partial(copies.end_overdue, self.tree, patience_s)
         replies = self.agents.ask(
-            request, self.tree.pids(), patience_s, self.guard, self.tree.main, is_counting, **arguments
+            request, self.tree.pids(), patience_s, self.guard, self.tree.main, is_counting
         )
         while self.tree.main not in replies:  # it has hung up, and the keeper is about to say why
             self.pause(POLL_S)
@@ -124,7 +137,7 @@ class Session:
         timeout_s = max(min(started + CLEAN_UP_PATIENCE_S, self._launch.timeout_s), started + 1)
         self._launch = msgspec.structs.replace(self._launch, timeout_s=timeout_s)
         try:
-            pause = self._order("stop")
+            pause = self._order(_Stop())
         except OutOfTime:
             raise failures.hung_in_clean_up(self.elapsed_s - started) from None
         if pause.state == "failed":
@@ -144,16 +157,16 @@ class Session:
             remedy = self._launch.advice.more_patience
             raise OutOfTime(f"The run did not finish in {self._launch.timeout_s:g} s. {remedy}")
 
-    def _order(self, request: str, pause_at_bytes: float = inf, **arguments: object) -> Pause:
+    def _order(self, request: Request[Pause], pause_at_bytes: float = inf) -> Pause:
         """The reply may come on a new connection, if the workload has closed its descriptors."""
-        self.agents.send(request, [self.tree.main], **arguments)
-        while self.tree.main not in self.agents.replies:
+        self.agents.send(request, [self.tree.main])
+        while not self.agents.has_answered(self.tree.main):
             self.guard(pause_at_bytes)
             if self.watchdog.held_bytes > pause_at_bytes:
                 self._control[_PAUSE_NOW] = 1
             self.agents.listen(POLL_S)
         self.contained.check_refusals()
-        return msgspec.convert(self.agents.replies[self.tree.main], Pause)
+        return self.agents.replies(request)[self.tree.main]
 
 
 @contextmanager

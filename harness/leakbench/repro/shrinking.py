@@ -26,7 +26,7 @@ from leakbench.results import Result
 from leakbench.results.sameness import is_same_leak, named
 from leakbench.results.signature import signature
 from leakbench.runner import stack_for
-from leakbench.screening import Screened, Screener
+from leakbench.screening import Screened, Screener, ScreenScript
 from leakbench.wording import Progress
 
 PATIENCE_S = 60
@@ -168,8 +168,6 @@ class _Attempts:
 
     def _screen(self, source: str) -> Screened:
         self._file.write_bytes(source.encode())
-        screened = self._screener.screen(
-            "script", self._wait_s, file=str(self._file), function=self._function
-        )
+        screened = self._screener.screen(ScreenScript(str(self._file), self._function), self._wait_s)
         self._screener.renew()
         return screened

@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from leakbench.files import read_limited
+from leakbench.measure.protocol import Request
 from leakbench.repro.excerpt import bound_name, excerpt, used_names
 from leakbench.repro.neighbours import FILE_LIMIT_BYTES
 from leakbench.repro.simpler import drop_imports
@@ -52,6 +53,12 @@ class Parts(Struct, frozen=True):
     values: dict[str, tuple[str, str]] = {}  # of parameters: an import, and an expression
     examples: list[str] = []  # of a doctest
     module: str = ""
+
+
+class FindParts(Request[Parts], frozen=True):
+    handler = "parts"
+    file: str
+    name: str
 
 
 def script_of(parts: Parts) -> str | None:

@@ -6,14 +6,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
-
 from leakbench.masking import masker
 from leakbench.masking.literals import learn_file, learn_literals, parse
 from leakbench.masking.names import may_name_a_secret
 from leakbench.results.sweeps import Test, without_parameters
 from leakbench.screening import Screener, Stopped
-from leakbench.sweep.extraction import Parts
+from leakbench.sweep.extraction import FindParts
 from leakbench.sweep.judging import SCREENING_TIMEOUT_S
 
 
@@ -21,9 +19,9 @@ def identify(screener: Screener) -> list[Test]:
     """An installed test's node id depends on where pytest started, so its path in site-packages is used."""
     tests = []
     for node_id, file, name in screener.listing().tests:
-        _, installed, inner = str(file).rpartition("-packages/")
-        path = inner if installed else node_id.partition("::")[0] or file.name
-        tests.append(Test(f"{path}::{name}", file, name))
+        _, installed, inner = file.rpartition("-packages/")
+        path = inner if installed else node_id.partition("::")[0] or Path(file).name
+        tests.append(Test(f"{path}::{name}", Path(file), name))
     learn_test_files([test.file for test in tests])
     _learn_parameters(screener, tests)
     return _with_masked_ids(tests)
@@ -61,10 +59,10 @@ def _parsed(expression: str) -> ast.expr:
 
 def _parameters(screener: Screener, test: Test) -> dict[str, str]:
     try:
-        reply = screener.ask("parts", SCREENING_TIMEOUT_S, file=str(test.file), name=test.name)
+        parts = screener.ask(FindParts(str(test.file), test.name), SCREENING_TIMEOUT_S)
     except Stopped:
         return {}
-    return {name: expression for name, (_, expression) in msgspec.convert(reply, Parts).values.items()}
+    return {name: expression for name, (_, expression) in parts.values.items()}
 
 
 def _with_masked_ids(tests: Sequence[Test]) -> list[Test]:

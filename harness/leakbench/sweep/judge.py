@@ -17,7 +17,7 @@ from leakbench.model.terms import DEFAULT_BUDGET_S, Verdict
 from leakbench.results import Fault, Result
 from leakbench.results.sameness import is_same_leak, origins_of
 from leakbench.results.sweeps import Outcome, Status, Test
-from leakbench.screening import Listing, Measured, Screened, Screener
+from leakbench.screening import Listing, Measure, Measured, Screened, Screener, ScreenTest
 from leakbench.stacks import Stack, StackError, with_tools
 from leakbench.sweep import judging, references
 from leakbench.sweep.identity import identify
@@ -125,13 +125,12 @@ class Judge:
     ) -> Reported:
         """Writes the report on the one leak that these tests show into `out`, a new folder."""
         self.tear_down_fixtures()
-        return report_leak(
-            self._bench, self._stack, tests, result_of, self.listing().search_path, out, announce
-        )
+        search_path = list(map(Path, self.listing().search_path))
+        return report_leak(self._bench, self._stack, tests, result_of, search_path, out, announce)
 
     def _screen_once(self, test: Test) -> Screened:
         self._in_fork.append(test)
-        screened = self._screener.screen("test", self._bench.patience_s, file=str(test.file), name=test.name)
+        screened = self._screener.screen(ScreenTest(str(test.file), test.name), self._bench.patience_s)
         self.loaded |= screened.loaded
         if screened.failure and not screened.skipped:
             self.tear_down_fixtures()
@@ -142,9 +141,8 @@ class Judge:
         share = _THOROUGH_STRETCH_SHARE if thorough else _STRETCH_SHARE
         seconds = share * (self._bench.settings.budget_s or DEFAULT_BUDGET_S)
         patience_s = self._bench.patience_s + _MOST_STRETCHES * seconds
-        measured = self._screener.measure(
-            patience_s, RUNS_IN_A_STRETCH, EVENTS_IN_A_STRETCH, seconds, is_level
-        )
+        request = Measure(RUNS_IN_A_STRETCH, EVENTS_IN_A_STRETCH, seconds, is_level)
+        measured = self._screener.measure(request, patience_s)
         if measured.failure:
             self.tear_down_fixtures()
         return measured

@@ -6,9 +6,9 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
 from msgspec import structs
 
+from leakbench.sweep.extraction import FindParts
 from leakbench.catalog import Step, Target
 from leakbench.masking import MASK
 from leakbench.masking.source import mask_source
@@ -25,7 +25,7 @@ from leakbench.results.sweeps import Outcome, Test, without_parameters
 from leakbench.screening import Screener, Stopped
 from leakbench.stacks import Stack
 from leakbench.sweep import references
-from leakbench.sweep.extraction import FUNCTION, Parts, script_of
+from leakbench.sweep.extraction import FUNCTION, script_of
 from leakbench.sweep.judging import SCREENING_TIMEOUT_S, Bench
 from leakbench.wording import Progress, silent
 
@@ -102,8 +102,8 @@ def _scripts(bench: Bench, stack: Stack, tests: Sequence[Test]) -> Iterator[tupl
     with closing(Screener(stack, bench.settings, bench.arguments, files)) as screener:
         for test in chosen:
             with suppress(Stopped):
-                parts = screener.ask("parts", SCREENING_TIMEOUT_S, file=str(test.file), name=test.name)
-                if source := script_of(msgspec.convert(parts, Parts)):
+                parts = screener.ask(FindParts(str(test.file), test.name), SCREENING_TIMEOUT_S)
+                if source := script_of(parts):
                     yield test, source
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any
 
 from msgspec import Struct
 
 from leakbench.measure import copies
 from leakbench.measure.agents import Agents
+from leakbench.measure.protocol import Reply, Request
 from leakbench.measure.tree import Tree
 from leakbench.watch.job import Job
 
@@ -15,19 +15,16 @@ _PATIENCE_S = 15
 _PATIENCE_AT_THE_END_S = 1
 
 
-class Line(Struct, frozen=True):
+class JobAgents(Struct, frozen=True):
     """An answer can take seconds, and signals are passed on to the job meanwhile."""
 
-    agents: Agents
+    connections: Agents
     tree: Tree
     job: Job
 
-    def ask(self, request: str, patience_s: float, **arguments: object) -> dict[int, Any]:
+    def ask(self, request: Request[Reply], patience_s: float) -> dict[int, Reply]:
         """Asks every process. The replies are by pid."""
-        pids = self.tree.pids()
-        return self.agents.ask(
-            request, pids, patience_s, lambda: self.job.wait(0), None, lambda: False, **arguments
-        )
+        return self.connections.ask(request, self.tree.pids(), patience_s, lambda: self.job.wait(0))
 
     def pids_of(self, names: Collection[str]) -> dict[int, str]:
         return {pid: name for name in names if (pid := self.tree.pid_of(name))}
@@ -35,11 +32,10 @@ class Line(Struct, frozen=True):
     def ask_these(
         self,
         names: Collection[str],
-        request: str,
+        request: Request[Reply],
         patience_s: float,
         guard: Callable[[], None],
-        **arguments: object,
-    ) -> dict[str, Any]:
+    ) -> dict[str, Reply]:
         """The replies are by name. `guard` is called again and again until they have come."""
 
         def meanwhile() -> None:
@@ -48,14 +44,14 @@ class Line(Struct, frozen=True):
 
         pids = self.pids_of(names)
         is_counting = partial(copies.end_overdue, self.tree, patience_s)
-        replies = self.agents.ask(request, pids, patience_s, meanwhile, None, is_counting, **arguments)
+        replies = self.connections.ask(request, pids, patience_s, meanwhile, None, is_counting)
         return {pids[pid]: reply for pid, reply in replies.items()}
 
     def attempt(
-        self, names: Collection[str], request: str, **arguments: object
-    ) -> tuple[dict[str, Any], dict[str, str]]:
-        """For the requests of `--explain`: the answers, and why it failed in the other processes."""
+        self, names: Collection[str], request: Request[Reply]
+    ) -> tuple[dict[str, Reply], dict[str, str]]:
+        """For the requests of `--explain`: the replies, and why it failed in the other processes."""
         patience_s = _PATIENCE_AT_THE_END_S if self.job.is_ending else _PATIENCE_S
-        replies = self.ask_these(names, request, patience_s, lambda: None, **arguments)
-        answers = {name: answer for name, (answer, failure) in replies.items() if not failure}
-        return answers, {name: failure for name, (_, failure) in replies.items() if failure}
+        pids = self.pids_of(names)
+        replies = self.ask_these(names, request, patience_s, lambda: None)
+        return replies, {pids[pid]: why for pid, why in self.connections.failures.items() if pid in pids}

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from leakbench.measure import copies, procfs
-from leakbench.measure.census import PATIENCE_S, Ledger
+from leakbench.measure.census import PATIENCE_S, Ledger, TakeCensus
 from leakbench.model.series import Series
-from leakbench.watch.agents import Line
+from leakbench.watch.agents import JobAgents
 
 _RAN_SHORT = (
     "memory ran short while they were being counted, so the count was stopped. To find the holder, give the "
@@ -25,24 +25,26 @@ class Reply(Struct, frozen=True):
 class _Guard:
     """Is called again and again during a census. It ends the copies if memory runs short or the job ends."""
 
-    def __init__(self, line: Line, pids: Sequence[int], reserve_bytes: int) -> None:
+    def __init__(self, agents: JobAgents, pids: Sequence[int], reserve_bytes: int) -> None:
         self.ran_short = False
-        self._line = line
+        self._agents = agents
         self._pids = pids
         self._reserve_bytes = reserve_bytes
 
     @property
     def has_intervened(self) -> bool:
-        return self.ran_short or self._line.job.is_ending
+        return self.ran_short or self._agents.job.is_ending
 
     def __call__(self) -> None:
         if min(map(copies.spare_bytes, self._pids)) < self._reserve_bytes:
             self.ran_short = True
         if self.has_intervened:
-            copies.end_copies(self._line.tree)
+            copies.end_copies(self._agents.tree)
 
 
-def count(names: Sequence[str], full: bool, series: Series, line: Line, ledger: Ledger) -> dict[str, Reply]:
+def count(
+    names: Sequence[str], full: bool, series: Series, agents: JobAgents, ledger: Ledger
+) -> dict[str, Reply]:
     """Returns the processes that have a reply for the ledger.
 
     The first of `names` come first. Those that do not fit beside them are left for the next time.
@@ -50,7 +52,7 @@ def count(names: Sequence[str], full: bool, series: Series, line: Line, ledger: 
     chosen: dict[str, int] = {}
     copied_bytes = left_bytes = 0
     for name in names:
-        if (pid := line.tree.pid_of(name)) is None:
+        if (pid := agents.tree.pid_of(name)) is None:
             continue
         size_bytes = series.samples[-1].seen[name].get("rss_anonymous", 0)
         free_bytes, together_bytes = copies.spare_bytes(pid), copied_bytes + size_bytes
@@ -60,17 +62,11 @@ def count(names: Sequence[str], full: bool, series: Series, line: Line, ledger: 
             chosen[name], copied_bytes, left_bytes = pid, together_bytes, free_bytes - together_bytes
     if not chosen:
         return {}
-    guard = _Guard(line, list(chosen.values()), reserve_bytes=copies.margin_bytes(copied_bytes) // 2)
+    guard = _Guard(agents, list(chosen.values()), reserve_bytes=copies.margin_bytes(copied_bytes) // 2)
     started, cpu_before_s = time.monotonic(), {name: procfs.children_cpu_s(chosen[name]) for name in chosen}
-    own_pids = line.ask_these(
-        chosen,
-        "census",
-        PATIENCE_S,
-        guard,
-        folder=str(ledger.folder),
-        full=full,
-        allowance_bytes=left_bytes // 2 // len(chosen),
-    )
+    allowance_bytes = left_bytes // 2 // len(chosen)
+    request = TakeCensus(folder=str(ledger.folder), full=full, allowance_bytes=allowance_bytes)
+    own_pids = agents.ask_these(chosen, request, PATIENCE_S, guard)
     if guard.ran_short:
         series.uncounted |= dict.fromkeys(chosen, _RAN_SHORT)
     replies = {}

@@ -9,12 +9,13 @@ from pathlib import Path
 from msgspec import structs
 
 from leakbench.measure.census import MOST_FAILURES, Ledger
+from leakbench.measure.protocol import Request
 from leakbench.model.judgement import Judgement
 from leakbench.model.series import MAIN, Series
 from leakbench.model.terms import Verdict
 from leakbench.results import Watched
 from leakbench.verdict.lives import is_restarted, lives_of
-from leakbench.watch.agents import Line
+from leakbench.watch.agents import JobAgents
 from leakbench.watch.counting import count
 from leakbench.watch.schedule import Schedule
 from leakbench.watch.tracing import Tracing
@@ -31,13 +32,19 @@ _NOT_COLLECTED = (
 )
 
 
+class _CollectFully(Request[str], frozen=True):
+    """The reply is why the process did not, or nothing."""
+
+    handler = "collect_fully"
+
+
 class Explainer:
-    def __init__(self, series: Series, line: Line) -> None:
+    def __init__(self, series: Series, agents: JobAgents) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="leakbench-", ignore_cleanup_errors=True)
         self._series = series
-        self._line = line
+        self._agents = agents
         self._ledger = Ledger(series, Path(self._folder.name))
-        self._tracing = Tracing(series, line, Path(self._folder.name), self._collect)
+        self._tracing = Tracing(series, agents, Path(self._folder.name), self._collect)
         self._schedule = Schedule()
         self._lasting: set[str] = set()  # the processes that are not replaced with each epoch
         self._collecting: set[str] = set()
@@ -135,7 +142,7 @@ class Explainer:
 
     def _count(self, names: list[str], time_s: float, full: bool) -> None:
         series = self._series
-        for name, reply in count(names, full, series, self._line, self._ledger).items():
+        for name, reply in count(names, full, series, self._agents, self._ledger).items():
             self._ledger.read(name, reply.own_pid, full, time_s, self._last_full_s.get(name, 0))
             self._censuses += 1
             failed = full and name in series.uncounted
@@ -151,9 +158,9 @@ class Explainer:
         """Asks for a full collection, but never in a fork, where it could finalize the parent's objects."""
         forks = {process.name for process in self._series.processes if process.forked}
         names = [name for name in names if name not in forks and self._schedule.full_counts(name)]
-        if not names or self._line.job.is_ending:
+        if not names or self._agents.job.is_ending:
             return
-        for name, refusal in self._line.attempt(names, "collect_fully")[0].items():
+        for name, refusal in self._agents.attempt(names, _CollectFully())[0].items():
             if refusal:
                 self._refusals[name] = refusal
             else:

@@ -14,7 +14,7 @@ from leakbench.measure.failures import describe_exit
 from leakbench.measure.tree import Tree
 from leakbench.model.series import Ending, Series
 from leakbench.results import Watched
-from leakbench.watch.agents import Line
+from leakbench.watch.agents import JobAgents
 from leakbench.watch.attached import Attached
 from leakbench.watch.explainer import ENVIRONMENT, Explainer
 from leakbench.watch.job import Job, let_go_of_inherited
@@ -35,16 +35,16 @@ def watch_command(
 ) -> Watched:
     """`outputs` are the files that the caller will write, which may name an inherited descriptor."""
     with ExitStack() as stack:
-        series, agents = Series(peak_bytes=0), stack.enter_context(closing(Agents()))
+        series, connections = Series(peak_bytes=0), stack.enter_context(closing(Agents()))
         recording = Recording(series, listener)
-        env = with_hooks(os.environ) | agents.environment | (ENVIRONMENT if explain else {})
+        env = with_hooks(os.environ) | connections.environment | (ENVIRONMENT if explain else {})
         job = stack.enter_context(closing(Job(argv, env)))
         let_go_of_inherited(outputs)
         tree = Tree(os.getpid(), job.pid)
         tree.disown(job.witness.pid)
-        line = Line(agents, tree, job)
-        explainer = stack.enter_context(closing(Explainer(series, line))) if explain else None
-        recording.begin(tree, line.ask, explainer, argv)
+        agents = JobAgents(connections, tree, job)
+        explainer = stack.enter_context(closing(Explainer(series, agents))) if explain else None
+        recording.begin(tree, agents.ask, explainer, argv)
         _follow(job, tree, recording, timeout_s, lambda: job.is_ending)
         if explainer:
             explainer.let_go()
@@ -65,7 +65,7 @@ def watch_pid(pid: int, timeout_s: float | None, listener: Listener) -> Watched:
     with closing(Attached(pid)) as job:
         recording, tree = Recording(Series(peak_bytes=0, attached=True), listener), Tree(None, pid)
         tree.disown(os.getpid())  # the job may be the shell or the notebook that started leakbench
-        recording.begin(tree, lambda *_, **__: {}, None)
+        recording.begin(tree, lambda request, patience_s: {}, None)
         _follow(job, tree, recording, timeout_s, lambda: False)
         return recording.finish(job.ending or Ending.TIMEOUT)
 

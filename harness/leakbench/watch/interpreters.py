@@ -9,8 +9,9 @@ from msgspec import Struct, structs
 
 from leakbench.errors import LeakbenchError
 from leakbench.files import write_json
+from leakbench.measure.protocol import Request
 from leakbench.stacks import Package, own_stack, with_tools
-from leakbench.watch.agents import Line
+from leakbench.watch.agents import JobAgents
 from leakbench.watch.helpers import Helper
 
 
@@ -22,22 +23,31 @@ class Interpreter(Struct, frozen=True):
     failure: str = ""
 
 
+class _Description(Struct, frozen=True):
+    python: str
+    search_path: list[str]
+
+
+class _Describe(Request[_Description], frozen=True):
+    handler = "describe"
+
+
 class Interpreters:
-    def __init__(self, line: Line, folder: Path) -> None:
+    def __init__(self, agents: JobAgents, folder: Path) -> None:
         self.search_paths: dict[str, list[str]] = {}  # by process
-        self._line = line
+        self._agents = agents
         self._folder = folder
         self._pythons: dict[str, str] = {}  # by process
         self._helpers: dict[str, Helper] = {}  # by interpreter
 
     def look_at(self, names: Collection[str]) -> None:
         """memray is fetched at once, so that it is there by the time that a short job shows its leak."""
-        for name, answer in self._line.attempt(names, "describe")[0].items():
-            python = self._pythons[name] = answer["python"]
-            self.search_paths[name] = answer["search_path"]
+        for name, description in self._agents.attempt(names, _Describe())[0].items():
+            python = self._pythons[name] = description.python
+            self.search_paths[name] = description.search_path
             if python not in self._helpers:
                 out = self._folder / f"{len(self._helpers)}.interpreter"
-                self._helpers[python] = Helper(prepare, [python, str(out)], out, self._line.tree)
+                self._helpers[python] = Helper(prepare, [python, str(out)], out, self._agents.tree)
 
     def of(self, name: str) -> Interpreter | None:
         """None until it is ready."""

@@ -15,11 +15,19 @@ from leakbench.model.series import Series
 from leakbench.units import GIB, format_bytes
 from leakbench.verdict.lives import Life
 from leakbench.verdict.work import has_unsized_objects
-from leakbench.watch.agents import Line
+from leakbench.watch.agents import JobAgents
 from leakbench.watch.helpers import LEAST_FREE_BYTES
 from leakbench.watch.interpreters import Interpreters
 from leakbench.watch.job import is_interrupted_within
-from leakbench.watch.window import SHORTEST_S, SLOWEST_MACHINE, Footprint, Stopwatch, Window
+from leakbench.watch.window import (
+    SHORTEST_S,
+    SLOWEST_MACHINE,
+    BeginWindow,
+    EndWindow,
+    Footprint,
+    Stopwatch,
+    Window,
+)
 
 # All windows together get this long, or this share of the run. Waiting for a core does not count.
 BUDGET_S, BUDGET_SHARE = 30, 0.05
@@ -57,12 +65,12 @@ _NO_AGENT = (
 
 class Tracing:
     def __init__(
-        self, series: Series, line: Line, folder: Path, collect: Callable[[list[str]], None]
+        self, series: Series, agents: JobAgents, folder: Path, collect: Callable[[list[str]], None]
     ) -> None:
         self.spent_s = 0.0
-        self.interpreters = Interpreters(line, folder)
+        self.interpreters = Interpreters(agents, folder)
         self._series = series
-        self._line = line
+        self._agents = agents
         self._folder = folder
         self._collect = collect
         self._open: Window | None = None
@@ -114,7 +122,7 @@ class Tracing:
         if spare_bytes(os.getpid()) < LEAST_FREE_BYTES:
             self._was_short_of_memory = True
             return
-        if self._line.job.is_ending:
+        if self._agents.job.is_ending:
             return
         seen, known = self._series.samples[-1].seen, self.interpreters.search_paths
         new = [life for life in lives if life.name not in known and "modules" in seen.get(life.name, ())]
@@ -181,13 +189,13 @@ class Tracing:
             self._reading.close()
 
     def _end_window(self, window: Window) -> None:
-        self.spent_s += window.stopwatch.read_s(self._line.pids_of(window.captures))
+        self.spent_s += window.stopwatch.read_s(self._agents.pids_of(window.captures))
         self._stop({*self._unstopped, *window.captures})
         self._open, self._closing = None, False
 
     def _stop(self, names: set[str]) -> None:
         if names:
-            answers, failures = self._line.attempt(names, "window_end")
+            answers, failures = self._agents.attempt(names, EndWindow())
             names = names - answers.keys() - failures.keys()
         self._unstopped = names
 
@@ -211,25 +219,24 @@ class Tracing:
             )
             return
         self.interpreters.look_at(names)  # which also has them look for a profiler
-        captures, failures = self._line.attempt(
-            names,
-            "window_begin",
+        request = BeginWindow(
             tools=interpreter.tools,
             folder=str(self._folder),
             small_objects=any(map(_grows_in_small_objects, suspects)),
             seconds=SLOWEST_MACHINE * budget_s,
         )
+        files, failures = self._agents.attempt(names, request)
         if interpreter.failure:
             failures = dict.fromkeys(failures, f"memray could not be installed ({interpreter.failure})")
-        self._refusals |= failures | {name: _PROFILED for name in captures if not captures[name]}
-        self._windows.update(captures.keys())
-        if captures := {name: capture for name, capture in captures.items() if capture}:
+        self._refusals |= failures | {name: _PROFILED for name in files if not files[name]}
+        self._windows.update(files.keys())
+        if captures := {name: file for name, file in files.items() if file}:
             self._open = Window(
-                line=self._line,
+                agents=self._agents,
                 interpreter=interpreter,
                 folder=self._folder,
                 captures=captures,
-                stopwatch=Stopwatch(self._line.pids_of(captures)),
+                stopwatch=Stopwatch(self._agents.pids_of(captures)),
                 budget_s=budget_s,
                 age_s=suspects[0].length_s,
                 patience=patience,

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable, Mapping
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -13,13 +12,14 @@ from msgspec import Struct
 from leakbench.attribution.records import Mark
 from leakbench.measure import procfs
 from leakbench.measure.copies import spare_bytes
+from leakbench.measure.protocol import Request
 from leakbench.model.attribution import Attribution
 from leakbench.model.pools import PYMALLOC
 from leakbench.model.series import Reading
 from leakbench.units import MIB
 from leakbench.verdict.work import size_of
 from leakbench.watch import reading
-from leakbench.watch.agents import Line
+from leakbench.watch.agents import JobAgents
 from leakbench.watch.helpers import Helper
 from leakbench.watch.interpreters import Interpreter
 
@@ -42,6 +42,24 @@ _FEWEST_MARKS, _MOST_MARKS = 4, 64
 CAPTURE_LIMIT_BYTES = 256 * MIB
 # Of the free memory. The temporary folder may be in memory, and the reader shares the job's limit.
 _CAPTURE_SHARE, _READING_SHARE = 0.1, 0.7
+
+
+class BeginWindow(Request[str | None], frozen=True, kw_only=True):
+    """The reply is the capture's file, or None where memray would displace the job's own profiler."""
+
+    handler = "window_begin"
+    tools: str
+    folder: str
+    small_objects: bool
+    seconds: float  # after which the agent ends it by itself
+
+
+class EndWindow(Request[None], frozen=True):
+    handler = "window_end"
+
+
+class _ListHandles(Request[Mark], frozen=True):
+    handler = "handles"
 
 
 class Stopwatch:
@@ -104,7 +122,7 @@ def _own_mappings(reading: Reading) -> int:
 
 
 class Window(Struct, kw_only=True):
-    line: Line
+    agents: JobAgents
     interpreter: Interpreter
     folder: Path
     captures: dict[str, str]  # the files, by process
@@ -115,13 +133,13 @@ class Window(Struct, kw_only=True):
     with_handles: bool
     length_s: float = 0  # by the stopwatch
     # At each sample: the time of day, which is memray's clock, and the handles of each process.
-    marks: list[tuple[float, dict[str, Any]]] = []
+    marks: list[tuple[float, dict[str, Mark]]] = []
     sizes: list[int] = []  # of its processes together
     reader: Helper | None = None
 
     def note(self, seen: Mapping[str, Reading]) -> None:
-        self.length_s = self.stopwatch.read_s(self.line.pids_of(self.captures))
-        handles = self.line.attempt(self.captures, "handles")[0] if self.with_handles else {}
+        self.length_s = self.stopwatch.read_s(self.agents.pids_of(self.captures))
+        handles = self.agents.attempt(self.captures, _ListHandles())[0] if self.with_handles else {}
         self.marks.append((time.time(), handles))
         self.sizes.append(sum(size_of(seen[name]) for name in self.captures))
 
@@ -151,7 +169,7 @@ class Window(Struct, kw_only=True):
             return
         captures = []
         for name, file in self.captures.items():
-            own_marks = msgspec.convert([handles.get(name, {}) for _, handles in marks], tuple[Mark, ...])
+            own_marks = tuple(handles.get(name, Mark()) for _, handles in marks)
             captures.append(reading.Capture(name, file, search_paths[name], own_marks))
         task_file, out = self.folder / "task", self.folder / "answer"
         reading.Task(
@@ -162,7 +180,7 @@ class Window(Struct, kw_only=True):
             end=end,
             allowance_bytes=int(_READING_SHARE * spare_bytes(os.getpid())),
         ).save(task_file)
-        self.reader = Helper(reading.main, [str(task_file), str(out)], out, self.line.tree)
+        self.reader = Helper(reading.main, [str(task_file), str(out)], out, self.agents.tree)
 
     def is_being_read(self) -> bool:
         return self.reader is not None and self.reader.is_running()

@@ -1,8 +1,4 @@
-"""Answers the supervisor from inside each Python process of the measured tree.
-
-A request is a serial number, a name in `REQUESTS` and that function's arguments. The reply is the serial
-number and what the function returned. Both are marshalled, which needs no import.
-"""
+"""Answers leakbench's requests from inside each Python process of the measured tree."""
 
 from __future__ import annotations
 
@@ -12,13 +8,14 @@ import marshal
 import os
 import stat
 
+from leakbench_agent import wire
 from leakbench_agent.readers import memory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-# The driver and the tracer add their own.
+# By the `handler` of a request. The driver and the tracer add their own.
 REQUESTS: dict[str, Callable[..., object]] = {
     "configure": memory.configure,
     "read": memory.read,
@@ -32,13 +29,18 @@ if COLLECTS:
     REQUESTS["census"] = counting.take
     REQUESTS["cycles"] = counting.take_cycles
 _ADDRESS = "\0" + os.environ.get("LEAKBENCH_AGENT", "")
-_PACKET_BYTES = 60_000
-_MARSHAL_VERSION = 2  # every Python reads and writes it alike
 # Programs count on getting the lowest free descriptor, and on owning the first few. The usual limit is 1,024.
 _OUT_OF_THE_WAY = 1000
 _F_DUPFD_CLOEXEC = 1030
 _libc = ctypes.PyDLL(None)
 _connection: tuple[_socket.socket, int] | None = None  # with its inode
+
+
+class Failure:
+    """A handler returns this if it could not do its work, and the agent is to go on."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
 
 
 def _is_open(connection: _socket.socket, inode: int) -> bool:
@@ -90,17 +92,8 @@ def connected() -> _socket.socket:
         connection.settimeout(0)  # a supervisor that has been stopped must not stop the workload
         connection.connect(_ADDRESS)
         connection.settimeout(None)
-        _send(connection, (None, os.getpid()))
+        wire.greet(connection)
     return _connection[0]
-
-
-def _send(connection: _socket.socket, message: tuple[int | None, object]) -> None:
-    """Each packet begins with "+" if more follow, and otherwise with "."."""
-    data = marshal.dumps(message, _MARSHAL_VERSION)  # type: ignore[arg-type]
-    for start in range(0, len(data), _PACKET_BYTES):
-        end = start + _PACKET_BYTES
-        mark = b"+" if end < len(data) else b"."
-        connection.send(mark + data[start:end], _socket.MSG_NOSIGNAL)  # the workload may die of SIGPIPE
 
 
 def _receive(connection: _socket.socket) -> bytes:
@@ -116,5 +109,8 @@ def serve(receive: Callable[[_socket.socket], bytes] = _receive) -> None:
         serial, name, arguments = marshal.loads(request)
         del request
         reply = REQUESTS[name](**arguments)
-        _send(connected(), (serial, reply))
+        if isinstance(reply, Failure):
+            wire.reply(connected(), serial, None, reply.text)
+        else:
+            wire.reply(connected(), serial, reply)
         del arguments, reply  # or they would count in the next reading

@@ -12,10 +12,10 @@ import sys
 from _thread import allocate_lock
 from time import monotonic, sleep
 
-from leakbench_agent import collecting, quiet, thread
+from leakbench_agent import collecting, quiet, server, thread
 from leakbench_agent.census import counting
 from leakbench_agent.readers import memory
-from leakbench_agent.trace import handles, memray_loader
+from leakbench_agent.trace import captures, handles
 from leakbench_agent.trace.gpu_history import History
 
 TYPE_CHECKING = False
@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-SNAPSHOT_INTERVAL_MS = 50
+_SNAPSHOT_INTERVAL_MS = 50
 _FORK_PATIENCE_S = 10
-_ONLY_CRITICAL = 50
+_LONGEST_FAILURE = 200
 _python = ctypes.PyDLL(None)
 _profilers: list[object] = [None]  # the last is the main thread's
 _note_profiler = collecting.for_the_main_thread(map(_profilers.append, iter(sys.getprofile, False)))
@@ -44,11 +44,11 @@ class Window:
     """A short stretch of the job under memray, which is imported only in a process that needs it."""
 
     def __init__(self) -> None:
-        self._tracker: Any = None
+        self._capture: captures.Capture | None = None
         self._busy = allocate_lock()
         self._forking = False
         self._deadline = 0.0
-        self._history, self._capture = History(), ""
+        self._history = History()
         os.register_at_fork(
             before=self._before_fork, after_in_parent=self._after_fork, after_in_child=self._forget
         )
@@ -60,38 +60,34 @@ class Window:
         self._deadline = monotonic() + seconds
         if _profilers[-1] is not None:
             return None
-        capture = os.path.join(folder, f"{os.getpid()}.capture")
+        file = os.path.join(folder, f"{os.getpid()}.capture")
         with self._busy:
-            memray = memray_loader.load(tools)
-            memray.set_log_level(_ONLY_CRITICAL)  # its warnings would go among the job's output
+            memray = captures.load_memray(tools)
             # memray's hook must come first in a child, or the agent would write into the parent's file.
             thread.follow_forks()
-            tracker = memray.Tracker(
-                destination=memray.FileDestination(capture, overwrite=True, compress_on_exit=False),
-                trace_python_allocators=small_objects,
-                memory_interval_ms=SNAPSHOT_INTERVAL_MS,
+            self._capture = captures.Capture(
+                memray, file, small_objects, native=False, interval_ms=_SNAPSHOT_INTERVAL_MS
             )
-            tracker.__enter__()
-            self._tracker, self._history, self._capture = tracker, History(), capture
+            self._history = History()
             self._history.begin()
             atexit.register(self.end)
-        return capture
+        return file
 
     def end(self) -> None:
         with self._busy:
-            tracker, self._tracker = self._tracker, None
-            if tracker:
-                tracker.__exit__(None, None, None)
+            capture, self._capture = self._capture, None
+            if capture:
+                capture.stop()
                 history, self._history = self._history, History()
                 history.end()
                 survivors = history.survivors()
                 if survivors:
-                    with open(self._capture + ".gpu", "wb") as file:
+                    with open(capture.file + ".gpu", "wb") as file:
                         marshal.dump(survivors, file)
 
     def at_a_sample(self) -> None:
         # The request to end the window never comes to a process that was late with an answer.
-        if self._tracker and monotonic() > self._deadline:
+        if self._capture and monotonic() > self._deadline:
             self.end()
         self._history.glance()
 
@@ -106,19 +102,19 @@ class Window:
 
     def _forget(self) -> None:
         self._busy, self._forking, self._history = allocate_lock(), False, History()
-        if self._tracker:  # memray has switched it off, and it must not be closed from here
-            _python.Py_IncRef(ctypes.py_object(self._tracker))
-            self._tracker = None
+        if self._capture:  # memray has switched it off, and it must not be closed from here
+            _python.Py_IncRef(ctypes.py_object(self._capture))
+            self._capture = None
 
 
-def _harmless(request: Callable[..., object]) -> Callable[..., object]:
-    """Wraps a request so that it never raises. The reply is its return value and the text of any error."""
+def _harmless(handler: Callable[..., object]) -> Callable[..., object]:
+    """An error in the handler is sent to leakbench, and the agent goes on."""
 
-    def answer(**arguments: object) -> tuple[object, str]:
+    def answer(**arguments: object) -> object:
         try:
-            return request(**arguments), ""
+            return handler(**arguments)
         except Exception as error:
-            return None, f"{type(error).__name__}: {error}"[:200]
+            return server.Failure(f"{type(error).__name__}: {error}"[:_LONGEST_FAILURE])
 
     return answer
 

@@ -1,4 +1,4 @@
-"""Loads memray's extension into a running job, without the packages that draw its reports.
+"""Loads memray's extension into a measured process, without the packages that draw its reports.
 
 Importing those would change the job: rich, for one, draws from Python's shared random numbers.
 """

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 import gc
 import linecache
@@ -11,17 +10,15 @@ import sys
 import time
 import tracemalloc
 from functools import partial
-from typing import Any, Callable, Iterator
+from typing import Any, Callable
 
 from leakbench_agent.census import paths
 from leakbench_agent.process_copy import in_a_copy
 from leakbench_agent.readers.memory import clear_type_cache
-from leakbench_agent.trace import free_lists, handles, survivors
+from leakbench_agent.trace import captures, free_lists, handles, survivors
 from leakbench_agent.trace.gpu_history import History
 
-DEPTH = 128  # deep enough to reach the user's own frame from inside a library
-NATIVE_DEPTH = 64
-SNAPSHOT_INTERVAL_MS = 20
+_SNAPSHOT_INTERVAL_MS = 20
 _LISTING_PATIENCE_S = 100  # the supervisor waits a little longer
 _MALLOC_FAMILY = ("malloc", "calloc", "realloc", "free")
 
@@ -29,44 +26,23 @@ _MALLOC_FAMILY = ("malloc", "calloc", "realloc", "free")
 class Memray:
     name = "memray"
 
-    def __init__(self, memray: Any, capture: str, small_objects: bool) -> None:
+    def __init__(self, memray: Any, file: str, small_objects: bool) -> None:
         self._memray = memray
-        self.capture = capture
         self._marks_ms: list[float] = []
-        self._tracker: Any = memray.Tracker(
-            destination=memray.FileDestination(capture, overwrite=True, compress_on_exit=False),
-            native_traces=True,
-            trace_python_allocators=small_objects,
-            memory_interval_ms=SNAPSHOT_INTERVAL_MS,
+        self.capture = captures.Capture(
+            memray, file, small_objects, native=True, interval_ms=_SNAPSHOT_INTERVAL_MS
         )
-        self._tracker.__enter__()
 
     def mark(self) -> None:
         # memray's snapshots follow the clock, so stand still until one has been taken.
         self._marks_ms.append(time.time() * 1000)
-        time.sleep(5 * SNAPSHOT_INTERVAL_MS / 1000)
+        time.sleep(5 * _SNAPSHOT_INTERVAL_MS / 1000)
 
     def stop(self) -> None:
-        tracker, self._tracker = self._tracker, None
-        if tracker:
-            tracker.__exit__(None, None, None)
+        self.capture.stop()
 
     def sites(self) -> list[dict[str, Any]]:
-        reader = self._memray.FileReader(self.capture, max_memory_records=10**7)
-        times_ms = [snapshot.time for snapshot in reader.get_memory_snapshots()]
-        marks = [bisect.bisect_left(times_ms, mark_ms) for mark_ms in self._marks_ms]
-        sites = []
-        for record in reader.get_temporal_allocation_records(merge_threads=True):
-            sizes = [0] * len(marks)
-            for interval in record.intervals:
-                born, freed = interval.allocated_before_snapshot, interval.deallocated_before_snapshot
-                for index, mark in enumerate(marks):
-                    if born <= mark and (freed is None or mark < freed):
-                        sizes[index] += interval.n_bytes
-            if len(set(sizes)) > 1:  # resolving symbols is slow, and most stacks never change
-                python, native = record.stack_trace(DEPTH), record.native_stack_trace(NATIVE_DEPTH)
-                sites.append({"python": python, "native": native, "sizes": sizes})
-        return sites
+        return captures.sites(self._memray, self.capture.file, self._marks_ms, native=True)
 
 
 class Tracemalloc:
@@ -74,7 +50,7 @@ class Tracemalloc:
 
     def __init__(self) -> None:
         self._marks: list[dict[tracemalloc.Traceback, int]] = []
-        tracemalloc.start(DEPTH)
+        tracemalloc.start(captures.DEPTH)
 
     def mark(self) -> None:
         statistics = tracemalloc.take_snapshot().statistics("traceback")
@@ -114,17 +90,6 @@ def expose_ctypes_allocations() -> None:
     ctypes.CDLL.__getitem__ = look_up_traced  # type: ignore[method-assign]
 
 
-@contextlib.contextmanager
-def _tools_on_path() -> Iterator[None]:
-    """Only while memray imports its dependencies, so that the workload cannot come to rely on them."""
-    tools = os.environ["LEAKBENCH_TRACE_TOOLS"]
-    sys.path.insert(0, tools)
-    try:
-        yield
-    finally:
-        sys.path.remove(tools)
-
-
 class Trace:
     def __init__(self) -> None:
         self._memray: Any = None
@@ -135,15 +100,14 @@ class Trace:
         # memray is imported at once, so that its fork hook runs first. Until then a child still has its
         # parent's tracker: stopping it deadlocks, and a new thread would write into the parent's capture.
         if os.environ["LEAKBENCH_TRACE"] == "memray":
-            with contextlib.suppress(ImportError), _tools_on_path():
-                self._memray = __import__("memray")
+            with contextlib.suppress(ImportError):
+                self._memray = captures.load_memray(os.environ["LEAKBENCH_TRACE_TOOLS"])
 
     def begin(self, folder: str, small_objects: bool) -> None:
         self._history.begin()
         if self._tracer is None:
             capture = os.path.join(folder, f"{os.getpid()}.capture")
-            with _tools_on_path():  # a tracker imports more of memray
-                self._tracer = Memray(self._memray, capture, small_objects) if self._memray else Tracemalloc()
+            self._tracer = Memray(self._memray, capture, small_objects) if self._memray else Tracemalloc()
 
     def begin_without_free_lists(self, folder: str, seconds: float) -> None:
         """Starts afresh, after `end`."""
@@ -176,8 +140,8 @@ class Trace:
         gc.collect()
         clear_type_cache()
         self._proof.stop()
-        capture = self._proof.capture
-        listing = partial(survivors.listed, self._memray, capture, DEPTH, NATIVE_DEPTH)
+        capture = self._proof.capture.file
+        listing = partial(survivors.listed, self._memray, capture)
         in_a_copy(listing, capture + ".blocks", _LISTING_PATIENCE_S)
         return capture + ".blocks"
 

@@ -13,6 +13,7 @@ from array import array
 from typing import Any
 
 from leakbench_agent.census.objects import mro_of
+from leakbench_agent.trace.captures import DEPTH, NATIVE_DEPTH, surviving_records
 
 # Where an object can lie in its block: after the collector's header, and after its own dict and weak list.
 _OBJECT_OFFSETS = (0, 16, 32)
@@ -38,7 +39,7 @@ class _Buffer(ctypes.Structure):
     )
 
 
-def listed(memray: Any, capture: str, depth: int, native_depth: int) -> dict[str, object]:
+def listed(memray: Any, capture: str) -> dict[str, object]:
     """Each list of numbers is packed into 64-bit words."""
     gc.unfreeze()
     tracked = gc.get_objects()
@@ -51,10 +52,10 @@ def listed(memray: Any, capture: str, depth: int, native_depth: int) -> dict[str
     stacks: list[Any] = []
     blocks = array("Q")  # of each: its address, size and stack number, and whether Python allocated it
     new_objects: set[int] = set()
-    for address, record in sorted(_surviving_records(memray, capture).items()):
+    for address, record in sorted(surviving_records(memray, capture).items()):
         number = numbers.setdefault((record.stack_id, record.native_stack_id), len(stacks))
         if number == len(stacks):
-            stacks.append((record.stack_trace(depth), record.native_stack_trace(native_depth)))
+            stacks.append((record.stack_trace(DEPTH), record.native_stack_trace(NATIVE_DEPTH)))
         from_python = memray.AllocatorType(record.allocator).name.startswith("PYMALLOC")
         blocks.extend((address, record.size, number, from_python))
         if from_python:
@@ -70,19 +71,6 @@ def listed(memray: Any, capture: str, depth: int, native_depth: int) -> dict[str
         "objects": objects.tobytes(),
         "buffers": buffers.tobytes(),
     }
-
-
-def _surviving_records(memray: Any, capture: str) -> dict[int, Any]:
-    """By address."""
-    kinds = memray.AllocatorType
-    frees = {kinds.FREE, kinds.MUNMAP, kinds.PYMALLOC_FREE}
-    records: dict[int, Any] = {}
-    for record in memray.FileReader(capture).get_allocation_records():
-        if record.allocator in frees:
-            records.pop(record.address, None)
-        else:
-            records[record.address] = record
-    return records
 
 
 def _walk_old_objects(tracked: list[Any], new_objects: set[int]) -> tuple[list[Any], set[int]]:
