@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from leakbench.catalog import StackSpec
-from leakbench.measure.census import Ledger
+from leakbench.measure.census.ledger import Ledger
 from leakbench.measure.containment import INSIDE
 from leakbench.model.series import MAIN, Series
 from leakbench.stacks import ensure_stack
@@ -50,7 +50,7 @@ def counted(folder, job, version=None, packages=None, censuses=3):
     series = Series()
     ledger = Ledger(series, folder)
     for number in range(censuses):
-        ledger.read(MAIN, number, full=number < 2, step=STEPS * (number + 1), earlier_step=STEPS * number)
+        ledger.read(MAIN, number, full=number < 2, step=STEPS * (number + 1))
     ledger.drop_unchanged()
     assert series.uncounted == {}
     assert "secret" not in json.dumps(msgspec.to_builtins(series)), "a key or a value of the job's was stored"

@@ -3,9 +3,9 @@
 import pytest
 
 from leakbench.measure import procfs
+from leakbench.measure.census.schedule import JobSchedule
 from leakbench.units import KIB, MIB
 from leakbench.watch import window
-from leakbench.watch.schedule import Schedule
 from leakbench.watch.window import Stopwatch
 
 SAMPLE_GAP_S = 0.2
@@ -16,7 +16,7 @@ def counts_of(heap_after, work_s, slowdown=1, names=("main",), cost_s=0.05, most
 
     Returns each count as the process, the work that it had done, and whether the count was a full one.
     """
-    schedule, counts = Schedule(), []
+    schedule, counts = JobSchedule(), []
     for sample in range(1, round(work_s * slowdown / SAMPLE_GAP_S)):
         time_s = sample * SAMPLE_GAP_S
         done_s = time_s / slowdown

@@ -8,7 +8,7 @@ from msgspec import Struct
 from leakbench.errors import LeakbenchError
 from leakbench.measure import failures, nvml
 from leakbench.measure.cards import JobCards
-from leakbench.measure.census import Census, LevelProcesses
+from leakbench.measure.census.paused import Census, LevelProcesses
 from leakbench.measure.limits import OverLimit
 from leakbench.measure.room import Rooms
 from leakbench.measure.sampler import Sampler

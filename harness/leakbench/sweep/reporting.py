@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from leakbench.sweep.extraction import FindParts
 from leakbench.catalog import Step, Target
 from leakbench.masking import MASK
 from leakbench.masking.source import mask_source
@@ -25,7 +24,7 @@ from leakbench.results.sweeps import Outcome, Test, without_parameters
 from leakbench.screening import Screener, Stopped
 from leakbench.stacks import Stack
 from leakbench.sweep import references
-from leakbench.sweep.extraction import FUNCTION, script_of
+from leakbench.sweep.extraction import FUNCTION, FindParts, script_of
 from leakbench.sweep.judging import SCREENING_TIMEOUT_S, Bench
 from leakbench.wording import Progress, silent
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from leakbench.model.pools import POOLS
 from leakbench.model.series import MAIN, Ending, Process, Series
+from leakbench.model.sizes import size_of
 from leakbench.units import MIB
 from leakbench.verdict.thresholds import (
     FEWEST_SAMPLES,
@@ -15,7 +16,6 @@ from leakbench.verdict.thresholds import (
     SHUTDOWN_SHARE,
 )
 from leakbench.verdict.views import Readings, View, by_process
-from leakbench.verdict.work import size_of
 
 # Imports that go on for longer, even from a network disk, are part of the work.
 _LONGEST_START_UP_S = 120

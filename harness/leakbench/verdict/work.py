@@ -5,9 +5,8 @@ from itertools import accumulate, pairwise
 
 from msgspec import Struct
 
-from leakbench.model.pools import live_bytes
 from leakbench.model.series import Reading
-from leakbench.units import MIB
+from leakbench.model.sizes import size_of
 from leakbench.verdict.clock import Clock
 from leakbench.verdict.thresholds import MATTERS_BYTES
 from leakbench.verdict.views import View
@@ -18,8 +17,6 @@ _IDLE_CORES, _IDLE_WAKEUPS_PER_S = 0.05, 2
 # A loop still turns if it wakes up at this share of the pace that it had while the process grew.
 _TURNING_SHARE = 0.3
 _WAKEUP_SAMPLES = 10  # a slow loop does not wake up between any two samples
-# A leaked thread or descriptor has no size of its own. It is given one that stands out from noise.
-_HANDLE_BYTES = MIB
 # A process has grown between two samples if it gained this share of all its growth. That is a fiftieth of
 # what one of 32 samples gains in a steady leak.
 _GROWING_SHARE = 0.02 / 32
@@ -42,19 +39,6 @@ def work_clock(views: Sequence[View], process: str | None, family: Collection[st
     ]
     times_s = [time_s for time_s, _ in views]
     return Clock(list(zip(times_s, accumulate(worked_s, initial=0.0), strict=True)))
-
-
-def has_unsized_objects(reading: Reading) -> bool:
-    """With mimalloc, as in every free-threaded Python, objects of any size are in no counter of bytes."""
-    return "python_blocks" in reading and "python" not in reading
-
-
-def size_of(reading: Reading) -> int:
-    """One number that rises with any kind of leak."""
-    handles = reading.get("threads", 0) + reading.get("descriptors", 0)
-    is_counted = "heap" in reading and not has_unsized_objects(reading)
-    memory = live_bytes(reading) if is_counted else reading.get("rss_anonymous", 0)
-    return memory + reading.get("shared_memory", 0) + reading.get("cuda_driver", 0) + handles * _HANDLE_BYTES
 
 
 def _intervals(views: Sequence[View], process: str | None, family: Collection[str]) -> list[_Interval]:

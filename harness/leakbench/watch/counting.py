@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from leakbench.measure import copies, procfs
-from leakbench.measure.census import PATIENCE_S, Ledger, TakeCensus
+from leakbench.measure.census.ledger import PATIENCE_S, Ledger, TakeCensus
 from leakbench.model.series import Series
 from leakbench.watch.agents import JobAgents
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from msgspec import structs
 
-from leakbench.measure.census import MOST_FAILURES, Ledger
+from leakbench.measure.census.ledger import Ledger
+from leakbench.measure.census.schedule import JobSchedule
 from leakbench.measure.protocol import Request
 from leakbench.model.judgement import Judgement
 from leakbench.model.series import MAIN, Series
@@ -17,7 +18,6 @@ from leakbench.results import Watched
 from leakbench.verdict.lives import is_restarted, lives_of
 from leakbench.watch.agents import JobAgents
 from leakbench.watch.counting import count
-from leakbench.watch.schedule import Schedule
 from leakbench.watch.tracing import Tracing
 from leakbench.wording import counted
 
@@ -45,11 +45,9 @@ class Explainer:
         self._agents = agents
         self._ledger = Ledger(series, Path(self._folder.name))
         self._tracing = Tracing(series, agents, Path(self._folder.name), self._collect)
-        self._schedule = Schedule()
+        self._schedule = JobSchedule()
         self._lasting: set[str] = set()  # the processes that are not replaced with each epoch
         self._collecting: set[str] = set()
-        self._last_full_s: dict[str, float] = {}
-        self._failures: Counter[str] = Counter()  # of full counts, in a row
         self._censuses = 0
         self._collections: Counter[str] = Counter()
         self._refusals: dict[str, str] = {}  # by process: why it was not asked to collect
@@ -63,7 +61,11 @@ class Explainer:
         self._schedule.note(sample.time_s, sample.seen)
         self._tracing.make_way_for(self._awaiting_counts())
         # A copy of a process that is being traced would write into its capture.
-        countable = {name for name in self._lasting if not self._tracing.is_tracing(name)} - self._given_up()
+        countable = {
+            name
+            for name in self._lasting
+            if not (self._tracing.is_tracing(name) or self._ledger.has_given_up_on(name))
+        }
         pooled = {process.name for process in self._series.processes if process.pooled}
         due = self._schedule.due(countable, pooled, most=_COUNTS_PER_CORE * len(os.sched_getaffinity(0)))
         started = time.monotonic()
@@ -134,25 +136,19 @@ class Explainer:
         self._tracing.close()
         self._folder.cleanup()
 
-    def _given_up(self) -> set[str]:
-        return {name for name, failures in self._failures.items() if failures >= MOST_FAILURES}
-
     def _awaiting_counts(self) -> set[str]:
         return self._schedule.in_a_new_stage() - self._series.uncounted.keys()
 
     def _count(self, names: list[str], time_s: float, full: bool) -> None:
         series = self._series
         for name, reply in count(names, full, series, self._agents, self._ledger).items():
-            self._ledger.read(name, reply.own_pid, full, time_s, self._last_full_s.get(name, 0))
+            was_counted_before = name in self._ledger.last_full  # it takes two counts to see a change
+            self._ledger.read(name, reply.own_pid, full, time_s)
             self._censuses += 1
             failed = full and name in series.uncounted
             self._schedule.note_count(name, full, reply.cost_s, succeeded=not failed)
-            if failed:
-                self._failures[name] += 1
-            elif full:
-                if name in self._last_full_s and name not in series.counted:  # it takes two to see a change
-                    series.counted.append(name)
-                self._last_full_s[name], self._failures[name] = time_s, 0
+            if full and not failed and was_counted_before and name not in series.counted:
+                series.counted.append(name)
 
     def _collect(self, names: list[str]) -> None:
         """Asks for a full collection, but never in a fork, where it could finalize the parent's objects."""

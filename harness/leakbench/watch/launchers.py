@@ -16,9 +16,9 @@ import psutil
 from msgspec import Struct
 
 from leakbench.measure import procfs
+from leakbench.measure.census.progress import work_s
 from leakbench.measure.tree import Tree
 from leakbench.model.series import Reading
-from leakbench.watch.progress import work_s
 from leakbench.wording import printable
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")

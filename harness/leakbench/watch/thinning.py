@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from math import ceil, log2
 
 from leakbench.model.series import Sample, Series
-from leakbench.verdict.work import size_of
+from leakbench.model.sizes import size_of
 
 # The run is cut into at most this many stretches, and each keeps up to three samples.
 STRETCHES = 128

@@ -12,9 +12,9 @@ from leakbench.measure.copies import spare_bytes
 from leakbench.model.attribution import Attribution
 from leakbench.model.judgement import Judgement, Rate
 from leakbench.model.series import Series
+from leakbench.model.sizes import has_unsized_objects
 from leakbench.units import GIB, format_bytes
 from leakbench.verdict.lives import Life
-from leakbench.verdict.work import has_unsized_objects
 from leakbench.watch.agents import JobAgents
 from leakbench.watch.helpers import LEAST_FREE_BYTES
 from leakbench.watch.interpreters import Interpreters

@@ -16,8 +16,8 @@ from leakbench.measure.protocol import Request
 from leakbench.model.attribution import Attribution
 from leakbench.model.pools import PYMALLOC
 from leakbench.model.series import Reading
+from leakbench.model.sizes import size_of
 from leakbench.units import MIB
-from leakbench.verdict.work import size_of
 from leakbench.watch import reading
 from leakbench.watch.agents import JobAgents
 from leakbench.watch.helpers import Helper

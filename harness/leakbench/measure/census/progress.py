@@ -5,8 +5,8 @@ from collections import deque
 from msgspec import Struct
 
 from leakbench.model.series import Reading
+from leakbench.model.sizes import size_of
 from leakbench.units import KIB
-from leakbench.verdict.work import size_of
 
 # Growth is what passes the highest of this many samples. So noise is not growth, and a spike is forgotten.
 _REMEMBERED_SIZES = 16

@@ -1,17 +1,28 @@
-"""When to count the containers of each watched process.
+"""When to count the containers of each process.
 
-A count is due when the process has got further by some share, in CPU time or in growth. The clock only
-limits what counting may cost, and costs are in CPU time. So a busy machine never affords fewer counts.
+A *full count* walks every object to find the containers that changed, and is the slowest part of a run. A
+*recount* only reads the lengths of those that are known. Both are due when the process has got further by
+some share, and a budget limits what the full ones may cost. So a busy machine never affords fewer counts.
+
+A workload's progress is its steps, and it is paused for every count. A job's progress is its CPU time and its
+growth, and it runs on meanwhile.
 """
 
 from collections.abc import Collection, Mapping
+from enum import Enum, auto
 
 from msgspec import Struct
 
-from leakbench.model.series import Reading
+from leakbench.measure.census.progress import Point, Progress
+from leakbench.model.series import Reading, Sample, Series
 from leakbench.units import KIB
-from leakbench.watch.progress import Point, Progress
 
+# In a workload, a full count is due when the steps have multiplied by this.
+_STEPS_FACTOR = 2
+# Further ones get this share of the time spent in steps.
+_SPARE_SHARE = 0.1
+
+# The rest is for a job.
 # Half of the least growth that is judged, so that counts have begun when a verdict needs them.
 _GROWN_BYTES = 512 * KIB
 # Where only the job as a whole has grown that much, a process needs this share of the mean growth.
@@ -34,6 +45,40 @@ _NEEDED_SHARE = 1 / 12
 _FINE_SHARE, _FINE_COST_SHARE = 1 / 32, 0.01
 # A young stage would be counted at every sample. It rests for this long, and for this many times the cost.
 _SHORTEST_REST_S, _REST_FACTOR = 0.4, 20
+
+
+class Extent(Enum):
+    RECOUNT = auto()
+    WHERE_IT_GREW = auto()  # a full count of the processes that are not level, and a recount of the others
+    EVERYWHERE = auto()  # a full count of every process
+
+
+class StepSchedule:
+    """For a workload."""
+
+    def __init__(self) -> None:
+        self._last_full: Sample | None = None
+        self._last_was_live = False
+        self._spent_s = 0.0
+
+    def due(self, series: Series, is_the_end: bool) -> Extent | None:
+        """None if the latest sample has had its full count."""
+        sample, last = series.samples[-1], self._last_full
+        is_live = sample.live is not None
+        if last is None:
+            return Extent.EVERYWHERE
+        if sample.step == last.step:
+            return None
+        if is_live != self._last_was_live or self._spent_s < _SPARE_SHARE * series.stepping_s:
+            return Extent.EVERYWHERE
+        if is_the_end or (is_live and sample.step >= _STEPS_FACTOR * last.step):
+            return Extent.WHERE_IT_GREW
+        return Extent.RECOUNT
+
+    def note_full_count(self, series: Series, cost_s: float) -> None:
+        self._last_full = series.samples[-1]
+        self._last_was_live = self._last_full.live is not None
+        self._spent_s += cost_s
 
 
 class _Subject(Struct):
@@ -61,7 +106,7 @@ class Due(Struct, frozen=True):
     recount: list[str]  # only the containers that are known
 
 
-class Schedule:
+class JobSchedule:
     def __init__(self) -> None:
         self.unexplained: Collection[str] = ()  # the processes that leak, and have no holder yet
         self._subjects: dict[str, _Subject] = {}
