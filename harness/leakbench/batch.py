@@ -19,7 +19,7 @@ from leakbench.explaining import run_explained
 from leakbench.measure.limits import default_max_memory_bytes
 from leakbench.model.series import Ending
 from leakbench.model.terms import Device, Settings
-from leakbench.results import Result
+from leakbench.results import Fault, Result
 from leakbench.runner import skip_reason, stack_for, stated_steps, unmeasured
 from leakbench.units import GIB
 from leakbench.wording import Progress
@@ -36,6 +36,13 @@ Measured = tuple[int, Result]  # with the target's place in the list
 def default_jobs() -> int:
     cores = len(os.sched_getaffinity(0))
     return max(1, min(cores, default_max_memory_bytes() // _BYTES_FOR_A_JOB, _MOST_JOBS))
+
+
+def _was_cut_short(result: Result) -> bool:
+    """A run that meets a hard stop in the middle of a step fails, and has no ending."""
+    if result.series is None:
+        return False
+    return result.series.ending in _HARD_STOPS or (result.fault is Fault.WORKLOAD and result.verdict is None)
 
 
 class Batch:
@@ -63,7 +70,7 @@ class Batch:
         alone = set(places) - set(shared if len(shared) > 1 else ())
         if len(shared) > 1:
             for place, result in self._together(shared, measuring, building):
-                if self._jobs > 1 and result.series and result.series.ending in _HARD_STOPS:
+                if self._jobs > 1 and _was_cut_short(result):
                     alone.add(place)  # it had only its share of the machine
                 else:
                     yield place, result

@@ -251,3 +251,17 @@ def test_only_a_result_of_the_present_workload_is_skipped_or_compared(history, t
     )
     assert marks(asv(history.root, "compare", "lmdb-1.6.2", "lmdb-1.7.1", cases=cases).stdout)[LIVE] == "x"
     assert to_take() == 1, "the result of the old workload is measured again"
+
+
+def test_the_dashboard_leaves_out_a_result_of_an_earlier_workload(history, tmp_path):
+    cases = copy_of_case(tmp_path)
+    store(history, Revision("lmdb", "1.7.1"), REPORTED, current(leaking(123_456), "1.7.1"))
+
+    def is_charted():
+        asv(history.root, "publish", cases=cases)
+        graphs = history.root.glob(f".asv/html/graphs/**/{LIVE}.json")
+        return any("123456" in graph.read_text() for graph in graphs)
+
+    assert is_charted()
+    (cases / "forked_lmdb/workload.py").write_text("def reported(): pass")
+    assert not is_charted()

@@ -11,6 +11,7 @@ from fixtures.asv_history import FLAT
 from leakbench import batch
 from leakbench.catalog import StackSpec, Target
 from leakbench.catalog.find import BUILT_IN
+from leakbench.measure.failures import Hung
 from leakbench.model.series import Ending
 from leakbench.model.terms import Device, Settings
 from leakbench.stacks import StackError
@@ -95,6 +96,14 @@ def test_nothing_is_shared_under_an_option_that_a_neighbour_would_disturb(bench,
 def test_a_run_that_met_a_hard_stop_beside_another_is_repeated_alone(bench):
     stopped = structs.replace(FLAT, series=structs.replace(FLAT.series, ending=Ending.MAX_MEMORY))
     bench.measuring["a"] = lambda: stopped
+    assert bench.run([target("a"), target("b")]) == {0: FLAT, 1: FLAT}
+    assert bench.runs[-1] == ("a", True, Settings())
+
+
+def test_a_run_that_hung_beside_another_is_repeated_alone(bench):
+    unended = structs.replace(FLAT, series=structs.replace(FLAT.series, ending=None))
+    hung = unended.failed_with(Hung("It hung."))
+    bench.measuring["a"] = lambda: hung
     assert bench.run([target("a"), target("b")]) == {0: FLAT, 1: FLAT}
     assert bench.runs[-1] == ("a", True, Settings())
 

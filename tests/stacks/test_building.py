@@ -115,8 +115,11 @@ def test_a_cpu_build_does_not_pass_for_the_release(index):
     assert from_pypi(ensure_stack(spec("torch", "2.0"))) == {"torch": "2.0"}
 
 
-def test_a_mirror_without_dates_still_serves_and_says_so(index):
+def test_a_mirror_without_dates_serves_a_frozen_stack_only_on_request(index, monkeypatch):
     index.wheel("undated", "1.0", uploaded=None)
+    with pytest.raises(MachineError, match=r"no upload dates.*LEAKBENCH_ALLOW_UNFROZEN=1"):
+        ensure_stack(spec(pypi=("undated",)))
+    monkeypatch.setenv("LEAKBENCH_ALLOW_UNFROZEN", "1")
     stack = ensure_stack(spec(pypi=("undated",)))
     assert from_pypi(stack) == {"undated": "1.0"}
     assert "not frozen" in stack.warnings[0]

@@ -2,15 +2,17 @@
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from asv.commands.publish import Publish
 
-from leakbench.asv.export import figure_of
+from leakbench.asv.export import export_revision, figure_of
 from leakbench.asv.repository import TimelineRepo
 from leakbench.files import write_atomically
 from leakbench.history.figures import Level
+from leakbench.history.store import History
 
 # asv's form of a step: first revision, last revision + 1, value, least value, error.
 GraphStep = tuple[int, int, float, float, float]
@@ -34,10 +36,24 @@ _publish = Publish.run
 
 
 def publish(conf: Any, **options: Any) -> None:
+    mark_outdated(conf)
     _publish(conf, **options)
     site = Path(conf.html_dir)
     _hide_empty_benchmarks(site)
     _name_revisions(site, TimelineRepo(conf.repo, conf.project))
+
+
+def mark_outdated(conf: Any, names: Iterable[str] = ()) -> None:
+    """Writes asv's files again, since a case may have changed. Without `names`, those of every release."""
+    timeline = TimelineRepo(conf.repo, conf.project).timeline
+    revisions = list(map(timeline.find, names)) or [
+        revision for revision in timeline.revisions if revision.release
+    ]
+    for history in History(Path(conf.repo)).of_every_machine():
+        for revision in revisions:
+            stored = ((scenario, history.latest(revision, scenario.name)) for scenario in timeline.scenarios)
+            if any(result and result.workload_digest for _, result in stored):
+                export_revision(history, revision, Path(conf.results_dir), timeline.scenarios)
 
 
 def detect_steps(graph: Any, pool: object = None) -> None:

@@ -21,11 +21,11 @@ from asv.graph import Graph
 from asv.results import Results
 
 from asv import util
-from leakbench.asv.dashboard import detect_steps, publish
-from leakbench.asv.export import export_revision, results_file
+from leakbench.asv.dashboard import detect_steps, mark_outdated, publish
+from leakbench.asv.export import results_file
 from leakbench.asv.repository import TimelineRepo, check_environment
 from leakbench.errors import LeakbenchError, UsageError, explained, require_linux
-from leakbench.history.store import MACHINE_VARIABLE, History
+from leakbench.history.store import MACHINE_VARIABLE
 from leakbench.program import guard_streams
 from leakbench.wording import printable
 
@@ -39,7 +39,7 @@ def setup() -> None:
     Run.run = staticmethod(_measuring("run"))
     Find.run = staticmethod(_measuring("find"))
     Profile.run = staticmethod(_refuse_profile)
-    Publish.run = staticmethod(_publish_current)
+    Publish.run = staticmethod(publish)
     Check.run = staticmethod(_check_cases_too)
     Compare.run = staticmethod(_compare_measured)
     Show._print_commits = staticmethod(_print_revisions)
@@ -112,26 +112,8 @@ def _compare_measured(conf: Any, hash_1: str, hash_2: str, machine: str | None, 
         if not any(results_file(results_dir, name, revision).exists() for name in machines):
             command = "leakbench nightly" if revision.night else f"asv run {revision.name}"
             raise UsageError(f"{revision.name} has no results yet. `{command}` measures it.")
-    _mark_outdated(conf, [hash_1, hash_2])
+    mark_outdated(conf, [hash_1, hash_2])
     _compare(conf, hash_1, hash_2, machine=machine, **options)
-
-
-def _publish_current(conf: Any, **options: Any) -> None:
-    _mark_outdated(conf)
-    publish(conf, **options)
-
-
-def _mark_outdated(conf: Any, names: Iterable[str] = ()) -> None:
-    """Writes asv's files again, since a case may have changed. Without `names`, those of every release."""
-    timeline = TimelineRepo(conf.repo, conf.project).timeline
-    revisions = list(map(timeline.find, names)) or [
-        revision for revision in timeline.revisions if revision.release
-    ]
-    for history in History(Path(conf.repo)).of_every_machine():
-        for revision in revisions:
-            stored = ((scenario, history.latest(revision, scenario.name)) for scenario in timeline.scenarios)
-            if any(result and result.workload_digest for _, result in stored):
-                export_revision(history, revision, Path(conf.results_dir), timeline.scenarios)
 
 
 def _print_revisions(conf: Any, results: Iterable[tuple[str, Any]], benchmarks: Any) -> None:

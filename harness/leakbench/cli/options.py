@@ -129,6 +129,7 @@ def _settings(
         budget_s=budget,
         explain=explain,
         timeout_s=timeout or default_timeout_s(budget),
+        timeout_was_given=timeout is not None,
         max_memory_bytes=limit,
         cwd=cwd,
     )

@@ -26,8 +26,8 @@ RDMA = (
     "the holder, run it without that device, for example on one node"
 )
 _FEW_TASKS = (
-    "counting needs a copy of the process, and its container allows hardly any more processes. Raise that "
-    "limit to find the holder"
+    "counting needs a copy of the process, and its control group allows hardly any more processes. Raise "
+    "that limit to find the holder"
 )
 
 

@@ -92,6 +92,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     budget_s: float | None = None  # if given, it replaces the length that a case states
     explain: bool = False
     timeout_s: float = DEFAULT_TIMEOUT_S
+    timeout_was_given: bool = False  # by the user
     max_memory_bytes: int | None = None
     cwd: Path | None = None  # where the workload runs, in place of an empty folder
     advice: Advice = COMMAND_LINE  # the remedies that this user has options for

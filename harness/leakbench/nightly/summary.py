@@ -75,7 +75,7 @@ def leak_blocks(finding: SweepFinding) -> list[str]:
         tests += f" and {more:,} more"
     release = literal(f"{finding.library} {finding.release}")
     return [
-        f"A sweep of the tests of {release} found it on {leak.found}, and a fresh process confirmed it.",
+        f"A sweep of the tests of {release} found it on {leak.found}.",
         *([block(leak.script, "python")] if leak.script else []),
         f"Shown by {tests}.",
         f"In the first of them: {literal(leak.evidence)}",

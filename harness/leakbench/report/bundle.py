@@ -93,6 +93,12 @@ def write_inputs(inputs: ReportInputs, out: Path) -> Report:
             "placeholder instead, so it may not run. Remove the private text from the workload before you "
             "attach repro.py."
         )
+    for name in sorted(files.keys() - {ISSUE, SCRIPT, PICTURE, RESULT}):
+        text = files[name].decode(errors="replace")
+        if scrub(text) != text:
+            warnings.append(
+                f"{name} contains your user name or a private path. Remove it before you attach the file."
+            )
     warnings += [
         f"{folder / name} was not replaced, because no earlier report wrote it."
         for name in files

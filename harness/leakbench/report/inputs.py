@@ -205,7 +205,7 @@ class Gatherer:
         except LeakbenchError as error:  # the whole workload serves as well
             return structs.replace(inputs, not_shrunk=str(error))
         if found is None:
-            return inputs
+            return structs.replace(inputs, not_shrunk="No shorter version showed the same leak.")
         return structs.replace(
             inputs, workload=found[0], source=found[0].source, result=found[1], unshrunk=result
         )

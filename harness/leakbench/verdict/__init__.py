@@ -8,7 +8,7 @@ The words used throughout this package:
 - A *track* is one signal in one process, over the run. The *window* is the part of it that is judged.
 - A *subject* is a process, or several that are judged as one. The *books* hold all tracks and containers.
 - The *remainder* is the anonymous memory that no pool accounts for.
-- A *pool* is an allocator whose memory leakbench can count. pools.py lists them.
+- A *pool* is an allocator whose memory leakbench can count. model/pools.py lists them.
 - A *census* counts the entries of the Python containers in a process.
 - An *amount* is growth that is not a leak, such as a full cache or garbage awaiting collection.
 - A *life* is the time from the start of one process of a watched job to its end.

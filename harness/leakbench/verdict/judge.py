@@ -108,11 +108,11 @@ def _stages(books: Books) -> list[list[str]]:
 
 def _evidence(holders: Sequence[Holder]) -> Grounds:
     accused = [holder for holder in holders if holder.accused]
+    held = [holder.bytes_per_step for holder in accused if holder.kind == "container"]
+    if held and sum(held) >= sum(holder.bytes_per_step for holder in accused) / 2:
+        return "holder"
     if any(holder.kind == "lost" for holder in accused):
         return "lost"
-    held = [holder.bytes_per_step for holder in accused if holder.kind == "container"]
-    if held and 2 * sum(held) >= sum(holder.bytes_per_step for holder in accused):
-        return "holder"
     return "trend"
 
 

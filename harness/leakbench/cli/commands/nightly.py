@@ -36,7 +36,8 @@ def command(
     merge: Annotated[
         list[Path] | None,
         typer.Option(
-            metavar="DIR...", help="Measure nothing, and merge the output folders of these shards into --out."
+            metavar="DIR...",
+            help="Merge the output folders of these shards into --out, and measure only to confirm a change.",
         ),
     ] = None,
     device: Annotated[

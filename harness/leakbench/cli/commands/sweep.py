@@ -7,7 +7,7 @@ import typer
 from leakbench.advice import SWEEP
 from leakbench.cli import options
 from leakbench.errors import UsageError
-from leakbench.model.terms import Settings, default_timeout_s
+from leakbench.model.terms import Settings
 
 
 @options.measuring("cwd", "explain", "quick", "steps")
@@ -88,7 +88,7 @@ def command(
         if max_time is not None:
             options.check_timeout(max_time, "--max-time")
         patience_s = settings.timeout_s
-        if settings.timeout_s == default_timeout_s(settings.budget_s):
+        if not settings.timeout_was_given:
             patience_s = max(SCREENING_TIMEOUT_S, settings.budget_s or 0)
         bench = Bench(
             patience_s=patience_s,

@@ -30,6 +30,7 @@ from leakbench.wording import Progress
 
 _COMPILERS = "cxx-compiler"  # C as well
 _UNDATED = re.compile(r"missing an upload date.*No solution found", re.DOTALL)  # as on many mirrors
+_ALLOW_UNFROZEN = "LEAKBENCH_ALLOW_UNFROZEN"
 
 
 def build_stack(job: StackBuild, progress: Progress) -> None:
@@ -85,6 +86,12 @@ def _assemble(job: StackBuild, spec: StackSpec, progress: Progress) -> Stack:
         except CommandError as error:
             if not (user_indexes().default and _UNDATED.search(str(error))):
                 raise
+            if not os.environ.get(_ALLOW_UNFROZEN):
+                raise MachineError(
+                    f"Your package index gives no upload dates, so the packages of {spec.frozen} cannot be "
+                    "told from newer ones. Use an index that gives them. Or set "
+                    f"{_ALLOW_UNFROZEN}=1 to take the newest packages, which may change the verdict."
+                ) from None
             warnings = (
                 "Your package index gives no upload dates, so PyPI packages are not frozen: they may be "
                 "newer than the stack's date.",
