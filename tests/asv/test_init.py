@@ -16,7 +16,8 @@ def test_a_second_init_changes_nothing(tmp_path):
     edited = configuration.read_text().replace('"project": "leakbench"', '"project": "mine"')
     configuration.write_text(edited)
     again = leakbench("init", tmp_path)
-    assert (again.returncode, "Wrote" in again.stdout) == (0, False)
+    assert again.returncode == 0
+    assert "Wrote" not in again.stdout
     assert configuration.read_text() == edited
 
 

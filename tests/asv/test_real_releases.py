@@ -116,7 +116,8 @@ def test_bench_ends_with_the_verdicts_and_the_page(project):
     assert (page.parent / "asv/index.html").is_file()
 
     again = bench(LEAKBENCH_CACHE=page)  # no folder, so nothing can be measured
-    assert (again.returncode, "an earlier run's" in again.stderr) == (3, True)
+    assert again.returncode == 3
+    assert "an earlier run's" in again.stderr
 
 
 @pytest.mark.stack

@@ -140,7 +140,8 @@ def test_a_run_that_the_machine_fails_keeps_the_stored_results(history, tmp_path
 def test_a_folder_that_asv_cannot_write_is_named(history):
     (history.root / "site").touch()
     done = asv(history.root, "publish")
-    assert (done.returncode, "Check the path" in done.stdout) == (1, True)
+    assert done.returncode == 1
+    assert "Check the path" in done.stdout
 
 
 def test_elsewhere_asv_reads_results_and_says_that_measuring_needs_linux(history):
@@ -214,7 +215,8 @@ def test_a_configured_environment_is_refused(history, setting):
     file = history.root / "asv.conf.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | setting))
     done = asv(history.root, "run", "-b", "just-discover")
-    assert (done.returncode, "Each case chooses its own stack" in done.stdout) == (1, True)
+    assert done.returncode == 1
+    assert "Each case chooses its own stack" in done.stdout
 
 
 def test_an_interpreter_without_leakbench_is_measured_and_its_words_stay_text(history, tmp_path):

@@ -52,11 +52,11 @@ def test_an_outcome_marks_its_variant_and_a_later_failure_takes_that_back(script
         )
 
     verified, row, files = after([])
-    assert (verified, "leak (heap), 8," in row, row.endswith("| yes |"), files) == (
-        [True, False],
-        True,
-        True,
-        1,
-    )
+    assert verified == [True, False]
+    assert "leak (heap), 8," in row
+    assert row.endswith("| yes |")
+    assert files == 1
     verified, row, files = after(["too fast"])
-    assert (verified, row.endswith("| too fast |"), files) == ([False, False], True, 0)
+    assert verified == [False, False]
+    assert row.endswith("| too fast |")
+    assert files == 0

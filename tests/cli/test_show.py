@@ -19,7 +19,8 @@ def test_it_prints_what_check_printed_and_exits_alike(tmp_path):
     assert (shown.returncode, shown.stdout) == (1, checked.stdout)
     assert (tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")
     refused = run(*COMMAND, "report", tmp_path / "results.json", "--out", tmp_path / "report")
-    assert (refused.returncode, "not a result of `leakbench watch`" in refused.stderr) == (2, True)
+    assert refused.returncode == 2
+    assert "not a result of `leakbench watch`" in refused.stderr
 
 
 def test_released_results_are_shown_and_drawn(tmp_path):
@@ -45,7 +46,8 @@ def test_a_bad_file_is_named(tmp_path, content, words):
     if content is not None:
         (tmp_path / "result.json").write_text(content)
     process = leakbench("show", tmp_path / "result.json")
-    assert (process.returncode, words in process.stderr) == (2, True), process.stderr
+    assert process.returncode == 2, process.stderr
+    assert words in process.stderr, process.stderr
 
 
 @pytest.fixture(scope="module")

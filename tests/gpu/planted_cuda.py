@@ -156,7 +156,8 @@ def pinned_is_a_shared_mapping():
     rows = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
     spans = [range(*(int(end, 16) for end in row[0].split("-"))) for row in rows]
     (row,) = (row for row, span in zip(rows, spans, strict=True) if batch.data_ptr() in span)
-    assert row[1].endswith("s") and row[5:6] == ["/dev/zero"], row
+    assert row[1].endswith("s"), row
+    assert row[5:6] == ["/dev/zero"], row
     yield from itertools.repeat(None)
 
 

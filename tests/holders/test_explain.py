@@ -36,7 +36,8 @@ def test_a_proof_ends_the_run_long_before_its_budget(tmp_path):
     output, result = explained(tmp_path, "lost", "--budget", 600)
     assert (result["verdict"], result["series"]["ending"]) == ("leak", "decided")
     assert [(holder["kind"], holder["path"]) for holder in result["holders"]] == [("lost", None)]
-    assert (result["sites"][0]["own_line"], result["sites"][0]["lost"]) == ("job.py:7", True)
+    assert result["sites"][0]["own_line"] == "job.py:7"
+    assert result["sites"][0]["lost"]
     assert "which nothing points to" in output
 
 
@@ -66,4 +67,5 @@ def test_the_users_line_is_found_however_deep_the_library_goes(tmp_path):
 def test_without_it_check_says_that_it_would_help(tmp_path):
     (tmp_path / "job.py").write_text(WORKLOAD)
     process, (result,) = measured(tmp_path, "check", tmp_path / "job.py:lost")
-    assert ("Add --explain" in process.stdout, result["sites"]) == (True, None)
+    assert "Add --explain" in process.stdout
+    assert result["sites"] is None

@@ -68,7 +68,8 @@ def test_work_in_flight_is_waited_for_and_no_context_is_made_on_an_unused_card(r
 
 def test_cuda_is_never_initialised_on_a_workloads_behalf(read_cuda):
     cuda = TwoCards(initialised=False)
-    assert (read_cuda(cuda), cuda.initialised) == ({}, False)
+    assert read_cuda(cuda) == {}
+    assert not cuda.initialised
     assert read_cuda(None) == {}
 
 
@@ -179,7 +180,8 @@ def test_the_history_gives_what_each_line_has_in_use_at_each_mark(inside, monkey
         history.mark()
     history.end()
     site = {"python": (("step", "/job/train.py", 7),), "native": [], "sizes": [512, 1024, 1536], "gpu": True}
-    assert (history.sites(), memory.recording) == ([site], False)
+    assert history.sites() == [site]
+    assert not memory.recording
 
 
 def test_in_a_running_job_survivors_are_dated_and_its_history_stays_on(inside, monkeypatch, tmp_path):
@@ -200,7 +202,9 @@ def test_in_a_running_job_survivors_are_dated_and_its_history_stays_on(inside, m
     history.end()
     (tmp_path / "listed").write_bytes(marshal.dumps(history.survivors()))
     (site,) = inside("leakbench_capture").survivors_on_gpu(tmp_path / "listed", [1500, 2500, 3500])
-    assert (site["python"][0][2], site["sizes"], memory.recording) == (7, [512, 1024, 1536], True)
+    assert site["python"][0][2] == 7
+    assert site["sizes"] == [512, 1024, 1536]
+    assert memory.recording
 
 
 def test_a_backend_with_no_history_says_why(inside, monkeypatch):

@@ -49,6 +49,8 @@ def test_what_it_keeps_is_reclaimable_with_its_remedy(folder):
 @pytest.mark.stack
 def test_a_leak_in_it_is_reported_and_reproduced(folder):
     process = leakbench("report", "job.py:leaks", "--steps", 600, "--out", "out", cwd=folder, afresh=True)
-    assert (process.returncode, "4,096 B" in process.stdout) == (0, True), process.stderr
+    assert process.returncode == 0, process.stderr
+    assert "4,096 B" in process.stdout, process.stderr
     script = run(sys.executable, "-S", folder / "out" / "repro.py")
-    assert (script.returncode, "4,096.00 B of recorded tape" in script.stdout) == (1, True)
+    assert script.returncode == 1
+    assert "4,096.00 B of recorded tape" in script.stdout

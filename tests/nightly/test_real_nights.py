@@ -130,7 +130,10 @@ def test_a_night_sweeps_a_small_library(tmp_path, monkeypatch):
     assert done.returncode == 1, done.stderr
     (record,) = [library.sweep for library in finds_of(History(out))]
     known, new = record.leaks
-    assert (record.whole, record.clean, known.title, known.report) == (True, 1, "Receipts are kept", None)
+    assert record.whole
+    assert record.clean == 1
+    assert known.title == "Receipts are kept"
+    assert known.report is None
     assert new.title.startswith("planted_shop_of_lb.parse leaks")
     assert new.script in (out / new.report / "issue.md").read_text()
     assert leakbench("nightly", *arguments).returncode == 0

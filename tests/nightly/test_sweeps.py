@@ -169,12 +169,15 @@ def test_the_longest_wait_goes_first_and_a_budget_only_pauses(sweeps):
         assert sweeps.night(3, ["one", "two"]).exit_code == 0
         turns.append(" ".join(sweeps.judged))
     assert turns == ["one.a one.b one.c", "two.a two.b two.c", "one.d two.d", ""]
-    assert (sweeps.record.whole, sweeps.record.clean) == (True, 4)
+    assert sweeps.record.whole
+    assert sweeps.record.clean == 4
 
 
 def test_a_paused_sweep_reports_what_it_has_and_a_new_release_goes_on_round(sweeps, script):
     sweeps.outcomes = {"a": "f"}
-    assert (sweeps.night(2).exit_code, sweeps.record.whole, sweeps.record.done) == (1, False, 2)
+    assert sweeps.night(2).exit_code == 1
+    assert not sweeps.record.whole
+    assert sweeps.record.done == 2
     script.newest = "2.0"
     assert (sweeps.night(3).exit_code, sweeps.judged) == (0, ["shop.c", "shop.d", "shop.a"])
 
@@ -203,7 +206,8 @@ def test_a_failing_machine_is_no_finding_and_no_tests_outcome(sweeps, script, mo
 
 def test_a_suite_of_which_nothing_can_be_judged_is_not_taken_for_clean(sweeps):
     sweeps.outcomes = dict.fromkeys("abcd", Status.NOT_JUDGED)
-    assert (sweeps.night().exit_code, sweeps.record.whole) == (3, False)
+    assert sweeps.night().exit_code == 3
+    assert not sweeps.record.whole
     sweeps.outcomes = {}
     assert (sweeps.night().exit_code, sweeps.record.clean) == (0, 4)
 
@@ -230,4 +234,5 @@ def test_shards_merge_and_the_next_night_goes_on_from_there(sweeps, script, tmp_
     assert (script.out / sweeps.record.leaks[0].report / "issue.md").is_file()
     sweeps.outcomes = {}
     assert (night("second").exit_code, sweeps.judged) == (0, ["shop.c"] * killed + ["shop.d"])
-    assert (sweeps.record.whole, sweeps.record.leaking) == (True, 1)
+    assert sweeps.record.whole
+    assert sweeps.record.leaking == 1

@@ -177,4 +177,5 @@ def test_out_must_be_a_folder(tmp_path):
 
     process = report_on(tmp_path, "def step(): pass")
 
-    assert (process.returncode, "is not a folder" in process.stderr) == (2, True)
+    assert process.returncode == 2
+    assert "is not a folder" in process.stderr

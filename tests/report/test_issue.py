@@ -99,7 +99,9 @@ def test_markup_in_names_code_and_output_stays_text():
 
     html = MarkdownIt().render(issue_text(awkward, str))
 
-    assert ("<script>" in html, "<a " in html, html.count("</details>")) == (False, False, 2)
+    assert "<script>" not in html
+    assert "<a " not in html
+    assert html.count("</details>") == 2
     assert picture(awkward.result, None, Scrubber()).startswith(b"\x89PNG")
 
 

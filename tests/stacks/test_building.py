@@ -164,7 +164,9 @@ def test_nights_do_not_fill_the_disk(index, monkeypatch, tmp_path):
     first = on_day(0, "six")
     (store() / "stacks" / "killed-0123-2027-01-01").mkdir()
     second = on_day(1, "six")
-    assert (first.python.exists(), held("stacks/*"), held("conda/six-*")) == (False, 2, 2)
+    assert not first.python.exists()
+    assert held("stacks/*") == 2
+    assert held("conda/six-*") == 2
     assert evaluate(second, "import six; print(six.PY3)") == "True"
     on_day(1 + 7, "iniconfig")
     assert second.python.exists()

@@ -181,7 +181,8 @@ def test_a_report_says_so_and_its_replay_asks_for_the_code(index, tmp_path):
     assert packages[-1]["origin"] == {"url": None, "commit": head, "uncommitted": False}
 
     refused = leakbench("run", "--replay", "report/result.json")
-    assert (refused.returncode, "URL to --with" in refused.stderr) == (2, True)
+    assert refused.returncode == 2
+    assert "URL to --with" in refused.stderr
     _, (replayed,) = measured(tmp_path, "run", "--replay", "report/result.json", "--with", "./lib")
     assert replayed["verdict"] == "leak"
 

@@ -78,7 +78,8 @@ def test_an_apex_with_no_record_of_its_origin_is_not_pinned_to_pypis(tmp_path, m
     (record / "top_level.txt").write_text("apex\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     pins = pins_for(None, own_stack(Path(sys.executable)), {"apex"})
-    assert (pins.requirements, "apex" in pins.local) == ((), True)
+    assert pins.requirements == ()
+    assert "apex" in pins.local
 
 
 @pytest.mark.stack

@@ -45,7 +45,8 @@ def test_a_test_with_fixtures_becomes_a_short_script_that_shows_the_leak(swept, 
     opening = (report / "issue.md").read_text().partition("<details>")[0]
 
     assert leak["script"].split() == ["import", "shop", "while", "True:", "shop.sell('tea')"]
-    assert (leak["script"] in opening, "`shop._receipts`" in opening) == (True, True)
+    assert leak["script"] in opening
+    assert "`shop._receipts`" in opening
     assert len(opening.splitlines()) <= 40
     assert "Do not file" not in opening
     assert run(sys.executable, "repro.py", cwd=report).returncode == 1
@@ -77,6 +78,8 @@ def test_where_no_script_shows_it_the_report_gives_the_pytest_command(suite):
     (leak,) = suite.sweep("test_tied.py")[1]["leaks"]
 
     issue = (suite.folder / "out" / leak["report"] / "issue.md").read_text()
-    assert (leak["script"], issue.startswith("# `shop.parse` leaks")) == (None, True)
+    assert leak["script"] is None
+    assert issue.startswith("# `shop.parse` leaks")
     assert "`pytest test_tied.py::test_tied`" in issue
-    assert ("def test_tied(request):" in issue, "while True" in issue) == (True, False)
+    assert "def test_tied(request):" in issue
+    assert "while True" not in issue

@@ -159,7 +159,8 @@ def test_an_interrupted_sweep_goes_on_unless_the_code_has_changed(suite, edited)
     with running(*command, cwd=suite.folder, stderr=subprocess.PIPE) as process:
         wait_until((suite.folder / "waiting").exists)
         process.send_signal(signal.SIGINT)
-        assert ("Traceback" in process.communicate()[1], process.returncode) == (False, 3)
+        assert "Traceback" not in process.communicate()[1]
+        assert process.returncode == 3
     (suite.folder / "runs").unlink()
     (suite.folder / "go").touch()
     if edited:
@@ -181,7 +182,8 @@ def test_shards_share_the_tests_and_a_merge_misses_none(suite):
 
     assert (process.returncode, [len(shard_ids) for shard_ids in ids]) == (0, [5, 5])
     assert [test["id"] for test in whole["tests"]] == sorted({*ids[0], *ids[1]})
-    assert (lacking.returncode, "Shard 1/2 is missing" in lacking.stderr) == (3, True)
+    assert lacking.returncode == 3
+    assert "Shard 1/2 is missing" in lacking.stderr
     (suite.folder / "s2/sweep.json").write_text(json.dumps(shards[1] | {"selection": "another"}))
     assert "not shards of one sweep" in suite.sweep(options=["--merge", "s1", "s2"])[0].stderr
 

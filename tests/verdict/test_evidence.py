@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from leakbench.model.judgement import Traced
 from leakbench.model.series import Count
 from leakbench.units import GIB, KIB, MIB
 from leakbench.verdict.judge import judge_steps
@@ -56,7 +57,9 @@ def test_a_cache_of_objects_that_cannot_be_weighed_is_sized_by_the_growth_that_c
 ):
     judgement = simulate(containers=[filling(limit, 300, really=9000, traits=("native",))])[1]
     (holder,) = judgement.holders
-    assert (judgement.verdict, holder.path, holder.inferred) == (verdict, "cache", True)
+    assert judgement.verdict == verdict
+    assert holder.path == "cache"
+    assert holder.inferred
     assert holder.ceiling_bytes == pytest.approx(limit * 9000, rel=0.02)
 
 
@@ -71,7 +74,8 @@ def test_a_container_is_given_time_to_be_emptied():
     for rng in map(random.Random, SEEDS):
         epoch = rng.randrange(3000, 50_000)
         judgement = simulate(containers=[container(lambda step, epoch=epoch: step % epoch, 4000)])[1]
-        assert (judgement.verdict, judgement.holders[0].accused) == ("bounded", False), epoch
+        assert judgement.verdict == "bounded", epoch
+        assert not judgement.holders[0].accused, epoch
 
 
 def test_a_leak_shows_beside_a_buffer_that_is_flushed_and_a_list_that_drains():
@@ -161,7 +165,8 @@ def test_entries_that_expire_by_the_clock_are_no_leak_on_a_machine_that_speeds_u
     for rng in map(random.Random, SEEDS):
         timers = container(lambda step, rng=rng: min(step, 4000 + step / 60 + rng.uniform(0, 100)), 3000)
         judgement = simulate(containers=[timers])[1]
-        assert (judgement.verdict, judgement.floor >= 3000 / 60 * 0.8) == ("bounded", True)
+        assert judgement.verdict == "bounded"
+        assert judgement.floor >= 3000 / 60 * 0.8
 
 
 def test_a_rise_that_keeps_its_pace_under_heavy_noise_is_a_leak_unless_it_is_under_the_stated_floor():
@@ -170,3 +175,12 @@ def test_a_rise_that_keeps_its_pace_under_heavy_noise_is_a_leak_unless_it_is_und
             1
         ]
         assert judgement.verdict == "leak" or judgement.floor > 8 * KIB
+
+
+@pytest.mark.parametrize(("held_bytes", "evidence"), [(4000, "holder"), (1000, "lost")])
+def test_a_leak_that_is_partly_lost_rests_on_its_larger_part(held_bytes, evidence):
+    growing_list = container(lambda step: step, held_bytes)
+    series, _ = simulate(containers=[growing_list], heap=lambda step: 3000 * step)
+    judgement = judge_steps(series, Traced(lost=3000))
+    assert {holder.kind for holder in judgement.holders} == {"container", "lost"}
+    assert judgement.evidence == evidence

@@ -5,6 +5,7 @@ Those named "busy" are from a busy machine, where a library that settles looks m
 
 import json
 import lzma
+import sys
 
 import pytest
 
@@ -13,6 +14,7 @@ from leakbench.results import Watched
 from leakbench.results.stored import read_runs
 from leakbench.verdict.judge import judge_job, judge_steps
 from support import ROOT
+from support import run as run_program
 from verdict.invariants import assert_invariants
 
 FILES = sorted((ROOT / "tests" / "recorded").glob("*.json.xz"))
@@ -69,3 +71,11 @@ def test_a_new_arena_does_not_hide_a_leak_where_the_heap_is_unavailable(tmp_path
             reading["rss_anonymous"] = reading["python"] + 2**23 + sample.step * 2**23 // series.steps
             reading["python_arenas"] = 2**23 + (2**20 if sample.step > 0.8 * series.steps else 0)
     assert "rss_anonymous" in [finding.signal for finding in judge_steps(series).leaks]
+
+
+def test_a_script_shows_what_each_rule_did():
+    file = ROOT / "tests/recorded/planted-cyclic_garbage.json.xz"
+    output = run_program(sys.executable, ROOT / "scripts/explain_verdict.py", file).stdout
+    assert "The rule garbage applies" in output
+    assert "+ main, garbage: 12,270,608 bytes of garbage" in output
+    assert "the verdict is reclaimable" in output

@@ -17,7 +17,8 @@ def test_a_quick_run_in_which_nothing_grows_ends_early(step_s, steps):
 @pytest.mark.parametrize("rate", [16, 100, 64 * KIB])
 def test_any_growth_gives_a_quick_run_its_whole_length(rate):
     series, judgement = simulate(0.002, quick=True, heap=lambda step: rate * step)
-    assert (judgement.verdict, series.steps >= 2048) == ("leak", True)
+    assert judgement.verdict == "leak"
+    assert series.steps >= 2048
 
 
 @pytest.mark.parametrize(

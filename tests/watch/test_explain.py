@@ -73,7 +73,8 @@ def test_in_a_worker_on_the_oldest_and_the_newest_python(tmp_path, method, versi
     result, output = explained(
         tmp_path, script, ensure_stack(StackSpec(python=version, frozen=FROZEN)).python
     )
-    assert result["holders"] and result["sites"], output
+    assert result["holders"], output
+    assert result["sites"], output
     assert (result["holders"][0]["path"], result["sites"][0]["own_line"]) == ("trainer.history", LINE)
     assert result["holders"][0]["process"].startswith("worker")
 
@@ -115,9 +116,11 @@ def test_a_job_that_forks_and_runs_threads_all_the_while_is_unharmed(tmp_path, v
     # The memray of Python 3.7 lets a fork spoil its capture, so there it is enough that a window has passed.
     until = has_a_line if version != "3.7" else lambda run: "for 0 seconds" not in run.attribution.notes[-1]
     result, output = explained(tmp_path, script, python, until)
-    assert (result["exit_status"], bool(result["sites"]) or version == "3.7") == (0, True), output
+    assert result["exit_status"] == 0, output
+    assert bool(result["sites"]) or version == "3.7", output
     assert "finished as it began: True None True" in output
-    assert "Traceback" not in output and "internal error" not in output
+    assert "Traceback" not in output
+    assert "internal error" not in output
 
 
 def test_a_job_with_its_own_profiler_keeps_it(tmp_path):

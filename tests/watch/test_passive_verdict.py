@@ -301,7 +301,8 @@ def test_pages_that_climb_beside_a_level_heap_are_not_flat(free, verdict):
 
 def test_a_brief_spike_leaves_the_floor_low():
     judgement = job(lambda done: {"main": reading(900 * MIB if round(done * 100) in (55, 56, 80) else 0)})
-    assert (judgement.verdict, judgement.floor < 10_000) == ("flat", True)
+    assert judgement.verdict == "flat"
+    assert judgement.floor < 10_000
 
 
 def test_a_fall_beside_a_collection_that_freed_nothing_is_no_garbage():

@@ -40,7 +40,9 @@ def test_a_leak_in_its_child_is_found_and_the_timeout_ends_only_the_watching(tmp
     with job() as process:
         watched, (result,) = measured(tmp_path, "watch", "--pid", process.pid, "--timeout", 6)
         assert process.poll() is None
-    assert (watched.returncode, result["verdict"], result["running"]) == (1, "leak", False)
+    assert watched.returncode == 1
+    assert result["verdict"] == "leak"
+    assert not result["running"]
     assert result["judgement"]["findings"][0]["process"] == "worker 1"
     assert all(words in watched.stderr for words in ("cannot tell", "watch --explain", "anonymous memory"))
 
@@ -89,7 +91,8 @@ def test_it_ends_with_the_job(tmp_path):
 )
 def test_bad_usage(arguments, words):
     process = leakbench("watch", *arguments)
-    assert (process.returncode, words in process.stderr) == (2, True), process.stderr
+    assert process.returncode == 2, process.stderr
+    assert words in process.stderr, process.stderr
 
 
 def test_a_thread_is_told_from_its_process():

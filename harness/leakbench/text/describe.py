@@ -9,28 +9,11 @@ from leakbench.model.series import MAIN
 from leakbench.model.terms import Cause, Device, Verdict
 from leakbench.results.evidence import evidence_text
 from leakbench.results.runs import Result, Run
+from leakbench.text.causes import CAUSES
 from leakbench.text.processes import with_parents, with_scripts
 from leakbench.text.watched import span_text
 from leakbench.units import HOUR_S, format_bytes
 from leakbench.wording import counted, each
-
-_WHAT = {
-    Cause.PYTHON_OBJECTS: "Python objects",
-    Cause.HEAP: "the heap",
-    Cause.MAPPING: "memory mappings",
-    Cause.UNCOUNTED: "memory that leakbench has no counter for",
-    Cause.SHARED_MEMORY: "shared memory",
-    Cause.THREADS: "threads",
-    Cause.DESCRIPTORS: "file descriptors",
-    Cause.PROCESSES: "child processes",
-    Cause.CUDA: "GPU memory",
-    Cause.PINNED: "pinned host memory",
-    Cause.CACHE: "a cache or buffer",
-    Cause.COPY_ON_WRITE: "pages copied after a fork",
-    Cause.GARBAGE: "garbage awaiting collection",
-    Cause.ALLOCATOR: "freed memory that the allocator keeps",
-    Cause.FILE_PAGES: "pages of mapped files",
-}
 
 
 def quantity(value: float, unit: str) -> str:
@@ -81,7 +64,10 @@ def _what_grew(finding: Finding, run: Run) -> str:
     if finding.cause is Cause.UNCOUNTED and run.series and run.series.attached:
         return "anonymous memory"
     pool = BY_COUNTER.get(finding.signal)
-    what = _WHAT.get(finding.cause, str(finding.cause)) + (f" ({pool.name})" if pool and pool.name else "")
+    # A result of a later release may have a cause that this one has no words for.
+    what = CAUSES[finding.cause].what if finding.cause in CAUSES else str(finding.cause)
+    if pool and pool.name:
+        what += f" ({pool.name})"
     if finding.cause is Cause.PYTHON_OBJECTS and finding.signal in ("heap", "rss_anonymous"):
         what += " and the buffers that they hold"
     return what

@@ -27,11 +27,12 @@ class State(Enum):
 
 @dataclass(kw_only=True, eq=False)
 class Track:
-    """One signal of one subject, over the run. Only `Books` changes it."""
+    """One signal of one subject. Only `Books` changes it."""
 
     subject: Subject
     signal: Signal
     process: str  # the one to name
+    # In a workload they are by step, from the first collection on. In a job they are by second.
     points: list[Point]
     trend: Trend
     state: State
