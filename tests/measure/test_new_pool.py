@@ -30,8 +30,8 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pool")
     package = shutil.copytree(ROOT / "harness" / "leakbench", folder / "leakbench")
     (package / "cases").mkdir()
-    table = (package / "pools.py").read_text()
-    (package / "pools.py").write_text(table.replace("POOLS = (\n", "POOLS = (" + RECORD))
+    table = (package / "model/pools.py").read_text()
+    (package / "model/pools.py").write_text(table.replace("POOLS = (\n", "POOLS = (" + RECORD))
     with (package / "inside/leakbench_agent/readers/allocators.py").open("a") as readers:
         readers.write(READER)
     (folder / "tape.py").write_text("used = spare = 0\n")

@@ -8,7 +8,7 @@ import pytest
 
 from leakbench.errors import LeakbenchError, MachineError
 from leakbench.model.terms import Settings
-from leakbench.screening import Screener
+from leakbench.screening import Screener, ScreenTest
 from leakbench.stacks import own_stack
 from sandboxing import sandbox  # noqa: F401
 
@@ -23,7 +23,7 @@ def test_each_request_names_the_cause_when_the_process_cannot_be_started(stack, 
     with closing(Screener(stack, Settings(cwd=tmp_path / "removed"), arguments=[])) as screener:
         for _ in range(2):
             with pytest.raises(MachineError, match="removed"):
-                screener.screen("test", 1, file="test_a.py", name="test_a")
+                screener.screen(ScreenTest("test_a.py", "test_a"), 1)
 
 
 @pytest.mark.usefixtures("sandbox")

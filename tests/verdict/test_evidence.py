@@ -184,3 +184,26 @@ def test_a_leak_that_is_partly_lost_rests_on_its_larger_part(held_bytes, evidenc
     judgement = judge_steps(series, Traced(lost=3000))
     assert {holder.kind for holder in judgement.holders} == {"container", "lost"}
     assert judgement.evidence == evidence
+
+
+def keys_seen(rng, keys):
+    """How many distinct keys have come by each step, if each step draws one of `keys` at random."""
+    seen, counts = set(), [0]
+    for _ in range(40 * keys):
+        seen.add(rng.randrange(keys))
+        counts.append(len(seen))
+    return lambda step: counts[min(step, len(counts) - 1)]
+
+
+@pytest.mark.parametrize("length", [{"quick": True}, {"steps": 2000}, {"steps": 3000}], ids=str)
+def test_a_cache_of_random_keys_that_is_nearly_full_is_no_leak(length):
+    for seed in range(40):
+        cache = container(keys_seen(random.Random(seed), 500), 40 * KIB)
+        assert simulate(containers=[cache], **length)[1].verdict != "leak", f"seed {seed}"
+
+
+def test_a_steady_leak_into_a_container_that_filled_ever_more_slowly_is_a_leak():
+    for seed in SEEDS:
+        filled = keys_seen(random.Random(seed), 500)
+        cache = container(lambda step, filled=filled: filled(step) + step // 4, 40 * KIB)
+        assert simulate(containers=[cache], quick=True)[1].verdict == "leak", f"seed {seed}"

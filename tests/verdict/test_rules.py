@@ -10,6 +10,7 @@ from leakbench.model.series import Ending
 from leakbench.units import GIB, KIB, MIB
 from leakbench.verdict.judge import judge
 from leakbench.verdict.rules import RULES
+from leakbench.verdict.trend import interpolate
 from support import ROOT
 from verdict.invariants import assert_invariants
 from verdict.simulation import container
@@ -165,6 +166,13 @@ def a_leak_in_a_process_that_could_not_be_counted():
 @example("warming-up")
 def a_little_growth_on_a_slow_machine():
     return Example(workload(step_s=0.08, heap=rising(44)), {"doubts": ["warming-up"]})
+
+
+@example("levelling-off")
+def a_cache_of_random_keys_whose_last_entries_come_evenly():
+    entries = [(0, 0), (500, 320), (1000, 435), (1400, 470), (2000, 482)]
+    memo = container(lambda step: interpolate(entries, step), 40 * KIB)
+    return Example(workload(steps=2000, containers=[memo]), {"verdict": "inconclusive"})
 
 
 @example("only-started")

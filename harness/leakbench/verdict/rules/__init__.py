@@ -45,6 +45,7 @@ RULES: dict[str, Rule] = {
     "awaits-collection": garbage.doubt_growth_that_no_collection_has_seen,
     "count-failed": doubts.doubt_a_process_whose_count_failed,
     "warming-up": doubts.doubt_small_growth_in_a_short_run,
+    "levelling-off": doubts.doubt_a_container_that_keeps_slowing,
     "only-started": doubts.doubt_a_process_that_has_only_started,
     "may-restart": doubts.doubt_a_worker_that_was_replaced,
     # Growth that is no leak

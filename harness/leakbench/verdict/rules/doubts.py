@@ -1,5 +1,9 @@
 """The rules that keep a verdict from saying more than the run has shown."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+from math import sqrt
+
 from leakbench.model.judgement import Code, Note
 from leakbench.model.series import Ending
 from leakbench.model.terms import Cause
@@ -9,7 +13,7 @@ from leakbench.verdict.budgets import OUT_OF_ROOM
 from leakbench.verdict.lives import in_turn_with
 from leakbench.verdict.signals import IN_POOLS
 from leakbench.verdict.thresholds import MATTERS_BYTES, PAGES_BYTES, QUICK_STEPS, START_UP_SHARE
-from leakbench.verdict.trend import STEADY_RATIO, Shape, interpolate
+from leakbench.verdict.trend import STEADY_RATIO, Point, Shape, interpolate
 
 # Swings matter if the leak that they could hide would by now be this share of the process, and this large.
 _HIDDEN_SHARE, _HIDDEN_BYTES = 0.25, 8 * MIB
@@ -17,6 +21,10 @@ _HIDDEN_SHARE, _HIDDEN_BYTES = 0.25, 8 * MIB
 _HELPER_SHARE = 0.25
 # Earlier growth is worth a remark if it had this many times the rate of the leak.
 _FASTER = 3
+# A container slows down if a quarter of the run adds under this share of the entries of the quarter before.
+_SLOWER_SHARE = 0.75
+# New entries come by chance, so two counts of them differ for certain only beyond this many deviations.
+_CHANCE_DEVIATIONS = 2
 
 
 def doubt_a_process_whose_count_failed(books: Books) -> None:
@@ -45,6 +53,33 @@ def doubt_small_growth_in_a_short_run(books: Books) -> None:
         is_held = any(counted.leaks for counted in books.containers_in(track.process))
         if is_small and not is_held and (is_short or trend.rate.low < trend.floor):
             books.leave_open(track, Note(Code.WARMING_UP))
+
+
+def doubt_a_container_that_keeps_slowing(books: Books) -> None:
+    """A cache of keys that come at random fills ever more slowly. Its last few entries can look steady."""
+    if books.proof.lost or not books.timeline.stepped:
+        return
+    for track in books.leaks:
+        if track.signal not in IN_POOLS:
+            continue
+        since, (end, last_size) = track.subject.window.since, track.points[-1]
+        held_bytes = sum(
+            counted.entry_bytes * (counted.entries[-1][1] - interpolate(counted.entries, since))
+            for counted in books.containers_in(track.process)
+            if counted.limit is None and _keeps_slowing(counted.entries, end)
+        )
+        if held_bytes and held_bytes >= (last_size - interpolate(track.points, since)) / 2:
+            books.leave_open(track)
+
+
+def _keeps_slowing(entries: Sequence[Point], steps: float) -> bool:
+    """Whether it slowed twice, and has too few new entries since to show that it has stopped slowing."""
+    borders = [interpolate(entries, steps * quarter / 4) for quarter in range(5)]
+    first, second, third, fourth = (after - before for before, after in pairwise(borders))
+    if not 0 < third < _SLOWER_SHARE * second < _SLOWER_SHARE**2 * first:
+        return False
+    chance = _CHANCE_DEVIATIONS * sqrt(third + max(0, fourth))
+    return fourth < _SLOWER_SHARE * third + chance
 
 
 def doubt_a_process_that_has_only_started(books: Books) -> None:
