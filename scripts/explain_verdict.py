@@ -13,7 +13,7 @@ from leakbench.errors import exit_on_error
 from leakbench.model.series import Series
 from leakbench.results import Run, Watched
 from leakbench.results.stored import read_runs
-from leakbench.verdict.books import Books, State
+from leakbench.verdict.books import Books
 from leakbench.verdict.judge import NOT_TRACED, judge
 from leakbench.verdict.rules import RULES
 from leakbench.verdict.stepped import timeline_of_steps
@@ -30,22 +30,19 @@ def runs_in(file: Path) -> list[Run]:
 
 
 def lines_of(books: Books) -> list[str]:
-    """All that is in the books, except for what is level."""
+    """One for each track, container, amount, doubt and remark."""
     lines = []
     for track in books.tracks:
-        if track.state is not State.LEVEL:
-            trend = track.trend
-            lines.append(
-                f"{track.process}, {track.signal.name}: {track.state.name}. It is {trend.shape.name} from "
-                f"{trend.since:,.0f} on, at {trend.rate.value:,.4g} {track.signal.unit}, with a floor of "
-                f"{trend.floor:,.4g}"
-            )
+        trend, less = track.trend, " less its harmless containers" if track.unreduced else ""
+        lines.append(
+            f"{track.process}, {track.signal.name}{less}: {track.state.name}. It is {trend.shape.name} from "
+            f"{trend.since:,.0f} on, at {trend.rate.value:,.4g} {track.signal.unit}, with a floor of "
+            f"{trend.floor:,.4g}"
+        )
     for counted in books.containers:
-        if counted.rising or counted.leaks:
-            state = "LEAK" if counted.leaks else "harmless"
-            lines.append(
-                f"the container {counted.container.path}: {state}, at {counted.bytes_per_step:,.4g} bytes"
-            )
+        state = "LEAK" if counted.leaks else "harmless" if counted.harmless else "not steady"
+        name = f"{counted.process}, the container {counted.container.path}"
+        lines.append(f"{name}: {state}, at {counted.bytes_per_step:,.4g} bytes")
     for amount in books.amounts:
         lines.append(f"{amount.process}, {amount.signal}: {amount.size:,.0f} {amount.unit} of {amount.cause}")
     lines += [f"doubt: {note.code}" for note in books.doubts]
@@ -56,8 +53,7 @@ def lines_of(books: Books) -> list[str]:
 def explain(series: Series, is_job: bool) -> None:
     timeline = timeline_of_job(series) if is_job else timeline_of_steps(series)
     books = Books(timeline, NOT_TRACED)
-    print(f"Rates are per {'second' if is_job else 'step'}. Tracks that are level are left out.")
-    print(f"The books open with {len(books.tracks)} tracks and {len(books.containers)} containers:")
+    print(f"Rates are per {'second' if is_job else 'step'}. The books open with:")
     for line in lines_of(books):
         print(f"    {line}")
     for name, rule in RULES.items():

@@ -256,12 +256,14 @@ def test_only_a_result_of_the_present_workload_is_skipped_or_compared(history, t
 
 
 def test_the_dashboard_leaves_out_a_result_of_an_earlier_workload(history, tmp_path):
-    cases = copy_of_case(tmp_path)
+    cases, conf = copy_of_case(tmp_path), json.loads((history.root / "asv.conf.json").read_text())
+    conf["plugins"].append(".leakbench.site.plugin")
+    (history.root / "asv.conf.json").write_text(json.dumps(conf))
     store(history, Revision("lmdb", "1.7.1"), REPORTED, current(leaking(123_456), "1.7.1"))
 
     def is_charted():
         asv(history.root, "publish", cases=cases)
-        graphs = history.root.glob(f".asv/html/graphs/**/{LIVE}.json")
+        graphs = history.root.glob(f"site/asv/graphs/**/{LIVE}.json")
         return any("123456" in graph.read_text() for graph in graphs)
 
     assert is_charted()

@@ -49,16 +49,14 @@ ballast = [[] for _ in range(300_000)]
 gc.collect()
 before = gc_counts.read()
 kept = [[] for _ in range(50_000)]
-print(json.dumps([before
-from leakbench_agent.readers import gc_counts.read()]))
+print(json.dumps([before, gc_counts.read()]))
 """
 TRACED_MIMALLOC = """
 import json, tracemalloc
 from leakbench_agent.readers import allocators
 before = allocators.read_python()
 tracemalloc.start()
-print(json.dumps([before
-from leakbench_agent.readers import allocators.read_python()]))
+print(json.dumps([before, allocators.read_python()]))
 """
 
 

@@ -197,7 +197,7 @@ def keys_seen(rng, keys):
 
 @pytest.mark.parametrize("length", [{"quick": True}, {"steps": 2000}, {"steps": 3000}], ids=str)
 def test_a_cache_of_random_keys_that_is_nearly_full_is_no_leak(length):
-    for seed in range(40):
+    for seed in SEEDS:
         cache = container(keys_seen(random.Random(seed), 500), 40 * KIB)
         assert simulate(containers=[cache], **length)[1].verdict != "leak", f"seed {seed}"
 

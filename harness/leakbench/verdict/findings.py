@@ -167,4 +167,7 @@ def _rank(finding: Finding, findings: Sequence[Finding]) -> tuple[int, float]:
         other.rate.value for other in findings if other.rate and other.unit in ("descriptors", "mappings")
     )
     in_pages = finding.signal in (SHARED.name, "mapped") and handles > 0 and rate >= mmap.PAGESIZE * handles
-    return _ORDER.index("pages" if in_pages else finding.unit), -rate
+    kind = "pages" if in_pages else finding.unit
+    if kind not in _ORDER:  # any other handle
+        kind = "descriptors"
+    return _ORDER.index(kind), -rate

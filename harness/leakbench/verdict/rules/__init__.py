@@ -67,6 +67,7 @@ RULES: dict[str, Rule] = {
     "hit-a-limit": doubts.doubt_a_run_that_hit_a_limit,
     "counter-lost": doubts.doubt_counters_that_were_lost,
     "outside-the-tree": doubts.doubt_a_job_outside_the_tree,
+    # Remarks, which leave the verdict as it is
     "faster-before": doubts.remark_on_faster_growth_before_a_leak,
     "short-run": doubts.remark_on_a_leak_in_a_short_run,
 }

@@ -29,7 +29,8 @@ from leakbench.verdict.views import Readings, by_process, growth_of_tree, points
 
 # A block that is being filled, and that the memory will not be enough for.
 _OVERSIZED = Signal(WRITTEN.name, Cause.HEAP, WRITTEN.read, exact=False)
-_HANDLES = [signal for signal in SIGNALS if signal.unit in ("threads", "descriptors")]
+# A plateau of objects, mappings or processes shows as one of their bytes.
+_HANDLES = [signal for signal in SIGNALS if signal.unit not in ("bytes", "objects", "mappings", "processes")]
 # Address space that is reserved and left alone costs nothing.
 _BYTES = [signal for signal in SIGNALS if signal.unit == "bytes" and signal is not MAPPED]
 
