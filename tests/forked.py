@@ -3,10 +3,15 @@
 import logging
 import multiprocessing
 import os
+import pkgutil
 import subprocess
 import sys
+from functools import cache
 from importlib import import_module
 from tempfile import TemporaryFile
+
+from leakbench import cli
+from leakbench.masking import formats
 
 
 def forked(main, *args, cwd=".", env=None):
@@ -31,13 +36,20 @@ def forked(main, *args, cwd=".", env=None):
         return subprocess.CompletedProcess(args, process.exitcode, out.read(), err.read())
 
 
-def leakbench(*args, **options):
-    for module in ("cli.results", "cli.targets", "cli.watch_view", "nightly.job"):  # once, not in each fork
+@cache
+def _warm_up(*modules):
+    """Does once what every fork would do again."""
+    for module in modules:
         import_module(f"leakbench.{module}")
-    return forked(import_module("leakbench.cli").main, *args, **options)
+    formats._patterns()
+
+
+def leakbench(*args, **options):
+    commands = [f"cli.commands.{module.name}" for module in pkgutil.iter_modules(cli.commands.__path__)]
+    _warm_up(*commands, "cli.results", "cli.targets", "cli.watch_view", "nightly.job")
+    return forked(cli.main, *args, **options)
 
 
 def asv(*args, **options):
-    for module in ("asv.plugin", "asv.run", "asv.find", "site.page"):
-        import_module(f"leakbench.{module}")
+    _warm_up("asv.plugin", "asv.run", "asv.find", "site.page")
     return forked(import_module("asv.main").main, *args, **options)

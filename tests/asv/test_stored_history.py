@@ -259,12 +259,12 @@ def test_the_dashboard_leaves_out_a_result_of_an_earlier_workload(history, tmp_p
     cases, conf = copy_of_case(tmp_path), json.loads((history.root / "asv.conf.json").read_text())
     conf["plugins"].append(".leakbench.site.plugin")
     (history.root / "asv.conf.json").write_text(json.dumps(conf))
-    store(history, Revision("lmdb", "1.7.1"), REPORTED, current(leaking(123_456), "1.7.1"))
+    store(history, Revision("lmdb", "1.7.1"), REPORTED, current(leaking(123_000), "1.7.1"))
 
     def is_charted():
         asv(history.root, "publish", cases=cases)
         graphs = history.root.glob(f"site/asv/graphs/**/{LIVE}.json")
-        return any("123456" in graph.read_text() for graph in graphs)
+        return any("123000" in graph.read_text() for graph in graphs)
 
     assert is_charted()
     (cases / "forked_lmdb/workload.py").write_text("def reported(): pass")

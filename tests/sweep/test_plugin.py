@@ -36,7 +36,7 @@ def pytest_in(suite, *arguments):
 def test_the_mark_checks_one_test_and_names_the_holder(suite, xdist):
     (suite.folder / "test_marked.py").write_text(MARKED)
 
-    output = pytest_in(suite, "test_marked.py", "--leakbench-budget", "6", *xdist).stdout
+    output = pytest_in(suite, "test_marked.py", *xdist).stdout
 
     assert "FAILED test_marked.py::test_leaks" in output
     assert "held by  test_marked.KEPT" in output
