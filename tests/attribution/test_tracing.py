@@ -38,6 +38,19 @@ def test_only_the_leak_is_blamed_among_caches_garbage_and_one_off_allocations(st
     assert found.threads == found.descriptors == found.processes == ()
 
 
+def test_a_workload_may_use_memray_itself(stack, tmp_path):
+    file = tmp_path / "job.py"
+    file.write_text(
+        "from memray import Metadata, __version__\nkept = []\ndef step(): kept.append(bytes(3000))"
+    )
+    launch = launch_of(function_target(f"{file}:step"), stack, Settings(timeout_s=120))
+
+    found = attribute(launch, stack, Plan(steps=200, exact=False), silent)
+
+    assert found.tool == "memray", found.notes
+    assert found.sites[0].python[0].line == 3
+
+
 def test_small_python_objects(stack):
     site = traced("keep_small_object", stack).sites[0]
 

@@ -19,7 +19,7 @@ _TYPES = "typing_extensions"  # the one dependency that a tracker needs
 _FOR_PROGRESS_BARS = ("rich", "rich.progress")
 _ITS_IMPORTS = ("contextlib", "dataclasses", "datetime", "pathlib", "platform", "threading", "typing")
 _THEIR_IMPORTS = "ast copy dis fnmatch inspect ipaddress linecache opcode token tokenize urllib weakref"
-_ITS_OWN_IMPORTS = ("_destination", "_errors", "_metadata", "_stats", "_thread_name_interceptor")
+_ITS_OWN_IMPORTS = ("_destination", "_errors", "_metadata", "_stats", "_thread_name_interceptor", "_version")
 
 
 def load(tools: str) -> Any:
@@ -77,4 +77,5 @@ def _load_extension(package: Any) -> None:
 
     gil.keeping_it(execute)
     public = {name: member for name, member in vars(extension).items() if not name.startswith("_")}
-    vars(package).update(public, _memray=extension)  # for a job that goes on to use memray itself
+    # For a job that goes on to use memray itself.
+    vars(package).update(public, _memray=extension, __version__=package._version.__version__)
