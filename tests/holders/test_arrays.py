@@ -32,19 +32,20 @@ def checked(folder, package, source, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "verdict", "entry_bytes"),
+    ("name", "verdict", "buffer_bytes"),
     [
-        ("ring", "bounded", 41_600),
-        pytest.param("kept", "leak", 41_600, marks=pytest.mark.full),
-        pytest.param("donated", "leak", 1600, marks=pytest.mark.full),
+        ("ring", "bounded", 40_000),
+        pytest.param("kept", "leak", 40_000, marks=pytest.mark.full),
+        pytest.param("donated", "leak", 0, marks=pytest.mark.full),
     ],
 )
-def test_jax_arrays_are_weighed(tmp_path, name, verdict, entry_bytes):
+def test_jax_arrays_are_weighed(tmp_path, name, verdict, buffer_bytes):
     process, (result,) = checked(tmp_path, "jax", JAX, name)
 
     holder = result["holders"][0]
     assert (result["verdict"], holder["entry"]) == (verdict, "jax.Array[100, 100] float32"), process.stdout
-    assert (holder["bytes_per_step"], holder["gpu_share"]) == (pytest.approx(entry_bytes, rel=0.1), 0)
+    assert 0 < holder["bytes_per_step"] - buffer_bytes < 3000, "the array's own objects take under 3,000 B"
+    assert holder["gpu_share"] == 0
     assert "unreadable" not in result["series"]
 
 

@@ -53,7 +53,9 @@ def test_memory_that_something_points_to_is_never_called_lost(tmp_path, function
 @pytest.mark.full
 def test_memory_that_only_native_code_points_to_is_held_by_it(tmp_path):
     output, result = explained(tmp_path, "rows_in_sqlite", "--steps", 400)
-    assert [holder["kind"] for holder in result["holders"]] == ["native"]
+    # Beside it, sqlite3's list of cursors grows a little until it is pruned.
+    assert result["holders"][0]["kind"] == "native"
+    assert result["holders"][0]["bytes_per_step"] > 0.9 * result["bytes_per_step"]
     assert result["evidence"] == "trend"
     assert "held by  native code" in output
 
