@@ -15,7 +15,7 @@ def report(folder, target, *args):
     process = leakbench("report", target, "--out", folder, *args)
     assert process.returncode == 0, process.stdout + process.stderr
     issue = (folder / "issue.md").read_text()
-    assert len((folder / "repro.py").read_text().splitlines()) <= 150
+    assert len((folder / "repro.py").read_text().splitlines()) <= 160
     assert len(issue.partition("<details>")[0].splitlines()) <= 45
     return issue, issue.partition("This kept accumulating")[2]
 

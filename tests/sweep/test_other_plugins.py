@@ -261,7 +261,7 @@ def test_every_clean_test_is_judged_clean_and_pytest_itself_writes_the_snapshots
 
     assert process.returncode == 0, process.stdout
     assert "leakbench: 11 clean, 0 not judged" in process.stdout, process.stdout
-    assert "2 snapshots generated" in process.stdout, "the repeats wrote the snapshots first"
+    assert "2 snapshots generated" in process.stdout, f"the repeats wrote them first: {process.stdout}"
     assert 'name="leakbench"' not in project.read("junit.xml")
 
 

@@ -9,7 +9,16 @@ from statistics import fmean
 
 from msgspec import structs
 
-from leakbench.attribution.records import Fate, Mark, RawHandle, RawSite, Record, is_our_own, native_frames
+from leakbench.attribution.records import (
+    LOST_SHARE,
+    Fate,
+    Mark,
+    RawHandle,
+    RawSite,
+    Record,
+    is_our_own,
+    native_frames,
+)
 from leakbench.masking import mask
 from leakbench.model.attribution import Attribution, Frames, Handles, KeptBy, Site, costliest_first
 from leakbench.verdict.thresholds import SMALLEST_LEAK_BYTES
@@ -23,7 +32,7 @@ _SHOWN_SHARE = 0.02
 # A line that turns a cache over gains what the line that filled it loses, give or take this share.
 _TURNOVER_ERROR_SHARE = 0.04
 _KEPT_SHARE = 0.5  # of a site's bytes: whoever keeps most of them is named
-_LOST_SHARE = 0.5  # likewise, since stale pointers pin a few lost blocks
+
 
 Pace = Callable[[Sequence[int]], float]  # from the amounts at the marks: the growth between two, or zero
 # Buffers are often made lazily, so an amount rises again and again only from this many rises.
@@ -135,7 +144,7 @@ class _SiteTally(_Tally):
         )
         if not self.fates:
             return site
-        if fmean(fate.lost_share for fate in self.fates) < _LOST_SHARE:
+        if fmean(fate.lost_share for fate in self.fates) < LOST_SHARE:
             return structs.replace(site, lost=False, kept_by=_kept_by(self.fates))
         return structs.replace(
             site,

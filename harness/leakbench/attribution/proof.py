@@ -21,7 +21,7 @@ from leakbench.attribution.pointers import (
     find_pointers,
     read_memory,
 )
-from leakbench.attribution.records import Fate, RawStack, stack_key
+from leakbench.attribution.records import LOST_SHARE, Fate, RawStack, stack_key
 from leakbench.measure.failures import Returned
 from leakbench.measure.session import Session
 from leakbench.units import MIB
@@ -197,6 +197,9 @@ def _ranges(packed: bytes) -> Ranges:
 
 def _ownership(site_of: Numbers, sizes: Words, lost: Flags, pointers: Pointers) -> list[Ownership]:
     lost_bytes = np.bincount(site_of, sizes.astype(float) * lost)
+    # The blocks that stale pointers pin are lost with the rest, or a leak's size would vary by chance.
+    all_bytes = np.bincount(site_of, sizes.astype(float))
+    lost_bytes = np.where(lost_bytes >= LOST_SHARE * all_bytes, all_bytes, lost_bytes)
     lost_counts = np.bincount(site_of, lost)
     sites = site_of.tolist()
     among_lost = lost[pointers.targets]  # whatever points to a lost block is lost too

@@ -16,6 +16,8 @@ RawStack = tuple[tuple[str, str, int], ...]  # (function, file, line), innermost
 
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)|^<frozen ")
 _MOST_FRAMES = 16
+# A call stack's memory counts as lost if this share of it is. Stale pointers pin a few lost blocks.
+LOST_SHARE = 0.5
 _DRIVER = "leakbench_driver.py"
 _TEST_RUNNER = "leakbench_agent/suites/running.py"
 _HANDLE_HOOKS = "leakbench_agent/trace/handles.py"
