@@ -1,4 +1,4 @@
-"""Reads the pools of leakbench/pools.py, from inside a process. A counter that cannot be read is left out.
+"""Reads the pools of model/pools.py, from inside a process. A counter that cannot be read is left out.
 
 repro.py gets a copy of the reader that it needs, so each is written to be read by a maintainer.
 """

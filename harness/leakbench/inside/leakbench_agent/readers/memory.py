@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _HIDDEN_GARBAGE_BYTES = 256
 _JAX = "jax._src.xla_bridge"
 _HEAP_IS_COUNTED = allocators.heap_is_counted()
-pools: list[dict[str, Any]] = []  # the records of leakbench/pools.py, which the supervisor sends
+pools: list[dict[str, Any]] = []  # the records of model/pools.py, which the supervisor sends
 _unreadable: dict[str, str] = {}  # why a pool was given up, by its live counter
 _inherited: set[str] = set()  # the modules whose GPU belongs to a parent
 
