@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from leakbench.masking import mask
-from leakbench.results.sweeps import Outcome, Status
+from leakbench.results.sweeps import Outcome, Status, is_too_little
 from leakbench.wording import counted, printable
 
 # Without -v, this many tests are named for each reason.
@@ -47,7 +47,7 @@ class Tally:
     def objection(self) -> str | None:
         """Why the run is no success, even if none of its tests failed."""
         judged = len(self._having(Status.CLEAN, Status.LEAK, Status.HELD))
-        if judged >= self.selected / 2:
+        if not is_too_little(judged, self.selected):
             return None
         return (
             f"leakbench judged {judged} of {counted(self.selected, 'selected test')}, which is fewer than "

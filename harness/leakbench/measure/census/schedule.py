@@ -14,7 +14,7 @@ from enum import Enum, auto
 from msgspec import Struct
 
 from leakbench.measure.census.progress import Point, Progress
-from leakbench.model.series import Reading, Sample, Series
+from leakbench.model.series import Reading, Series
 from leakbench.units import KIB
 
 # In a workload, a full count is due when the steps have multiplied by this.
@@ -57,27 +57,26 @@ class StepSchedule:
     """For a workload."""
 
     def __init__(self) -> None:
-        self._last_full: Sample | None = None
+        self._last_full_step: int | None = None
         self._last_was_live = False
         self._spent_s = 0.0
 
     def due(self, series: Series, is_the_end: bool) -> Extent | None:
         """None if the latest sample has had its full count."""
-        sample, last = series.samples[-1], self._last_full
-        is_live = sample.live is not None
-        if last is None:
+        is_live = series.samples[-1].live is not None
+        if self._last_full_step is None:
             return Extent.EVERYWHERE
-        if sample.step == last.step:
+        if series.steps == self._last_full_step:
             return None
         if is_live != self._last_was_live or self._spent_s < _SPARE_SHARE * series.stepping_s:
             return Extent.EVERYWHERE
-        if is_the_end or (is_live and sample.step >= _STEPS_FACTOR * last.step):
+        if is_the_end or (is_live and series.steps >= _STEPS_FACTOR * self._last_full_step):
             return Extent.WHERE_IT_GREW
         return Extent.RECOUNT
 
     def note_full_count(self, series: Series, cost_s: float) -> None:
-        self._last_full = series.samples[-1]
-        self._last_was_live = self._last_full.live is not None
+        self._last_full_step = series.steps
+        self._last_was_live = series.samples[-1].live is not None
         self._spent_s += cost_s
 
 
