@@ -18,8 +18,7 @@ from leakbench.errors import UsageError, exit_on_error
 from leakbench.files import write_atomically
 from leakbench.model.terms import Device, Verdict
 from leakbench.results import Result, read_results
-from leakbench.results.evidence import evidence_text
-from leakbench.text.describe import rate_text, verdict_text
+from leakbench.text.describe import evidence_text, rate_text, verdict_text
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "corpus.md"
 UNMEASURED = "not measured"

@@ -17,6 +17,7 @@ from leakbench.results import Judged, Result
 from leakbench.results.environment import describe_environment
 from leakbench.results.evidence import needs_tracing
 from leakbench.runner import DEFAULTS, launch_of, run_target, stack_for, unmeasured
+from leakbench.text import trace_notes
 from leakbench.text.sentences import with_sentences
 from leakbench.verdict.judge import NOT_TRACED, judge_steps
 from leakbench.verdict.thresholds import QUICK_SECONDS
@@ -27,10 +28,6 @@ _STEADY_TEST_S = 1.5  # a test that leaks in every run shows its lines in a few 
 # Had a cache filled after the early trace, or a second leak begun, the pace would have changed by more.
 _SAME_PACE_SHARE = 0.1
 _EXPLAINED_SHARE = 0.6  # traced sizes lack the allocator's overhead
-_STORED_EARLY = (
-    "This is the verdict after the first steps. The run had not ended when it was stored, and a longer one "
-    "may show that the growth levels off."
-)
 
 
 def run_explained(
@@ -53,7 +50,7 @@ def run_explained(
             environment=describe_environment(target, stack_for(target, settings)),
             series=series,
             steps=series.steps,
-            attribution=Attribution(notes=(_STORED_EARLY,)),
+            attribution=Attribution(notes=(trace_notes.STORED_EARLY,)),
         )
         before_tracing(so_far)
         found = trace(target, settings, series, judgement, progress)
@@ -116,7 +113,7 @@ def trace(
         plan = structs.replace(plan, stepping_s=stepping_s or plan.stepping_s, exact=exact)
         return attribute(launch_of(target, stack, settings), stack, plan, progress)
     except LeakbenchError as error:
-        return Attribution(notes=(f"Tracing could not start: {error}",))
+        return Attribution(notes=(trace_notes.could_not_start(error),))
 
 
 def with_attribution(result: Result, found: Attribution, advice: Advice = COMMAND_LINE) -> Result:

@@ -253,6 +253,7 @@ def test_only_a_result_of_the_present_workload_is_skipped_or_compared(history, t
     )
     assert marks(asv(history.root, "compare", "lmdb-1.6.2", "lmdb-1.7.1", cases=cases).stdout)[LIVE] == "x"
     assert to_take() == 1, "the result of the old workload is measured again"
+    assert to_take() == 1, "and again, since the last attempt failed for want of a cache"
 
 
 def test_the_dashboard_leaves_out_a_result_of_an_earlier_workload(history, tmp_path):

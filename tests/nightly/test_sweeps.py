@@ -30,12 +30,13 @@ class Sweeps:
         self.script, self.now, self.outcomes, self.judged, self.reports = script, 0, {}, [], 0
         self.collected = [CollectedTest(f"t.py::{name}", Path("t.py"), name) for name in "abcd"]
         self.bytes_per_run = 0
+        self.failed_files = []
 
     def tests(self):
         return self.collected
 
     def uncollected(self):
-        return []
+        return self.failed_files
 
     def open(self, bench, stack):
         self.library = bench.spec.library.package
@@ -204,8 +205,17 @@ def test_a_failing_machine_is_no_finding_and_no_tests_outcome(sweeps, script, mo
     assert (sweeps.night().exit_code, sweeps.judged) == (0, ["shop.b", "shop.c", "shop.d"])
 
 
-def test_a_suite_of_which_nothing_can_be_judged_is_not_taken_for_clean(sweeps):
-    sweeps.outcomes = dict.fromkeys("abcd", Status.NOT_JUDGED)
+def test_a_file_that_cannot_be_collected_is_a_problem_once_for_each_release(sweeps):
+    sweeps.failed_files = [Outcome(id="u.py", status=Status.NOT_JUDGED, reason="No h5py.", collected=False)]
+    (problem,) = sweeps.night().problems
+    assert "missed the tests of 1 file" in problem
+    assert "u.py: No h5py." in problem
+    assert sweeps.night().problems == ()
+
+
+@pytest.mark.parametrize("not_judged", ["abcd", "abc"])
+def test_a_suite_of_which_too_little_can_be_judged_is_swept_again(sweeps, not_judged):
+    sweeps.outcomes = dict.fromkeys(not_judged, Status.NOT_JUDGED)
     assert sweeps.night().exit_code == 3
     assert not sweeps.record.whole
     sweeps.outcomes = {}

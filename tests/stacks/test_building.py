@@ -125,6 +125,13 @@ def test_a_mirror_without_dates_serves_a_frozen_stack_only_on_request(index, mon
     assert "not frozen" in stack.warnings[0]
 
 
+def test_a_stack_frozen_at_today_is_not_kept_for_ever(monkeypatch):
+    today = date(2026, 3, 10)
+    monkeypatch.setattr(cache, "today", lambda: today)
+    assert cache.generation(frozen=today) == "-2026-03-10", "more packages may come out before midnight"
+    assert cache.generation(frozen=today - timedelta(days=1)) == ""
+
+
 def test_newest_lasts_a_day_and_outlasts_the_network(index, dead_url, monkeypatch):
     def on_day(days):
         class Later(datetime):

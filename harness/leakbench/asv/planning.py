@@ -16,6 +16,7 @@ from leakbench.files import read_limited
 from leakbench.history.figures import LIVE_GROWTH
 from leakbench.history.revisions import Revision
 from leakbench.history.scenarios import Scenario
+from leakbench.results import Fault
 from leakbench.results.reuse import can_reuse
 from leakbench.runner import available_devices
 from leakbench.units import MIB
@@ -117,7 +118,11 @@ def without_existing(plan: Plan, invocation: Invocation, options: dict[str, Any]
 
 def _is_stale(invocation: Invocation, scenario: Scenario, revision: Revision) -> bool:
     stored = invocation.history.latest(revision, scenario.name)
-    return stored is not None and not can_reuse(stored, scenario.target(revision.release))
+    if stored is None:
+        return False
+    if stored.fault is Fault.MACHINE:  # a failure of the network or the disk says nothing about the release
+        return True
+    return not can_reuse(stored, scenario.target(revision.release))
 
 
 def _stored_values(invocation: Invocation, revision: Revision) -> dict[str, float | None]:

@@ -21,6 +21,7 @@ from leakbench.model.judgement import Judgement
 from leakbench.model.series import Ending, Series
 from leakbench.model.terms import Cause
 from leakbench.stacks import Stack, with_tools
+from leakbench.text import trace_notes
 from leakbench.units import MIB
 from leakbench.wording import Progress
 
@@ -53,15 +54,6 @@ _ASKING_PATIENCE_S = 60
 _EXACT_S, _EXACT_IN_JUMPS_S, _EXACT_PATIENCE_S = 1, 15, 45
 _EXACT_PROOF_STEPS = 12  # a stale pointer can pin a few blocks, which must stay a small part
 _EXACT_LEAST_SHARE = 0.7  # of the bytes that were traced first, or it has missed a part of the leak
-_MAY_BE_REUSED = (
-    "The steps could not be traced with Python's free lists kept empty. A dict, list, tuple or float may be "
-    "charged to a line that had its memory earlier."
-)
-_NO_PROOF = "The search for pointers to this memory failed, so it is not known whether the memory is lost."
-_TRACEMALLOC_MISSES = (
-    "tracemalloc stood in for it, which gives no native frames and sees only memory taken through Python's "
-    "allocators, not what a C library takes from malloc."
-)
 
 
 class _BeginTrace(Request[None], frozen=True):
@@ -143,29 +135,31 @@ def plan_for(series: Series, judgement: Judgement) -> Plan:
 
 def attribute(launch: Launch, stack: Stack, plan: Plan, progress: Progress) -> Attribution:
     """A failure is a note in the answer, never an exception."""
-    tools, memray, no_memray = None, True, "it cannot be imported in this stack."
+    tools, memray = None, True
+    not_installed: Exception | None = None
+    not_finished: Exception | None = None
     if plan.allocations:
         try:
             tools = with_tools(stack, ["memray"], progress)
         except LeakbenchError as error:
-            no_memray = str(error)  # the interpreter may still have one of its own
+            not_installed = error  # the interpreter may still have one of its own
     progress("tracing where it leaks")
     try:
         try:
             found = _trace(launch, plan, tools, memray)
         except _FAILURES as error:
-            memray, no_memray = False, f"the workload did not finish under it ({error})."
+            memray, not_finished = False, error
             progress("tracing again without memray")
             found = _trace(launch, plan, tools, memray)
     except _FAILURES as error:
-        return Attribution(notes=(f"Tracing failed ({error}), so no line is named.",))
+        return Attribution(notes=(trace_notes.failed(error),))
     if not plan.in_jumps and _exceeds_measurement(found, plan):
         # A cache that filled during set-up seems to grow as it turns over, unless its filling is seen too.
         progress("tracing again, set-up included")
         with suppress(*_FAILURES):
             found = _trace(launch, structs.replace(plan, set_up=True), tools, memray)
     if found.tool and "tracemalloc" in found.tool:
-        note = f"memray was not used: {no_memray} {_TRACEMALLOC_MISSES}"
+        note = trace_notes.without_memray(not_installed, not_finished)
         return structs.replace(found, notes=(note, *found.notes))
     return found
 
@@ -233,11 +227,11 @@ def _observe(
         )
         is_main, own_folder = pid == session.tree.main, str(launch.target.file.parent)
         records.append(structs.replace(record, sites=sites, main=is_main, own_folder=own_folder))
-    notes = ["A worker could not be traced, so its lines are missing."] if session.agents.late else []
+    notes = [trace_notes.WORKER_NOT_TRACED] if session.agents.late else []
     if None in fates.values():
-        notes.append(_NO_PROOF)
+        notes.append(trace_notes.NO_PROOF)
     for why in dict.fromkeys(record.no_history for record in records if record.no_history):
-        notes.append(f"PyTorch did not record the lines that allocate GPU memory: {why}.")
+        notes.append(trace_notes.no_gpu_history(why))
     found = find_growth(records, marks)
     steady = sum(site.bytes_per_step for site in found.sites)
     if plan.in_jumps and steady < _STEADY_SHARE * (plan.bytes_per_step or 0):
@@ -268,7 +262,7 @@ def _without_free_lists(
     session: Session, launch: Launch, plan: Plan, window: int, first: Attribution, slowdown: float
 ) -> Attribution:
     """Traces a few slow steps, whose call stacks replace the first ones if they show the same growth."""
-    doubted = structs.replace(first, notes=(*first.notes, _MAY_BE_REUSED))
+    doubted = structs.replace(first, notes=(*first.notes, trace_notes.MAY_BE_REUSED))
     folder = str(session.contained.scratch)
     try:
         patience_s = slowdown * _EXACT_PATIENCE_S

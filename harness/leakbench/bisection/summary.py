@@ -4,8 +4,8 @@ from leakbench.bisection.run import Bisection, in_order
 from leakbench.bisection.search import Conclusion, Side
 from leakbench.catalog.names import same_package
 from leakbench.model.terms import Verdict
-from leakbench.results.packages import local_code, package_changes
-from leakbench.text.describe import outcome_text
+from leakbench.results.packages import package_changes
+from leakbench.text.describe import local_code, outcome_text
 
 _MOST_NAMED = 8
 

@@ -56,7 +56,7 @@ class SweepRecord(Struct, frozen=True, kw_only=True):
     library: str
     release: str  # empty if the newest could not be found
     night: date
-    whole: bool = False  # every test has its outcome, and every new leak its report
+    whole: bool = False  # every test has its outcome, enough were judged, and new leaks have reports
     tests: int = 0  # all that were collected
     clean: int = 0
     leaking: int = 0

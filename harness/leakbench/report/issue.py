@@ -13,9 +13,9 @@ from leakbench.report.inputs import ReportInputs
 from leakbench.report.masked import masked_kinds
 from leakbench.repro.script import MARK
 from leakbench.results import Result
-from leakbench.results.packages import local_code
 from leakbench.results.runs import Environment
 from leakbench.text import describe, markdown
+from leakbench.text.describe import local_code
 from leakbench.text.summary import summarise
 from leakbench.units import format_bytes
 from leakbench.wording import counted, each

@@ -9,17 +9,6 @@ def needs_tracing(evidence: Evidence) -> bool:
     return evidence.lost or evidence.function is not None
 
 
-def evidence_text(evidence: Evidence) -> str:
-    """For example "lost, made in txn_begin"."""
-    parts = [
-        evidence.cause and f"cause {evidence.cause}",
-        evidence.holder and f"held by {evidence.holder}",
-        evidence.lost and "lost",
-        evidence.function and f"made in {evidence.function}",
-    ]
-    return ", ".join(part for part in parts if part)
-
-
 def compare(
     evidence: Evidence, judgement: Judgement, found: Attribution | None, counted: bool
 ) -> tuple[Evidence, Evidence]:

@@ -18,14 +18,6 @@ def local_packages(result: Result) -> list[Package]:
     )
 
 
-def local_code(result: Result) -> list[str]:
-    """A sentence for each package that is no published release."""
-    return [
-        f"{package.name} {package.version} is not a published release, but {package.origin_text}."
-        for package in local_packages(result)
-    ]
-
-
 def package_changes(before: Result | None, after: Result) -> tuple[PackageChange, ...] | None:
     """None where either stack was never built."""
     old, new = (_versions(result) for result in (before, after))

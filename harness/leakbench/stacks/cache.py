@@ -92,7 +92,7 @@ def cutoff(frozen: date) -> datetime:
 
 def generation(frozen: date | None) -> str:
     """Returns a suffix for a cached name: today's date if newer packages may yet appear, or else nothing."""
-    return "" if frozen is not None and frozen <= today() else f"-{today()}"
+    return "" if frozen is not None and frozen < today() else f"-{today()}"
 
 
 def split_generation(name: str) -> tuple[str, str]:

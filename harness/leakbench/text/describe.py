@@ -2,12 +2,12 @@
 
 import shlex
 
-from leakbench.catalog import Step
+from leakbench.catalog import Evidence, Step
 from leakbench.model.judgement import Finding
 from leakbench.model.pools import BY_COUNTER
 from leakbench.model.series import MAIN
 from leakbench.model.terms import Cause, Device, Verdict
-from leakbench.results.evidence import evidence_text
+from leakbench.results.packages import local_packages
 from leakbench.results.runs import Result, Run
 from leakbench.text.causes import CAUSES
 from leakbench.text.processes import with_parents, with_scripts
@@ -148,3 +148,22 @@ def expectation_text(result: Result) -> str:
     if result.expectation.evidence:
         text += f", {evidence_text(result.expectation.evidence)}"
     return text if result.expectation.verified else f"{text} (unverified)"
+
+
+def evidence_text(evidence: Evidence) -> str:
+    """For example "lost, made in txn_begin"."""
+    parts = [
+        evidence.cause and f"cause {evidence.cause}",
+        evidence.holder and f"held by {evidence.holder}",
+        evidence.lost and "lost",
+        evidence.function and f"made in {evidence.function}",
+    ]
+    return ", ".join(part for part in parts if part)
+
+
+def local_code(result: Result) -> list[str]:
+    """A sentence for each package that is no published release."""
+    return [
+        f"{package.name} {package.version} is not a published release, but {package.origin_text}."
+        for package in local_packages(result)
+    ]

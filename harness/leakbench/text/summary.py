@@ -5,14 +5,12 @@ from typing import NamedTuple
 from leakbench.advice import COMMAND_LINE, Advice
 from leakbench.model.attribution import Attribution
 from leakbench.model.judgement import Judgement
-from leakbench.results.evidence import evidence_text
 from leakbench.results.grounds import clues_about, holders_of, main_holder
-from leakbench.results.packages import local_code
 from leakbench.results.runs import Failed, Result, Run, Watched
 from leakbench.text import describe
 from leakbench.text.balance import balance_text
 from leakbench.text.cycles import cycle_lines
-from leakbench.text.describe import per_step
+from leakbench.text.describe import evidence_text, local_code, per_step
 from leakbench.text.grounds import grounds_text, projected
 from leakbench.text.holders import (
     by_line,

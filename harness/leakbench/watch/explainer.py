@@ -15,21 +15,17 @@ from leakbench.model.judgement import Judgement
 from leakbench.model.series import MAIN, Series
 from leakbench.model.terms import Verdict
 from leakbench.results import Watched
+from leakbench.text import trace_notes
 from leakbench.verdict.lives import is_restarted, lives_of
 from leakbench.watch.agents import JobAgents
 from leakbench.watch.counting import count
 from leakbench.watch.tracing import Tracing
-from leakbench.wording import counted
 
 ENVIRONMENT = {"LEAKBENCH_EXPLAINS": "1"}
 # Tracing holds up the counts, so a leak with no holder is traced only after this many full ones.
 _FULL_COUNTS_BEFORE_TRACING = 4
 # No sample is taken during a count, so the processes of a large job take turns.
 _COUNTS_PER_CORE = 4
-_NOT_COLLECTED = (
-    "No garbage collection was asked of {name}, because {why}. If calling gc.collect() in its loop stops the "
-    "growth, the cause is garbage and not a leak."
-)
 
 
 class _CollectFully(Request[str], frozen=True):
@@ -112,11 +108,7 @@ class Explainer:
     def added_to(self, result: Watched) -> Watched:
         assert result.judgement and result.environment
         found, environment = self._tracing.attribution(result.judgement), result.environment
-        done = (
-            f"--explain counted containers {counted(self._censuses, 'time')}, asked for "
-            f"{counted(self._collections.total(), 'full garbage collection')}, and traced allocations for "
-            f"{counted(round(self._tracing.spent_s), 'second')}."
-        )
+        done = trace_notes.work_done(self._censuses, self._collections.total(), self._tracing.spent_s)
         leaking = [name for finding in result.leak_findings for name in finding.processes.parents]
         if known := next(filter(None, map(self._tracing.interpreters.of, [*leaking, MAIN])), None):
             environment = structs.replace(environment, python=known.version, packages=known.packages)
@@ -125,7 +117,7 @@ class Explainer:
             name for holder in result.judgement.holders if holder.path for name in holder.processes.parents
         }
         uncollected = [
-            _NOT_COLLECTED.format(name=name, why=why)
+            trace_notes.not_collected(name, why)
             for name, why in self._refusals.items()
             if name in leaking and name not in held and not self._collections[name]
         ]

@@ -13,7 +13,8 @@ from leakbench.model.attribution import Attribution
 from leakbench.model.judgement import Judgement, Rate
 from leakbench.model.series import Series
 from leakbench.model.sizes import has_unsized_objects
-from leakbench.units import GIB, format_bytes
+from leakbench.text import trace_notes
+from leakbench.units import GIB
 from leakbench.verdict.lives import Life
 from leakbench.watch.agents import JobAgents
 from leakbench.watch.helpers import LEAST_FREE_BYTES
@@ -41,26 +42,6 @@ _SMALL_OBJECTS_SHARE = 0.3
 _MOST_AT_ONCE = 8
 _STEADY_SAMPLES = 3  # the lowest of this many is free of what was in flight
 _KINDS = ("sites", "threads", "descriptors", "processes")
-_PROFILED = "it has a profiler of its own, which memray would replace"
-_NOTHING_FOUND = (
-    "No line kept allocating while the job was traced. Watch it for longer, so that more of it is traced."
-)
-_UNREADABLE = "what memray had recorded could not be read, or needed more memory than the job could spare"
-_NO_ROOM = (
-    f"Nothing was traced, because less than {format_bytes(LEAST_FREE_BYTES)} of memory was free. To find the "
-    "line, give the job more memory or a smaller input."
-)
-_STILL_READING = (
-    "The trace had not been read yet, so the line that allocates is not known. Watch the job for longer."
-)
-_NOT_TRACED = (
-    "The leak has not lasted long enough for a whole trace, so the line that allocates is not known. "
-    "Watch the job for longer."
-)
-_NO_AGENT = (
-    "Nothing was counted or traced, because leakbench could not load its agent into the leaking process. It "
-    "needs a Python that reads PYTHONPATH, so run the job without -I, -E and -S."
-)
 
 
 class Tracing:
@@ -82,7 +63,7 @@ class Tracing:
         self._windows: Counter[str] = Counter()
         self._footprints: dict[str, Footprint] = {}
         self._answers: dict[str, Attribution] = {}
-        self._refusals: dict[str, str] = {}
+        self._refusals: dict[str, str] = {}  # the note that says why it is not traced
 
     def is_tracing(self, name: str) -> bool:
         return bool(self._open and name in self._open.captures)
@@ -157,7 +138,8 @@ class Tracing:
             return
         answer, self._reading = window.answer(), None
         window.close()
-        self._refusals |= dict.fromkeys(answer.unread, _UNREADABLE)
+        for name in answer.unread:
+            self._refusals[name] = trace_notes.unreadable(name)
         if any(getattr(answer.found, kind) for kind in _KINDS):
             self._answers |= dict.fromkeys(window.captures, answer.found)
 
@@ -175,7 +157,7 @@ class Tracing:
     def attribution(self, judgement: Judgement) -> Attribution:
         leaking = dict.fromkeys(name for finding in judgement.leaks for name in finding.processes.parents)
         answers = dict.fromkeys(filter(None, (self._answer(name, judgement) for name in leaking)))
-        notes = [f"{name} was not traced: {why}." for name, why in self._refusals.items() if name in leaking]
+        notes = [note for name, note in self._refusals.items() if name in leaking]
         if leaking and not answers and not notes:
             notes.append(self._why_no_line(leaking))
         found = {kind: tuple(item for answer in answers for item in getattr(answer, kind)) for kind in _KINDS}
@@ -202,21 +184,22 @@ class Tracing:
     def _why_no_line(self, leaking: Collection[str]) -> str:
         readings = (sample.seen.get(name, {}) for sample in self._series.samples for name in leaking)
         if not any("modules" in reading for reading in readings):
-            return _NO_AGENT
+            return trace_notes.NO_AGENT
         if self._open or self._reading:
-            return _STILL_READING
+            return trace_notes.STILL_READING
         if any(name in self._windows for name in leaking):
-            return _NOTHING_FOUND
-        return _NO_ROOM if self._was_short_of_memory else _NOT_TRACED
+            return trace_notes.NOTHING_FOUND
+        if self._was_short_of_memory:
+            return trace_notes.no_room(LEAST_FREE_BYTES)
+        return trace_notes.TOO_BRIEF
 
     def _begin(self, suspects: Sequence[Life], budget_s: float, patience: int, with_handles: bool) -> None:
         interpreter = self.interpreters.of(suspects[0].name)
         names = [life.name for life in suspects if self.interpreters.of(life.name) == interpreter]
         names = names[:_MOST_AT_ONCE]
         if not interpreter or shutil.disk_usage(self._folder).free < _LEAST_DISK_BYTES:
-            self._refusals |= dict.fromkeys(
-                names, "the temporary folder has less than 1 GiB free. Set TMPDIR to a larger one"
-            )
+            for name in names:
+                self._refusals[name] = trace_notes.no_disk(name, _LEAST_DISK_BYTES)
             return
         self.interpreters.look_at(names)  # which also has them look for a profiler
         request = BeginWindow(
@@ -226,9 +209,14 @@ class Tracing:
             seconds=SLOWEST_MACHINE * budget_s,
         )
         files, failures = self._agents.attempt(names, request)
-        if interpreter.failure:
-            failures = dict.fromkeys(failures, f"memray could not be installed ({interpreter.failure})")
-        self._refusals |= failures | {name: _PROFILED for name in files if not files[name]}
+        for name, why in failures.items():
+            if interpreter.failure:
+                self._refusals[name] = trace_notes.memray_not_installed(name, interpreter.failure)
+            else:
+                self._refusals[name] = trace_notes.not_traced(name, why)
+        for name, file in files.items():
+            if not file:
+                self._refusals[name] = trace_notes.has_a_profiler(name)
         self._windows.update(files.keys())
         if captures := {name: file for name, file in files.items() if file}:
             self._open = Window(

@@ -35,7 +35,7 @@ from leakbench.sweep.folder import name_for
 from leakbench.sweep.journal import Journal
 from leakbench.sweep.judge import Judge
 from leakbench.sweep.judging import SCREENING_TIMEOUT_S, Bench
-from leakbench.wording import digest, titled
+from leakbench.wording import counted, digest, titled
 
 _STORE_EVERY_S = 10
 
@@ -145,16 +145,26 @@ class Turn:
                     self._count(journal, ids)
         finally:
             self._count(journal, ids)
-        if self._record.not_judged == len(ids):
-            why = journal.outcomes[ids[-1]].reason
+        if self._record.done < len(ids):
+            return
+        if not self._record.whole:
+            example = journal.having(Status.NOT_JUDGED)[0]
             Journal(path, "")  # empties the journal, so that the next turn tries every test again
-            raise LeakbenchError(f"No test could be judged. For example, {ids[-1]}: {why}")
-        judged = len(ids) - self._record.not_judged
-        if self._record.whole and is_too_little(judged, len(ids)):
             raise LeakbenchError(
-                f"Only {judged:,} of its {len(ids):,} tests could be judged. Check its entry in the sweep "
-                f"list, and the reasons in {path.name}."
+                f"Only {len(ids) - self._record.not_judged:,} of its {len(ids):,} tests could be judged. "
+                f"Check its entry in the sweep list. For example, {example.id}: {example.reason}"
             )
+        self._report_failed_files([outcome for outcome in uncollected if not outcome.collected])
+
+    def _report_failed_files(self, failed: Sequence[Outcome]) -> None:
+        """A file counts as one test that was not judged, however many it has."""
+        if failed:
+            problem = (
+                f"The sweep of {self._suite.library} {self._record.release} missed the tests of "
+                f"{counted(len(failed), 'file')}. Add what they need to its entry in the sweep list, or "
+                f"leave them out with --ignore. For example, {failed[0].id}: {failed[0].reason}"
+            )
+            self._night.problems.append(self._scrub(problem))
 
     def _add_leak(self, judge: Judge, test: Test, outcome: Outcome, result: Result | None) -> None:
         """The leak is stored before the test counts as done, so a kill cannot lose it."""
@@ -193,6 +203,7 @@ class Turn:
 
     def _count(self, journal: Journal, ids: Sequence[str]) -> None:
         counts = Counter(journal.outcomes[test_id].status for test_id in ids if test_id in journal.outcomes)
+        judged = counts.total() - counts[Status.NOT_JUDGED]
         self._store(
             tests=len(ids),
             clean=counts[Status.CLEAN],
@@ -201,7 +212,7 @@ class Turn:
             not_judged=counts[Status.NOT_JUDGED],
             clean_tests=tuple(digest_of_test(test.id) for test in journal.having(Status.CLEAN)),
             unjudged_tests=tuple(digest_of_test(test.id) for test in journal.having(Status.NOT_JUDGED)),
-            whole=counts.total() == len(ids) > counts[Status.NOT_JUDGED],
+            whole=counts.total() == len(ids) and not is_too_little(judged, len(ids)),
         )
 
     def _store(self, **changes: object) -> None:
