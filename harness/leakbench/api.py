@@ -1,5 +1,6 @@
 """`leakbench.check`, for scripts and notebooks."""
 
+import linecache
 import marshal
 import os
 import sys
@@ -18,7 +19,7 @@ from leakbench.errors import LeakbenchError, UsageError, explained, require_linu
 from leakbench.explaining import run_explained
 from leakbench.masking import mask
 from leakbench.masking.data import mask_data
-from leakbench.masking.literals import learn_file
+from leakbench.masking.literals import learn_cell, learn_file
 from leakbench.measure.containment import INSIDE
 from leakbench.model.terms import Settings, default_timeout_s
 from leakbench.results.grounds import sites_of
@@ -104,6 +105,20 @@ def check(
     )
 
 
+def _from_its_cell(code: CodeType, folder: Path) -> CodeType:
+    """Code from a notebook gets a file that is named for its cell, such as "In[4]", and has the cell's text."""
+    ipython = sys.modules.get("IPython")
+    shell = ipython.get_ipython() if ipython else None
+    number = getattr(shell.compile, "_filename_map", {}).get(code.co_filename) if shell else None
+    if number is None:
+        return code
+    file, text = folder / f"In[{number}]", "".join(linecache.getlines(code.co_filename))
+    learn_cell(text)
+    file.write_text(text, encoding="utf-8")
+    constants = [_from_its_cell(part, folder) if isinstance(part, CodeType) else part for part in code.co_consts]
+    return code.replace(co_filename=str(file), co_consts=tuple(constants))
+
+
 def _store(function: Callable[[], object], path: Path) -> None:
     """Pickles the function so that its globals are loaded into a module, where holders can be found."""
     names, stand_in = getattr(function, "__globals__", vars(sys.modules["__main__"])), dict[str, object]()
@@ -116,7 +131,7 @@ def _store(function: Callable[[], object], path: Path) -> None:
         def reducer_override(self, value: object) -> object:
             """cloudpickle would drop the name of the file that the code is from."""
             if isinstance(value, CodeType):
-                return marshal.loads, (marshal.dumps(value),)
+                return marshal.loads, (marshal.dumps(_from_its_cell(value, path.parent)),)
             return super().reducer_override(value)
 
     with path.open("wb") as file:

@@ -1,7 +1,8 @@
 """What each traced process writes down, and how its raw stacks become readable frames."""
 
+import linecache
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from itertools import filterfalse, takewhile
 from pathlib import Path, PurePosixPath
@@ -9,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from leakbench.masking.literals import learn_file
+from leakbench.masking.literals import learn_cell, learn_file
 from leakbench.model.attribution import Frame, Frames
 
 RawStack = tuple[tuple[str, str, int], ...]  # (function, file, line), innermost first
@@ -84,6 +85,7 @@ class Record(Struct, frozen=True, kw_only=True):
     no_history: str = ""  # why PyTorch would not record where GPU memory is allocated
     search_path: tuple[str, ...] = ()
     code: dict[str, str] = {}  # source lines by "file:line"
+    cells: dict[str, int] = {}  # the numbers of a notebook's cells, by the names of their files
 
     def python_frames(self, stack: RawStack) -> Frames:
         """The innermost frames, plus the user's own innermost frame even if that lies further out."""
@@ -107,13 +109,33 @@ class Record(Struct, frozen=True, kw_only=True):
     def _is_own(self, file: str) -> bool:
         if self.test_files is not None:
             return file in self.test_files
+        if file in self.cells:
+            return True
         installed = "-packages/" in file or _STANDARD_LIBRARY.search(file) or not file.startswith("/")
         return not installed or str(PurePosixPath(file).parent) == self.own_folder
 
     def _as_imported(self, file: str) -> str:
+        if file in self.cells:
+            return f"In[{self.cells[file]}]"
         path = PurePosixPath(file)
         roots = [root for root in self.search_path if root and path.is_relative_to(root)]
         return str(path.relative_to(max(roots, key=len))) if roots else path.name
+
+
+def record_with_code(
+    stacks: Iterable[RawStack], search_path: Sequence[str], cells: Mapping[str, tuple[int, str]]
+) -> Record:
+    """For a watched process, whose source is read from outside. Only a notebook's cells come from inside it."""
+    code = {}
+    for file, line in {(file, line) for stack in stacks for _, file, line in stack}:
+        if file in cells:
+            learn_cell(cells[file][1])
+            text = "".join(cells[file][1].splitlines()[line - 1 : line])
+        else:
+            text = linecache.getline(file, line)
+        code[f"{file}:{line}"] = text.strip()
+    numbers = {file: number for file, (number, _) in cells.items()}
+    return Record(marks=(), search_path=tuple(search_path), code=code, cells=numbers)
 
 
 @cache

@@ -16,9 +16,13 @@ from leakbench.cli import terminal
 from leakbench.cli.results import verdict_line
 from leakbench.errors import LeakbenchError
 from leakbench.files import is_stream
+from leakbench.model.judgement import ProcessNames
 from leakbench.model.series import Series
 from leakbench.results import Watched, write_results
+from leakbench.results.grounds import blamed_container
+from leakbench.text.attaching import attach_notes
 from leakbench.text.curves import KINDS, curves_over_time
+from leakbench.text.processes import with_scripts
 from leakbench.text.summary import Row, summarise
 from leakbench.units import format_bytes, format_duration
 from leakbench.verdict.lives import is_restarted, lives_of
@@ -26,6 +30,7 @@ from leakbench.verdict.lives import is_restarted, lives_of
 _MOST_ROWS = 12
 _COLUMNS = KINDS | {"threads": methodcaller("get", "threads"), "files": methodcaller("get", "descriptors")}
 _NOT_SAVED = "not saved. To keep them, pass --json with a file that can be written."
+_NEWS = ("largest", "held by", "made at")
 _NOT_LIVE = ("to do", "caveat")
 
 
@@ -62,21 +67,34 @@ def live(store: Store) -> Iterator[Callable[[Watched], None]]:
     """Yields a listener that saves each interim verdict, and shows it if there is a terminal."""
     command = f"leakbench show {shlex.quote(str(store.file))}"
     hint = f"Ctrl-C stops watching and leaves the job running. `{command}` prints the verdict so far."
-    is_first = True
+    said: set[str] = set()
     with Live(console=terminal.err, transient=True, auto_refresh=False) as view:
 
         def listen(run: Watched) -> None:
-            nonlocal is_first
             store.write(run)
             if terminal.err.is_terminal:
                 rows = [*(row for row in _rows(run) if row.label not in _NOT_LIVE), Row("note", hint)]
                 lines = map(Text, terminal.row_lines(rows, terminal.err))
                 view.update(Group(_title(run), *lines, *_changes(run)), refresh=True)
-            elif is_first and run.running:
-                terminal.err.print(f"leakbench: {hint}")
-            is_first = False
+            elif run.running:
+                _log_news(run, hint, said)
 
         yield listen
+
+
+def _log_news(run: Watched, hint: str, said: set[str]) -> None:
+    """A log gets the first answer of each kind as it comes, and not every change of its figures."""
+    rows = [row for row in summarise(run).explanation if row.label in _NEWS and row.label not in said]
+    if not blamed_container(run):
+        rows = [row for row in rows if row.label != "held by"]
+    notes = attach_notes(run.judgement, run.series) if run.judgement and run.series else []
+    for sentence in (hint, *notes):
+        if sentence not in said:
+            terminal.err.print(f"leakbench: {sentence}")
+    if rows:
+        terminal.err.print(f"leakbench: so far, after {format_duration(run.duration_s)}:")
+        terminal.show_rows(rows, terminal.err)
+    said.update([hint, *notes, *(row.label for row in rows)])
 
 
 def show(run: Watched, console: Console, store: Store | None = None) -> None:
@@ -130,7 +148,7 @@ def _table(series: Series, until_s: float) -> Table:
     table = Table("process", *labels, box=None, pad_edge=False)
     for life in sorted(lives, key=lambda life: -changes[life.name].get("anonymous", 0))[:_MOST_ROWS]:
         cells = [_change_text(changes[life.name].get(label), label in KINDS) for label in labels]
-        table.add_row(f"{life.name} ({life.process.script or life.process.command})", *cells)
+        table.add_row(with_scripts(ProcessNames({life.name: None}), series), *cells)
     return table
 
 

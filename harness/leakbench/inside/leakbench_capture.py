@@ -3,6 +3,7 @@
     python leakbench_capture.py TOOLS CAPTURE OUT END_MS MARK_MS...
 
 For each call stack it gives the bytes that were allocated before each mark, and were still there at the end.
+It also gives those that were alive when the capture had the most.
 """
 
 from __future__ import annotations
@@ -28,17 +29,21 @@ def survivors_on_gpu(file: str, marks_ms: list[float]) -> list[dict[str, Any]]:
             for index, mark_ms in enumerate(marks_ms):
                 if since_ms <= mark_ms:
                     totals[index] += size
-    os.remove(file)
     return [{"python": stack, "native": [], "sizes": own, "gpu": True} for stack, own in sizes.items()]
 
 
 def main(tools: str, capture: str, out: str, end_ms: str, *marks: str) -> None:
     memray, marks_ms = captures.load_memray(tools), list(map(float, marks))
-    sites = captures.sites(memray, capture, marks_ms, native=False, kept_until_ms=float(end_ms))
+    sites = []
+    if marks_ms:
+        sites = captures.sites(memray, capture, marks_ms, native=False, kept_until_ms=float(end_ms))
+    highest = captures.at_the_highest(memray, capture)
     if os.path.exists(capture + ".gpu"):
-        sites += survivors_on_gpu(capture + ".gpu", marks_ms)
+        sites += survivors_on_gpu(capture + ".gpu", marks_ms) if marks_ms else []
+        highest += survivors_on_gpu(capture + ".gpu", [float(end_ms)])
+        os.remove(capture + ".gpu")
     with open(out, "w") as file:
-        json.dump(sites, file)
+        json.dump([sites, highest], file)
 
 
 if __name__ == "__main__":

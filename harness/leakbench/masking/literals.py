@@ -47,6 +47,12 @@ def learn_file(path: Path) -> None:
                     waiting |= {Path(f"{place}.py"), place / "__init__.py"} - seen
 
 
+def learn_cell(source: str) -> None:
+    """The same for a notebook's cell, which is in no file."""
+    with suppress(SyntaxError, ValueError, RecursionError):
+        learn_literals(parse(source))
+
+
 @lru_cache(maxsize=4096)
 def _learn_version(path: Path, modified_ns: int) -> list[str]:
     """Returns the modules that the file may import."""

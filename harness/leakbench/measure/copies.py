@@ -10,6 +10,7 @@ import psutil
 
 from leakbench.measure import cgroups, procfs
 from leakbench.measure.tree import Tree
+from leakbench.model.series import Reading
 from leakbench.units import MIB, format_bytes
 
 _NAME = "leakbench-copy"  # leakbench_agent/process_copy.py gives it
@@ -63,6 +64,15 @@ def reason_not_to_copy(pid: int, size_bytes: int, free_bytes: int) -> str | None
     return None
 
 
+def bytes_while_held(reading: Reading) -> int:
+    """What a copy may come to own if the job stands still meanwhile: the pages of Python's objects.
+
+    A twentieth is added for its page tables, and for the first pages of large objects.
+    """
+    size_bytes = reading.get("rss_anonymous", 0)
+    return min(size_bytes, (reading.get("python_arenas") or size_bytes) + size_bytes // 20)
+
+
 def _no_room(size_bytes: int, free_bytes: int) -> str:
     needed = format_bytes(size_bytes + margin_bytes(size_bytes))
     return (
@@ -77,13 +87,17 @@ def _overcommits_strictly() -> bool:
     return False
 
 
+def is_a_copy(pid: int) -> bool:
+    with suppress(psutil.Error):
+        return psutil.Process(pid).name() == _NAME
+    return False
+
+
 def _copies(tree: Tree) -> list[psutil.Process]:
     copies = []
-    for pid in tree.pids():
+    for pid in filter(is_a_copy, tree.pids()):
         with suppress(psutil.Error):
-            process = psutil.Process(pid)
-            if process.name() == _NAME:
-                copies.append(process)
+            copies.append(psutil.Process(pid))
     return copies
 
 

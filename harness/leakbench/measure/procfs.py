@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from signal import SIGKILL
 from typing import NamedTuple
 
 from leakbench.units import KIB, MIB
@@ -69,6 +70,19 @@ def status(pid: int) -> dict[str, int]:
     return _fields(pid, "status", wanted)
 
 
+def highest_and_present_rss(pid: int) -> tuple[int, int]:
+    sizes = _fields(pid, "status", {"highest": (b"VmHWM",), "present": (b"VmRSS",)})
+    return sizes.get("highest", 0), sizes.get("present", 0)
+
+
+def kills_for_memory() -> int:
+    """How many processes of this machine the kernel has killed for want of memory."""
+    with suppress(OSError), open("/proc/vmstat", "rb") as file:
+        if kills := re.search(rb"\noom_kill (\d+)", file.read()):
+            return int(kills[1])
+    return 0
+
+
 def own_pid(pid: int) -> int:
     """The pid by which it knows itself, which differs if it has a pid namespace of its own."""
     pids = re.search(rb"\nNSpid:(.*)", _read(pid, "status"))
@@ -102,6 +116,20 @@ def control_groups(pid: int) -> str:
 def is_exiting(pid: int) -> bool:
     fields = _stat(pid)
     return len(fields) <= 6 or bool(int(fields[6]) & _EXITING)
+
+
+def is_dying(pid: int) -> bool:
+    """Whether it is exiting, or has been sent SIGKILL."""
+    pending = re.findall(rb"\n(?:Sig|Shd)Pnd:\s+([0-9a-f]+)", _read(pid, "status"))
+    return is_exiting(pid) or any(int(mask, 16) >> (SIGKILL - 1) & 1 for mask in pending)
+
+
+def program(pid: int) -> str:
+    """The path of what it runs. Empty if it has gone, or is another user's."""
+    try:
+        return os.readlink(f"/proc/{pid}/exe")
+    except OSError:
+        return ""
 
 
 def command_line(pid: int) -> list[str]:

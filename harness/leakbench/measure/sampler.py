@@ -12,6 +12,7 @@ from leakbench.measure.shared_memory import SharedMemory
 from leakbench.measure.tree import Tree
 from leakbench.measure.unwritten import UnwrittenHeap
 from leakbench.model.series import Reading, Series, size_of_tree
+from leakbench.units import MIB
 
 # An agent needs the GIL, and a full collection of a large process takes seconds.
 ANSWER_PATIENCE_S = 10
@@ -32,6 +33,7 @@ class Ask(Protocol):
 class _AgentReading(Struct):
     counters: Reading
     unreadable: dict[str, str]
+    role: str
     cost_s: float
 
 
@@ -60,6 +62,7 @@ class Sampler:
         self._gpu = gpu
         self._settler = _Settler(tree)
         self._unwritten: dict[int, UnwrittenHeap] = {}  # by pid
+        self._records: dict[int, int] = {}  # by pid: the highest RSS so far
         series.kernel_lacks = procfs.lacking_counters()
 
     def seen(self, detailed: bool) -> dict[str, Reading]:
@@ -72,7 +75,7 @@ class Sampler:
 
     def glance(self, patience_s: float, walk_pages: bool) -> dict[str, Reading]:
         """For a job that goes on running: it does not even wait for the GPU."""
-        readers = [procfs.activity, procfs.mapping_sizes]
+        readers = [procfs.activity, procfs.mapping_sizes, self._read_spike]
         if walk_pages:
             readers.append(procfs.rollup)
         for pid in self._tree.pids():  # first, since a worker may be gone by the time that it has answered
@@ -112,6 +115,7 @@ class Sampler:
         shared = self._shared.read(pids, self._tree.main)
         on_gpu = nvml.used_bytes() if self._gpu else {}
         self._unwritten = {pid: self._unwritten.get(pid) or UnwrittenHeap(pid) for pid in pids}
+        self._records = {pid: self._records[pid] for pid in pids if pid in self._records}
         readings = {}
         for pid in pids:
             if not (reading := procfs.status(pid)):  # it has just ended
@@ -122,12 +126,20 @@ class Sampler:
             if pid in replies:
                 reading |= replies[pid].counters
                 self._series.unreadable |= replies[pid].unreadable
+                self._tree.note_role(pid, replies[pid].role)
             if detailed:
                 reading |= self._read_mappings(pid, reading.get("heap_mapped"))
             if pid in on_gpu:
                 reading["cuda_driver"] = on_gpu[pid]
             readings[self._tree.process(pid).name] = reading
         return readings
+
+    def _read_spike(self, pid: int) -> Reading:
+        """The kernel remembers the highest RSS, so a new record shows even if no sample fell on it."""
+        record_bytes, rss_bytes = procfs.highest_and_present_rss(pid)
+        is_new = record_bytes > self._records.get(pid, record_bytes)
+        self._records[pid] = record_bytes
+        return {"spike": record_bytes - rss_bytes} if is_new and record_bytes - rss_bytes >= MIB else {}
 
     def _read_mappings(self, pid: int, heap_mapped: int | None) -> Reading:
         """All from one walk of the pages, so that they agree."""

@@ -11,7 +11,7 @@ from itertools import count, pairwise
 import psutil
 from msgspec import structs
 
-from leakbench.measure import procfs
+from leakbench.measure import procfs, roles
 from leakbench.model.series import MAIN, Process
 
 # struct pidfd_info, from Linux 6.15: a mask first, the wait status last.
@@ -84,10 +84,25 @@ class Tree:
                 pooled = forked or any(_POOL_WORKER.search(word) for word in words)
                 command, script = _as_text(process.name()), _as_text(_script(words))
                 now = structs.replace(now, command=command, script=script, pooled=pooled)
-            if now != known:
-                self._named[pid] = now
-                self.processes[:] = [now if process is known else process for process in self.processes]
+                if pool := roles.pool_of(command, words, forked):
+                    now = structs.replace(now, role=pool)
+            self._revise(pid, now)
+            if now.script and not known.script:
+                self.note_role(pid, roles.rank_in(process.environ()))
         return self._named[pid]
+
+    def note_role(self, pid: int, role: str) -> None:
+        """A worker inherits the rank of its parent, but is no rank itself."""
+        known, parent = self.process(pid), self._named.get(self._parents.get(pid, 0))
+        is_inherited = known.pooled and parent is not None and parent.role == role
+        if role and not (known.role or is_inherited):
+            self._revise(pid, structs.replace(known, role=role))
+
+    def _revise(self, pid: int, now: Process) -> None:
+        known = self._named[pid]
+        if now != known:
+            self._named[pid] = now
+            self.processes[:] = [now if process is known else process for process in self.processes]
 
     def process(self, pid: int) -> Process:
         if pid not in self._named:

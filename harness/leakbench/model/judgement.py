@@ -75,6 +75,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     foreseen: bool = False  # the amount is a ceiling that has not been reached yet
     remedy: str = ""  # a sentence, which the judge leaves empty
     span: Span | None = None
+    roles: dict[str, str] = {}  # what the text calls some of its processes. The judge leaves it empty
 
 
 class Holder(Struct, frozen=True, kw_only=True):
@@ -97,6 +98,9 @@ class Holder(Struct, frozen=True, kw_only=True):
     ceiling_bytes: float | None = None
     emptied: bool = False
     inferred: bool = False  # its entries could not be weighed, and it grew in step with these bytes
+    way: str = ""  # from one entry to most of its bytes, if those lie deep inside it
+    follows: str = ""  # the path of a library's container that gains entries in step with this one
+    roles: dict[str, str] = {}  # as in a finding
     advice: str = ""  # sentences, which the judge leaves empty
 
 
@@ -118,6 +122,7 @@ class Code(Term):
     HIT_A_LIMIT = "hit-a-limit"
     COUNTER_LOST = "counter-lost"
     OUTSIDE_THE_TREE = "outside-the-tree"
+    PEAKS_CLIMB = "peaks-climb"
     # Remarks
     SHORT_RUN = "short-run"
     FASTER_BEFORE = "faster-before"

@@ -37,7 +37,9 @@ MAIN = "main"
 #   full_collections, young_collections   so far; full_garbage and young_garbage, the objects that they freed
 #   collector_off        1 if the job has switched automatic collections off
 #   unexamined_objects   at least so many objects that could be in a cycle are newer than the last collection
-#   traced               1 once `--explain` has traced the process
+#   traced               1 once `--explain` has traced the process for a leak
+#   spike                by how much its RSS was higher since the last sample, if that was a new record
+#   out_of_memory        1 if it has failed with an error about memory, and `--explain` has yet to look
 #   collected            1 if `--explain` has had it collect since the last sample
 Reading = dict[str, int]
 
@@ -57,6 +59,7 @@ class Process(Struct, frozen=True, omit_defaults=True):
     script: str = ""  # the name of the Python file or module that it runs
     forked: bool = False  # it began with its parent's memory
     pooled: bool = False  # it is a fork, or a worker that multiprocessing or loky started
+    role: str = ""  # in a watched job: a rank such as "rank 0", or the kind of its pool, such as "DataLoader"
 
 
 class Sample(Struct, kw_only=True, omit_defaults=True):
@@ -89,6 +92,8 @@ class Container(Struct, kw_only=True, omit_defaults=True):
     part_of: str = ""  # the class of that package which keeps it
     used_by: str | None = None  # another package, whose object leads the user to this one
     entry: str = ""  # the type of the newest entry, and of the largest thing in it
+    way: str = ""  # from that entry to most of its bytes, if those lie deep inside it or are native
+    entry_package: str | None = None  # that defines the entry's type
     entry_bytes: float = 0  # the mean size of an entry, without what other objects also keep
     entry_gpu_bytes: float = 0  # the part of that which is on a GPU
     entry_error_bytes: float = 0  # how far off the part on the host may be
@@ -123,6 +128,27 @@ class Cycle(Struct, frozen=True, kw_only=True):
     count: int
     kept_bytes: int  # without native memory. Where one cycle leads to another, both count the same bytes
     garbage_bytes: int  # all the garbage at that moment, weighed alike
+
+
+class Obstacle(Term):
+    """Why the agent is not in a process that was running already."""
+
+    OTHER_USER = "other-user"
+    OTHER_NAMESPACE = "other-namespace"
+    YAMA = "yama"
+    FORBIDDEN = "forbidden"  # the system lets no debugger at it, for another reason
+    DEBUGGING_OFF = "debugging-off"  # the job has switched sys.remote_exec off
+    NO_DEBUGGER = "no-debugger"
+    STATIC = "static"  # its Python exports no functions
+    REPLACED = "replaced"  # its Python or C library is no longer on disk
+    TOO_OLD = "too-old"
+    ASLEEP = "asleep"  # its main thread has not taken the call yet
+    FAILED = "failed"
+
+
+class Unattached(Struct, frozen=True, omit_defaults=True):
+    obstacle: Obstacle
+    detail: str = ""  # the other user's id, or what failed
 
 
 class Ending(Term):
@@ -168,7 +194,8 @@ class Series(Struct, kw_only=True, omit_defaults=True):
     peak_bytes: int | None = None  # of the whole tree, shared pages counted once
     ending: Ending | None = None  # None while it runs
     notes: list[str] = []
-    attached: bool = False  # the job was running already, and was read from outside alone
+    attached: bool = False  # the job was running already
+    unattached: dict[str, Unattached] = {}  # by process: why `--explain` could not load the agent into it
     launcher: str = ""  # the program that runs the job outside the watched processes, such as "srun"
     asynchronous: bool = False  # the steps ran on an event loop
     budgets: Budgets = Budgets()  # as the pacer fitted them under the hard stops
@@ -187,6 +214,12 @@ class Series(Struct, kw_only=True, omit_defaults=True):
     def stepping_s(self) -> float:
         """Without the first step, which holds the imports and the set-up."""
         return self.samples[-1].stepping_s - self.samples[0].stepping_s if self.samples else 0
+
+    @property
+    def is_from_outside(self) -> bool:
+        """Whether the job was running already, and no agent has answered from inside it."""
+        readings = (reading for sample in self.samples for reading in sample.seen.values())
+        return self.attached and not any("modules" in reading for reading in readings)
 
     @property
     def steps(self) -> int:

@@ -47,7 +47,7 @@ def origin(result: Result) -> str:
     found = result.attribution or Attribution()
     for site in blamed_sites(found)[:1]:
         native = [_native_line(frame) for frame in site.native[:_MOST_NATIVE_FRAMES]]
-        python = [with_code(frame) for frame in reversed(telling_frames(site))]
+        python = [with_code(frame) for frame in reversed(telling_frames(site.python))]
         return "\n  ".join([_share_text(site, found, result.step), *native, *python])
     return ""
 

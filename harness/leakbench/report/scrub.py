@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from leakbench.masking import mask
-from leakbench.results import Run
+from leakbench.results import Run, Watched
 
 # These say nothing about a person, and are ordinary words in code: `root=`, `user_id`, "Ubuntu 22.04".
 _ANONYMOUS = {
@@ -58,6 +58,9 @@ def names_from_data(run: Run, code: str = "") -> set[str]:
     Those that the `code` has are posted with it anyway.
     """
     paths = [container.path for container in run.series.containers] if run.series else []
+    paths += [container.way for container in run.series.containers] if run.series else []
+    if isinstance(run, Watched) and run.peak:
+        paths += [text for holder in run.peak.holders for text in (holder.path, holder.entry)]
     return {name for path in paths for name in _FROM_DATA.findall(path) if name not in code}
 
 

@@ -9,6 +9,7 @@ from leakbench.catalog import Evidence, Expectation, StackSpec, Step
 from leakbench.errors import Exit, LeakbenchError, MachineError, UsageError
 from leakbench.model.attribution import Attribution
 from leakbench.model.judgement import Finding, Judgement
+from leakbench.model.peak import Peak
 from leakbench.model.series import Series
 from leakbench.model.terms import Cause, Device, Verdict
 from leakbench.results.evidence import compare
@@ -126,6 +127,7 @@ class Watched(Run, frozen=True, kw_only=True):
     exit_status: int | None = None  # minus the signal that killed it
     seconds_left: float | None = None  # until its leak would have reached a limit
     next_limit: str | None = None  # which that is, such as "the machine's memory is full"
+    peak: Peak | None = None  # None in a result of an earlier release
     running: bool = False  # the watching had not ended, so this is the verdict so far
 
 

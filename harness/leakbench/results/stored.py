@@ -12,6 +12,7 @@ from leakbench.errors import UsageError
 from leakbench.files import read_json, write_json
 from leakbench.model.attribution import Attribution, Site
 from leakbench.model.judgement import Grounds, Holder, Judgement
+from leakbench.model.peak import Peak
 from leakbench.model.series import Series
 from leakbench.model.terms import Cause, Device, Verdict
 from leakbench.results.runs import Environment, Failed, Fault, Judged, Result, Run, Skipped, Watched
@@ -41,6 +42,7 @@ class Stored(Struct, frozen=True, kw_only=True):
     exit_status: int | None = None
     seconds_left: float | None = None
     next_limit: str | None = None
+    peak: Peak | None = None
     running: bool = False
     library: str | None = None
     workload: str | None = None

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from leakbench.model.judgement import Balance
 from leakbench.results.runs import Result, Run
+from leakbench.text.processes import title_of
 from leakbench.units import GIB, KIB, MIB, format_duration
 
 _UNITS = {"GiB": GIB, "MiB": MIB, "KiB": KIB}
@@ -34,7 +35,7 @@ def balance_text(run: Run) -> str:
         name = "live and remainder" if shown["remainder"] else "live"
         lines.append(_sum_text(name, in_use, _rounded(keepers, in_use, tenth)))
     if processes and own:
-        lines.append(_sum_text("own memory", own, _rounded(_by_process(processes), own, tenth)))
+        lines.append(_sum_text("own memory", own, _rounded(_by_process(processes, run), own, tenth)))
     return "\n".join(lines)
 
 
@@ -48,10 +49,10 @@ def _period(run: Run, balance: Balance) -> str:
     return f"in the {format_duration(balance.until - balance.since)} that were judged"
 
 
-def _by_process(balances: Sequence[Balance]) -> dict[str, int]:
+def _by_process(balances: Sequence[Balance], run: Run) -> dict[str, int]:
     largest_first = sorted(balances, key=lambda balance: -abs(balance.own))
     named = _NAMED_PROCESSES if len(balances) > _NAMED_PROCESSES + 1 else len(balances)
-    sizes = {f"{balance.process}:": balance.own for balance in largest_first[:named]}
+    sizes = {f"{title_of(balance.process, run.series)}:": balance.own for balance in largest_first[:named]}
     if others := largest_first[named:]:
         sizes[f"{len(others)} other processes:"] = sum(balance.own for balance in others)
     return sizes

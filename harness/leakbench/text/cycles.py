@@ -3,6 +3,7 @@
 from leakbench.model.series import MAIN, Cycle, Link
 from leakbench.model.terms import Cause
 from leakbench.results.runs import Run
+from leakbench.text.processes import title_of
 
 # A cycle is named if it keeps this share of the garbage. Breaking a smaller one changes little.
 _NOTABLE_SHARE = 0.1
@@ -14,7 +15,7 @@ _MOST_LINKS_SHOWN = 8
 
 def cycle_lines(run: Run) -> list[str]:
     """One for each cycle that keeps much of the garbage. There are none unless garbage was reported."""
-    return [_line(process, cycle) for process, cycle in _notable_cycles(run)]
+    return [_line(title_of(process, run.series), cycle) for process, cycle in _notable_cycles(run)]
 
 
 def cycle_advice(run: Run) -> str:

@@ -49,7 +49,7 @@ def is_block_being_filled(finding: Finding) -> bool:
 
 def finding_text(finding: Finding, run: Run, names_main: bool = True) -> str:
     """Without `names_main`, it says where the growth is only if that is not just the main process."""
-    where = f" in {with_parents(finding.processes)}"
+    where = f" in {with_parents(finding.processes, finding.roles)}"
     if not isinstance(run, Result):
         where = f" in {with_scripts(finding.processes, run.series)}"
     if not names_main and list(finding.processes.parents) == [MAIN]:
@@ -61,7 +61,7 @@ def finding_text(finding: Finding, run: Run, names_main: bool = True) -> str:
 def _what_grew(finding: Finding, run: Run) -> str:
     if is_block_being_filled(finding):
         return "a block that was allocated once"
-    if finding.cause is Cause.UNCOUNTED and run.series and run.series.attached:
+    if finding.cause is Cause.UNCOUNTED and run.series and run.series.is_from_outside:
         return "anonymous memory"
     pool = BY_COUNTER.get(finding.signal)
     # A result of a later release may have a cause that this one has no words for.

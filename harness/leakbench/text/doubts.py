@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from leakbench.advice import Advice
 from leakbench.model.judgement import WHOLE_TREE, Code, Judgement, Note
 from leakbench.model.series import Series
+from leakbench.text.attaching import attach_notes
+from leakbench.text.processes import title_of
 from leakbench.units import HOUR_S, format_bytes
 from leakbench.wording import counted
 
@@ -44,15 +46,16 @@ def notes_of(judgement: Judgement, series: Series, advice: Advice) -> tuple[str,
     ]
     sentences = [
         *series.notes,
-        *(_sentence(note, judgement, advice) for note in doubts),
+        *(_sentence(note, judgement, series, advice) for note in doubts),
+        *attach_notes(judgement, series),
         *_gaps(judgement, series),
-        *(_sentence(note, judgement, advice) for note in judgement.remarks),
+        *(_sentence(note, judgement, series, advice) for note in judgement.remarks),
     ]
     return tuple(dict.fromkeys(sentences))
 
 
-def _sentence(note: Note, judgement: Judgement, advice: Advice) -> str:
-    process, name, amount = note.process, note.name, note.amount
+def _sentence(note: Note, judgement: Judgement, series: Series, advice: Advice) -> str:
+    process, name, amount = title_of(note.process, series), note.name, note.amount
     is_stepped = judgement.seconds_per_step is not None
     match note.code:
         case Code.TOO_FEW_STEPS:
@@ -103,6 +106,11 @@ def _sentence(note: Note, judgement: Judgement, advice: Advice) -> str:
             return f"The counter {name} became unreadable, so a leak could be missed."
         case Code.OUTSIDE_THE_TREE:
             return how_to_watch(name)
+        case Code.PEAKS_CLIMB:
+            return (
+                f"{process} keeps falling back to the same level, but its peaks climb by "
+                f"{format_bytes(amount * HOUR_S)} per hour. If they go on, it will run out of memory."
+            )
         case Code.SHORT_RUN:
             return (
                 f"A cache of more than {amount:,.0f} entries would look the same. "
@@ -149,7 +157,8 @@ def _gaps(judgement: Judgement, series: Series) -> Iterator[str]:
             yield _IF_UNAVAILABLE[name]
     for name, why in series.uncounted.items():
         if name in series.samples[-1].seen:
-            yield f"The containers of {name} could not be counted ({why}), so only its trend was judged."
+            title = title_of(name, series)
+            yield f"The containers of {title} could not be counted ({why}), so only its trend was judged."
     if any(reading.get("python_arenas") == 0 for reading in readings):
         yield "With PYTHONMALLOC=malloc, Python's objects cannot be told from the native heap."
 

@@ -84,6 +84,11 @@ def advice_of(holder: Holder, series: Series, sites: Sequence[Site] = ()) -> str
     container = container_of(holder, series)
     if container is None:
         return compiling or ""
+    if holder.follows:
+        return (
+            f"{container.entry_package} seems to keep its data for as long as you keep these {container.entry} "
+            f"objects. Remove each from {holder.path} when you are done with it."
+        )
     if compiling and _belongs_to_a_compiler(container):
         return compiling
     return advice_for(container, limited=holder.limit is not None, harmless=not holder.accused, sites=sites)

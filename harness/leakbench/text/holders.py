@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from leakbench.catalog import Step
-from leakbench.model.attribution import Attribution, Frame, Site, culprit
+from leakbench.model.attribution import Attribution, Frame, Frames, Site, culprit
 from leakbench.model.judgement import Holder
+from leakbench.model.series import MAIN
 from leakbench.results.grounds import Clues, Search
 from leakbench.text.describe import per_step, quantity
 from leakbench.text.processes import with_parents
@@ -34,7 +35,8 @@ def holder_text(holder: Holder, step: Step, entry_label: str = "", clues: Clues 
 def holder_line(holder: Holder, step: Step, clues: Clues = _NO_CLUES, quote: str = "") -> str:
     """`quote` goes on both sides of a name from the code."""
     rate = per_step(holder.bytes_per_step, "bytes", step)
-    where = "" if str(holder.processes) == "main" else f" in {with_parents(holder.processes)}"
+    processes = with_parents(holder.processes, holder.roles)
+    where = "" if processes == MAIN else f" in {processes}"
     if holder.kind == "lost":
         return f"nothing{where}: the memory is lost, {rate}"
     if holder.kind == "unknown":
@@ -47,6 +49,8 @@ def holder_line(holder: Holder, step: Step, clues: Clues = _NO_CLUES, quote: str
     text = f"{name}{where}, {_kind_of_container(holder)}: {_state(holder, step)}"
     if holder.gpu_share:
         text += f", {min(holder.gpu_share, 0.99):.0%} of it on the GPU"
+    if holder.follows:
+        text += f", in step with {quote}{holder.follows}{quote}"
     return f"{text}; its size is inferred" if holder.inferred else text
 
 
@@ -54,13 +58,22 @@ def entry_text(holder: Holder) -> str:
     """Nothing if the holder is no container, or its entries are not known."""
     if holder.entry and holder.view_bytes:
         return f"{holder.entry}, a view that keeps {format_bytes(holder.view_bytes)}"
-    return holder.entry
+    return holder.way or holder.entry
+
+
+def kind_with_owner(type_name: str, package: str | None) -> str:
+    if package:
+        return f"{package}'s {type_name}"
+    return (
+        f"an {type_name}"
+        if type_name.lower().startswith((*"aeiou", "lru", "lfu", "nd"))
+        else f"a {type_name}"
+    )
 
 
 def _kind_of_container(holder: Holder) -> str:
     """For example "a list with no limit" or "torch's OrderedDict with no limit"."""
-    article = "an" if holder.type.lower().startswith((*"aeiou", "lru", "lfu", "nd")) else "a"
-    kind = f"{holder.package}'s {holder.type}" if holder.package else f"{article} {holder.type}"
+    kind = kind_with_owner(holder.type, holder.package)
     if holder.limit:
         return f"{kind} with a limit of {quantity(holder.limit, 'entries')}"
     # A container that stopped growing may well have a limit that leakbench cannot read.
@@ -85,6 +98,8 @@ def _state(holder: Holder, step: Step) -> str:
 
 def _gain(holder: Holder, step: Step) -> str:
     size, per = format_bytes(holder.bytes_per_step), each(step.name)
+    if holder.follows and holder.entries_per_step:
+        return f"it gains {quantity(holder.entries_per_step, 'entries')} {per}"
     if not holder.entries_per_step:
         return f"it gains {size} {per}"
     if (gap := round(1 / holder.entries_per_step)) > 1:
@@ -121,12 +136,12 @@ def by_line(sites: Sequence[Site]) -> list[Site]:
     return sorted(merged.values(), key=lambda site: (site.carried, -site.bytes_per_step))
 
 
-def telling_frames(site: Site) -> list[Frame]:
+def telling_frames(stack: Frames) -> list[Frame]:
     """The user's own line, the library's line that it led to, and the line that allocates.
 
     The last may be in Python's own library, and can be the cause: `sys.intern` keeps what it is given.
     """
-    frames = [site.own_frame, culprit(site.python), *site.python[:1]]
+    frames = [next((frame for frame in stack if frame.own), None), culprit(stack), *stack[:1]]
     return list(dict.fromkeys(frame for frame in frames if frame))
 
 
@@ -140,7 +155,7 @@ def site_lines(site: Site, step: Step, merged_from: Sequence[Site] = ()) -> list
     For a site from `by_line`, `merged_from` are the sites that it was given. Each call then has its share.
     """
     parts = [part for part in merged_from if _line_of(part) == _line_of(site)]
-    frames = telling_frames(site)
+    frames = telling_frames(site.python)
     lines = [with_code(frames[0]) if frames else "a call stack with no Python frame"]
     for frame in frames[1:]:
         parts = [part for part in parts if frame in part.python]

@@ -20,6 +20,7 @@ from leakbench.text.holders import (
     in_hours,
     site_text,
 )
+from leakbench.text.peak import peak_advice, peak_rows
 from leakbench.text.to_do import to_do
 from leakbench.text.watched import caveat, length_text
 from leakbench.units import HOUR_S, MIB, format_bytes, format_duration
@@ -57,6 +58,10 @@ def summarise(run: Run, advice: Advice = COMMAND_LINE) -> Summary:
     elif isinstance(run.outcome, Failed) and run.outcome.so_far:
         for finding in run.outcome.so_far.findings:
             explanation.append(Row("before", describe.finding_text(finding, run)))
+        if isinstance(run, Watched):
+            explanation += [Row(*row) for row in peak_rows(run)]
+            if remedy := peak_advice(run):
+                explanation.append(Row("to do", remedy))
     if isinstance(run, Watched) and run.seconds_left is not None:
         limit = run.next_limit or "it reaches a limit"
         left = f"about {format_duration(run.seconds_left)} at this rate until {limit}"
@@ -175,6 +180,8 @@ def _coverage(result: Result, judgement: Judgement) -> list[Row]:
 def _explanation(run: Run, judgement: Judgement, advice: Advice) -> list[Row]:
     rows = [*cause_rows(run), *holder_rows(run), *site_rows(run), *handle_rows(run)]
     rows += [Row("cycle", line) for line in cycle_lines(run)]
+    if isinstance(run, Watched):
+        rows += [Row(*row) for row in peak_rows(run)]
     if grounds := grounds_text(run):
         rows.append(Row("evidence", grounds))
     if balance := balance_text(run):

@@ -7,6 +7,7 @@ from leakbench.model.pools import MALLOC, PYMALLOC
 from leakbench.model.terms import Cause, Verdict
 from leakbench.results.grounds import (
     Search,
+    blamed_container,
     called_from_own_line,
     clues_about,
     holders_of,
@@ -17,8 +18,9 @@ from leakbench.results.grounds import (
 from leakbench.results.runs import Run, Watched
 from leakbench.text.cycles import cycle_advice
 from leakbench.text.holder_advice import advice_of
+from leakbench.text.peak import peak_advice
 from leakbench.text.remedies import remedy_of
-from leakbench.text.watched import CHECK, EXPLAIN, RESTART_EXPLAINED, if_undecided
+from leakbench.text.watched import ATTACH, CHECK, EXPLAIN, if_undecided
 
 _CAUSES_WITH_HOLDERS = (Cause.PYTHON_OBJECTS, Cause.HEAP, Cause.CUDA, Cause.CACHE)
 # The remedy for one of these says no more than to look for the holder.
@@ -49,12 +51,17 @@ _NOT_FOUND = "leakbench did not find what keeps this memory, so it cannot say wh
 
 def to_do(run: Run, advice: Advice = COMMAND_LINE) -> str:
     """Nothing if the run has no verdict, or found no growth."""
+    if isinstance(run, Watched) and not (run.leaks and blamed_container(run)) and (text := peak_advice(run)):
+        return text
     if run.verdict is Verdict.INCONCLUSIVE:
         return if_undecided(run) if isinstance(run, Watched) else advice.if_undecided
     if not (run.judgement and run.judgement.findings):
         return ""
     finding = run.judgement.findings[0]
     holder = next((holder for holder in holders_of(run) if holder.accused == run.leaks), None)
+    holder = next(
+        (other for other in holders_of(run) if other.follows), holder
+    )  # the user can change that one
     if holder and finding.cause in _CAUSES_WITH_HOLDERS and (text := for_holder(holder, run)):
         return text
     if finding.cause is Cause.GARBAGE:
@@ -63,6 +70,8 @@ def to_do(run: Run, advice: Advice = COMMAND_LINE) -> str:
         return remedy_of(finding)
     if run.attribution is None:
         return _before_tracing(run, finding, advice)
+    if run.series and run.series.is_from_outside:  # a note says why, and what to do about that
+        return ""
     if holder and finding.unit == "bytes":
         return _after_tracing(run, finding, holder)
     return _remedy(run, finding)
@@ -95,8 +104,8 @@ def _before_tracing(run: Run, finding: Finding, advice: Advice) -> str:
         return f"{remedy} {how_to_trace}".rstrip()
     is_attached = run.series is not None and run.series.attached
     if finding.cause is Cause.UNCOUNTED:
-        return RESTART_EXPLAINED if is_attached else remedy
-    explain = RESTART_EXPLAINED if is_attached else EXPLAIN
+        return ATTACH if is_attached else remedy
+    explain = ATTACH if is_attached else EXPLAIN
     # No containers were counted, so the memory could be tensors in the user's own list.
     return explain if finding.cause in _CAUSES_WITH_HOLDERS else f"{remedy} {explain}"
 

@@ -26,7 +26,9 @@ _FROM_OUTSIDE = (
 )
 _PASSIVE = "Without --explain, leakbench does not collect garbage or count containers."
 _WITHOUT_HEAP = "Freed memory that the allocator keeps can look like a leak here."
-RESTART_EXPLAINED = f"To learn who keeps the memory, start the job as {_EXPLAIN} next time."
+ATTACH = (
+    "To learn who keeps the memory, watch it again with --explain, which loads code into the running job."
+)
 EXPLAIN = (
     f"Run it again as {_EXPLAIN} to learn who keeps the memory, and which line allocates it. "
     "That slows the job while it counts and traces."
@@ -47,15 +49,15 @@ def span_text(span: Span) -> str:
 
 
 def if_undecided(run: Watched) -> str:
-    if run.series and run.series.attached:
-        return f"Watch it for longer. {RESTART_EXPLAINED}"
+    if run.series and run.series.attached and not run.attribution:
+        return f"Watch it for longer. {ATTACH}"
     grows = run.judgement and run.judgement.findings and not run.attribution
     return f"Watch it for longer, or run it as {_EXPLAIN}." if grows else "Watch it for longer."
 
 
 def caveat(run: Watched) -> str | None:
     """What this way of watching cannot tell apart."""
-    if run.series and run.series.attached:
+    if run.series and run.series.is_from_outside:
         return _FROM_OUTSIDE
     if run.attribution or run.clean or not (run.judgement and run.judgement.findings):
         return None

@@ -88,6 +88,12 @@ def lows_of(points: Sequence[Point], least: float) -> Lows | None:
     return Lows(list(lowest.values()), rebound * min(1, len(lowest) / len(lows)) ** 2)
 
 
+def highs_of(points: Sequence[Point], least: float) -> list[Point]:
+    """The highest point of each tooth that is more than `least` high."""
+    upside_down = [(x, -y) for x, y in points]
+    return [points[index] for index, _ in _troughs(upside_down, least) if index < len(points) - 1]
+
+
 def _troughs(points: Sequence[Point], least: float) -> list[tuple[int, float]]:
     """The index and the depth of each lowest point between a fall of more than `least` and the next."""
     found: list[tuple[int, float]] = []

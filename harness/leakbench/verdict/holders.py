@@ -18,6 +18,8 @@ _COVERED_SHARE = 0.5
 _MOST_HOLDERS = 8
 # Two containers change at the same pace if they differ by under this share.
 _SAME_PACE_SHARE = 0.1
+# The counts of containers in different processes are taken at different moments, so they agree less well.
+_IN_STEP_SHARE = 0.3
 # An accused holder is left out if it grows at under this share of the fastest one's rate.
 _SHOWN_SHARE = 0.02
 
@@ -139,6 +141,7 @@ def _holder(counted: Counted, bytes_per_step: float) -> Holder:
         function=container.function,
         package=container.package,
         entry=container.entry,
+        way=container.way,
         view_bytes=container.view_bytes,
         gpu_share=counted.gpu_share,
         entries_per_step=None if container.in_bytes else counted.entries_per_step,
@@ -163,6 +166,7 @@ def merged(books: Books, by_process: dict[str, list[Holder]], stage: Sequence[st
                 group[0],
                 processes=ProcessNames.among(by_name, books.series.processes),
                 bytes_per_step=sum(holder.bytes_per_step for holder in group),
+                entries_per_step=_total_pace(group),
                 size_bytes=sum(holder.size_bytes for holder in group),
                 ceiling_bytes=sum(holder.ceiling_bytes or 0 for holder in group) or None,
                 inferred=any(holder.inferred for holder in group),
@@ -173,4 +177,34 @@ def merged(books: Books, by_process: dict[str, list[Holder]], stage: Sequence[st
     shown = [
         holder for holder in holders if not holder.accused or holder.bytes_per_step >= _SHOWN_SHARE * fastest
     ]
-    return shown[:_MOST_HOLDERS]
+    return _with_followers(books, shown[:_MOST_HOLDERS], stage)
+
+
+def _total_pace(group: Sequence[Holder]) -> float | None:
+    if group[0].entries_per_step is None:
+        return None
+    return sum(holder.entries_per_step or 0 for holder in group)
+
+
+def _with_followers(books: Books, holders: list[Holder], stage: Sequence[str]) -> list[Holder]:
+    """Adds the user's own containers of a library's handles, if they grow in step with that library's data.
+
+    A future weighs next to nothing, but its library keeps the result for as long as the future lives.
+    """
+    kept = [holder for holder in holders if holder.accused and holder.package and holder.entries_per_step]
+    followers = []
+    for counted in books.containers:
+        container = counted.container
+        if container.package or counted.process not in stage or not (counted.steady and counted.grows):
+            continue
+        for holder in kept:
+            pace = holder.entries_per_step or 0
+            is_in_step = isclose(counted.entries_per_step, pace, rel_tol=_IN_STEP_SHARE)
+            if is_in_step and container.entry_package == holder.package:
+                names = ProcessNames.among([counted.process], books.series.processes)
+                follower = _holder(counted, bytes_per_step=0)
+                followers.append(structs.replace(follower, processes=names, follows=holder.path or ""))
+                break
+    paths = {follower.path for follower in followers}
+    others = [holder for holder in holders if holder.path not in paths]
+    return [*others[:1], *followers, *others[1:]]

@@ -9,6 +9,7 @@ from leakbench.measure import copies
 from leakbench.measure.agents import Agents
 from leakbench.measure.protocol import Reply, Request
 from leakbench.measure.tree import Tree
+from leakbench.watch.attached import Attached
 from leakbench.watch.job import Job
 
 _PATIENCE_S = 15
@@ -20,7 +21,7 @@ class JobAgents(Struct, frozen=True):
 
     connections: Agents
     tree: Tree
-    job: Job
+    job: Job | Attached
 
     def ask(self, request: Request[Reply], patience_s: float) -> dict[int, Reply]:
         """Asks every process. The replies are by pid."""

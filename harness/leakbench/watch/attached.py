@@ -1,4 +1,4 @@
-"""A job that was running already. It is only ever read, and never gets a signal from here."""
+"""A job that was running already. It never gets a signal from here."""
 
 import os
 import shlex
@@ -33,7 +33,25 @@ class Attached:
     def is_followed(self) -> bool:
         return self.ending is None
 
+    @property
+    def is_ending(self) -> bool:
+        """Whether the job or the watching has ended, so that nothing is to be waited for."""
+        return self.ending is not None
+
+    def owner_if_unreadable(self) -> str | None:
+        """The user whose job it is, if only its status may be read."""
+        try:
+            os.listdir(f"/proc/{self._process.pid}/fd")
+        except PermissionError:
+            with suppress(psutil.Error):
+                return self._process.username()
+        except OSError:  # it has just ended
+            pass
+        return None
+
     def wait(self, seconds: float) -> None:
+        if self.ending:
+            return
         received = signal.sigtimedwait(self._signals, seconds)
         if received and received.si_signo in self._signals:  # after Ctrl-Z, Python can make one up
             self.ending = Ending.INTERRUPTED
@@ -55,15 +73,6 @@ def _find(pid: int) -> psutil.Process:
             raise UsageError(f"{pid} is a thread of process {owner}. Pass --pid {owner}.")
         if pid == os.getpid() or "rss" not in procfs.status(pid):
             raise UsageError(f"Process {pid} belongs to the kernel or to leakbench, not a job. {_FIND_IT}")
-        try:
-            Path(f"/proc/{pid}/maps").open().close()
-            os.listdir(f"/proc/{pid}/fd")
-        except PermissionError:
-            user = process.username()
-            raise UsageError(
-                f"You may not read the memory of process {pid}, which runs as {user}. "
-                "Run leakbench as the user who started it, or with sudo."
-            ) from None
     except (OSError, psutil.Error):
         raise UsageError(
             f"There is no process {pid} that you can see. {_FIND_IT} "

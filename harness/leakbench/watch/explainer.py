@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from leakbench.measure import procfs
 from leakbench.measure.census.ledger import Ledger
 from leakbench.measure.census.schedule import JobSchedule
 from leakbench.measure.protocol import Request
@@ -18,7 +19,9 @@ from leakbench.results import Watched
 from leakbench.text import trace_notes
 from leakbench.verdict.lives import is_restarted, lives_of
 from leakbench.watch.agents import JobAgents
+from leakbench.watch.climbs import Climbs
 from leakbench.watch.counting import count
+from leakbench.watch.inventories import Inventories
 from leakbench.watch.tracing import Tracing
 
 ENVIRONMENT = {"LEAKBENCH_EXPLAINS": "1"}
@@ -40,7 +43,10 @@ class Explainer:
         self._series = series
         self._agents = agents
         self._ledger = Ledger(series, Path(self._folder.name))
-        self._tracing = Tracing(series, agents, Path(self._folder.name), self._collect)
+        self._climbs = Climbs()
+        self._tracing = Tracing(series, agents, Path(self._folder.name), self._climbs, self._collect)
+        self._inventories = Inventories(series, agents, Path(self._folder.name), self._climbs, self._tracing)
+        self._has_a_holder = False  # a leak of the job's has one
         self._schedule = JobSchedule()
         self._lasting: set[str] = set()  # the processes that are not replaced with each epoch
         self._collecting: set[str] = set()
@@ -53,9 +59,16 @@ class Explainer:
         for name in self._collecting & sample.seen.keys():
             sample.seen[name]["collected"] = 1
         self._collecting.clear()
+        forks = {process.name for process in self._series.processes if process.forked}
+        self._climbs.note(sample.time_s, sample.seen, forks)
         self._tracing.after_a_sample()
+        inventories = self._inventories.taken
+        self._inventories.after_a_sample(self._has_a_holder)
         self._schedule.note(sample.time_s, sample.seen)
         self._tracing.make_way_for(self._awaiting_counts())
+        self._tracing.follow_a_climb()
+        if self._inventories.taken > inventories:  # a count would be later than its sample's time says
+            return
         # A copy of a process that is being traced would write into its capture.
         countable = {
             name
@@ -87,11 +100,22 @@ class Explainer:
             for name in holder.processes.parents
         }
         self._schedule.unexplained = leaking - explained
+        self._has_a_holder = bool(leaking & explained)
         searched = {
             name for name in self._lasting if self._schedule.full_counts(name) >= _FULL_COUNTS_BEFORE_TRACING
         }
         ready = (explained | searched | self._series.uncounted.keys()) - self._awaiting_counts()
         self._tracing.after_a_verdict(judgement, lasting, ready)
+
+    def needs_a_sample(self) -> bool:
+        """Whether a process has shot up since the last one. It is cheap enough to ask ten times a second."""
+        seen = self._series.samples[-1].seen if self._series.samples else {}
+        for pid, name in self._agents.pids_of(self._climbs.sizes.keys() & seen.keys()).items():
+            earlier_bytes = seen[name].get("rss_anonymous", 0)
+            rise_bytes = procfs.status(pid).get("rss_anonymous", 0) - earlier_bytes
+            if self._climbs.would_be_a_new_peak(rise_bytes):
+                return True
+        return False
 
     def let_go(self) -> None:
         """Leaves the job as it would be without leakbench."""
@@ -106,9 +130,11 @@ class Explainer:
         return self._tracing.await_answer()
 
     def added_to(self, result: Watched) -> Watched:
-        assert result.judgement and result.environment
+        assert result.judgement and result.environment and result.peak
         found, environment = self._tracing.attribution(result.judgement), result.environment
-        done = trace_notes.work_done(self._censuses, self._collections.total(), self._tracing.spent_s)
+        done = trace_notes.work_done(
+            self._censuses + self._inventories.taken, self._collections.total(), self._tracing.spent_s
+        )
         leaking = [name for finding in result.leak_findings for name in finding.processes.parents]
         if known := next(filter(None, map(self._tracing.interpreters.of, [*leaking, MAIN])), None):
             environment = structs.replace(environment, python=known.version, packages=known.packages)
@@ -122,7 +148,8 @@ class Explainer:
             if name in leaking and name not in held and not self._collections[name]
         ]
         found = structs.replace(found, notes=(*found.notes, *uncollected, done))
-        return structs.replace(result, attribution=found, environment=environment)
+        peak = structs.replace(self._inventories.added_to(result.peak), sites=self._tracing.peak_sites())
+        return structs.replace(result, attribution=found, environment=environment, peak=peak)
 
     def close(self) -> None:
         self._tracing.close()
@@ -144,8 +171,8 @@ class Explainer:
 
     def _collect(self, names: list[str]) -> None:
         """Asks for a full collection, but never in a fork, where it could finalize the parent's objects."""
-        forks = {process.name for process in self._series.processes if process.forked}
-        names = [name for name in names if name not in forks and self._schedule.full_counts(name)]
+        unforked = [name for pid, name in self._agents.pids_of(names).items() if not procfs.is_a_fork(pid)]
+        names = [name for name in unforked if self._schedule.full_counts(name)]
         if not names or self._agents.job.is_ending:
             return
         for name, refusal in self._agents.attempt(names, _CollectFully())[0].items():

@@ -14,6 +14,7 @@ from leakbench.measure.failures import describe_exit
 from leakbench.measure.tree import Tree
 from leakbench.model.series import Ending, Series
 from leakbench.results import Watched
+from leakbench.text import attaching
 from leakbench.watch.agents import JobAgents
 from leakbench.watch.attached import Attached
 from leakbench.watch.explainer import ENVIRONMENT, Explainer
@@ -23,6 +24,9 @@ from leakbench.watch.recording import SHORTEST_INTERVAL_S, Listener, Recording
 GRACE_S = 20
 # A job that ends this soon after a signal was ended by it: as long as it had run and 3 s, but at most 5 min.
 SHUTDOWN_S = (3, 300)
+_LISTING_INTERVAL_S = 1  # or a pid could be reused unseen between two samples
+# The first sample of a running job waits this long for the agents. Others may still arrive later.
+_ARRIVAL_PATIENCE_S, _ARRIVAL_POLL_S = 2, 0.02
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGKILL)
 
 
@@ -61,12 +65,36 @@ def watch_command(
         return recording.finish(ending, job.returncode, failure)
 
 
-def watch_pid(pid: int, timeout_s: float | None, listener: Listener) -> Watched:
-    with closing(Attached(pid)) as job:
-        recording, tree = Recording(Series(peak_bytes=0, attached=True), listener), Tree(None, pid)
+def watch_pid(pid: int, timeout_s: float | None, explain: bool, listener: Listener) -> Watched:
+    with ExitStack() as stack:
+        job = stack.enter_context(closing(Attached(pid)))
+        series, tree = Series(peak_bytes=0, attached=True), Tree(None, pid)
         tree.disown(os.getpid())  # the job may be the shell or the notebook that started leakbench
-        recording.begin(tree, lambda request, patience_s: {}, None)
-        _follow(job, tree, recording, timeout_s, lambda: False)
+        if owner := job.owner_if_unreadable():
+            series.notes.append(attaching.unreadable(owner))
+        recording = Recording(series, listener)
+        if not explain:
+            recording.begin(tree, lambda request, patience_s: {}, None)
+            _follow(job, tree, recording, timeout_s, lambda: False)
+            return recording.finish(job.ending or Ending.TIMEOUT)
+
+        from leakbench.watch.attach import Visits  # its reader of programs is slow to import
+
+        connections = stack.enter_context(closing(Agents()))
+        agents = JobAgents(connections, tree, job)
+        explainer = stack.enter_context(closing(Explainer(series, agents)))
+        visits = stack.enter_context(closing(Visits(series, tree, connections)))
+        deadline = time.monotonic() + _ARRIVAL_PATIENCE_S
+        visits.advance()
+        while visits.are_under_way and job.is_followed and time.monotonic() < deadline:
+            job.wait(_ARRIVAL_POLL_S)
+            visits.advance()
+        recording.begin(tree, agents.ask, explainer)
+        _follow(job, tree, recording, timeout_s, lambda: False, visits.advance)
+        explainer.let_go()
+        connections.close()  # each agent then undoes its changes, and ends
+        if series.is_from_outside and not series.unattached:
+            series.notes.append(attaching.NO_PYTHON)
         return recording.finish(job.ending or Ending.TIMEOUT)
 
 
@@ -76,11 +104,15 @@ def _follow(
     recording: Recording,
     timeout_s: float | None,
     is_shutting_down: Callable[[], bool],
+    before_a_sample: Callable[[], None] = lambda: None,
 ) -> None:
     deadline = time.monotonic() + (timeout_s or inf)
-    due = time.monotonic() + SHORTEST_INTERVAL_S
+    due = listed_at = time.monotonic() + SHORTEST_INTERVAL_S
     while job.is_followed and time.monotonic() < deadline:
-        job.wait(min(1, max(0, min(due, deadline) - time.monotonic())))
-        tree.pids()  # every second, or a pid could be reused unseen between two samples
-        if job.is_followed and time.monotonic() >= due:
+        job.wait(min(SHORTEST_INTERVAL_S, max(0, min(due, deadline) - time.monotonic())))
+        if time.monotonic() >= listed_at + _LISTING_INTERVAL_S:
+            tree.pids()
+            listed_at = time.monotonic()
+        if job.is_followed and (time.monotonic() >= due or recording.needs_a_sample()):
+            before_a_sample()
             due = recording.sample(is_shutting_down()) + time.monotonic()

@@ -25,6 +25,7 @@ class Interpreter(Struct, frozen=True):
 
 class _Description(Struct, frozen=True):
     python: str
+    script: str
     search_path: list[str]
 
 
@@ -35,6 +36,7 @@ class _Describe(Request[_Description], frozen=True):
 class Interpreters:
     def __init__(self, agents: JobAgents, folder: Path) -> None:
         self.search_paths: dict[str, list[str]] = {}  # by process
+        self.scripts: set[str] = set()
         self._agents = agents
         self._folder = folder
         self._pythons: dict[str, str] = {}  # by process
@@ -45,6 +47,8 @@ class Interpreters:
         for name, description in self._agents.attempt(names, _Describe())[0].items():
             python = self._pythons[name] = description.python
             self.search_paths[name] = description.search_path
+            if description.script:
+                self.scripts.add(description.script)
             if python not in self._helpers:
                 out = self._folder / f"{len(self._helpers)}.interpreter"
                 self._helpers[python] = Helper(prepare, [python, str(out)], out, self._agents.tree)

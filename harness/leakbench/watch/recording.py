@@ -22,10 +22,10 @@ from leakbench.results import Failed, Judged, Watched
 from leakbench.results.environment import describe_machine
 from leakbench.text.sentences import with_sentences
 from leakbench.verdict.judge import judge_job
-from leakbench.verdict.views import resident_once
 from leakbench.watch.explainer import Explainer
 from leakbench.watch.launchers import Launchers
 from leakbench.watch.outlook import free_shm_bytes, outlook
+from leakbench.watch.peak import PeakMeter
 from leakbench.watch.thinning import STRETCHES, thin
 
 SHORTEST_INTERVAL_S, USUAL_INTERVAL_S = 0.1, 1
@@ -59,7 +59,7 @@ class Recording:
         self._tree = tree
         self._explainer = explainer
         self._sampler = Sampler(self._series, tree, self._shared, ask, gpu=bool(nvml.cards()))
-        self._cards = JobCards(tree)
+        self._cards, self._meter = JobCards(tree), PeakMeter(self._series, tree)
         self._rooms, self._shm_bytes = Rooms(self._series, tree), free_shm_bytes()
         self._launchers = Launchers(tree, argv)
         self._series.processes = tree.processes
@@ -69,11 +69,16 @@ class Recording:
     def elapsed_s(self) -> float:
         return time.monotonic() - self.began
 
+    def needs_a_sample(self) -> bool:
+        """Whether the next one should be taken at once, since it may fall on a brief peak."""
+        return self._explainer is not None and self._explainer.needs_a_sample()
+
     def sample(self, shutting_down: bool) -> float:
         """Returns how long to wait before the next."""
         cpu_before_s, series, time_s = time.process_time(), self._series, round(self.elapsed_s, 3)
         # Sharing between processes is known only by walking their pages, twice over, at 5 ms per GiB each.
         walk_pages = time_s >= self._next_walk_s
+        self._meter.look_for_a_kill()
         seen = self._sampler.glance(ANSWER_PATIENCE_S, walk_pages)
         series.samples.append(Sample(step=series.steps + 1, time_s=time_s, stepping_s=time_s, seen=seen))
         thin(series)
@@ -93,6 +98,7 @@ class Recording:
     def finish(self, ending: Ending, exit_status: int | None = None, failure: str | None = None) -> Watched:
         """The verdict is stored at once. A trace that is about to be read may then add its lines."""
         self._series.ending, duration_s = ending, self.elapsed_s
+        self._meter.look_for_a_kill()
         if self._explainer:
             self._explainer.finish()
         judgement = self._judge()
@@ -151,8 +157,7 @@ class Recording:
 
     def _judge(self) -> Judgement:
         series = self._series
-        resident = resident_once((sample.time_s, sample.seen) for sample in series.samples)
-        series.peak_bytes = max([series.peak_bytes or 0, *(int(size) for _, size in resident)])
+        self._meter.update()
         series.launcher = self._launchers.name
         return with_sentences(judge_job(series), series)
 
@@ -164,6 +169,7 @@ class Recording:
             duration_s=round(duration_s, 3),
             environment=structs.replace(self._machine, gpu=self._cards.name),
             series=self._series,
+            peak=self._meter.peak,
             seconds_left=future.seconds if future else None,
             next_limit=future.limit if future else None,
         )

@@ -23,7 +23,7 @@ def thin(series: Series) -> None:
     whole: Sized = []
     lives: dict[str, Sized] = defaultdict(list)
     for sample in samples:
-        sizes = {name: size_of(reading) for name, reading in sample.seen.items()}
+        sizes = {name: size_of(reading) + reading.get("spike", 0) for name, reading in sample.seen.items()}
         whole.append((sample, sum(sizes.values())))
         for name in sizes.keys() - pooled:
             lives[name].append((sample, sizes[name]))

@@ -11,12 +11,14 @@ from msgspec import structs
 from leakbench.measure.copies import spare_bytes
 from leakbench.model.attribution import Attribution
 from leakbench.model.judgement import Judgement, Rate
+from leakbench.model.peak import PeakSite
 from leakbench.model.series import Series
 from leakbench.model.sizes import has_unsized_objects
 from leakbench.text import trace_notes
 from leakbench.units import GIB
 from leakbench.verdict.lives import Life
 from leakbench.watch.agents import JobAgents
+from leakbench.watch.climbs import LEAST_RISE_BYTES, Climbs
 from leakbench.watch.helpers import LEAST_FREE_BYTES
 from leakbench.watch.interpreters import Interpreters
 from leakbench.watch.job import is_interrupted_within
@@ -41,19 +43,33 @@ _SMALL_OBJECTS_SHARE = 0.3
 # No sample is taken while processes load memray. Where many leak, a few of them show the line.
 _MOST_AT_ONCE = 8
 _STEADY_SAMPLES = 3  # the lowest of this many is free of what was in flight
+# A steep climb is traced for at most this long, and again when the peak has grown by the first factor. Its
+# lines stand for the peak until that has grown by the second.
+_PEAK_WINDOW_S = 10
+_NEW_PEAK_FACTOR, _SAME_PEAK_FACTOR = 1.5, 3
+_MOST_VAIN_PEAK_WINDOWS = 3  # a load that happens once is over before its window begins
 _KINDS = ("sites", "threads", "descriptors", "processes")
 
 
 class Tracing:
     def __init__(
-        self, series: Series, agents: JobAgents, folder: Path, collect: Callable[[list[str]], None]
+        self,
+        series: Series,
+        agents: JobAgents,
+        folder: Path,
+        climbs: Climbs,
+        collect: Callable[[list[str]], None],
     ) -> None:
         self.spent_s = 0.0
         self.interpreters = Interpreters(agents, folder)
         self._series = series
         self._agents = agents
         self._folder = folder
+        self._climbs = climbs
         self._collect = collect
+        self._peak_sites: tuple[PeakSite, ...] = ()
+        self._traced_top_bytes = 0  # the job's highest total in the window that found those
+        self._vain_peak_windows = 0  # since that one
         self._open: Window | None = None
         self._closing = False  # the open one ends at the next sample
         self._reading: Window | None = None
@@ -78,15 +94,45 @@ class Tracing:
             return
         if all_there := window.captures.keys() <= seen.keys():
             window.note(seen)
+        window.note_total(self._climbs)
         if self._closing or not all_there:
             self.end()
+        elif window.is_for_a_peak:
+            if window.has_seen_the_climb():
+                self.end()
         elif window.has_seen_enough():
             self._collect(list(window.captures))  # so that garbage does not pass for what survives
             self._closing = True
 
+    def follow_a_climb(self) -> None:
+        """Traces a process that rises or falls steeply, unless a peak of about this height has been traced."""
+        steepest = self._climbs.steepest()
+        is_known = self._climbs.highest_bytes < _NEW_PEAK_FACTOR * self._traced_top_bytes
+        if not steepest or is_known or self._vain_peak_windows >= _MOST_VAIN_PEAK_WINDOWS:
+            return
+        name, change_bytes = steepest
+        if name not in self.interpreters.search_paths and self._has_room():
+            self.interpreters.look_at([name])
+        if name in self._refusals or not (self._can_begin(SHORTEST_S) and self.interpreters.of(name)):
+            return
+        if window := self._begin([name], min(_PEAK_WINDOW_S, self._left_s), small_objects=False):
+            window.is_for_a_peak, window.awaits_a_climb = True, change_bytes < 0
+            self._vain_peak_windows += 1
+            self._open_window(window)
+
+    def peak_sites(self) -> tuple[PeakSite, ...]:
+        """None are given for a much lower peak, which may have had another cause."""
+        is_near = self._climbs.highest_bytes <= _SAME_PEAK_FACTOR * self._traced_top_bytes
+        return self._peak_sites if is_near else ()
+
+    @property
+    def is_tracing_a_leak(self) -> bool:
+        return self._open is not None and not self._open.is_for_a_peak
+
     def make_way_for(self, names: Collection[str]) -> None:
         """Drops a window on processes that have begun a new stage. Its lines would be those of the last."""
-        if (window := self._open) and any(name in names for name in window.captures):
+        window = self._open
+        if window and not window.is_for_a_peak and any(name in names for name in window.captures):
             self._end_window(window)
             self._windows -= Counter(window.captures.keys())
             window.close()
@@ -100,10 +146,7 @@ class Tracing:
         suspects = [
             life for life in lives if life.name in leaking and not self._is_explained(life.name, judgement)
         ]
-        if spare_bytes(os.getpid()) < LEAST_FREE_BYTES:
-            self._was_short_of_memory = True
-            return
-        if self._agents.job.is_ending:
+        if not self._has_room() or self._agents.job.is_ending:
             return
         seen, known = self._series.samples[-1].seen, self.interpreters.search_paths
         new = [life for life in lives if life.name not in known and "modules" in seen.get(life.name, ())]
@@ -112,23 +155,36 @@ class Tracing:
         suspects.sort(key=lambda life: (self._windows[life.name], -_rate_of(life.name, judgement)))
         # After a window that found too little, the next is twice as patient.
         patience = 2 ** min((self._windows[life.name] for life in suspects), default=0)
-        left_s = max(BUDGET_S, BUDGET_SHARE * self._series.samples[-1].time_s) - self.spent_s
-        if (
-            suspects
-            and left_s >= patience * SHORTEST_S
-            and not (self._open or self._reading or self._unstopped)
-        ):
-            self._begin(
-                suspects, left_s, patience, with_handles=any(finding.unit != "bytes" for finding in leaks)
-            )
+        if not (suspects and self._can_begin(patience * SHORTEST_S)):
+            return
+        small_objects = any(map(_grows_in_small_objects, suspects))
+        if window := self._begin([life.name for life in suspects], self._left_s, small_objects):
+            window.age_s, window.patience = suspects[0].length_s, patience
+            window.with_handles = any(finding.unit != "bytes" for finding in leaks)
+            self._windows.update(window.captures.keys())
+            self._open_window(window)
+
+    @property
+    def _left_s(self) -> float:
+        return max(BUDGET_S, BUDGET_SHARE * self._series.samples[-1].time_s) - self.spent_s
+
+    def _has_room(self) -> bool:
+        has_room = spare_bytes(os.getpid()) >= LEAST_FREE_BYTES
+        self._was_short_of_memory |= not has_room
+        return has_room
+
+    def _can_begin(self, length_s: float) -> bool:
+        is_busy = self._open or self._reading or self._unstopped or self._agents.job.is_ending
+        return not is_busy and self._left_s >= length_s and self._has_room()
 
     def end(self) -> None:
         if window := self._open:
             cut_short = not self._closing
             self._end_window(window)
-            window.read(cut_short, self.interpreters.search_paths)
+            window.read(cut_short, self.interpreters)
             self._reading = window
-            if cut_short and not window.reader:  # it was too short to show that no line allocates
+            if cut_short and not (window.shows_growth or window.is_for_a_peak):
+                # It was too short to show that no line allocates.
                 self._windows -= Counter(window.captures.keys())
 
     def take_answer(self) -> None:
@@ -140,6 +196,10 @@ class Tracing:
         window.close()
         for name in answer.unread:
             self._refusals[name] = trace_notes.unreadable(name)
+        traced_bytes = sum(site.size_bytes for site in answer.at_the_highest)
+        if traced_bytes >= LEAST_RISE_BYTES / 2 and window.top_bytes >= self._traced_top_bytes:
+            self._peak_sites, self._traced_top_bytes = answer.at_the_highest, window.top_bytes
+            self._vain_peak_windows = 0
         if any(getattr(answer.found, kind) for kind in _KINDS):
             self._answers |= dict.fromkeys(window.captures, answer.found)
 
@@ -193,19 +253,19 @@ class Tracing:
             return trace_notes.no_room(LEAST_FREE_BYTES)
         return trace_notes.TOO_BRIEF
 
-    def _begin(self, suspects: Sequence[Life], budget_s: float, patience: int, with_handles: bool) -> None:
-        interpreter = self.interpreters.of(suspects[0].name)
-        names = [life.name for life in suspects if self.interpreters.of(life.name) == interpreter]
-        names = names[:_MOST_AT_ONCE]
+    def _begin(self, names: Sequence[str], budget_s: float, small_objects: bool) -> Window | None:
+        """Traces the first of these processes, and others that have the same interpreter."""
+        interpreter = self.interpreters.of(names[0])
+        names = [name for name in names if self.interpreters.of(name) == interpreter][:_MOST_AT_ONCE]
         if not interpreter or shutil.disk_usage(self._folder).free < _LEAST_DISK_BYTES:
             for name in names:
                 self._refusals[name] = trace_notes.no_disk(name, _LEAST_DISK_BYTES)
-            return
+            return None
         self.interpreters.look_at(names)  # which also has them look for a profiler
         request = BeginWindow(
             tools=interpreter.tools,
             folder=str(self._folder),
-            small_objects=any(map(_grows_in_small_objects, suspects)),
+            small_objects=small_objects,
             seconds=SLOWEST_MACHINE * budget_s,
         )
         files, failures = self._agents.attempt(names, request)
@@ -217,21 +277,23 @@ class Tracing:
         for name, file in files.items():
             if not file:
                 self._refusals[name] = trace_notes.has_a_profiler(name)
-        self._windows.update(files.keys())
-        if captures := {name: file for name, file in files.items() if file}:
-            self._open = Window(
-                agents=self._agents,
-                interpreter=interpreter,
-                folder=self._folder,
-                captures=captures,
-                stopwatch=Stopwatch(self._agents.pids_of(captures)),
-                budget_s=budget_s,
-                age_s=suspects[0].length_s,
-                patience=patience,
-                with_handles=with_handles,
-            )
-        for name in captures:
-            self._footprints.setdefault(name, Footprint()).begin(self._series.samples[-1].seen.get(name, {}))
+        if not (captures := {name: file for name, file in files.items() if file}):
+            return None
+        return Window(
+            agents=self._agents,
+            interpreter=interpreter,
+            folder=self._folder,
+            captures=captures,
+            stopwatch=Stopwatch(self._agents.pids_of(captures)),
+            budget_s=budget_s,
+            bottom_bytes=self._climbs.total_bytes,
+        )
+
+    def _open_window(self, window: Window) -> None:
+        self._open, seen = window, self._series.samples[-1].seen
+        for name in window.captures:
+            footprint = self._footprints.setdefault(name, Footprint())
+            footprint.begin(seen.get(name, {}), is_for_a_leak=not window.is_for_a_peak)
 
     def _answer(self, name: str, judgement: Judgement) -> Attribution | None:
         """Drops sites that grow far faster than the process. A cache that replaces old entries looks so."""

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from leakbench.attribution.records import Mark
 from leakbench.measure import procfs
+from leakbench.measure.census.inventory import Cells
 from leakbench.measure.copies import spare_bytes
 from leakbench.measure.protocol import Request
 from leakbench.model.attribution import Attribution
@@ -20,8 +21,9 @@ from leakbench.model.sizes import size_of
 from leakbench.units import MIB
 from leakbench.watch import reading
 from leakbench.watch.agents import JobAgents
+from leakbench.watch.climbs import LEAST_RISE_BYTES, Climbs
 from leakbench.watch.helpers import Helper
-from leakbench.watch.interpreters import Interpreter
+from leakbench.watch.interpreters import Interpreter, Interpreters
 
 _ARENAS = PYMALLOC.held or ""
 _HANDLES = {"threads", "descriptors"}
@@ -33,6 +35,8 @@ SHORTEST_S, FEWEST_HIGHS = 4, 12
 _HIGH_SHARE = 0.25
 # If the highs do not come, it ends when it is as old as the process was, and the process has run this long.
 _GIVING_UP_S = 12
+# A climb has ended if it has had no new high for this long.
+_LULL_S = 1
 # The agent ends a window by itself when the clock shows this many times its budget, and so does the window.
 SLOWEST_MACHINE = 20
 # What was allocated in this last share of a window may only be in use.
@@ -60,6 +64,10 @@ class EndWindow(Request[None], frozen=True):
 
 class _ListHandles(Request[Mark], frozen=True):
     handler = "handles"
+
+
+class _ListCells(Request[Cells], frozen=True):
+    handler = "cells"
 
 
 class Stopwatch:
@@ -92,9 +100,11 @@ class Footprint:
         self._before: Reading = {}  # the last sample before the window, until the first after it
         self._handles: Reading = {}
         self._file_pages = 0
+        self._was_for_a_leak = False
 
-    def begin(self, reading: Reading) -> None:
+    def begin(self, reading: Reading, is_for_a_leak: bool) -> None:
         self._before, self._handles = reading, {}
+        self._was_for_a_leak |= is_for_a_leak
 
     def take_off(self, reading: Reading, is_open: bool) -> None:
         before = self._before
@@ -112,9 +122,11 @@ class Footprint:
             # Python gives no sizes while its allocator is traced. New arenas still show as mappings.
             gained = max(0, _own_mappings(reading) - _own_mappings(before))
             reading |= {counter: before[counter] + gained for counter in (PYMALLOC.live, _ARENAS)}
-        if not is_open:
+        if before and not is_open:
             self._before = {}
-        reading["traced"] = 1
+            reading.pop("spike", None)  # the capture's pages have just been unmapped
+        if self._was_for_a_leak:
+            reading["traced"] = 1
 
 
 def _own_mappings(reading: Reading) -> int:
@@ -128,9 +140,17 @@ class Window(Struct, kw_only=True):
     captures: dict[str, str]  # the files, by process
     stopwatch: Stopwatch
     budget_s: float  # by the stopwatch
-    age_s: float  # of its first process, when it began
-    patience: int  # multiplies its least length and its highs
-    with_handles: bool
+    age_s: float = 0  # of its first process, when it began
+    patience: int = 1  # multiplies its least length and its highs
+    with_handles: bool = False
+    is_for_a_peak: bool = False
+    awaits_a_climb: bool = False  # it began after a fall, and waits for the peak to come again
+    shows_growth: bool = False  # it was long enough to be read for a leak
+    # Of the whole job's total: the lowest and the highest so far, and the largest rise.
+    bottom_bytes: int
+    top_bytes: int = 0
+    rise_bytes: int = 0
+    last_rise_s: float = 0  # by the stopwatch
     length_s: float = 0  # by the stopwatch
     # At each sample: the time of day, which is memray's clock, and the handles of each process.
     marks: list[tuple[float, dict[str, Mark]]] = []
@@ -143,44 +163,72 @@ class Window(Struct, kw_only=True):
         self.marks.append((time.time(), handles))
         self.sizes.append(sum(size_of(seen[name]) for name in self.captures))
 
+    def note_total(self, climbs: Climbs) -> None:
+        if climbs.top_bytes - self.bottom_bytes > self.rise_bytes + MIB:
+            self.rise_bytes, self.last_rise_s = climbs.top_bytes - self.bottom_bytes, self.length_s
+        self.top_bytes = max(self.top_bytes, climbs.top_bytes)
+        self.bottom_bytes = min(self.bottom_bytes, climbs.total_bytes)
+
+    def has_seen_the_climb(self) -> bool:
+        has_risen = self.rise_bytes >= LEAST_RISE_BYTES
+        has_ended = self.length_s - self.last_rise_s >= _LULL_S and (has_risen or not self.awaits_a_climb)
+        is_enough = has_risen and self.length_s >= SHORTEST_S and not self.awaits_a_climb
+        return has_ended or is_enough or self._is_over_budget()
+
+    def _is_over_budget(self) -> bool:
+        written = sum(
+            file.stat().st_blocks * 512 for file in map(Path, self.captures.values()) if file.exists()
+        )
+        limit_bytes = min(CAPTURE_LIMIT_BYTES, _CAPTURE_SHARE * spare_bytes(os.getpid()))
+        is_late = self.length_s >= self.budget_s or self.stopwatch.wall_s >= SLOWEST_MACHINE * self.budget_s
+        return is_late or written > limit_bytes
+
     def has_seen_enough(self) -> bool:
         highs, wall_s = list(accumulate(self.sizes, max)), self.stopwatch.wall_s
         wanted = self.patience * FEWEST_HIGHS
         least_rise = _HIGH_SHARE * (highs[-1] - highs[0]) / wanted
         count = sum(after - before > least_rise for before, after in pairwise(highs))
-        written = sum(
-            file.stat().st_blocks * 512 for file in map(Path, self.captures.values()) if file.exists()
-        )
         is_enough = count >= wanted and wall_s >= self.patience * SHORTEST_S
         is_in_vain = self.length_s >= _GIVING_UP_S and wall_s >= self.age_s
-        is_over_budget = self.length_s >= self.budget_s or wall_s >= SLOWEST_MACHINE * self.budget_s
-        limit_bytes = min(CAPTURE_LIMIT_BYTES, _CAPTURE_SHARE * spare_bytes(os.getpid()))
-        return is_enough or is_in_vain or is_over_budget or written > limit_bytes
+        return is_enough or is_in_vain or self._is_over_budget()
 
-    def read(self, cut_short: bool, search_paths: Mapping[str, list[str]]) -> None:
-        """Starts to read the captures, if it was long enough. The tracing must have been stopped."""
-        # A process that is ending may have freed everything by its last sample.
-        if not (marks := self.marks[:-1] if cut_short else self.marks):
+    def read(self, cut_short: bool, interpreters: Interpreters) -> None:
+        """Starts to read the captures. The tracing must have been stopped."""
+        marks = self._marks_to_judge(cut_short)
+        self.shows_growth = bool(marks)
+        if not (marks or self.rise_bytes >= LEAST_RISE_BYTES):
             return
-        start, end = marks[0][0], marks[-1][0]
-        marks = [mark for mark in marks if mark[0] <= end - _IN_USE_SHARE * (end - start)]
-        marks = marks[:: 1 + len(marks) // _MOST_MARKS]
-        if len(marks) < _FEWEST_MARKS:
-            return
+        cells = self.agents.attempt(self.captures, _ListCells())[0]
         captures = []
         for name, file in self.captures.items():
             own_marks = tuple(handles.get(name, Mark()) for _, handles in marks)
-            captures.append(reading.Capture(name, file, search_paths[name], own_marks))
+            search_path = interpreters.search_paths[name]
+            captures.append(reading.Capture(name, file, search_path, own_marks, cells.get(name, {})))
         task_file, out = self.folder / "task", self.folder / "answer"
         reading.Task(
             python=self.interpreter.python,
             tools=self.interpreter.tools,
             captures=captures,
             moments=[moment for moment, _ in marks],
-            end=end,
+            scripts=sorted(interpreters.scripts),
+            end=self._usable_marks(cut_short)[-1][0] if marks else time.time(),
             allowance_bytes=int(_READING_SHARE * spare_bytes(os.getpid())),
         ).save(task_file)
         self.reader = Helper(reading.main, [str(task_file), str(out)], out, self.agents.tree)
+
+    def _usable_marks(self, cut_short: bool) -> list[tuple[float, dict[str, Mark]]]:
+        """A process that is ending may have freed everything by its last sample."""
+        return self.marks[:-1] if cut_short else self.marks
+
+    def _marks_to_judge(self, cut_short: bool) -> list[tuple[float, dict[str, Mark]]]:
+        """None if the window was not about a leak, or was too short to show one."""
+        marks = self._usable_marks(cut_short)
+        if self.is_for_a_peak or not marks:
+            return []
+        start, end = marks[0][0], marks[-1][0]
+        marks = [mark for mark in marks if mark[0] <= end - _IN_USE_SHARE * (end - start)]
+        marks = marks[:: 1 + len(marks) // _MOST_MARKS]
+        return marks if len(marks) >= _FEWEST_MARKS else []
 
     def is_being_read(self) -> bool:
         return self.reader is not None and self.reader.is_running()

@@ -14,8 +14,8 @@ _EXPLAIN = (
     "your program and traces its allocations from time to time."
 )
 _PID = (
-    "Watch a job that is already running. leakbench only reads its memory use: it sends no signal and "
-    "injects no code."
+    "Watch a job that is already running. Without --explain, leakbench only reads its memory use, and "
+    "loads no code into it."
 )
 _TIMEOUT = (
     "End the command after this many seconds, with SIGTERM and then SIGKILL. With --pid, stop watching and "
@@ -24,6 +24,9 @@ _TIMEOUT = (
 _NOTICE = (
     "leakbench: From time to time, --explain will run the garbage collector in your program, count the "
     "entries of its containers in a forked copy, and trace its allocations for a few seconds."
+)
+_WILL_LOAD = (
+    " For that it loads an agent into each Python process, which leaves again when the watching ends."
 )
 _WILL_END = (
     "leakbench: --timeout will end this command after {seconds:g} s, with SIGTERM, and with SIGKILL "
@@ -55,27 +58,22 @@ def command(
 
     if bool(argv) == (pid is not None):
         raise UsageError("Give either a command, as in `leakbench watch -- python train.py`, or --pid PID.")
-    if explain and pid is not None:
-        raise UsageError(
-            "--explain needs to load code into the job, so it cannot explain one that is already running. "
-            "Drop --explain, or restart the job as `leakbench watch --explain -- COMMAND`."
-        )
     if timeout is not None:
         options.check_timeout(timeout)
     options.check_plot(plot)
     check_writable(json)
     name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.json"
     store = watch_view.Store(json or cache_dir() / "watch" / name)
+    if explain:
+        terminal.err.print(_NOTICE if pid is None else _NOTICE + _WILL_LOAD)
     if pid is None:
-        if explain:
-            terminal.err.print(_NOTICE)
         if timeout is not None:
             terminal.err.print(_WILL_END.format(seconds=timeout, grace_s=GRACE_S))
         outputs = [path for path in (json, plot) if path]
         result = watch_command(argv or [], timeout, explain, store.write, outputs)
     else:
         with watch_view.live(store) as listener:
-            result = watch_pid(pid, timeout, listener)
+            result = watch_pid(pid, timeout, explain, listener)
     store.finish(result)
     terminal.err.print()
     watch_view.show(result, terminal.err, store)

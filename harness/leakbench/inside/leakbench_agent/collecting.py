@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import gc
-from _thread import _count as count_threads
-from _thread import get_ident
 from collections import deque
 from functools import partial
+
+from leakbench_agent.unpatched import _count as count_threads
+from leakbench_agent.unpatched import get_ident
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
 _REMEMBERED_COLLECTIONS = 8
-_MAIN_THREAD = get_ident()
+main_thread = get_ident()
 _python = ctypes.PyDLL(None)
 # For each of the latest collections: its thread, and how many there were beside the main one.
 _collections: deque[tuple[int, int]] = deque(maxlen=_REMEMBERED_COLLECTIONS)
@@ -26,17 +27,26 @@ def for_the_main_thread(calls: Iterator[object]) -> Callable[[], object]:
     No Python code runs there for this, since it would swallow a KeyboardInterrupt that came meanwhile.
     """
     errand = type("Errand", (), {"__bool__": staticmethod(map(callable, calls).__next__)})()
+    _python.Py_IncRef(ctypes.py_object(errand))  # a call may still be pending when the agent has left
     return lambda: _python.Py_AddPendingCall(_python.PyObject_IsTrue, ctypes.py_object(errand))
 
 
 _collect_on_the_main_thread = for_the_main_thread(iter(gc.collect, None))
 
 
+# It notes where the job's own collections run. For the same reason as above, no Python code does that.
+_notes = map(_collections.append, zip(iter(get_ident, None), iter(count_threads, None)))
+_phases = type("Phases", (), {"start": property(partial(next, _notes))})()
+_note_collection = partial(getattr, _phases)  # it is called with the phase's name, and a dict
+
+
 def install() -> None:
-    """Notes where the job's own collections run. For the same reason as above, no Python code does that."""
-    notes = map(_collections.append, zip(iter(get_ident, None), iter(count_threads, None)))
-    phases = type("Phases", (), {"start": property(partial(next, notes))})()
-    gc.callbacks.append(partial(getattr, phases))  # it is called with the phase's name, and a dict
+    gc.callbacks.append(_note_collection)
+
+
+def uninstall() -> None:
+    if _note_collection in gc.callbacks:
+        gc.callbacks.remove(_note_collection)
 
 
 def collect() -> str:
@@ -55,5 +65,5 @@ def _main_thread_collects() -> bool:
         collections = [(thread, others) for thread, others in collections if others > 1]
         if not collections:
             return False
-    on_the_main_thread = [thread for thread, _ in collections if thread == _MAIN_THREAD]
+    on_the_main_thread = [thread for thread, _ in collections if thread == main_thread]
     return 2 * len(on_the_main_thread) >= len(collections)

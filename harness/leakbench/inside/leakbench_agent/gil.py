@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 import sys
 from _functools import partial  # type: ignore[import-not-found]  # it starts faster than its wrapper
-from time import sleep
 
 from leakbench_agent import quiet
+from leakbench_agent.unpatched import sleep
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -13,13 +13,11 @@ import marshal
 import os
 import sys
 from itertools import chain, starmap, tee
-
-# These are bound before gevent or eventlet can replace them with versions that run the job's event loop.
-from os import waitpid
-from time import clock_gettime_ns, monotonic, sleep, time
+from time import clock_gettime_ns, monotonic, process_time, time
 
 from leakbench_agent import gil, quiet, raw_files
 from leakbench_agent.signals import block_signals, restore_signals
+from leakbench_agent.unpatched import sleep, waitpid
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,6 +48,8 @@ _KEPT_MAPPINGS = (
 )
 _MOST_DESCRIPTORS = 65_536  # without close_range, they are closed one by one
 _LONGEST_HOLD_S = 1.5  # letting go takes milliseconds, unless the copy is stuck
+_LONGEST_WHOLE_HOLD_S = 5
+_REST_S, _RESTING_PATIENCE_S = 0.05, 1
 _STUCK_S = 2
 # A thread that asks for the GIL while the process is being copied leaves the copy stuck. Copying is slow for
 # a large process or on a busy machine, so threads wait this many times as long as it took, up to a limit.
@@ -63,18 +63,23 @@ _libc.mmap.restype = ctypes.c_void_p
 
 
 def in_a_copy(
-    function: Callable[[], object], reply_file: str, patience_s: int, allowance_bytes: int | None = None
+    function: Callable[[], object],
+    reply_file: str,
+    patience_s: int,
+    allowance_bytes: int | None = None,
+    holds_job: bool = False,
 ) -> None:
     """Writes what the function returns to the file, or the text of its exception. A crash writes nothing.
 
-    `allowance_bytes` is the most that the copy may allocate.
+    `allowance_bytes` is the most that the copy may allocate. With `holds_job`, the job stands still until the
+    copy has ended. It then writes to no page that it shares with the copy, so far less memory is needed.
     """
     if _CLONE is None:
         return
     gil_patience_s = _gil_patience_s()
-    was_stuck = _run_copy(function, reply_file, patience_s, allowance_bytes)
+    was_stuck = _run_copy(function, reply_file, patience_s, allowance_bytes, holds_job)
     if was_stuck and _last_copying_s > gil_patience_s:
-        _run_copy(function, reply_file, patience_s, allowance_bytes)
+        _run_copy(function, reply_file, patience_s, allowance_bytes, holds_job)
 
 
 def _gil_patience_s() -> float:
@@ -82,23 +87,31 @@ def _gil_patience_s() -> float:
 
 
 def _run_copy(
-    function: Callable[[], object], reply_file: str, patience_s: int, allowance_bytes: int | None
+    function: Callable[[], object],
+    reply_file: str,
+    patience_s: int,
+    allowance_bytes: int | None,
+    holds_job: bool,
 ) -> bool:
     """Returns whether the copy got stuck."""
     has_let_go = _shared_semaphore()
     if has_let_go is None:
         return False
     mask = block_signals()
-    pid = _copy(has_let_go)
+    pid = _copy(has_let_go, holds_job)
     if pid == 0:
         try:
             _leave_the_job_alone(patience_s)
             _unmap_files()
-            _libc.sem_post(has_let_go)
+            if not holds_job:
+                _libc.sem_post(has_let_go)
             _limit_memory(allowance_bytes)
             _reply(function, reply_file)
         finally:
+            _libc.sem_post(has_let_go)
             os._exit(0)
+    if holds_job and pid > 0:  # it has replied, or is out of time
+        _libc.kill(pid, _signal.SIGKILL)
     restore_signals(mask)
     _libc.munmap(has_let_go, ctypes.c_size_t(_SEMAPHORE_BYTES))
     return pid > 0 and _await(pid)
@@ -119,7 +132,7 @@ def _shared_semaphore() -> ctypes.c_void_p | None:
     return address
 
 
-def _copy(has_let_go: ctypes.c_void_p) -> int:
+def _copy(has_let_go: ctypes.c_void_p, holds_job: bool) -> int:
     """Returns as fork does. The copy has no descriptors, and the job returns when the copy has let go."""
     # A copy that shares the job's table of descriptors holds none of its own, not even for a moment. It then
     # leaves that table for an empty one, which needs Linux 5.9.
@@ -133,7 +146,7 @@ def _copy(has_let_go: ctypes.c_void_p) -> int:
         starmap(_libc.prctl, [_longs(_PR_SET_PDEATHSIG, _signal.SIGKILL), (_PR_SET_NAME, _NAME)]),
         starmap(gc.disable, [()]),  # a collection would run the job's finalizers
     )
-    seconds, fraction = divmod(time() + _LONGEST_HOLD_S, 1)
+    seconds, fraction = divmod(time() + (_LONGEST_WHOLE_HOLD_S if holds_job else _LONGEST_HOLD_S), 1)
     deadline = _Timespec(int(seconds), int(fraction * 1e9))
     in_the_job = starmap(_libc.sem_timedwait, [(has_let_go, deadline)])
 
@@ -147,12 +160,17 @@ def _copy(has_let_go: ctypes.c_void_p) -> int:
         """The wait for the GIL is left out. It lasts as long as the patience, which would feed on it."""
         global _last_copying_s
         started = monotonic()
-        statuses.extend(first_calls)
-        _last_copying_s = monotonic() - started
+        if not holds_job:
+            statuses.extend(first_calls)
+            _last_copying_s = monotonic() - started
+        elif _other_threads_rest():
+            statuses.extend(first_calls)
 
     if gil.is_enabled():
         # Also for the copy's sake: asked to hand the GIL to a thread that it lacks, it would wait for ever.
-        gil.keeping_it(copy_and_time_it, _gil_patience_s())
+        gil.keeping_it(copy_and_time_it, _LONGEST_WHOLE_HOLD_S if holds_job else _gil_patience_s())
+        if not statuses:
+            return -1
     else:
         gil.stopping_the_world(map(statuses.append, first_calls))
     pid: int = next(pids)
@@ -163,6 +181,17 @@ def _copy(has_let_go: ctypes.c_void_p) -> int:
         _libc.sem_post(has_let_go)
         os._exit(0)  # whatever it opened would be among the job's descriptors
     return pid
+
+
+def _other_threads_rest() -> bool:
+    """Waits for the native calls that are under way. Their threads then wait for the GIL, which this keeps."""
+    deadline = monotonic() + _RESTING_PATIENCE_S
+    while monotonic() < deadline:
+        used_s = process_time()
+        _libc.usleep(int(_REST_S * 1e6))
+        if process_time() - used_s < _REST_S / 10:
+            return True
+    return False
 
 
 def _await(pid: int) -> bool:

@@ -12,10 +12,11 @@ from __future__ import annotations
 
 import gc
 import struct
-from _thread import allocate_lock
 from gc import get_threshold as _get_threshold
 from gc import set_threshold as _set_threshold
 from itertools import chain, starmap
+
+from leakbench_agent.unpatched import allocate_lock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,8 +37,26 @@ def install() -> None:
     gc.set_threshold = set_threshold
 
 
+def take_over(jobs_thresholds: list[tuple[int, int, int]]) -> None:
+    """Installs it on a thread that has paused the collector itself, and will end that pause from this list."""
+    global _jobs_thresholds
+    _jobs_thresholds = jobs_thresholds
+    _paused.acquire()
+    if _get_threshold()[0] != _OUT_OF_REACH[0]:  # the job has set its own meanwhile
+        _jobs_thresholds[0] = _get_threshold()
+        _set_threshold(*_OUT_OF_REACH)
+    install()
+
+
+def uninstall() -> None:
+    """The thread's last call, which is in C, still ends its pause."""
+    global _is_installed, _paused
+    gc.get_threshold, gc.set_threshold = _get_threshold, _set_threshold
+    _is_installed, _paused = False, allocate_lock()  # the job may have bound the two functions below
+
+
 def get_threshold() -> tuple[int, int, int]:
-    return _jobs_thresholds[0]
+    return _jobs_thresholds[0] if _is_installed else _get_threshold()
 
 
 def set_threshold(*thresholds: int) -> None:
@@ -72,6 +91,15 @@ def wait(call: Callable[..., Any], *arguments: object) -> Any:
     results: list[object] = []
     list(chain(_resuming(), map(results.append, starmap(call, [arguments])), _pausing()))
     return results[0]
+
+
+def call_paused(function: Callable[[], object]) -> None:
+    """For the agent's code on one of the job's own threads, since `wait` ends a pause that it did not begin."""
+    list(_pausing())
+    try:
+        function()
+    finally:
+        list(_resuming())
 
 
 def start_thread(start: Callable[..., object], function: Callable[[], None]) -> None:

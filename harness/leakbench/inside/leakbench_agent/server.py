@@ -28,7 +28,7 @@ if COLLECTS:
 
     REQUESTS["census"] = counting.take
     REQUESTS["cycles"] = counting.take_cycles
-_ADDRESS = "\0" + os.environ.get("LEAKBENCH_AGENT", "")
+address = "\0" + os.environ.get("LEAKBENCH_AGENT", "")
 # Programs count on getting the lowest free descriptor, and on owning the first few. The usual limit is 1,024.
 _OUT_OF_THE_WAY = 1000
 _F_DUPFD_CLOEXEC = 1030
@@ -90,7 +90,7 @@ def connected() -> _socket.socket:
         _connection = connection, -1  # so that it is detached, not closed, if the next line fails
         _connection = connection, os.fstat(connection.fileno()).st_ino
         connection.settimeout(0)  # a supervisor that has been stopped must not stop the workload
-        connection.connect(_ADDRESS)
+        connection.connect(address)
         connection.settimeout(None)
         wire.greet(connection)
     return _connection[0]

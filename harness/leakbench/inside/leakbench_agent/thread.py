@@ -1,20 +1,20 @@
-"""The thread on which the agent answers, in every process but the driver. It follows forks."""
+"""The thread on which the agent answers, in every process but the driver. It follows forks.
+
+It is made with the bare module `_thread`, so `threading` does not list it.
+"""
 
 from __future__ import annotations
 
 import ctypes
 import os
 import sys
+from time import monotonic
 
-# These are bound before gevent or eventlet can replace them: a green thread would never let the job run.
-# `threading` does not list a thread that is made with the bare module.
-from _thread import _count as count_threads
-from _thread import allocate_lock, start_new_thread
-from time import monotonic, sleep
-
-from leakbench_agent import gil, quiet, server
+from leakbench_agent import forks, gil, quiet, server
 from leakbench_agent.readers import memory
 from leakbench_agent.signals import block_signals, restore_signals
+from leakbench_agent.unpatched import _count as count_threads
+from leakbench_agent.unpatched import allocate_lock, sleep, start_new_thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,6 +31,8 @@ _is_stopping = False
 _task = ""  # its folder in /proc
 _stepping_aside = allocate_lock()
 _fork_hooks = 0
+_FORK_WARNING = "This process .* is multi-threaded"
+last_calls: list[Callable[[], None]] = []  # what the thread does when leakbench has gone
 
 
 def start() -> None:
@@ -39,7 +41,7 @@ def start() -> None:
     try:
         server.connected()  # now, or it could take a descriptor's number just as the job wants it
         _is_running = True
-        quiet.start_thread(start_new_thread, _run)
+        quiet.start_thread(start_new_thread, run)
     except Exception:  # never the workload's problem: the supervisor reports the counters missing
         _is_running = False
         server.disconnect()
@@ -47,8 +49,9 @@ def start() -> None:
         restore_signals(mask)
 
 
-def _run() -> None:
+def run() -> None:
     global _is_running, _task
+    _is_running = True
     _task = os.path.realpath("/proc/thread-self")
     for _ in range(_MOST_CONNECTIONS):
         try:  # noqa: SIM105 - contextlib would slow down the start of every process
@@ -58,8 +61,11 @@ def _run() -> None:
         server.disconnect()
         if _is_stopping:
             break
-    if "window_end" in server.REQUESTS:  # or a job that outlives leakbench would be traced for ever
-        server.REQUESTS["window_end"]()
+    # A job that outlives leakbench must not be traced for ever, or wait for it at its exit.
+    if "farewell" in server.REQUESTS:
+        server.REQUESTS["farewell"]()
+    for call in last_calls:
+        call()
     _is_running = False
 
 
@@ -105,7 +111,14 @@ def _before_fork() -> None:
     if _is_running and sys.hexversion >= 0x030C0000 and count_threads() == 1:
         import warnings
 
-        warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
+        warnings.filterwarnings("ignore", _FORK_WARNING, DeprecationWarning)
+
+
+def show_fork_warnings() -> None:
+    filters = getattr(sys.modules.get("warnings"), "filters", [])
+    for entry in list(filters):
+        if getattr(entry[1], "pattern", None) == _FORK_WARNING:
+            filters.remove(entry)
 
 
 def _after_fork() -> None:
@@ -127,5 +140,5 @@ def follow_forks() -> None:
         if number == _fork_hooks:
             _after_fork()
 
-    os.register_at_fork(before=_before_fork, after_in_child=in_the_child)
+    forks.register(before=_before_fork, after_in_child=in_the_child)
     _fork_hooks = number

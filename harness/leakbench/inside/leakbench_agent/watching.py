@@ -7,16 +7,14 @@ import ctypes
 import marshal
 import os
 import sys
+from time import monotonic
 
-# These are bound before gevent or eventlet can replace them with versions that run the job's event loop.
-from _thread import allocate_lock
-from time import monotonic, sleep
-
-from leakbench_agent import collecting, quiet, server, thread
-from leakbench_agent.census import counting
+from leakbench_agent import collecting, forks, notebook, out_of_memory, quiet, server, thread
+from leakbench_agent.census import counting, inventory
 from leakbench_agent.readers import memory
 from leakbench_agent.trace import captures, handles
 from leakbench_agent.trace.gpu_history import History
+from leakbench_agent.unpatched import allocate_lock, sleep
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,14 +26,17 @@ _FORK_PATIENCE_S = 10
 _LONGEST_FAILURE = 200
 _python = ctypes.PyDLL(None)
 _profilers: list[object] = [None]  # the last is the main thread's
+_at_exit: list[Callable[[], None]] = []
 _note_profiler = collecting.for_the_main_thread(map(_profilers.append, iter(sys.getprofile, False)))
 
 
 def describe() -> dict[str, Any]:
     del _profilers[:-1]
     _note_profiler()
+    script = getattr(sys.modules.get("__main__"), "__dict__", {}).get("__file__")
     return {
         "python": sys.executable or "",
+        "script": os.path.abspath(script) if type(script) is str else "",
         "search_path": [os.path.abspath(str(folder)) for folder in sys.path],
     }
 
@@ -49,7 +50,7 @@ class Window:
         self._forking = False
         self._deadline = 0.0
         self._history = History()
-        os.register_at_fork(
+        forks.register(
             before=self._before_fork, after_in_parent=self._after_fork, after_in_child=self._forget
         )
 
@@ -70,7 +71,6 @@ class Window:
             )
             self._history = History()
             self._history.begin()
-            atexit.register(self.end)
         return file
 
     def end(self) -> None:
@@ -123,26 +123,51 @@ def install() -> dict[str, Callable[..., object]]:
     """Returns the requests that the agent can now answer."""
     window = Window()
     collecting.install()
+    _at_exit.extend([window.end, out_of_memory.await_leakbench])
+    for call in _at_exit:
+        atexit.register(call)
 
     def census(**arguments: Any) -> int:
         window.end()  # or the copy would write into this process's capture
         return counting.take(**arguments)
 
+    def take_inventory(**arguments: Any) -> int:
+        window.end()
+        return inventory.take(**arguments)
+
+    def farewell() -> None:
+        out_of_memory.stop_waiting()
+        window.end()
+
     at_a_sample = _harmless(window.at_a_sample)
 
     def read(**arguments: bool) -> object:
         at_a_sample()
-        return memory.read(**arguments)
+        reply = memory.read(**arguments)
+        if out_of_memory.error_name():
+            reply["counters"]["out_of_memory"] = 1
+        return reply
 
     requests: dict[str, Callable[..., object]] = {
         "describe": describe,
+        "cells": notebook.cells,
+        "inventory": take_inventory,
+        "memory_error": out_of_memory.error_name,
+        "dismiss_error": out_of_memory.dismiss,
         "collect_fully": collecting.collect,
         "handles": lambda: handles.listed(job_goes_on=True),
         "window_begin": window.begin,
         "window_end": window.end,
+        "farewell": farewell,
     }
     return {
         "census": census,
         "read": read,
         **{name: _harmless(handler) for name, handler in requests.items()},
     }
+
+
+def uninstall() -> None:
+    collecting.uninstall()
+    for call in _at_exit:
+        atexit.unregister(call)

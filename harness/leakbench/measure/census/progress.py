@@ -48,7 +48,8 @@ class Progress:
     """
 
     def __init__(self, time_s: float, reading: Reading) -> None:
-        self.now = Point(work_s=work_s(reading))
+        self.now = Point()
+        self._earlier_work_s = work_s(reading)  # hours, in a job that was running already
         self.stage_start = self.now
         self._stretch = deque([self.now])  # its start, and the later points at which the process grew
         self._born_s = time_s
@@ -67,7 +68,7 @@ class Progress:
         self._sizes.append(size)
         self.now = Point(
             age_s=time_s - self._born_s,
-            work_s=max(self.now.work_s, work_s(reading)),
+            work_s=max(self.now.work_s, work_s(reading) - self._earlier_work_s),
             grown_bytes=self.now.grown_bytes + gain,
             rises=self.now.rises + (gain > 0),
             samples=self.now.samples + 1,

@@ -14,6 +14,7 @@ from leakbench.verdict.rules import (
     ending,
     garbage,
     moves,
+    peaks,
     proof,
     reclaimable,
     shapes,
@@ -61,6 +62,7 @@ RULES: dict[str, Rule] = {
     # What keeps it from being called clean
     "no-plateau": doubts.doubt_a_plateau_that_keeps_its_pace,
     "level-to-the-end": ending.doubt_growth_in_the_last_samples,
+    "peaks-climb": peaks.doubt_peaks_that_climb,
     "too-noisy": doubts.doubt_a_floor_that_would_hide_any_leak,
     "brief-helper": doubts.excuse_helpers_that_have_ended,
     "still-rising": doubts.doubt_what_still_rises,

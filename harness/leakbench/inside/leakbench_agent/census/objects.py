@@ -50,7 +50,7 @@ def mro_of(cls: type) -> tuple[type, ...]:
     return _mro_of(cls) or (cls, object)
 
 
-def _members_of(cls: type) -> Any:
+def members_of(cls: type) -> Any:
     return _dict_of(cls) or {}
 
 
@@ -84,7 +84,7 @@ def other_references(listed: list[Any]) -> list[int]:
 
 
 def module_of(cls: type) -> str:
-    name = _members_of(cls).get("__module__")
+    name = members_of(cls).get("__module__")
     if type(name) is not str and not _flags_of(cls) & _HEAP_TYPE:
         name = type.__dict__["__module__"].__get__(cls)
     return name if type(name) is str else ""
@@ -100,7 +100,7 @@ class Kind:
 
     def __init__(self, cls: type) -> None:
         bases = mro_of(cls)
-        members = [_members_of(base) for base in bases]
+        members = [members_of(base) for base in bases]
         ids = set(map(identity, bases))
         self.name = name_of(cls)
         self.collection: Any = next((base for base in COLLECTIONS if identity(base) in ids), None)
@@ -164,7 +164,7 @@ def _is_foreign(cls: type) -> bool:
 
 def _has_c_members(cls: type) -> bool:
     """A class in Python may borrow a method of a built-in type, so the method must be this class's own."""
-    members = _members_of(cls)
+    members = members_of(cls)
     if type(members.get("__new__")) is _C_FUNCTION:
         return True
     methods: list[Any] = [member for member in members.values() if type(member) is _C_METHOD]
@@ -181,7 +181,7 @@ def is_sized(cls: type) -> bool:
         others = loaded("numpy", "ndarray"), loaded("torch._C", "TensorBase", "_TensorBase")
         _sized.update(map(identity, (*COLLECTIONS, *TEXTS, *others, *(loaded(*name) for name in _BUFFERS))))
     return not _sized.isdisjoint(map(identity, mro_of(cls))) or (
-        "cache_info" in _members_of(cls) and Kind(cls).sized
+        "cache_info" in members_of(cls) and Kind(cls).sized
     )
 
 
@@ -408,7 +408,7 @@ def graph(tensor: object, seen: set[int], most: int) -> list[Any]:
 def saved_tensors(node: Any) -> list[object]:
     """The raw ones, since unpacking would run hooks. Older releases do not show them."""
     found = []
-    for name in _members_of(type(node)):
+    for name in members_of(type(node)):
         if name.startswith("_raw_saved_"):
             try:  # noqa: SIM105
                 found.append(getattr(node, name).data)

@@ -10,12 +10,12 @@ import gc
 import os
 import sys
 from _operator import not_
-from _thread import _local as _LOCAL
 from itertools import compress, islice
 
 from leakbench_agent import OUR_FOLDER, raw_files
 from leakbench_agent.census import contexts, objects
 from leakbench_agent.census.objects import FUNCTION, MODULE, attributes, identity, kind_of, namespace
+from leakbench_agent.unpatched import _local
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ def roots(only: Collection[str] | None = None) -> dict[str, Any]:
 
     def rank(name: str) -> tuple[bool, bool, int]:
         root = found[name][0]
-        return _package_of_root(root) is not None, type(root) is FRAME, name.count(".")
+        return package_of_root(root) is not None, type(root) is FRAME, name.count(".")
 
     return {name: found[name] for name in sorted(found, key=rank)}
 
@@ -132,7 +132,7 @@ def our_own() -> list[object]:
     return [*modules, *map(namespace, modules)]
 
 
-def _package_of_root(root: Any) -> str | None:
+def package_of_root(root: Any) -> str | None:
     if type(root) is FRAME:
         return package_of(root.f_code.co_filename)
     names = namespace(root)
@@ -164,7 +164,7 @@ def named(obj: Any) -> dict[str, Any]:
     if any(base is BaseException for base in objects.mro_of(type(obj))):
         names = "__traceback__", "__context__", "__cause__"
         found.update((name, BaseException.__dict__[name].__get__(obj)) for name in names)
-    if any(base is _LOCAL for base in objects.mro_of(type(obj))):  # it has a namespace for each thread
+    if any(base is _local for base in objects.mro_of(type(obj))):  # it has a namespace for each thread
         tables = [table for table in gc.get_referents(obj) if type(table) is dict]
         for own in (own for table in tables for own in table.values() if type(own) is dict):
             found.update((name, value) for name, value in own.items() if type(name) is str)
@@ -350,7 +350,7 @@ def _owners(steps: list[tuple[Any, str, Any]]) -> Iterator[Owner]:
         if frame or type(parent) is FUNCTION:
             package, cls = package_of((frame.f_code if frame else parent.__code__).co_filename), ""
         elif any(base is MODULE for base in bases):
-            yield _package_of_root(parent), "", label
+            yield package_of_root(parent), "", label
             return
         elif any(base is type for base in bases):
             package, cls = package_of_class(parent), objects.name_of(parent)

@@ -5,8 +5,11 @@ from __future__ import annotations
 import gc
 import sys
 from itertools import islice
+from time import process_time
 
-from leakbench_agent.census import objects
+from leakbench_agent.census import objects, paths
+from leakbench_agent.census.holdings import Holdings
+from leakbench_agent.census.native import NativeMemory
 from leakbench_agent.census.objects import identity, kind_of
 
 TYPE_CHECKING = False
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
 MOST_ENTRIES = 1000
 _MOST_OBJECTS = 40_000  # after these, no further entry is begun
 _MOST_IN_USE = 3
+_WAY_S = 0.1  # of CPU time, for the way to the bytes of one entry
 _BOUND_METHOD = type((lambda: 0).__get__(0))
 _FEWEST_GAINED = 16  # less may be another object that has been given the same address
 # What an estimate may be short by: padding and private fields of each object, and pages of large blocks.
@@ -53,6 +57,7 @@ def _error_of_mean(weights: list[int]) -> float:
 class Scales:
     def __init__(self, walk: Walk) -> None:
         self._walk = walk
+        self._native = NativeMemory()
         owner = [object()]
         for obj in list(owner):  # the references of an object with one owner, as `_weigh` comes to it
             self._alone = sys.getrefcount(obj)
@@ -69,7 +74,29 @@ class Scales:
         # Variables still point to the very newest, which would weigh nothing. Older ones stand in for them.
         is_free = [identity(entry[-1]) not in self._walk.parents for entry in entries[: _MOST_IN_USE + 1]]
         in_use = is_free.index(True) if True in is_free else 0
-        return self.weigh_entries(entries[in_use : in_use + count])
+        weight = self.weigh_entries(entries[in_use : in_use + count])
+        if entries[in_use:]:
+            value = entries[in_use][-1]
+            weight["entry_package"] = paths.package_of_class(type(value))
+            # Where the heaviest object is an array or a text, the entry's description has named it already.
+            if (
+                "native" in weight["traits"]
+                and "graph" not in weight["traits"]
+                and "(the key)" not in weight["entry"]
+            ):
+                weight["way"] = self._way_to_the_bytes(value)
+        return weight
+
+    def _way_to_the_bytes(self, entry: object) -> str:
+        """It takes native memory into account, which the weights leave out, since it is only an estimate."""
+        deadline = process_time() + _WAY_S
+        holdings = Holdings(self._walk.parents, lambda: process_time() > deadline, self._native)
+        root = holdings.add_root(None)
+        holdings.spread([(root, [entry])])
+        holdings.add_up()
+        if holdings.native_bytes < holdings.sizes[root] / 2 or not holdings.children(root):
+            return ""
+        return holdings.text_of(holdings.way_to_the_bytes(holdings.children(root)[0]))
 
     def weigh_link(self, before: object, link: object, after: object) -> dict[str, Any]:
         """The walk has seen the chain, so a link's own objects are those that the next does not reach."""

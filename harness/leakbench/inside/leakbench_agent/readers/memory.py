@@ -6,7 +6,7 @@ import gc
 import sys
 import time
 
-from leakbench_agent.readers import allocators, gc_counts
+from leakbench_agent.readers import allocators, gc_counts, role
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -139,7 +139,12 @@ def read(passive: bool = False, collect: bool = False, thorough: bool = False) -
         counters.update(_progress())
     if collect:
         counters["garbage"], collector.freed_bytes = collector.freed_bytes, 0
-    return {"counters": counters, "unreadable": _unreadable, "cost_s": time.thread_time() - started}
+    return {
+        "counters": counters,
+        "unreadable": _unreadable,
+        "role": role.read() if passive else "",
+        "cost_s": time.thread_time() - started,
+    }
 
 
 def after_fork(collects: bool) -> None:

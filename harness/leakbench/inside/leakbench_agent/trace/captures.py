@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 DEPTH = 128  # deep enough to reach the user's own frame from inside a library
 NATIVE_DEPTH = 64
 _ONLY_CRITICAL = 50
+_MOST_AT_THE_HIGHEST = 50
 _ALL_SNAPSHOTS = 10**7  # memray thins them out beyond this many
 
 
@@ -85,3 +86,10 @@ def surviving_records(memray: Any, file: str) -> dict[int, Any]:
         else:
             records[record.address] = record
     return records
+
+
+def at_the_highest(memray: Any, file: str) -> list[dict[str, Any]]:
+    """The call stacks with the most bytes alive at the moment when the capture had the most in all."""
+    records = memray.FileReader(file).get_high_watermark_allocation_records(merge_threads=True)
+    largest = sorted(records, key=lambda record: -record.size)[:_MOST_AT_THE_HIGHEST]
+    return [{"python": record.stack_trace(DEPTH), "native": [], "sizes": [record.size]} for record in largest]

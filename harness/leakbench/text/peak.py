@@ -1,0 +1,180 @@
+"""What a watched job held at its peak, or shortly before it ran out of memory."""
+
+import re
+import signal
+from datetime import timedelta
+
+from msgspec import structs
+
+from leakbench.model.judgement import Code
+from leakbench.model.peak import KILLED, Holding, Peak, PeakSite
+from leakbench.model.series import MAIN, Series
+from leakbench.results.grounds import blamed_container
+from leakbench.results.runs import Watched
+from leakbench.text.describe import quantity
+from leakbench.text.holders import kind_with_owner, telling_frames, with_code
+from leakbench.text.processes import title_of
+from leakbench.units import MIB, format_bytes
+
+# A peak is shown if it is this much above the usual size, as a factor and in bytes.
+_NOTABLE_FACTOR, _NOTABLE_BYTES = 1.25, 64 * MIB
+_MOST_SHOWN = 3
+_SHOWN_SHARE = 0.05  # of the largest holder or site
+# These are matched against "package function path".
+_ADVICE_BY_PLACE = {
+    r"^transformers (evaluation|prediction)_loop ": (
+        "The Trainer keeps the logits of every batch until evaluation ends. Pass it "
+        "preprocess_logits_for_metrics, to keep only what your metrics need, such as logits.argmax(-1). "
+        "Or set batch_eval_metrics=True, for which compute_metrics must take one batch at a time."
+    ),
+    r" __main__\.Out$": (
+        "IPython keeps the result of each cell. `%reset -f out` frees them. End a cell with a semicolon to "
+        "keep its result out."
+    ),
+    r" sys\.last_traceback$": (
+        "Python keeps the last error, with all the variables of the functions that it passed through. Run a "
+        "cell that fails, such as `1/0`, and then gc.collect(). %debug can then no longer open the old error."
+    ),
+    r"^matplotlib .*\.figs\b": "pyplot keeps each figure until it is closed. Call plt.close(figure) on it.",
+}
+_WITH_GRAPH = (
+    "Its tensors keep their autograd graphs. Unless you need their gradients, make them under "
+    "torch.no_grad(), or keep tensor.detach() instead."
+)
+_EXPLAIN = "To learn what is alive at the peak, and which line allocates it, watch the job with --explain."
+
+
+def is_shown(run: Watched) -> bool:
+    """A steady leak peaks at its end, which says nothing new once its holder is known."""
+    if not (run.peak and run.series):
+        return False
+    if has_died(run):
+        return True
+    if run.series.attached and run.peak.holders and not blamed_container(run):
+        return True
+    if run.leaks and (blamed_container(run) or not run.peak.holders):
+        return _is_above(run.peak.size_bytes, 2 * run.peak.usual_bytes)
+    return _is_above(run.peak.size_bytes, run.peak.usual_bytes) or _has_climbing_peaks(run)
+
+
+def has_died(run: Watched) -> bool:
+    """A scheduler that enforces a memory limit sends SIGKILL, and the kernel does not count that."""
+    is_killed = run.exit_status == -signal.SIGKILL and run.reason is not None
+    return is_killed or (run.peak is not None and run.peak.out_of_memory is not None)
+
+
+def _is_above(peak_bytes: int, level_bytes: int) -> bool:
+    return peak_bytes >= max(_NOTABLE_FACTOR * level_bytes, level_bytes + _NOTABLE_BYTES)
+
+
+def _has_climbing_peaks(run: Watched) -> bool:
+    return run.judgement is not None and Code.PEAKS_CLIMB in run.judgement.doubt_codes
+
+
+def peak_rows(run: Watched) -> list[tuple[str, str]]:
+    """Each row is a label and its text."""
+    peak = run.peak
+    if not (peak and is_shown(run)):
+        return []
+    rows = [("peak", _peak_text(peak, run.series))]
+    for holder in peak.holders[:_MOST_SHOWN]:
+        if holder.size_bytes >= _SHOWN_SHARE * peak.holders[0].size_bytes:
+            rows.append(("largest", holding_text(holder, run.series)))
+    rows += [("peak by", _site_text(site)) for site in _by_line(peak.sites)[:_MOST_SHOWN]]
+    has_raised = peak.out_of_memory not in (None, KILLED)
+    has_climbed = has_died(run) or _is_above(peak.size_bytes, peak.usual_bytes)
+    if peak.stack and (has_raised or (has_climbed and not peak.sites)):
+        lines = [with_code(frame) for frame in telling_frames(peak.stack)]
+        rows.append(("raised" if has_raised else "running", "\nin ".join(lines)))
+    return rows
+
+
+def _peak_text(peak: Peak, series: Series | None) -> str:
+    text = f"{format_bytes(peak.size_bytes)} at {_clock(peak.at_s)}"
+    if _is_above(peak.size_bytes, peak.usual_bytes):
+        text += f", where {format_bytes(peak.usual_bytes)} was usual"
+    who = title_of(peak.failed_process, series)
+    if peak.out_of_memory == KILLED:
+        text += f". The kernel killed {who} for want of memory"
+    elif peak.out_of_memory:
+        text += f". Then {who} raised {peak.out_of_memory}"
+    if peak.holders and peak.counted_at_s is not None:
+        text += f". What follows was alive at {_clock(peak.counted_at_s)}"
+    if peak.uncounted:
+        text += (
+            f". {'A later count' if peak.holders else 'The count'} of what was alive failed: {peak.uncounted}"
+        )
+    return text + "." if ". " in text else text
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+def holding_name(holder: Holding) -> str:
+    return holder.path + (f" in {holder.function}()" if holder.function else "")
+
+
+def holding_kind(holder: Holding) -> str:
+    """For example "a list of 30 entries"."""
+    kind = kind_with_owner(holder.type, holder.package)
+    return kind if holder.entries is None else f"{kind} of {quantity(holder.entries, 'entries')}"
+
+
+def holding_size(holder: Holding) -> str:
+    text = ("about " if holder.estimated else "") + format_bytes(holder.size_bytes)
+    return f"{text}, {format_bytes(holder.gpu_bytes)} of it on the GPU" if holder.gpu_bytes else text
+
+
+def holding_text(holder: Holding, series: Series | None) -> str:
+    title = title_of(holder.process, series)
+    where = "" if title == MAIN else f" in {title}"
+    text = f"{holding_name(holder)}{where}, {holding_kind(holder)}: {holding_size(holder)}"
+    if not holder.entry:
+        return text
+    cell = "" if holder.cell is None else f", from In[{holder.cell}]"
+    return f"{text}\n{'most of it' if holder.entries is None else 'largest entry'}: {holder.entry}{cell}"
+
+
+def _by_line(sites: tuple[PeakSite, ...]) -> list[PeakSite]:
+    """Merges those that show the same frames."""
+    merged: dict[object, PeakSite] = {}
+    for site in sites:
+        key = tuple(telling_frames(site.python)), site.gpu
+        size_bytes = site.size_bytes + (merged[key].size_bytes if key in merged else 0)
+        merged[key] = structs.replace(merged.get(key, site), size_bytes=size_bytes)
+    return sorted(merged.values(), key=lambda site: -site.size_bytes)
+
+
+def _site_text(site: PeakSite) -> str:
+    lines = "\nthrough ".join(with_code(frame) for frame in telling_frames(site.python))
+    where = " on the GPU" if site.gpu else ""
+    return f"{lines}\n{format_bytes(site.size_bytes)}{where}, of what was allocated while it was traced"
+
+
+def holding_advice(holder: Holding) -> str:
+    """Nothing unless leakbench knows this holder, or what it holds."""
+    place = f"{holder.package} {holder.function} {holder.path}"
+    known = next((text for pattern, text in _ADVICE_BY_PLACE.items() if re.search(pattern, place)), "")
+    return known or (_WITH_GRAPH if holder.with_graph else "")
+
+
+def peak_advice(run: Watched) -> str:
+    """Nothing if the peak is not the job's trouble, or if its holder is not known."""
+    peak = run.peak
+    if not (peak and is_shown(run)):
+        return ""
+    is_the_trouble = has_died(run) or _has_climbing_peaks(run)
+    if run.attribution is None:
+        return _EXPLAIN if is_the_trouble or not (run.leaks or run.clean) else ""
+    if not peak.holders or peak.holders[0].size_bytes < _SHOWN_SHARE * peak.size_bytes:
+        return ""
+    largest = peak.holders[0]
+    if known := holding_advice(largest):
+        return known
+    if not (is_the_trouble or (_is_above(peak.size_bytes, peak.usual_bytes) and not run.leaks)):
+        return ""
+    return (
+        f"To lower the peak, start with {holding_name(largest)}. Keep less of it at once, as by working in "
+        "smaller pieces, or free it before the next stage begins."
+    )

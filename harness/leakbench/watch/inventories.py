@@ -1,0 +1,139 @@
+"""Has the job's memory inventoried as it climbs, so that what held its peak is known after it was freed."""
+
+import os
+import time
+from pathlib import Path
+
+from msgspec import structs
+
+from leakbench.attribution.records import record_with_code
+from leakbench.measure.census.inventory import Inventory
+from leakbench.measure.copies import spare_bytes
+from leakbench.measure.protocol import Request
+from leakbench.model.attribution import Frames
+from leakbench.model.peak import Holding, Peak
+from leakbench.model.series import Series
+from leakbench.watch.agents import JobAgents
+from leakbench.watch.climbs import LEAST_RISE_BYTES, Climbs
+from leakbench.watch.counting import take_inventories
+from leakbench.watch.tracing import Tracing
+
+_MOST_AT_ONCE = 4
+_MOST_HOLDERS = 12
+_SPARE_TIME_SHARE, _SPARE_TIME_S = 0.005, 5  # for inventories that only refine an earlier one
+_SHORT_SHARE = 0.5  # memory is short if less than this share of the job's own is free
+_CHANGED_SHARE = 0.1  # a process keeps its last inventory until its size has changed by this share
+
+
+class _AskError(Request[str], frozen=True):
+    """The reply is the type of the error."""
+
+    handler = "memory_error"
+
+
+class _DismissError(Request[None], frozen=True):
+    """Lets a process that waits at its exit go."""
+
+    handler = "dismiss_error"
+
+
+class Inventories:
+    def __init__(
+        self, series: Series, agents: JobAgents, folder: Path, climbs: Climbs, tracing: Tracing
+    ) -> None:
+        self.taken = 0
+        self._series = series
+        self._agents = agents
+        self._folder = folder
+        self._climbs = climbs
+        self._tracing = tracing
+        self._spent_s = 0.0
+        self._attempts = 0
+        self._latest: dict[str, tuple[int, tuple[Holding, ...]]] = {}  # by process, with its size then
+        self._holders: tuple[Holding, ...] = ()
+        self._stack: Frames = ()
+        self._counted_at_s: float | None = None
+        self._uncounted = ""
+        self._error: tuple[str, str] | None = None  # the process, and the type of its error
+
+    def after_a_sample(self, is_explained: bool) -> None:
+        """`is_explained` says that the job has a leak whose holder is known."""
+        sample, climbs = self._series.samples[-1], self._climbs
+        if failed := [name for name, reading in sample.seen.items() if reading.get("out_of_memory")]:
+            self._examine(failed)
+            return
+        # In a job that has run for hours, what is large now is the first thing to know.
+        is_first_look = self._series.attached and not self._attempts and bool(climbs.sizes)
+        is_short = spare_bytes(os.getpid()) < _SHORT_SHARE * climbs.total_bytes
+        can_spare_time = self._spent_s < _SPARE_TIME_S + _SPARE_TIME_SHARE * sample.time_s
+        if self._tracing.is_tracing_a_leak and not (is_short or climbs.steepest()):
+            return
+        if is_first_look or climbs.needs_an_inventory(is_explained, is_short, can_spare_time):
+            self._take(self._changed() or [max(climbs.sizes, key=climbs.sizes.__getitem__)])
+
+    def added_to(self, peak: Peak) -> Peak:
+        peak = structs.replace(
+            peak,
+            holders=self._holders,
+            stack=self._stack,
+            counted_at_s=self._counted_at_s,
+            uncounted=self._uncounted,
+        )
+        if self._error and not peak.out_of_memory:
+            return structs.replace(peak, failed_process=self._error[0], out_of_memory=self._error[1])
+        return peak
+
+    def _changed(self) -> list[str]:
+        """The processes whose last inventory no longer holds, the most changed first."""
+        changes = {}
+        for name, size_bytes in self._climbs.sizes.items():
+            change = abs(size_bytes - self._latest.get(name, (0, ()))[0])
+            if change >= max(LEAST_RISE_BYTES / 2, _CHANGED_SHARE * size_bytes):
+                changes[name] = change
+        return sorted(changes, key=lambda name: -changes[name])[:_MOST_AT_ONCE]
+
+    def _examine(self, failed: list[str]) -> None:
+        """Only the first error counts, since the others follow from it."""
+        errors = self._agents.attempt(failed, _AskError())[0]
+        if errors and not self._error:
+            self._take(failed[:1], after_error=True)
+            self._error = failed[0], errors.get(failed[0]) or "MemoryError"
+        self._agents.attempt(failed, _DismissError())
+
+    def _take(self, names: list[str], after_error: bool = False) -> None:
+        if self._error or self._agents.job.is_ending:
+            return
+        self._tracing.end()  # a copy of a process that is being traced would write into its capture
+        started, sizes = time.monotonic(), self._climbs.sizes
+        found = take_inventories(names, self._series, self._agents, self._folder, after_error)
+        self._spent_s += time.monotonic() - started
+        self._climbs.note_inventory()
+        self._attempts += 1
+        self._uncounted = next((why for why in found.values() if isinstance(why, str)), "")
+        inventories = {name: found[name] for name in names if name in found}
+        taken = {
+            name: inventory for name, inventory in inventories.items() if isinstance(inventory, Inventory)
+        }
+        if not taken:
+            return
+        self.taken += 1
+        self._latest = {name: latest for name, latest in self._latest.items() if self._still_holds(name)}
+        for name, inventory in taken.items():
+            holders = tuple(structs.replace(holder, process=name) for holder in inventory.holders)
+            self._latest[name] = sizes.get(name, 0), self._own_holders(name, holders)
+        holders = tuple(holder for _, own in self._latest.values() for holder in own)
+        self._holders = tuple(sorted(holders, key=lambda holder: -holder.size_bytes)[:_MOST_HOLDERS])
+        self._counted_at_s = self._series.samples[-1].time_s
+        first = next(iter(taken.values()))
+        record = record_with_code([first.stack], first.search_path, first.cells)
+        self._stack = record.python_frames(first.stack)
+
+    def _still_holds(self, name: str) -> bool:
+        """An inventory of a process that has shrunk since would name what has been freed."""
+        return self._climbs.sizes.get(name, -1) >= (1 - _CHANGED_SHARE) * self._latest[name][0]
+
+    def _own_holders(self, name: str, holders: tuple[Holding, ...]) -> tuple[Holding, ...]:
+        """A fork also has all that it inherited, which takes no memory of its own."""
+        is_fork = any(process.name == name and process.forked for process in self._series.processes)
+        own_bytes = (1 + _CHANGED_SHARE) * self._climbs.sizes.get(name, 0) + LEAST_RISE_BYTES
+        return tuple(holder for holder in holders if not is_fork or holder.size_bytes <= own_bytes)
