@@ -115,7 +115,9 @@ def _from_its_cell(code: CodeType, folder: Path) -> CodeType:
     file, text = folder / f"In[{number}]", "".join(linecache.getlines(code.co_filename))
     learn_cell(text)
     file.write_text(text, encoding="utf-8")
-    constants = [_from_its_cell(part, folder) if isinstance(part, CodeType) else part for part in code.co_consts]
+    constants = [
+        _from_its_cell(part, folder) if isinstance(part, CodeType) else part for part in code.co_consts
+    ]
     return code.replace(co_filename=str(file), co_consts=tuple(constants))
 
 

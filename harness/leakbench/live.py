@@ -47,17 +47,21 @@ class Holders(Sequence[Held]):
 
     def __init__(self, inventory: Inventory, process_bytes: int) -> None:
         self._items = [_held(holder) for holder in inventory.holders]
-        self._rows = [
-            _row(holder, held) for holder, held in zip(inventory.holders, self._items, strict=True)
-        ]
+        self._rows = [_row(holder, held) for holder, held in zip(inventory.holders, self._items, strict=True)]
         named_bytes = sum(held.size_bytes for held in self._items)
         self._notes = [
             f"These hold {format_bytes(named_bytes)}. The process has {format_bytes(process_bytes)} of its own "
             "in RAM, with small objects, libraries' own data and freed memory.",
-            *dict.fromkeys(held.advice for held in self._items if held.advice),
+            *(
+                f"{row[1]}: {held.advice}"
+                for row, held in zip(self._rows, self._items, strict=True)
+                if held.advice
+            ),
         ]
         if not inventory.is_complete:
-            self._notes.insert(1, "There were too many objects to weigh them all, so some holders may be larger.")
+            self._notes.insert(
+                1, "There were too many objects to weigh them all, so some holders may be larger."
+            )
 
     @overload
     def __getitem__(self, index: int) -> Held: ...
@@ -72,8 +76,8 @@ class Holders(Sequence[Held]):
     def __repr__(self) -> str:
         lines = []
         for size, name, kind, entry, cell in self._rows:
-            lines.append(f"{size:>10}  {name}, {kind}")
-            lines += [" " * 12 + text for text in (entry, *cell.splitlines()) if text]
+            lines.append(f"{size:>16}  {name}, {kind}")
+            lines += [" " * 18 + text for text in (entry, *cell.splitlines()) if text]
         return "\n".join([*lines, *self._notes])
 
     def _repr_html_(self) -> str:
@@ -81,7 +85,10 @@ class Holders(Sequence[Held]):
             # Jupyter would take the text between two dollar signs for a formula, but not inside <code>.
             style = "text-align: left; vertical-align: top; white-space: pre-wrap"
             inner = "{}" if tag == "th" else "<code>{}</code>"
-            cells = (f'<{tag} style="{style}">{inner.format(escape(text)) if text else ""}</{tag}>' for text in texts)
+            cells = (
+                f'<{tag} style="{style}">{inner.format(escape(text)) if text else ""}</{tag}>'
+                for text in texts
+            )
             return f"<tr>{''.join(cells)}</tr>"
 
         body = "".join(row("td", texts) for texts in self._rows)
@@ -155,11 +162,19 @@ def _cell_that_assigns(path: str, inputs: Sequence[str]) -> int | None:
     variable = re.match(r"__main__\.(\w+)", path)
     if variable is None:
         return None
-    assignment = re.compile(rf"(^|;)\s*(\w+\s*,\s*)*{variable[1]}(\s*,\s*\w+)*\s*(:[^=\n]+)?=(?!=)", re.MULTILINE)
+    assignment = re.compile(
+        rf"(^|;)\s*(\w+\s*,\s*)*{variable[1]}(\s*,\s*\w+)*\s*(:[^=\n]+)?=(?!=)", re.MULTILINE
+    )
     return max((number for number, text in enumerate(inputs) if assignment.search(text)), default=None)
 
 
 def _row(holder: Holding, held: Held) -> tuple[str, ...]:
     text = held.cell_text if len(held.cell_text) <= _LONGEST_CELL else held.cell_text[:_LONGEST_CELL] + "..."
     name = mask(holding_name(holder)).removeprefix("__main__.")
-    return holding_size(holder), name, holding_kind(holder), held.entry, f"{held.cell}: {text}" if held.cell else ""
+    return (
+        holding_size(holder),
+        name,
+        holding_kind(holder),
+        held.entry,
+        f"{held.cell}: {text}" if held.cell else "",
+    )

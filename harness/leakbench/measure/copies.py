@@ -93,7 +93,7 @@ def is_a_copy(pid: int) -> bool:
     return False
 
 
-def _copies(tree: Tree) -> list[psutil.Process]:
+def copies_in(tree: Tree) -> list[psutil.Process]:
     copies = []
     for pid in filter(is_a_copy, tree.pids()):
         with suppress(psutil.Error):
@@ -107,7 +107,7 @@ def end_overdue(tree: Tree, patience_s: float) -> bool:
     The time that a copy has waited for a core does not count, so a busy machine fails no census.
     """
     is_any_left = False
-    for copy in _copies(tree):
+    for copy in copies_in(tree):
         waited_s = sum(procfs.waits_for_a_core_s(copy.pid).values())
         if procfs.age_s(copy.pid) - waited_s < patience_s:
             is_any_left = True
@@ -115,9 +115,3 @@ def end_overdue(tree: Tree, patience_s: float) -> bool:
         with suppress(psutil.Error):
             copy.kill()
     return is_any_left
-
-
-def end_copies(tree: Tree) -> None:
-    for copy in _copies(tree):
-        with suppress(psutil.Error):
-            copy.kill()

@@ -73,15 +73,18 @@ class Sampler:
         self._note_peak(readings)
         return readings
 
-    def glance(self, patience_s: float, walk_pages: bool) -> dict[str, Reading]:
-        """For a job that goes on running: it does not even wait for the GPU."""
+    def glance(self, patience_s: float, walk_pages: bool, has_copies: bool = False) -> dict[str, Reading]:
+        """For a job that goes on running: it does not even wait for the GPU.
+
+        `has_copies` says that copies of leakbench's share the job's pages.
+        """
         readers = [procfs.activity, procfs.mapping_sizes, self._read_spike]
         if walk_pages:
             readers.append(procfs.rollup)
         for pid in self._tree.pids():  # first, since a worker may be gone by the time that it has answered
             self._tree.look_again(pid)
         readings = self._read(_Read(passive=True), readers, patience_s, detailed=walk_pages)
-        if readings.keys() != {self._tree.process(pid).name for pid in self._tree.living()}:
+        if has_copies or readings.keys() != {self._tree.process(pid).name for pid in self._tree.living()}:
             for reading in readings.values():  # the shares were of another set of processes
                 for counter in ("pss", "pss_file", "pss_anonymous"):
                     reading.pop(counter, None)

@@ -62,6 +62,7 @@ class Tree:
     def disown(self, pid: int) -> None:
         """For a process of leakbench's own that descends from the root."""
         self._outsiders.add(pid)
+        self._parents.pop(pid, None)
 
     def living(self) -> dict[int, int]:
         """The parent that each had when it was first seen. Zombies are left out."""

@@ -98,6 +98,7 @@ class Container(Struct, kw_only=True, omit_defaults=True):
     entry_gpu_bytes: float = 0  # the part of that which is on a GPU
     entry_error_bytes: float = 0  # how far off the part on the host may be
     entry_gpu_error_bytes: float = 0  # and the part on a GPU
+    entry_native_bytes: float = 0  # an estimate of what one entry owns beyond that, in malloc's blocks
     view_bytes: int = 0  # if the largest thing is a view: the size of its base
     # What its entries hold: a "graph", a "traceback", a "scalar" tensor, or "native" memory.
     traits: tuple[str, ...] = ()

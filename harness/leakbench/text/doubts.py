@@ -159,7 +159,8 @@ def _gaps(judgement: Judgement, series: Series) -> Iterator[str]:
         if name in series.samples[-1].seen:
             title = title_of(name, series)
             yield f"The containers of {title} could not be counted ({why}), so only its trend was judged."
-    if any(reading.get("python_arenas") == 0 for reading in readings):
+    arenas = [reading["python_arenas"] for reading in readings if "python_arenas" in reading]
+    if 0 in arenas[:1] or 2 * arenas.count(0) > len(arenas):  # a trace also hides them, for a while
         yield "With PYTHONMALLOC=malloc, Python's objects cannot be told from the native heap."
 
 

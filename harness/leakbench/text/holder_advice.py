@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from leakbench.model.attribution import Site
 from leakbench.model.judgement import Holder
+from leakbench.model.peak import Holding
 from leakbench.model.series import Container, Series
 from leakbench.results.grounds import is_made_by
 
@@ -17,6 +18,18 @@ _BY_PLACE = {
     r" __main__\.(Out|_oh)$": (
         "IPython keeps the result of each cell in Out. End a cell with a semicolon, or assign its result. "
         "`%reset -f out` frees the results that it already has."
+    ),
+    r" sys\.last_traceback$": (
+        "Python keeps the last error, with the variables of all the functions that it passed through. To "
+        "free them, run a cell that fails, such as `1/0`, and then gc.collect(). %debug then loses the old error."
+    ),
+    r"^transformers EvalLoopContainer ": (
+        "The Trainer keeps the logits of every batch until evaluation ends. Pass it "
+        "preprocess_logits_for_metrics, to keep only what your metrics need, such as logits.argmax(-1)."
+    ),
+    r"^optuna .*trials\b": (
+        "A study keeps every trial, with all that set_user_attr was given. Save a model or an array to a file, "
+        "and give the trial only its name."
     ),
     r"^torchmetrics ": "The metric stores every batch. Call its reset() at the end of each epoch.",
     r"^spacy .*\b([Vv]ocab|StringStore)\b": (
@@ -109,12 +122,17 @@ def _has_grown(container: Container) -> bool:
     return bool(entries) and entries[-1] > entries[len(entries) // 2]
 
 
-def _places(container: Container) -> list[str]:
+def _places(container: Container | Holding) -> list[str]:
     packages = [container.package, container.used_by] if container.used_by else [container.package]
     return [f"{package} {container.part_of} {container.path}" for package in packages]
 
 
-def _is_at(pattern: str, container: Container) -> bool:
+def known_advice(container: Container | Holding) -> str:
+    """Nothing unless its library lets its user empty it or avoid it."""
+    return next((text for pattern, text in _BY_PLACE.items() if _is_at(pattern, container)), "")
+
+
+def _is_at(pattern: str, container: Container | Holding) -> bool:
     return any(re.search(pattern, place) for place in _places(container))
 
 
@@ -143,7 +161,7 @@ def advice_for(container: Container, limited: bool, harmless: bool, sites: Seque
         return f"{_owner(container)} keeps these entries, and has stopped growing. Allow for this memory."
     if harmless:
         return "Allow for this much memory, or empty the container more often."
-    known = next((text for pattern, text in _BY_PLACE.items() if _is_at(pattern, container)), None)
+    known = known_advice(container)
     if container.package:
         return known or _in_a_library(container, sites)
     advice = known or _in_own_code(container)

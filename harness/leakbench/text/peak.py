@@ -1,6 +1,5 @@
 """What a watched job held at its peak, or shortly before it ran out of memory."""
 
-import re
 import signal
 from datetime import timedelta
 
@@ -12,6 +11,7 @@ from leakbench.model.series import MAIN, Series
 from leakbench.results.grounds import blamed_container
 from leakbench.results.runs import Watched
 from leakbench.text.describe import quantity
+from leakbench.text.holder_advice import known_advice
 from leakbench.text.holders import kind_with_owner, telling_frames, with_code
 from leakbench.text.processes import title_of
 from leakbench.units import MIB, format_bytes
@@ -20,23 +20,6 @@ from leakbench.units import MIB, format_bytes
 _NOTABLE_FACTOR, _NOTABLE_BYTES = 1.25, 64 * MIB
 _MOST_SHOWN = 3
 _SHOWN_SHARE = 0.05  # of the largest holder or site
-# These are matched against "package function path".
-_ADVICE_BY_PLACE = {
-    r"^transformers (evaluation|prediction)_loop ": (
-        "The Trainer keeps the logits of every batch until evaluation ends. Pass it "
-        "preprocess_logits_for_metrics, to keep only what your metrics need, such as logits.argmax(-1). "
-        "Or set batch_eval_metrics=True, for which compute_metrics must take one batch at a time."
-    ),
-    r" __main__\.Out$": (
-        "IPython keeps the result of each cell. `%reset -f out` frees them. End a cell with a semicolon to "
-        "keep its result out."
-    ),
-    r" sys\.last_traceback$": (
-        "Python keeps the last error, with all the variables of the functions that it passed through. Run a "
-        "cell that fails, such as `1/0`, and then gc.collect(). %debug can then no longer open the old error."
-    ),
-    r"^matplotlib .*\.figs\b": "pyplot keeps each figure until it is closed. Call plt.close(figure) on it.",
-}
 _WITH_GRAPH = (
     "Its tensors keep their autograd graphs. Unless you need their gradients, make them under "
     "torch.no_grad(), or keep tensor.detach() instead."
@@ -100,10 +83,8 @@ def _peak_text(peak: Peak, series: Series | None) -> str:
         text += f". Then {who} raised {peak.out_of_memory}"
     if peak.holders and peak.counted_at_s is not None:
         text += f". What follows was alive at {_clock(peak.counted_at_s)}"
-    if peak.uncounted:
-        text += (
-            f". {'A later count' if peak.holders else 'The count'} of what was alive failed: {peak.uncounted}"
-        )
+    if peak.uncounted and not peak.holders:
+        text += f". What was alive could not be counted: {peak.uncounted}"
     return text + "." if ". " in text else text
 
 
@@ -154,9 +135,7 @@ def _site_text(site: PeakSite) -> str:
 
 def holding_advice(holder: Holding) -> str:
     """Nothing unless leakbench knows this holder, or what it holds."""
-    place = f"{holder.package} {holder.function} {holder.path}"
-    known = next((text for pattern, text in _ADVICE_BY_PLACE.items() if re.search(pattern, place)), "")
-    return known or (_WITH_GRAPH if holder.with_graph else "")
+    return known_advice(holder) or (_WITH_GRAPH if holder.with_graph else "")
 
 
 def peak_advice(run: Watched) -> str:

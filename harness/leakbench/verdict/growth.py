@@ -74,7 +74,10 @@ def lows_of(points: Sequence[Point], least: float) -> Lows | None:
     if len(troughs) < _FEWEST_FALLS:
         return None
     lows = [points[index] for index, _ in troughs]
-    rebound = median(points[index + 1][1] - points[index][1] for index, _ in troughs)
+    # A low that has a neighbour at its own level was not missed by the samples.
+    rebound = median(
+        min(points[index - 1][1], points[index + 1][1]) - points[index][1] for index, _ in troughs
+    )
     # Where the falls have not begun or have stopped, the track is its own low.
     patience = 2 * max(x2 - x1 for (x1, _), (x2, _) in pairwise(lows))
     head = points[: troughs[0][0]] if lows[0][0] - points[0][0] > patience else []

@@ -163,7 +163,7 @@ def merged(books: Books, by_process: dict[str, list[Holder]], stage: Sequence[st
         group = [holder for own in by_name.values() for holder in own]
         holders.append(
             structs.replace(
-                group[0],
+                max(group, key=lambda holder: holder.bytes_per_step),
                 processes=ProcessNames.among(by_name, books.series.processes),
                 bytes_per_step=sum(holder.bytes_per_step for holder in group),
                 entries_per_step=_total_pace(group),
@@ -195,7 +195,7 @@ def _with_followers(books: Books, holders: list[Holder], stage: Sequence[str]) -
     followers = []
     for counted in books.containers:
         container = counted.container
-        if container.package or counted.process not in stage or not (counted.steady and counted.grows):
+        if container.package or counted.process not in stage or not counted.grows:
             continue
         for holder in kept:
             pace = holder.entries_per_step or 0

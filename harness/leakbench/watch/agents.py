@@ -1,11 +1,9 @@
 """Sends requests to the agents of a watched job."""
 
 from collections.abc import Callable, Collection
-from functools import partial
 
 from msgspec import Struct
 
-from leakbench.measure import copies
 from leakbench.measure.agents import Agents
 from leakbench.measure.protocol import Reply, Request
 from leakbench.measure.tree import Tree
@@ -44,8 +42,7 @@ class JobAgents(Struct, frozen=True):
             guard()
 
         pids = self.pids_of(names)
-        is_counting = partial(copies.end_overdue, self.tree, patience_s)
-        replies = self.connections.ask(request, pids, patience_s, meanwhile, None, is_counting)
+        replies = self.connections.ask(request, pids, patience_s, meanwhile)
         return {pids[pid]: reply for pid, reply in replies.items()}
 
     def attempt(

@@ -1,128 +1,67 @@
-"""Takes a census or an inventory in some processes of a watched job, where and while that cannot endanger the job."""
+"""Has the containers of a watched job's processes counted, and enters each count when it is done."""
 
-import time
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from msgspec import Struct
-
-from leakbench.measure import copies, procfs
-from leakbench.measure.census.inventory import Inventory, TakeInventory, read_inventory
-from leakbench.measure.census.ledger import PATIENCE_S, Ledger, TakeCensus
+from leakbench.measure import procfs
+from leakbench.measure.census.ledger import Ledger, TakeCensus
+from leakbench.measure.census.schedule import JobSchedule
 from leakbench.model.series import Series
-from leakbench.watch.agents import JobAgents
-
-_RAN_SHORT = (
-    "memory ran short while they were being counted, so the count was stopped. To find the holder, give the "
-    "job more memory or a smaller input"
-)
-_TICK_S = 0.01  # the kernel gives the CPU time of children in these
+from leakbench.watch.copying import RAN_SHORT, Copier, Copy
 
 
-class Reply(Struct, frozen=True):
-    own_pid: int  # in the process's own namespace
-    cost_s: float  # how long the count would have taken on an idle machine
+class _Count(NamedTuple):
+    copy: Copy
+    full: bool
+    time_s: float  # when the copy was made
 
 
-class _Guard:
-    """Is called again and again during a census. It ends the copies if memory runs short or the job ends."""
+class Counting:
+    def __init__(self, series: Series, copier: Copier, ledger: Ledger, schedule: JobSchedule) -> None:
+        self.done = 0
+        self.under_way: dict[str, _Count] = {}  # by process
+        self._series = series
+        self._copier = copier
+        self._ledger = ledger
+        self._schedule = schedule
 
-    def __init__(self, agents: JobAgents, pids: Sequence[int], reserve_bytes: int) -> None:
-        self.ran_short = False
-        self._agents = agents
-        self._pids = pids
-        self._reserve_bytes = reserve_bytes
+    def begin(self, names: Sequence[str], full: bool) -> None:
+        """The first of `names` come first. Those that do not fit beside them are left for the next time."""
+        sample = self._series.samples[-1]
 
-    @property
-    def has_intervened(self) -> bool:
-        return self.ran_short or self._agents.job.is_ending
+        def request_with(allowance_bytes: int) -> TakeCensus:
+            return TakeCensus(folder=str(self._ledger.folder), full=full, allowance_bytes=allowance_bytes)
 
-    def __call__(self) -> None:
-        if min(map(copies.spare_bytes, self._pids)) < self._reserve_bytes:
-            self.ran_short = True
-        if self.has_intervened:
-            copies.end_copies(self._agents.tree)
+        sizes = {name: sample.seen[name].get("rss_anonymous", 0) for name in names}
+        copies, refusals = self._copier.start(sizes, request_with)
+        self._series.uncounted |= refusals
+        for copy in copies:
+            self.under_way[copy.name] = _Count(copy, full, sample.time_s)
+            self._schedule.note_start(copy.name)
 
+    def enter_those_done(self) -> list[str]:
+        """Returns the processes that have just had a full count."""
+        counted_fully = []
+        for name, (copy, full, time_s) in list(self.under_way.items()):
+            if copy.is_running():
+                continue
+            del self.under_way[name]
+            if self._ledger.has_reply(copy.own_pid):
+                self._enter(copy, full, time_s)
+            elif copy.ran_short:
+                self._series.uncounted[name] = RAN_SHORT
+            elif not (copy.was_called_off or procfs.is_dying(copy.job_pid)):
+                self._enter(copy, full, time_s)  # as a failure, unless there was nothing to count
+            if full and name not in self._series.uncounted:
+                counted_fully.append(name)
+        return counted_fully
 
-class _Choice(Struct):
-    """The processes that can be copied together."""
-
-    pids: dict[str, int] = {}
-    copied_bytes: int = 0
-    left_bytes: int = 0  # of the free memory
-    refusals: dict[str, str] = {}  # by process: why it cannot be copied even alone
-
-    def guard(self, agents: JobAgents) -> _Guard:
-        return _Guard(agents, list(self.pids.values()), copies.margin_bytes(self.copied_bytes) // 2)
-
-    @property
-    def allowance_bytes(self) -> int:
-        return self.left_bytes // 2 // len(self.pids)
-
-
-def _choose(sizes: Mapping[str, int], agents: JobAgents) -> _Choice:
-    """`sizes` are what each copy may come to own. The first come first, and the rest as far as they fit."""
-    choice = _Choice()
-    for name, size_bytes in sizes.items():
-        if (pid := agents.tree.pid_of(name)) is None:
-            continue
-        free_bytes, together_bytes = copies.spare_bytes(pid), choice.copied_bytes + size_bytes
-        if reason := copies.reason_not_to_copy(pid, size_bytes, free_bytes):
-            choice.refusals[name] = reason
-        elif not choice.pids or copies.reason_not_to_copy(pid, together_bytes, free_bytes) is None:
-            choice.pids[name] = pid
-            choice.copied_bytes, choice.left_bytes = together_bytes, free_bytes - together_bytes
-    return choice
-
-
-def _anonymous_bytes(names: Sequence[str], series: Series) -> dict[str, int]:
-    return {name: series.samples[-1].seen[name].get("rss_anonymous", 0) for name in names}
-
-
-def take_inventories(
-    names: Sequence[str], series: Series, agents: JobAgents, folder: Path, after_error: bool = False
-) -> dict[str, Inventory | str]:
-    """A text says why a process has none. If not even one copy fits, the first process is held for its own."""
-    choice = _choose(_anonymous_bytes(names, series), agents)
-    if holds_job := not choice.pids:
-        choice = _choose({names[0]: copies.bytes_while_held(series.samples[-1].seen[names[0]])}, agents)
-    if not choice.pids:
-        return dict(choice.refusals)
-    request = TakeInventory(
-        folder=str(folder),
-        allowance_bytes=choice.allowance_bytes,
-        holds_job=holds_job,
-        after_error=after_error,
-    )
-    guard = choice.guard(agents)
-    own_pids = agents.ask_these(choice.pids, request, PATIENCE_S, guard)
-    found = {name: read_inventory(folder, own_pid) for name, own_pid in own_pids.items()}
-    if guard.has_intervened:
-        found = {name: inventory for name, inventory in found.items() if not isinstance(inventory, str)}
-    if guard.ran_short:
-        return dict.fromkeys(choice.pids, _RAN_SHORT) | found
-    return found
-
-
-def count(
-    names: Sequence[str], full: bool, series: Series, agents: JobAgents, ledger: Ledger
-) -> dict[str, Reply]:
-    """Returns the processes that have a reply for the ledger. Those that do not fit wait for the next time."""
-    choice = _choose(_anonymous_bytes(names, series), agents)
-    series.uncounted |= choice.refusals
-    if not (chosen := choice.pids):
-        return {}
-    guard = choice.guard(agents)
-    started, cpu_before_s = time.monotonic(), {name: procfs.children_cpu_s(chosen[name]) for name in chosen}
-    request = TakeCensus(folder=str(ledger.folder), full=full, allowance_bytes=choice.allowance_bytes)
-    own_pids = agents.ask_these(chosen, request, PATIENCE_S, guard)
-    if guard.ran_short:
-        series.uncounted |= dict.fromkeys(chosen, _RAN_SHORT)
-    replies = {}
-    for name, own_pid in own_pids.items():
-        if (guard.has_intervened or procfs.is_dying(chosen[name])) and not ledger.has_reply(own_pid):
-            continue
-        # The copy is a child of the process. If others ended meanwhile, the clock is the better bound.
-        cpu_s = max(_TICK_S, procfs.children_cpu_s(chosen[name]) - cpu_before_s[name])
-        replies[name] = Reply(own_pid, min(cpu_s, time.monotonic() - started))
-    return replies
+    def _enter(self, copy: Copy, full: bool, time_s: float) -> None:
+        series, name = self._series, copy.name
+        was_counted_before = name in self._ledger.last_full  # it takes two counts to see a change
+        self._ledger.read(name, copy.own_pid, full, time_s)
+        self.done += 1
+        failed = full and name in series.uncounted
+        self._schedule.note_count(name, full, copy.cost_s, succeeded=not failed)
+        if full and not failed and was_counted_before and name not in series.counted:
+            series.counted.append(name)

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -20,14 +19,15 @@ from leakbench.text import trace_notes
 from leakbench.verdict.lives import is_restarted, lives_of
 from leakbench.watch.agents import JobAgents
 from leakbench.watch.climbs import Climbs
-from leakbench.watch.counting import count
+from leakbench.watch.copying import Copier
+from leakbench.watch.counting import Counting
 from leakbench.watch.inventories import Inventories
 from leakbench.watch.tracing import Tracing
 
 ENVIRONMENT = {"LEAKBENCH_EXPLAINS": "1"}
 # Tracing holds up the counts, so a leak with no holder is traced only after this many full ones.
 _FULL_COUNTS_BEFORE_TRACING = 4
-# No sample is taken during a count, so the processes of a large job take turns.
+# Counts take cores from the job, so the processes of a large one take turns.
 _COUNTS_PER_CORE = 4
 
 
@@ -43,14 +43,16 @@ class Explainer:
         self._series = series
         self._agents = agents
         self._ledger = Ledger(series, Path(self._folder.name))
-        self._climbs = Climbs()
+        self._climbs, self._copier = Climbs(), Copier(agents)
         self._tracing = Tracing(series, agents, Path(self._folder.name), self._climbs, self._collect)
-        self._inventories = Inventories(series, agents, Path(self._folder.name), self._climbs, self._tracing)
+        self._inventories = Inventories(
+            series, agents, Path(self._folder.name), self._climbs, self._copier, self._tracing
+        )
         self._has_a_holder = False  # a leak of the job's has one
         self._schedule = JobSchedule()
+        self._counting = Counting(series, self._copier, self._ledger, self._schedule)
         self._lasting: set[str] = set()  # the processes that are not replaced with each epoch
         self._collecting: set[str] = set()
-        self._censuses = 0
         self._collections: Counter[str] = Counter()
         self._refusals: dict[str, str] = {}  # by process: why it was not asked to collect
 
@@ -61,27 +63,34 @@ class Explainer:
         self._collecting.clear()
         forks = {process.name for process in self._series.processes if process.forked}
         self._climbs.note(sample.time_s, sample.seen, forks)
-        self._tracing.after_a_sample()
-        inventories = self._inventories.taken
-        self._inventories.after_a_sample(self._has_a_holder)
         self._schedule.note(sample.time_s, sample.seen)
+        counted_fully = self._counting.enter_those_done()
+        self._collect([name for name in counted_fully if self._schedule.full_counts(name) > 1])
+        self._tracing.after_a_sample()
+        self._inventories.after_a_sample(self._has_a_holder)
         self._tracing.make_way_for(self._awaiting_counts())
         self._tracing.follow_a_climb()
-        if self._inventories.taken > inventories:  # a count would be later than its sample's time says
-            return
+        self._begin_counts()
+
+    def _begin_counts(self) -> None:
         # A copy of a process that is being traced would write into its capture.
         countable = {
             name
-            for name in self._lasting
+            for name in self._lasting - self._counting.under_way.keys()
             if not (self._tracing.is_tracing(name) or self._ledger.has_given_up_on(name))
         }
         pooled = {process.name for process in self._series.processes if process.pooled}
-        due = self._schedule.due(countable, pooled, most=_COUNTS_PER_CORE * len(os.sched_getaffinity(0)))
-        started = time.monotonic()
-        self._count(due.recount, sample.time_s, full=False)
-        delay_s = time.monotonic() - started if due.recount else 0
-        self._count(due.full, round(sample.time_s + delay_s, 3), full=True)
-        self._collect([name for name in due.full if self._schedule.full_counts(name) > 1])
+        most = max(0, _COUNTS_PER_CORE * len(os.sched_getaffinity(0)) - self._copier.running)
+        due = self._schedule.due(countable, pooled, most)
+        self._counting.begin(due.recount, full=False)
+        self._counting.begin(due.full, full=True)
+
+    @property
+    def has_copies(self) -> bool:
+        return self._copier.running > 0
+
+    def guard(self) -> None:
+        self._copier.guard()
 
     def after_a_verdict(self, judgement: Judgement) -> None:
         lives = lives_of(self._series)
@@ -119,9 +128,12 @@ class Explainer:
 
     def let_go(self) -> None:
         """Leaves the job as it would be without leakbench."""
+        self._copier.call_off()
         self._tracing.end()
 
     def finish(self) -> None:
+        self._counting.enter_those_done()
+        self._inventories.enter_those_done()
         self._ledger.drop_unchanged()
         self._tracing.take_answer()
 
@@ -133,7 +145,7 @@ class Explainer:
         assert result.judgement and result.environment and result.peak
         found, environment = self._tracing.attribution(result.judgement), result.environment
         done = trace_notes.work_done(
-            self._censuses + self._inventories.taken, self._collections.total(), self._tracing.spent_s
+            self._counting.done + self._inventories.taken, self._collections.total(), self._tracing.spent_s
         )
         leaking = [name for finding in result.leak_findings for name in finding.processes.parents]
         if known := next(filter(None, map(self._tracing.interpreters.of, [*leaking, MAIN])), None):
@@ -157,17 +169,6 @@ class Explainer:
 
     def _awaiting_counts(self) -> set[str]:
         return self._schedule.in_a_new_stage() - self._series.uncounted.keys()
-
-    def _count(self, names: list[str], time_s: float, full: bool) -> None:
-        series = self._series
-        for name, reply in count(names, full, series, self._agents, self._ledger).items():
-            was_counted_before = name in self._ledger.last_full  # it takes two counts to see a change
-            self._ledger.read(name, reply.own_pid, full, time_s)
-            self._censuses += 1
-            failed = full and name in series.uncounted
-            self._schedule.note_count(name, full, reply.cost_s, succeeded=not failed)
-            if full and not failed and was_counted_before and name not in series.counted:
-                series.counted.append(name)
 
     def _collect(self, names: list[str]) -> None:
         """Asks for a full collection, but never in a fork, where it could finalize the parent's objects."""

@@ -109,10 +109,10 @@ def _follow(
     deadline = time.monotonic() + (timeout_s or inf)
     due = listed_at = time.monotonic() + SHORTEST_INTERVAL_S
     while job.is_followed and time.monotonic() < deadline:
-        job.wait(min(SHORTEST_INTERVAL_S, max(0, min(due, deadline) - time.monotonic())))
+        job.wait(min(recording.longest_wait_s, max(0, min(due, deadline) - time.monotonic())))
         if time.monotonic() >= listed_at + _LISTING_INTERVAL_S:
             tree.pids()
             listed_at = time.monotonic()
-        if job.is_followed and (time.monotonic() >= due or recording.needs_a_sample()):
+        if job.is_followed and (recording.look_around() or time.monotonic() >= due):
             before_a_sample()
             due = recording.sample(is_shutting_down()) + time.monotonic()

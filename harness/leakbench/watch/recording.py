@@ -11,6 +11,7 @@ from msgspec import structs
 
 from leakbench.measure import nvml
 from leakbench.measure.cards import JobCards
+from leakbench.measure.limits import POLL_S
 from leakbench.measure.room import Rooms
 from leakbench.measure.sampler import Ask, Sampler
 from leakbench.measure.shared_memory import SharedMemory
@@ -52,6 +53,7 @@ class Recording:
         self._started = datetime.now(timezone.utc).replace(microsecond=0)
         self._machine = describe_machine()
         self._next_walk_s = self._next_verdict_s = 0.0
+        self._lacks_shares = False  # the last walk did not show what the processes share
         self._born_s: dict[str, float] = {}  # of the running processes that are no pool's workers
 
     def begin(self, tree: Tree, ask: Ask, explainer: Explainer | None, argv: Sequence[str] = ()) -> None:
@@ -69,22 +71,34 @@ class Recording:
     def elapsed_s(self) -> float:
         return time.monotonic() - self.began
 
-    def needs_a_sample(self) -> bool:
-        """Whether the next one should be taken at once, since it may fall on a brief peak."""
-        return self._explainer is not None and self._explainer.needs_a_sample()
+    @property
+    def longest_wait_s(self) -> float:
+        """Between two calls of `look_around`."""
+        if self._explainer is None:
+            return USUAL_INTERVAL_S
+        return POLL_S if self._explainer.has_copies else SHORTEST_INTERVAL_S
+
+    def look_around(self) -> bool:
+        """Returns whether the next sample should be taken at once, since it may fall on a brief peak."""
+        if self._explainer is None:
+            return False
+        self._explainer.guard()
+        return self._explainer.needs_a_sample()
 
     def sample(self, shutting_down: bool) -> float:
         """Returns how long to wait before the next."""
         cpu_before_s, series, time_s = time.process_time(), self._series, round(self.elapsed_s, 3)
         # Sharing between processes is known only by walking their pages, twice over, at 5 ms per GiB each.
-        walk_pages = time_s >= self._next_walk_s
+        has_copies = self._explainer is not None and self._explainer.has_copies
+        walk_pages = time_s >= self._next_walk_s or (self._lacks_shares and not has_copies)
         self._meter.look_for_a_kill()
-        seen = self._sampler.glance(ANSWER_PATIENCE_S, walk_pages)
+        seen = self._sampler.glance(ANSWER_PATIENCE_S, walk_pages, has_copies)
         series.samples.append(Sample(step=series.steps + 1, time_s=time_s, stepping_s=time_s, seen=seen))
         thin(series)
         affordable_s = (time.process_time() - cpu_before_s) / CPU_SHARE
         age_s = self._youngest_age_s()
-        if walk_pages and all("pss" in reading for reading in seen.values()):
+        if walk_pages:
+            self._lacks_shares = not all("pss" in reading for reading in seen.values())
             self._next_walk_s = time_s + min(2 * affordable_s, time_s / WALKS_WHILE_YOUNG)
         if not shutting_down:
             self._look_closer(time_s)

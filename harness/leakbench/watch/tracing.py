@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from leakbench.measure import procfs
 from leakbench.measure.copies import spare_bytes
 from leakbench.model.attribution import Attribution
 from leakbench.model.judgement import Judgement, Rate
@@ -38,6 +39,7 @@ _LAST_ANSWER_S = 5  # a short job ends while it is traced, and a short trace is 
 _LEAST_DISK_BYTES = GIB  # four times what a window may write
 # A line's rate may differ from the measured one by this factor, since a window is short and slows the job.
 _RATE_FACTOR = 3.3
+_LEAST_SHARE = 0.01  # a line with less of the leak would only mislead
 # Python's own allocator is traced if it grows by this share of what the heap does.
 _SMALL_OBJECTS_SHARE = 0.3
 # No sample is taken while processes load memray. Where many leak, a few of them show the line.
@@ -169,7 +171,11 @@ class Tracing:
         return max(BUDGET_S, BUDGET_SHARE * self._series.samples[-1].time_s) - self.spent_s
 
     def _has_room(self) -> bool:
-        has_room = spare_bytes(os.getpid()) >= LEAST_FREE_BYTES
+        """The job may have limits that leakbench has not, and a trace also takes some of its address space."""
+        pids = self._agents.pids_of(self._climbs.sizes)
+        free = [spare_bytes(os.getpid()), spare_bytes(self._agents.tree.main)]
+        free += [size for pid in pids for size in procfs.free_under_ulimit(pid).values()]
+        has_room = min(free) >= LEAST_FREE_BYTES
         self._was_short_of_memory |= not has_room
         return has_room
 
@@ -290,19 +296,21 @@ class Tracing:
         )
 
     def _open_window(self, window: Window) -> None:
-        self._open, seen = window, self._series.samples[-1].seen
+        self._open = window
         for name in window.captures:
             footprint = self._footprints.setdefault(name, Footprint())
-            footprint.begin(seen.get(name, {}), is_for_a_leak=not window.is_for_a_peak)
+            readings = (sample.seen.get(name, {}) for sample in reversed(self._series.samples))
+            answered = next((reading for reading in readings if "modules" in reading), {})
+            footprint.begin(answered, is_for_a_leak=not window.is_for_a_peak)
 
     def _answer(self, name: str, judgement: Judgement) -> Attribution | None:
         """Drops sites that grow far faster than the process. A cache that replaces old entries looks so."""
         if not (found := self._answers.get(name)):
             return None
         most = sum(rate.high for rate in _rates(name, judgement)) * _RATE_FACTOR
-        found = structs.replace(
-            found, sites=tuple(site for site in found.sites if site.bytes_per_step <= most)
-        )
+        least = _LEAST_SHARE * _rate_of(name, judgement)
+        sites = tuple(site for site in found.sites if least <= site.bytes_per_step <= most)
+        found = structs.replace(found, sites=sites)
         return found if any(getattr(found, kind) for kind in _KINDS) else None
 
     def _is_explained(self, name: str, judgement: Judgement) -> bool:

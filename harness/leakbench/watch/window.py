@@ -175,11 +175,14 @@ class Window(Struct, kw_only=True):
         is_enough = has_risen and self.length_s >= SHORTEST_S and not self.awaits_a_climb
         return has_ended or is_enough or self._is_over_budget()
 
+    def _spare_bytes(self) -> int:
+        return min(spare_bytes(os.getpid()), spare_bytes(self.agents.tree.main))
+
     def _is_over_budget(self) -> bool:
         written = sum(
             file.stat().st_blocks * 512 for file in map(Path, self.captures.values()) if file.exists()
         )
-        limit_bytes = min(CAPTURE_LIMIT_BYTES, _CAPTURE_SHARE * spare_bytes(os.getpid()))
+        limit_bytes = min(CAPTURE_LIMIT_BYTES, _CAPTURE_SHARE * self._spare_bytes())
         is_late = self.length_s >= self.budget_s or self.stopwatch.wall_s >= SLOWEST_MACHINE * self.budget_s
         return is_late or written > limit_bytes
 
@@ -212,7 +215,7 @@ class Window(Struct, kw_only=True):
             moments=[moment for moment, _ in marks],
             scripts=sorted(interpreters.scripts),
             end=self._usable_marks(cut_short)[-1][0] if marks else time.time(),
-            allowance_bytes=int(_READING_SHARE * spare_bytes(os.getpid())),
+            allowance_bytes=int(_READING_SHARE * self._spare_bytes()),
         ).save(task_file)
         self.reader = Helper(reading.main, [str(task_file), str(out)], out, self.agents.tree)
 

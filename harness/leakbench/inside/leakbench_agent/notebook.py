@@ -22,8 +22,8 @@ def _shell() -> dict[str, Any]:
 
 def outputs() -> dict[int, object] | None:
     """`Out`: the result of each cell, by its number."""
-    found: dict[int, object] | None = _shell().get("user_ns", {}).get("_oh")
-    return found
+    found = namespace(sys.modules.get("__main__")).get("_oh")
+    return found if _shell() and type(found) is dict else None
 
 
 def is_ipythons(name: str) -> bool:

@@ -23,7 +23,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
-_NAME = b"leakbench-copy"  # measure/copies.py knows a copy by this
+NAME = b"leakbench-copy"  # measure/copies.py knows a copy by this
 # A fork would run the hooks of Python and of every library, and OpenBLAS's stops the parent's threads.
 # The bare system call runs none, and the copy's end sends no SIGCHLD either.
 _MACHINE = os.uname().machine
@@ -55,6 +55,7 @@ _STUCK_S = 2
 # a large process or on a busy machine, so threads wait this many times as long as it took, up to a limit.
 _PATIENCE_FACTOR, _MOST_PATIENCE_S = 3, 10
 _last_copying_s = 0.0
+_unreaped: list[int] = []
 # Made once, since each array type is a reference cycle, which would be left among the job's garbage.
 _Timespec, _Rlimit = ctypes.c_long * 2, ctypes.c_ulong * 2
 _SLOWEST_MACHINE = 50  # times as slow as an idle one
@@ -68,35 +69,55 @@ def in_a_copy(
     patience_s: int,
     allowance_bytes: int | None = None,
     holds_job: bool = False,
+    waits: bool = True,
 ) -> None:
     """Writes what the function returns to the file, or the text of its exception. A crash writes nothing.
 
     `allowance_bytes` is the most that the copy may allocate. With `holds_job`, the job stands still until the
     copy has ended. It then writes to no page that it shares with the copy, so far less memory is needed.
+    Without `waits` it returns at once, and `reap` must be called later.
     """
     if _CLONE is None:
         return
     gil_patience_s = _gil_patience_s()
-    was_stuck = _run_copy(function, reply_file, patience_s, allowance_bytes, holds_job)
-    if was_stuck and _last_copying_s > gil_patience_s:
-        _run_copy(function, reply_file, patience_s, allowance_bytes, holds_job)
+    pid = _start_copy(function, reply_file, patience_s, allowance_bytes, holds_job)
+    if pid > 0 and not waits:
+        _unreaped.append(pid)
+    elif pid > 0 and _await(pid) and _last_copying_s > gil_patience_s:
+        pid = _start_copy(function, reply_file, patience_s, allowance_bytes, holds_job)
+        if pid > 0:
+            _await(pid)
+
+
+def reap(ends_them: bool = False) -> None:
+    """Waits for those of the copies that have ended. A fork of the job finds that they are not its own."""
+    for pid in list(_unreaped):
+        try:
+            if not waitpid(pid, _WAIT_FOR_ANY_KIND | os.WNOHANG)[0]:
+                if not ends_them:
+                    continue
+                _libc.kill(pid, _signal.SIGKILL)
+                _await(pid)
+        except ChildProcessError:
+            pass
+        _unreaped.remove(pid)
 
 
 def _gil_patience_s() -> float:
     return min(max(gil.SWITCH_INTERVAL_S, _PATIENCE_FACTOR * _last_copying_s), _MOST_PATIENCE_S)
 
 
-def _run_copy(
+def _start_copy(
     function: Callable[[], object],
     reply_file: str,
     patience_s: int,
     allowance_bytes: int | None,
     holds_job: bool,
-) -> bool:
-    """Returns whether the copy got stuck."""
+) -> int:
+    """Returns its pid, or -1."""
     has_let_go = _shared_semaphore()
     if has_let_go is None:
-        return False
+        return -1
     mask = block_signals()
     pid = _copy(has_let_go, holds_job)
     if pid == 0:
@@ -114,7 +135,7 @@ def _run_copy(
         _libc.kill(pid, _signal.SIGKILL)
     restore_signals(mask)
     _libc.munmap(has_let_go, ctypes.c_size_t(_SEMAPHORE_BYTES))
-    return pid > 0 and _await(pid)
+    return pid
 
 
 def _longs(*numbers: int) -> tuple[ctypes.c_long, ...]:
@@ -143,7 +164,7 @@ def _copy(has_let_go: ctypes.c_void_p, holds_job: bool) -> int:
     leave_table = _longs(_CLOSE_RANGE, 0, _LAST_DESCRIPTOR, _CLOSE_RANGE_UNSHARE)
     in_the_copy = chain(
         starmap(_libc.syscall, [leave_table] if shares_table else []),
-        starmap(_libc.prctl, [_longs(_PR_SET_PDEATHSIG, _signal.SIGKILL), (_PR_SET_NAME, _NAME)]),
+        starmap(_libc.prctl, [_longs(_PR_SET_PDEATHSIG, _signal.SIGKILL), (_PR_SET_NAME, NAME)]),
         starmap(gc.disable, [()]),  # a collection would run the job's finalizers
     )
     seconds, fraction = divmod(time() + (_LONGEST_WHOLE_HOLD_S if holds_job else _LONGEST_HOLD_S), 1)

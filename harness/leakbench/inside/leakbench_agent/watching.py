@@ -9,7 +9,7 @@ import os
 import sys
 from time import monotonic
 
-from leakbench_agent import collecting, forks, notebook, out_of_memory, quiet, server, thread
+from leakbench_agent import collecting, forks, notebook, out_of_memory, process_copy, quiet, server, thread
 from leakbench_agent.census import counting, inventory
 from leakbench_agent.readers import memory
 from leakbench_agent.trace import captures, handles
@@ -129,20 +129,22 @@ def install() -> dict[str, Callable[..., object]]:
 
     def census(**arguments: Any) -> int:
         window.end()  # or the copy would write into this process's capture
-        return counting.take(**arguments)
+        return counting.take(**arguments, waits=False)
 
     def take_inventory(**arguments: Any) -> int:
         window.end()
-        return inventory.take(**arguments)
+        return inventory.take(**arguments, waits=False)
 
     def farewell() -> None:
         out_of_memory.stop_waiting()
+        process_copy.reap(ends_them=True)
         window.end()
 
     at_a_sample = _harmless(window.at_a_sample)
 
     def read(**arguments: bool) -> object:
         at_a_sample()
+        process_copy.reap()
         reply = memory.read(**arguments)
         if out_of_memory.error_name():
             reply["counters"]["out_of_memory"] = 1

@@ -85,6 +85,7 @@ class _Subject(Struct):
 
     progress: Progress
     last: Point = Point()
+    stage_of_last: Point | None = None  # the start of the stage that the last count began in
     last_full: Point = Point()
     full_counts: int = 0
     counted_stage: Point | None = None  # the start of the stage that `stage_full_counts` is about
@@ -139,9 +140,14 @@ class JobSchedule:
                 due.recount.append(name)
         return Due(due.full[:most], due.recount[:most])
 
-    def note_count(self, name: str, full: bool, cost_s: float, succeeded: bool = True) -> None:
+    def note_start(self, name: str) -> None:
+        """A count is of the moment at which it starts, however long it takes."""
         subject = self._subjects[name]
-        subject.last = subject.progress.now
+        subject.last, subject.stage_of_last = subject.progress.now, subject.progress.stage_start
+
+    def note_count(self, name: str, full: bool, cost_s: float, succeeded: bool = True) -> None:
+        if (subject := self._subjects.get(name)) is None:  # it has ended meanwhile
+            return
         if not full:
             subject.recount_cost_s = cost_s
             return
@@ -150,8 +156,8 @@ class JobSchedule:
             self._opening_cost_s += cost_s
         if not succeeded:
             return
-        if subject.counted_stage is not subject.progress.stage_start:
-            subject.counted_stage, subject.stage_full_counts = subject.progress.stage_start, 0
+        if subject.counted_stage is not subject.stage_of_last:
+            subject.counted_stage, subject.stage_full_counts = subject.stage_of_last, 0
         subject.last_full = subject.last
         subject.full_counts += 1
         subject.stage_full_counts += 1

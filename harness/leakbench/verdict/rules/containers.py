@@ -14,6 +14,7 @@ from leakbench.verdict.timeline import Subject
 from leakbench.verdict.trend import Point, Shape, Trend, rises_without
 
 _LARGEST_SMALL_OBJECT_BYTES = 512  # Python takes larger ones from malloc
+_OWNED_SHARE = 0.3  # the search for an entry's native memory can miss much of it
 
 
 def accept_limits_that_fit(books: Books) -> None:
@@ -171,7 +172,7 @@ def infer_the_holder_of_unweighed_bytes(books: Books) -> None:
         in_step = [
             counted
             for counted in own
-            if counted.is_opaque
+            if (counted.is_opaque or _owns_about(counted, unheld))
             and not rises_without(fastest.points, fastest.trend.rate.value, _counted_so_far(counted))
         ]
         caches = [counted for counted in in_step if counted.fits and counted.is_filling]
@@ -183,6 +184,11 @@ def infer_the_holder_of_unweighed_bytes(books: Books) -> None:
                 books.revise(counted, fits=False, inferred_bytes=share * unheld / counted.entries_per_step)
         elif caches and fastest.leaks and not any(counted.leaks for counted in own):
             _charge_a_cache(books, caches, tracks, unheld, is_ambiguous=bool(unlimited))
+
+
+def _owns_about(counted: Counted, unheld: float) -> bool:
+    """A few counts cannot show a steady pace. They are enough if the entries were seen to own the memory."""
+    return counted.entries_per_step * counted.container.entry_native_bytes >= _OWNED_SHARE * unheld
 
 
 def _counted_so_far(counted: Counted) -> Sequence[Point]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import marshal
 import os
+from functools import partial
 from itertools import islice
 from time import process_time
 
@@ -64,6 +65,7 @@ def take(
     briefly: Collection[int] = (),
     allowance_bytes: int | None = None,
     with_cycles: bool = True,
+    waits: bool = True,
 ) -> int:
     """Returns the pid that names the reply file. The pids in `briefly` only recount known containers."""
     prefix, full = os.path.join(folder, str(os.getpid())), full and os.getpid() not in briefly
@@ -71,9 +73,8 @@ def take(
         budget = _OLDER_BUDGET
         if allowance_bytes is not None:
             budget = min(budget, allowance_bytes // 2 // _BYTES_PER_BUDGET_UNIT)
-        in_a_copy(
-            lambda: _census(prefix, full, budget, with_cycles), prefix + ".reply", PATIENCE_S, allowance_bytes
-        )
+        census = partial(_census, prefix, full, budget, with_cycles)
+        in_a_copy(census, prefix + ".reply", PATIENCE_S, allowance_bytes, waits=waits)
     return os.getpid()
 
 

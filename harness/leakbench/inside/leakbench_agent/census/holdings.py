@@ -27,7 +27,8 @@ _LONGEST_SMALL_TEXT = 4096  # a shorter text is only added to its owner's size
 _MOST_NODES = 200_000  # of one autograd graph
 _BATCH = 5000  # the objects that are visited between two looks at the clock
 _HEAVY_SHARE = 0.25  # the way to the bytes goes on to a part that has this share of them
-_LONGEST_WAY = 12
+_LONGEST_WAY = 24
+_MOST_PARTS_SHOWN = 4
 _WEIGHTLESS = (
     type(None),
     bool,
@@ -98,6 +99,7 @@ class Holdings:
         """This loop is most of the work."""
         seen, elsewhere, weightless = self._seen, self._elsewhere, self._weightless
         first, small_bytes = len(self.objects), 0.0
+        is_a_root = self.parents[parent] == NO_PARENT
         for child in children:
             cls = type(child)
             if cls is int or cls is float or (cls is str and len(child) < _LONGEST_SMALL_TEXT):
@@ -107,6 +109,11 @@ class Holdings:
             key = identity(child)
             if key in seen or identity(cls) in weightless or key in elsewhere:
                 continue
+            if cls is FUNCTION:
+                if not (child.__closure__ or child.__defaults__ or child.__kwdefaults__ or child.__dict__):
+                    continue
+            elif not is_a_root and type.__subclasscheck__(type, cls):
+                continue  # a class's data belongs to the module that has the class, and not to an instance
             seen.add(key)
             share = stands_for
             if stands_for > 1:
@@ -141,9 +148,6 @@ class Holdings:
             children = get_referents(member)
             if kind.opaque:
                 self._opaque.append(node)
-            if kind.header and not kind.collection and children:
-                # A class is reached from its module. Its attributes are not those of its first instance.
-                children = [child for child in children if child is not type(member)]
         self._adopt(children, node, stands_for)
 
     def _sample(self, node: int, stride: int) -> list[Any]:
@@ -240,10 +244,16 @@ class Holdings:
             elif parts and label == paths.ENTRY and objects.module_of(type(member)) == "builtins":
                 parts[-1] += paths.ENTRY
             elif label.isidentifier():
-                parts.append(f"{objects.describe(member)}.{label}")
+                parts.append(f"{_name_of(member)}.{label}")
             else:
                 parts.append(objects.describe(member) + (paths.ENTRY if label else ""))
+        if len(parts) > _MOST_PARTS_SHOWN:
+            parts[_MOST_PARTS_SHOWN - 1 :] = ["..."]
         return " -> ".join([*parts, objects.describe(members[-1])])
+
+
+def _name_of(member: Any) -> str:
+    return objects.name_of(member) if type.__subclasscheck__(type, type(member)) else objects.describe(member)
 
 
 def _entries_of(member: Any) -> int:

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import os
 import sys
+from functools import partial
 from time import monotonic, process_time
 
-from leakbench_agent import OUR_FOLDER, notebook
+from leakbench_agent import OUR_FOLDER, notebook, raw_files
 from leakbench_agent.census import objects, paths
 from leakbench_agent.census.holdings import Holdings
 from leakbench_agent.census.native import NativeMemory
@@ -32,17 +33,21 @@ _LEAST_SHARE, _LEAST_BYTES = 0.005, 256 * 1024
 _MAIN_ENTRY_SHARE = 0.8
 # A library's private attributes are shown only on the way to a container of this many entries.
 _FEWEST_PRIVATE_ENTRIES = 32
+_MOSTLY_FOUND_SHARE = 0.8
 _DEEPEST = 24
 _MOST_FRAMES = 128
 
 
-def take(folder: str, allowance_bytes: int | None, holds_job: bool, after_error: bool = False) -> int:
+def take(
+    folder: str, allowance_bytes: int | None, holds_job: bool, after_error: bool = False, waits: bool = True
+) -> int:
     """Returns the pid that names the reply file.
 
     With `after_error`, the variables in the last traceback count as those of functions that still run.
     """
     reply_file = os.path.join(folder, f"{os.getpid()}.reply")
-    in_a_copy(lambda: _inventory(holds_job, after_error), reply_file, PATIENCE_S, allowance_bytes, holds_job)
+    inventory = partial(_inventory, holds_job, after_error)
+    in_a_copy(inventory, reply_file, PATIENCE_S, allowance_bytes, holds_job, waits)
     return os.getpid()
 
 
@@ -56,8 +61,12 @@ def _inventory(holds_job: bool, after_error: bool) -> dict[str, Any]:
     elsewhere = {*map(identity, paths.our_own()), *(identity(namespace(root)) for root in roots)}
     holdings = Holdings(elsewhere, lambda: clock() > deadline, NativeMemory())
     nodes = list(map(holdings.add_root, roots))
-    for turn in _turns(holdings, nodes):
+    *turns, of_libraries = _turns(holdings, nodes)
+    for turn in turns:
         holdings.spread(turn)
+    # Libraries' modules take the longest to walk, and are passed over if there is little left to find.
+    if sum(holdings.sizes) - sum(holdings.on_gpu.values()) < _MOSTLY_FOUND_SHARE * _anonymous_bytes():
+        holdings.spread(of_libraries)
     holdings.add_up()
 
     total_bytes = sum(holdings.sizes[node] for node in nodes)
@@ -103,7 +112,33 @@ def _turns(holdings: Holdings, roots: list[int]) -> list[list[tuple[int, list[An
             own.append((node, [variables[name] for name in users if variables[name] is not outputs]))
         else:
             own.append((node, list(variables.values())))
-    return [own, results, leftovers, in_functions, rest]
+    # A caller comes before the functions that it has lent its data to, as those end sooner.
+    own_frames = [variables for variables in own if type(holdings.objects[variables[0]]) is paths.FRAME]
+    own_modules = [variables for variables in own if type(holdings.objects[variables[0]]) is not paths.FRAME]
+
+    def outermost_first(frames: list[tuple[int, list[Any]]]) -> list[list[tuple[int, list[Any]]]]:
+        return [[frame] for frame in sorted(frames, key=lambda frame: _depth_of(holdings.objects[frame[0]]))]
+
+    return [
+        own_modules,
+        *outermost_first(own_frames),
+        results,
+        leftovers,
+        *outermost_first(in_functions),
+        rest,
+    ]
+
+
+def _depth_of(frame: Any) -> int:
+    depth = 0
+    while frame.f_back is not None:
+        frame, depth = frame.f_back, depth + 1
+    return depth
+
+
+def _anonymous_bytes() -> int:
+    _, resident, shared = map(int, raw_files.read("/proc/self/statm").split()[:3])
+    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
 
 
 def _holders_below(holdings: Holdings, node: int, least_bytes: float, depth: int = 0) -> list[int]:
@@ -128,10 +163,13 @@ def _holders_below(holdings: Holdings, node: int, least_bytes: float, depth: int
     return [node] if is_bare or _keeps_to_itself(holdings, node, below) else below
 
 
+def _is_a_librarys(member: object) -> bool:
+    return paths.package_of_class(type(member)) not in (None, "builtins")
+
+
 def _keeps_to_itself(holdings: Holdings, node: int, below: list[int]) -> bool:
     """Whether it is a library's object, such as a DataFrame or a model, whose insides would tell nothing."""
-    member = holdings.objects[node]
-    if paths.package_of_class(type(member)) in (None, "builtins"):
+    if not _is_a_librarys(holdings.objects[node]):
         return False
     if any(_entries(holdings, holder) >= _FEWEST_PRIVATE_ENTRIES for holder in below):
         return False
@@ -151,11 +189,16 @@ def _describe(holdings: Holdings, node: int) -> dict[str, Any]:
     path, function = paths.path_text(steps, with_index=False)
     if member is notebook.outputs():
         path = "__main__.Out"
-    elif len(steps) == 1 and member is namespace(steps[0][0]).get("_") and notebook.is_ipythons(steps[0][1]):
-        path = "_"
+    elif len(steps) == 1 and steps[0][0] is sys and member is vars(sys).get("last_traceback"):
+        path = "sys.last_traceback"
     way = holdings.way_to_the_bytes(node)
     is_a_container = holdings.is_a_container(node)
-    inner_way = way[1:] if is_a_container else way
+    if is_a_container:
+        inner_way = way[1:]
+    elif _is_a_librarys(member):
+        inner_way = way[-1:]
+    else:
+        inner_way = way
     return {
         "path": path,
         "function": function,

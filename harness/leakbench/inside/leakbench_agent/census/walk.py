@@ -12,7 +12,7 @@ from time import process_time
 
 from leakbench_agent.census import contexts, object_arrays, objects
 from leakbench_agent.census.objects import FUNCTION, identity, kind_of, namespace
-from leakbench_agent.census.paths import materialised, named, our_own
+from leakbench_agent.census.paths import FRAME, materialised, named, our_own
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,6 +42,13 @@ def _may_lead_further(entry: object) -> bool:
     return not (entry is None or type(entry) is int or type(entry) is float)
 
 
+def _array_arguments(frame: Any, variables: dict[str, Any]) -> list[str]:
+    """A function has these only for a moment, so they are better named by where its caller keeps them."""
+    names = frame.f_code.co_varnames[: frame.f_code.co_argcount]
+    kinds = {name: kind_of(variables[name]) for name in names if name in variables}
+    return [name for name, kind in kinds.items() if kind.tensor or kind.array]
+
+
 class Walk:
     def __init__(self, earlier: dict[int, int] | None, deadline: float) -> None:
         """`earlier` are the lengths at the last census, by identity. `deadline` is in CPU time."""
@@ -67,8 +74,11 @@ class Walk:
             dict.fromkeys([*map(identity, roots), *(identity(namespace(root)) for root in roots)])
         )
         level = []
+        lent: list[tuple[Any, Any]] = []
         for root in roots:
             variables = namespace(root) or named(root)
+            if type(root) is FRAME:
+                lent += [(root, variables.pop(name)) for name in _array_arguments(root, variables)]
             if "Out" in variables:  # IPython also gives each entry of it a name, such as _12
                 variables = {name: value for name, value in variables.items() if not _is_numbered(name)}
             level += self.entered(
@@ -80,6 +90,7 @@ class Walk:
                 root,
             )
         self.spread(level)
+        self.spread([array for frame, argument in lent for array in self.entered([argument], frame)])
 
     def entered(self, found: Iterable[Any], parent: object) -> list[Any]:
         fresh = {identity(obj): obj for obj in found if identity(obj) not in self.parents}

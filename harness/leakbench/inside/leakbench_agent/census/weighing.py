@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 MOST_ENTRIES = 1000
 _MOST_OBJECTS = 40_000  # after these, no further entry is begun
 _MOST_IN_USE = 3
-_WAY_S = 0.1  # of CPU time, for the way to the bytes of one entry
+_HEAVIER_FACTOR = 100  # the newest entry is described, unless it weighs next to nothing beside an older one
+_NATIVE_S, _ALL_NATIVE_S = 0.2, 0.3  # of CPU time: for the native memory of one entry, and of a whole census
+_NATIVE_SHARE = 0.3
 _BOUND_METHOD = type((lambda: 0).__get__(0))
 _FEWEST_GAINED = 16  # less may be another object that has been given the same address
 # What an estimate may be short by: padding and private fields of each object, and pages of large blocks.
@@ -58,6 +60,7 @@ class Scales:
     def __init__(self, walk: Walk) -> None:
         self._walk = walk
         self._native = NativeMemory()
+        self._native_s = 0.0
         owner = [object()]
         for obj in list(owner):  # the references of an object with one owner, as `_weigh` comes to it
             self._alone = sys.getrefcount(obj)
@@ -74,29 +77,32 @@ class Scales:
         # Variables still point to the very newest, which would weigh nothing. Older ones stand in for them.
         is_free = [identity(entry[-1]) not in self._walk.parents for entry in entries[: _MOST_IN_USE + 1]]
         in_use = is_free.index(True) if True in is_free else 0
-        weight = self.weigh_entries(entries[in_use : in_use + count])
-        if entries[in_use:]:
-            value = entries[in_use][-1]
+        weighed = entries[in_use : in_use + count]
+        weight = self.weigh_entries(weighed)
+        if weighed:
+            value = weighed[len(weighed) // 2][-1]  # caches may still share a part of the newest
             weight["entry_package"] = paths.package_of_class(type(value))
-            # Where the heaviest object is an array or a text, the entry's description has named it already.
-            if (
-                "native" in weight["traits"]
-                and "graph" not in weight["traits"]
-                and "(the key)" not in weight["entry"]
-            ):
-                weight["way"] = self._way_to_the_bytes(value)
+            if weight["traits"] == ["native"] and "(the key)" not in weight["entry"]:
+                weight.update(self._native_part(value))
         return weight
 
-    def _way_to_the_bytes(self, entry: object) -> str:
-        """It takes native memory into account, which the weights leave out, since it is only an estimate."""
-        deadline = process_time() + _WAY_S
-        holdings = Holdings(self._walk.parents, lambda: process_time() > deadline, self._native)
+    def _native_part(self, entry: object) -> dict[str, Any]:
+        """Nothing unless it is much of the entry. The weights leave it out, since it is only an estimate."""
+        started_s = process_time()
+        if self._native_s > _ALL_NATIVE_S:
+            return {}
+        holdings = Holdings(self._walk.parents, lambda: process_time() > started_s + _NATIVE_S, self._native)
         root = holdings.add_root(None)
         holdings.spread([(root, [entry])])
         holdings.add_up()
-        if holdings.native_bytes < holdings.sizes[root] / 2 or not holdings.children(root):
-            return ""
-        return holdings.text_of(holdings.way_to_the_bytes(holdings.children(root)[0]))
+        self._native_s += process_time() - started_s
+        if not holdings.children(root) or holdings.native_bytes < _NATIVE_SHARE * holdings.sizes[root]:
+            return {}
+        way = holdings.way_to_the_bytes(holdings.children(root)[0])
+        return {
+            "entry_native_bytes": holdings.native_bytes,
+            "way": holdings.text_of(way) if len(way) > 1 else "",
+        }
 
     def weigh_link(self, before: object, link: object, after: object) -> dict[str, Any]:
         """The walk has seen the chain, so a link's own objects are those that the next does not reach."""
@@ -113,12 +119,14 @@ class Scales:
         self._heaviest: tuple[int, Any, bool] = (-1, None, False)  # its size, itself, and if it is in a key
         self._error = self._objects = 0
         weights, on_gpu, text, view_bytes = [], [], "", 0
+        described_bytes = 0
         for entry in entries:
             self._on_gpu = self._in_key = 0
             weights.append(self._weigh(entry))
             on_gpu.append(self._on_gpu)
-            if not text:
-                text, view_bytes = self._describe(entry, weights[0])
+            if not text or weights[-1] > _HEAVIER_FACTOR * described_bytes:
+                text, view_bytes = self._describe(entry, weights[-1])
+                described_bytes = weights[-1]
             if self._objects > _MOST_OBJECTS:
                 break
         count = max(1, len(weights))

@@ -12,6 +12,7 @@ from types import FrameType
 from typing import Any, Callable
 
 from leakbench_agent import gil
+from leakbench_agent.process_copy import NAME
 
 DEPTH = 16
 # Origins are kept as bytes. Lists and tuples are recycled, and would be traced to whoever had them first.
@@ -138,7 +139,7 @@ def children() -> list[dict[str, Any]]:
     found = []
     for pid in filter(str.isdigit, os.listdir("/proc")):
         name, _, fields = _read(f"/proc/{pid}/stat").partition("(")[2].rpartition(")")
-        if fields.split()[1:2] == [str(os.getpid())]:
+        if fields.split()[1:2] == [str(os.getpid())] and name != NAME.decode():
             name += " (ended, never waited for)" if fields.split()[0] == "Z" else ""
             found.append({"name": name, "started": marshal.loads(_child_origins.get(int(pid), _UNKNOWN))})
     return found
