@@ -106,7 +106,7 @@ def check(
 
 
 def _from_its_cell(code: CodeType, folder: Path) -> CodeType:
-    """Code from a notebook gets a file that is named for its cell, such as "In[4]", and has the cell's text."""
+    """Code from a notebook gets a file with its cell's text, and a name such as "In[4]"."""
     ipython = sys.modules.get("IPython")
     shell = ipython.get_ipython() if ipython else None
     number = getattr(shell.compile, "_filename_map", {}).get(code.co_filename) if shell else None

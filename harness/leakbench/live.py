@@ -50,8 +50,8 @@ class Holders(Sequence[Held]):
         self._rows = [_row(holder, held) for holder, held in zip(inventory.holders, self._items, strict=True)]
         named_bytes = sum(held.size_bytes for held in self._items)
         self._notes = [
-            f"These hold {format_bytes(named_bytes)}. The process has {format_bytes(process_bytes)} of its own "
-            "in RAM, with small objects, libraries' own data and freed memory.",
+            f"These hold {format_bytes(named_bytes)}. The process has {format_bytes(process_bytes)} of its "
+            "own in RAM, with small objects, libraries' own data and freed memory.",
             *(
                 f"{row[1]}: {held.advice}"
                 for row, held in zip(self._rows, self._items, strict=True)

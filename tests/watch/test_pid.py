@@ -10,10 +10,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from leakbench.errors import UsageError
 from leakbench.results.stored import read_runs
-from leakbench.watch.attached import Attached
-from support import COMMAND, leakbench, measured, running, wait_until
+from support import COMMAND, leakbench, measured, run, running, wait_until
 
 JOB = """
 import os, signal, sys, time
@@ -44,7 +42,7 @@ def test_a_leak_in_its_child_is_found_and_the_timeout_ends_only_the_watching(tmp
     assert result["verdict"] == "leak"
     assert not result["running"]
     assert result["judgement"]["findings"][0]["process"] == "worker 1"
-    assert all(words in watched.stderr for words in ("cannot tell", "watch --explain", "anonymous memory"))
+    assert all(words in watched.stderr for words in ("cannot tell", "with --explain", "anonymous memory"))
 
 
 def test_a_terminal_gets_a_live_view_and_ctrl_c_leaves_the_job_alone(tmp_path):
@@ -86,7 +84,7 @@ def test_it_ends_with_the_job(tmp_path):
         (["--pid", -1], "There is no process"),
         ([], "either a command"),
         (["--pid", 2**40, "--", "true"], "either a command"),
-        (["--pid", 2**40, "--explain"], "needs to load code into the job"),
+        (["--pid", 2**40, "--explain"], "There is no process"),
     ],
 )
 def test_bad_usage(arguments, words):
@@ -104,11 +102,15 @@ def test_a_thread_is_told_from_its_process():
     assert f"Pass --pid {os.getpid()}." in process.stderr
 
 
-def test_a_process_that_may_not_be_read_is_refused(monkeypatch):
-    def refuse(path):
-        raise PermissionError
-
-    with job() as process, monkeypatch.context() as patch:
-        patch.setattr(os, "listdir", refuse)
-        with pytest.raises(UsageError, match="as the user who started it"):
-            Attached(process.pid)
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can start a process as another user")
+def test_another_users_job_is_judged_by_what_anyone_may_read(tmp_path):
+    leaks = 'x=$(printf %50000s); echo ready; while kept+=($RANDOM"$x"); do read -t 0.01 <> <(:); done'
+    without_privileges = "setpriv", "--bounding-set=-all", "--inh-caps=-all"
+    with running("bash", "-c", leaks, user=65534, stdout=subprocess.PIPE, cwd="/") as process:
+        process.stdout.readline()
+        arguments = "--pid", process.pid, "--explain", "--timeout", 4, "--json", tmp_path / "out.json"
+        watched = run(*without_privileges, *COMMAND, "watch", *arguments)
+    said = " ".join(watched.stderr.split())
+    assert watched.returncode == 1, said
+    assert "can read only its resident memory" in said
+    assert "sudo -u '#65534'" in said

@@ -125,7 +125,7 @@ class Record(Struct, frozen=True, kw_only=True):
 def record_with_code(
     stacks: Iterable[RawStack], search_path: Sequence[str], cells: Mapping[str, tuple[int, str]]
 ) -> Record:
-    """For a watched process, whose source is read from outside. Only a notebook's cells come from inside it."""
+    """For a watched process. Its source is read from outside, except for a notebook's cells."""
     code = {}
     for file, line in {(file, line) for stack in stacks for _, file, line in stack}:
         if file in cells:

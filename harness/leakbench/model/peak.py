@@ -9,7 +9,7 @@ KILLED = "killed"
 
 
 class Holding(Struct, frozen=True, kw_only=True):
-    """What one variable or attribute kept alive at one moment. It holds names and types, and never a value."""
+    """What one variable or attribute kept alive at one moment. It has names and types, and no value."""
 
     process: str = MAIN
     path: str

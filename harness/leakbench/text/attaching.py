@@ -7,7 +7,8 @@ from leakbench.text.processes import with_scripts
 _RESTART = "Start it as `leakbench watch --explain -- COMMAND` next time."
 _SENTENCES = {
     Obstacle.OTHER_USER: (
-        "it runs as another user. Run leakbench as that user, as in `sudo -u '#{detail}' leakbench watch ...`."
+        "it runs as another user. Run leakbench as that user, as in "
+        "`sudo -u '#{detail}' leakbench watch ...`."
     ),
     Obstacle.OTHER_NAMESPACE: (
         "it runs in another container or namespace. Run leakbench inside that, with `docker exec`, "
@@ -15,7 +16,8 @@ _SENTENCES = {
     ),
     Obstacle.YAMA: (
         "the kernel's Yama setting lets no debugger attach to it. "
-        "`sudo sysctl kernel.yama.ptrace_scope=0` allows that until the next boot, for all users' own processes."
+        "`sudo sysctl kernel.yama.ptrace_scope=0` allows that until the next boot. Every user "
+        "can then debug their own processes."
     ),
     Obstacle.FORBIDDEN: (
         "the system lets no debugger attach to it. In a container, allow that with `--cap-add SYS_PTRACE`."
@@ -29,11 +31,13 @@ _SENTENCES = {
     Obstacle.REPLACED: f"its Python or its C library has been replaced on disk since it started. {_RESTART}",
     Obstacle.TOO_OLD: "its Python is older than 3.7. Run it on a newer one.",
     Obstacle.ASLEEP: (
-        "its main thread has not woken, and only that thread can load the agent. It will do so when it next runs. "
-        "If it waits for ever, as in join() without a timeout, give that wait a timeout, or start the job as "
-        "`leakbench watch --explain -- COMMAND`."
+        "its main thread has not woken, and only that thread can load the agent. It will do so when it "
+        "next runs. If it waits for ever, as in join() without a timeout, give that wait a timeout, or "
+        "start the job as `leakbench watch --explain -- COMMAND`."
     ),
-    Obstacle.FAILED: "loading failed ({detail}). Try again, or start the job as `leakbench watch --explain -- COMMAND`.",
+    Obstacle.FAILED: (
+        "loading failed ({detail}). Try again, or start the job as `leakbench watch --explain -- COMMAND`."
+    ),
 }
 NO_PYTHON = "--explain found no Python process to look inside, so the job is judged from outside."
 

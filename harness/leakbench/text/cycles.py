@@ -28,9 +28,14 @@ def cycle_advice(run: Run) -> str:
     if any(link.attribute.startswith("__mro__") for link in own_links):
         return "Every class is a cycle, so define this one once, outside the loop."
     if own_links:
-        place = next((_step(link) for link in own_links if _is_an_attribute(link)), None)
-        how = f"clear {place} when you are done with the object" if place else "drop one of its references"
-        return f"Or break the cycle: {how}. The memory is then freed at once."
+        # The cycle starts at the object that most others refer to, so its last link is a reference back.
+        attributes = [link for link in own_links if _is_an_attribute(link)]
+        if not attributes:
+            return f"Or break the cycle at {_step(own_links[-1])}. The memory is then freed at once."
+        return (
+            f"Or break the cycle: clear {_step(attributes[-1])} when you are done with the object, or make "
+            "it a weak reference. The memory is then freed at once."
+        )
     if libraries := _owners(links):
         return f"The cycle is among objects of {libraries}, so making fewer of those leaves less garbage."
     return ""

@@ -21,15 +21,16 @@ _BY_PLACE = {
     ),
     r" sys\.last_traceback$": (
         "Python keeps the last error, with the variables of all the functions that it passed through. To "
-        "free them, run a cell that fails, such as `1/0`, and then gc.collect(). %debug then loses the old error."
+        "free them, run a cell that fails, such as `1/0`, and then gc.collect(). %debug then loses the old "
+        "error."
     ),
     r"^transformers EvalLoopContainer ": (
         "The Trainer keeps the logits of every batch until evaluation ends. Pass it "
         "preprocess_logits_for_metrics, to keep only what your metrics need, such as logits.argmax(-1)."
     ),
     r"^optuna .*trials\b": (
-        "A study keeps every trial, with all that set_user_attr was given. Save a model or an array to a file, "
-        "and give the trial only its name."
+        "A study keeps every trial, with all that set_user_attr was given. Save a model or an array to a "
+        "file, and give the trial only its name."
     ),
     r"^torchmetrics ": "The metric stores every batch. Call its reset() at the end of each epoch.",
     r"^spacy .*\b([Vv]ocab|StringStore)\b": (
@@ -99,8 +100,8 @@ def advice_of(holder: Holder, series: Series, sites: Sequence[Site] = ()) -> str
         return compiling or ""
     if holder.follows:
         return (
-            f"{container.entry_package} seems to keep its data for as long as you keep these {container.entry} "
-            f"objects. Remove each from {holder.path} when you are done with it."
+            f"{container.entry_package} seems to keep its data for as long as you keep these "
+            f"{container.entry} objects. Remove each from {holder.path} when you are done with it."
         )
     if compiling and _belongs_to_a_compiler(container):
         return compiling

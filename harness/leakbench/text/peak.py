@@ -17,9 +17,10 @@ from leakbench.text.processes import title_of
 from leakbench.units import MIB, format_bytes
 
 # A peak is shown if it is this much above the usual size, as a factor and in bytes.
-_NOTABLE_FACTOR, _NOTABLE_BYTES = 1.25, 64 * MIB
+_NOTABLE_FACTOR, _NOTABLE_BYTES = 1.5, 64 * MIB
+_LEAK_FACTOR = 2  # a steady leak ends at up to this many times its usual size
 _MOST_SHOWN = 3
-_SHOWN_SHARE = 0.05  # of the largest holder or site
+_SHOWN_SHARE = 0.03  # a holder or a line with less of the peak is left out
 _WITH_GRAPH = (
     "Its tensors keep their autograd graphs. Unless you need their gradients, make them under "
     "torch.no_grad(), or keep tensor.detach() instead."
@@ -36,7 +37,7 @@ def is_shown(run: Watched) -> bool:
     if run.series.attached and run.peak.holders and not blamed_container(run):
         return True
     if run.leaks and (blamed_container(run) or not run.peak.holders):
-        return _is_above(run.peak.size_bytes, 2 * run.peak.usual_bytes)
+        return _is_above(run.peak.size_bytes, _LEAK_FACTOR * run.peak.usual_bytes)
     return _is_above(run.peak.size_bytes, run.peak.usual_bytes) or _has_climbing_peaks(run)
 
 
@@ -44,6 +45,10 @@ def has_died(run: Watched) -> bool:
     """A scheduler that enforces a memory limit sends SIGKILL, and the kernel does not count that."""
     is_killed = run.exit_status == -signal.SIGKILL and run.reason is not None
     return is_killed or (run.peak is not None and run.peak.out_of_memory is not None)
+
+
+def _has_climbed(run: Watched, peak: Peak) -> bool:
+    return has_died(run) or _is_above(peak.size_bytes, peak.usual_bytes)
 
 
 def _is_above(peak_bytes: int, level_bytes: int) -> bool:
@@ -60,13 +65,16 @@ def peak_rows(run: Watched) -> list[tuple[str, str]]:
     if not (peak and is_shown(run)):
         return []
     rows = [("peak", _peak_text(peak, run.series))]
+    least_bytes = _SHOWN_SHARE * peak.size_bytes
+    if not _has_climbed(run, peak):  # a first look at a running job, in which any holder is news
+        least_bytes = _SHOWN_SHARE * max((holder.size_bytes for holder in peak.holders), default=0)
     for holder in peak.holders[:_MOST_SHOWN]:
-        if holder.size_bytes >= _SHOWN_SHARE * peak.holders[0].size_bytes:
+        if holder.size_bytes >= least_bytes:
             rows.append(("largest", holding_text(holder, run.series)))
-    rows += [("peak by", _site_text(site)) for site in _by_line(peak.sites)[:_MOST_SHOWN]]
+    sites = [site for site in _by_line(peak.sites) if site.size_bytes >= _SHOWN_SHARE * peak.size_bytes]
+    rows += [("peak by", _site_text(site)) for site in sites[:_MOST_SHOWN]]
     has_raised = peak.out_of_memory not in (None, KILLED)
-    has_climbed = has_died(run) or _is_above(peak.size_bytes, peak.usual_bytes)
-    if peak.stack and (has_raised or (has_climbed and not peak.sites)):
+    if peak.stack and (has_raised or (_has_climbed(run, peak) and not sites)):
         lines = [with_code(frame) for frame in telling_frames(peak.stack)]
         rows.append(("raised" if has_raised else "running", "\nin ".join(lines)))
     return rows

@@ -1,4 +1,4 @@
-"""Keeps the highest memory that a watched job has had, and notices when a process of it is killed for memory."""
+"""Keeps the highest memory that a watched job has had, and notices when a process is killed for memory."""
 
 from leakbench.measure import procfs
 from leakbench.measure.tree import Tree

@@ -107,7 +107,7 @@ class Tracing:
             self._closing = True
 
     def follow_a_climb(self) -> None:
-        """Traces a process that rises or falls steeply, unless a peak of about this height has been traced."""
+        """Traces a process that rises or falls steeply, unless a peak of about this height was traced."""
         steepest = self._climbs.steepest()
         is_known = self._climbs.highest_bytes < _NEW_PEAK_FACTOR * self._traced_top_bytes
         if not steepest or is_known or self._vain_peak_windows >= _MOST_VAIN_PEAK_WINDOWS:
@@ -171,7 +171,7 @@ class Tracing:
         return max(BUDGET_S, BUDGET_SHARE * self._series.samples[-1].time_s) - self.spent_s
 
     def _has_room(self) -> bool:
-        """The job may have limits that leakbench has not, and a trace also takes some of its address space."""
+        """The job may have limits of its own, and a trace also takes some of its address space."""
         pids = self._agents.pids_of(self._climbs.sizes)
         free = [spare_bytes(os.getpid()), spare_bytes(self._agents.tree.main)]
         free += [size for pid in pids for size in procfs.free_under_ulimit(pid).values()]

@@ -205,7 +205,7 @@ def _copy(has_let_go: ctypes.c_void_p, holds_job: bool) -> int:
 
 
 def _other_threads_rest() -> bool:
-    """Waits for the native calls that are under way. Their threads then wait for the GIL, which this keeps."""
+    """Waits for native calls that are under way. Their threads then wait for the GIL, which this keeps."""
     deadline = monotonic() + _RESTING_PATIENCE_S
     while monotonic() < deadline:
         used_s = process_time()

@@ -38,7 +38,7 @@ def install() -> None:
 
 
 def take_over(jobs_thresholds: list[tuple[int, int, int]]) -> None:
-    """Installs it on a thread that has paused the collector itself, and will end that pause from this list."""
+    """For a thread that has paused the collector itself, and will end that pause from this list."""
     global _jobs_thresholds
     _jobs_thresholds = jobs_thresholds
     _paused.acquire()
@@ -94,7 +94,7 @@ def wait(call: Callable[..., Any], *arguments: object) -> Any:
 
 
 def call_paused(function: Callable[[], object]) -> None:
-    """For the agent's code on one of the job's own threads, since `wait` ends a pause that it did not begin."""
+    """Runs the agent's code on one of the job's own threads. `wait` may be called only during a pause."""
     list(_pausing())
     try:
         function()

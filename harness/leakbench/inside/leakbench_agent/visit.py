@@ -16,7 +16,7 @@ def stay(
     has_loaded: Callable[[], None],
     has_left: Callable[[], None],
 ) -> None:
-    """Answers on the calling thread until leakbench has gone. The collector must be paused for that thread."""
+    """Answers on the calling thread until leakbench has gone. That thread has paused the collector."""
     try:
         quiet.take_over(jobs_thresholds)
         server.address = address

@@ -211,7 +211,7 @@ class Holdings:
         return way[::-1]
 
     def way_to_the_bytes(self, node: int) -> list[int]:
-        """From the node down to the object, or the largest of the like objects, that has most of its bytes."""
+        """Down to the object that has most of the node's bytes, or to the largest of many like ones."""
         way = [node]
         while len(way) < _LONGEST_WAY and not kind_of(self.objects[way[-1]]).tensor:
             children = self.children(way[-1])

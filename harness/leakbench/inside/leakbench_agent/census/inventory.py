@@ -252,7 +252,7 @@ def _frames_of_the_last_error() -> list[tuple[Any, int]]:
 
 
 def _running_stack() -> list[tuple[str, str, int]]:
-    """That of the first thread which is inside the user's code, innermost first. The main thread is tried first."""
+    """That of a thread in the user's code, the main one if possible. The innermost frame comes first."""
     main_thread = namespace(namespace(sys.modules.get("threading")).get("_main_thread")).get("_ident")
     threads = sys._current_frames()
     for thread in sorted(threads, key=lambda thread: thread != main_thread):

@@ -1,7 +1,7 @@
 """Estimates the native memory that an object of a C type owns. It runs in a copy of the process.
 
-It follows the object's pointers to the blocks of glibc's malloc, and their pointers in turn. Each block goes to
-the first object that leads to it, so memory that several share is charged to one of them.
+It follows the object's pointers to the blocks of glibc's malloc, and their pointers in turn. Each block goes
+to the first object that leads to it, so memory that several share is charged to one of them.
 """
 
 from __future__ import annotations
