@@ -46,6 +46,8 @@ def stack_for(target: Target, settings: Settings = DEFAULTS, progress: Progress 
 def stack_of(spec: StackSpec | None, settings: Settings, progress: Progress) -> Stack:
     if settings.python or spec is None:
         return stacks.own_stack(settings.python or Path(executable))
+    if isinstance(spec, stacks.CommitSpec):
+        return stacks.ensure_commit_stack(spec, progress)
     return stacks.ensure_stack(spec, progress)
 
 

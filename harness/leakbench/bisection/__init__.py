@@ -1,4 +1,4 @@
-"""Finds the release of a package at which a target's verdict changed."""
+"""Finds the release of a package, or the commit, at which a target's verdict changed."""
 
 from leakbench.bisection.run import Bisection, bisect, parse_ends
 from leakbench.bisection.subject import Subject

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from msgspec import Struct, structs
 from packaging.version import InvalidVersion, Version
 
-from leakbench.bisection.search import Answer, Conclusion, search
+from leakbench.bisection.search import Answer, search
 from leakbench.bisection.subject import Subject
+from leakbench.catalog import Target
 from leakbench.catalog.names import Source, source_of
 from leakbench.errors import LeakbenchError, MachineError, UsageError
 from leakbench.model.terms import Verdict
@@ -31,9 +32,7 @@ class Bisection(Struct, frozen=True):
 
     @property
     def boundary(self) -> Boundary | None:
-        before, after = self.answer.before, self.answer.after
-        found = self.answer.conclusion is Conclusion.FOUND
-        return Boundary(before.release, after.release) if found and before and after else None
+        return self.answer.boundary
 
     def result_of(self, release: str) -> Result:
         return dict(self.measured)[release]
@@ -45,8 +44,7 @@ def bisect(
     progress: Progress = silent,
     on_result: Callable[[str, Result], None] = lambda release, result: None,
 ) -> Bisection:
-    if subject.target.device not in available_devices():
-        raise LeakbenchError("No NVIDIA GPU is visible. Bisect on a machine that has one.")
+    check_device(subject.target)
     subject, (oldest, newest) = subject.named(progress), ends
     progress(f"listing the releases of {subject.package}")
     listed = {Version(release.version): release for release in releases_of(subject.library())}
@@ -67,10 +65,7 @@ def bisect(
             skipped[release] = str(error)
             return None
         result = run_target(target, settings, report)
-        if result.fault is Fault.USAGE:  # a fault in the user's file, which no release will mend
-            raise UsageError(result.reason)
-        if result.fault is Fault.MACHINE:  # it says nothing about this release, and the next would fail too
-            raise MachineError(result.reason)
+        stop_unless_its_own_fault(result)
         if subject.case is None:
             result = structs.replace(
                 result, library=subject.package, release=None if release == LOCAL else release
@@ -78,12 +73,29 @@ def bisect(
         measured.append((release, result))
         on_result(release, result)
         if not result.decided:
-            skipped[release] = result.reason or "The run was inconclusive. Raise --steps."
+            skipped[release] = why_undecided(result)
             return None
         return result.verdict
 
     answer = search(candidates, judge)
     return Bisection(answer, measured, {key: skipped[key] for key in sorted(skipped, key=in_order)})
+
+
+def check_device(target: Target) -> None:
+    if target.device not in available_devices():
+        raise LeakbenchError("No NVIDIA GPU is visible. Bisect on a machine that has one.")
+
+
+def stop_unless_its_own_fault(result: Result) -> None:
+    """Only a failure of the release or the commit itself is a reason to skip it."""
+    if result.fault is Fault.USAGE:  # a fault in the user's file, which no release will mend
+        raise UsageError(result.reason)
+    if result.fault is Fault.MACHINE:  # it says nothing about this release, and the next would fail too
+        raise MachineError(result.reason)
+
+
+def why_undecided(result: Result) -> str:
+    return result.reason or "The run was inconclusive. Raise --steps."
 
 
 def parse_ends(first: str | None, last: str) -> Ends:
@@ -108,7 +120,9 @@ def _end(text: str) -> Version | Source:
     except InvalidVersion as error:
         if source := source_of(os.path.abspath(text) if os.path.isdir(text) else text):
             return source
-        raise UsageError(f"{error}. Give --from and --to as versions, such as 1.6.2, or a folder.") from None
+        raise UsageError(
+            f"{error}. Give --from and --to as versions, such as 1.6.2, or a folder. For commits, add --repo."
+        ) from None
 
 
 def _last_release(listed: dict[Version, Release], local: Version, oldest: Version | None) -> Version:

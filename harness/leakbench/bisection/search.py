@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 
 from leakbench.model.terms import Verdict
+from leakbench.results import Boundary
 
 # None for a release that cannot be judged. Each call is a new measurement.
 Judge = Callable[[str], Verdict | None]
@@ -32,6 +33,12 @@ class Answer(Struct, frozen=True):
     conclusion: Conclusion
     before: Side[str, Verdict] | None = None
     after: Side[str, Verdict] | None = None
+
+    @property
+    def boundary(self) -> Boundary | None:
+        if self.conclusion is Conclusion.FOUND and self.before and self.after:
+            return Boundary(self.before.release, self.after.release)
+        return None
 
 
 class Bracket(Generic[Name, Value]):

@@ -4,6 +4,7 @@ from leakbench.bisection.run import Bisection, in_order
 from leakbench.bisection.search import Conclusion, Side
 from leakbench.catalog.names import same_package
 from leakbench.model.terms import Verdict
+from leakbench.results import Result
 from leakbench.results.packages import package_changes
 from leakbench.text.describe import local_code, outcome_text
 
@@ -60,13 +61,19 @@ def _caveats(
     span = in_order(before.release), in_order(after.release)
     if between := [release for release in bisection.skipped if span[0] < in_order(release) < span[1]]:
         caveats.append(f"The change may be in a release that was skipped: {', '.join(between)}.")
-    changes = package_changes(bisection.result_of(before.release), bisection.result_of(after.release))
+    results = bisection.result_of(before.release), bisection.result_of(after.release)
+    return [*caveats, *other_packages(*results, package)]
+
+
+def other_packages(before: Result, after: Result, package: str) -> list[str]:
+    """A sentence if any package but `package` differs between the two results."""
+    changes = package_changes(before, after)
     moved = [
         f"{change.name} from {change.before or 'absent'} to {change.after or 'absent'}"
         for change in changes or ()
         if not same_package(change.name, package)
     ]
-    if moved:
-        more = f" and {len(moved) - _MOST_NAMED} more" if len(moved) > _MOST_NAMED else ""
-        caveats.append(f"Other packages had to change with it: {', '.join(moved[:_MOST_NAMED])}{more}.")
-    return caveats
+    if not moved:
+        return []
+    more = f" and {len(moved) - _MOST_NAMED} more" if len(moved) > _MOST_NAMED else ""
+    return [f"Other packages had to change with it: {', '.join(moved[:_MOST_NAMED])}{more}."]

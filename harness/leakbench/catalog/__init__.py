@@ -10,5 +10,5 @@ from leakbench.catalog.find import (
     own_spec,
     read_case,
 )
-from leakbench.catalog.schema import Evidence, Step
-from leakbench.catalog.target import Expectation, Library, StackSpec, Target
+from leakbench.catalog.schema import Evidence, KnownCommit, Step
+from leakbench.catalog.target import Expectation, Library, StackSpec, Target, Unreleased

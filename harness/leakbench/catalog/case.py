@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from leakbench.catalog.schema import CaseFile, Expect, Install, Layer, Variant
-from leakbench.catalog.target import Expectation, Library, StackSpec, Target
+from leakbench.catalog.target import Expectation, Library, StackSpec, Target, Unreleased
 from leakbench.errors import UsageError
 from leakbench.model.terms import Device, Verdict
 from leakbench.wording import unknown
@@ -20,6 +20,7 @@ class Case(Struct, frozen=True):
     name: str
     folder: Path
     spec: CaseFile
+    follows_commits: bool = False  # it is measured on a repository's commits, so its pins are set aside
 
     @property
     def workload(self) -> Path:
@@ -41,8 +42,9 @@ class Case(Struct, frozen=True):
 
     def releases(self, variant: str) -> list[str]:
         """The pinned releases on which the variant runs, oldest first."""
-        only = self.variant(variant).only
-        return sorted((pin for pin in self._pins(variant) if _within(pin, only)), key=Version)
+        if self.follows_commits:
+            return []
+        return self._usable_pins(variant)
 
     def devices(self, variant: str) -> tuple[Device, ...]:
         return self.variant(variant).devices or tuple(dict.fromkeys([Device.CPU, *self.spec.devices]))
@@ -65,13 +67,19 @@ class Case(Struct, frozen=True):
         ]
 
     def target(self, variant: str, release: str | None = None, device: Device = Device.CPU) -> Target:
-        """The default release is the newest pinned one. An unpinned release uses the nearest pin's stack."""
+        """The default release is the newest pinned one. An unpinned release uses the nearest pin's stack.
+
+        A case that pins none, or that follows commits, gives a target with no release.
+        """
         settings = self.variant(variant)
-        release = release or self.releases(variant)[-1]
         pins = self._pins(variant)
+        if self.follows_commits:
+            release = None
+        elif pins and not release:
+            release = self._usable_pins(variant)[-1]
         layer = _flatten(
             self.spec.stack,
-            pins[_nearest(release, list(pins))],
+            self._layer_of(variant, release),
             self.spec.devices.get(device, Layer()),
             settings.stack,
         )
@@ -98,25 +106,38 @@ class Case(Struct, frozen=True):
     def _pins(self, variant: str) -> dict[str, Layer]:
         return self.variant(variant).releases or self.spec.releases
 
-    def _skip(self, variant: str, release: str, device: Device) -> str | None:
+    def _usable_pins(self, variant: str) -> list[str]:
+        only = self.variant(variant).only
+        return sorted((pin for pin in self._pins(variant) if _within(pin, only)), key=Version)
+
+    def _layer_of(self, variant: str, release: str | None) -> Layer:
+        pins = self._pins(variant)
+        if release is None:
+            return pins[self._usable_pins(variant)[-1]] if pins else Layer()
+        try:
+            wanted = Version(release)
+        except InvalidVersion:
+            example = next(reversed(pins), "1.6.2")
+            raise UsageError(f"{release!r} is not a release. Write a version, such as {example}.") from None
+        return pins[_nearest(wanted, list(pins))] if pins else Layer()
+
+    def _skip(self, variant: str, release: str | None, device: Device) -> str | None:
         settings = self.variant(variant)
         if device not in self.devices(variant):
             return f"It runs only with --device {self.devices(variant)[0]}."
-        if not _within(release, settings.only):
+        if release and not _within(release, settings.only):
             return f"It runs only on {self.library(variant)} {settings.only}."
         return None
 
 
-def _within(release: str, releases: str) -> bool:
+def _within(release: str | None, releases: str) -> bool:
+    if release is None:  # a commit is in no range of releases, other than that of them all
+        return not releases
     return SpecifierSet(releases).contains(release, prereleases=True)
 
 
-def _nearest(release: str, pins: list[str]) -> str:
+def _nearest(wanted: Version, pins: list[str]) -> str:
     """The pin that shares most of the version's leading numbers; among those, the closest."""
-    try:
-        wanted = Version(release)
-    except InvalidVersion:
-        raise UsageError(f"{release!r} is not a release. Write a version, such as {pins[-1]}.") from None
 
     def distance(pin: str) -> tuple[bool, list[int]]:
         numbers, target = ((*version.release, 0, 0, 0)[:4] for version in (Version(pin), wanted))
@@ -135,9 +156,10 @@ def _flatten(*layers: Layer) -> Layer:
     return flat
 
 
-def _stack(layer: Layer, library: str, release: str) -> StackSpec:
+def _stack(layer: Layer, library: str, release: str | None) -> StackSpec:
     install = layer.install or Install()
-    return StackSpec(
+    kind = StackSpec if release else Unreleased
+    return kind(
         python=layer.python or DEFAULT_PYTHON,
         frozen=layer.frozen,
         conda=layer.conda or (),
@@ -153,7 +175,7 @@ def _stack(layer: Layer, library: str, release: str) -> StackSpec:
     )
 
 
-def _expectation(variant: Variant, release: str, device: Device, pinned: bool) -> Expectation | None:
+def _expectation(variant: Variant, release: str | None, device: Device, pinned: bool) -> Expectation | None:
     on_cuda = device is Device.CUDA
     verdicts = _expected((on_cuda and variant.cuda.expect) or variant.expect, release)
     if not verdicts and not variant.control:
@@ -172,7 +194,7 @@ def growth_of(variant: Variant) -> Verdict | None:
     return next((verdict for verdict in (Verdict.LEAK, Verdict.BOUNDED) if verdict in verdicts), None)
 
 
-def _expected(expect: Expect | None, release: str) -> tuple[Verdict, ...]:
+def _expected(expect: Expect | None, release: str | None) -> tuple[Verdict, ...]:
     if isinstance(expect, dict):
         expect = next((value for span, value in expect.items() if _within(release, span)), None)
     return (expect,) if isinstance(expect, Verdict) else expect or ()

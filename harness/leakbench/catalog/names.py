@@ -31,6 +31,7 @@ IDENTIFIER = Form(r"[A-Za-z][A-Za-z0-9_]*", "a name of letters, digits and under
 PACKAGE = Form(r"[A-Za-z0-9][A-Za-z0-9._-]*(?<![.-])", "a package's name")
 VERSION = Form(r"\d[A-Za-z0-9_.+!-]*", "a version such as 1.6.2")
 PYTHON = Form(r"3\.\d+(\.\d+)?", "a Python version such as 3.11")
+COMMIT = Form(r"[0-9a-f]{40}|[0-9a-f]{64}", "a commit's full hash")
 REPOSITORY = Form(r"(https?|ssh|file)://[^\s#?]+", "a git repository's URL, such as https://example.org/lib")
 # No "::", brackets or slashes, which would name another channel or a URL.
 CONDA = Form(

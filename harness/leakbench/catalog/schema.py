@@ -60,11 +60,21 @@ class Evidence(TomlTable, frozen=True, kw_only=True):
     cause: Cause | None = None  # for memory that has no holder and cannot be traced
 
 
+class KnownCommit(TomlTable, frozen=True, kw_only=True):
+    """A commit of the library at which a bisection saw the verdict change."""
+
+    commit: str
+    subject: str
+    files: tuple[str, ...] = ()  # those that it changed
+
+
 class Variant(TomlTable, frozen=True, kw_only=True):
     about: str = ""
     function: str | None = None
     expect: Expect | None = None
     evidence: Evidence | None = None
+    began_in: KnownCommit | None = None
+    fixed_in: KnownCommit | None = None
     control: bool = False
     analogue: bool = False
     against: str | None = None  # its control, where that is not the first one
@@ -81,8 +91,8 @@ class Variant(TomlTable, frozen=True, kw_only=True):
 
 class CaseFile(TomlTable, frozen=True, kw_only=True):
     library: str
-    releases: Annotated[dict[str, Layer], Meta(min_length=1)]
     variants: Annotated[dict[str, Variant], Meta(min_length=1)]
+    releases: dict[str, Layer] = {}  # none for a case that only follows a repository's commits
     title: str = ""
     source: str = ""
     related: tuple[str, ...] = ()

@@ -35,6 +35,17 @@ class StackSpec(Struct, frozen=True, kw_only=True):
         return self.library if self.library and self.library.index is Index.CONDA else None
 
 
+class Unreleased(StackSpec, frozen=True, kw_only=True):
+    """The stack of a case that pins no release. It is never built, since an index may have a namesake."""
+
+    @property
+    def reason(self) -> str:
+        return (
+            "The case pins no release. Measure its commits with `leakbench bisect --repo` or in a project "
+            "from `leakbench init --repo`, or name a release or an interpreter that has the package."
+        )
+
+
 class Expectation(Struct, frozen=True):
     verdicts: tuple[Verdict, ...]
     verified: bool = True  # an expectation that nobody has observed cannot fail a run

@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from leakbench.catalog.case import growth_of
 from leakbench.catalog.names import (
+    COMMIT,
     CONDA,
     IDENTIFIER,
     PACKAGE,
@@ -83,7 +84,11 @@ def _check_variant(variant: Variant, case: CaseFile, key: str) -> None:
             f"{key}.releases is missing. A variant with its own library must list that library's releases."
         )
     _check_releases(variant.releases or {}, f"{key}.releases")
-    if not list(SpecifierSet(variant.only).filter(variant.releases or case.releases, prereleases=True)):
+    for name, known in (("began_in", variant.began_in), ("fixed_in", variant.fixed_in)):
+        if known is not None:
+            _at(f"{key}.{name}.commit", COMMIT.check, known.commit)
+    pins = variant.releases or case.releases
+    if pins and not list(SpecifierSet(variant.only).filter(pins, prereleases=True)):
         raise UsageError(
             f"{key}.only leaves no pinned release. Widen the range, or add a release that is inside it."
         )

@@ -7,10 +7,11 @@ from packaging.version import Version
 
 from leakbench.attribution import Attribution
 from leakbench.bisection.subject import Subject
-from leakbench.catalog import Case, Target, case_of
+from leakbench.catalog import Case, Target, Unreleased, case_of
 from leakbench.errors import LeakbenchError
 from leakbench.explaining import trace, with_attribution
 from leakbench.model.series import MAIN
+from leakbench.report.blame import Blame
 from leakbench.report.library import Accused, accused_of, as_imported, is_held_by_the_caller
 from leakbench.repro.checkouts import Checkout
 from leakbench.repro.gauges import gauges_for
@@ -49,6 +50,7 @@ class ReportInputs(Struct, frozen=True, kw_only=True):
     no_script: str | None = None  # why there is no reproduction of a leak
     unaffected_trial: tuple[str, Trial] | None = None  # the script on a release that does not leak
     shown: Shown | None = None
+    bisected: Blame | None = None  # for a target on a commit that a bisection has found
 
     @property
     def attribution(self) -> Attribution:
@@ -97,12 +99,14 @@ class Gatherer:
     ) -> None:
         self._settings, self._progress, self._known, self._on_result = settings, progress, known, on_result
 
-    def gather(self, target: Target) -> ReportInputs:
+    def gather(self, target: Target, bisected: Blame | None = None) -> ReportInputs:
         result = self._measured(target, self._settings)
         if not (result.judgement and result.series):
             return ReportInputs(target=target, result=result)
         case = case_of(target)
-        inputs = ReportInputs(target=target, result=result, case=case)
+        if case and bisected and target.release is None:
+            case = structs.replace(case, follows_commits=True)
+        inputs = ReportInputs(target=target, result=result, case=case, bisected=bisected)
         if control := _control(inputs):
             # As many steps as the target took, so that the two curves can be compared end to end.
             measured = self._measured(control, structs.replace(self._settings, steps=result.steps))
@@ -257,7 +261,11 @@ def _control(inputs: ReportInputs) -> Target | None:
     )
     # The nightly job unfreezes the target's stack. A control that shares the stack must follow.
     shared = control.stack == case.target(target.variant, target.release, target.device).stack
-    return structs.replace(control, stack=target.stack) if shared else control
+    if shared:
+        return structs.replace(control, stack=target.stack)
+    if isinstance(control.stack, Unreleased):  # it needs another stack than the one that holds the commit
+        return None
+    return control
 
 
 def _can_share_a_script(result: Result, control: Result) -> bool:

@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from leakbench.model.pools import POOLS
 from leakbench.report import culprits, opening, wording
+from leakbench.report.blame import blames_in_case
 from leakbench.report.inputs import ReportInputs
 from leakbench.report.masked import masked_kinds
 from leakbench.repro.script import MARK
@@ -103,6 +104,8 @@ def _leak(inputs: ReportInputs) -> dict[str, Any]:
     return {
         "title": opening.title(inputs),
         "reasons_not_to_file": wording.reasons_not_to_file(inputs),
+        "blames": [inputs.bisected] if inputs.bisected else blames_in_case(inputs.case, result.variant),
+        "most_listed": _MOST_ROWS,
         "lead": lead,
         "loop": loop,
         "evidence": list(opening.evidence(inputs)),

@@ -112,6 +112,8 @@ def reasons_not_to_file(inputs: ReportInputs) -> list[str]:
         reasons.append(f"The control, {inputs.control.variant}, leaks too, so it does not isolate the cause.")
     if inputs.accused and inputs.fixed_in:
         reasons.append(f"{inputs.accused.name} {inputs.fixed_in} does not leak: upgrade rather than report.")
+    if inputs.bisected and inputs.bisected.is_fix:
+        reasons.append("A later commit has fixed the leak: use that code rather than report.")
     first = main_holder(inputs.result)
     if first and is_held_by_the_caller(inputs.result) and not (inputs.case or inputs.shown):
         reasons.append(

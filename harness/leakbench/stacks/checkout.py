@@ -14,14 +14,16 @@ _RESULT_FILE = b'{"format":1,"results":'  # `--json out.json` is no edit of the 
 _OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
-def git(*arguments: str | Path, timeout_s: float | None = None) -> str:
+def run_git(
+    *arguments: str | Path, timeout_s: float | None = None, stdin: str | None = None
+) -> subprocess.CompletedProcess[bytes]:
     """Never asks for a password, and never writes to a repository that it only reads."""
     env = {name: value for name, value in os.environ.items() if name not in _OF_A_HOOK}
     try:
-        done = subprocess.run(
+        return subprocess.run(
             ["git", *arguments],
             env=env | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"},
-            stdin=subprocess.DEVNULL,
+            input=os.fsencode(stdin or ""),
             capture_output=True,
             timeout=timeout_s,
         )
@@ -29,6 +31,10 @@ def git(*arguments: str | Path, timeout_s: float | None = None) -> str:
         raise MachineError("git is not installed. Install it.") from None
     except subprocess.TimeoutExpired:
         raise MachineError("git got no answer. Check the network.") from None
+
+
+def git(*arguments: str | Path, timeout_s: float | None = None) -> str:
+    done = run_git(*arguments, timeout_s=timeout_s)
     if done.returncode:
         said = os.fsdecode(done.stderr).strip().partition("\n")[0]
         raise MachineError(f"git failed ({said}). Check the address, your access to it and the network.")

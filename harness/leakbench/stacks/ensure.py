@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
-from leakbench.catalog import Library, StackSpec
+from leakbench.catalog import Library, StackSpec, Unreleased
 from leakbench.catalog.names import Source, source_of, without_login
 from leakbench.errors import MachineError, UsageError
 from leakbench.model.terms import Index
@@ -86,6 +86,8 @@ def _bare(version: str) -> str:
 
 
 def ensure_stack(spec: StackSpec, progress: Progress = silent) -> Stack:
+    if isinstance(spec, Unreleased):
+        raise UsageError(spec.reason)
     check_spec(spec)
     exact = isinstance(spec, ExactSpec)
     spec = structs.replace(
@@ -99,17 +101,21 @@ def ensure_stack(spec: StackSpec, progress: Progress = silent) -> Stack:
     family += _edition(*snapshots)
     folder = store() / "stacks" / (family + ("" if exact else generation(spec.frozen)))
     job = StackBuild(folder=str(folder), spec=spec, exact=exact, snapshots=snapshots)
-    with _using_cache():
+    with using_cache():
         try:
-            _ensure(job, title, progress, lambda: lacks_in_stack(_read(folder), spec))
+            _ensure(job, title, progress, lambda: lacks_in_stack(read_stack(folder), spec))
         except MachineError:
             marks = sorted(folder.parent.glob(f"{family}-*/{COMPLETE}"))
-            if (folder / COMPLETE).exists() or not marks or lacks_in_stack(_read(marks[-1].parent), spec):
+            if (
+                (folder / COMPLETE).exists()
+                or not marks
+                or lacks_in_stack(read_stack(marks[-1].parent), spec)
+            ):
                 raise
             folder = marks[-1].parent
             day = split_generation(folder.name)[1]
             progress(f"could not look for newer packages, so using those of {day}")
-        stack = _read(folder)
+        stack = read_stack(folder)
     if isinstance(spec, ExactSpec) and (missing := set(spec.needed) - set(stack.names.values())):
         raise UsageError(
             f"The result was measured on local code for {', '.join(sorted(missing))}. Add it with --with."
@@ -124,7 +130,7 @@ def with_tools(stack: Stack, tools: Sequence[str], progress: Progress = silent) 
     for tool in tools:
         check_pypi(tool)
     folder = store() / "tools" / f"tools-{key_of(stack.python, stack.python_version, stack.packages, tools)}"
-    with _using_cache():
+    with using_cache():
         if not (folder / COMPLETE).exists():
             job = ToolsBuild(folder=str(folder), python=str(stack.python), env=stack.env, tools=tuple(tools))
             run_build(job, ", ".join(tools), progress)
@@ -139,21 +145,25 @@ def with_release(
     The user's own interpreter is not changed.
     """
     check_library(library)
-    on_top = installed_in(filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
-    if canonicalize_name(library.package) in on_top:
-        raise UsageError(
-            f"PYTHONPATH has {library.package}, which would hide the release to be measured. Remove it from "
-            "PYTHONPATH."
-        )
+    refuse_on_pythonpath(library.package)
     title, snapshot = _title(library), snapshot_of(source) if source else None
     theirs = [(package.name, package.version) for package in stack.packages]
     name = f"{title.replace(' ', '-')}-{key_of(stack.python, stack.python_version, theirs, library, source)}"
     folder = store() / "stacks" / (name + (_edition(snapshot) if snapshot else ""))
     job = ReleaseBuild(folder=str(folder), python=str(stack.python), library=library, snapshot=snapshot)
     pin = library.package, f"=={library.version}" if library.version else ""
-    with _using_cache():
+    with using_cache():
         _ensure(job, title, progress, lambda: lacks(versions_in(folder), [pin]))
     return folder / "bin" / "python"
+
+
+def refuse_on_pythonpath(package: str) -> None:
+    on_top = installed_in(filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+    if canonicalize_name(package) in on_top:
+        raise UsageError(
+            f"PYTHONPATH has {package}, which would hide the release to be measured. Remove it from "
+            "PYTHONPATH."
+        )
 
 
 def _ensure(job: Build, title: str, progress: Progress, fault: Callable[[], str | None]) -> None:
@@ -182,7 +192,7 @@ def _title(library: Library) -> str:
     return f"{library.package[:80]} {(library.version or 'newest')[:80]}"
 
 
-def _read(folder: Path) -> Stack:
+def read_stack(folder: Path) -> Stack:
     try:
         stack = msgspec.json.decode(
             (folder / COMPLETE).read_bytes(), type=Stack, dec_hook=lambda _, text: Path(text)
@@ -196,7 +206,7 @@ def _read(folder: Path) -> Stack:
 
 
 @contextmanager
-def _using_cache() -> Iterator[None]:
+def using_cache() -> Iterator[None]:
     try:
         hold_store()
         yield

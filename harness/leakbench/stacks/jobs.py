@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from datetime import date
 from pathlib import Path
 from typing import Literal
 
@@ -16,8 +17,9 @@ from msgspec import Struct
 from leakbench.catalog import Library, StackSpec
 from leakbench.errors import MachineError
 from leakbench.stacks.cache import COMPLETE, locked, store
-from leakbench.stacks.model import StackError
+from leakbench.stacks.model import CompilerNeeded, Origin, StackError
 from leakbench.stacks.sources import Snapshot
+from leakbench.stacks.trees import Tree
 from leakbench.units import HOUR_S, format_duration
 from leakbench.wording import Progress
 
@@ -46,8 +48,35 @@ class ReleaseBuild(Struct, frozen=True, kw_only=True, tag=True):
     snapshot: Snapshot | None  # the code that stands in for a release
 
 
-Build = StackBuild | ToolsBuild | ReleaseBuild
-MessageKind = Literal["progress", "machine", "packages"]  # the last two say what a failure is down to
+class WheelBuild(Struct, frozen=True, kw_only=True, tag=True):
+    """The wheel of one commit."""
+
+    folder: str
+    python: str
+    env: dict[str, str]  # empty for the user's own interpreter
+    frozen: date | None
+    trees: tuple[Tree, ...]
+    subdirectory: str
+
+
+class OverlayBuild(Struct, frozen=True, kw_only=True, tag=True):
+    """An interpreter that has the packages of `python`, and more."""
+
+    folder: str
+    python: str
+    env: dict[str, str]  # empty for the user's own interpreter
+    frozen: date | None
+    excludes: tuple[str, ...]
+    required: tuple[str, ...] = ()  # these may hide another version of the same package
+    if_missing: tuple[str, ...] = ()  # these change no package that is there
+    wheel: str | None = None
+    origin: Origin | None = None  # of the wheel
+
+
+Build = StackBuild | ToolsBuild | ReleaseBuild | WheelBuild | OverlayBuild
+# All but the first say what a failure is down to.
+MessageKind = Literal["progress", "machine", "packages", "compiler"]
+_ERRORS = {"machine": MachineError, "packages": StackError, "compiler": CompilerNeeded}
 
 
 class Message(Struct, frozen=True):
@@ -84,8 +113,7 @@ def run_build(job: Build, title: str, progress: Progress) -> None:
             if not (folder / COMPLETE).exists():
                 shutil.rmtree(folder, ignore_errors=True)
         if not (folder / COMPLETE).exists():
-            error = MachineError if failure.kind == "machine" else StackError
-            raise error(f"Cannot build {title}: {failure.text} Log: {log}")
+            raise _ERRORS[failure.kind](f"Cannot build {title}: {failure.text} Log: {log}")
 
 
 def _run_builder(job: Build, log: Path, scratch: Path, lock: int, progress: Progress) -> Message:

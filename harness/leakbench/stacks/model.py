@@ -11,6 +11,7 @@ from leakbench.model.terms import Index
 from leakbench.wording import digest
 
 LOCAL_BUILD = "local"  # installed from a folder or a URL, so no index has it
+COMPILERS = "cxx-compiler"  # the conda-forge package, which has the C compiler as well
 WRONG_APEX = (
     "PyPI's apex is an unrelated Pyramid package, not NVIDIA's. In a case, set install.repository to "
     "https://github.com/NVIDIA/apex. Otherwise, put NVIDIA's apex on PYTHONPATH and pass --python."
@@ -87,3 +88,7 @@ class Release(Struct, frozen=True):
 
 class StackError(LeakbenchError):
     """These packages cannot be installed. The message gives the reason, and the path of any log."""
+
+
+class CompilerNeeded(StackError):
+    """A build called a compiler, and its stack has none."""

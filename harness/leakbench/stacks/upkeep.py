@@ -78,7 +78,7 @@ def clear_cache() -> None:
     try:
         with alone():
             # The marks go first, so that an interruption leaves nothing that passes for complete.
-            for kind in ("stacks", "tools", "bases"):
+            for kind in ("stacks", "tools", "wheels", "bases"):
                 for mark in store().glob(f"{kind}/*/{COMPLETE}"):
                     mark.unlink()
             for entry in store().iterdir():  # the store itself stays, because it is what runs lock

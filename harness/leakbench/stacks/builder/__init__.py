@@ -13,11 +13,21 @@ from leakbench.errors import MachineError
 from leakbench.masking import learn, mask
 from leakbench.masking.stream import MaskedStream
 from leakbench.stacks.builder.additions import build_release, build_tools
+from leakbench.stacks.builder.commits import build_overlay, build_wheel
 from leakbench.stacks.builder.layers import build_stack
 from leakbench.stacks.builder.reasons import explain
 from leakbench.stacks.cache import hold_store
-from leakbench.stacks.jobs import Build, Message, MessageKind, ReleaseBuild, StackBuild, ToolsBuild
-from leakbench.stacks.model import StackError
+from leakbench.stacks.jobs import (
+    Build,
+    Message,
+    MessageKind,
+    OverlayBuild,
+    ReleaseBuild,
+    StackBuild,
+    ToolsBuild,
+    WheelBuild,
+)
+from leakbench.stacks.model import CompilerNeeded, StackError
 
 
 def main() -> None:
@@ -41,11 +51,20 @@ def main() -> None:
                 build_tools(job, tell)
             case ReleaseBuild():
                 build_release(job, tell)
+            case WheelBuild():
+                build_wheel(job, tell)
+            case OverlayBuild():
+                build_overlay(job, tell)
     except Exception as error:
         with suppress(OSError):  # the disk may be full
             traceback.print_exc()
         reason = error if isinstance(error, StackError | MachineError) else explain(mask(str(error)))
-        tell(str(reason), "machine" if isinstance(reason, MachineError) else "packages")
+        if isinstance(reason, MachineError):
+            tell(str(reason), "machine")
+        elif isinstance(reason, CompilerNeeded):
+            tell(str(reason), "compiler")
+        else:
+            tell(str(reason), "packages")
     os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
 
 

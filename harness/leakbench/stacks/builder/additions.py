@@ -37,7 +37,12 @@ def build_release(job: ReleaseBuild, progress: Progress) -> None:
     with pypi.standing_in(site, present.values()):
         pypi.install(python, [wanted], [] if job.library.dependencies else ["--no-deps"], {})
     compile_bytecode(python, site)
-    # addsitedir also follows the user's .pth files, on which editable installs rely.
-    lines = [f"import site; site.addsitedir({entry!a})\n" for entry in theirs]
-    (site / "leakbench.pth").write_text("".join(lines))
+    inherit_packages(site, theirs)
     write_json(folder / COMPLETE, {})
+
+
+def inherit_packages(site: Path, search_path: list[str]) -> None:
+    """Puts another interpreter's packages behind those in `site`."""
+    # addsitedir also follows the user's .pth files, on which editable installs rely.
+    lines = [f"import site; site.addsitedir({entry!a})\n" for entry in search_path]
+    (site / "leakbench.pth").write_text("".join(lines))

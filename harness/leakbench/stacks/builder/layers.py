@@ -1,9 +1,8 @@
 """Puts a stack together: a virtual environment of PyPI packages over a shared conda-forge base."""
 
 import os
-import re
 import shutil
-from collections.abc import Sequence
+from datetime import date
 from pathlib import Path
 
 import msgspec
@@ -19,18 +18,14 @@ from leakbench.model.terms import Index
 from leakbench.stacks.builder import local, pypi, tagged
 from leakbench.stacks.builder.base import ensure_base
 from leakbench.stacks.builder.commands import CommandError, compile_bytecode, environment, make_venv
+from leakbench.stacks.builder.dates import at_date, date_options
 from leakbench.stacks.builder.stand_in import NO_COMPILER
-from leakbench.stacks.cache import COMPLETE, cutoff
-from leakbench.stacks.indexes import user_indexes
+from leakbench.stacks.cache import COMPLETE
 from leakbench.stacks.interpreter import Installed, describe, installed_in
 from leakbench.stacks.jobs import StackBuild
-from leakbench.stacks.model import Stack, source_key
+from leakbench.stacks.model import COMPILERS, Stack, source_key
 from leakbench.stacks.sources import Snapshot
 from leakbench.wording import Progress
-
-_COMPILERS = "cxx-compiler"  # C as well
-_UNDATED = re.compile(r"missing an upload date.*No solution found", re.DOTALL)  # as on many mirrors
-_ALLOW_UNFROZEN = "LEAKBENCH_ALLOW_UNFROZEN"
 
 
 def build_stack(job: StackBuild, progress: Progress) -> None:
@@ -42,14 +37,14 @@ def build_stack(job: StackBuild, progress: Progress) -> None:
             raise
         progress("adding conda-forge's compilers, because a package has to be compiled")
         shutil.rmtree(folder)
-        spec = structs.replace(job.spec, conda=tuple(sorted({*job.spec.conda, _COMPILERS})))
+        spec = structs.replace(job.spec, conda=tuple(sorted({*job.spec.conda, COMPILERS})))
         stack = _assemble(job, spec, progress)
     write_atomically(folder / COMPLETE, msgspec.json.encode(stack, enc_hook=str))
 
 
 def _assemble(job: StackBuild, spec: StackSpec, progress: Progress) -> Stack:
     folder, exact = Path(job.folder), job.exact
-    if " " in str(folder) and any(text.startswith(_COMPILERS) for text in spec.conda):
+    if " " in str(folder) and any(text.startswith(COMPILERS) for text in spec.conda):
         raise MachineError(
             "a package has to be compiled, and conda-forge's compilers cannot work in a path with a space. "
             "Set LEAKBENCH_CACHE to a folder without one."
@@ -72,32 +67,17 @@ def _assemble(job: StackBuild, spec: StackSpec, progress: Progress) -> Stack:
             from_conda.pop(canonicalize_name(library.package), None)
             spec = structs.replace(spec, library=None, excludes=(*spec.excludes, library.package))
 
-        def install(spec: StackSpec) -> None:
+        def install(frozen: date | None) -> None:
             for snapshot in job.snapshots:
                 progress("building local code")
-                wheels[snapshot] = local.install_wheel(snapshot, python, _frozen(spec), env)
+                wheels[snapshot] = local.install_wheel(snapshot, python, date_options(frozen), env)
                 from_conda.pop(str(wheels[snapshot].name), None)  # it hides conda's copy
             progress("installing packages from PyPI")
             wanted = [*(text for text in spec.pypi if not source_of(text)), *map(str, wheels.values())]
-            _install_pypi(python, site, structs.replace(spec, pypi=tuple(wanted)), exact, env, from_conda)
+            with_wheels = structs.replace(spec, pypi=tuple(wanted), frozen=frozen)
+            _install_pypi(python, site, with_wheels, exact, env, from_conda)
 
-        try:
-            install(spec)
-        except CommandError as error:
-            if not (user_indexes().default and _UNDATED.search(str(error))):
-                raise
-            if not os.environ.get(_ALLOW_UNFROZEN):
-                raise MachineError(
-                    f"Your package index gives no upload dates, so the packages of {spec.frozen} cannot be "
-                    "told from newer ones. Use an index that gives them. Or set "
-                    f"{_ALLOW_UNFROZEN}=1 to take the newest packages, which may change the verdict."
-                ) from None
-            warnings = (
-                "Your package index gives no upload dates, so PyPI packages are not frozen: they may be "
-                "newer than the stack's date.",
-            )
-            progress(warnings[0])
-            install(structs.replace(spec, frozen=None))
+        warnings = at_date(spec.frozen, install, progress)
         compile_bytecode(python, site)
         _load_first(Path(base.prefix, "lib", "libstdc++.so.6"), site)
     return Stack(
@@ -128,17 +108,17 @@ def _install_pypi(
     from_conda: dict[str, Installed],
 ) -> None:
     if exact:
-        options = _frozen(spec, but=[Requirement(text).name for text in spec.pypi])
+        options = date_options(spec.frozen, but=[Requirement(text).name for text in spec.pypi])
         pypi.install(python, spec.pypi, [*options, "--no-deps"], env)
         return
-    options = _frozen(spec)
+    options = date_options(spec.frozen)
     requirements, excludes, alone = list(spec.pypi), list(spec.excludes), []
     if (library := spec.library) and library.index is Index.PYPI:
         name = canonicalize_name(library.package)
         from_conda.pop(name, None)  # the library under test may hide conda's copy
         wanted = f"{name}=={library.version}" if library.version else name
         if library.version and spec.frozen:
-            options = _frozen(spec, but=[name])
+            options = date_options(spec.frozen, but=[name])
             # Without a date limit, uv could pick PyTorch's undated CPU build instead of the CUDA release.
             if name.startswith("torch") and "+" not in library.version:
                 wanted += f",!={library.version}+cpu"
@@ -151,10 +131,3 @@ def _install_pypi(
     with pypi.standing_in(site, from_conda.values()):
         pypi.install(python, requirements, options, env, excludes, pins)
         pypi.install(python, alone, [*options, "--no-deps"], env)
-
-
-def _frozen(spec: StackSpec, but: Sequence[str] = ()) -> list[str]:
-    if spec.frozen is None:
-        return []
-    exempt = [f"--exclude-newer-package={name}=false" for name in but]
-    return [f"--exclude-newer={cutoff(spec.frozen).isoformat()}", *exempt]

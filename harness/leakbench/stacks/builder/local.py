@@ -17,6 +17,7 @@ from leakbench.stacks import checkout
 from leakbench.stacks.builder import pypi
 from leakbench.stacks.builder.commands import CommandError
 from leakbench.stacks.builder.fallbacks import check_extensions
+from leakbench.stacks.builder.toolchain import check_tools
 from leakbench.stacks.interpreter import ORIGIN_FILE
 from leakbench.stacks.model import StackError
 from leakbench.stacks.sources import Snapshot, download
@@ -27,17 +28,7 @@ def install_wheel(snapshot: Snapshot, python: Path, options: Sequence[str], env:
     work = Path(tempfile.mkdtemp())
     wheel = _fetched(snapshot, work)
     if wheel.suffix != ".whl":
-        try:
-            output = pypi.uv(
-                ["build", "--wheel", "--no-sources", "--out-dir", work, *options, wheel],
-                python,
-                env,
-                own=True,
-            )
-        except CommandError as error:
-            raise CommandError(f"Failed to build `your code`\n{error}") from None
-        project, wheel = wheel, next(work.glob("*.whl"))
-        check_extensions(wheel, project, output)
+        wheel = build_wheel(wheel, work, python, options, env)
     name, asked = parse_wheel_filename(wheel.name)[0], snapshot.source.name
     if asked and canonicalize_name(asked) != name:
         raise StackError(f"that code is the package {name}, not {asked}. Correct the name.")
@@ -48,6 +39,24 @@ def install_wheel(snapshot: Snapshot, python: Path, options: Sequence[str], env:
         if canonicalize_name(record.name.partition("-")[0]) == name:
             write_json(record / ORIGIN_FILE, snapshot.origin)
     return source
+
+
+def build_wheel(
+    project: Path, out: Path, python: Path, options: Sequence[str], env: Mapping[str, str]
+) -> Path:
+    arguments: list[str | Path] = ["build", "--wheel", "--no-sources", "--out-dir", out, *options, project]
+    try:
+        output = pypi.uv(arguments, python, env, own=True)
+    except CommandError as error:
+        check_tools(str(error), is_in_stack=bool(env))
+        raise CommandError(f"Failed to build `your code`\n{error}") from None
+    wheel = next(out.glob("*.whl"))
+    try:
+        check_extensions(wheel, project, output)
+    except StackError:
+        check_tools(output, is_in_stack=bool(env))
+        raise
+    return wheel
 
 
 def _login_options(url: str) -> list[str]:

@@ -13,6 +13,7 @@ from uv import find_uv_bin
 
 from leakbench.stacks.builder import stand_in
 from leakbench.stacks.builder.commands import CommandError, environment, run
+from leakbench.stacks.builder.toolchain import system_has_compiler
 from leakbench.stacks.cache import store
 from leakbench.stacks.indexes import user_indexes, uv_config, uv_environment
 from leakbench.stacks.interpreter import Installed
@@ -63,7 +64,10 @@ def uv(
     env = uv_environment(environment(stack_env), links)
     prefix = Path(stack_env.get("CONDA_PREFIX", os.devnull))
     compilers = {name: command for name, command in _COMPILERS.items() if (prefix / "bin" / command).exists()}
-    lacks_a_compiler = compilers != _COMPILERS and bool(stack_env or not own)
+    if own and not stack_env:
+        lacks_a_compiler = not system_has_compiler(env)
+    else:
+        lacks_a_compiler = compilers != _COMPILERS
     if lacks_a_compiler:
         env = stand_in.with_stand_in(env)
     env |= compilers

@@ -1,0 +1,85 @@
+"""The files of a commit and of its submodules, taken from this machine alone."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from leakbench.errors import UsageError
+from leakbench.stacks import checkout
+from leakbench.stacks.repository import SHORT_HASH_LENGTH, Repository
+
+_SUBMODULE_MODE = "160000"
+_WITHOUT_HOOKS = ("-c", "core.hooksPath=/dev/null")
+
+
+class Tree(Struct, frozen=True):
+    repository: str  # the folder of a repository that has the commit
+    commit: str
+    place: str  # where its files go, below the top of the outermost tree
+
+
+class MissingSubmodule(UsageError):
+    pass
+
+
+def trees_of(repository: Repository, commit: str, place: Path = Path()) -> list[Tree]:
+    """The commit's own tree, and then those of its submodules."""
+    trees = [Tree(str(repository.root), commit, str(place))]
+    names = _submodule_names(repository, commit)
+    for path, pinned in _submodule_commits(repository, commit).items():
+        if path not in names:  # a repository that was added by accident, which git cannot fetch either
+            continue
+        inner = _holder_of(repository, names[path], path, pinned)
+        if inner is None:
+            raise MissingSubmodule(
+                f"Commit {commit[:SHORT_HASH_LENGTH]} needs the submodule {place / path} at "
+                f"{pinned[:SHORT_HASH_LENGTH]}, which {repository.root} lacks. Run `git submodule update "
+                "--init --recursive` there. If that does not fetch it, do so with that commit checked out."
+            )
+        trees += trees_of(inner, pinned, place / path)
+    return trees
+
+
+def _submodule_commits(repository: Repository, commit: str) -> dict[str, str]:
+    commits = {}
+    for entry in repository.answer("ls-tree", "-r", "-d", "-z", commit).split("\0"):
+        if entry.startswith(_SUBMODULE_MODE):
+            about, _, path = entry.partition("\t")
+            commits[path] = about.split()[-1]
+    return commits
+
+
+def _submodule_names(repository: Repository, commit: str) -> dict[str, str]:
+    """By path."""
+    settings = repository.answer(
+        "config", "-z", "--blob", f"{commit}:.gitmodules", "--get-regexp", r"^submodule\..*\.path$"
+    )
+    names = {}
+    for setting in filter(None, settings.split("\0")):
+        key, _, path = setting.partition("\n")
+        names[path] = key.removeprefix("submodule.").removesuffix(".path")
+    return names
+
+
+def _holder_of(repository: Repository, name: str, path: str, pinned: str) -> Repository | None:
+    """git keeps a submodule's commits under its name, even after the submodule has been moved or removed."""
+    folders = [repository.root / path]
+    for question in ("--git-dir", "--git-common-dir"):  # they differ in a linked worktree
+        folders.append(repository.root / repository.answer("rev-parse", question) / "modules" / name)
+    for folder in folders:
+        is_repository = (folder / ".git").exists() or (folder / "objects").is_dir()
+        # git refuses a repository whose own working folder is gone, unless it is given another.
+        question_of_type = ("--work-tree=.", "cat-file", "-t", pinned)
+        if is_repository and Repository(folder).answer(*question_of_type) == "commit":
+            return Repository(folder)
+    return None
+
+
+def check_out(trees: tuple[Tree, ...], top: Path) -> None:
+    """Each copy is a clone, in which setuptools-scm finds the tags. A worktree would change the original."""
+    for tree in trees:
+        copy = top / tree.place
+        checkout.git(*_WITHOUT_HOOKS, "clone", "--shared", "--no-checkout", "--", tree.repository, copy)
+        if Repository(copy).hash_of(tree.commit) is None:  # git shares nothing with a shallow submodule
+            checkout.git(*_WITHOUT_HOOKS, "-C", copy, "fetch", "--update-shallow", "origin", tree.commit)
+        checkout.git(*_WITHOUT_HOOKS, "-C", copy, "checkout", "--detach", tree.commit)
