@@ -8,6 +8,7 @@ from typing import Any
 
 from asv.commands.publish import Publish
 
+from leakbench.asv.configuration import history_root, own_settings, timeline_of
 from leakbench.asv.export import export_revision, figure_of
 from leakbench.asv.repository import TimelineRepo
 from leakbench.files import write_atomically
@@ -40,16 +41,17 @@ def publish(conf: Any, **options: Any) -> None:
     _publish(conf, **options)
     site = Path(conf.html_dir)
     _hide_empty_benchmarks(site)
-    _name_revisions(site, TimelineRepo(conf.repo, conf.project))
+    if own_settings(conf).package is None:
+        _name_revisions(site, TimelineRepo(conf.repo, conf.project))
 
 
 def mark_outdated(conf: Any, names: Iterable[str] = ()) -> None:
-    """Writes asv's files again, since a case may have changed. Without `names`, those of every release."""
-    timeline = TimelineRepo(conf.repo, conf.project).timeline
+    """Writes asv's files again, since a case may have changed. Without `names`, all but the nights'."""
+    timeline = timeline_of(conf)
     revisions = list(map(timeline.find, names)) or [
-        revision for revision in timeline.revisions if revision.release
+        revision for revision in timeline.revisions if not revision.night
     ]
-    for history in History(Path(conf.repo)).of_every_machine():
+    for history in History(history_root(conf)).of_every_machine():
         for revision in revisions:
             stored = ((scenario, history.latest(revision, scenario.name)) for scenario in timeline.scenarios)
             if any(result and result.workload_digest for _, result in stored):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 from collections.abc import Sequence
 from datetime import date, datetime, timezone
 from pathlib import Path
@@ -25,6 +26,10 @@ def benchmark_name(scenario_name: str, figure: Figure) -> str:
     return f"{scenario_name}.track_{figure.name}"
 
 
+def benchmark_names(scenarios: Sequence[Scenario]) -> set[str]:
+    return {benchmark_name(scenario.name, figure) for scenario in scenarios for figure in FIGURES}
+
+
 def figure_of(benchmark: str) -> Figure:
     return next(figure for figure in FIGURES if benchmark.endswith(f".track_{figure.name}"))
 
@@ -32,6 +37,12 @@ def figure_of(benchmark: str) -> Figure:
 def benchmark_version(step: Step) -> str:
     """Values are per step, so they cannot be compared once a case changes what a step is."""
     return f"{METHOD}/{step.name}/{step.items}"
+
+
+def asv_run_command(revision: Revision, *options: str) -> str:
+    """What a user types to measure this revision alone."""
+    alone = f"{revision.label}^!" if revision.commit else revision.name
+    return shlex.join(["asv", "run", alone, *options])
 
 
 def results_file(results_dir: Path, machine: str, revision: Revision) -> Path:
@@ -58,7 +69,7 @@ def export_revision(
     document = {
         "version": 2,
         "commit_hash": revision.hash,
-        "date": timestamp_ms(revision.night or first_started),
+        "date": timestamp_ms(_date_of(revision) or first_started),
         "env_name": ENVIRONMENT,
         "params": machine | {"python": PYTHON},
         "python": PYTHON,
@@ -72,6 +83,12 @@ def export_revision(
         },
     }
     _update(results_file(results_dir, history.machine, revision), document)
+
+
+def _date_of(revision: Revision) -> date | None:
+    if revision.commit:
+        return datetime.fromtimestamp(revision.commit.authored_s, timezone.utc)
+    return revision.night
 
 
 def _update(path: Path, document: dict[str, Any]) -> None:

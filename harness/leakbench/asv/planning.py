@@ -11,11 +11,13 @@ from asv.results import Results
 from asv import util
 from leakbench.asv.export import benchmark_name, results_file
 from leakbench.asv.invocation import Invocation
+from leakbench.catalog.find import is_built_in
 from leakbench.errors import UsageError
 from leakbench.files import read_limited
 from leakbench.history.figures import LIVE_GROWTH
 from leakbench.history.revisions import Revision
 from leakbench.history.scenarios import Scenario
+from leakbench.history.timeline import Timeline
 from leakbench.results import Fault
 from leakbench.results.reuse import can_reuse
 from leakbench.runner import available_devices
@@ -26,6 +28,7 @@ Plan = dict[Revision, list[Scenario]]
 
 def releases(invocation: Invocation, range_spec: str | list[str] | None) -> list[Revision]:
     timeline = invocation.timeline
+    assert isinstance(timeline, Timeline)
     if isinstance(range_spec, list):
         revisions = [timeline.find(commit) for commit in range_spec]
     elif range_spec in (None, "ALL", "TAGS", "NEW"):
@@ -33,9 +36,7 @@ def releases(invocation: Invocation, range_spec: str | list[str] | None) -> list
     elif range_spec == "EXISTING":
         revisions = [revision for revision in invocation.history.revisions() if revision.release]
     elif range_spec.startswith("HASHFILE:"):
-        path = range_spec.removeprefix("HASHFILE:")
-        names = read_limited(Path("/dev/stdin" if path == "-" else path), MIB)
-        revisions = timeline.select(names.decode(errors="replace"))
+        revisions = timeline.select(read_hash_file(range_spec))
     else:
         revisions = timeline.select(range_spec)
     nights = [revision for revision in revisions if revision.night]
@@ -47,10 +48,24 @@ def releases(invocation: Invocation, range_spec: str | list[str] | None) -> list
     return sorted({revision for revision in revisions if revision.release})
 
 
+def read_hash_file(range_spec: str) -> str:
+    path = range_spec.removeprefix("HASHFILE:")
+    return read_limited(Path("/dev/stdin" if path == "-" else path), MIB).decode(errors="replace")
+
+
+def users_own(scenarios: list[Scenario]) -> list[Scenario]:
+    """Those of the user's own cases. If there are none, those that come with leakbench."""
+    own = [scenario for scenario in scenarios if not is_built_in(scenario.case.folder)]
+    if own and len(own) < len(scenarios):
+        log.info("Only your own cases are measured. --bench selects any case, and `--bench .` all of them.")
+    return own or scenarios
+
+
 def newest_only(scenarios: list[Scenario]) -> Plan:
     plan: Plan = {}
     for scenario in scenarios:
-        plan.setdefault(scenario.pinned[-1], []).append(scenario)
+        newest = max(scenario.pinned, default=Revision.installed(scenario.library))
+        plan.setdefault(newest, []).append(scenario)
     return plan
 
 

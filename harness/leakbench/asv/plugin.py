@@ -21,11 +21,15 @@ from asv.graph import Graph
 from asv.results import Results
 
 from asv import util
+from leakbench.asv import commit_repository  # noqa: F401  asv finds it among the subclasses of Repo
+from leakbench.asv.configuration import timeline_of, use_case_folders
 from leakbench.asv.dashboard import detect_steps, mark_outdated, publish
-from leakbench.asv.export import results_file
-from leakbench.asv.repository import TimelineRepo, check_environment
+from leakbench.asv.export import asv_run_command, results_file
+from leakbench.asv.repository import check_environment
+from leakbench.catalog import load_cases
 from leakbench.errors import LeakbenchError, UsageError, explained, require_linux
 from leakbench.history.store import MACHINE_VARIABLE
+from leakbench.masking import mask
 from leakbench.program import guard_streams
 from leakbench.wording import printable
 
@@ -57,6 +61,7 @@ def _without_traceback(command: Callable[[Any, Any], int | None]) -> Callable[[A
         try:
             with explained():
                 check_environment(conf, getattr(arguments, "env_spec", None) or [])
+                use_case_folders(conf)
                 status = command(conf, arguments)
         except LeakbenchError as error:
             raise util.UserError(str(error)) from None
@@ -70,8 +75,8 @@ def _without_traceback(command: Callable[[Any, Any], int | None]) -> Callable[[A
 
 
 def _make_printable(record: logging.LogRecord) -> bool:
-    """asv's log quotes the output of workloads and installers, which can hold control characters."""
-    record.msg, record.args = printable(record.getMessage()), ()
+    """asv's log quotes workloads, installers and commits, which can hold control characters and secrets."""
+    record.msg, record.args = mask(printable(record.getMessage())), ()
     return True
 
 
@@ -98,27 +103,27 @@ def _load_or_name(path: str, machine_name: str | None = None) -> Any:
 
 
 def _check_cases_too(conf: Any, **options: Any) -> int:
-    if errors := TimelineRepo(conf.repo, conf.project).unreadable_cases:
+    if errors := load_cases()[1]:
         raise UsageError("\n".join(map(str, errors)))
     return int(_check(conf))
 
 
 def _compare_measured(conf: Any, hash_1: str, hash_2: str, machine: str | None, **options: Any) -> None:
-    timeline = TimelineRepo(conf.repo, conf.project).timeline
+    timeline = timeline_of(conf)
     machine = machine or os.environ.get(MACHINE_VARIABLE) or None
     results_dir = Path(conf.results_dir)
     machines = [machine] if machine else [folder.name for folder in results_dir.glob("*") if folder.is_dir()]
     for revision in map(timeline.find, (hash_1, hash_2)):
         if not any(results_file(results_dir, name, revision).exists() for name in machines):
-            command = "leakbench nightly" if revision.night else f"asv run {revision.name}"
-            raise UsageError(f"{revision.name} has no results yet. `{command}` measures it.")
+            command = "leakbench nightly" if revision.night else asv_run_command(revision)
+            raise UsageError(f"{revision.label} has no results yet. `{command}` measures it.")
     mark_outdated(conf, [hash_1, hash_2])
     _compare(conf, hash_1, hash_2, machine=machine, **options)
 
 
 def _print_revisions(conf: Any, results: Iterable[tuple[str, Any]], benchmarks: Any) -> None:
     """A bare `asv show`, with names where it would print hashes."""
-    timeline = TimelineRepo(conf.repo, conf.project).timeline
+    timeline = timeline_of(conf)
     commits: dict[str, set[str]] = {}
     for machine, result in results:
         if result.get_result_keys(benchmarks):
@@ -127,4 +132,5 @@ def _print_revisions(conf: Any, results: Iterable[tuple[str, Any]], benchmarks: 
         print(f"Revisions with results on machine {machine}:")
         for revision in timeline.revisions:
             if revision.hash in commits[machine]:
-                print(f"    {revision.hash[: conf.hash_length]}  {revision.name}")
+                about = mask(revision.commit.subject) if revision.commit else revision.name
+                print(f"    {revision.hash[: conf.hash_length]}  {about}")

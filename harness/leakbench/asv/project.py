@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from asv.config import Config
@@ -29,7 +30,8 @@ globals().update(benchmarks())
 '''
 
 
-def project_files(history: str = HISTORY) -> dict[str, str]:
+def project_files(history: str = HISTORY, settings: Mapping[str, object] | None = None) -> dict[str, str]:
+    """`settings` add to those for releases, or replace them."""
     configuration = {
         "version": 1,
         "project": "leakbench",
@@ -41,21 +43,27 @@ def project_files(history: str = HISTORY) -> dict[str, str]:
         "results_dir": str(Path(history, "results")),
         "html_dir": str(Path(history, "site", "asv")),
         "show_commit_url": "../index.html?",
+        **(settings or {}),
     }
     return {CONFIGURATION: json.dumps(configuration, indent=2) + "\n", "benchmarks/__init__.py": _BENCHMARKS}
 
 
 def prepare(folder: Path, history: str = HISTORY) -> list[Path]:
-    """Returns the files that it wrote. It writes none if one of them exists and is not leakbench's."""
-    files = {folder / name: text for name, text in project_files(history).items()}
-    for path in files:
+    return write_missing(folder, project_files(history), {})
+
+
+def write_missing(folder: Path, needed: Mapping[str, str], extras: Mapping[str, str]) -> list[Path]:
+    """Returns the files that it wrote. It writes none if a needed one exists and is not leakbench's."""
+    for path in (folder / name for name in needed):
         if os.path.lexists(path) and not _is_ours(path):
             raise UsageError(f"{path} exists, and is not leakbench's. Move it, or choose another folder.")
+    files = {folder / name: text for name, text in {**needed, **extras}.items()}
+    for path in files:
         if blocker := next((up for up in path.parents if up.exists() and not up.is_dir()), None):
             raise UsageError(f"{blocker} is not a folder. Move it, or choose another folder.")
-    missing = [path for path in files if not path.exists()]
+    missing = [path for path in files if not os.path.lexists(path)]
     for path in missing:
-        write_atomically(path, files[path])
+        write_atomically(path, files[path].encode(errors="surrogateescape"))
     return missing
 
 

@@ -30,8 +30,7 @@ class TimelineRepo(Repo):  # type: ignore[misc]
     _names_hashed: ClassVar[set[str]] = set()
 
     def __init__(self, url: str, mirror_path: str) -> None:
-        cases, self.unreadable_cases = load_cases()
-        self.timeline = Timeline(cases, History(Path(url)))
+        self.timeline = Timeline(load_cases()[0], History(Path(url)))
         for name in self._names_hashed:
             self.timeline.find(name)
 

@@ -13,7 +13,9 @@ from asv.environment import get_environments, is_existing_only
 from asv import util
 from leakbench.advice import ASV, ASV_OWN_INTERPRETER
 from leakbench.asv import planning
-from leakbench.asv.export import benchmark_name
+from leakbench.asv.commit_ranges import commits
+from leakbench.asv.configuration import own_settings
+from leakbench.asv.export import benchmark_names
 from leakbench.asv.invocation import Invocation
 from leakbench.errors import UsageError
 from leakbench.history.figures import FIGURES
@@ -21,8 +23,7 @@ from leakbench.history.scenarios import Scenario
 from leakbench.runner import Settings
 
 FAILED = 2  # asv's exit status for a benchmark that failed
-_UNSUPPORTED = {
-    "profile": "--profile does not apply. `leakbench report` finds where a case leaks.",
+_NOT_FOR_RELEASES = {
     "set_commit_hash": "--set-commit-hash does not apply. Name the release: asv run lmdb-1.7.1",
     "date_period": "--date-period does not apply to releases. Use --steps.",
 }
@@ -30,8 +31,11 @@ _UNSUPPORTED = {
 
 def run(conf: Any, range_spec: str | list[str] | None = None, **options: Any) -> int:
     """Takes the arguments of `asv.commands.run.Run.run`, through which `asv continuous` measures too."""
-    for option, message in _UNSUPPORTED.items():
-        if options.get(option):
+    if options.get("profile"):
+        raise UsageError("--profile does not apply. `leakbench report` finds where a case leaks.")
+    follows_commits = own_settings(conf).package is not None
+    for option, message in _NOT_FOR_RELEASES.items():
+        if options.get(option) and not follows_commits:
             raise UsageError(message)
     environments = list(get_environments(conf, options.get("env_spec")))
     if len(environments) != 1:
@@ -42,33 +46,50 @@ def run(conf: Any, range_spec: str | list[str] | None = None, **options: Any) ->
             "Your own interpreter is measured with the release that is installed in it. "
             "Name revisions or an interpreter, not both."
         )
+    if options.get("set_commit_hash") and not own_interpreter:
+        raise UsageError(
+            "--set-commit-hash names the commit that is installed. Add --python=same, or drop it."
+        )
     settings = _settings(options.get("attribute") or {}, environments[0] if own_interpreter else None)
-    save = not (options.get("dry_run") or own_interpreter)
+    has_revision = not own_interpreter or bool(options.get("set_commit_hash"))
+    save = has_revision and not options.get("dry_run")
     invocation = Invocation(conf, options.get("machine"), settings, save)
-    for error in invocation.repo.unreadable_cases:
+    for error in invocation.unreadable_cases:
         log.error(str(error))
     benchmarks = invocation.discover()
     if options.get("bench") == ["just-discover"]:
         return 0
 
+    invocation.check_repository()
     scenarios = invocation.scenarios(options.get("bench"))
+    if not options.get("bench") and (follows_commits or range_spec is None):
+        scenarios = planning.users_own(scenarios)
     paired = "_returns" in options  # `asv continuous` passes this dict, and reads it afterwards
-    if own_interpreter:
+    if options.get("set_commit_hash"):
+        plan = {invocation.timeline.find(options["set_commit_hash"]): scenarios}
+    elif own_interpreter:
         plan = planning.newest_only(scenarios)
     else:
-        revisions = util.pick_n(
-            planning.releases(invocation, range_spec), options.get("steps") or sys.maxsize
-        )
+        if follows_commits:
+            revisions = commits(invocation, conf.branches, range_spec, options.get("date_period"))
+        else:
+            revisions = planning.releases(invocation, range_spec)
+        revisions = util.pick_n(revisions, options.get("steps") or sys.maxsize)
         plan = planning.plan_of(revisions, scenarios, invocation.timeline.runs_on, paired)
         if not any(plan.values()):  # what was asked for is pinned only by other cases
             plan = planning.plan_of(revisions, scenarios, Scenario.can_run_on, paired)
     plan = planning.on_this_machine(plan)
+    if not plan and scenarios and not any(scenario.pinned for scenario in scenarios) and not follows_commits:
+        raise UsageError(
+            "Those cases pin no release. Add [releases] to them, or follow commits in a folder "
+            "from `leakbench init DIR --repo PATH`."
+        )
     if not plan:
         raise UsageError(
             "No benchmark runs on those revisions on this machine. `leakbench list` shows the cases."
         )
     if paired:
-        names = {benchmark_name(scenario.name, figure) for scenario in plan[min(plan)] for figure in FIGURES}
+        names = benchmark_names(plan[min(plan)])
         options["_returns"].update(
             benchmarks=benchmarks.filter_out(set(benchmarks) - names),
             environments=environments,
@@ -82,13 +103,13 @@ def run(conf: Any, range_spec: str | list[str] | None = None, **options: Any) ->
 
     if options.get("durations"):
         durations = {
-            f"{rev.name} {name}": result.duration_s for (rev, name), result in invocation.results.items()
+            f"{rev.label} {name}": result.duration_s for (rev, name), result in invocation.results.items()
         }
         log.info(Run.format_durations(durations, options["durations"]))
-    failures = [f"{rev.name} {name}" for (rev, name), result in invocation.results.items() if result.failed]
+    failures = [f"{rev.label} {name}" for (rev, name), result in invocation.results.items() if result.failed]
     if failures:
         log.error("\n".join([f"{len(failures)} failed or inconclusive, for the reasons above:", *failures]))
-    return FAILED if failures or invocation.repo.unreadable_cases else 0
+    return FAILED if failures or invocation.unreadable_cases else 0
 
 
 def _settings(attributes: dict[str, Any], own: Any) -> Settings:

@@ -21,7 +21,7 @@ def trial_line(trial: Trial) -> str:
 
 
 def summarise_commits(bisection: CommitBisection) -> list[str]:
-    lines = [f"Skipped {commit.short}: {reason}" for commit, reason in bisection.skipped.items()]
+    lines = _skipped_lines(bisection)
     answer, package = bisection.answer, bisection.subject.package
     if answer.before is None or answer.after is None:
         return [
@@ -30,6 +30,13 @@ def summarise_commits(bisection: CommitBisection) -> list[str]:
         ]
     before, after = (bisection.last_trial(side.release) for side in (answer.before, answer.after))
     sides = [f"{trial.commit.short} is {outcome_text(trial.result)}" for trial in (before, after)]
+    ends = {bisection.subject.first, bisection.subject.last}
+    if answer.conclusion is Conclusion.ENDS_AGREE and ends & bisection.skipped.keys():
+        return [
+            *lines,
+            f"The oldest and the newest commit that could be judged agree: {package} {sides[0]}, and "
+            f"{sides[1]}. The change may be in a commit beyond them, where the search had to skip.",
+        ]
     if answer.conclusion is Conclusion.ENDS_AGREE:
         return [
             *lines,
@@ -44,7 +51,7 @@ def summarise_commits(bisection: CommitBisection) -> list[str]:
         ]
     lines += [f"{package} {side}." for side in sides]
     lines += other_packages(before.result, after.result, package)
-    change = change_text(answer.before, answer.after)
+    change = _change_text(answer.before, answer.after)
     repository = bisection.subject.repository
     if len(answer.suspects) == 1:
         files = repository.changed_files(after.commit)
@@ -66,7 +73,15 @@ def summarise_commits(bisection: CommitBisection) -> list[str]:
     ]
 
 
-def change_text(before: Side[str, Verdict], after: Side[str, Verdict]) -> str:
+def _skipped_lines(bisection: CommitBisection) -> list[str]:
+    """One for each reason, since neighbouring commits often fail alike."""
+    by_reason: dict[str, list[str]] = {}
+    for commit, reason in bisection.skipped.items():
+        by_reason.setdefault(reason, []).append(commit.short)
+    return [f"Skipped {', '.join(commits)}: {reason}" for reason, commits in by_reason.items()]
+
+
+def _change_text(before: Side[str, Verdict], after: Side[str, Verdict]) -> str:
     if after.value is Verdict.LEAK:
         return "The leak was introduced"
     if before.value is Verdict.LEAK:

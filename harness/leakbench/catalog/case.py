@@ -32,6 +32,11 @@ class Case(Struct, frozen=True):
         variants = self.spec.variants
         return min(variants, key=lambda name: (name != "reported", variants[name].control))
 
+    @property
+    def pins_releases(self) -> bool:
+        """False for a case that can only follow a repository's commits."""
+        return all(self.releases(variant) for variant in self.spec.variants)
+
     def variant(self, name: str) -> Variant:
         if name not in self.spec.variants:
             raise UsageError(f"{self.name} has {unknown('variant', name, self.spec.variants)}")

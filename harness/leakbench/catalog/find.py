@@ -26,6 +26,10 @@ def own_roots() -> list[Path]:
     return [Path(root).expanduser().resolve() for root in roots]
 
 
+def is_built_in(case_folder: Path) -> bool:
+    return case_folder.parent == BUILT_IN.resolve()
+
+
 def case_folders() -> dict[str, Path]:
     """Every case's folder by name, without reading any: one bad file must not stop the others."""
     folders: dict[str, Path] = {}

@@ -68,6 +68,7 @@ def run_targets(
                 "list` shows them."
             )
         cases, errors = load_cases()
+        cases = [case for case in cases if case.pins_releases]
         targets = [target for case in cases for target in case_targets(case, "", None, device)]
         return [target for target in targets if device is Device.CPU or not target.skip], errors
     targets = []

@@ -1,1 +1,1 @@
-"""The stored results of each release and night, and the rule for a regression between two of them."""
+"""The stored results of each release, night and commit, and the rule for a regression between two of them."""

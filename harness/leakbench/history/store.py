@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from leakbench.catalog.names import PACKAGE
+from leakbench.catalog.names import COMMIT, PACKAGE
 from leakbench.errors import UsageError
 from leakbench.files import read_json, write_json
 from leakbench.history.revisions import Revision
@@ -41,6 +41,11 @@ class History:
 
     def revisions(self) -> list[Revision]:
         return sorted(filter(None, (Revision.parse(folder.name) for folder in self.folder.glob("*"))))
+
+    def commits(self, library: str) -> set[str]:
+        """The hashes of those that have results."""
+        names = (folder.name.partition("@")[2] for folder in self.folder.glob(f"{library}@*"))
+        return set(filter(COMMIT.fits, names))
 
     def scenario_names(self, revision: Revision) -> list[str]:
         return sorted(file.stem for file in (self.folder / revision.name).glob("*.json"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from leakbench.catalog import Case
+from leakbench.catalog import Case, Target
 from leakbench.errors import UsageError
 from leakbench.history.revisions import Revision
 from leakbench.history.scenarios import Scenario, scenarios_of
@@ -27,6 +27,9 @@ class Timeline:
     def runs_on(self, scenario: Scenario, revision: Revision) -> bool:
         """A pinned release runs only the scenarios that pin it. Any other runs all that can run on it."""
         return revision in scenario.pinned if revision in self.pinned else scenario.can_run_on(revision)
+
+    def target(self, scenario: Scenario, revision: Revision) -> Target:
+        return scenario.target(revision.release)
 
     def find(self, name: str) -> Revision:
         """By name or hash. A library alone means its newest release."""

@@ -178,9 +178,15 @@ def _work(options: NightOptions, scenarios: Sequence[Scenario]) -> dict[str, Loa
 
 def _cases(names: Sequence[str]) -> tuple[list[Case], list[str]]:
     if names:
-        return [load_case(name) for name in dict.fromkeys(names)], []
+        cases = [load_case(name) for name in dict.fromkeys(names)]
+        for case in cases:
+            if not case.pins_releases:
+                raise UsageError(
+                    f"{case.name} pins no release. Add [releases], or follow its commits with asv."
+                )
+        return cases, []
     cases, errors = load_cases()
-    return cases, [str(error) for error in errors]
+    return [case for case in cases if case.pins_releases], [str(error) for error in errors]
 
 
 def _failed_pins(history: History, scenarios: Sequence[Scenario]) -> list[str]:

@@ -168,7 +168,7 @@ def _summary(inputs: ReportInputs) -> tuple[tuple[str, str], ...]:
     rows = []
     leaking = [str(measured.release) for measured in inputs.releases if measured.leaks]
     clean = [str(measured.release) for measured in inputs.releases if measured.clean]
-    if leaking:
+    if leaking and not inputs.bisected:  # a commit only carries the number of a release
         rows.append(
             ("releases", f"affected: {', '.join(leaking)}; unaffected: {', '.join(clean) or 'none seen'}")
         )

@@ -1,11 +1,12 @@
-"""What the page shows: for each case, its variants against releases."""
+"""What the page shows: for each case, its variants against releases or commits."""
 
 from collections.abc import Sequence
 from datetime import date
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from msgspec import Struct
 
+from leakbench.asv.export import asv_run_command
 from leakbench.catalog import Case
 from leakbench.history.revisions import Revision
 from leakbench.history.scenarios import Scenario, scenarios_of
@@ -19,6 +20,8 @@ from leakbench.text.describe import run_command
 from leakbench.text.summary import Row, cause_rows, handle_rows, holder_rows, site_rows
 
 RECENT_NIGHTS = 60  # the page lists these, and so stays one size; the dashboard has them all
+RECENT_COMMITS = 4  # a table has these, and those on both sides of a change in a verdict
+RECENT_CHANGES = 8
 _SEVERITY = {str(verdict): place for place, verdict in enumerate(Verdict)}
 
 
@@ -70,8 +73,15 @@ class Cell(Struct, frozen=True, kw_only=True):
         return self.result.release if self.result else self.revision.release
 
     @property
+    def version(self) -> str | None:
+        """The release, or the commit's short hash."""
+        return self.revision.label if self.revision.commit else self.release
+
+    @property
     def command(self) -> str:
         scenario = self.scenario
+        if self.revision.commit:
+            return asv_run_command(self.revision, "--bench", f"^{scenario.name}")
         return run_command(scenario.case.name, scenario.variant, self.release, scenario.device)
 
     @property
@@ -94,6 +104,7 @@ class Table(Struct, frozen=True):
     library: str
     columns: tuple[Revision, ...]
     rows: tuple[GridRow, ...]
+    commits_left_out: int = 0
 
 
 class Section(Struct, frozen=True):
@@ -126,12 +137,13 @@ class Section(Struct, frozen=True):
         return {cell.state for cell in self.cells}
 
 
-def sections_of(history: History, cases: Sequence[Case]) -> list[Section]:
-    """A section for each case that has any result."""
-    revisions = history.revisions()
+def sections_of(history: History, cases: Sequence[Case], commits: Sequence[Revision] = ()) -> list[Section]:
+    """A section for each case that has any result. `commits` are for the cases that follow commits."""
+    releases_and_nights = history.revisions()
     sections = []
     for case in cases:
         scenarios = scenarios_of([case])
+        revisions = list(commits) if case.follows_commits else releases_and_nights
         tables = [
             _table(history, [scenario for scenario in scenarios if scenario.library == library], revisions)
             for library in dict.fromkeys(scenario.library for scenario in scenarios)
@@ -156,7 +168,8 @@ def _table(history: History, scenarios: list[Scenario], revisions: list[Revision
     releases = {revision for revision in ours if revision.release and has_results(revision)}
     releases.update(revision for scenario in scenarios for revision in scenario.pinned)
     nights = [revision for revision in ours[-RECENT_NIGHTS:] if revision.night and has_results(revision)]
-    columns = (*sorted(releases), *nights[-1:])
+    commits = [revision for revision in revisions if revision.commit and has_results(revision)]
+    columns = (*sorted(releases), *nights[-1:], *_telling_commits(history, scenarios, commits))
     rows = [
         GridRow(scenario, tuple(_cell(history, scenario, column, nights) for column in columns))
         for scenario in scenarios
@@ -168,7 +181,19 @@ def _table(history: History, scenarios: list[Scenario], revisions: list[Revision
         if row.scenario.device is row.scenario.case.devices(row.scenario.variant)[0]
         or any(cell and cell.result for cell in row.cells)
     ]
-    return Table(library, columns, tuple(shown))
+    return Table(library, columns, tuple(shown), len([commit for commit in commits if commit not in columns]))
+
+
+def _telling_commits(history: History, scenarios: list[Scenario], commits: list[Revision]) -> list[Revision]:
+    """A column for every commit would make the page grow without end."""
+    shown = set(commits[-RECENT_COMMITS:])
+    for scenario in scenarios:
+        results = ((commit, history.latest(commit, scenario.name)) for commit in commits)
+        verdicts = [(commit, result.verdict) for commit, result in results if result and result.decided]
+        changes = [(before, after) for (before, old), (after, new) in pairwise(verdicts) if old is not new]
+        for change in changes[-RECENT_CHANGES:]:
+            shown.update(change)
+    return sorted(shown)
 
 
 def _cell(history: History, scenario: Scenario, revision: Revision, nights: list[Revision]) -> Cell | None:

@@ -11,9 +11,11 @@ from leakbench import __version__
 from leakbench.asv.export import benchmark_name
 from leakbench.asv.project import publish_dashboard
 from leakbench.catalog import Case, load_cases
-from leakbench.catalog.find import BUILT_IN
+from leakbench.catalog.find import is_built_in
 from leakbench.files import write_atomically
+from leakbench.history.commit_timeline import CommitTimeline
 from leakbench.history.figures import LIVE_GROWTH
+from leakbench.history.revisions import Revision
 from leakbench.history.store import History
 from leakbench.masking import masker
 from leakbench.site.answers import answers_of
@@ -50,9 +52,12 @@ def publish_site(history: History) -> None:
         write_page(history)
 
 
-def write_page(history: History) -> Path:
+def write_page(history: History, commits: CommitTimeline | None = None) -> Path:
     path = page_path(history)
-    write_atomically(path, render(history, load_cases()[0]))
+    if commits:
+        write_atomically(path, render(history, commits.cases, commits.revisions))
+    else:
+        write_atomically(path, render(history, load_cases()[0]))
     return path
 
 
@@ -66,7 +71,8 @@ class _Unindented(PackageLoader):
         return "\n".join(line.lstrip() for line in source.splitlines()), path, is_current
 
 
-def render(history: History, cases: Sequence[Case]) -> str:
+def render(history: History, cases: Sequence[Case], commits: Sequence[Revision] | None = None) -> str:
+    """With `commits`, the page shows those in place of releases."""
     mask = masker()  # results were masked when they were read, but a private case's own words were not
     templates = Environment(
         finalize=lambda value: mask(value) if type(value) is str else value,
@@ -90,14 +96,16 @@ def render(history: History, cases: Sequence[Case]) -> str:
         states=STATES,
         live_benchmark=lambda scenario: benchmark_name(scenario.name, LIVE_GROWTH),
     )
-    sections = sections_of(history, cases)
-    answers, swept = answers_of(history, cases), finds_of(history)
+    sections = sections_of(history, cases, commits or ())
+    answers = answers_of(history, cases) if commits is None else {}
+    swept = finds_of(history)
     swept_names = [library.sweep.library for library in swept]
     found = {"leak" for library in swept if library.finds}
     cells = [cell for section in sections for cell in section.cells]
     started = [cell.result.started for cell in cells if cell.result and cell.result.started]
     page = templates.get_template("page.html").render(
         sections=sections,
+        axis="release" if commits is None else "commit",
         answers=answers,
         swept=swept,
         swept_sections=[section for section in sections if section.case.spec.swept],
@@ -113,7 +121,7 @@ def render(history: History, cases: Sequence[Case]) -> str:
         updated=max(started, default=None),
         machine=history.machine,
         version=__version__,
-        own_cases=sum(section.case.folder.parent != BUILT_IN.resolve() for section in sections),
+        own_cases=sum(not is_built_in(section.case.folder) for section in sections),
     )
     return printable(page)
 

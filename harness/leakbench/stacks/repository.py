@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -105,6 +106,37 @@ class Repository(Struct, frozen=True):
                 Commit(full_hash, tuple(parents.split()), int(authored_s or 0), printable(subject))
             )
         return commits
+
+    def all_commits(self, also: Iterable[str] = ()) -> list[Commit]:
+        """By date, with parents before their children."""
+        return self.log("--date-order", "--reverse", "--all", also=also)
+
+    def parent_of(self, commit: Commit) -> str:
+        if not commit.parents:
+            raise UsageError(f"No commit comes before {commit.short}. Name both commits.")
+        return commit.parents[0]
+
+    def main_line(self, range_text: str) -> list[str]:
+        """The hashes in a range, along first parents and newest first, as asv lists them."""
+        try:
+            words = [self._with_hashes(word) for word in shlex.split(range_text)]
+        except ValueError as error:
+            raise UsageError(f"{range_text!r} is not a range ({error}). Write it like v1.0..main.") from None
+        listed = checkout.run_git("-C", self.root, "rev-list", "--first-parent", *words, "--")
+        if listed.returncode:
+            said = os.fsdecode(listed.stderr).strip().partition("\n")[0]
+            raise UsageError(
+                f"{range_text!r} is not a range in {self.root} ({said}). Write it like v1.0..main. If a "
+                "revision is only on the server, run `git fetch --tags` there first."
+            )
+        return listed.stdout.decode().split()
+
+    def _with_hashes(self, word: str) -> str:
+        """Lets the ends of A..B be versions too."""
+        start, dots, end = word.partition("..")
+        if not dots or word.startswith("-") or end.startswith("."):
+            return word
+        return f"{self.commit(start or 'HEAD').hash}..{self.commit(end or 'HEAD').hash}"
 
     def tags(self) -> dict[str, str]:
         """The hash of the commit that each tag names."""

@@ -1,5 +1,6 @@
 """The files of a commit and of its submodules, taken from this machine alone."""
 
+import shlex
 from pathlib import Path
 
 from msgspec import Struct
@@ -26,15 +27,21 @@ def trees_of(repository: Repository, commit: str, place: Path = Path()) -> list[
     """The commit's own tree, and then those of its submodules."""
     trees = [Tree(str(repository.root), commit, str(place))]
     names = _submodule_names(repository, commit)
+    if not names:
+        return trees
     for path, pinned in _submodule_commits(repository, commit).items():
         if path not in names:  # a repository that was added by accident, which git cannot fetch either
             continue
+        if _is_switched_off(repository, commit, names[path]):
+            continue
         inner = _holder_of(repository, names[path], path, pinned)
         if inner is None:
+            switch_off = ["git", "config", f"submodule.{names[path]}.update", "none"]
             raise MissingSubmodule(
                 f"Commit {commit[:SHORT_HASH_LENGTH]} needs the submodule {place / path} at "
                 f"{pinned[:SHORT_HASH_LENGTH]}, which {repository.root} lacks. Run `git submodule update "
-                "--init --recursive` there. If that does not fetch it, do so with that commit checked out."
+                "--init --recursive` there. If that does not fetch it, do so with that commit checked out. "
+                f"If the build does not need it, run `{shlex.join(switch_off)}`."
             )
         trees += trees_of(inner, pinned, place / path)
     return trees
@@ -59,6 +66,13 @@ def _submodule_names(repository: Repository, commit: str) -> dict[str, str]:
         key, _, path = setting.partition("\n")
         names[path] = key.removeprefix("submodule.").removesuffix(".path")
     return names
+
+
+def _is_switched_off(repository: Repository, commit: str, name: str) -> bool:
+    """`git submodule update` leaves such a submodule out too."""
+    key = f"submodule.{name}.update"
+    setting = repository.answer("config", "--get", key)
+    return (setting or repository.answer("config", "--blob", f"{commit}:.gitmodules", "--get", key)) == "none"
 
 
 def _holder_of(repository: Repository, name: str, path: str, pinned: str) -> Repository | None:

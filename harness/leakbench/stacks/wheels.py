@@ -24,7 +24,9 @@ def ensure_wheel(
 ) -> Path:
     # A compiled wheel keeps the RPATH of its conda prefix, and crashes in another.
     prefix = stack.env.get("CONDA_PREFIX") or stack.python.resolve()
-    key = key_of(commit, repository.subdirectory, prefix, stack.python_version, frozen)
+    trees = tuple(trees_of(repository, commit))
+    contents = [(tree.commit, tree.place) for tree in trees]
+    key = key_of(contents, repository.subdirectory, prefix, stack.python_version, frozen)
     short_hash = commit[:SHORT_HASH_LENGTH]
     folder = store() / "wheels" / f"commit-{short_hash}-{key}"
     if folder in _failures:
@@ -35,7 +37,7 @@ def ensure_wheel(
             python=str(stack.python),
             env=stack.env if stack.built else {},
             frozen=frozen,
-            trees=tuple(trees_of(repository, commit)),
+            trees=trees,
             subdirectory=repository.subdirectory,
         )
         try:

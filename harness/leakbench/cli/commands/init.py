@@ -4,28 +4,44 @@ from typing import Annotated
 
 import typer
 
+from leakbench.errors import UsageError
+
 
 def command(
     folder: Annotated[
         Path, typer.Argument(metavar="DIR", help="The folder to prepare. It is created if it does not exist.")
     ],
+    repo: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PATH",
+            help="Follow this git checkout's commits in place of releases, with the cases of its package.",
+        ),
+    ] = None,
+    package: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="With --repo: the package's name, if only a build could tell it."),
+    ] = None,
 ) -> None:
-    """Prepare a folder for tracking cases with asv (airspeed velocity)."""
-    from leakbench.asv.project import prepare
-    from leakbench.asv.repository import absolute_case_folders
-    from leakbench.catalog.find import BUILT_IN, case_folders
+    """Prepare a folder for tracking cases with asv (airspeed velocity).
 
-    own = [name for name, path in case_folders().items() if path.parent != BUILT_IN.resolve()]
-    written = prepare(folder)
-    for path in written:
-        print(f"Wrote {path}")
-    print(f"{folder} is {'' if written else 'already '}ready. Next:")
-    print(f"  cd {shlex.quote(str(folder))}")
-    if own:
-        for name, value in absolute_case_folders().items():
-            print(f"  export {name}={shlex.quote(value)}")
-        pattern = shlex.quote(f"^({'|'.join(own)})[.]")
-        print(f"  asv run --bench {pattern}      # your own cases; `asv run` alone adds the built-in ones")
+    asv then follows releases, or with --repo the commits of a repository. The folder also gets GitHub
+    workflows. Nothing is written outside it.
+    """
+    from leakbench.asv.setting_up import set_up_commits, set_up_releases
+    from leakbench.cli import terminal
+    from leakbench.stacks.repository import Repository
+
+    if repo is not None:
+        with terminal.progress("init") as progress:
+            set_up = set_up_commits(folder, Repository.open(repo), package, progress)
+    elif package is not None:
+        raise UsageError("--package needs --repo. Add that, or drop --package to follow releases.")
     else:
-        print("  asv run lmdb      # or another library from `leakbench list`; `asv run` alone runs all")
-    print("  asv publish && asv preview")
+        set_up = set_up_releases(folder)
+    lines = [f"Wrote {path}" for path in set_up.written]
+    lines.append(f"{folder} is {'' if set_up.written else 'already '}ready. Next:")
+    commands = [f"cd {shlex.quote(str(folder))}", *set_up.first_run]
+    commands.append("asv publish && asv preview --html-dir .asv/site")
+    lines += [f"  {text}" for text in commands]
+    terminal.out.print(*lines, *set_up.left_to_do, sep="\n")

@@ -1,5 +1,8 @@
 // The address holds the fields in its query, and the open cell in its fragment, so that it can be sent to someone.
-const fields = [...question.elements, ...filters.elements];
+const views = [[filters, applyFilters]];
+// A page of commits asks for no version.
+if (document.getElementById("version-question")) views.unshift([question, showAnswers]);
+const fields = views.flatMap(([form]) => [...form.elements]);
 
 function readAddress() {
   const query = new URLSearchParams(location.search);
@@ -9,8 +12,7 @@ function readAddress() {
     if (field.options && ![...field.options].some((option) => option.value === value)) field.add(new Option(value, value));
     field.value = value;
   }
-  showAnswers();
-  applyFilters();
+  for (const [, show] of views) show();
   followFragment();
 }
 
@@ -49,7 +51,7 @@ function followFragment() {
   }
 }
 
-for (const [form, show] of [[question, showAnswers], [filters, applyFilters]]) {
+for (const [form, show] of views) {
   form.addEventListener("submit", (event) => event.preventDefault());
   form.addEventListener("input", () => {
     show();
