@@ -5,7 +5,7 @@ import pytest
 from msgspec import structs
 
 from fixtures.asv_history import CASES, FLAT, REPORTED, copy_of_case, judged, leaking, leaking_threads
-from leakbench.asv.find import greatest_rise
+from leakbench.asv.find import greatest_rise, rise_between
 from leakbench.catalog import read_case
 from leakbench.errors import LeakbenchError, UsageError
 from leakbench.history.figures import LIVE_GROWTH, Level, clearly_above
@@ -114,3 +114,26 @@ def test_find_steps_round_failures(values, found):
 def test_find_gives_up_without_two_figures():
     with pytest.raises(LeakbenchError, match="Fewer than two"):
         greatest_rise([0, 1, 2], lambda at: Level(1) if at == 1 else None)
+
+
+@pytest.mark.parametrize(
+    ("values", "stored", "found"),
+    [
+        ([1, 1, 1, 900, 900, 900, 1], {5: 900}, (2, 3)),
+        ([900, 1, 1, 900, 900], {1: 1}, (2, 3)),
+        ([1, 1, 1, 1, 1], {2: 900}, None),  # a new measurement does not bear the stored one out
+        ([1, 1, 1, 900, 1], {1: 5000, 3: 900}, (2, 3)),
+        ([1, 1, 900, 1, 1], {}, None),
+    ],
+)
+def test_find_searches_between_equal_ends_where_a_stored_result_differs(values, stored, found):
+    known = {0: values[0], len(values) - 1: values[-1]} | stored
+
+    def measured_level(place):
+        known[place] = values[place]
+        return Level(values[place])
+
+    def known_level(place):
+        return Level(known[place]) if place in known else None
+
+    assert rise_between(list(range(len(values))), known_level, measured_level) == found

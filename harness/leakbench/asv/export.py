@@ -17,6 +17,7 @@ from leakbench.history.store import History
 from leakbench.results import Result
 
 METHOD = 1  # raise it when a change to the harness makes old results incomparable
+FAILED = 2  # asv's exit status for a benchmark that failed
 ENVIRONMENT = "leakbench"
 PYTHON = "stack"  # each release has its own, and asv draws a separate line for each value
 _COLUMNS = "result params version started_at duration stats_ci_99_a stats_ci_99_b stats_q_25 stats_q_75"

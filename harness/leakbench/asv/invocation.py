@@ -49,7 +49,7 @@ class Invocation:
                 f'{problems}No case has library = "{self.timeline.package}". Write one in cases/, as '
                 "its README.md shows."
             )
-        if note := self.timeline.repository.note_on_uncommitted():
+        if self._settings.python is None and (note := self.timeline.repository.note_on_uncommitted()):
             log.info(note)
 
     def discover(self) -> Any:

@@ -13,18 +13,20 @@ from asv.commands import Command
 from asv.commands.asv_profiling import Profile
 from asv.commands.check import Check
 from asv.commands.compare import Compare
+from asv.commands.continuous import Continuous
 from asv.commands.find import Find
 from asv.commands.publish import Publish
 from asv.commands.run import Run
 from asv.commands.show import Show
+from asv.console import log
 from asv.graph import Graph
 from asv.results import Results
 
 from asv import util
-from leakbench.asv import commit_repository  # noqa: F401  asv finds it among the subclasses of Repo
+from leakbench.asv.commit_repository import COMMITS
 from leakbench.asv.configuration import timeline_of, use_case_folders
 from leakbench.asv.dashboard import detect_steps, mark_outdated, publish
-from leakbench.asv.export import asv_run_command, results_file
+from leakbench.asv.export import FAILED, asv_run_command, results_file
 from leakbench.asv.repository import check_environment
 from leakbench.catalog import load_cases
 from leakbench.errors import LeakbenchError, UsageError, explained, require_linux
@@ -52,6 +54,7 @@ def setup() -> None:
     logging.getLogger().addFilter(_make_printable)
     for command in util.iter_subclasses(Command):
         command.run_from_conf_args = staticmethod(_without_traceback(command.run_from_conf_args))
+    Continuous.run_from_conf_args = staticmethod(_with_one_for_leaks_alone(Continuous.run_from_conf_args))
 
 
 def _without_traceback(command: Callable[[Any, Any], int | None]) -> Callable[[Any, Any], int | None]:
@@ -70,6 +73,21 @@ def _without_traceback(command: Callable[[Any, Any], int | None]) -> Callable[[A
         if loss := output.loss():
             sys.exit(loss)
         return status if isinstance(status, int) else None  # `asv setup` returns its environments
+
+    return run_command
+
+
+def _with_one_for_leaks_alone(command: Callable[[Any, Any], int | None]) -> Callable[[Any, Any], int | None]:
+    """asv exits with 1 for any error, which a check of a pull request would take for a new leak."""
+
+    def run_command(conf: Any, arguments: Any) -> int | None:
+        try:
+            return command(conf, arguments)
+        except util.UserError as error:
+            if conf.dvcs != COMMITS:
+                raise
+            log.error(str(error))
+            return FAILED
 
     return run_command
 

@@ -15,14 +15,13 @@ from leakbench.advice import ASV, ASV_OWN_INTERPRETER
 from leakbench.asv import planning
 from leakbench.asv.commit_ranges import commits
 from leakbench.asv.configuration import own_settings
-from leakbench.asv.export import benchmark_names
+from leakbench.asv.export import FAILED, benchmark_names
 from leakbench.asv.invocation import Invocation
 from leakbench.errors import UsageError
 from leakbench.history.figures import FIGURES
 from leakbench.history.scenarios import Scenario
 from leakbench.runner import Settings
 
-FAILED = 2  # asv's exit status for a benchmark that failed
 _NOT_FOR_RELEASES = {
     "set_commit_hash": "--set-commit-hash does not apply. Name the release: asv run lmdb-1.7.1",
     "date_period": "--date-period does not apply to releases. Use --steps.",

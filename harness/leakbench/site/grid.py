@@ -20,7 +20,7 @@ from leakbench.text.describe import run_command
 from leakbench.text.summary import Row, cause_rows, handle_rows, holder_rows, site_rows
 
 RECENT_NIGHTS = 60  # the page lists these, and so stays one size; the dashboard has them all
-RECENT_COMMITS = 4  # a table has these, and those on both sides of a change in a verdict
+RECENT_COMMITS = 10  # a table has these, and those on both sides of a change in a verdict
 RECENT_CHANGES = 8
 _SEVERITY = {str(verdict): place for place, verdict in enumerate(Verdict)}
 

@@ -14,7 +14,7 @@ _LACKS_COMPILER = re.compile(
 )
 _LACKS_HEADERS = re.compile(r"\bPython\.h: No such file|'Python\.h' file not found")
 _LACKS_RUST = re.compile(r"can't find Rust compiler|Cargo, the Rust package manager, is not installed")
-_USE_A_STACK = "Or have leakbench build a stack, which brings its own: give --python a version, such as 3.12."
+_USE_A_STACK = "Or measure in a stack, which gets them from conda-forge, in place of your own interpreter."
 
 
 def system_has_compiler(env: Mapping[str, str]) -> bool:
