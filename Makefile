@@ -35,6 +35,7 @@ speed: $(VENV)/.installed
 	$(BIN)/python -m speed.explained
 	$(BIN)/python -m speed.sweep
 	$(BIN)/python -m speed.stacks
+	PYTHONPATH=tests $(BIN)/python -m speed.bisect_commits
 	$(BIN)/python -m speed.publish_nights
 
 $(BIN)/python:

@@ -156,3 +156,16 @@ def test_a_missing_tool_is_the_machines_fault(output, remedy):
     with pytest.raises(MachineError, match=remedy):
         check_tools(output, is_in_stack=False)
     check_tools("error: command '/usr/bin/gcc' failed with exit code 1", is_in_stack=False)
+
+
+@pytest.mark.parametrize("kind", ["bare", "worktree"])
+def test_a_copy_of_a_commit_has_the_tags_that_give_its_version(checkout, tmp_path, kind):
+    git(checkout, "tag", "--annotate", "--message=Release", "v1.2", "HEAD~1")
+    if kind == "bare":
+        git(tmp_path, "clone", "--quiet", "--bare", checkout, kind)
+    else:
+        git(checkout, "worktree", "add", "--quiet", "--detach", tmp_path / kind)
+    repository = Repository.open(tmp_path / kind)
+    check_out(tuple(trees_of(repository, repository.commit("HEAD").hash)), tmp_path / "copy")
+    assert git(tmp_path / "copy", "describe", "--dirty").startswith("v1.2-1-g")
+    assert repository.note_on_uncommitted() is None

@@ -99,8 +99,13 @@ class _Search:
             suspects = graph.suspects(after, unchanged)
             edge = _edge_below(suspects, skipped, graph)
             untried = [commit for commit in edge if commit not in unchanged]
-            commit = graph.most_telling(suspects, skipped) or next(iter(untried), None)
-            if commit is None or skips_in_a_row == _MOST_SKIPS_IN_A_ROW:
+            if skips_in_a_row < _MOST_SKIPS_IN_A_ROW:
+                commit = graph.most_telling(suspects, skipped) or next(iter(untried), None)
+            elif not edge and suspects[0] not in (after, *skipped):
+                commit = suspects[0]  # the older end, without which there is no range to give
+            else:
+                commit = next(iter(untried), None)
+            if commit is None:
                 break
             if self._verdict(commit) is None:
                 skipped.add(commit)

@@ -47,7 +47,8 @@ class Repository(Struct, frozen=True):
         if asked.stdout.strip() == b"true":
             repository = cls(folder)
         else:
-            root = Path(cls(folder).answer("rev-parse", "--show-toplevel") or folder)
+            top = checkout.run_git("-C", folder, "rev-parse", "--show-toplevel").stdout
+            root = Path(os.fsdecode(top).removesuffix("\n") or folder)
             repository = cls(root, "/".join(folder.relative_to(root).parts))
         repository._check_whole()
         return repository
@@ -64,8 +65,15 @@ class Repository(Struct, frozen=True):
                 "again without --filter."
             )
 
+    @property
+    def has_files(self) -> bool:
+        """False for a bare repository."""
+        return (self.root / ".git").exists()
+
     def answer(self, *arguments: str, stdin: str | None = None) -> str:
         """What git prints, or nothing if it fails."""
+        if not self.has_files:  # git refuses a submodule whose working folder is gone, unless it gets another
+            arguments = ("--work-tree=.", *arguments)
         done = checkout.run_git("-C", self.root, *arguments, stdin=stdin)
         if done.returncode:
             return ""
@@ -173,7 +181,7 @@ class Repository(Struct, frozen=True):
         return self.answer("cat-file", "blob", f"{full_hash}:{Path(self.subdirectory, name)}")
 
     def note_on_uncommitted(self) -> str | None:
-        if self.answer("status", "--porcelain"):
+        if self.has_files and self.answer("status", "--porcelain"):
             return f"The uncommitted changes in {self.root} are left out. Commit them to have them measured."
         return None
 

@@ -1,6 +1,8 @@
 """The files of a commit and of its submodules, taken from this machine alone."""
 
+import os
 import shlex
+import shutil
 from pathlib import Path
 
 from msgspec import Struct
@@ -82,18 +84,30 @@ def _holder_of(repository: Repository, name: str, path: str, pinned: str) -> Rep
         folders.append(repository.root / repository.answer("rev-parse", question) / "modules" / name)
     for folder in folders:
         is_repository = (folder / ".git").exists() or (folder / "objects").is_dir()
-        # git refuses a repository whose own working folder is gone, unless it is given another.
-        question_of_type = ("--work-tree=.", "cat-file", "-t", pinned)
-        if is_repository and Repository(folder).answer(*question_of_type) == "commit":
+        if is_repository and Repository(folder).answer("cat-file", "-t", pinned) == "commit":
             return Repository(folder)
     return None
 
 
 def check_out(trees: tuple[Tree, ...], top: Path) -> None:
-    """Each copy is a clone, in which setuptools-scm finds the tags. A worktree would change the original."""
     for tree in trees:
         copy = top / tree.place
-        checkout.git(*_WITHOUT_HOOKS, "clone", "--shared", "--no-checkout", "--", tree.repository, copy)
-        if Repository(copy).hash_of(tree.commit) is None:  # git shares nothing with a shallow submodule
-            checkout.git(*_WITHOUT_HOOKS, "-C", copy, "fetch", "--update-shallow", "origin", tree.commit)
-        checkout.git(*_WITHOUT_HOOKS, "-C", copy, "checkout", "--detach", tree.commit)
+        _borrow_history(Repository(Path(tree.repository)), copy)
+        checkout.git(*_WITHOUT_HOOKS, "-C", copy, "checkout", "--quiet", "--detach", tree.commit)
+
+
+def _borrow_history(original: Repository, copy: Path) -> None:
+    """Makes a repository with the original's commits and tags, from which a build may take its version.
+
+    A worktree would be listed in the original, and `git clone` fails for a submodule that has been removed.
+    """
+    kept_in = original.root / original.answer("rev-parse", "--git-common-dir")
+    object_format = original.answer("rev-parse", "--show-object-format")
+    checkout.git("init", "--quiet", f"--object-format={object_format}", "--", copy)
+    (copy / ".git/objects/info/alternates").write_bytes(os.fsencode(kept_in / "objects"))
+    if (kept_in / "shallow").exists():
+        shutil.copy(kept_in / "shallow", copy / ".git")
+    checkout.git("-C", copy, "remote", "add", "origin", original.root)  # Git LFS takes its files from there
+    tags = original.answer("for-each-ref", "--format=create %(refname) %(objectname)", "refs/tags")
+    if tags:
+        Repository(copy).answer(*_WITHOUT_HOOKS, "update-ref", "--stdin", stdin=f"{tags}\n")
