@@ -2,8 +2,8 @@
 
 PYTHONPATH=tests python -m speed.bisect_commits [OPTIONS OF CHECK]
 
-The bisection runs twice, and the second run is timed, so that every commit is built already. It is set against
-`leakbench check` on the two commits at the boundary, in the very interpreters that the bisection used.
+The bisection runs twice, and the second run is timed, so that every commit is built already. It is set
+against `leakbench check` on the two commits at the boundary, in the interpreters that the bisection used.
 """
 
 import os

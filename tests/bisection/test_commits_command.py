@@ -183,6 +183,18 @@ def test_a_c_extension_is_compiled_and_the_draft_names_the_commit(c_commits, che
 
 @pytest.mark.full
 @pytest.mark.stack
+@pytest.mark.parametrize("options", [[], ["--python", "3.11"]], ids=["own interpreter", "stack"])
+def test_a_workload_in_the_checkout_gets_the_build_and_leaves_nothing(c_commits, checkout, options):
+    (checkout / "helper.py").write_text("import tiny\ndef step(): tiny.parse('text')\n")
+    (checkout / "work.py").write_text("from helper import step\n")
+    before = every_file(checkout)
+    done = leakbench(*arguments(".", c_commits[2], *options), cwd=checkout)
+    assert f"introduced by commit {c_commits[3]}" in done.stdout, done.stdout + done.stderr
+    assert every_file(checkout) == before
+
+
+@pytest.mark.full
+@pytest.mark.stack
 def test_a_missing_compiler_stops_the_search(c_commits, checkout, work):
     env = {"CC": "no-such-compiler", "LEAKBENCH_CACHE": work / "cache"}
     done = leakbench(*arguments(checkout, c_commits[0]), env=env)

@@ -7,10 +7,11 @@ from markdown_it import MarkdownIt
 from msgspec import structs
 
 from leakbench.attribution import Attribution, Frame, Site
-from leakbench.catalog import Step, Target
+from leakbench.catalog import KnownCommit, Step, Target, load_case
 from leakbench.model.judgement import Finding, Judgement, ProcessNames, Rate
 from leakbench.model.series import Sample, Series
 from leakbench.model.terms import Cause, Device, Verdict
+from leakbench.report.blame import Blame
 from leakbench.report.inputs import ReportInputs
 from leakbench.report.issue import LIMIT_CHARACTERS, issue_text
 from leakbench.report.scrub import Scrubber
@@ -103,6 +104,25 @@ def test_markup_in_names_code_and_output_stays_text():
     assert "<a " not in html
     assert html.count("</details>") == 2
     assert picture(awkward.result, None, Scrubber()).startswith(b"\x89PNG")
+
+
+def test_a_draft_names_the_commit_that_its_case_records():
+    case = load_case("lmdb_workers")
+    inputs = structs.replace(evidence("", "", result=result(variant="reported")), case=case)
+    inputs = structs.replace(inputs, target=case.target("reported"))
+    text = issue_text(inputs, str)
+    assert f"The leak began with commit {case.variant('reported').began_in.commit}, `Prevent some" in text
+    assert "`lmdb/cpython.c`" in text
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_markup_in_a_commit_stays_text(count):
+    known = KnownCommit(commit="a" * 40, subject=HOSTILE, files=(HOSTILE,))
+    inputs = structs.replace(evidence("", ""), bisected=Blame(is_fix=True, commits=(known,) * count))
+    html = MarkdownIt().render(issue_text(inputs, str))
+    assert html.count("&lt;script&gt;") == 2
+    assert "<a " not in html
+    assert "Do not file this" in html
 
 
 def test_a_release_that_could_not_be_measured_is_neither_affected_nor_unaffected():

@@ -8,6 +8,7 @@ from msgspec import structs
 from packaging.version import Version
 from playwright.sync_api import expect, sync_playwright
 
+import repositories
 from digests import current
 from fixtures.asv_history import (
     BROKEN,
@@ -23,6 +24,7 @@ from fixtures.asv_history import (
     without_verdict,
 )
 from leakbench.catalog import read_case
+from leakbench.history.commit_timeline import CommitTimeline
 from leakbench.history.revisions import Revision
 from leakbench.history.store import History
 from leakbench.history.sweeps import SweepRecord, SweptLeak, write_sweep_record
@@ -30,6 +32,7 @@ from leakbench.model.attribution import Attribution, Frame, Site
 from leakbench.model.judgement import Holder
 from leakbench.results import Failed
 from leakbench.site.page import render, write_page
+from leakbench.stacks.repository import Repository
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "google-chrome", "chromium-browser"])), None)
 MARKUP = "</script></dialog><img src=x onerror=alert(1)> {{ 7*7 }} &amp;"
@@ -337,3 +340,19 @@ def test_everything_can_be_read_without_a_script(browser, corpus_address):
     page.locator("summary", has_text="scikit-learn").press("Enter")
     expect(page.get_by_text("Between 1.2.0 and 1.9.0", exact=True)).to_be_visible()
     page.close()
+
+
+def test_a_page_of_commits_filters_and_opens_its_cells(browser, tmp_path):
+    commits = repositories.history(tmp_path / "checkout", {"first": []})
+    history = History(tmp_path / "history")
+    repository = Repository.open(tmp_path / "checkout")
+    cases = [read_case(CASES / "forked_lmdb")]
+    history.add(CommitTimeline(cases, history, repository, "lmdb").find("at-first"), REPORTED, LEAK)
+    page, complaints = browser.new_page(offline=True), []
+    page.on("pageerror", lambda error: complaints.append(error))
+    page.goto(write_page(history, CommitTimeline(cases, history, repository, "lmdb")).as_uri() + "?q=forked")
+    expect(page.locator("#case-count")).to_have_text("Showing 1 of 1 case")
+    page.locator("a.cell.leak").click()
+    expect(page.get_by_role("dialog")).to_contain_text(f"asv run '{commits['first'][:8]}^!' --bench")
+    page.close()
+    assert complaints == []

@@ -111,7 +111,8 @@ class _Search:
                 skipped.add(commit)
                 skips_in_a_row += 1
                 continue
-            skips_in_a_row = 0
+            if skips_in_a_row < _MOST_SKIPS_IN_A_ROW:  # once it has given up, it does not start again
+                skips_in_a_row = 0
             if self._is_affected(commit) == self._is_affected(top):
                 after = commit
             else:

@@ -7,13 +7,13 @@ from msgspec import Struct, structs
 from packaging.utils import parse_wheel_filename
 
 from leakbench.bisection.subject import Subject
-from leakbench.catalog import Case, StackSpec, Target
+from leakbench.catalog import Case, StackSpec, Target, Unreleased
 from leakbench.catalog.names import PACKAGE, same_package
 from leakbench.errors import UsageError
 from leakbench.runner import Settings, stack_for
 from leakbench.stacks import CommitSpec, Stack, StackError, ensure_commit_stack, own_stack
 from leakbench.stacks.commit_spec import commit_spec, under_its_own_name
-from leakbench.stacks.commits import stack_beneath, with_commit
+from leakbench.stacks.commits import NO_BYTECODE, stack_beneath, with_commit
 from leakbench.stacks.project_name import stated_name
 from leakbench.stacks.repository import Commit, Repository
 from leakbench.stacks.trees import trees_of
@@ -38,7 +38,10 @@ class CommitSubject(Struct, frozen=True, kw_only=True):
         """Builds the commit, and returns what to run."""
         spec = self._spec(commit)
         if self.own:
-            return self.target, structs.replace(self.settings, python=with_commit(self.own, spec, progress))
+            target = self.target
+            if target.file.is_relative_to(self.repository.root):
+                target = structs.replace(target, env=target.env | NO_BYTECODE)
+            return target, structs.replace(self.settings, python=with_commit(self.own, spec, progress))
         ensure_commit_stack(spec, progress)
         return structs.replace(self.target, stack=spec), self.settings
 
@@ -86,7 +89,7 @@ def commit_subject(
     target = subject.target
     if subject.case and subject.is_under_test:
         target = _without_release(subject.case, target, release or _release_at(repository, last), package)
-    elif subject.case and stack_for(target, settings, progress).version_of(package) is None:
+    elif subject.case and not _has_package(target, settings, package, progress):
         raise UsageError(
             f"{repository.root} holds {package}, which {target.case} does not use. Give --repo the "
             f"repository of {target.library}."
@@ -100,6 +103,14 @@ def commit_subject(
         last=last,
         own=_own_interpreter(target, settings),
     )
+
+
+def _has_package(target: Target, settings: Settings, package: str, progress: Progress) -> bool:
+    if (
+        isinstance(target.stack, Unreleased) and settings.python is None
+    ):  # only a commit can supply its library
+        return False
+    return stack_for(target, settings, progress).version_of(package) is not None
 
 
 def _own_interpreter(target: Target, settings: Settings) -> Stack | None:

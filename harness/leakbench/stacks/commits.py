@@ -27,6 +27,7 @@ from leakbench.stacks.trees import MissingSubmodule
 from leakbench.stacks.wheels import ensure_wheel, requirements_of
 from leakbench.wording import Progress, silent
 
+NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}  # a workload's own modules may lie in the user's checkout
 _NATIVE_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".pyx", ".rs")
 _FOLDERS_NOT_BUILT = ("test/", "tests/", "doc/", "docs/", "examples/", "benchmarks/")
 
@@ -83,7 +84,7 @@ def _with_commit(beneath: Stack, spec: CommitSpec, progress: Progress) -> Stack:
     )
     stack = _ensure_overlay(shared, job, f"{package} at {spec.commit[:SHORT_HASH_LENGTH]}", progress)
     protection = modules_to_protect([stack.python.parents[1]], (), [package])
-    return structs.replace(stack, env=stack.env | protection)
+    return structs.replace(stack, env=stack.env | protection | NO_BYTECODE)
 
 
 def _with_shared_requirements(beneath: Stack, spec: CommitSpec, progress: Progress) -> Stack:
