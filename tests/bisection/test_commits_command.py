@@ -11,7 +11,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import c_project
-from package_index import git, only_index
+from package_index import commit, git, only_index, project
 from repositories import BROKEN, CLEAN, LEAKING, add_commit, commit_all, every_file, start
 from support import COMMAND, leakbench, running
 
@@ -150,6 +150,35 @@ def test_a_submodule_is_built_at_the_commit_that_is_pinned(index, checkout, work
     assert f"introduced by commit {culprit}" in done.stdout, done.stdout + done.stderr
     assert done.stdout.endswith("It changed 1 file:\n  vendor\n")
     assert every_file(checkout) == before
+
+
+@pytest.mark.full
+def test_a_project_in_a_folder_whose_name_only_its_build_knows(index, checkout, work):
+    inner = project(checkout / "bindings/py thon", "loader", CLEAN)
+    first = commit(checkout)
+    (inner / "src/loader.py").write_text(LEAKING)
+    culprit = commit(checkout)
+    done = leakbench(*arguments(inner, first))
+    assert f"loader {culprit[:8]} is leak" in done.stdout, done.stdout + done.stderr
+    assert leakbench("init", "suite", "--repo", inner).returncode == 0
+    configuration = json.loads((work / "suite/asv.conf.json").read_text())
+    assert configuration["leakbench"]["package"] == "loader"
+    assert configuration["repo_subdir"] == "bindings/py thon"
+
+
+@pytest.mark.full
+@pytest.mark.stack
+def test_a_stack_gets_compilers_for_code_that_the_build_generates(checkout, work):
+    (work / "work.py").write_text("import tiny\ndef step(): tiny.parse('text')\n")
+    commits = []
+    for statement in (c_project.FIXED, c_project.LEAKING):
+        c_project.write_project(checkout, statement)
+        (checkout / "tiny/_c.c").replace(checkout / "template")
+        setup = (checkout / "setup.py").read_text()
+        (checkout / "setup.py").write_text(f"import shutil; shutil.copy('template', 'tiny/_c.c')\n{setup}")
+        commits.append(commit_all(checkout, "Change"))
+    done = leakbench(*arguments(checkout, commits[0], "--python", "3.11"))
+    assert f"introduced by commit {commits[1]}" in done.stdout, done.stdout + done.stderr
 
 
 @pytest.fixture

@@ -21,7 +21,6 @@ from leakbench.catalog.names import PACKAGE, same_package
 from leakbench.errors import LeakbenchError, UsageError
 from leakbench.history.commit_timeline import cases_of_package
 from leakbench.stacks import own_stack
-from leakbench.stacks.ensure import using_cache
 from leakbench.stacks.project_name import stated_name
 from leakbench.stacks.repository import Repository
 from leakbench.stacks.trees import trees_of
@@ -109,8 +108,7 @@ def _package_of(repository: Repository, named: str | None, progress: Progress) -
         PACKAGE.check(package)
         return canonicalize_name(package)
     try:
-        with using_cache():
-            wheel = ensure_wheel(repository, head.hash, own_stack(Path(sys.executable)), None, progress)
+        wheel = ensure_wheel(repository, head.hash, own_stack(Path(sys.executable)), None, progress)
     except LeakbenchError as error:
         raise UsageError(
             f"The package's name could not be found out. Give it with --package. {error}"

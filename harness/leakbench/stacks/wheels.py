@@ -9,6 +9,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from leakbench.stacks.cache import COMPLETE, key_of, store
+from leakbench.stacks.ensure import using_cache
 from leakbench.stacks.jobs import WheelBuild, run_build
 from leakbench.stacks.model import Stack, StackError
 from leakbench.stacks.repository import SHORT_HASH_LENGTH, Repository
@@ -41,7 +42,8 @@ def ensure_wheel(
             subdirectory=repository.subdirectory,
         )
         try:
-            run_build(job, f"commit {short_hash}", progress)
+            with using_cache():
+                run_build(job, f"commit {short_hash}", progress)
         except StackError as error:
             _failures[folder] = error
             raise
