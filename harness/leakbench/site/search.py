@@ -4,27 +4,26 @@ from collections.abc import Iterable
 
 from packaging.utils import canonicalize_name
 
+from leakbench.catalog.aliases import other_names
 from leakbench.history.sweeps import SweptLeak
 from leakbench.site.grid import Section, all_clues
 
-# Names that people know a library by, beyond other spellings of its package's.
+# Names that people know a library by, beyond those under which it is published.
 _OTHER_NAMES = {
     "av": ("pyav",),
-    "faiss-cpu": ("faiss", "faiss-gpu"),
-    "lmdb": ("py-lmdb", "python-lmdb"),
-    "opencv-python": ("cv2", "opencv", "opencv-python-headless", "opencv-contrib-python"),
-    "opencv-python-headless": ("cv2", "opencv", "opencv-python", "opencv-contrib-python"),
+    "lmdb": ("py-lmdb",),
+    "opencv-python": ("cv2", "opencv"),
+    "opencv-python-headless": ("cv2", "opencv"),
     "pillow": ("pil",),
     "pyyaml": ("yaml",),
     "pyzmq": ("zmq",),
     "scikit-image": ("skimage",),
     "scikit-learn": ("sklearn",),
-    "torch": ("pytorch", "pytorch-cpu", "pytorch-gpu"),
 }
 
 
 def names_of(library: str) -> list[str]:
-    return [library, *_OTHER_NAMES.get(canonicalize_name(library), ())]
+    return [library, *other_names(library), *_OTHER_NAMES.get(canonicalize_name(library), ())]
 
 
 def words_of(section: Section) -> str:
