@@ -142,6 +142,12 @@ jobs:
           name: junit
           path: history/junit.xml
           overwrite: true
+      - uses: actions/upload-artifact@v7
+        with:
+          name: proposals
+          path: history/proposals
+          if-no-files-found: ignore
+          overwrite: true
       - uses: actions/upload-pages-artifact@v5
         with:
           # An earlier attempt's artifact stays, and deploy-pages refuses two of one name.

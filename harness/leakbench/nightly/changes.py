@@ -52,13 +52,13 @@ def change_in(result: Result, baseline: Baseline) -> ChangeKind | None:
     if not reference.leaks:
         return new_leak if leaks else None
     if not leaks:
-        return ChangeKind.FIXED if _would_have_shown(reference, result) else None
+        return ChangeKind.FIXED if would_have_shown(reference, result) else None
     if clearly_above(result, reference):
         return ChangeKind.WORSE
     return ChangeKind.SLOWER if clearly_above(reference, result) else None
 
 
-def _would_have_shown(leak: Result, clean: Result) -> bool:
+def would_have_shown(leak: Result, clean: Result) -> bool:
     """A night too noisy to see the old rate does not show that the leak is fixed."""
     assert leak.judgement and clean.judgement
     if leak.judgement.findings[0].unit != "bytes":

@@ -22,7 +22,7 @@ NIGHTS_WITH_SERIES = 7  # older nights keep everything but their raw series, whi
 @contextmanager
 def own_folder(out: Path) -> Iterator[None]:
     if not any((out / name).exists() for name in (CONFIGURATION, "measurements")):
-        for name in ("summary.md", "junit.xml", "site", "results"):
+        for name in ("summary.md", "junit.xml", "site", "results", "proposals"):
             if (out / name).exists():
                 raise UsageError(f"{out / name} exists, and is not leakbench's. Choose another --out.")
     prepare(out, history=".")

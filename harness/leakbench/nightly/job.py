@@ -16,6 +16,7 @@ from leakbench.model.terms import Device
 from leakbench.nightly.folder import drop_old_series, own_folder, refuse_going_back
 from leakbench.nightly.ledger import RECENT, findings_since, write_ledger
 from leakbench.nightly.measuring import Night, NightOptions
+from leakbench.nightly.proposals import propose_updates
 from leakbench.nightly.review import Outcome, review_case
 from leakbench.nightly.shards import PLAN_FILE, NightPlan, gaps, merge_shard, read_plan, write_plan
 from leakbench.nightly.splitting import SWEEPS, Load, Share, fewest_shares, load_of_sweeps, loads_of, split
@@ -137,6 +138,7 @@ def _conclude(
     reviews = [review_case(night, list(own)) for _, own in by_case]
     night.problems += _failed_pins(history, scenarios)
     swept = review_sweeps(history, night.day, plan.sweeps)
+    proposals = propose_updates(history, scenarios)
     drop_old_series(history)
     night.options.progress("publishing the site")
     try:
@@ -150,6 +152,7 @@ def _conclude(
         earlier=tuple(findings_since(history, night.day - RECENT)),
         rows=rows,
         swept=swept,
+        proposals=tuple(proposals),
         without_gpu=tuple(without_gpu),
         problems=tuple(night.problems),
         bad_files=(*bad_files, *history.unreadable.values()),

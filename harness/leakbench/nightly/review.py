@@ -12,6 +12,7 @@ from leakbench.history.scenarios import Scenario
 from leakbench.nightly.changes import Baseline, ChangeKind, change_in, confirmed_change
 from leakbench.nightly.ledger import Change, Ledger, NightlyFinding, read_ledger
 from leakbench.nightly.measuring import Night
+from leakbench.nightly.proposals import Proposal
 from leakbench.nightly.sweeps.findings import SweepReview
 from leakbench.report import write_report
 from leakbench.results import Result
@@ -46,6 +47,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     earlier: tuple[NightlyFinding, ...] = ()  # of the last few nights
     rows: tuple[ReviewRow, ...] = ()
     swept: SweepReview = SweepReview()
+    proposals: tuple[Proposal, ...] = ()  # updates to what the cases know
     without_gpu: tuple[Scenario, ...] = ()
     problems: tuple[str, ...] = ()  # what could not be done
     bad_files: tuple[str, ...] = ()

@@ -5,8 +5,10 @@ from xml.etree.ElementTree import Element, SubElement
 
 from leakbench.history.scenarios import Scenario
 from leakbench.nightly.ledger import Change, NightlyFinding
+from leakbench.nightly.proposals import Proposal
 from leakbench.nightly.review import Outcome
 from leakbench.nightly.sweeps.findings import SweepFinding
+from leakbench.text.answers import measurement_text
 from leakbench.text.describe import outcome_text, run_command
 from leakbench.text.junit import junit_text
 from leakbench.text.markdown import block, code, plain, shortened
@@ -36,6 +38,7 @@ def summary_markdown(outcome: Outcome) -> str:
     blocks += _section("Seen once, and not confirmed by a second process", unconfirmed)
     blocks += _section("Reported earlier", earlier)
     blocks += _sweeps(outcome)
+    blocks += _proposals(outcome.proposals)
     if outcome.without_gpu:
         blocks.append(f"There was no GPU for {counted(len(outcome.without_gpu), 'CUDA variant')}.")
     if outcome.rows:
@@ -86,6 +89,26 @@ def leak_blocks(finding: SweepFinding) -> list[str]:
 def _sweeps(outcome: Outcome) -> list[str]:
     lines = "\n".join(f"- {plain(standing.text)}" for standing in outcome.swept.standings)
     return ["## Sweeps of libraries' own tests", lines] if lines else []
+
+
+def _proposals(proposals: Sequence[Proposal]) -> list[str]:
+    to_copy = [proposal for proposal in proposals if not proposal.needs_edit]
+    to_edit = [proposal for proposal in proposals if proposal.needs_edit]
+    header = ("Variant", "Release", "Known", "Measured")
+    blocks = ["## Proposed updates to what the cases know"] if proposals else []
+    if to_copy:
+        blocks.append("To accept these, copy the folders in `proposals/` over the cases' own folders.")
+        blocks.append(_table(header, map(_proposal_cells, to_copy)))
+    if to_edit:
+        blocks.append("These contradict `expect` in `case.toml`. Run them again, and edit it if they hold.")
+        blocks.append(_table(header, map(_proposal_cells, to_edit)))
+    return blocks
+
+
+def _proposal_cells(proposal: Proposal) -> tuple[str, ...]:
+    release = f"{proposal.scenario.library} {proposal.measurement.release}"
+    before = measurement_text(proposal.before) if proposal.before else "nothing"
+    return proposal.scenario.name, release, before, measurement_text(proposal.measurement)
 
 
 def within_limit(blocks: Sequence[str], limit_bytes: int) -> str:

@@ -7,6 +7,7 @@ import typer
 from leakbench.cli import options
 from leakbench.errors import UsageError
 from leakbench.model.terms import Device, Settings
+from leakbench.wording import counted
 
 if TYPE_CHECKING:
     from leakbench.nightly.sweeps.suites import Suite
@@ -145,6 +146,8 @@ def command(
         terminal.out.print(f"  {title}")
     for standing in outcome.swept.standings:
         terminal.out.print(standing.text)
+    if outcome.proposals:
+        terminal.out.print(f"The summary proposes {counted(len(outcome.proposals), 'update')} to the cases.")
     if outcome.without_gpu:
         terminal.out.print("The CUDA measurements were skipped, because there is no GPU.")
     terminal.out.print(f"Summary: {out / 'summary.md'}\nPage:    {out / 'site' / 'index.html'}")
