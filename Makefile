@@ -31,6 +31,7 @@ calibrate: $(VENV)/.installed-dev $(VENV)/.installed-calibrate
 
 speed: $(VENV)/.installed
 	$(BIN)/python -m speed.overhead
+	$(BIN)/python -m speed.audit
 	$(BIN)/python -m speed.census
 	$(BIN)/python -m speed.explained
 	$(BIN)/python -m speed.sweep

@@ -15,6 +15,7 @@ _GOALS = (
     _Goal(
         "My job's memory climbs", ("watch", "check", "show"), "leakbench watch --explain -- python train.py"
     ),
+    _Goal("I want to know if my packages leak", ("audit",), "leakbench audit requirements.txt"),
     _Goal("I maintain a library", ("sweep",), "leakbench sweep --out found --with . --with pytest -- tests"),
     _Goal(
         "I want to report a leak",

@@ -1,13 +1,22 @@
 import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from leakbench.errors import Exit
+from leakbench.errors import Exit, UsageError
 from leakbench.model.terms import Device
 from leakbench.wording import printable
 
+if TYPE_CHECKING:
+    from leakbench.catalog import Case
 
-def command() -> None:
+_JSON = "Write what is known of each release to this file. It is what `leakbench audit` answers from."
+
+
+def command(
+    json: Annotated[Path | None, typer.Option("--json", metavar="FILE", dir_okay=False, help=_JSON)] = None,
+) -> None:
     """List the cases, with their releases and variants.
 
     A case is a workload that reproduces a memory problem in a library. Its variants are versions of that
@@ -17,6 +26,8 @@ def command() -> None:
     from leakbench.catalog import load_cases
 
     cases, errors = load_cases()
+    if json:
+        errors += _write_knowledge(json, cases)
     for case in cases:
         print(printable(f"{case.name}  {case.spec.title}").rstrip())
         variants = [
@@ -37,3 +48,15 @@ def command() -> None:
     for error in errors:
         typer.echo(printable(f"leakbench: {error}"), err=True)
     raise typer.Exit(Exit.USAGE if errors else Exit.OK)
+
+
+def _write_knowledge(file: Path, cases: "list[Case]") -> list[UsageError]:
+    """Returns what is wrong with the measurements that could not be read."""
+    from leakbench.audit.documents import knowledge_document
+    from leakbench.catalog.knowledge import knowledge_of
+    from leakbench.files import check_writable, write_json
+
+    check_writable(file)
+    knowledge = [knowledge_of(case) for case in cases]
+    write_json(file, knowledge_document(knowledge))
+    return [known.error for known in knowledge if known.error]
