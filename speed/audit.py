@@ -1,4 +1,4 @@
-"""`leakbench audit` beside `pip list` on the same packages. The commands take turns, and medians are compared."""
+"""`leakbench audit` beside `pip list` on the same packages. The commands take turns."""
 
 import os
 import resource

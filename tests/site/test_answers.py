@@ -5,20 +5,32 @@ from msgspec import structs
 
 from digests import current
 from fixtures.asv_history import BROKEN, CASES, FLAT, INCONCLUSIVE, LEAK, REPORTED, copy_of_case, judged
+from leakbench.audit.dependency import Dependency
+from leakbench.audit.findings import audit
+from leakbench.audit.inventory import Inventory
 from leakbench.catalog import load_case, read_case
 from leakbench.history.revisions import Revision
 from leakbench.history.store import History
 from leakbench.model.terms import Verdict
 from leakbench.site.answers import answers_of
 from leakbench.site.grid import RECENT_NIGHTS
+from leakbench.text.answers import answer_text
 
 BOUNDED = judged(LEAK, verdict=Verdict.BOUNDED)
 NIGHT = date(2027, 1, 1)
 
 
-def answers(history, cases=CASES):
+NO_EXPECTATION = ('expect = { "<1.7" = "flat", ">=1.7" = "leak" }', "")
+
+
+def answers(history, cases=None):
+    """By default the case expects nothing, so that only the history answers."""
+    if cases is None:
+        cases = history.root / "cases"
+        if not cases.exists():
+            copy_of_case(history.root, expect=NO_EXPECTATION)
     ((subject,),) = answers_of(history, [read_case(cases / "forked_lmdb")])["lmdb"]
-    return {answer.versions: (answer.outlook.words, answer.text) for answer in subject.answers}
+    return {answer.versions: (answer.label, answer.text) for answer in subject.answers}
 
 
 def measured(folder, results):
@@ -32,7 +44,7 @@ def add_night(history, days, result, release):
     history.add(Revision("lmdb", NIGHT + timedelta(days)), REPORTED, current(result, release))
 
 
-def test_every_range_has_its_answer_whatever_the_case_expects(tmp_path):
+def test_every_range_has_its_answer(tmp_path):
     results = {"1.2": LEAK, "1.9": LEAK, "1.10": FLAT, "2": BOUNDED, "3": BOUNDED, "4": LEAK}
     found = answers(measured(tmp_path, results))
     assert [(versions, words) for versions, (words, _) in found.items()] == [
@@ -57,7 +69,7 @@ def test_every_range_has_its_answer_whatever_the_case_expects(tmp_path):
     assert "newer than the newest measured release, 4 (leak)" in found["After 4"][1]
 
 
-def test_a_case_without_results_is_not_measured(tmp_path):
+def test_a_case_without_results_or_expectations_is_not_measured(tmp_path):
     assert answers(History(tmp_path)) == {"Any version": ("not measured", "No release has a verdict yet.")}
 
 
@@ -120,7 +132,7 @@ def test_other_variants_answer_if_they_leak_but_analogues_do_not(tmp_path):
 
 
 def test_a_result_from_before_the_case_changed_gives_no_answer(tmp_path):
-    cases = copy_of_case(tmp_path)
+    cases = copy_of_case(tmp_path, expect=NO_EXPECTATION)
     history = measured(tmp_path, {"1": FLAT})
     assert answers(history, cases)["1"][0] == "not affected"
     (cases / "forked_lmdb/workload.py").write_text("def reported(): pass")
@@ -137,3 +149,34 @@ def test_a_result_without_a_digest_is_shown_but_not_as_certain(tmp_path):
     assert "does not record its workload" in text
     add_night(history, 0, LEAK, "1")
     assert answers(history)["1"][0] == "affected"
+
+
+def test_a_case_answers_before_this_history_has_run_it(tmp_path):
+    found = answers(History(tmp_path), CASES)
+    assert found["1.6.2"][0] == "not affected"
+    assert found["1.7.1"][0] == "affected"
+    assert found["After 1.7.1"][0] == "unknown"
+
+
+def test_a_run_on_this_page_overrules_the_case_and_says_so(tmp_path):
+    words, text = answers(measured(tmp_path, {"1.7.1": FLAT}), CASES)["1.7.1"]
+    assert words == "not affected"
+    assert "The case expects another verdict here" in text
+
+
+def test_the_page_gives_the_answers_that_audit_gives(tmp_path):
+    ((subject,), *_) = answers_of(History(tmp_path), [load_case("h5py_open_close")])["h5py"]
+    on_page = {answer.versions: answer for answer in subject.answers}
+    for versions, version in (
+        ("3.15.1", "3.15.1"),
+        ("Between 3.14.0 and 3.15.1", "3.15"),
+        ("3.16.0", "3.16"),
+    ):
+        findings = audit(Inventory(tmp_path, [Dependency(name="h5py", version=version)]))
+        (answer,) = [
+            finding.answer
+            for finding in (*findings.findings, *findings.unaffected)
+            if finding.answer.subject.case.name == "h5py_open_close"
+        ]
+        assert on_page[versions].outlook is answer.outlook
+        assert on_page[versions].text == answer_text(answer)

@@ -155,6 +155,7 @@ def corpus_address(tmp_path_factory):
         library=('library = "lmdb"', 'library = "scikit-learn"\nswept = "test_svm.py::test_weights"'),
         title=("An LMDB environment", MARKUP),
         workaround=("Open the environment", "Drop the weights"),
+        expect=('expect = { "<1.7" = "flat", ">=1.7" = "leak" }', ""),
     )
     copy_of_case(folder, "draw", library=('"lmdb"', '"pillow"'), title=("An LMDB environment", "A font"))
     frames = (Frame("fit_model", "workload.py", 7, code=MARKUP, own=True),)

@@ -96,7 +96,7 @@ def _distinct(dependencies: Iterable[Dependency]) -> list[Dependency]:
         first = distinct.setdefault(key, dependency)
         if first.marker != dependency.marker:
             distinct[key] = structs.replace(first, marker=_either(first.marker, dependency.marker))
-    return sorted(distinct.values(), key=lambda dependency: canonicalize_name(dependency.name or ""))
+    return sorted(distinct.values(), key=lambda found: (not found.name, canonicalize_name(found.name or "")))
 
 
 def _either(marker: Marker | None, other: Marker | None) -> Marker | None:

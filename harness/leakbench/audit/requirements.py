@@ -1,5 +1,6 @@
 """Reads pip's requirements files, with the files that they include."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,9 +14,13 @@ from leakbench.audit.dependency import FILE_LIMIT_BYTES, Dependency, Place, pinn
 from leakbench.catalog.names import same_package
 from leakbench.files import read_limited
 
-# The other options choose indexes and builds, which do not change the versions that a file names.
-_OPTIONS_THAT_NAME_PACKAGES = ("-r", "--requirem", "-c", "--constraint", "-e", "--editable")
-_NOT_A_REQUIREMENT = "this is not a requirement that pip accepts. Write it like numpy==2.2.6."
+# pip has gained or changed these since the parser was taken from it. None of them names a package.
+_NEWER_OPTIONS = ("--all-releases", "--only-final", "--no-require-hashes", "--use-feature")
+_NOT_A_REQUIREMENT = (
+    "this is not a requirement that pip accepts. Write it like numpy==2.2.6, or give conda's packages in an "
+    "environment.yml."
+)
+_COMPARISON = re.compile(r"[^;#]*[<=>]")  # before any marker or fragment
 
 
 class RequirementsReader:
@@ -43,16 +48,22 @@ class RequirementsReader:
                 if line.line.startswith("-"):
                     self._read_options(line.line, place, as_constraints)
                 else:
-                    requirement, _hashes = pip_parser.break_args_options(line.line)
-                    self._add(_dependency(requirement, place), as_constraints)
+                    self._read_requirement(line.line, place, as_constraints)
+
+    def _read_requirement(self, line: str, place: Place, as_constraints: bool) -> None:
+        """Its options, such as hashes, say nothing about its version."""
+        requirement, options = pip_parser.break_args_options(line)
+        if options and not options.startswith(("--", "-C")):
+            raise place.error(_NOT_A_REQUIREMENT)
+        self._add(_dependency(requirement, place), as_constraints)
 
     def _read_options(self, line: str, place: Place, as_constraints: bool) -> None:
-        if line.startswith("--") and not line.startswith(_OPTIONS_THAT_NAME_PACKAGES):
-            return  # pip and uv add options, so one that the parser does not know is no error
+        if line.startswith(_NEWER_OPTIONS):
+            return
         try:
             _, options, stray_words = pip_parser.get_line_parser()(line)
         except (pip_parser.PipError, pip_parser.OptionParsingError, ValueError):
-            raise place.error("pip does not accept this option. Write it like -r base.txt.") from None
+            raise place.error("pip does not accept this option. Correct it, or remove it.") from None
         if stray_words and not options.editables:
             raise place.error("this line has words that belong to no option. Correct it.")
         for editable in options.editables:
@@ -106,6 +117,8 @@ def _dependency(text: str, place: Place, is_editable: bool = False) -> Dependenc
             marker=parsed.marker,
             place=place,
         )
+    if not link.scheme and _COMPARISON.match(text):  # the parser takes any text with a slash for a folder
+        raise place.error(_NOT_A_REQUIREMENT)
     name, version = _in_file_name(link.filename)
     if requirement is not None and not same_package(requirement.name, name or ""):
         name, version = requirement.name, None

@@ -1,7 +1,7 @@
 """An audit as the terminal shows it."""
 
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from textwrap import fill
 
@@ -25,7 +25,7 @@ def summary_text(audit: Audit, width: int | None) -> str:
     decided = [finding for finding in audit.findings if finding.answer.outlook not in _UNDECIDED]
     undecided = [finding for finding in audit.findings if finding.answer.outlook in _UNDECIDED]
     blocks = [
-        *map(_full_rows, decided),
+        *(_full_rows(first, others) for first, *others in _grouped(decided)),
         _brief_rows("Unknown, because the release was not measured:", undecided),
         _brief_rows("Not affected, or likely not, by these cases:", audit.unaffected),
         _closing_rows(audit),
@@ -52,7 +52,17 @@ def _line(label: str, text: str, width: int | None) -> str:
     )
 
 
-def _full_rows(finding: Finding) -> list[Row]:
+def _grouped(findings: list[Finding]) -> list[list[Finding]]:
+    """Variants of one case that give a package the same answer and the same fix are shown together."""
+    groups = defaultdict(list)
+    for finding in findings:
+        answer = finding.answer
+        fixed_in = answer.fixed_in.name if answer.fixed_in else None
+        groups[finding.dependency, answer.subject.case.name, answer.outlook, fixed_in].append(finding)
+    return list(groups.values())
+
+
+def _full_rows(finding: Finding, other_variants: list[Finding]) -> list[Row]:
     answer, dependency = finding.answer, finding.dependency
     subject, example = answer.subject, answer.example
     assert example
@@ -66,6 +76,7 @@ def _full_rows(finding: Finding) -> list[Row]:
         ("trigger", subject.trigger),
         ("evidence", evidence),
         ("rate", _rate_elsewhere(answer)),
+        *(("also", _other_trigger(other.answer)) for other in other_variants),
         ("fix", fix_text(answer) if spec.fault == "library" or answer.fixed_in else ""),
         ("workaround", spec.workaround),
         ("only where", str(dependency.marker or "")),
@@ -85,6 +96,14 @@ def _rate_elsewhere(answer: Answer) -> str:
     if answer.basis is Basis.MEASURED:
         return ""
     return f"On {measurement.release}: {measurement_text(measurement)}."
+
+
+def _other_trigger(answer: Answer) -> str:
+    assert answer.example
+    measurement = answer.example.measurement
+    trigger = answer.subject.trigger.removesuffix(".") or _case_name(answer)
+    gpu = " and the GPU" if answer.subject.device is Device.CUDA else ""
+    return f"{trigger}. On {measurement.release}{gpu}: {measurement_text(measurement)}."
 
 
 def _command(finding: Finding) -> str:
@@ -146,13 +165,17 @@ def _case_name(answer: Answer) -> str:
 
 
 def _name(dependency: Dependency) -> str:
-    return dependency.name or f"the folder or URL at {dependency.place}"
+    if dependency.name or dependency.place is None:
+        return dependency.name or ""
+    return f"the folder or URL on line {dependency.place.line} of {dependency.place.file}"
 
 
 def _package(dependency: Dependency) -> str:
     name = _name(dependency)
+    if dependency.name is None:
+        return name
     if not dependency.is_release:
-        return f"{name} {dependency.version or ''}".strip() + ", built from a folder or a URL"
+        return f"{name} {dependency.version or ''}".strip() + " from a folder or a URL"
     if dependency.version:
         return f"{name} {dependency.version}"
-    return f"{name}{dependency.allowed}" if dependency.allowed else f"{name}, not pinned"
+    return f"{name}{dependency.allowed}" if dependency.allowed else f"{name} with no pin"

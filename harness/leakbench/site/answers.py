@@ -13,7 +13,14 @@ from packaging.version import Version
 
 from leakbench.catalog import Case
 from leakbench.catalog.answers import Answer, Outlook, answer_for
-from leakbench.catalog.knowledge import Subject, knowledge_of, libraries_of, speaks_for_case, subjects_of
+from leakbench.catalog.knowledge import (
+    Subject,
+    contradicts_case,
+    knowledge_of,
+    libraries_of,
+    speaks_for_case,
+    subjects_of,
+)
 from leakbench.catalog.measured import MEASURED_FILE
 from leakbench.history.measurements import StoredRun, runs_of
 from leakbench.history.revisions import Revision
@@ -119,4 +126,7 @@ def _on_release(subject: Subject, name: str, runs_of_scenario: list[StoredRun]) 
         return RangeAnswer(name, answer.outlook, f"{tried} {answer_text(answer)}")
     revisions = {run.measurement: run.revision for run in runs if run.result.decided}
     measured_on = [revisions[found] for found in answer.within[0].measurements if found in revisions]
-    return RangeAnswer(name, answer.outlook, answer_text(answer), tuple(measured_on))
+    text = answer_text(answer)
+    if any(contradicts_case(subject.case, found) for found in answer.within[0].measurements):
+        text += " The case expects another verdict here, and leakbench audit gives that one."
+    return RangeAnswer(name, answer.outlook, text, tuple(measured_on))

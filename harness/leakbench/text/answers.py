@@ -47,7 +47,7 @@ def basis_text(answer: Answer) -> str:
         return _on_release(answer.within[0])
     if answer.is_range and (answer.within or answer.basis is Basis.NONE):
         measured = ", ".join(map(_with_verdict, answer.rests_on))
-        return f"The release is not known. The measured ones in or next to its range are {measured}."
+        return f"The release is not known. Measured in or next to its range: {measured}."
     nearest = " and ".join(map(_with_verdict, answer.rests_on))
     if answer.basis is Basis.BETWEEN:
         return f"Not measured: it lies between {nearest}."
@@ -96,7 +96,7 @@ def _on_release(release: KnownRelease) -> str:
 
 def _measured(measurement: Measurement) -> str:
     if measurement.rate is None:
-        return f"The case records this release as measured: {measurement.verdict}."
+        return f"The case records the verdict on this release: {measurement.verdict}."
     night = f" by the nightly job of {measurement.day}" if measurement.nightly else ""
     return f"Measured on this release{night}: {measurement_text(measurement)}."
 

@@ -19,7 +19,7 @@ _PYTHON = (
 
 
 def command(
-    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help=_FILE)] = None,
+    file: Annotated[Path | None, typer.Argument(metavar="FILE", help=_FILE)] = None,
     python: Annotated[Path | None, typer.Option("--python", metavar="PATH", help=_PYTHON)] = None,
     json: Annotated[
         Path | None,
