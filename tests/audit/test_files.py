@@ -82,8 +82,13 @@ def test_a_file_from_windows_reads_like_a_clean_one(audit_of, name):
 
 
 @pytest.mark.parametrize("name", ["requirements.txt", "environment.yml"])
-def test_what_powershell_redirects_is_read(audit_of, name):
-    assert audit_of(SAMPLES[name].encode("utf-16"), name).versions == ["1.2"]
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_the_other_encodings_of_windows_are_read(audit_of, name, encoding):
+    assert audit_of(f"{SAMPLES[name]}# déjà vu".encode(encoding), name).versions == ["1.2"]
+
+
+def test_an_empty_file_is_not_called_free_of_leaks(audit_of):
+    assert audit_of("").text == "requirements.txt has no packages, so nothing was audited.\n"
 
 
 @pytest.mark.parametrize("name", LOCKS)
@@ -198,8 +203,7 @@ def test_other_names_of_a_library_count_and_a_c_library_of_its_name_does_not(aud
         ("requirements.txt", "-r a.txt b.txt", 1, "belong to no option"),
         ("requirements.txt", "\n-r gone.txt", 2, "gone.txt, which is not a file"),
         ("requirements.txt", "-r https://TOKEN@host.example/base.txt", 1, "uses no network"),
-        ("requirements.txt", b"a\n# caf\xe9", 2, "not UTF-8"),
-        ("requirements.txt", "# coding: none", 1, "names no encoding"),
+        ("requirements.txt", b"a\ncaf\xe9", 2, "not a requirement"),
         ("uv.lock", UV_LOCK.replace('"1.2"', '"1.2'), 11, "not valid TOML"),
         ("uv.lock", UV_LOCK[:-10], 12, "not valid TOML"),
         ("uv.lock", UV_LOCK.replace('"1.2"', "1.2"), 9, "is damaged"),
@@ -207,13 +211,13 @@ def test_other_names_of_a_library_count_and_a_c_library_of_its_name_does_not(aud
         ("uv.lock", UV_LOCK.replace('version = "1.2"', ""), 9, "has no version"),
         ("poetry.lock", POETRY_LOCK.replace("name =", "nam ="), 1, "`name`"),
         ("pylock.toml", PYLOCK.replace("==", "="), 4, "a marker"),
-        ("pylock.toml", b"\n\xff", 2, "not UTF-8"),
+        ("pylock.toml", PYLOCK.replace('"leaky-lib"', '""'), 4, "name of the package"),
         ("environment.yml", ENVIRONMENT.replace("  - pip\n", "\t- pip\n"), 4, "not valid YAML"),
         ("environment.yml", ENVIRONMENT.replace("=3.11", ">>3"), 3, "not a conda package"),
         ("environment.yml", ENVIRONMENT.replace("python=", "python: "), 3, "not a conda package"),
         ("environment.yml", ENVIRONMENT.replace("==1.2", "=1.2"), 6, "not a requirement"),
         ("environment.yml", "name: a\ndependencies: numpy", 2, "a list must stand here"),
-        ("environment.yml", b"name: a\n# caf\xe9\n", 2, "not UTF-8"),
+        ("environment.yml", "name: a\n# \a\n", 2, "control character"),
     ],
 )
 def test_a_damaged_file_gets_an_error_with_its_line(audit_of, name, content, line, problem):

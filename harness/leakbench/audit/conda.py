@@ -8,10 +8,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from rattler import MatchSpec
 from rattler.exceptions import InvalidMatchSpecError
 
-from leakbench.audit.dependency import FILE_LIMIT_BYTES, Dependency, Place, pinned_version
+from leakbench.audit.dependency import Dependency, Place, pinned_version, read_text
 from leakbench.audit.requirements import RequirementsReader
 from leakbench.errors import UsageError
-from leakbench.files import read_limited
 
 # conda reads numpy=2.2.6 as 2.2.6.*, which in practice is one release. numpy=2.2 is a series of them.
 _ONE_RELEASE = re.compile(r"(\d+\.\d+\.\d[^*,|]*)\.\*")
@@ -32,7 +31,7 @@ def read_environment_file(file: Path, pip: RequirementsReader) -> list[Dependenc
                 place = _place(requirement, file)
                 if not isinstance(requirement, yaml.ScalarNode):
                     raise place.error("this is not a requirement. Write it like numpy==2.2.6.")
-                pip.read_text(requirement.value, file, first_line=place.line)
+                pip.read_lines(requirement.value, file, first_line=place.line)
         else:
             raise _place(entry, file).error(_NOT_A_SPECIFICATION)
     return dependencies
@@ -40,15 +39,15 @@ def read_environment_file(file: Path, pip: RequirementsReader) -> list[Dependenc
 
 def _parse(file: Path) -> yaml.Node | None:
     """Nodes keep their lines, and nothing is constructed from them."""
-    content = read_limited(file, FILE_LIMIT_BYTES)
+    text = read_text(file)
     try:
-        document: yaml.Node | None = yaml.compose(content, Loader=yaml.SafeLoader)
+        document: yaml.Node | None = yaml.compose(text, Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         place = Place(file, error.problem_mark.line + 1 if error.problem_mark else 1)
         raise place.error(f"this is not valid YAML ({error.problem}). Correct it.") from None
     except yaml.reader.ReaderError as error:
-        place = Place(file, content.count(b"\n", 0, error.position) + 1)
-        raise place.error("this is not UTF-8 text. Save the file with that encoding.") from None
+        place = Place(file, text.count("\n", 0, error.position) + 1)
+        raise place.error("this line has a control character. Remove it.") from None
     except RecursionError:
         raise UsageError(f"{file} is nested too deeply. Is it the right file?") from None
     return document

@@ -1,6 +1,6 @@
-"""What every reader of an environment or a file gives."""
+"""What the readers of environments and files share."""
 
-import re
+from json import detect_encoding
 from pathlib import Path
 
 from msgspec import Struct
@@ -9,9 +9,10 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from leakbench.errors import UsageError
+from leakbench.files import read_limited
 from leakbench.units import MIB
 
-FILE_LIMIT_BYTES = 64 * MIB  # the locks of the largest projects take a few MiB
+_FILE_LIMIT_BYTES = 64 * MIB  # the locks of the largest projects take a few MiB
 
 
 class Place(Struct, frozen=True):
@@ -52,6 +53,7 @@ def pinned_version(allowed: SpecifierSet) -> str | None:
     return None
 
 
-def undecodable(file: Path, error: UnicodeDecodeError) -> UsageError:
-    line = len(re.findall(rb"\r\n?|\n", error.object[: error.start])) + 1
-    return Place(file, line).error("this is not UTF-8 text. Save the file with that encoding.")
+def read_text(file: Path) -> str:
+    """PowerShell redirects as UTF-16. A stray byte is harmless in a comment, and a syntax error elsewhere."""
+    content = read_limited(file, _FILE_LIMIT_BYTES)
+    return content.decode(detect_encoding(content), errors="replace")

@@ -12,9 +12,9 @@ from packaging.markers import InvalidMarker, Marker
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from leakbench.audit.dependency import FILE_LIMIT_BYTES, Dependency, Place, undecodable
+from leakbench.audit.dependency import Dependency, Place, read_text
+from leakbench.catalog.names import PACKAGE
 from leakbench.errors import UsageError
-from leakbench.files import read_limited
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -56,8 +56,8 @@ class _Package(Struct, rename="kebab"):
 
 
 def read_lock(file: Path) -> list[Dependency]:
-    text, document = _parse(file)
-    tables = _package_tables(file, document)
+    text = read_text(file)
+    tables = _package_tables(file, _parse(file, text))
     lines = [number for number, line in enumerate(text.split("\n"), 1) if _PACKAGE_HEADER.match(line)]
     if len(lines) != len(tables):  # inline tables have no headers
         lines = [1] * len(tables)
@@ -78,12 +78,9 @@ def read_lock(file: Path) -> list[Dependency]:
     ]
 
 
-def _parse(file: Path) -> tuple[str, dict[str, Any]]:
+def _parse(file: Path, text: str) -> dict[str, Any]:
     try:
-        text = read_limited(file, FILE_LIMIT_BYTES).decode("utf-8-sig")
-        return text, tomllib.loads(text)
-    except UnicodeDecodeError as error:
-        raise undecodable(file, error) from None
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         # Before Python 3.14, only the message has the line.
         problem, _, position = str(error).partition(" (at ")
@@ -115,6 +112,8 @@ def _edges(package: _Package) -> Iterator[_Edge]:
 
 
 def _dependency(package: _Package, place: Place, markers_of_edges: list[str | None]) -> Dependency:
+    if not PACKAGE.fits(package.name):
+        raise place.error(f"the name of the package that starts here is damaged. {_REMEDY}")
     if package.version is None and package.is_release and package.archive is None:
         raise place.error(f"the package that starts here has no version. {_REMEDY}")
     try:

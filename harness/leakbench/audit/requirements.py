@@ -10,9 +10,8 @@ from msgspec import structs
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_sdist_filename
 
-from leakbench.audit.dependency import FILE_LIMIT_BYTES, Dependency, Place, pinned_version, undecodable
+from leakbench.audit.dependency import Dependency, Place, pinned_version, read_text
 from leakbench.catalog.names import same_package
-from leakbench.files import read_limited
 
 # pip has gained or changed these since the parser was taken from it. None of them names a package.
 _NEWER_OPTIONS = ("--all-releases", "--only-final", "--no-require-hashes", "--use-feature")
@@ -33,15 +32,9 @@ class RequirementsReader:
         if (file.resolve(), as_constraints) in self._files_read:
             return
         self._files_read.add((file.resolve(), as_constraints))
-        try:
-            text = pip_parser.auto_decode(read_limited(file, FILE_LIMIT_BYTES))
-        except UnicodeDecodeError as error:
-            raise undecodable(file, error) from None
-        except LookupError:
-            raise Place(file, 1).error("its `coding:` comment names no encoding. Remove it.") from None
-        self.read_text(text, file, as_constraints=as_constraints)
+        self.read_lines(read_text(file), file, as_constraints=as_constraints)
 
-    def read_text(self, text: str, file: Path, first_line: int = 1, as_constraints: bool = False) -> None:
+    def read_lines(self, text: str, file: Path, first_line: int = 1, as_constraints: bool = False) -> None:
         for line in pip_parser.preprocess(text.replace("\t", " ")):
             if isinstance(line, pip_parser.TextLine):
                 place = Place(file, first_line + line.line_number - 1)

@@ -127,6 +127,8 @@ def _brief_rows(heading: str, findings: list[Finding]) -> list[Row]:
 
 
 def _closing_rows(audit: Audit) -> list[Row]:
+    if audit.package_count == 0 and not audit.inventory.left_out:
+        return [("", f"{audit.inventory.source} has no packages, so nothing was audited.")]
     sentences = [f"Audited {counted(audit.package_count, 'package')} of {audit.inventory.source}."]
     if audit.without_case:
         sentences.append(
