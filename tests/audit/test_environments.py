@@ -24,12 +24,12 @@ def site(tmp_path):
     return next(tmp_path.glob("env/lib/*/site-packages"))
 
 
-@pytest.mark.parametrize("arguments", [("--python", "env/bin/python"), ("env",)])
-def test_another_environment_is_audited(command, site, arguments):
+def test_another_environment_is_audited(command, site):
     install(site, "Leaky_Lib", "1.2")
     install(site, "other", "2004d")
     (site / "interrupted-1.0.dist-info").mkdir()
-    done = command("audit", *arguments)
+    assert "Audit it with --python env/bin/python" in command("audit", "env").text
+    done = command("audit", "--python", "env/bin/python")
     assert done.code == 1
     assert [(found["package"], found["answer"]) for found in done.data["findings"]] == [
         ("leaky-lib", "affected")

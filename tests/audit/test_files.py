@@ -180,7 +180,7 @@ def test_condas_specifications(audit_of, specification, version, versions, answe
 
 
 def test_other_names_of_a_library_count_and_a_c_library_of_its_name_does_not(audit_of):
-    listed = "dependencies: [python-lmdb=1.8.1, lmdb=0.9.31, pip: [onnxruntime-gpu==1.20.1]]"
+    listed = "dependencies: [lmdb, python-lmdb, pip: [onnxruntime-gpu==1.20.1]]"
     data = audit_of(listed, "environment.yml").data
     assert {(found["package"], found["library"]) for found in data["findings"]} == {
         ("python-lmdb", "lmdb"),

@@ -89,10 +89,11 @@ def _answer(subject: Subject, dependency: Dependency) -> Answer:
 
 def _distinct(dependencies: Iterable[Dependency]) -> list[Dependency]:
     """By name. A library counts once for each version, however many lines or conda packages name it."""
-    distinct: dict[tuple[str, object], Dependency] = {}
+    distinct: dict[object, Dependency] = {}
     for dependency in dependencies:
-        name = _library_of(dependency) or dependency.name or str(dependency.place)
-        key = (name, dependency.release or dependency.allowed)
+        library = _library_of(dependency)
+        other_name = None if library else dependency.name or dependency.place
+        key = (library, other_name, dependency.release or dependency.allowed)
         first = distinct.setdefault(key, dependency)
         if first.marker != dependency.marker:
             distinct[key] = structs.replace(first, marker=_either(first.marker, dependency.marker))

@@ -26,9 +26,7 @@ class Inventory(Struct, frozen=True):
 
 def take_inventory(file: Path | None, python: Path | None) -> Inventory:
     if file is not None and file.is_dir():
-        if python is not None or not (file / "bin" / "python").exists():
-            raise _not_a_file(file)
-        return take_inventory(None, file / "bin" / "python")
+        raise _not_a_file(file)
     if file is None:
         return Inventory(python or Path(sys.executable), installed_packages(describe_python(python).path))
     name = file.name.lower()
@@ -98,6 +96,8 @@ def _applies(dependency: Dependency, markers: dict[str, str]) -> bool:
 
 
 def _not_a_file(folder: Path) -> UsageError:
+    if (python := folder / "bin" / "python").exists():
+        return UsageError(f"{folder} is an environment. Audit it with --python {python}")
     present = [folder / name for name in _USUAL_FILES if (folder / name).is_file()]
     example = present[0] if present else "requirements.txt"
     return UsageError(f"{folder} is a folder. Name a file, such as {example}.")

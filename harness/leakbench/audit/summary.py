@@ -17,7 +17,7 @@ _LABEL_WIDTH = 14
 _UNDECIDED = (Outlook.UNKNOWN, Outlook.UNMEASURED)
 _MOST_NAMES = 12  # of the packages without a case, which can be hundreds
 
-Row = tuple[str, str]  # its label is empty if it is a heading or a paragraph
+Row = tuple[str, str]  # a label or a bullet, and the text that is wrapped after it
 
 
 def summary_text(audit: Audit, width: int | None) -> str:
@@ -33,12 +33,11 @@ def summary_text(audit: Audit, width: int | None) -> str:
     mask = masker()  # before wrapping, which could cut a secret in two
     paragraphs = []
     for rows in filter(None, blocks):
-        paragraphs.append("\n".join(_line(label, printable(mask(text)), width) for label, text in rows))
+        paragraphs.append("\n".join(_line(start, printable(mask(text)), width) for start, text in rows))
     return "\n\n".join(paragraphs)
 
 
-def _line(label: str, text: str, width: int | None) -> str:
-    start = f"  {label}".ljust(_LABEL_WIDTH) if label.strip(" -") else label
+def _line(start: str, text: str, width: int | None) -> str:
     text = " ".join(text.split())
     if width is None:
         return start + text
@@ -70,8 +69,8 @@ def _full_rows(finding: Finding, other_variants: list[Finding]) -> list[Row]:
     evidence = basis_text(answer)
     if example.leaks:
         evidence += f" {fault_text(answer)}"
-    rows = [
-        ("", f"{_package(dependency)}: {LABELS[answer.outlook]} ({_case_name(answer)})"),
+    heading = f"{_package(dependency)}: {LABELS[answer.outlook]} ({_case_name(answer)})"
+    fields = [
         ("problem", spec.title),
         ("trigger", subject.trigger),
         ("evidence", evidence),
@@ -84,7 +83,7 @@ def _full_rows(finding: Finding, other_variants: list[Finding]) -> list[Row]:
         ("report", spec.source),
         ("measure it", _command(finding)),
     ]
-    return [(label, text) for label, text in rows if text]
+    return [("", heading), *((f"  {label}".ljust(_LABEL_WIDTH), text) for label, text in fields if text)]
 
 
 def _rate_elsewhere(answer: Answer) -> str:
