@@ -31,8 +31,10 @@ calibrate: $(VENV)/.installed-dev $(VENV)/.installed-calibrate
 
 speed: $(VENV)/.installed
 	$(BIN)/python -m speed.overhead
+	$(BIN)/python -m speed.audit
 	$(BIN)/python -m speed.census
 	$(BIN)/python -m speed.explained
+	PYTHONPATH=tests $(BIN)/python -m speed.attach
 	$(BIN)/python -m speed.sweep
 	$(BIN)/python -m speed.stacks
 	PYTHONPATH=tests $(BIN)/python -m speed.bisect_commits

@@ -19,7 +19,7 @@ def workers(*numbers, parent=None):
     ],
 )
 def test_workers_in_a_row_are_given_as_a_range(parents, text):
-    assert with_parents(ProcessNames(parents)) == text
+    assert with_parents(ProcessNames(parents), roles={}) == text
 
 
 def test_a_range_has_one_program():
@@ -29,3 +29,9 @@ def test_a_range_has_one_program():
     text = with_scripts(ProcessNames(workers(*commands)), series)
 
     assert text == "workers 1 to 4 (python), worker 5 (ffmpeg)"
+
+
+def test_processes_are_named_by_rank_or_role_and_in_that_order():
+    roles = {f"worker {5 - rank}": f"rank {rank}" for rank in range(5)} | {"worker 9": "DataLoader worker 9"}
+    names = ProcessNames(dict.fromkeys(roles) | {"worker 9": "worker 5"})
+    assert with_parents(names, roles) == "DataLoader worker 9 (child of rank 0), ranks 0 to 4"

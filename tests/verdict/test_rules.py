@@ -103,6 +103,26 @@ def a_small_late_jump_in_a_large_job():
     return Example(timeline, {"verdict": "flat"})
 
 
+def peaks_of(height):
+    """Every tenth sample falls on a peak. The rest are at one level."""
+
+    def processes(done):
+        return {"main": {"heap": 200 * MIB + (height(done) if round(100 * done) % 10 == 5 else 0)}}
+
+    return job(processes)
+
+
+@example("peaks-climb")
+def peaks_that_climb_over_level_troughs():
+    return Example(peaks_of(lambda done: done * GIB), {"verdict": "inconclusive", "doubts": ["peaks-climb"]})
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_peaks_of_random_height_are_clean(seed):
+    heights = random.Random(seed)
+    assert judge(peaks_of(lambda _: heights.uniform(0.2, 1) * GIB)).verdict == "flat"
+
+
 @example("freed-by-collections")
 def growth_that_a_full_collection_gave_back():
     def processes(done):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
@@ -82,3 +83,45 @@ def test_a_job_has_the_same_effects_as_alone(tmp_path_factory, version, job):
     assert "Exception ignored" not in errors[watched]
     assert "internal error" not in errors[watched]
     assert result["series"]["counted"], "The job ended before leakbench had counted its containers."
+
+
+ATTACHED_ON_EVERY_PUSH = [("3.7", "green.py eventlet"), ("3.14", "green.py gevent")]
+ATTACHED = [
+    *((version, job) for version in ("3.7", "3.11", "3.14") for job in [*PLAIN, *GREEN]),
+    (FREE_THREADED, "threads.py"),
+]
+
+
+@pytest.mark.parametrize(
+    ("version", "job"),
+    [pytest.param(*pair, marks=() if pair in ATTACHED_ON_EVERY_PUSH else pytest.mark.full) for pair in ATTACHED],
+)
+def test_a_job_that_is_attached_to_has_the_same_effects_as_alone(tmp_path_factory, version, job):
+    script, *arguments = job.split()
+    command = [python_for(version, job), JOBS / script, *arguments]
+    alone, watched = tmp_path_factory.mktemp("alone"), tmp_path_factory.mktemp("watched")
+    result_file = watched / "result.json"
+
+    with ExitStack() as stack:
+        processes = {}
+        for folder in (alone, watched):
+            errors = stack.enter_context((folder / "errors").open("w"))
+            options = {"cwd": folder, "stdout": subprocess.PIPE, "stderr": errors}
+            processes[folder] = stack.enter_context(running(*command, **options))
+        watch = "watch", "--pid", processes[watched].pid, "--explain", "--json", result_file
+        with running(*COMMAND, *watch, stderr=subprocess.DEVNULL) as watcher:
+            wait_until(
+                lambda: watcher.poll() is not None or has_counted_and_traced(result_file),
+                lambda: f"The job was not counted and traced: {read_runs(result_file)[0].judgement.notes}",
+            )
+            watcher.send_signal(signal.SIGINT)
+            assert watcher.wait() == 1
+        for folder in processes:
+            (folder / "stop").touch()
+        effects = {folder: process.communicate(timeout=300)[0] for folder, process in processes.items()}
+
+    errors = (watched / "errors").read_text()
+    assert effects[alone].startswith("{"), "The job fails alone."
+    assert effects[watched] == effects[alone], errors
+    assert processes[watched].returncode == processes[alone].returncode, errors
+    assert "leakbench" not in errors

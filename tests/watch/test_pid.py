@@ -64,6 +64,25 @@ def test_a_terminal_gets_a_live_view_and_ctrl_c_leaves_the_job_alone(tmp_path):
     assert read_runs(file)[0].series.ending == "interrupted"
 
 
+@pytest.mark.stack  # for memray
+def test_explain_names_the_holder_and_the_line_in_a_worker_whose_parent_sleeps(tmp_path):
+    (tmp_path / "train.py").write_text(JOB)
+    file = tmp_path / "out.json"
+    with running(sys.executable, tmp_path / "train.py", stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        arguments = "watch", "--pid", process.pid, "--explain", "--json", file
+        with running(*COMMAND, *arguments, stderr=subprocess.PIPE) as watcher:
+            wait_until(lambda: file.exists() and read_runs(file)[0].attribution.sites)
+            watcher.send_signal(signal.SIGINT)
+            said = " ".join(watcher.communicate()[1].split())
+        assert process.poll() is None
+    (result,) = read_runs(file)
+    assert watcher.returncode == 1, said
+    assert result.judgement.holders[0].path == "__main__.kept"
+    assert result.attribution.sites[0].own_line == "train.py:10"
+    assert "main (train.py) can be judged only from outside, because its main thread has not woken" in said
+
+
 def test_it_ends_with_the_job(tmp_path):
     with job("import time; print('ready', flush=True); time.sleep(600)") as process:
         file = tmp_path / "out.json"

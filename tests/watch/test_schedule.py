@@ -26,6 +26,7 @@ def counts_of(heap_after, work_s, slowdown=1, names=("main",), cost_s=0.05, most
         assert len(due.full) <= most
         for name in (*due.full, *due.recount):
             is_full = name in due.full
+            schedule.note_start(name)
             schedule.note_count(name, is_full, cost_s if is_full else cost_s / 5)
             counts.append((name, done_s, is_full))
     return counts
