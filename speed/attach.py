@@ -56,7 +56,9 @@ def visit_again_and_again(version: str) -> str:
                 rounds, _ = state_of(job)
             await_the_same_state(job, rounds, state)
         assert job.communicate("")[1] == ""
-    return f"Python {version}: {len(times_s)} attachments, none frozen or changed, {median(times_s):.2f} s each"
+    return (
+        f"Python {version}: {len(times_s)} attachments, none frozen or changed, {median(times_s):.2f} s each"
+    )
 
 
 def until_a_holder_s(pid: int, folder: Path) -> float:
@@ -76,7 +78,9 @@ def until_a_line_s(pid: int, folder: Path, python: Path) -> float:
     capture, out, began = folder / f"{pid}.bin", folder / f"{pid}.stats", time.monotonic()
     env = os.environ | {"PATH": f"{python.parent}:{os.environ['PATH']}"}
     memray = [str(python), "-m", "memray"]
-    subprocess.run([*memray, "attach", "-o", str(capture), str(pid)], env=env, capture_output=True, check=True)
+    subprocess.run(
+        [*memray, "attach", "-o", str(capture), str(pid)], env=env, capture_output=True, check=True
+    )
     while True:
         subprocess.run([*memray, "stats", "--json", "-f", "-o", str(out), str(capture)], capture_output=True)
         if out.exists() and json.loads(out.read_text())["top_allocations_by_size"]:

@@ -51,7 +51,9 @@ def main() -> None:
         bare = [str(python), str(script), str(options.seconds), str(round(TRIAL_BATCH * STEP_S / trial_s))]
         watched = [sys.executable, "-m", "leakbench", "watch", "--explain", "--json", str(file), "--", *bare]
         jobs = [
-            subprocess.Popen(argv, stdout=subprocess.PIPE, preexec_fn=partial(os.sched_setaffinity, 0, {core}))
+            subprocess.Popen(
+                argv, stdout=subprocess.PIPE, preexec_fn=partial(os.sched_setaffinity, 0, {core})
+            )
             for argv, core in zip((bare, watched), sorted(os.sched_getaffinity(0))[:2], strict=True)
         ]
         (bare_s, bare_own_s), (watched_s, watched_own_s) = (

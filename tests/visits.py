@@ -29,13 +29,15 @@ def keep_starting():
         thread = threading.Thread(target=work, args=(2,))
         thread.start(), thread.join(), time.sleep(0.01)
 def state():
+    with open("/proc/self/status") as file:
+        status = list(file)
     return {
         "wrong": wrong, "names": sorted(globals()), "path": sys.path, "environment": dict(os.environ),
         "thresholds": gc.get_threshold(), "callbacks": len(gc.callbacks), "collects": gc.isenabled(),
         "set_threshold": type(gc.set_threshold).__name__, "interval": round(sys.getswitchinterval(), 6),
         "modules": [name for name in list(sys.modules) if name.startswith("leakbench")],
         "descriptors": len(os.listdir("/proc/self/fd")), "main": threading.main_thread().name,
-        "mask": [line for line in open("/proc/self/status") if line.startswith(("SigBlk", "SigCgt"))],
+        "signals": [line for line in status if line.startswith(("SigBlk", "SigCgt"))],
     }
 def main():
     gc.set_threshold(900, 11, 12)
@@ -49,7 +51,7 @@ def main():
             print(json.dumps([rounds, state()]), flush=True)
 main()
 """
-_PATIENCE_S = 120
+_PATIENCE_S = 60
 
 
 def state_of(job):

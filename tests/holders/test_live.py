@@ -38,7 +38,9 @@ def test_paths_go_from_the_users_variables_to_the_bytes():
     table = pa.table({"a": pa.array(range(2**21))})
     compressors = [zlib.compressobj() for _ in range(40)]
     """)
-    assert list(held)[:4] == [f"__main__.{name}" for name in ("trainer.history", "views", "table", "compressors")]
+    assert list(held)[:4] == [
+        f"__main__.{name}" for name in ("trainer.history", "views", "table", "compressors")
+    ]
     assert held["__main__.trainer.history"]["size_bytes"] == pytest.approx(40 * MIB, rel=0.01)
     assert held["__main__.trainer.history"]["entries"] == 40
     assert held["__main__.views"]["size_bytes"] == pytest.approx(24 * MIB, rel=0.01)
@@ -69,7 +71,9 @@ def kernel(tmp_path):
     def run_cell(code):
         """Returns the forms of the cell's result."""
         forms = {}
-        client.execute_interactive(code, output_hook=lambda sent: forms.update(sent["content"].get("data", {})))
+        client.execute_interactive(
+            code, output_hook=lambda sent: forms.update(sent["content"].get("data", {}))
+        )
         return forms
 
     try:

@@ -94,7 +94,10 @@ ATTACHED = [
 
 @pytest.mark.parametrize(
     ("version", "job"),
-    [pytest.param(*pair, marks=() if pair in ATTACHED_ON_EVERY_PUSH else pytest.mark.full) for pair in ATTACHED],
+    [
+        pytest.param(*pair, marks=() if pair in ATTACHED_ON_EVERY_PUSH else pytest.mark.full)
+        for pair in ATTACHED
+    ],
 )
 def test_a_job_that_is_attached_to_has_the_same_effects_as_alone(tmp_path_factory, version, job):
     script, *arguments = job.split()

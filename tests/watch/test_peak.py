@@ -11,7 +11,7 @@ from leakbench.watch import tracing
 from leakbench.watch.climbs import Climbs
 from support import leakbench, measured
 
-# `await_result` reads the stored result, as any user may, so that the job waits for leakbench and not a clock.
+# `await_result` reads the stored result, as any user may, so that no job waits for a clock.
 PRELUDE = """\
 import json, os, time
 def await_result(condition):
@@ -37,7 +37,7 @@ def untraced(monkeypatch):
 
 def watched(folder, script, *options):
     (folder / "train.py").write_text(PRELUDE + dedent(script))
-    command = "watch", *options, "--timeout", 200, "--", sys.executable, "train.py"
+    command = "watch", *options, "--timeout", 60, "--", sys.executable, "train.py"
     process, (result,) = measured(folder, *command, cwd=folder)
     return result, " ".join(process.stderr.split())
 
@@ -77,6 +77,7 @@ def test_after_an_error_about_memory_its_traceback_shows_what_was_alive(tmp_path
     def evaluate():
         outputs = [os.urandom(2**20) for _ in range(20)]
         {statement}
+    __import__("sys").excepthook = lambda *error: None  # a traceback would be taken for leakbench's own
     evaluate()
     """
     result, said = watched(tmp_path, script, "--explain")

@@ -49,7 +49,14 @@ while True:
         "__main__.scores",
         "score = model",
         ("__main__.scores in rank 1", "autograd graphs"),
-        ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", "job.py"),
+        (
+            "-m",
+            "torch.distributed.run",
+            "--standalone",
+            "--local-addr=127.0.0.1",
+            "--nproc-per-node=2",
+            "job.py",
+        ),
     ),
     "lightning": Job(
         """
@@ -65,7 +72,7 @@ class Model(lightning.LightningModule):
         return self.layer(batch).square().mean()
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.01)
-trainer = lightning.Trainer(max_epochs=-1, logger=False, enable_checkpointing=False, enable_progress_bar=False)
+trainer = lightning.Trainer(max_epochs=-1, barebones=True)
 trainer.fit(Model(), torch.utils.data.DataLoader(torch.rand(400, 200), batch_size=8))
 """,
         ".seen",
@@ -168,7 +175,9 @@ def attached(folder, job, leaks, until):
             wait_until(lambda: (folder / "working").exists() or process.poll() is not None)
             arguments = "watch", "--pid", process.pid, "--explain", "--timeout", 200, "--json", file
             with running(*COMMAND, *arguments, stderr=subprocess.PIPE) as watcher:
-                wait_until(lambda: watcher.poll() is not None or (file.exists() and until(read_runs(file)[0])))
+                wait_until(
+                    lambda: watcher.poll() is not None or (file.exists() and until(read_runs(file)[0]))
+                )
                 watcher.send_signal(signal.SIGINT)
                 said = watcher.communicate()[1]
             assert process.poll() is None, log.read_text()
@@ -176,7 +185,9 @@ def attached(folder, job, leaks, until):
             process.terminate()  # a launcher ends the workers that it has put in groups of their own
             process.wait()
     assert "leakbench" not in log.read_text()
-    return json.loads(file.read_text())["results"][0], " ".join(said.rpartition("leakbench watch:")[2].split())
+    return json.loads(file.read_text())["results"][0], " ".join(
+        said.rpartition("leakbench watch:")[2].split()
+    )
 
 
 @pytest.mark.parametrize("name", JOBS)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from leakbench.model.series import Reading
 from leakbench.model.sizes import size_of
 from leakbench.units import MIB
+from leakbench.verdict import accounts
 
 LEAST_RISE_BYTES = 32 * MIB  # a smaller peak troubles nobody
 _MODULE_BYTES = MIB  # no more than this is put down to each module that is imported
@@ -24,6 +25,7 @@ class Climbs:
         self._spikes: dict[str, int] = {}  # by process: how much higher it was between the last two samples
         self.highest_bytes = 0
         self._counted_bytes = 0  # the total at the last inventory, and what imports have added since
+        self._counted_before_bytes = 0
         self._has_fallen = False  # since then
         self._inherited: dict[str, int] = {}
         self._modules: dict[str, int] = {}
@@ -84,7 +86,12 @@ class Climbs:
         )
 
     def note_inventory(self) -> None:
+        self._counted_before_bytes = self._counted_bytes
         self._counted_bytes, self._has_fallen = self.total_bytes, False
+
+    def forget_inventory(self) -> None:
+        """The next peak of this height then gets one again."""
+        self._counted_bytes = self._counted_before_bytes
 
     def steepest(self) -> tuple[str, int] | None:
         """The process that has just changed most, and by how much, if that was steep."""
@@ -99,5 +106,7 @@ class Climbs:
 
 
 def _size(reading: Reading) -> int:
-    """A library's own allocator shows only in resident memory, and an untouched block only in live memory."""
-    return max(size_of(reading), reading.get("rss_anonymous", 0))
+    """What is in use: in the pools, and in libraries' own allocators. Freed memory holds nothing."""
+    if not accounts.counts_both_allocators(reading):
+        return size_of(reading)
+    return size_of(reading) + max(0, accounts.remainder_bytes(accounts.without_pages(reading)))

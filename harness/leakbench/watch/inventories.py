@@ -21,6 +21,7 @@ from leakbench.watch.tracing import Tracing
 
 _MOST_AT_ONCE = 4
 _MOST_HOLDERS = 12
+_MOST_LATE = 4  # after this many, the peak is taken to be in memory that no inventory can weigh
 _SPARE_TIME_SHARE, _SPARE_TIME_S = 0.005, 5  # for inventories that only refine an earlier one
 _SHORT_SHARE = 0.5  # memory is short if less than this share of the job's own is free
 _CHANGED_SHARE = 0.1  # a process keeps its last inventory until its size has changed by this share
@@ -63,7 +64,7 @@ class Inventories:
         self._climbs = climbs
         self._tracing = tracing
         self._spent_s = 0.0
-        self._attempts = 0
+        self._attempts = self._late = 0
         self._under_way: list[Copy] = []
         self._began_s = 0.0
         self._sizes: dict[str, int] = {}  # by process, at that time
@@ -118,17 +119,17 @@ class Inventories:
         errors = self._agents.attempt(failed, _AskError())[0]
         if errors and not self._error:
             self._copier.call_off()
-            self._await_copies()
+            self._await_copies(after_error=False)
             self._begin(failed[:1], after_error=True)
-            self._await_copies()
+            self._await_copies(after_error=True)
             self._error = failed[0], errors.get(failed[0]) or "MemoryError"
         self._agents.attempt(failed, _DismissError())
 
-    def _await_copies(self) -> None:
+    def _await_copies(self, after_error: bool) -> None:
         while any(copy.is_running() for copy in self._under_way):
             self._agents.job.wait(POLL_S)
             self._copier.guard()
-        self.enter_those_done()
+        self.enter_those_done(after_error)
 
     def _begin(self, names: list[str], after_error: bool = False) -> None:
         """If not even one copy fits beside the job, the first process stands still for its own."""
@@ -149,7 +150,7 @@ class Inventories:
             self._uncounted = next(iter(refusals.values()), "")
         self._under_way, self._began_s, self._sizes = started, sample.time_s, dict(self._climbs.sizes)
 
-    def enter_those_done(self) -> None:
+    def enter_those_done(self, after_error: bool = False) -> None:
         """Those that began together are entered together."""
         if not self._under_way or any(copy.is_running() for copy in self._under_way):
             return
@@ -165,6 +166,10 @@ class Inventories:
         if not taken:
             return
         self.taken += 1
+        if not after_error and self._came_too_late(taken):
+            self._climbs.forget_inventory()
+            if self._holders:
+                return
         self._latest = {name: latest for name, latest in self._latest.items() if self._still_holds(name)}
         for name, inventory in taken.items():
             holders = tuple(structs.replace(holder, process=name) for holder in inventory.holders)
@@ -175,6 +180,17 @@ class Inventories:
         first = next(iter(taken.values()))
         record = record_with_code([first.stack], first.search_path, first.cells)
         self._stack = record.python_frames(first.stack)
+
+    def _came_too_late(self, taken: dict[str, Inventory]) -> bool:
+        """Whether the peak seems to have been freed between its sample and the copy."""
+        then_bytes = sum(self._sizes.get(name, 0) for name in taken)
+        now_bytes = sum(self._climbs.sizes.get(name, 0) for name in taken)
+        weighed_bytes = sum(inventory.weighed_bytes for inventory in taken.values())
+        has_fallen = now_bytes < then_bytes - LEAST_RISE_BYTES
+        if has_fallen and weighed_bytes < (then_bytes - now_bytes) / 2 and self._late < _MOST_LATE:
+            self._late += 1
+            return True
+        return False
 
     def _still_holds(self, name: str) -> bool:
         """An inventory of a process that has shrunk since would name what has been freed."""

@@ -189,6 +189,8 @@ def _describe(holdings: Holdings, node: int) -> dict[str, Any]:
     path, function = paths.path_text(steps, with_index=False)
     if member is notebook.outputs():
         path = "__main__.Out"
+    elif len(steps) == 1 and notebook.is_ipythons(steps[0][1]) and member is namespace(steps[0][0]).get("_"):
+        path = path.rpartition(".")[0] + "._"
     elif len(steps) == 1 and steps[0][0] is sys and member is vars(sys).get("last_traceback"):
         path = "sys.last_traceback"
     way = holdings.way_to_the_bytes(node)
