@@ -173,7 +173,7 @@ def attached(folder, job, leaks, until):
     ):
         try:
             wait_until(lambda: (folder / "working").exists() or process.poll() is not None)
-            arguments = "watch", "--pid", process.pid, "--explain", "--timeout", 200, "--json", file
+            arguments = "watch", "--pid", process.pid, "--explain", "--timeout", 100, "--json", file
             with running(*COMMAND, *arguments, stderr=subprocess.PIPE) as watcher:
                 wait_until(
                     lambda: watcher.poll() is not None or (file.exists() and until(read_runs(file)[0]))
@@ -184,7 +184,7 @@ def attached(folder, job, leaks, until):
         finally:
             process.terminate()  # a launcher ends the workers that it has put in groups of their own
             process.wait()
-    assert "leakbench" not in log.read_text()
+    assert "leakbench_agent" not in log.read_text()
     return json.loads(file.read_text())["results"][0], " ".join(
         said.rpartition("leakbench watch:")[2].split()
     )

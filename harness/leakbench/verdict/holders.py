@@ -1,5 +1,6 @@
 """Says who keeps the memory that grew: the containers that account for it, and what is known of the rest."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import isclose
@@ -186,6 +187,13 @@ def _total_pace(group: Sequence[Holder]) -> float | None:
     return sum(holder.entries_per_step or 0 for holder in group)
 
 
+def _libraries_beside(books: Books, holder: Holder) -> set[str]:
+    """Those with a container that grows in the holder's processes. One may keep its data in another's."""
+    growing = [counted for counted in books.containers if counted.process in holder.processes.parents]
+    packages = {counted.container.package for counted in growing if counted.grows}
+    return {package for package in packages if package and package not in sys.stdlib_module_names}
+
+
 def _with_followers(books: Books, holders: list[Holder], stage: Sequence[str]) -> list[Holder]:
     """Adds the user's own containers of a library's handles, if they grow in step with that library's data.
 
@@ -200,7 +208,7 @@ def _with_followers(books: Books, holders: list[Holder], stage: Sequence[str]) -
         for holder in kept:
             pace = holder.entries_per_step or 0
             is_in_step = isclose(counted.entries_per_step, pace, rel_tol=_IN_STEP_SHARE)
-            if is_in_step and container.entry_package == holder.package:
+            if is_in_step and container.entry_package in _libraries_beside(books, holder):
                 names = ProcessNames.among([counted.process], books.series.processes)
                 follower = _holder(counted, bytes_per_step=0)
                 followers.append(structs.replace(follower, processes=names, follows=holder.path or ""))
