@@ -34,7 +34,7 @@ def is_shown(run: Watched) -> bool:
         return False
     if has_died(run):
         return True
-    if run.series.attached and run.peak.holders and not blamed_container(run):
+    if run.series.attached and _notable_holders(run, run.peak) and not blamed_container(run):
         return True
     if run.leaks and (blamed_container(run) or not run.peak.holders):
         return _is_above(run.peak.size_bytes, _LEAK_FACTOR * run.peak.usual_bytes)
@@ -45,6 +45,16 @@ def has_died(run: Watched) -> bool:
     """A scheduler that enforces a memory limit sends SIGKILL, and the kernel does not count that."""
     is_killed = run.exit_status == -signal.SIGKILL and run.reason is not None
     return is_killed or (run.peak is not None and run.peak.out_of_memory is not None)
+
+
+def _notable_holders(run: Watched, peak: Peak) -> list[Holding]:
+    """Until a job that was running has a verdict, even a small holder of the user's may be the one."""
+    is_a_first_look = run.series is not None and run.series.attached and not run.decided
+    return [
+        holder
+        for holder in peak.holders
+        if holder.size_bytes >= _SHOWN_SHARE * peak.size_bytes or (is_a_first_look and holder.package is None)
+    ][:_MOST_SHOWN]
 
 
 def _has_climbed(run: Watched, peak: Peak) -> bool:
@@ -65,12 +75,7 @@ def peak_rows(run: Watched) -> list[tuple[str, str]]:
     if not (peak and is_shown(run)):
         return []
     rows = [("peak", _peak_text(peak, run.series))]
-    least_bytes = _SHOWN_SHARE * peak.size_bytes
-    if not _has_climbed(run, peak):  # a first look at a running job, in which any holder is news
-        least_bytes = _SHOWN_SHARE * max((holder.size_bytes for holder in peak.holders), default=0)
-    for holder in peak.holders[:_MOST_SHOWN]:
-        if holder.size_bytes >= least_bytes:
-            rows.append(("largest", holding_text(holder, run.series)))
+    rows += [("largest", holding_text(holder, run.series)) for holder in _notable_holders(run, peak)]
     sites = [site for site in _by_line(peak.sites) if site.size_bytes >= _SHOWN_SHARE * peak.size_bytes]
     rows += [("peak by", _site_text(site)) for site in sites[:_MOST_SHOWN]]
     has_raised = peak.out_of_memory not in (None, KILLED)
