@@ -272,3 +272,25 @@ def test_objects_of_a_c_type_that_only_a_function_makes_may_own_native_memory(tm
         "job.streams": True,
         "job.plain": False,
     }
+
+
+def test_a_container_that_was_found_through_a_method_is_counted_between_its_calls(tmp_path):
+    job = """
+    import threading
+    class Model:
+        def validate(self, may_return):
+            while not may_return.wait(0.01):
+                pass
+    deep = [[[[Model()]]]]
+    deep[0][0][0][0].outputs = []
+    may_return = threading.Event()
+    validation = threading.Thread(target=deep[0][0][0][0].validate, args=(may_return,))
+    validation.start()
+    def step():
+        outputs = deep[0][0][0][0].outputs
+        outputs.append(bytes(1000))
+        if len(outputs) == 70:
+            may_return.set(), validation.join()
+    """
+    container = by_path(counted(tmp_path, job))["self.outputs"]
+    assert [count.entries for count in container.counts] == [30, 60, 90]

@@ -6,6 +6,7 @@ are then followed by their paths, which costs next to nothing. What a census mus
 
 from __future__ import annotations
 
+import gc
 import marshal
 import os
 from functools import partial
@@ -56,6 +57,7 @@ _MOST_STEPS_ROUND = 3  # a path that is longer than another by more than this is
 _CHAIN, _GRAPH = "linked chain", "autograd graph"
 # Where each path leads with each reach, and whether that is all. Nothing changes during one census.
 _reached: dict[tuple[Key, int], tuple[list[Any], bool]] = {}
+_tracked: dict[int, Any] = {}  # all that the collector knows, by identity, once that has been needed
 
 
 def take(
@@ -147,6 +149,7 @@ def _census(
 
 
 def _cycles_beside(walk: Walk) -> list[dict[str, Any]]:
+    _tracked.clear()  # its references would make all garbage look alive
     try:
         return cycles.survey(alive=walk.parents)
     except MemoryError:  # the counts matter more
@@ -204,7 +207,25 @@ def _members(roots: dict[str, Any], key: Key, record: dict[str, Any]) -> list[An
         reached, is_complete = paths.follow(roots.get(key[0], []), key[1], record["reach"])
         _reached[key, record["reach"]] = _of_sort(reached, key[2].partition(":")[0]), is_complete
     members, record["is_complete"] = _reached[key, record["reach"]]
+    if len(members) == 1:
+        record["identity"] = identity(members[0])
+    elif not members and key[0] not in roots and record.get("last"):
+        return _outliving_its_function(key, record)
     return members
+
+
+def _outliving_its_function(key: Key, record: dict[str, Any]) -> list[Any]:
+    """A path from a method's `self` leads nowhere between two calls, but the container is still there.
+
+    Another may have taken its address, so it is not believed if it has become shorter.
+    """
+    if not _tracked:
+        tracked = gc.get_objects()
+        _tracked.update(zip(map(identity, tracked), tracked))
+    if record["kind"] or record.get("identity") not in _tracked:
+        return []
+    same_sort = _of_sort([_tracked[record["identity"]]], key[2].partition(":")[0])
+    return [container for container in same_sort if objects.length(container) >= record["last"]]
 
 
 def _of_sort(reached: list[Any], sort: str) -> list[Any]:
