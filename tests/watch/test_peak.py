@@ -6,10 +6,16 @@ from textwrap import dedent
 import pytest
 
 from leakbench.measure import copies, procfs
+from leakbench.model.attribution import Attribution
+from leakbench.model.peak import Holding, Peak
+from leakbench.results import Judged, Watched
+from leakbench.text.to_do import to_do
 from leakbench.units import GIB, MIB
+from leakbench.verdict.judge import judge
 from leakbench.watch import tracing
 from leakbench.watch.climbs import Climbs
 from support import leakbench, measured
+from verdict.timelines import job
 
 # `await_result` reads the stored result, as any user may, so that no job waits for a clock.
 PRELUDE = """\
@@ -134,3 +140,13 @@ def test_a_long_climb_has_few_inventories_and_one_near_its_top():
     due = inventories_for([*range(100 * MIB, 10 * GIB, 10 * MIB), 10 * GIB, 10 * GIB, 10 * GIB])
     assert len(due) < 30
     assert due[-1] > 9.5 * GIB
+
+
+def test_a_holder_that_grew_between_inventories_is_the_advice_for_a_leak_without_one():
+    timeline = job(lambda done: {"main": {"heap": done * GIB}})
+    grown = Holding(path="model.outputs", type="list", size_bytes=GIB, grown_bytes=200 * MIB)
+    peak = Peak(size_bytes=2 * GIB, at_s=3600, usual_bytes=2 * GIB, holders=(grown,))
+    run = Watched(
+        outcome=Judged(judge(timeline)), series=timeline.series, attribution=Attribution(), peak=peak
+    )
+    assert to_do(run).startswith("model.outputs grew by 200.0 MiB between two inventories.")

@@ -17,6 +17,7 @@ class Holding(Struct, frozen=True, kw_only=True):
     type: str
     entries: int | None = None  # None if it is no container
     size_bytes: int
+    grown_bytes: int = 0  # since the first inventory that had it
     gpu_bytes: int = 0  # the part of that which is on a GPU
     entry: str = ""  # the way from it, or from its largest entry, to the bytes
     with_graph: bool = False  # that way ends at a tensor which keeps an autograd graph

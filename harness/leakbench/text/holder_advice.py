@@ -89,6 +89,7 @@ _FOR_ANY = (
     "Your own code keeps these entries. Remove those that you no longer need, or use a deque with a maxlen, "
     "which drops the oldest."
 )
+_FEWEST_GAINED = 3  # any cache gains an entry or two by chance
 _SMALLER_CACHE = "A smaller cache has to make its entries again more often."
 
 
@@ -99,9 +100,10 @@ def advice_of(holder: Holder, series: Series, sites: Sequence[Site] = ()) -> str
     if container is None:
         return compiling or ""
     if holder.follows:
+        handle = container.entry.partition(" ")[0]
         return (
             f"{container.entry_package} seems to keep its data for as long as you keep these "
-            f"{container.entry} objects. Remove each from {holder.path} when you are done with it."
+            f"{handle} objects. Remove each from {holder.path} when you are done with it."
         )
     if compiling and _belongs_to_a_compiler(container):
         return compiling
@@ -120,7 +122,7 @@ def _beside(holder: Holder, series: Series) -> list[Container]:
 def _has_grown(container: Container) -> bool:
     """Whether it gained entries in the later half of its counts."""
     entries = [count.entries or 0 for count in container.counts]
-    return bool(entries) and entries[-1] > entries[len(entries) // 2]
+    return bool(entries) and entries[-1] >= entries[len(entries) // 2] + _FEWEST_GAINED
 
 
 def _places(container: Container | Holding) -> list[str]:
@@ -146,10 +148,11 @@ def _compiling_advice(growing: Sequence[Container]) -> str | None:
     caches = [container for container in growing if _belongs_to_a_compiler(container)]
     if not caches:
         return None
+    library = next(name for name in ("jax", "numba", "llvmlite", "torch") if name in _places(caches[0])[0])
     limits = [cache.limit for cache in caches if cache.limit and "compil" in cache.path]
     where = f", in a cache of up to {min(limits):,} entries" if limits else ""
     return (
-        f"{caches[0].package} compiles again and again, and keeps each result{where}. "
+        f"{library} compiles again and again, and keeps each result{where}. "
         "Make the compiled function once, outside the loop, and pad its inputs to a few fixed shapes. "
         "The padding costs some computing."
     )

@@ -36,9 +36,19 @@ def is_shown(run: Watched) -> bool:
         return True
     if run.series.attached and _notable_holders(run, run.peak) and not blamed_container(run):
         return True
+    if _grown_holder(run):
+        return True
     if run.leaks and (blamed_container(run) or not run.peak.holders):
         return _is_above(run.peak.size_bytes, _LEAK_FACTOR * run.peak.usual_bytes)
     return _is_above(run.peak.size_bytes, run.peak.usual_bytes) or _has_climbing_peaks(run)
+
+
+def _grown_holder(run: Watched) -> Holding | None:
+    """Two inventories can show the holder of a leak, where a busy machine allowed too few counts."""
+    if not (run.peak and run.leaks) or blamed_container(run):
+        return None
+    least_bytes = _SHOWN_SHARE * run.peak.size_bytes
+    return next((holder for holder in run.peak.holders if holder.grown_bytes >= least_bytes), None)
 
 
 def has_died(run: Watched) -> bool:
@@ -159,6 +169,9 @@ def peak_advice(run: Watched) -> str:
     is_the_trouble = has_died(run) or _has_climbing_peaks(run)
     if run.attribution is None:
         return _EXPLAIN if is_the_trouble or not (run.leaks or run.clean) else ""
+    if grown := _grown_holder(run):
+        growth = f"{holding_name(grown)} grew by {format_bytes(grown.grown_bytes)} between two inventories."
+        return f"{growth} {holding_advice(grown) or 'Remove from it what you no longer need.'}"
     if not peak.holders or peak.holders[0].size_bytes < _SHOWN_SHARE * peak.size_bytes:
         return ""
     largest = peak.holders[0]

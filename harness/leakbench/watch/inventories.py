@@ -69,6 +69,7 @@ class Inventories:
         self._began_s = 0.0
         self._sizes: dict[str, int] = {}  # by process, at that time
         self._latest: dict[str, tuple[int, tuple[Holding, ...]]] = {}  # by process, with its size then
+        self._first_sizes: dict[tuple[str, str, str], int] = {}  # by process, path and function
         self._holders: tuple[Holding, ...] = ()
         self._stack: Frames = ()
         self._counted_at_s: float | None = None
@@ -172,7 +173,7 @@ class Inventories:
                 return
         self._latest = {name: latest for name, latest in self._latest.items() if self._still_holds(name)}
         for name, inventory in taken.items():
-            holders = tuple(structs.replace(holder, process=name) for holder in inventory.holders)
+            holders = tuple(self._with_growth(name, holder) for holder in inventory.holders)
             self._latest[name] = self._sizes.get(name, 0), self._own_holders(name, holders)
         holders = tuple(holder for _, own in self._latest.values() for holder in own)
         self._holders = tuple(sorted(holders, key=lambda holder: -holder.size_bytes)[:_MOST_HOLDERS])
@@ -180,6 +181,10 @@ class Inventories:
         first = next(iter(taken.values()))
         record = record_with_code([first.stack], first.search_path, first.cells)
         self._stack = record.python_frames(first.stack)
+
+    def _with_growth(self, name: str, holder: Holding) -> Holding:
+        first_bytes = self._first_sizes.setdefault((name, holder.path, holder.function), holder.size_bytes)
+        return structs.replace(holder, process=name, grown_bytes=holder.size_bytes - first_bytes)
 
     def _came_too_late(self, taken: dict[str, Inventory]) -> bool:
         """Whether the peak seems to have been freed between its sample and the copy."""

@@ -12,6 +12,7 @@ import gc
 import marshal
 import os
 import sys
+from functools import partial
 from itertools import chain, starmap, tee
 from time import clock_gettime_ns, monotonic, process_time, time
 
@@ -48,6 +49,7 @@ _KEPT_MAPPINGS = (
 )
 _MOST_DESCRIPTORS = 65_536  # without close_range, they are closed one by one
 _LONGEST_HOLD_S = 1.5  # letting go takes milliseconds, unless the copy is stuck
+_FIRST_HOLD_S, _HOLD_FACTOR = 0.1, 1.6
 _LONGEST_WHOLE_HOLD_S = 5
 _REST_S, _RESTING_PATIENCE_S = 0.05, 1
 _STUCK_S = 2
@@ -80,13 +82,31 @@ def in_a_copy(
     if _CLONE is None:
         return
     gil_patience_s = _gil_patience_s()
-    pid = _start_copy(function, reply_file, patience_s, allowance_bytes, holds_job)
+    start = partial(_start_copy, function, reply_file, patience_s, allowance_bytes, holds_job)
+    pid = _a_copy_that_runs(start, holds_job)
     if pid > 0 and not waits:
         _unreaped.append(pid)
     elif pid > 0 and _await(pid) and _last_copying_s > gil_patience_s:
-        pid = _start_copy(function, reply_file, patience_s, allowance_bytes, holds_job)
+        pid = _a_copy_that_runs(start, holds_job)
         if pid > 0:
             _await(pid)
+
+
+def _a_copy_that_runs(start: Callable[[float], tuple[int, bool]], holds_job: bool) -> int:
+    """A native thread may be inside malloc as the copy is made. The copy then never gets its lock.
+
+    So one that is slow to let go is replaced, with more patience each time. Returns the pid, or -1.
+    """
+    if holds_job:
+        return start(_LONGEST_WHOLE_HOLD_S)[0]
+    hold_s = _FIRST_HOLD_S + 2 * _last_copying_s
+    while True:
+        pid, has_let_go = start(min(hold_s, _LONGEST_HOLD_S))
+        if pid < 0 or has_let_go or hold_s >= _LONGEST_HOLD_S:
+            return pid
+        _libc.kill(pid, _signal.SIGKILL)
+        _await(pid)
+        hold_s *= _HOLD_FACTOR
 
 
 def reap(ends_them: bool = False) -> None:
@@ -113,17 +133,20 @@ def _start_copy(
     patience_s: int,
     allowance_bytes: int | None,
     holds_job: bool,
-) -> int:
-    """Returns its pid, or -1."""
+    hold_s: float,
+) -> tuple[int, bool]:
+    """Returns its pid or -1, and whether it has let go within `hold_s`."""
     has_let_go = _shared_semaphore()
     if has_let_go is None:
-        return -1
+        return -1, False
     mask = block_signals()
-    pid = _copy(has_let_go, holds_job)
+    pid, was_in_time = _copy(has_let_go, holds_job, hold_s)
     if pid == 0:
         try:
             _leave_the_job_alone(patience_s)
             _unmap_files()
+            if hasattr(_libc, "mallopt"):
+                _libc.mallopt(0, 0)  # it sets nothing, but takes the lock of the main heap
             if not holds_job:
                 _libc.sem_post(has_let_go)
             _limit_memory(allowance_bytes)
@@ -135,7 +158,7 @@ def _start_copy(
         _libc.kill(pid, _signal.SIGKILL)
     restore_signals(mask)
     _libc.munmap(has_let_go, ctypes.c_size_t(_SEMAPHORE_BYTES))
-    return pid
+    return pid, was_in_time
 
 
 def _longs(*numbers: int) -> tuple[ctypes.c_long, ...]:
@@ -153,8 +176,8 @@ def _shared_semaphore() -> ctypes.c_void_p | None:
     return address
 
 
-def _copy(has_let_go: ctypes.c_void_p, holds_job: bool) -> int:
-    """Returns as fork does. The copy has no descriptors, and the job returns when the copy has let go."""
+def _copy(has_let_go: ctypes.c_void_p, holds_job: bool, hold_s: float) -> tuple[int, bool]:
+    """Returns as fork does, and whether the copy has let go in time. The copy has no descriptors."""
     # A copy that shares the job's table of descriptors holds none of its own, not even for a moment. It then
     # leaves that table for an empty one, which needs Linux 5.9.
     shares_table = _libc.syscall(*_longs(_CLOSE_RANGE, _LAST_DESCRIPTOR, _LAST_DESCRIPTOR, 0)) == 0
@@ -167,7 +190,7 @@ def _copy(has_let_go: ctypes.c_void_p, holds_job: bool) -> int:
         starmap(_libc.prctl, [_longs(_PR_SET_PDEATHSIG, _signal.SIGKILL), (_PR_SET_NAME, NAME)]),
         starmap(gc.disable, [()]),  # a collection would run the job's finalizers
     )
-    seconds, fraction = divmod(time() + (_LONGEST_WHOLE_HOLD_S if holds_job else _LONGEST_HOLD_S), 1)
+    seconds, fraction = divmod(time() + hold_s, 1)
     deadline = _Timespec(int(seconds), int(fraction * 1e9))
     in_the_job = starmap(_libc.sem_timedwait, [(has_let_go, deadline)])
 
@@ -191,7 +214,7 @@ def _copy(has_let_go: ctypes.c_void_p, holds_job: bool) -> int:
         # Also for the copy's sake: asked to hand the GIL to a thread that it lacks, it would wait for ever.
         gil.keeping_it(copy_and_time_it, _LONGEST_WHOLE_HOLD_S if holds_job else _gil_patience_s())
         if not statuses:
-            return -1
+            return -1, False
     else:
         gil.stopping_the_world(map(statuses.append, first_calls))
     pid: int = next(pids)
@@ -201,7 +224,7 @@ def _copy(has_let_go: ctypes.c_void_p, holds_job: bool) -> int:
     elif pid == 0 and statuses[0] != 0:
         _libc.sem_post(has_let_go)
         os._exit(0)  # whatever it opened would be among the job's descriptors
-    return pid
+    return pid, statuses[-1:] == [0]
 
 
 def _other_threads_rest() -> bool:

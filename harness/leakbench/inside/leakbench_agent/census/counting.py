@@ -372,6 +372,8 @@ def _weigh_changed(
     Each weighed one has a rank: those seen before come first, and then those that changed most.
     """
     walk.inside_a_holder = True
+    if len(walk.changed) > _MOST_WEIGHED:  # as after imports, which add an entry or two to very many
+        walk.changed.sort(key=lambda obj: starts.get(identity(obj), 0) - walk.lengths[identity(obj)])
     # One with no limit comes first, so that one with a limit cannot pass for keeping its objects.
     walk.changed.sort(key=lambda obj: (identity(obj) not in starts, objects.declared_limit(obj) is not None))
     weighed: list[tuple[Any, Any, dict[str, Any]]] = []
