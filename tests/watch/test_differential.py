@@ -21,13 +21,15 @@ PLAIN = ["finalizers.py", "threads.py", "locks.py", "processes.py", "event_loop.
 GREEN = ["green.py gevent", "green.py eventlet", "server.py"]
 FREE_THREADED = "3.14t"
 ON_EVERY_PUSH = [
-    *((version, job) for version in ("3.7", "3.14") for job in [*PLAIN, *GREEN]),
-    *((FREE_THREADED, job) for job in ("finalizers.py", "threads.py", "locks.py")),
+    *(("3.7", job) for job in ("finalizers.py", "processes.py", "green.py gevent")),
+    *(("3.14", job) for job in [*PLAIN, "green.py eventlet", "server.py"]),
+    (FREE_THREADED, "threads.py"),
 ]
-THE_REST = [
-    *((f"3.{minor}", job) for minor in range(8, 14) for job in [*PLAIN, *GREEN]),
-    *((FREE_THREADED, job) for job in ("processes.py", "event_loop.py")),
+ALL = [
+    *((f"3.{minor}", job) for minor in range(7, 15) for job in [*PLAIN, *GREEN]),
+    *((FREE_THREADED, job) for job in PLAIN),
 ]
+THE_REST = [pair for pair in ALL if pair not in ON_EVERY_PUSH]
 
 
 def python_for(version, job):
