@@ -58,10 +58,7 @@ def to_do(run: Run, advice: Advice = COMMAND_LINE) -> str:
     if not (run.judgement and run.judgement.findings):
         return ""
     finding = run.judgement.findings[0]
-    holder = next((holder for holder in holders_of(run) if holder.accused == run.leaks), None)
-    holder = next(
-        (other for other in holders_of(run) if other.follows), holder
-    )  # the user can change that one
+    holder = _holder_to_act_on(run)
     if holder and finding.cause in _CAUSES_WITH_HOLDERS and (text := for_holder(holder, run)):
         return text
     if finding.cause is Cause.GARBAGE:
@@ -75,6 +72,23 @@ def to_do(run: Run, advice: Advice = COMMAND_LINE) -> str:
     if holder and finding.unit == "bytes":
         return _after_tracing(run, finding, holder)
     return _remedy(run, finding)
+
+
+def _holder_to_act_on(run: Run) -> Holder | None:
+    """The largest, unless there is one that the user can do more about."""
+    holders = [holder for holder in holders_of(run) if holder.accused == run.leaks]
+    if not holders:
+        return None
+    if follower := next((holder for holder in holders if holder.follows), None):
+        return follower
+    container = next((holder for holder in holders if holder.path), None)
+    if (
+        container
+        and holders[0].kind == "unknown"
+        and 2 * container.bytes_per_step >= holders[0].bytes_per_step
+    ):
+        return container  # it keeps a third of the growth, and may own the rest
+    return holders[0]
 
 
 def for_holder(holder: Holder, run: Run) -> str:

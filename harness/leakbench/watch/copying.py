@@ -12,6 +12,7 @@ import psutil
 from leakbench.measure import copies, procfs
 from leakbench.measure.census.ledger import PATIENCE_S
 from leakbench.measure.protocol import Request
+from leakbench.units import GIB
 from leakbench.watch.agents import JobAgents
 
 RAN_SHORT = (
@@ -19,6 +20,8 @@ RAN_SHORT = (
     "job more memory or a smaller input"
 )
 _STUCK_S = 2  # a copy that sleeps for this long waits for a lock which another thread held when it was made
+_FASTEST_BYTES_PER_S = 20 * GIB  # at which many cores can take memory
+_LONGEST_UNCHECKED_S = 0.25
 _TICK_S = 0.01  # the kernel gives CPU time in these
 
 
@@ -60,6 +63,7 @@ class Copier:
     def __init__(self, agents: JobAgents) -> None:
         self._agents = agents
         self._running: list[Copy] = []
+        self._safe_until = 0.0
 
     @property
     def running(self) -> int:
@@ -89,6 +93,7 @@ class Copier:
             return [], refusals
         request = request_with(left_bytes // 2 // len(chosen))
         self._running += chosen.values()
+        self._safe_until = 0
         own_pids = self._agents.ask_these(chosen, request, PATIENCE_S, lambda: self._adopt(chosen))
         self._adopt(chosen)
         for name, own_pid in own_pids.items():
@@ -117,13 +122,21 @@ class Copier:
         running = [copy for copy in self._running if copy.is_running()]
         if not running:
             return
-        reserve_bytes = copies.margin_bytes(sum(copy.size_bytes for copy in running)) // 2
-        is_short = min(copies.spare_bytes(copy.job_pid) for copy in running) < reserve_bytes
+        is_short = self._is_short_of_memory(running)
         for copy in running:
             copy.ran_short |= is_short
             copy.was_called_off |= self._agents.job.is_ending
             if copy.ran_short or copy.was_called_off or copy.is_overdue():
                 copy.end()
+
+    def _is_short_of_memory(self, running: list[Copy]) -> bool:
+        """Reading the limits takes milliseconds, so it is not repeated before the room could have gone."""
+        if time.monotonic() < self._safe_until:
+            return False
+        reserve_bytes = copies.margin_bytes(sum(copy.size_bytes for copy in running)) // 2
+        room_bytes = min(copies.spare_bytes(copy.job_pid) for copy in running) - reserve_bytes
+        self._safe_until = time.monotonic() + min(room_bytes / _FASTEST_BYTES_PER_S, _LONGEST_UNCHECKED_S)
+        return room_bytes < 0
 
     def call_off(self) -> None:
         for copy in self._running:
