@@ -41,6 +41,12 @@ def describe() -> dict[str, Any]:
     }
 
 
+def _is_the_jobs(profiler: object) -> bool:
+    """An older memray leaves its own behind after a window, or a number that stands for it."""
+    is_memrays = type(profiler) is int or type(profiler).__module__.startswith("memray")
+    return profiler is not None and not is_memrays
+
+
 class Window:
     """A short stretch of the job under memray, which is imported only in a process that needs it."""
 
@@ -59,7 +65,7 @@ class Window:
         quiet.wait(sleep, sys.getswitchinterval())  # for the main thread to note its profiler
         self.end()
         self._deadline = monotonic() + seconds
-        if _profilers[-1] is not None:
+        if _is_the_jobs(_profilers[-1]):
             return None
         file = os.path.join(folder, f"{os.getpid()}.capture")
         with self._busy:

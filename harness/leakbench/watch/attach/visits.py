@@ -1,6 +1,6 @@
 """Gets the agent into each Python process of a running job, and notes what stands in the way."""
 
-import os
+import shutil
 import subprocess
 import tempfile
 import time
@@ -36,10 +36,8 @@ class _Visit:
         self._address = address
         self._tries = 0
         self._asked_at = self._begun_at = 0.0
-        # It is in no folder of leakbench's, since Python 3.14 complains if a script has gone when it is due.
-        descriptor, script = tempfile.mkstemp(prefix="leakbench-", suffix=".py")
-        os.close(descriptor)
-        self._script = Path(script)
+        # It has a private folder of its own, since Python 3.14 complains if a script has gone when it is due.
+        self._script = Path(tempfile.mkdtemp(prefix="leakbench-"), "attach.py")
         self._ticket = self._script.with_suffix("")
         self._failure = self._script.with_suffix(".failed")
         self._script.write_text(self._source())
@@ -123,13 +121,11 @@ class _Visit:
         if self._command:
             with suppress(subprocess.TimeoutExpired):  # it must never be ended in the middle of its work
                 self._command.communicate(timeout=_WAKING_S)
-        is_script_still_due = self._is_by_remote_exec and self._ticket.exists()
-        for file in (self._ticket, self._failure, self._script.with_suffix(".gdb")):
-            file.unlink(missing_ok=True)
-        if is_script_still_due:
+        if self._is_by_remote_exec and self._ticket.exists():
             self._script.write_text("")
+            self._ticket.unlink(missing_ok=True)
         else:
-            self._script.unlink(missing_ok=True)
+            shutil.rmtree(self._script.parent, ignore_errors=True)
 
 
 class Visits:
