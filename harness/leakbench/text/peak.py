@@ -1,7 +1,6 @@
 """What a watched job held at its peak, or shortly before it ran out of memory."""
 
 import signal
-from datetime import timedelta
 
 from msgspec import structs
 
@@ -14,6 +13,7 @@ from leakbench.text.describe import quantity
 from leakbench.text.holder_advice import known_advice
 from leakbench.text.holders import kind_with_owner, telling_frames, with_code
 from leakbench.text.processes import title_of
+from leakbench.text.watched import clock_text
 from leakbench.units import MIB, format_bytes
 
 # A peak is shown if it is this much above the usual size, as a factor and in bytes.
@@ -96,7 +96,7 @@ def peak_rows(run: Watched) -> list[tuple[str, str]]:
 
 
 def _peak_text(peak: Peak, series: Series | None) -> str:
-    text = f"{format_bytes(peak.size_bytes)} at {_clock(peak.at_s)}"
+    text = f"{format_bytes(peak.size_bytes)} at {clock_text(peak.at_s)}"
     if _is_above(peak.size_bytes, peak.usual_bytes):
         text += f", where {format_bytes(peak.usual_bytes)} was usual"
     who = title_of(peak.failed_process, series)
@@ -105,14 +105,10 @@ def _peak_text(peak: Peak, series: Series | None) -> str:
     elif peak.out_of_memory:
         text += f". Then {who} raised {peak.out_of_memory}"
     if peak.holders and peak.counted_at_s is not None:
-        text += f". What follows was alive at {_clock(peak.counted_at_s)}"
+        text += f". What follows was alive at {clock_text(peak.counted_at_s)}"
     if peak.uncounted and not peak.holders:
         text += f". What was alive could not be counted: {peak.uncounted}"
     return text + "." if ". " in text else text
-
-
-def _clock(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds)))
 
 
 def holding_name(holder: Holding) -> str:

@@ -43,8 +43,13 @@ def length_text(run: Watched) -> str:
     return format_duration(run.duration_s) + _ENDINGS.get(run.series.ending if run.series else None, "")
 
 
+def clock_text(seconds: float) -> str:
+    """For example "0:01:05"."""
+    return str(timedelta(seconds=round(seconds)))
+
+
 def span_text(span: Span) -> str:
-    began, stopped = (str(timedelta(seconds=round(at))) for at in (span.began_s, span.stopped_s))
+    began, stopped = clock_text(span.began_s), clock_text(span.stopped_s)
     return f"from {began} {_UNTIL[span.until].format(stopped)}"
 
 

@@ -1,4 +1,4 @@
-"""Gives a Python process a pending call, on x86-64. It stops only the main thread, for about a millisecond.
+"""Gives a Python process a pending call, on x86-64. It stops only the main thread, and only for two calls.
 
     python -I -S by_ptrace.py PID MMAP ADD_PENDING_CALL RUN_STRING SOURCE_FILE
 
