@@ -6,9 +6,13 @@ from functools import partial
 from msgspec import structs
 
 from leakbench.advice import COMMAND_LINE, Advice
-from leakbench.attribution import attribute, plan_for
+from leakbench.attribution import Plan, attribute, plan_for
+from leakbench.attribution.in_place import can_trace_in_place, trace_in_place
+from leakbench.attribution.observing import FAILURES
+from leakbench.attribution.plan import exceeds_measurement
 from leakbench.catalog import Evidence, Target
 from leakbench.errors import LeakbenchError
+from leakbench.measure.session import Session
 from leakbench.model.attribution import Attribution
 from leakbench.model.judgement import Judgement, Traced
 from leakbench.model.series import Series
@@ -16,7 +20,8 @@ from leakbench.model.terms import Cause, Settings
 from leakbench.results import Judged, Result
 from leakbench.results.environment import describe_environment
 from leakbench.results.evidence import needs_tracing
-from leakbench.runner import DEFAULTS, launch_of, run_target, stack_for, unmeasured
+from leakbench.runner import DEFAULTS, Hooks, launch_of, run_target, stack_for, unmeasured
+from leakbench.stacks import with_tools
 from leakbench.text import trace_notes
 from leakbench.text.sentences import with_sentences
 from leakbench.verdict.judge import NOT_TRACED, judge_steps
@@ -42,8 +47,9 @@ def run_explained(
     gets the verdict first, to store it.
     """
     early_traces: list[tuple[Judgement, Attribution]] = []
+    traces_in_place: list[Attribution] = []
 
-    def prove(series: Series, judgement: Judgement) -> bool:
+    def store_early(series: Series, judgement: Judgement) -> None:
         so_far = structs.replace(
             unmeasured(target),
             outcome=Judged(with_sentences(judgement, series, settings.advice)),
@@ -53,12 +59,39 @@ def run_explained(
             attribution=Attribution(notes=(trace_notes.STORED_EARLY,)),
         )
         before_tracing(so_far)
+
+    def prove(series: Series, judgement: Judgement) -> bool:
+        store_early(series, judgement)
         found = trace(target, settings, series, judgement, progress)
         proved = judge_steps(series, _traced(found))
         early_traces.append((proved, found))
         return proved.evidence == "lost"
 
-    result = run_target(target, settings, progress, prove if settings.explain else None)
+    def confirm(session: Session, series: Series) -> bool:
+        judgement = judge_steps(series)
+        if not can_trace_in_place(series, judgement):
+            return True
+        store_early(series, judgement)
+        plan, stack = _plan(target, settings, series, judgement), stack_for(target, settings)
+        try:
+            tools = with_tools(stack, ["memray"], progress) if plan.allocations else None
+        except LeakbenchError:  # the second run says why
+            return True
+        progress("tracing where it leaks")
+        try:
+            found = trace_in_place(session, launch_of(target, stack, settings), plan, judgement, tools)
+        except FAILURES:
+            return False
+        if not (found.notes or exceeds_measurement(found, plan)):
+            traces_in_place.append(found)
+        return True
+
+    hooks = Hooks()
+    if settings.explain:
+        hooks = Hooks(prove=prove)
+    elif _has_evidence_to_trace(target, settings):
+        hooks = Hooks(afterwards=confirm)
+    result = run_target(target, settings, progress, hooks)
     to_check = result.evidence and needs_tracing(result.evidence) and not settings.quick
     if not ((settings.explain or to_check) and result.judgement and result.series):
         return result
@@ -67,6 +100,10 @@ def run_explained(
     for earlier, found in early_traces:
         if earlier.evidence == "lost" or still_explains(found, earlier, result.judgement):
             return with_attribution(result, found, settings.advice)
+    for found in traces_in_place:
+        confirmed = with_attribution(result, found, settings.advice)
+        if confirmed.compared_evidence == (Evidence(), Evidence()):
+            return confirmed
     before_tracing(result)
     # Stated evidence is looked for in every frame, so it needs no second trace for the exact one.
     tracing = partial(
@@ -78,6 +115,22 @@ def run_explained(
         if briefly.compared_evidence == (Evidence(), Evidence()):
             return briefly
     return with_attribution(result, tracing(), settings.advice)
+
+
+def _has_evidence_to_trace(target: Target, settings: Settings) -> bool:
+    """A case's evidence does not apply to the user's own interpreter."""
+    evidence = target.expectation and target.expectation.evidence
+    return bool(evidence and needs_tracing(evidence) and not (settings.quick or settings.python))
+
+
+def _plan(target: Target, settings: Settings, series: Series, judgement: Judgement) -> Plan:
+    plan = plan_for(series, judgement)
+    if not settings.explain and judgement.cause is Cause.THREADS:  # where they start is evidence enough
+        plan = structs.replace(plan, allocations=False)
+    if target.pytest_arguments is not None:
+        # Beside any holder there may be a second leak, too small for the measurement to show.
+        plan = structs.replace(plan, proof=True)
+    return plan
 
 
 def still_explains(found: Attribution, earlier: Judgement, final: Judgement) -> bool:
@@ -102,14 +155,9 @@ def trace(
 ) -> Attribution:
     try:
         stack = stack_for(target, settings, progress)
-        plan = plan_for(series, judgement)
-        if not settings.explain and judgement.cause is Cause.THREADS:  # where they start is evidence enough
-            plan = structs.replace(plan, allocations=False)
-        if target.pytest_arguments is not None:
-            # Beside any holder there may be a second leak, too small for the measurement to show.
-            plan = structs.replace(plan, proof=True)
-            if settings.quick:  # a sweep has many to trace
-                stepping_s = QUICK_SECONDS if judgement.in_jumps else _STEADY_TEST_S
+        plan = _plan(target, settings, series, judgement)
+        if target.pytest_arguments is not None and settings.quick:  # a sweep has many to trace
+            stepping_s = QUICK_SECONDS if judgement.in_jumps else _STEADY_TEST_S
         plan = structs.replace(plan, stepping_s=stepping_s or plan.stepping_s, exact=exact)
         return attribute(launch_of(target, stack, settings), stack, plan, progress)
     except LeakbenchError as error:

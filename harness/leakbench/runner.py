@@ -5,7 +5,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from sys import executable
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from leakbench import stacks
 from leakbench.catalog import StackSpec, Target, read_case
@@ -16,7 +16,7 @@ from leakbench.measure.failures import Hung, Returned
 from leakbench.measure.limits import default_max_memory_bytes, descriptor_limit
 from leakbench.measure.nvml import gpu_name
 from leakbench.measure.session import Launch
-from leakbench.measure.supervisor import Measurement, measure
+from leakbench.measure.supervisor import Afterwards, Conduct, Measurement, measure
 from leakbench.model.series import Budgets, Burst, Ending, Series
 from leakbench.model.terms import DEFAULT_BUDGET_S, Device, Settings, Verdict
 from leakbench.results import Failed, Judged, Result, Skipped
@@ -33,6 +33,16 @@ DEFAULTS = Settings()
 # A run ends once it has opened this share of the descriptors that it may have, well before opening fails.
 _DESCRIPTOR_SHARE = 0.3
 _NO_GPU = "No NVIDIA GPU is visible. Run it on a machine that has one, with its driver installed."
+
+
+class Hooks(Struct, frozen=True, kw_only=True):
+    """Where tracing enters a run."""
+
+    prove: Prover | None = None
+    afterwards: Afterwards | None = None
+
+
+NO_HOOKS = Hooks()
 
 
 def available_devices() -> tuple[Device, ...]:
@@ -52,7 +62,7 @@ def stack_of(spec: StackSpec | None, settings: Settings, progress: Progress) -> 
 
 
 def run_target(
-    target: Target, settings: Settings = DEFAULTS, progress: Progress = silent, prove: Prover | None = None
+    target: Target, settings: Settings = DEFAULTS, progress: Progress = silent, hooks: Hooks = NO_HOOKS
 ) -> Result:
     """A skip or a failure is a result too, so that one target never stops the others."""
     started = time.monotonic()
@@ -60,7 +70,7 @@ def run_target(
     if not skip_reason(target):
         try:
             with explained():
-                result = _run(result, target, settings, progress, prove)
+                result = _run(result, target, settings, progress, hooks)
         except LeakbenchError as error:
             result = result.failed_with(error)
     return structs.replace(result, duration_s=round(time.monotonic() - started, 3))
@@ -87,9 +97,7 @@ def unmeasured(target: Target) -> Result:
     )
 
 
-def _run(
-    result: Result, target: Target, settings: Settings, progress: Progress, prove: Prover | None
-) -> Result:
+def _run(result: Result, target: Target, settings: Settings, progress: Progress, hooks: Hooks) -> Result:
     stack = stack_for(target, settings, progress)
     if not stack.built and target.library:
         target = _without_evidence(_with_installed_release(target, stack))
@@ -97,7 +105,7 @@ def _run(
     result = structs.replace(result, environment=describe_environment(target, stack))
     if reason := target.skip or _missing_requirement(target, stack, settings):
         return structs.replace(result, outcome=Skipped(" ".join([reason, *stack.warnings])))
-    measurement = _measure(target, stack, settings, progress, prove)
+    measurement = _measure(target, stack, settings, progress, hooks)
     series, failure = measurement.series, measurement.failure
     if measurement.gpu and result.environment:
         result = structs.replace(result, environment=structs.replace(result.environment, gpu=measurement.gpu))
@@ -137,20 +145,24 @@ def launch_of(target: Target, stack: Stack, settings: Settings = DEFAULTS) -> La
 
 
 def _measure(
-    target: Target, stack: Stack, settings: Settings, progress: Progress, prove: Prover | None = None
+    target: Target, stack: Stack, settings: Settings, progress: Progress, hooks: Hooks = NO_HOOKS
 ) -> Measurement:
     launch = launch_of(target, stack, settings)
     descriptors = min(Budgets().descriptors, _DESCRIPTOR_SHARE * descriptor_limit())
     budgets = Budgets(seconds=settings.budget_s or DEFAULT_BUDGET_S, descriptors=descriptors)
     steps = stated_steps(target, settings)
-    pacer = Pacer(budgets, launch.max_memory_bytes, settings.timeout_s, steps, settings.quick, prove)
+    pacer = Pacer(budgets, launch.max_memory_bytes, settings.timeout_s, steps, settings.quick, hooks.prove)
 
     def pace(series: Series) -> Burst | Ending:
         progress(f"{target.step.name} {series.steps:,}")
         return pacer(series)
 
     progress("starting")
-    return measure(launch, pace, level_processes)
+    is_short = bool(steps) or settings.quick
+    return measure(
+        launch,
+        Conduct(pacer=pace, level_processes=level_processes, is_short=is_short, afterwards=hooks.afterwards),
+    )
 
 
 def _deserves_a_second_run(measurement: Measurement, settings: Settings) -> bool:

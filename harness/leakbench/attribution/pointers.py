@@ -18,7 +18,8 @@ from leakbench.units import KIB, MIB
 _HEADING = re.compile(r"(?m)^([0-9a-f]+)-([0-9a-f]+) (\S{4}) \S+ \S+ \d+ *(.*)$")
 _SIZE = re.compile(r"(?m)^(\w+): +(\d+) kB")
 _SHARED_MEMORY = ("/dev/shm/", "/dev/zero", "/memfd:", "/SYSV", "[anon_shmem")
-_CHUNK_BYTES = 16 * MIB
+_CHUNK_BYTES = 256 * KIB  # each is read nine times, which is quick if it stays in the processor's cache
+_ZEROS = bytes(2 * _CHUNK_BYTES)
 _OVERLAP_BYTES = 7  # so that a pointer which straddles two chunks is whole in the first
 # Reading a page of a shared mapping makes the kernel provide it, and databases map far more than they use.
 _LARGEST_SHARED_BYTES = 256 * MIB
@@ -31,6 +32,7 @@ Flags = np.ndarray[Any, np.dtype[np.bool_]]
 
 OUTSIDE = -1  # in place of a block's number
 _WORD_BYTES = 8
+_PAGE_BITS, _PAGE_MASK = np.uint64(12), np.uint64(2**18 - 1)
 _MALLOC_STEP_BYTES = 16
 _DIGIT_BITS = 30  # of a Python int
 # A program that is not position-independent has its heap below this, where everyday integers that are read
@@ -107,7 +109,7 @@ def _chunks(memory: BinaryIO, start: int, end: int) -> Iterator[tuple[int, bytes
             data = memory.read(min(_CHUNK_BYTES + _OVERLAP_BYTES, end - address))
         except OSError:  # a device's memory, or a mapping that has just gone
             return
-        if data.count(0) < len(data):
+        if not _ZEROS.startswith(data):
             yield address, data
 
 
@@ -165,10 +167,15 @@ def find_pointers(memory: Iterable[tuple[int, bytes]], blocks: Ranges, links: Wo
     to_next_chunk = np.maximum(_MALLOC_STEP_BYTES, (sizes + 7) // _MALLOC_STEP_BYTES * _MALLOC_STEP_BYTES)
     insides = Ranges(blocks.starts, np.minimum(blocks.ends, blocks.starts + to_next_chunk))
 
+    lowest, span = blocks.starts[0], blocks.ends[-1] - blocks.starts[0]
+    has_blocks = _pages_with(blocks)
     all_places, all_targets = [np.empty(0, np.uint64)], [np.empty(0, np.intp)]
     for address, data in memory:
         for offset, values in _readings_of(data):
-            near = np.flatnonzero((values >= blocks.starts[0]) & (values < blocks.ends[-1]))
+            near = np.flatnonzero(values - lowest < span)  # a lower value wraps round
+            near = near[has_blocks[(values[near] >> _PAGE_BITS) & _PAGE_MASK]]
+            if not len(near):
+                continue
             addresses = values[near]
             targets = insides.number_of(addresses)
             is_pointer = targets != OUTSIDE
@@ -182,6 +189,18 @@ def find_pointers(memory: Iterable[tuple[int, bytes]], blocks: Ranges, links: Wo
     places, targets = np.concatenate(all_places), np.concatenate(all_targets)
     counts = ~np.isin(places, links)
     return Pointers(places[counts], blocks.number_of(places[counts]), targets[counts], len(blocks.starts))
+
+
+def _pages_with(blocks: Ranges) -> Flags:
+    """By the low bits of a page's number. It rules out most pointers, more quickly than a search."""
+    has_blocks = np.zeros(int(_PAGE_MASK) + 1, np.bool_)
+    first_pages, last_pages = blocks.starts >> _PAGE_BITS, blocks.ends >> _PAGE_BITS
+    has_blocks[first_pages & _PAGE_MASK] = True
+    is_long = last_pages > first_pages
+    for first, last in zip(first_pages[is_long].tolist(), last_pages[is_long].tolist(), strict=True):
+        count = min(last - first + 1, len(has_blocks))
+        has_blocks[np.arange(first, first + count) % len(has_blocks)] = True
+    return has_blocks
 
 
 def _readings_of(data: bytes) -> Iterator[tuple[int, Words]]:

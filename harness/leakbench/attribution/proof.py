@@ -24,13 +24,11 @@ from leakbench.attribution.pointers import (
 from leakbench.attribution.records import LOST_SHARE, Fate, RawStack, stack_key
 from leakbench.measure.failures import Returned
 from leakbench.measure.session import Session
-from leakbench.units import MIB
 
 # A stale word in a block can look like a pointer. A real owner points to a fair part of a site's blocks.
 _OWNING_SHARE = 0.1
 _CARRIED_SHARE = 0.5
 
-_CAPTURE_BYTES = 4 * MIB  # each of its records is read in Python
 # Stale pointers in stacks and free lists pin a few blocks, so quick steps go on until those are a small part.
 _MOST_TIMES, _QUICK_S = 4, 2
 
@@ -129,11 +127,12 @@ class _Survivors(msgspec.Struct):
     stacks: list[tuple[RawStack, RawStack]]
     links: bytes
     referents: bytes
-    objects: bytes
+    object_starts: bytes
+    object_sizes: bytes
     buffers: bytes
 
 
-def step_for_proof(session: Session, least_steps: int) -> None:
+def step_for_proof(session: Session, least_steps: int, most_bytes: int) -> None:
     folder, first = session.contained.scratch, session.steps
     clock = IdleClock(session.tree.pids)
     with suppress(Returned):
@@ -141,7 +140,7 @@ def step_for_proof(session: Session, least_steps: int) -> None:
             if done >= least_steps and clock.seconds() >= _QUICK_S:
                 break
             session.step(min(max(1, done), least_steps))
-            if any(file.stat().st_blocks * 512 > _CAPTURE_BYTES for file in folder.glob("*.proof")):
+            if any(file.stat().st_blocks * 512 > most_bytes for file in folder.glob("*.proof")):
                 break
 
 
@@ -163,7 +162,9 @@ def _fates(pid: int, survivors: _Survivors) -> dict[object, Fate]:
 
     pointers = find_pointers(read_memory(pid), blocks, _words(survivors.links))
     lost = pointers.lost()
-    python = PythonMemory(_words(survivors.referents), _ranges(survivors.objects), _ranges(survivors.buffers))
+    objects = _ranges(_words(survivors.object_starts), _words(survivors.object_sizes))
+    buffers = _ranges(*_words(survivors.buffers).reshape(-1, 2).T)
+    python = PythonMemory(_words(survivors.referents), objects, buffers)
     by_python, by_native = keepers(blocks, from_python.astype(bool), pointers, python)
 
     all_bytes = np.maximum(np.bincount(site_of, sizes.astype(float)), 1)
@@ -188,9 +189,9 @@ def _words(packed: bytes) -> Words:
     return np.frombuffer(packed, np.uint64)
 
 
-def _ranges(packed: bytes) -> Ranges:
-    """From pairs of a start and an end. A range that lies inside another is stretched to the other's end."""
-    starts, ends = _words(packed).reshape(-1, 2).T
+def _ranges(starts: Words, sizes: Words) -> Ranges:
+    """A range that lies inside another is stretched to the other's end."""
+    ends = starts + sizes
     order = np.argsort(starts)
     return Ranges(starts[order], np.maximum.accumulate(ends[order]))
 

@@ -7,38 +7,23 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
-from msgspec import Struct, structs
+from msgspec import structs
 
-from leakbench.attribution.growth import find_growth, jumping_pace
 from leakbench.attribution.idle_clock import IdleClock
-from leakbench.attribution.records import Fate, Record, stack_key
+from leakbench.attribution.observing import ANSWER_PATIENCE_S, FAILURES, WINDOWS, BeginTrace, observe
+from leakbench.attribution.plan import EXCESS, EXCESS_BYTES, Plan, exceeds_measurement
 from leakbench.errors import LeakbenchError
 from leakbench.measure.protocol import Request
 from leakbench.measure.session import Launch, Session, start
 from leakbench.model.attribution import Attribution, Site, costliest_first
-from leakbench.model.judgement import Judgement
-from leakbench.model.series import Ending, Series
-from leakbench.model.terms import Cause
 from leakbench.stacks import Stack, with_tools
 from leakbench.text import trace_notes
 from leakbench.units import MIB
 from leakbench.wording import Progress
 
-WINDOWS = 4
-SETTLE_S = 0.2  # for workers to finish what they prefetch
-ANSWER_PATIENCE_S, RECORD_PATIENCE_S = 15, 120
 CAPTURE_LIMIT_BYTES = 128 * MIB  # for the warm-up; the windows write about as much again
-# The limits on stepping are read from an IdleClock, so that a busy machine traces as many steps.
-STEPPING_S = 30
 PATIENCE_S = 240  # beyond what the measurement took: a pass that hangs must not hold up the report
 _WARM_UP_SHARE = 1 / 6  # of the timeout: the windows, the proof and the exact trace must fit in too
-FEWEST_STEPS = 8
-# Traced sizes lack the allocator's overhead, so honest ones add up to no more than was measured.
-EXCESS, EXCESS_BYTES = 1.1, 64
-# If the call stacks that grow in every window explain less of a leak than this, those that jump are sought.
-_STEADY_SHARE = 0.3
-_FAILURES = (LeakbenchError, OSError, msgspec.ValidationError)
 _ENVIRONMENT = {
     "ARROW_DEFAULT_MEMORY_POOL": "system",  # Arrow's own pool would hide its buffers from memray
     "DEBUGINFOD_URLS": "",  # memray would download symbols
@@ -56,35 +41,10 @@ _EXACT_PROOF_STEPS = 12  # a stale pointer can pin a few blocks, which must stay
 _EXACT_LEAST_SHARE = 0.7  # of the bytes that were traced first, or it has missed a part of the leak
 
 
-class _BeginTrace(Request[None], frozen=True):
-    handler = "trace_begin"
-    folder: str
-    small_objects: bool
-
-
 class _BeginWithoutFreeLists(Request[None], frozen=True):
     handler = "trace_without_free_lists"
     folder: str
     seconds: float
-
-
-class _Mark(Request[None], frozen=True):
-    handler = "trace_mark"
-
-
-class _EndTrace(Request[Record], frozen=True):
-    handler = "trace_end"
-
-
-class _BeginProof(Request[None], frozen=True):
-    handler = "proof_begin"
-    folder: str
-
-
-class _EndProof(Request[str | None], frozen=True):
-    """The reply is the file that lists the surviving blocks."""
-
-    handler = "proof_end"
 
 
 def imported_by_tests(files: Iterable[Path]) -> tuple[str, ...]:
@@ -106,33 +66,6 @@ def _imports(file: Path) -> Iterator[str]:
             yield node.module
 
 
-class Plan(Struct, frozen=True, kw_only=True):
-    steps: int
-    allocations: bool = True
-    small_objects: bool = True  # tracing Python's own allocator as well is several times slower
-    set_up: bool = False  # so is tracing imports and compilation
-    bytes_per_step: float | None = None  # as measured
-    in_jumps: bool = False  # the leak need not come in every window
-    proof: bool = False  # find out whether anything points to what survives
-    exact: bool = True  # trace Python's objects again, with its free lists kept empty
-    stepping_s: float = STEPPING_S
-
-
-def plan_for(series: Series, judgement: Judgement) -> Plan:
-    """As many steps as the measurement took, so that a cache which filled in it fills here too."""
-    signals = {finding.signal for finding in judgement.leaks}
-    return Plan(
-        steps=max(FEWEST_STEPS, series.steps // (2 if series.ending is Ending.MAX_MEMORY else 1)),
-        allocations="processes" not in signals,  # each leaked process would write a capture
-        proof=any(holder.kind == "unknown" or holder.inferred for holder in judgement.holders),
-        small_objects=judgement.cause is not Cause.HEAP or not signals <= {"heap", "threads"},
-        bytes_per_step=judgement.growth.value if judgement.leaks and judgement.growth else None,
-        in_jumps=judgement.in_jumps,
-        # A leak that comes now and then must come in each window.
-        stepping_s=max(STEPPING_S, 2 * series.stepping_s * judgement.in_jumps),
-    )
-
-
 def attribute(launch: Launch, stack: Stack, plan: Plan, progress: Progress) -> Attribution:
     """A failure is a note in the answer, never an exception."""
     tools, memray = None, True
@@ -147,16 +80,16 @@ def attribute(launch: Launch, stack: Stack, plan: Plan, progress: Progress) -> A
     try:
         try:
             found = _trace(launch, plan, tools, memray)
-        except _FAILURES as error:
+        except FAILURES as error:
             memray, not_finished = False, error
             progress("tracing again without memray")
             found = _trace(launch, plan, tools, memray)
-    except _FAILURES as error:
+    except FAILURES as error:
         return Attribution(notes=(trace_notes.failed(error),))
-    if not plan.in_jumps and _exceeds_measurement(found, plan):
+    if not plan.in_jumps and exceeds_measurement(found, plan):
         # A cache that filled during set-up seems to grow as it turns over, unless its filling is seen too.
         progress("tracing again, set-up included")
-        with suppress(*_FAILURES):
+        with suppress(*FAILURES):
             found = _trace(launch, structs.replace(plan, set_up=True), tools, memray)
     if found.tool and "tracemalloc" in found.tool:
         note = trace_notes.without_memray(not_installed, not_finished)
@@ -164,30 +97,25 @@ def attribute(launch: Launch, stack: Stack, plan: Plan, progress: Progress) -> A
     return found
 
 
-def _exceeds_measurement(found: Attribution, plan: Plan) -> bool:
-    traced = sum(site.bytes_per_step for site in found.sites)
-    return plan.bytes_per_step is not None and traced > EXCESS * max(plan.bytes_per_step, 0) + EXCESS_BYTES
-
-
 def _trace(launch: Launch, plan: Plan, tools: Path | None, memray: bool) -> Attribution:
     """The first half of the steps is traced but not judged, so that a cache has time to fill and turn over.
 
     The second half is cut into equal windows, with a mark at each end.
     """
-    tool = "memray" if memray and plan.allocations else "tracemalloc"
+    with_memray = memray and plan.allocations
     env = {
         **launch.env,
         **_ENVIRONMENT,
-        **(_environment_for_a_proof(launch) if plan.proof and tool == "memray" else {}),
-        "LEAKBENCH_TRACE": tool,
-        "LEAKBENCH_TRACE_TOOLS": str(tools or os.devnull),
+        **(_environment_for_a_proof(launch) if plan.proof and with_memray else {}),
+        # The folder with memray. If it is empty, tracemalloc is used.
+        "LEAKBENCH_TRACE": str(tools or os.devnull) if with_memray else "",
     }
     load = max(1, os.getloadavg()[0] / len(os.sched_getaffinity(0)))
     timeout_s = min(launch.timeout_s, load * (PATIENCE_S + plan.stepping_s))
     with start(structs.replace(launch, env=env, timeout_s=timeout_s)) as session:
         slowdown = _warm_up(session, plan, _WARM_UP_SHARE * timeout_s)
         window = max(1, session.steps // WINDOWS)
-        found, records = _observe(session, launch, plan, window, window)
+        found, records = observe(session, launch, plan, window, window)
         if plan.exact and found.tool == "memray" and _may_be_of_objects(found, plan):
             found = _without_free_lists(session, launch, plan, window, found, max(load, slowdown))
         with suppress(LeakbenchError):  # the measurement has reported any fault in it
@@ -207,47 +135,6 @@ def _environment_for_a_proof(launch: Launch) -> dict[str, str]:
     except subprocess.TimeoutExpired:
         return _OVERWRITE_FREED
     return _OVERWRITE_FREED if b"t" in answer.stdout else _OVERWRITE_FREED | _OBJECTS_FROM_MALLOC
-
-
-def _observe(
-    session: Session, launch: Launch, plan: Plan, window: int, proof_steps: int
-) -> tuple[Attribution, list[Record]]:
-    marks = [session.steps + index * window for index in range(WINDOWS + 1)]
-    for mark in marks:
-        session.step(mark - session.steps)
-        session.pause(SETTLE_S)
-        session.ask(_Mark(), ANSWER_PATIENCE_S)
-    fates = _fates(session, proof_steps) if plan.proof and plan.allocations else {}
-    records = []
-    for pid, record in session.ask(_EndTrace(), RECORD_PATIENCE_S).items():
-        own_fates = fates.get(pid) or {}
-        sites = tuple(
-            structs.replace(site, fate=own_fates.get(stack_key(site.python, site.native)))
-            for site in record.sites
-        )
-        is_main, own_folder = pid == session.tree.main, str(launch.target.file.parent)
-        records.append(structs.replace(record, sites=sites, main=is_main, own_folder=own_folder))
-    notes = [trace_notes.WORKER_NOT_TRACED] if session.agents.late else []
-    if None in fates.values():
-        notes.append(trace_notes.NO_PROOF)
-    for why in dict.fromkeys(record.no_history for record in records if record.no_history):
-        notes.append(trace_notes.no_gpu_history(why))
-    found = find_growth(records, marks)
-    steady = sum(site.bytes_per_step for site in found.sites)
-    if plan.in_jumps and steady < _STEADY_SHARE * (plan.bytes_per_step or 0):
-        found = structs.replace(found, sites=find_growth(records, marks, jumping_pace).sites)
-    return structs.replace(found, notes=tuple(notes)), records
-
-
-def _fates(session: Session, least_steps: int) -> dict[int, dict[object, Fate] | None]:
-    """By process and call stack. A process whose memory could not be searched has None."""
-    from leakbench.attribution.proof import fates_in, step_for_proof  # NumPy is slow to import
-
-    session.ask(_BeginProof(str(session.contained.scratch)), ANSWER_PATIENCE_S)
-    step_for_proof(session, least_steps)
-    session.pause(SETTLE_S)
-    replies = session.ask(_EndProof(), RECORD_PATIENCE_S)
-    return {pid: fates_in(pid, Path(file)) for pid, file in replies.items() if file}
 
 
 def _may_be_of_objects(found: Attribution, plan: Plan) -> bool:
@@ -275,8 +162,8 @@ def _without_free_lists(
         affordable = int((_EXACT_IN_JUMPS_S if plan.in_jumps else _EXACT_S) / WINDOWS / step_s)
         window = max(1, min(window, affordable))
         proof_steps = max(window, min(_EXACT_PROOF_STEPS, int(_EXACT_PATIENCE_S / WINDOWS / step_s)))
-        exact, records = _observe(session, launch, plan, window, proof_steps)
-    except _FAILURES:
+        exact, records = observe(session, launch, plan, window, proof_steps)
+    except FAILURES:
         return doubted
     if not all(record.without_free_lists for record in records if record.main):
         return doubted
@@ -314,7 +201,7 @@ def _warm_up(session: Session, plan: Plan, patience_s: float) -> float:
 
     def begin() -> None:
         if plan.allocations:
-            session.ask(_BeginTrace(str(folder), plan.small_objects), ANSWER_PATIENCE_S)
+            session.ask(BeginTrace(str(folder), plan.small_objects), ANSWER_PATIENCE_S)
 
     if plan.set_up:
         begin()

@@ -46,7 +46,7 @@ def _start_agent() -> None:
     if "LEAKBENCH_TRACE" in os.environ:
         from leakbench_agent.trace import stepped
 
-        server.REQUESTS.update(stepped.install())
+        server.REQUESTS.update(stepped.install(os.environ["LEAKBENCH_TRACE"] or None))
     elif "LEAKBENCH_EXPLAINS" in os.environ:
         from leakbench_agent import watching
 

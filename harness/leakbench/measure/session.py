@@ -2,7 +2,7 @@
 
 import mmap
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
 from math import inf
@@ -97,6 +97,15 @@ class Session:
         yield
         self._started += time.monotonic() - stopped
 
+    @contextmanager
+    def for_at_most(self, seconds: float) -> Iterator[None]:
+        """For work that is no part of the measurement, and has a timeout of its own."""
+        launch = self._launch
+        self._launch = msgspec.structs.replace(launch, timeout_s=self.elapsed_s + seconds)
+        with self.clock_stopped():
+            yield
+        self._launch = launch
+
     def step(self, count: int, seconds: float = inf, growth_bytes: float = inf) -> Pause:
         """Runs at least one step, and pauses at the first of these limits."""
         self._control[_PAUSE_NOW] = 0
@@ -115,13 +124,17 @@ class Session:
             raise failures.failed(self.steps, pause.text, self._launch.advice, self._launch.cwd is None)
         return pause
 
-    def ask(self, request: Request[Reply], patience_s: float) -> dict[int, Reply]:
+    def ask(
+        self, request: Request[Reply], patience_s: float, only: Collection[int] | None = None
+    ) -> dict[int, Reply]:
         """Asks every Python process, between two steps. Only workers can run out of `patience_s`."""
         is_counting = partial(copies.end_overdue, self.tree, patience_s)
-        replies = self.agents.ask(
-            request, self.tree.pids(), patience_s, self.guard, self.tree.main, is_counting
-        )
-        while self.tree.main not in replies:  # it has hung up, and the keeper is about to say why
+        pids = self.tree.pids() if only is None else only
+        replies = self.agents.ask(request, pids, patience_s, self.guard, self.tree.main, is_counting)
+        main = self.tree.main
+        while (
+            only is None or main in only
+        ) and main not in replies:  # it has hung up, and the keeper is about to say why
             self.pause(POLL_S)
         return replies
 

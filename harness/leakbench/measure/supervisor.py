@@ -18,6 +18,8 @@ from leakbench.model.series import Burst, Ending, Sample, Series
 from leakbench.model.terms import Device
 
 Pacer = Callable[[Series], Burst | Ending]
+# Uses the workload once it has been measured. It returns whether the workload can still be asked to end.
+Afterwards = Callable[[Session, Series], bool]
 
 NOT_LISTED = (
     "The GPU's driver lists none of these processes, "
@@ -32,28 +34,40 @@ class Measurement(Struct, frozen=True):
     gpu: str | None = None  # the name of the cards that it was seen to use
 
 
-def measure(launch: Launch, pacer: Pacer, level_processes: LevelProcesses) -> Measurement:
+class Conduct(Struct, frozen=True, kw_only=True):
+    """What the caller decides about a run."""
+
+    pacer: Pacer
+    level_processes: LevelProcesses
+    is_short: bool  # its length is stated, or it is quick
+    afterwards: Afterwards | None = None
+
+
+def measure(launch: Launch, conduct: Conduct) -> Measurement:
     with start(launch) as session, closing(session.tree):
         series = Series(processes=session.tree.processes)
         gpu = launch.target.device is Device.CUDA
         series.gpu_bytes = nvml.largest_bytes() if gpu else None
         sampler = Sampler(series, session.tree, session.contained.shared_memory, session.ask, gpu)
-        census, cards = Census(session, series, level_processes), JobCards(session.tree)
+        census = Census(session, series, conduct.level_processes, conduct.is_short)
+        cards = JobCards(session.tree)
         try:
-            stopped_by_force = not _sample_until_done(session, series, sampler, census, pacer)
+            try:
+                can_go_on = _sample_until_done(session, series, sampler, census, conduct.pacer)
+            finally:
+                census.ledger.drop_unchanged()
+                series.peak_bytes = max(series.peak_bytes or 0, session.watchdog.peak_bytes)
+                series.processes = list(series.processes)  # those that start from now on are no part of it
             if gpu and series.samples:
                 cards.look(series.samples[-1].seen)
                 if not any("cuda_driver" in reading for reading in series.samples[-1].seen.values()):
                     series.notes.append(NOT_LISTED)
             for worker, returncode in session.tree.unreplaced.items():
                 raise failures.lost_worker(series.steps, worker.name, returncode)
-            if not stopped_by_force:
+            if can_go_on and (conduct.afterwards is None or conduct.afterwards(session, series)):
                 session.clean_up()
         except LeakbenchError as error:
             return Measurement(series, error, session.steps, cards.name)
-        finally:
-            census.ledger.drop_unchanged()
-            series.peak_bytes = max(series.peak_bytes or 0, session.watchdog.peak_bytes)
         return Measurement(series, gpu=cards.name)
 
 

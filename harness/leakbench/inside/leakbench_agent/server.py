@@ -26,8 +26,14 @@ COLLECTS = "LEAKBENCH_COLLECTS" in os.environ  # never under `watch`
 if COLLECTS:
     from leakbench_agent.census import counting
 
-    REQUESTS["census"] = counting.take
-    REQUESTS["cycles"] = counting.take_cycles
+    def _load_tracer(tools: str | None) -> None:
+        """For a run whose last sample has been taken."""
+        from leakbench_agent.trace import stepped
+
+        REQUESTS.update(stepped.install(tools))
+        stepped.overwrite_freed_memory()
+
+    REQUESTS.update(census=counting.take, cycles=counting.take_cycles, trace_load=_load_tracer)
 address = "\0" + os.environ.get("LEAKBENCH_AGENT", "")
 # Programs count on getting the lowest free descriptor, and on owning the first few. The usual limit is 1,024.
 _OUT_OF_THE_WAY = 1000

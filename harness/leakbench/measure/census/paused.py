@@ -3,10 +3,12 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 from leakbench.measure import copies, procfs
 from leakbench.measure.census.ledger import PATIENCE_S, Ledger, TakeCensus
 from leakbench.measure.census.schedule import Extent, StepSchedule
+from leakbench.measure.census.thrift import Thrift
 from leakbench.measure.protocol import Request
 from leakbench.measure.session import Session
 from leakbench.model.series import Series
@@ -29,14 +31,18 @@ class _FindCycles(Request[int], frozen=True):
 
 
 class Census:
-    def __init__(self, session: Session, series: Series, level_processes: LevelProcesses) -> None:
+    def __init__(
+        self, session: Session, series: Series, level_processes: LevelProcesses, is_short: bool
+    ) -> None:
+        """`is_short` says that the steps may take less time than the usual counts would."""
         self.ledger = Ledger(series, session.contained.scratch / "census")
         self.ledger.folder.mkdir()
         self._session = session
         self._series = series
         self._level_processes = level_processes
         self._schedule = StepSchedule()
-        self._own_pids: dict[str, int] = {}  # by process: its pid inside its own pid namespace
+        self._thrift = Thrift(series) if is_short else None
+        self._counted: set[str] = set()  # the processes that have had a full count
         self._looks: Counter[str] = Counter()  # by process: how often its garbage has been looked at
 
     def look_at_garbage(self) -> None:
@@ -69,20 +75,18 @@ class Census:
     def take(self, last: bool) -> None:
         series, tree, started = self._series, self._session.tree, time.monotonic()
         extent = self._schedule.due(series, last)
-        if extent is None:
+        names = {pid: tree.process(pid).name for pid in tree.pids()}
+        in_full = self._due_in_full(set(names.values()), extent, last)
+        if extent is None and not in_full:
             return
-        full = extent is not Extent.RECOUNT
-        level: set[str] = set()
-        if extent is Extent.WHERE_IT_GREW:
-            level = self._level_processes(series) & self._own_pids.keys()
-        with_rdma = [pid for pid in tree.pids() if copies.has_rdma_memory(pid)]
-        given_up = [pid for process, pid in self._own_pids.items() if self.ledger.has_given_up_on(process)]
+        with_rdma = [pid for pid in names if copies.has_rdma_memory(pid)]
+        given_up = [pid for pid, name in names.items() if self.ledger.has_given_up_on(name)]
         request = TakeCensus(
             folder=str(self.ledger.folder),
-            full=full,
+            full=bool(in_full),
             with_cycles=False,  # a collection has just freed them, or `look_at_garbage` will find them
-            but=[*given_up, *map(procfs.own_pid, with_rdma)],
-            briefly=[self._own_pids[process] for process in level],
+            but=[procfs.own_pid(pid) for pid in (*given_up, *with_rdma)],
+            briefly=[procfs.own_pid(pid) for pid, name in names.items() if in_full and name not in in_full],
         )
         with self._session.watchdog.apart_from_the_peak():
             replies = self._session.ask(request, PATIENCE_S)
@@ -90,10 +94,21 @@ class Census:
             process = tree.process(pid).name
             if pid in with_rdma:
                 series.uncounted[process] = copies.RDMA
-                continue
-            was_full = full and process not in level
-            self.ledger.read(process, own_pid, was_full, series.steps)
-            if was_full:
-                self._own_pids[process] = own_pid
-        if full:
+            else:
+                self.ledger.read(process, own_pid, process in in_full, series.steps)
+        self._counted |= in_full
+        if self._thrift:
+            self._thrift.note_full_counts(in_full)
+        if extent in (Extent.EVERYWHERE, Extent.WHERE_IT_GREW):
             self._schedule.note_full_count(series, cost_s=time.monotonic() - started)
+
+    def _due_in_full(self, processes: set[str], extent: Extent | None, last: bool) -> set[str]:
+        level_processes = cache(partial(self._level_processes, self._series))
+        due: set[str] = set()
+        if extent is Extent.EVERYWHERE:
+            due = processes
+        elif extent is Extent.WHERE_IT_GREW:
+            due = processes - (level_processes() & self._counted)
+        if self._thrift is None:
+            return due
+        return (due - self._thrift.large_processes()) | self._thrift.due(last, level_processes)

@@ -18,9 +18,9 @@ from leakbench.model.series import Reading, Series
 from leakbench.units import KIB
 
 # In a workload, a full count is due when the steps have multiplied by this.
-_STEPS_FACTOR = 2
+STEPS_FACTOR = 2
 # Further ones get this share of the time spent in steps.
-_SPARE_SHARE = 0.1
+SPARE_SHARE = 0.1
 
 # The rest is for a job.
 # Half of the least growth that is judged, so that counts have begun when a verdict needs them.
@@ -68,9 +68,9 @@ class StepSchedule:
             return Extent.EVERYWHERE
         if series.steps == self._last_full_step:
             return None
-        if is_live != self._last_was_live or self._spent_s < _SPARE_SHARE * series.stepping_s:
+        if is_live != self._last_was_live or self._spent_s < SPARE_SHARE * series.stepping_s:
             return Extent.EVERYWHERE
-        if is_the_end or (is_live and series.steps >= _STEPS_FACTOR * self._last_full_step):
+        if is_the_end or (is_live and series.steps >= STEPS_FACTOR * self._last_full_step):
             return Extent.WHERE_IT_GREW
         return Extent.RECOUNT
 

@@ -71,28 +71,44 @@ class Collector:
     """Collects garbage cheaply.
 
     A full collection takes a tenth of a second once torch is imported. So survivors are frozen, and looked
-    at again only for samples 2, 4, 8 and so on, and the last. If that finds garbage, freezing is given up.
+    at again only for the last sample, and for samples 2, 4, 8 and so on if the process has grown. If that
+    finds garbage, freezing is given up.
     """
 
     def __init__(self) -> None:
         self.freezing = True
         self.samples = 0
         self.freed_bytes = 0
+        # What survived the last collection that looked at every object.
+        self._examined_objects = self._examined_bytes = 0
 
     def collect_young(self) -> None:
         self._sweep(2 if self.freezing else 1)
         if self.freezing and not self.samples:
-            gc.freeze()
+            self._freeze_examined()
 
     def collect(self, thorough: bool) -> None:
         self.samples += 1
         self._sweep(2)
-        if self.freezing and self.samples > 1 and (thorough or bin(self.samples).count("1") == 1):
-            gc.unfreeze()
-            self.freezing = self._sweep(2) < _HIDDEN_GARBAGE_BYTES
         if self.freezing:
             gc.freeze()
+            is_due = bin(self.samples).count("1") == 1
+            if self.samples > 1 and (thorough or (is_due and self._may_hide_garbage())):
+                gc.unfreeze()
+                self.freezing = self._sweep(2) < _HIDDEN_GARBAGE_BYTES
+                if self.freezing:
+                    self._freeze_examined()
         clear_type_cache()
+
+    def _freeze_examined(self) -> None:
+        gc.freeze()
+        self._examined_objects, self._examined_bytes = gc.get_freeze_count(), _live_bytes()
+
+    def _may_hide_garbage(self) -> bool:
+        """Garbage that piles up among the frozen objects adds to their number and to the live bytes."""
+        if _live_bytes() - self._examined_bytes >= _HIDDEN_GARBAGE_BYTES:
+            return True
+        return gc.get_freeze_count() > self._examined_objects
 
     def _sweep(self, generation: int) -> int:
         before = _live_bytes()

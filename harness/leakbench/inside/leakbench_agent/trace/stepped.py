@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import gc
 import linecache
+import marshal
 import os
 import sys
 import time
 import tracemalloc
-from functools import partial
 from typing import Any, Callable
 
+from leakbench_agent import raw_files
 from leakbench_agent.census import paths
 from leakbench_agent.process_copy import in_a_copy
 from leakbench_agent.readers.memory import clear_type_cache
@@ -20,6 +21,7 @@ from leakbench_agent.trace.gpu_history import History
 
 _SNAPSHOT_INTERVAL_MS = 20
 _LISTING_PATIENCE_S = 100  # the supervisor waits a little longer
+_M_MXFAST, _M_PERTURB, _PATTERN = 1, -6, 165
 _MALLOC_FAMILY = ("malloc", "calloc", "realloc", "free")
 
 
@@ -41,7 +43,14 @@ class Memray:
     def stop(self) -> None:
         self.capture.stop()
 
+    def store_sites(self) -> None:
+        """For a copy that has read another capture. Loading torch's symbols again would take seconds."""
+        raw_files.replace(self.capture.file + ".sites", marshal.dumps(self.sites()))
+
     def sites(self) -> list[dict[str, Any]]:
+        if raw_files.exists(self.capture.file + ".sites"):
+            stored: list[dict[str, Any]] = marshal.loads(raw_files.read(self.capture.file + ".sites"))
+            return stored
         return captures.sites(self._memray, self.capture.file, self._marks_ms, native=True)
 
 
@@ -69,6 +78,16 @@ class Tracemalloc:
         return sites
 
 
+def overwrite_freed_memory() -> None:
+    """For a process that did not start so. Pointers in freed blocks would make lost ones look kept."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "mallopt"):
+        libc.mallopt(_M_MXFAST, 0)
+        libc.mallopt(_M_PERTURB, _PATTERN)
+
+
 def expose_ctypes_allocations() -> None:
     """ctypes calls malloc and free by address, unseen by tracers. Python's raw allocator wraps them."""
     if sys.flags.dev_mode or "debug" in os.environ.get("PYTHONMALLOC", ""):
@@ -91,7 +110,8 @@ def expose_ctypes_allocations() -> None:
 
 
 class Trace:
-    def __init__(self) -> None:
+    def __init__(self, tools: str | None) -> None:
+        """`tools` is the folder with memray, if that is to be used."""
         self._memray: Any = None
         self._tracer: Memray | Tracemalloc | None = None
         self._proof: Memray | None = None
@@ -99,9 +119,9 @@ class Trace:
         self._history = History()
         # memray is imported at once, so that its fork hook runs first. Until then a child still has its
         # parent's tracker: stopping it deadlocks, and a new thread would write into the parent's capture.
-        if os.environ["LEAKBENCH_TRACE"] == "memray":
+        if tools:
             with contextlib.suppress(ImportError):
-                self._memray = captures.load_memray(os.environ["LEAKBENCH_TRACE_TOOLS"])
+                self._memray = captures.load_memray(tools)
 
     def begin(self, folder: str, small_objects: bool) -> None:
         self._history.begin()
@@ -141,7 +161,13 @@ class Trace:
         clear_type_cache()
         self._proof.stop()
         capture = self._proof.capture.file
-        listing = partial(survivors.listed, self._memray, capture)
+
+        def listing() -> dict[str, object]:
+            blocks = survivors.listed(self._memray, capture)
+            if isinstance(self._tracer, Memray):
+                self._tracer.store_sites()
+            return blocks
+
         in_a_copy(listing, capture + ".blocks", _LISTING_PATIENCE_S)
         return capture + ".blocks"
 
@@ -168,9 +194,9 @@ class Trace:
         self._tracer, self._proof, self._marks, self._history = None, None, [], History()
 
 
-def install() -> dict[str, Callable[..., object]]:
+def install(tools: str | None) -> dict[str, Callable[..., object]]:
     """Returns the requests that the agent can now answer."""
-    trace = Trace()
+    trace = Trace(tools)
     handles.remember_origins()
     handles.remember_openers()
     expose_ctypes_allocations()

@@ -10,6 +10,8 @@ import ctypes
 import gc
 import sys
 from array import array
+from itertools import compress, filterfalse, repeat
+from operator import is_not
 from typing import Any
 
 from leakbench_agent.census.objects import mro_of
@@ -46,7 +48,8 @@ def listed(memray: Any, capture: str) -> dict[str, object]:
     header_bytes = sys.getsizeof([]) - [].__sizeof__()
     links = array("Q")
     if header_bytes:  # a free-threaded Python links nothing
-        links.extend(id(thing) - header_bytes + word for thing in tracked for word in (0, 8))
+        for offset in (-header_bytes, 8 - header_bytes):
+            links.extend(map(offset.__add__, map(id, tracked)))
 
     numbers: dict[tuple[int, int], int] = {}
     stacks: list[Any] = []
@@ -62,29 +65,33 @@ def listed(memray: Any, capture: str) -> dict[str, object]:
             new_objects.update(address + offset for offset in _OBJECT_OFFSETS if offset < record.size)
 
     old_objects, referents = _walk_old_objects(tracked, new_objects)
-    objects, buffers = _ranges_of(old_objects)
+    sizes, buffers = _sizes_and_buffers(list(old_objects.values()))
     return {
         "blocks": blocks.tobytes(),
         "stacks": stacks,
         "links": links.tobytes(),
         "referents": array("Q", referents).tobytes(),
-        "objects": objects.tobytes(),
+        "object_starts": array("Q", old_objects).tobytes(),
+        "object_sizes": sizes.tobytes(),
         "buffers": buffers.tobytes(),
     }
 
 
-def _walk_old_objects(tracked: list[Any], new_objects: set[int]) -> tuple[list[Any], set[int]]:
-    """Returns the objects from before the trace, and the addresses of the new ones that they refer to."""
+def _walk_old_objects(tracked: list[Any], new_objects: set[int]) -> tuple[dict[int, Any], set[int]]:
+    """Returns the objects from before the trace, and the new ones that they refer to, both by address."""
     old = {id(thing): thing for thing in tracked if id(thing) not in new_objects}
     referents = set()
     found = _variables_of_threads() + gc.get_referents(*old.values())
     while found:
+        referents |= new_objects.intersection(map(id, found))
+        found = list(filterfalse(gc.is_tracked, found))
+        # Most of the rest are strings, which refer to nothing.
+        found = list(compress(found, map(is_not, map(type, found), repeat(str))))
         by_address = dict(zip(map(id, found), found))
-        referents |= by_address.keys() & new_objects
         untracked = {address: by_address[address] for address in by_address.keys() - old.keys() - new_objects}
         old.update(untracked)
         found = gc.get_referents(*untracked.values())
-    return list(old.values()), referents
+    return old, referents
 
 
 def _variables_of_threads() -> list[Any]:
@@ -99,19 +106,17 @@ def _variables_of_threads() -> list[Any]:
     return variables
 
 
-def _ranges_of(things: list[Any]) -> tuple[array[int], array[int]]:
-    """The start and end of each object, and those of each array's contents."""
-    objects, buffers = array("Q"), array("Q")
-    layouts: dict[int, tuple[int, bool]] = {}
-    for thing in things:
-        kind = type(thing)
-        if id(kind) not in layouts:
-            layouts[id(kind)] = _layout_of(kind)
-        size, is_array = layouts[id(kind)]
-        objects.extend((id(thing), id(thing) + size))
-        if is_array:
-            buffers.extend(_contents_of(thing))
-    return objects, buffers
+def _sizes_and_buffers(things: list[Any]) -> tuple[array[int], array[int]]:
+    """The size of each object, and the start and size of each array's contents. The loops are left to C."""
+    kinds = list(map(type, things))
+    kind_ids = list(map(id, kinds))
+    sizes, is_array = {}, {}
+    for kind_id, kind in dict(zip(kind_ids, kinds)).items():
+        sizes[kind_id], is_array[kind_id] = _layout_of(kind)
+    buffers = array("Q")
+    for thing in compress(things, map(is_array.__getitem__, kind_ids)):
+        buffers.extend(_contents_of(thing))
+    return array("Q", map(sizes.__getitem__, kind_ids)), buffers
 
 
 def _layout_of(kind: type) -> tuple[int, bool]:
@@ -134,4 +139,4 @@ def _contents_of(thing: object) -> tuple[int, ...]:
         _python.PyObject_GetBuffer(ctypes.py_object(thing), ctypes.byref(buffer), _ANY_CONTIGUOUS)
     except Exception:  # it is closed, or is a view with gaps
         return ()
-    return (buffer.start, buffer.start + buffer.size) if buffer.size else ()
+    return (buffer.start, buffer.size) if buffer.size else ()

@@ -1,0 +1,62 @@
+"""Traces a few more steps in the run that was just measured, which saves repeating its imports and its steps.
+
+That is enough to confirm what a case states. It cannot contradict it: the run lacks the settings that make
+a proof sharp, and its caches were filled before tracing began.
+"""
+
+import os
+from pathlib import Path
+
+from msgspec import structs
+
+from leakbench.attribution.observing import ANSWER_PATIENCE_S, BeginTrace, observe
+from leakbench.attribution.plan import Plan
+from leakbench.measure.protocol import Request
+from leakbench.measure.session import Launch, Session
+from leakbench.model.attribution import Attribution
+from leakbench.model.judgement import Judgement
+from leakbench.model.pools import MALLOC, POOLS
+from leakbench.model.series import Ending, Series
+from leakbench.units import MIB
+
+# A window has this share of the measured steps, within these limits. The most outlast a loader's prefetching.
+_WINDOW_SHARE, _FEWEST_WINDOW_STEPS, _MOST_WINDOW_STEPS = 1 / 128, 2, 16
+_PROOF_BYTES = MIB
+_PATIENCE_S = 60
+# memray does not see inside these, unless a setting hands their work to malloc before the run starts.
+_HIDDEN_POOLS = {pool.live for pool in POOLS if pool.module and pool is not MALLOC}
+
+
+class _LoadTracer(Request[None], frozen=True):
+    handler = "trace_load"
+    tools: str | None  # the folder with memray, if allocations are to be traced
+
+
+def can_trace_in_place(series: Series, judgement: Judgement) -> bool:
+    """memray must be loaded before the agent is, if a process is to fork while it is traced."""
+    later = series.samples[len(series.samples) // 2 :]
+    has_the_same_processes = all(sample.seen.keys() == later[0].seen.keys() for sample in later)
+    is_seen_by_memray = not any(leak.signal in _HIDDEN_POOLS for leak in judgement.leaks)
+    has_room = series.ending in (Ending.STEPS, Ending.TIME_BUDGET)
+    is_steady = bool(judgement.leaks) and not judgement.in_jumps
+    return has_the_same_processes and is_seen_by_memray and has_room and is_steady
+
+
+def trace_in_place(
+    session: Session, launch: Launch, plan: Plan, judgement: Judgement, tools: Path | None
+) -> Attribution:
+    """It traces only the processes that leak. After an exception, the session can no longer be used."""
+    leaking = {name for leak in judgement.leaks for name in leak.processes.parents}
+    pids = [pid for pid in session.tree.pids() if session.tree.process(pid).name in leaking] or None
+    window = min(max(_FEWEST_WINDOW_STEPS, round(_WINDOW_SHARE * plan.steps)), _MOST_WINDOW_STEPS)
+    plan = structs.replace(plan, proof_bytes=_PROOF_BYTES)
+    load = max(1, os.getloadavg()[0] / len(os.sched_getaffinity(0)))
+    with session.for_at_most(load * _PATIENCE_S):
+        session.ask(_LoadTracer(str(tools) if tools else None), ANSWER_PATIENCE_S, pids)
+        if plan.allocations:
+            session.ask(
+                BeginTrace(str(session.contained.scratch), plan.small_objects), ANSWER_PATIENCE_S, pids
+            )
+        session.step(window)  # whatever is in flight is then replaced by blocks that were traced
+        found, _ = observe(session, launch, plan, window, window, pids)
+    return found
