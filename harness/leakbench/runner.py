@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 from leakbench import stacks
 from leakbench.catalog import StackSpec, Target, read_case
 from leakbench.catalog.digest import workload_digest
+from leakbench.endless import Additions
 from leakbench.errors import LeakbenchError, UsageError, explained
 from leakbench.measure.containment import run_contained, workload_environment
 from leakbench.measure.failures import Hung, Returned
@@ -23,6 +24,7 @@ from leakbench.results import Failed, Judged, Result, Skipped
 from leakbench.results.environment import describe_environment
 from leakbench.stacks import Stack
 from leakbench.text.sentences import with_sentences
+from leakbench.text.so_far import Follower
 from leakbench.verdict.judge import judge_steps
 from leakbench.verdict.pacing import FEWEST_STEPS, Pacer, Prover, level_processes
 from leakbench.verdict.thresholds import FEWEST_SAMPLES
@@ -43,6 +45,14 @@ class Hooks(Struct, frozen=True, kw_only=True):
 
 
 NO_HOOKS = Hooks()
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a measurement, with what the run had shown by then."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__()
+        self.result = result
 
 
 def available_devices() -> tuple[Device, ...]:
@@ -105,13 +115,24 @@ def _run(result: Result, target: Target, settings: Settings, progress: Progress,
     result = structs.replace(result, environment=describe_environment(target, stack))
     if reason := target.skip or _missing_requirement(target, stack, settings):
         return structs.replace(result, outcome=Skipped(" ".join([reason, *stack.warnings])))
-    measurement = _measure(target, stack, settings, progress, hooks)
+    follower = Follower(target, progress)
+    progress("starting")
+    try:
+        measurement = _measure(target, stack, settings, follower, hooks)
+    except KeyboardInterrupt as interruption:
+        if follower.so_far is None or type(interruption) is not KeyboardInterrupt:
+            raise
+        series = follower.so_far
+        outcome = Judged(with_sentences(judge_steps(series), series, settings.advice))
+        raise Interrupted(
+            structs.replace(result, series=series, steps=series.steps, outcome=outcome)
+        ) from None
     series, failure = measurement.series, measurement.failure
     if measurement.gpu and result.environment:
         result = structs.replace(result, environment=structs.replace(result.environment, gpu=measurement.gpu))
     if _deserves_a_second_run(measurement, settings):
         # Now that its length is known, the samples can be spread over it.
-        again = _measure(target, stack, structs.replace(settings, steps=measurement.steps_done), progress)
+        again = _measure(target, stack, structs.replace(settings, steps=measurement.steps_done), follower)
         failure = again.failure if isinstance(failure, Returned) else failure
         series = max(again.series, series, key=lambda attempt: len(live_views(attempt)))
     judgement = with_sentences(judge_steps(series), series, settings.advice)
@@ -145,24 +166,36 @@ def launch_of(target: Target, stack: Stack, settings: Settings = DEFAULTS) -> La
 
 
 def _measure(
-    target: Target, stack: Stack, settings: Settings, progress: Progress, hooks: Hooks = NO_HOOKS
+    target: Target, stack: Stack, settings: Settings, follower: Follower, hooks: Hooks = NO_HOOKS
 ) -> Measurement:
     launch = launch_of(target, stack, settings)
     descriptors = min(Budgets().descriptors, _DESCRIPTOR_SHARE * descriptor_limit())
     budgets = Budgets(seconds=settings.budget_s or DEFAULT_BUDGET_S, descriptors=descriptors)
     steps = stated_steps(target, settings)
-    pacer = Pacer(budgets, launch.max_memory_bytes, settings.timeout_s, steps, settings.quick, hooks.prove)
+    additions = Additions(target)
+    pacer = Pacer(
+        budgets,
+        launch.max_memory_bytes,
+        settings.timeout_s,
+        steps,
+        settings.quick,
+        hooks.prove,
+        additions.is_endless,
+    )
 
     def pace(series: Series) -> Burst | Ending:
-        progress(f"{target.step.name} {series.steps:,}")
+        follower.note(series)
         return pacer(series)
 
-    progress("starting")
     is_short = bool(steps) or settings.quick
-    return measure(
-        launch,
-        Conduct(pacer=pace, level_processes=level_processes, is_short=is_short, afterwards=hooks.afterwards),
+    conduct = Conduct(
+        pacer=pace, level_processes=level_processes, is_short=is_short, afterwards=hooks.afterwards
     )
+    measurement = measure(launch, conduct)
+    if pacer.ended_on_proof:
+        for container in measurement.series.containers:
+            container.added_at = additions.line_for(container)
+    return measurement
 
 
 def _deserves_a_second_run(measurement: Measurement, settings: Settings) -> bool:

@@ -68,3 +68,25 @@ def test_a_report_that_is_killed_while_it_traces_keeps_its_verdict_and_leaves_no
         process.kill()
         workshop.wait_until_tidy()
     assert json.loads(file.read_text())["results"][0]["verdict"] == "leak"
+
+
+def test_an_interrupted_check_shows_and_stores_its_answer_so_far(workshop):
+    body = """
+    kept = {}
+    while True:
+        kept[os.urandom(8)] = os.urandom(2000)
+        time.sleep(0.002)
+        yield
+    """
+    file = workshop.folder / "out.json"
+    command = [*COMMAND, "check", workshop.write(body), "--json", file]
+    with running(*command, env=workshop.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        progress = next(line for line in process.stderr if "leading holder kept, floor" in line)
+        process.send_signal(signal.SIGINT)
+        output = process.communicate()[0]
+        workshop.wait_until_tidy()
+    assert "provisional: memory +" in progress
+    assert "this verdict is provisional" in output
+    (result,) = json.loads(file.read_text())["results"]
+    assert (result["verdict"], result["holders"][0]["path"]) == ("leak", "kept")
+    assert (process.returncode, result["series"]["ending"]) == (3, "interrupted")

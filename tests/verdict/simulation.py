@@ -31,9 +31,16 @@ def container(entries, entry_bytes, really=None, path="kept", **fields):
     return record, entries, really or entry_bytes
 
 
-def simulate(step_s=0.001, steps=None, budgets=None, containers=(), sample_s=0.005, quick=False, **growth):
-    """Each further keyword is a counter of the main process, and its growth as a function of the step."""
-    pacer = Pacer(budgets or Budgets(), 16 * GIB, timeout_s=600, steps=steps, quick=quick)
+def simulate(
+    step_s=0.001, steps=None, budgets=None, containers=(), sample_s=0.005, quick=False, endless=(), **growth
+):
+    """Each further keyword is a counter of the main process, and its growth as a function of the step.
+
+    `endless` has the paths of the containers that must go on growing.
+    """
+    pacer = Pacer(
+        budgets or Budgets(), 16 * GIB, 600, steps, quick, is_endless=lambda record: record.path in endless
+    )
     series = Series(
         containers=[record for record, _, _ in containers], memory_bytes=MACHINE_BYTES, gpu_bytes=CARD_BYTES
     )

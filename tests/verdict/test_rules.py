@@ -319,6 +319,18 @@ def a_slow_leak_after_a_long_load():
     return Example(timeline, {"verdict": "leak", "remarks": ["faster-before"]})
 
 
+@example("interrupted")
+def a_level_run_that_was_interrupted():
+    timeline = workload(lambda series: setattr(series, "ending", Ending.INTERRUPTED))
+    return Example(timeline, {"verdict": "inconclusive", "doubts": ["interrupted"]})
+
+
+@example("ended-on-proof")
+def a_list_that_is_added_to_in_each_of_a_hundred_steps():
+    kept = container(lambda step: step, MIB, added_at="job.py:3")
+    return Example(workload(steps=100, containers=[kept]), {"verdict": "leak", "remarks": ["ended-on-proof"]})
+
+
 @example("short-run")
 def a_leak_in_a_hundred_steps():
     return Example(workload(steps=100, heap=rising(MIB)), {"verdict": "leak", "remarks": ["short-run"]})

@@ -22,12 +22,12 @@ def workload_digest(target: Target) -> str | None:
     if target.pytest_arguments is not None:
         return None
     folder = target.file.parent
-    contents = {str(file.relative_to(folder)): _content_digest(file) for file in _files_used(target.file)}
+    contents = {str(file.relative_to(folder)): _content_digest(file) for file in files_used(target.file)}
     settings = [target.function, target.step, target.steps, target.env, target.stack_in_case]
     return digest(sorted(contents.items()), msgspec.json.encode(settings, order="sorted"))
 
 
-def _files_used(workload: Path) -> set[Path]:
+def files_used(workload: Path) -> set[Path]:
     """The workload, and the files in its folder that it imports or names, directly or not."""
     used: set[Path] = set()
     waiting = {workload}

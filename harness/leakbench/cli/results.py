@@ -16,6 +16,7 @@ from leakbench.errors import MachineError
 from leakbench.files import check_writable, is_stream
 from leakbench.model.terms import Device, Settings, Verdict
 from leakbench.results import Boundary, Result, Run, write_results
+from leakbench.runner import Interrupted
 from leakbench.text import describe
 from leakbench.text.curves import live_curve, seen_curve
 from leakbench.text.summary import Row, summarise
@@ -99,6 +100,7 @@ def measure_all(
 ) -> list[Result]:
     """Results are shown as they come, and stored in the order of the targets."""
     places: list[int] = []  # of the targets that have a stored result
+    unfinished: dict[int, Result] = {}  # by place: the verdicts that tracing has yet to add to
     done = 0
     with Recording(json) as recording, terminal.progress() as progress:
 
@@ -114,16 +116,29 @@ def measure_all(
                 recording.add(result, at=places.index(place))
 
         def before_tracing(place: int, result: Result) -> None:
+            unfinished[place] = result
             with suppress(MachineError):  # it is tried again, and reported, with the whole result
                 store(place, result)
 
-        for place, result in Batch(targets, settings, jobs, before_tracing).run(measuring, progress):
-            done += 1
+        def finish(place: int, result: Result) -> None:
+            unfinished.pop(place, None)
             try:  # a result that cannot be written is still shown
                 store(place, result)
             finally:
                 with progress.hidden():
                     show_result(result)
+
+        try:
+            for place, result in Batch(targets, settings, jobs, before_tracing).run(measuring, progress):
+                done += 1
+                finish(place, result)
+        except KeyboardInterrupt as interruption:
+            # Part of a case's run would seem to contradict the case, so only `check` keeps it.
+            if isinstance(interruption, Interrupted) and len(targets) == 1 and not targets[0].library:
+                unfinished[0] = interruption.result
+            for place, result in list(unfinished.items()):
+                finish(place, result)
+            raise
     if len(targets) > 1:
         terminal.out.print()
         show_table(recording.results)

@@ -33,7 +33,7 @@ class _TextConsole(Console):
 out = _TextConsole(soft_wrap=True)
 err = _TextConsole(soft_wrap=True, stderr=True)
 
-_LOG_EVERY_S = 10
+_FIRST_LOG_GAP_S, _LONGEST_LOG_GAP_S = 3, 10
 _CURVE_WIDTH = 32
 
 
@@ -43,13 +43,15 @@ class _Progress:
     def __init__(self, title: str) -> None:
         self.spinner = err.status(Text(mask(title)), refresh_per_second=4) if err.is_terminal else None
         self._prefix = f"{title}: " if title else ""
-        self._logged = -float("inf")
+        self._next_log_s = -float("inf")
+        self._log_gap_s = _FIRST_LOG_GAP_S
 
     def __call__(self, message: str) -> None:
         if self.spinner:
             self.spinner.update(Text(mask(self._prefix + message)))
-        elif time.monotonic() - self._logged >= _LOG_EVERY_S:
-            self._logged = time.monotonic()
+        elif time.monotonic() >= self._next_log_s:
+            self._next_log_s = time.monotonic() + self._log_gap_s
+            self._log_gap_s = min(2 * self._log_gap_s, _LONGEST_LOG_GAP_S)
             err.print(self._prefix + message)
 
     @contextmanager

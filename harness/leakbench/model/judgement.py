@@ -123,7 +123,10 @@ class Code(Term):
     COUNTER_LOST = "counter-lost"
     OUTSIDE_THE_TREE = "outside-the-tree"
     PEAKS_CLIMB = "peaks-climb"
+    INTERRUPTED = "interrupted"
     # Remarks
+    PROVISIONAL = "provisional"
+    ENDED_ON_PROOF = "ended-on-proof"
     SHORT_RUN = "short-run"
     FASTER_BEFORE = "faster-before"
     MEMORY_MOVED = "memory-moved"

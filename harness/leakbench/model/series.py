@@ -102,7 +102,24 @@ class Container(Struct, kw_only=True, omit_defaults=True):
     view_bytes: int = 0  # if the largest thing is a view: the size of its base
     # What its entries hold: a "graph", a "traceback", a "scalar" tensor, or "native" memory.
     traits: tuple[str, ...] = ()
+    # Such as "train.py:12", if that line adds to it in every step and no code takes entries out.
+    added_at: str = ""
     counts: list[Count] = []
+
+    @property
+    def gained_bytes(self) -> float:
+        """From its first count to its last. A chain counts for as long as it could be counted."""
+        counts = [count for count in self.counts if count.entries is not None]
+        if not counts:
+            return 0
+        first, last = counts[0], counts[-1]
+        new_entries = (last.entries or 0) - (first.entries or 0)
+        return new_entries * self.entry_bytes + last.own_bytes - first.own_bytes
+
+    @property
+    def has_changed(self) -> bool:
+        """Most whose length never changes are only objects that each step makes anew."""
+        return len({count.entries for count in self.counts}) > 1
 
 
 class CensusGap(Term):

@@ -44,6 +44,8 @@ def notes_of(judgement: Judgement, series: Series, advice: Advice) -> tuple[str,
         for doubt in judgement.doubts
         if doubt.code != Code.STILL_RISING and (doubt.code != Code.COUNT_FAILED or doubt.name)
     ]
+    if Code.INTERRUPTED in judgement.doubt_codes:  # it is time that the run lacked, and not steps
+        doubts = [doubt for doubt in doubts if doubt.code != Code.TOO_FEW_STEPS]
     sentences = [
         *series.notes,
         *(_sentence(note, judgement, series, advice) for note in doubts),
@@ -102,6 +104,20 @@ def _sentence(note: Note, judgement: Judgement, series: Series, advice: Advice) 
             )
         case Code.HIT_A_LIMIT:
             return "The run reached a limit on its time or its growth before a trend was clear."
+        case Code.INTERRUPTED:
+            so_far = f" {name} had gained the most by then, {format_bytes(amount)}." if name else ""
+            return f"The run was interrupted, so it cannot rule out a leak.{so_far}"
+        case Code.PROVISIONAL:
+            return (
+                "The run was interrupted, so this verdict is provisional. "
+                "A cache that was still filling would look the same."
+            )
+        case Code.ENDED_ON_PROOF:
+            lines = [container.added_at for container in series.containers if container.path == name]
+            return (
+                f"The run ended early, because {max(lines)} adds to {name} in every step, and nothing in "
+                "your code takes entries out. A second leak that starts later would have been missed."
+            )
         case Code.COUNTER_LOST:
             return f"The counter {name} became unreadable, so a leak could be missed."
         case Code.OUTSIDE_THE_TREE:

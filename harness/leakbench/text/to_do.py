@@ -2,7 +2,7 @@
 
 from leakbench.advice import COMMAND_LINE, Advice
 from leakbench.model.attribution import Site
-from leakbench.model.judgement import Finding, Holder
+from leakbench.model.judgement import Code, Finding, Holder
 from leakbench.model.pools import MALLOC, PYMALLOC
 from leakbench.model.terms import Cause, Verdict
 from leakbench.results.grounds import (
@@ -53,6 +53,8 @@ def to_do(run: Run, advice: Advice = COMMAND_LINE) -> str:
     """Nothing if the run has no verdict, or found no growth."""
     if isinstance(run, Watched) and not (run.leaks and blamed_container(run)) and (text := peak_advice(run)):
         return text
+    if run.judgement and Code.INTERRUPTED in run.judgement.doubt_codes:
+        return "Run it again, and let it finish."
     if run.verdict is Verdict.INCONCLUSIVE:
         return if_undecided(run) if isinstance(run, Watched) else advice.if_undecided
     if not (run.judgement and run.judgement.findings):

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
+from msgspec import structs
+
 from leakbench.model.judgement import WHOLE_TREE, Code, Finding, Grounds, Holder, Judgement, Rate, Traced
 from leakbench.model.pools import uses_gpu
-from leakbench.model.series import Series
+from leakbench.model.series import Ending, Series
 from leakbench.model.terms import Cause, Verdict
 from leakbench.verdict.balance import balance_of
 from leakbench.verdict.books import Books, Track, growing_bytes
@@ -13,10 +15,11 @@ from leakbench.verdict.floors import floors_of
 from leakbench.verdict.holders import holders_by_process, merged
 from leakbench.verdict.rules import RULES, Rule
 from leakbench.verdict.signals import DESCRIPTORS, PROCESSES, RESIDENT, THREADS, Signal
-from leakbench.verdict.stepped import timeline_of_steps
+from leakbench.verdict.stepped import as_if_collected, timeline_of_steps
+from leakbench.verdict.thresholds import FEWEST_SAMPLES
 from leakbench.verdict.timeline import Subject, Timeline
 from leakbench.verdict.trend import theil_sen
-from leakbench.verdict.views import own_bytes
+from leakbench.verdict.views import live_views, own_bytes
 from leakbench.verdict.watched import timeline_of_job
 
 NOT_TRACED = Traced()
@@ -25,6 +28,14 @@ _USUAL_COUNTERS = ("heap", "python", "pss_anonymous", "rss_file")
 
 
 def judge_steps(series: Series, traced: Traced = NOT_TRACED) -> Judgement:
+    if series.ending is Ending.INTERRUPTED and len(live_views(series)) < FEWEST_SAMPLES:
+        # Nothing has been collected yet. Only a holder shows that the growth is not garbage.
+        early = judge(timeline_of_steps(as_if_collected(series)), traced)
+        if early.evidence == "holder":
+            return structs.replace(early, findings=tuple(early.leaks))
+        if early.doubt_codes == (Code.INTERRUPTED,):
+            foreseen = tuple(finding for finding in early.findings if finding.foreseen)
+            return structs.replace(early, findings=foreseen)
     return judge(timeline_of_steps(series), traced)
 
 

@@ -7,7 +7,7 @@ from math import ceil, inf
 from msgspec import structs
 
 from leakbench.model.judgement import Judgement
-from leakbench.model.series import Budgets, Burst, Ending, Series
+from leakbench.model.series import Budgets, Burst, Container, Ending, Series
 from leakbench.model.terms import Verdict
 from leakbench.verdict.books import Books
 from leakbench.verdict.budgets import shares_used, steady_since
@@ -41,6 +41,12 @@ _UNEVEN_SHARE = 0.3
 # Enough for a warm-up, an undisturbed part and a sample at each step of the rest.
 FEWEST_STEPS = round(WARM_UP_STEPS / UNDISTURBED_SHARE)
 Prover = Callable[[Series, Judgement], bool]  # whether the memory of that leak is provably lost
+IsEndless = Callable[[Container], bool]  # whether the workload's source shows that it must go on growing
+# Once such a container is known, the run is planned to end at this many times its steps so far, or more.
+_PROOF_FACTOR = 1.5
+# Before the first collection, a burst of a timed run takes this long, or this share of the time so far.
+# There are then enough samples for a provisional answer within seconds.
+_WATCHFUL_SECONDS, _WATCHFUL_SHARE = 0.25, 1 / 3
 # A run ends by itself at this share of --timeout, which leaves time for its last sample and its clean-up.
 _TIMEOUT_SHARE = 7 / 8
 # A quick run that is in doubt doubles its length, up to this many times the first.
@@ -64,13 +70,17 @@ class Pacer:
         steps: int | None = None,
         quick: bool = False,
         prove: Prover | None = None,
+        is_endless: IsEndless | None = None,
     ) -> None:
+        self.ended_on_proof = False  # that its holders must go on growing
         self._budgets = budgets
         self._max_memory_bytes = max_memory_bytes
         self._timeout_s = timeout_s
         self._steps = steps
         self._quick = quick and not steps
         self._prove = None if steps or quick else prove
+        self._is_endless = None if steps or quick else is_endless
+        self._proof_steps: float | None = None  # at which an endless container may end the run
         self._glancing = self._quick  # nothing has grown so far, so it may end after a glance
         self._patience = 1  # a quick run that is in doubt doubles its length
         self._ending: Ending | None = None
@@ -83,10 +93,11 @@ class Pacer:
         if len(series.samples) == 1:
             self._fit_budgets_under_hard_stops(series)
         self._glancing = self._glancing and not _has_swollen(series)
+        self._plan_for_a_proof(series)
         ending = self._reason_to_end(series)
         if ending is None:
             return self._burst(series)
-        if ending is Ending.GROWTH_BUDGET and not self._rested and _accuses_a_container(series):
+        if ending is Ending.GROWTH_BUDGET and not self._rested and self._accuses_what_may_expire(series):
             # There is no room for more steps, but there is time for entries to expire by the clock.
             self._rested, self._ending = True, ending
             rest_s = min(self._budgets.seconds / 2, self._budgets.seconds - series.stepping_s)
@@ -103,6 +114,24 @@ class Pacer:
                 self._budgets.seconds, _HARD_STOP_SHARE * (self._timeout_s - series.samples[0].time_s)
             ),
         )
+
+    def _plan_for_a_proof(self, series: Series) -> None:
+        if self._proof_steps is None and self._is_endless:
+            growing = [container for container in series.containers if _grows(container)]
+            if any(map(self._is_endless, growing)):
+                self._proof_steps = max(_quick_steps(series), _PROOF_FACTOR * series.steps)
+
+    def _is_proved(self, series: Series, judgement: Judgement) -> bool:
+        """Whether all that it accuses is containers that must go on growing."""
+        if self._is_endless is None or judgement.evidence != "holder":
+            return False
+        endless = {container.path for container in series.containers if self._is_endless(container)}
+        return all(holder.path in endless for holder in judgement.holders if holder.accused)
+
+    def _accuses_what_may_expire(self, series: Series) -> bool:
+        judgement = judge_steps(structs.replace(series, ending=Ending.GROWTH_BUDGET))
+        accuses = any(holder.kind == "container" and holder.accused for holder in judgement.holders[:1])
+        return accuses and not self._is_proved(series, judgement)
 
     def _reason_to_end(self, series: Series) -> Ending | None:
         if self._steps is not None and series.steps >= self._steps:
@@ -134,6 +163,10 @@ class Pacer:
         if self._quick and series.steps >= self._length(series):
             self._patience *= 2
             return judge_steps(series).verdict is not Verdict.INCONCLUSIVE or self._patience > _MOST_PATIENCE
+        is_proof_due = series.steps >= (self._proof_steps or inf) and len(live_views(series)) >= 2 * BLOCKS
+        if is_proof_due and self._is_proved(series, judge_steps(series)):
+            self.ended_on_proof = True
+            return True
         if self._prove and len(live_views(series)) >= 2 * BLOCKS:
             judgement = judge_steps(series)
             if judgement.verdict is Verdict.LEAK and _has_unweighed_growth(judgement):
@@ -152,7 +185,9 @@ class Pacer:
         if self._steps is not None:
             return self._steps
         whole = series.steps + max(0, self._budgets.seconds - series.stepping_s) / _step_s(series)
-        quick = max(FEWEST_STEPS, min(QUICK_STEPS, QUICK_SECONDS / _step_s(series)))
+        if self._proof_steps and series.steps < self._proof_steps:
+            return min(whole, self._proof_steps)
+        quick = _quick_steps(series)
         if self._glancing:
             quick = min(quick, max(_GLANCE_STEPS, _GLANCE_SECONDS / _step_s(series)))
         # If lost memory could end the run early, sample densely at first, and only later over the budget.
@@ -166,12 +201,15 @@ class Pacer:
         quiet_steps = max(
             2, min(length * UNDISTURBED_SHARE, inf if self._steps else _UNDISTURBED_SECONDS / _step_s(series))
         )
-        live = series.samples[-1].live is not None
+        live, is_timed = series.samples[-1].live is not None, not (self._steps or self._quick)
         steps = max(length, done) / SAMPLES * self._uneven.uniform(1 - _UNEVEN_SHARE, 1 + _UNEVEN_SHARE)
         if done < WARM_UP_STEPS:
             steps = 1
         elif not live:
             steps = min(steps, _BURST_FACTOR * done, ceil(quiet_steps - done))
+            if is_timed:
+                watchful_s = max(_WATCHFUL_SECONDS, _WATCHFUL_SHARE * series.stepping_s)
+                steps = min(steps, watchful_s / _step_s(series))
         steps = max(1, round(min(steps, self._affordable_steps(series), (self._steps or inf) - done)))
         spent = max(*self._shares_used(series).values(), series.samples[-1].time_s / self._timeout_s)
         return Burst(
@@ -217,9 +255,16 @@ def _has_unweighed_growth(judgement: Judgement) -> bool:
     return any(holder.kind == "unknown" or holder.inferred for holder in judgement.holders)
 
 
-def _accuses_a_container(series: Series) -> bool:
-    holders = judge_steps(structs.replace(series, ending=Ending.GROWTH_BUDGET)).holders
-    return any(holder.kind == "container" and holder.accused for holder in holders[:1])
+def _grows(container: Container) -> bool:
+    """Whether it has no limit, and has so far gained more than twice the smallest leak."""
+    if container.limit or not container.has_changed:
+        return False
+    steps = container.counts[-1].step - container.counts[0].step
+    return container.gained_bytes >= 2 * SMALLEST_LEAK_BYTES * steps
+
+
+def _quick_steps(series: Series) -> float:
+    return max(FEWEST_STEPS, min(QUICK_STEPS, QUICK_SECONDS / _step_s(series)))
 
 
 def _has_swollen(series: Series) -> bool:

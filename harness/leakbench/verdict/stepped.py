@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from statistics import median
 
+from msgspec import structs
+
 from leakbench.model.judgement import TRANSIENT, WHOLE_TREE, Code, Note
 from leakbench.model.series import MAIN, Ending, Series
 from leakbench.verdict.budgets import OUT_OF_ROOM, steady_since
@@ -70,6 +72,16 @@ def timeline_of_steps(series: Series) -> Timeline:
         resident_growth=resident_growth,
         seconds_per_step=_seconds_per_step(series),
     )
+
+
+def as_if_collected(series: Series) -> Series:
+    """The samples up to the first collection, with each after the warm-up standing for a live one."""
+    samples = []
+    for sample in series.samples:
+        samples.append(structs.replace(sample, live=sample.seen if sample.step > WARM_UP_STEPS else None))
+        if sample.live:
+            break
+    return structs.replace(series, samples=samples)
 
 
 def _steady_at_budget_since(series: Series, live: Sequence[View]) -> float | None:

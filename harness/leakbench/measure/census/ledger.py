@@ -69,11 +69,8 @@ class Ledger:
             self._note_cycles(process, reply["cycles"])
 
     def drop_unchanged(self) -> None:
-        """Drops containers whose length never changed. Most are only objects that each step makes anew."""
         containers = self._series.containers
-        containers[:] = [
-            container for container in containers if len({count.entries for count in container.counts}) > 1
-        ]
+        containers[:] = [container for container in containers if container.has_changed]
 
     def _reply_file(self, own_pid: int) -> Path:
         return self.folder / f"{own_pid}.reply"

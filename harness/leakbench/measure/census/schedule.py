@@ -59,6 +59,7 @@ class StepSchedule:
     def __init__(self) -> None:
         self._last_full_step: int | None = None
         self._last_was_live = False
+        self._full_counts = 0
         self._spent_s = 0.0
 
     def due(self, series: Series, is_the_end: bool) -> Extent | None:
@@ -70,6 +71,8 @@ class StepSchedule:
             return None
         if is_live != self._last_was_live or self._spent_s < SPARE_SHARE * series.stepping_s:
             return Extent.EVERYWHERE
+        if self._full_counts == 1 and self._spent_s < series.stepping_s:  # the first is of no use without it
+            return Extent.EVERYWHERE
         if is_the_end or (is_live and series.steps >= STEPS_FACTOR * self._last_full_step):
             return Extent.WHERE_IT_GREW
         return Extent.RECOUNT
@@ -77,6 +80,7 @@ class StepSchedule:
     def note_full_count(self, series: Series, cost_s: float) -> None:
         self._last_full_step = series.steps
         self._last_was_live = series.samples[-1].live is not None
+        self._full_counts += 1
         self._spent_s += cost_s
 
 

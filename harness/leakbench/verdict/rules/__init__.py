@@ -67,9 +67,11 @@ RULES: dict[str, Rule] = {
     "brief-helper": doubts.excuse_helpers_that_have_ended,
     "still-rising": doubts.doubt_what_still_rises,
     "hit-a-limit": doubts.doubt_a_run_that_hit_a_limit,
+    "interrupted": doubts.doubt_a_run_that_was_interrupted,
     "counter-lost": doubts.doubt_counters_that_were_lost,
     "outside-the-tree": doubts.doubt_a_job_outside_the_tree,
     # Remarks, which leave the verdict as it is
     "faster-before": doubts.remark_on_faster_growth_before_a_leak,
+    "ended-on-proof": doubts.remark_on_a_run_that_ended_on_proof,
     "short-run": doubts.remark_on_a_leak_in_a_short_run,
 }

@@ -7,7 +7,7 @@ from math import sqrt
 from leakbench.model.judgement import Code, Note
 from leakbench.model.series import Ending
 from leakbench.model.terms import Cause
-from leakbench.units import HOUR_S, MIB
+from leakbench.units import HOUR_S, KIB, MIB
 from leakbench.verdict.books import Books, State
 from leakbench.verdict.budgets import OUT_OF_ROOM
 from leakbench.verdict.lives import in_turn_with
@@ -25,6 +25,8 @@ _FASTER = 3
 _SLOWER_SHARE = 0.75
 # New entries come by chance, so two counts of them differ for certain only beyond this many deviations.
 _CHANCE_DEVIATIONS = 2
+# In an interrupted run, a container that has gained less is not yet worth naming.
+_NAMED_GAIN_BYTES = 4 * KIB
 
 
 def doubt_a_process_whose_count_failed(books: Books) -> None:
@@ -178,6 +180,19 @@ def doubt_a_run_that_hit_a_limit(books: Books) -> None:
         books.doubt(Note(Code.HIT_A_LIMIT))
 
 
+def doubt_a_run_that_was_interrupted(books: Books) -> None:
+    if not books.timeline.stepped or books.series.ending is not Ending.INTERRUPTED:
+        return
+    if books.leaks:
+        books.remark(Note(Code.PROVISIONAL))
+        return
+    leader = max(books.series.containers, key=lambda container: container.gained_bytes, default=None)
+    if leader and leader.gained_bytes >= _NAMED_GAIN_BYTES:
+        books.doubt(Note(Code.INTERRUPTED, leader.process, leader.path, leader.gained_bytes))
+    else:
+        books.doubt(Note(Code.INTERRUPTED))
+
+
 def doubt_counters_that_were_lost(books: Books) -> None:
     """A counter that was in use, and then became unreadable, could have missed a leak."""
     for name in books.series.unreadable:
@@ -202,10 +217,17 @@ def remark_on_faster_growth_before_a_leak(books: Books) -> None:
             books.remark(Note(Code.FASTER_BEFORE, track.process, amount=at_the_bend - track.points[0][1]))
 
 
+def remark_on_a_run_that_ended_on_proof(books: Books) -> None:
+    for counted in books.containers:
+        if books.leaks and counted.grows and counted.container.added_at:
+            books.remark(Note(Code.ENDED_ON_PROOF, counted.process, counted.container.path))
+
+
 def remark_on_a_leak_in_a_short_run(books: Books) -> None:
     """A container of a thousand entries could still be emptied, or have a limit that cannot be read."""
     series = books.series
     if not (books.leaks and books.timeline.stepped) or books.proof.lost or series.ending in OUT_OF_ROOM:
         return
-    if series.steps < QUICK_STEPS:
+    is_said_already = any(note.code in (Code.ENDED_ON_PROOF, Code.PROVISIONAL) for note in books.remarks)
+    if series.steps < QUICK_STEPS and not is_said_already:
         books.remark(Note(Code.SHORT_RUN, amount=series.steps))

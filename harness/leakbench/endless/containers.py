@@ -1,0 +1,144 @@
+"""Goes through every mention of a container, and of each name on the way to it."""
+
+import ast
+import re
+from enum import Enum, auto
+
+from leakbench.endless.flow import is_in_a_constructor, runs_in_every_step, runs_once
+from leakbench.endless.keys import is_always_new
+from leakbench.endless.source import Source, line_of, name_of
+from leakbench.model.series import MAIN, Container
+
+# A subclass, or a library's own kind, may drop entries by itself.
+_PLAIN_TYPES = ("list", "deque", "dict", "defaultdict", "OrderedDict", "set", "str", "bytes", "bytearray")
+_GRAPH = "autograd graph"
+_READING_METHODS = ("get", "items", "keys", "values", "count", "index", "copy", "item", "detach")
+_READING_FUNCTIONS = ("len", "sum", "min", "max", "sorted", "print", "list", "tuple", "any", "all", "float")
+_NAME_ON_A_PATH = re.compile(r"(\w+)(\[)?")
+
+
+class _Use(Enum):
+    HARMLESS = auto()  # it sets the container up, or reads it
+    ADDS = auto()
+    UNKNOWN = auto()
+
+
+def endless_addition(container: Container, source: Source) -> str:
+    """The file and line that add to it in every step. Empty if the source does more than that and reading."""
+    is_plain = container.type in (*_PLAIN_TYPES, _GRAPH) and container.limit is None
+    # A worker may be restarted, and a library has code of its own that is not read here.
+    is_the_users = container.process == MAIN and (container.package is None or container.type == _GRAPH)
+    if not (is_plain and is_the_users) or source.uses_reflection or container.path.endswith("]"):
+        return ""
+    *way, (name, _) = _NAME_ON_A_PATH.findall(re.sub(r"\[\w+\]", "[]", container.path))
+    if not container.function:
+        del way[:1]  # the module
+    if not all(_stays_in_place(owner, bool(has_entries), source) for owner, has_entries in way):
+        return ""
+    mentions = source.mentions(name)
+    if not any(_is_made_afresh(mention, source) for mention in mentions):
+        return ""
+    additions = []
+    for mention in mentions:
+        use, node = _use_of(mention, container, source)
+        if use is _Use.UNKNOWN:
+            return ""
+        if use is _Use.ADDS and not runs_once(node, source):
+            additions.append(node)
+    if not additions or not all(runs_in_every_step(node, source) for node in additions):
+        return ""
+    return f"{source.file_of(additions[0]).name}:{line_of(additions[0])}"
+
+
+def _stays_in_place(name: str, has_entries: bool, source: Source) -> bool:
+    """Whether an object on the way is never replaced or dropped, which would free the container too."""
+    mentions = source.mentions(name)
+    bindings = [mention for mention in mentions if _context(mention) in (ast.Store, ast.Del)]
+    is_a_class = not bindings and name[0].isupper() and not has_entries
+    if not (is_a_class or (bindings and all(_is_set_up(binding, source) for binding in bindings))):
+        return False
+    loads = [mention for mention in mentions if _context(mention) is ast.Load]
+    return not has_entries or all(_only_reads(mention, source) for mention in loads)
+
+
+def _is_set_up(binding: ast.AST, source: Source) -> bool:
+    if isinstance(binding, ast.Attribute) and is_in_a_constructor(binding, source):
+        return name_of(binding.value) == "self"
+    return runs_once(binding, source)
+
+
+def _is_made_afresh(mention: ast.AST, source: Source) -> bool:
+    """Whether it is set to a new container, of which nobody else can have kept a reference."""
+    statement = source.parent(mention)
+    if _context(mention) is not ast.Store or not isinstance(statement, ast.Assign | ast.AnnAssign):
+        return False
+    if isinstance(statement, ast.Assign) and len(statement.targets) > 1:
+        return False
+    value = statement.value
+    is_a_literal = isinstance(value, ast.List | ast.Dict | ast.Set | ast.Constant)
+    is_a_call = isinstance(value, ast.Call) and name_of(value.func) in (*_PLAIN_TYPES, "field")
+    return (is_a_literal or is_a_call) and _is_set_up(mention, source)
+
+
+def _use_of(mention: ast.AST, container: Container, source: Source) -> tuple[_Use, ast.AST]:
+    """With the statement or the call that adds."""
+    if _is_made_afresh(mention, source) or _only_reads(mention, source):
+        return _Use.HARMLESS, mention
+    outer = source.parent(mention)
+    match outer:
+        case ast.AugAssign(op=ast.Add(), value=added) if outer.target is mention:
+            adds = container.type == _GRAPH or _is_never_empty(added)
+            return _Use.ADDS if adds else _Use.UNKNOWN, outer
+        case ast.Subscript(ctx=ast.Store(), slice=key) if outer.value is mention:
+            return _Use.ADDS if _is_a_new_key(key, mention, source) else _Use.UNKNOWN, outer
+        case ast.Attribute(attr=method) if isinstance(call := source.parent(outer), ast.Call):
+            is_keyed = method in ("add", "setdefault") and bool(call.args)
+            adds = method in ("append", "appendleft") or (
+                is_keyed and _is_a_new_key(call.args[0], mention, source)
+            )
+            return _Use.ADDS if adds and call.func is outer else _Use.UNKNOWN, call
+    # A string is harmless as a dict's key, and is a mention only if it is handed to `getattr` or the like.
+    is_text = isinstance(mention, ast.Constant) and not isinstance(outer, ast.Call)
+    return _Use.HARMLESS if is_text else _Use.UNKNOWN, mention
+
+
+def _only_reads(mention: ast.AST, source: Source) -> bool:
+    if _context(mention) is not ast.Load:
+        return False
+    outer = source.parent(mention)
+    match outer:
+        case ast.Subscript(ctx=ast.Load()) | ast.Compare() | ast.FormattedValue():
+            return True
+        case ast.For(iter=iterable) | ast.comprehension(iter=iterable):
+            return iterable is mention
+        case ast.Attribute(attr=method):
+            return method in _READING_METHODS
+        case ast.Call(func=ast.Name(id=function)):
+            return function in _READING_FUNCTIONS
+    return False
+
+
+def _is_a_new_key(key: ast.AST, container: ast.AST, source: Source) -> bool:
+    match key:
+        case ast.Call(func=ast.Name(id="len"), args=[measured]):
+            return name_of(measured) == name_of(container)
+    return is_always_new(key, source)
+
+
+def _is_never_empty(added: ast.AST) -> bool:
+    match added:
+        case ast.Constant(value=str(text) | bytes(text)):
+            return bool(text)
+        case ast.List(elts=parts):
+            return not all(isinstance(part, ast.Starred) for part in parts)
+        case ast.JoinedStr(values=parts):
+            return any(map(_is_never_empty, parts))
+        case ast.BinOp(op=ast.Add(), left=left, right=right):
+            return _is_never_empty(left) or _is_never_empty(right)
+        case ast.BinOp(op=ast.Mult(), left=left, right=ast.Constant()):
+            return _is_never_empty(left)
+    return False
+
+
+def _context(mention: ast.AST) -> type:
+    return type(getattr(mention, "ctx", None))

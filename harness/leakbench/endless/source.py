@@ -1,0 +1,116 @@
+"""The syntax trees of a workload's own files, with each place where a name is mentioned."""
+
+import ast
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+# With these, code can reach a variable or an attribute without spelling its name.
+_BY_REFLECTION = (
+    "setattr",
+    "delattr",
+    "vars",
+    "globals",
+    "locals",
+    "exec",
+    "eval",
+    "__dict__",
+    "__setattr__",
+)
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+class Source:
+    """Names are matched by their spelling alone, so two things of one name count as one."""
+
+    def __init__(self, trees: Mapping[Path, ast.Module], workload: Function) -> None:
+        self.workload = workload
+        self._parents: dict[ast.AST, ast.AST] = {}
+        self._files: dict[ast.AST, Path] = {tree: file for file, tree in trees.items()}
+        self._mentions: dict[str, list[ast.AST]] = defaultdict(list)
+        self._functions: dict[str, list[Function]] = defaultdict(list)
+        for node in (node for tree in trees.values() for node in ast.walk(tree)):
+            self._parents.update(dict.fromkeys(ast.iter_child_nodes(node), node))
+            if isinstance(node, Function):
+                self._functions[node.name].append(node)
+            for name in _names_in(node):
+                self._mentions[name].append(node)
+
+    def mentions(self, name: str) -> list[ast.AST]:
+        """Variables, attributes, parameters, keywords, renamed imports and strings."""
+        return self._mentions.get(name, [])
+
+    def functions_named(self, name: str) -> list[Function]:
+        return self._functions.get(name, [])
+
+    @property
+    def uses_reflection(self) -> bool:
+        if any(map(self.mentions, _BY_REFLECTION)):
+            return True
+        calls = map(self.parent, self.mentions("getattr"))
+        return not all(isinstance(call, ast.Call) and _names_its_attribute(call) for call in calls)
+
+    def parent(self, node: ast.AST) -> ast.AST:
+        return self._parents[node]
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while node in self._parents:
+            node = self._parents[node]
+            yield node
+
+    def scope_of(self, node: ast.AST) -> Function | ast.Lambda | None:
+        """None for code that runs at import."""
+        return next((outer for outer in self.ancestors(node) if isinstance(outer, _SCOPES)), None)
+
+    def within_its_scope(self, node: ast.AST) -> list[ast.AST]:
+        """What encloses it, innermost first, up to its function or module."""
+        outers = list(self.ancestors(node))
+        return outers[: outers.index(self.scope_of(node) or outers[-1])]
+
+    def own_nodes(self, function: Function) -> list[ast.AST]:
+        """Without those of the functions that it defines."""
+        return [node for node in ast.walk(function) if self.scope_of(node) is function]
+
+    def file_of(self, node: ast.AST) -> Path:
+        *_, module = self.ancestors(node)
+        return self._files[module]
+
+
+def read_source(workload: Path, function: str, files: Iterable[Path]) -> Source | None:
+    """None if a file cannot be parsed by this Python, or the workload is not one plain definition."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # such as those about invalid escapes
+            trees = {file: ast.parse(file.read_bytes()) for file in {workload, *files}}
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return None
+    found = [node for node in trees[workload].body if isinstance(node, Function) and node.name == function]
+    return Source(trees, found[0]) if len(found) == 1 else None
+
+
+def name_of(node: ast.AST) -> str | None:
+    """Of a variable, or the last part of `a.b.c`."""
+    if isinstance(node, ast.Name):
+        return node.id
+    return node.attr if isinstance(node, ast.Attribute) else None
+
+
+def line_of(node: ast.AST) -> int:
+    return getattr(node, "lineno", 0)
+
+
+def _names_in(node: ast.AST) -> Iterator[str]:
+    if name := name_of(node):
+        yield name
+    elif isinstance(node, ast.arg | ast.keyword) and node.arg:
+        yield node.arg
+    elif isinstance(node, ast.alias) and node.asname:
+        yield from (node.name, node.asname)
+    elif isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.isidentifier():
+        yield node.value
+
+
+def _names_its_attribute(call: ast.Call) -> bool:
+    return len(call.args) > 1 and isinstance(call.args[1], ast.Constant)

@@ -1,0 +1,167 @@
+"""What the source of a workload shows about a container. A wrong "yes" would accuse a cache."""
+
+import textwrap
+
+import pytest
+
+from leakbench.catalog import function_target
+from leakbench.endless import Additions
+from leakbench.model.series import Container
+
+PRELUDE = "import collections, functools, itertools, os, threading, uuid\n"
+
+
+def line_for(tmp_path, source, path="work.kept", function="", kind="list", **fields):
+    (tmp_path / "work.py").write_text(PRELUDE + textwrap.dedent(source))
+    container = Container(**{"process": "main", **fields}, path=path, function=function, type=kind)
+    return Additions(function_target(f"{tmp_path}/work.py:steps")).line_for(container)
+
+
+def in_a_loop(tmp_path, made, body, loop="for number in itertools.count():", before="pass"):
+    lines = textwrap.indent(body, " " * 8)
+    source = f"def steps():\n    kept = {made}\n    {before}\n    {loop}\n{lines}\n        yield\n"
+    return line_for(tmp_path, source, "kept", "steps")
+
+
+@pytest.mark.parametrize(
+    ("made", "body"),
+    [
+        ("[]", "kept.append(load())"),
+        ("collections.deque()", "kept.appendleft(load())"),
+        ("[]", "kept += [load()]"),
+        ("''", "kept += f'step {number}'"),
+        ("[]", "with lock: kept.append(load())"),
+        ("[]", "for _ in range(4): kept.append(load())"),
+        ("[]", "kept.append(load())\nif len(kept) > 5: print(sum(kept[-5:]))"),
+        ("{}", "kept[number] = load()"),
+        ("{}", "kept[f'request {number}', 1] = load()"),
+        ("{}", "kept[len(kept)] = load()"),
+        ("set()", "kept.add(uuid.uuid4().hex)"),
+    ],
+)
+def test_an_addition_in_every_step_is_named(tmp_path, made, body):
+    assert in_a_loop(tmp_path, made, body) == "work.py:6"
+
+
+@pytest.mark.parametrize(
+    ("made", "body"),
+    [
+        ("[]", "kept.append(1)\nif len(kept) > 10**6: kept.clear()"),
+        ("[]", "kept.append(1)\nif len(kept) > 10**6: kept.pop(0)"),
+        ("[]", "kept.append(1)\nif late(): del kept[:]"),
+        ("[]", "kept.append(1)\nif late(): kept[:] = []"),
+        ("[]", "kept.append(1)\nif late(): kept = []"),
+        ("[]", "kept.append(1)\nkept = kept[-10**6:]"),
+        ("[]", "kept.append(1)\nflush_when_full(kept)"),
+        ("[]", "kept.append(1)\nalias = kept"),
+        ("[]", "kept.append(1)\nlocals()[name].clear()"),
+        ("[]", "if number < 10**6: kept.append(1)"),
+        ("[]", "number < 10**6 and kept.append(1)"),
+        ("[]", "if number > 10**6: yield; continue\nkept.append(1)"),
+        ("[]", "for word in new_words(): kept.append(word)"),
+        ("[]", "while len(kept) < wanted(): kept.append(1)"),
+        ("[]", "try: kept.append(next(rows))\nexcept StopIteration: pass"),
+        ("[]", "with suppress(StopIteration): kept.append(next(rows))"),
+        ("[]", "kept.extend(new_words())"),
+        ("''", "kept += stream.read(100)"),
+        ("shared_list()", "kept.append(1)"),
+        ("other = []", "kept.append(1)"),
+        ("{}", "kept[number % 10**6] = load()"),
+        ("{}", "kept[f'{number % 10**6}'] = load()"),
+        ("{}", "key = number % 10**6\nkept[key] = load()"),
+        ("{}", "number %= 10**6\nkept[number] = load()"),
+        ("{}", "kept[random_key()] = load()"),
+        ("{}", "kept.setdefault(word(), 1)"),
+        ("{}", "kept[number] = 1\nkept.pop(number - 10**6, None)"),
+        ("set()", "kept.add(word())"),
+    ],
+)
+def test_what_may_be_a_cache_is_not(tmp_path, made, body):
+    assert in_a_loop(tmp_path, made, body) == ""
+
+
+def test_keys_that_each_epoch_repeats_are_not_new(tmp_path):
+    assert in_a_loop(tmp_path, "{}", "kept[number] = 1", "for number in itertools.cycle(range(10**6)):") == ""
+
+
+def test_a_phase_of_loading_is_no_proof(tmp_path):
+    source = """
+        kept = []
+        def steps():
+            for row in rows():
+                kept.append(row)
+                yield
+            while True:
+                yield
+    """
+    assert line_for(tmp_path, source) == ""
+
+
+RECORDER = """
+    class Recorder:
+        def __init__(self):
+            self.kept = {{}}
+            self.seen = 0
+        {decorator}
+        def record(self, key):
+            self.seen += 1
+            self.kept[{key}] = os.urandom(100)
+        {method}
+    def train():
+        recorder = Recorder()
+        for number in itertools.count():
+            {call}
+            yield
+    def steps():
+        yield from train()
+"""
+
+
+def recorded(tmp_path, key="key", call="recorder.record(number)", method="", decorator=""):
+    source = RECORDER.format(key=key, call=call, method=method, decorator=decorator)
+    return line_for(tmp_path, source, "recorder.kept", "train", "dict")
+
+
+@pytest.mark.parametrize("key", ["key", "self.seen"])
+def test_it_follows_calls_and_their_arguments(tmp_path, key):
+    assert recorded(tmp_path, key) == "work.py:10"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"call": "recorder.record(number % 10**6)"},
+        {"call": "if number < 10**6: recorder.record(number)"},
+        {"call": "recorder.record(number); recorder = renewed(recorder)"},
+        {"call": "threading.Thread(target=recorder.record).start()"},
+        {"method": "def reset(self): self.kept = {}"},
+        {"method": "def reset(self): self.__init__()"},
+        {"method": "def reset(self): getattr(self, 'kept').clear()"},
+        {"method": "def rewind(self): self.seen = 0", "key": "self.seen"},
+        {"decorator": "@functools.lru_cache(None)"},
+    ],
+    ids=str,
+)
+def test_any_way_to_stop_or_to_start_afresh_is_enough(tmp_path, change):
+    assert recorded(tmp_path, **change) == ""
+
+
+PLAIN = "kept = []\ndef steps():\n    kept.append(1)\n"
+
+
+def test_a_module_beside_the_workload_is_read_too(tmp_path):
+    (tmp_path / "tidy.py").write_text("import work\ndef now_and_then():\n    print(len(work.kept))\n")
+    assert line_for(tmp_path, f"{PLAIN}import tidy\n") == "work.py:4"
+    (tmp_path / "tidy.py").write_text("import work\ndef now_and_then():\n    work.kept.clear()\n")
+    assert line_for(tmp_path, f"{PLAIN}import tidy\n") == ""
+
+
+@pytest.mark.parametrize(
+    "fields", [{"kind": "TTLCache"}, {"limit": 10**6}, {"package": "torch"}, {"process": "worker 1"}], ids=str
+)
+def test_only_the_users_own_plain_container_counts(tmp_path, fields):
+    assert line_for(tmp_path, PLAIN, **fields) == ""
+
+
+def test_a_file_that_cannot_be_parsed_shows_nothing(tmp_path):
+    assert line_for(tmp_path, f"{PLAIN}this is not Python\n!") == ""
