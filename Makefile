@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: bench test test-slow test-full lint calibrate speed gpu-wheels test-gpu
+.PHONY: bench test test-slow test-full lint calibrate targets speed gpu-wheels test-gpu
 
 bench: $(VENV)/.installed
 	$(BIN)/python scripts/bench.py
@@ -28,6 +28,9 @@ lint: $(VENV)/.installed-dev
 
 calibrate: $(VENV)/.installed-dev $(VENV)/.installed-calibrate
 	PYTHONPATH=tests $(BIN)/python -m speed.calibrate $(CALIBRATE_ARGS)
+
+targets: $(VENV)/.installed-dev $(VENV)/.installed-calibrate
+	PYTHONPATH=tests $(BIN)/python -m speed.targets $(TARGETS_ARGS)
 
 speed: $(VENV)/.installed
 	$(BIN)/python -m speed.overhead

@@ -46,7 +46,8 @@ def runs_of(history: History, scenario: Scenario, revisions: Sequence[Revision])
                 Version(release)
             except InvalidVersion:
                 continue  # a night that resolved no release
-            if result.workload_digest in (None, digest_on(result.release)):
+            is_a_run_of_its_own = result.reused_from is None
+            if is_a_run_of_its_own and result.workload_digest in (None, digest_on(result.release)):
                 yield StoredRun(scenario, revision, release, structs.replace(result, series=None))
 
 

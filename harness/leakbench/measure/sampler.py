@@ -176,10 +176,14 @@ class _Settler:
         handles = self._handles()
         # The last sample of a run is held against the fewest ever, since no later one can put it right.
         usual = self._fewest if thorough or self._settled is None else self._settled
-        if handles > (usual or 0) and (self._handles_fall or thorough):
+        if handles > (usual or 0) and (self._handles_fall or thorough) and self._may_have_work_in_flight():
             handles = self._await_fall(handles, HANDLE_PATIENCE_S * (2 if thorough else 1), sleep)
         self._settled = handles
         self.note(handles)
+
+    def _may_have_work_in_flight(self) -> bool:
+        """With only the driver's thread, which is paused, nobody is left to close anything."""
+        return sum(procfs.status(pid).get("threads", 2) for pid in self._tree.pids()) > 1
 
     def _await_idle(self, sleep: Sleep) -> bool:
         deadline = time.monotonic() + IDLE_PATIENCE_S

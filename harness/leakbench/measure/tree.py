@@ -42,7 +42,7 @@ class Tree:
 
     def pids(self) -> list[int]:
         """Oldest first. Only processes that are new since the last call are looked up."""
-        alive = set(psutil.pids())
+        alive = set(map(int, filter(str.isdigit, os.listdir("/proc"))))  # psutil takes twice as long
         self._outsiders &= alive
         for pid in self._parents.keys() - alive:
             del self._parents[pid]

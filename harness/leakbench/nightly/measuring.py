@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,15 +12,17 @@ from packaging.version import Version
 
 from leakbench.batch import Batch
 from leakbench.catalog import Library, StackSpec, Target
-from leakbench.errors import LeakbenchError
+from leakbench.errors import LeakbenchError, explained
 from leakbench.history.revisions import Revision
 from leakbench.history.scenarios import Scenario
 from leakbench.history.store import History
 from leakbench.nightly.disk import Disk
+from leakbench.nightly.rotation import has_its_turn, is_the_same_setting, result_to_keep
 from leakbench.nightly.sweeps.suites import Suite
 from leakbench.results import Fault, Result
+from leakbench.results.environment import describe_environment
 from leakbench.results.reuse import can_reuse
-from leakbench.runner import Settings, available_devices
+from leakbench.runner import Settings, available_devices, stack_for, stated_steps
 from leakbench.stacks import ensure_stack, releases_of
 from leakbench.stacks.cache import today
 from leakbench.units import HOUR_S
@@ -85,13 +88,42 @@ class Night:
             newest = [
                 self._on(scenario, release) for scenario in own if (release := self._newest_release(scenario))
             ]
-            self._run(newest)
+            self._run([task for task in newest if not self._take_over(task)])
             measured += [task.scenario for task in newest]
         return [scenario for scenario in scenarios if scenario in measured]
 
     def measure_again(self, scenario: Scenario, release: str | None) -> None:
         if release := release or self._newest_release(scenario):
             self._run([self._on(scenario, release)])
+
+    def _take_over(self, task: _Task) -> bool:
+        """Stores the last night's result for tonight too, if measuring again would only repeat it."""
+        name, settings = task.scenario.name, self.options.settings
+        nights = [
+            revision
+            for revision in self._earlier_revisions
+            if revision.library == task.scenario.library and revision.night
+        ]
+        if not nights or self.measurements(task.scenario):
+            return False
+        steps = stated_steps(task.target, settings)
+        earlier = result_to_keep(self.history.read(nights[-1], name), task.target, steps)
+        measured_on = earlier and (earlier.reused_from or nights[-1].night)
+        if not (earlier and earlier.environment and measured_on) or has_its_turn(name, measured_on, self.day):
+            return False
+        try:
+            with self.disk.room_for(task.target.stack), explained():
+                stack = stack_for(task.target, settings, self.options.progress)
+        except LeakbenchError:  # the measurement reports it
+            return False
+        if not is_the_same_setting(earlier.environment, describe_environment(task.target, stack)):
+            return False
+        self.history.add(task.revision, name, structs.replace(earlier, reused_from=measured_on))
+        return True
+
+    @cached_property
+    def _earlier_revisions(self) -> list[Revision]:
+        return [revision for revision in self.history.revisions() if (revision.night or self.day) < self.day]
 
     def _missing_pins(self, scenario: Scenario) -> Iterator[_Task]:
         for revision in scenario.pinned:

@@ -8,6 +8,7 @@ from leakbench.nightly.ledger import Change, NightlyFinding
 from leakbench.nightly.proposals import Proposal
 from leakbench.nightly.review import Outcome
 from leakbench.nightly.sweeps.findings import SweepFinding
+from leakbench.results import Result
 from leakbench.text.answers import measurement_text
 from leakbench.text.describe import outcome_text, run_command
 from leakbench.text.junit import junit_text
@@ -41,9 +42,11 @@ def summary_markdown(outcome: Outcome) -> str:
     blocks += _proposals(outcome.proposals)
     if outcome.without_gpu:
         blocks.append(f"There was no GPU for {counted(len(outcome.without_gpu), 'CUDA variant')}.")
+    if reused := sum(row.result.reused_from is not None for row in outcome.rows):
+        blocks.append(f"Nothing has changed for {counted(reused, 'variant')}, so earlier results were kept.")
     if outcome.rows:
         cells = [
-            (row.scenario.name, f"{row.scenario.library} {row.result.release}", outcome_text(row.result))
+            (row.scenario.name, f"{row.scenario.library} {row.result.release}", _result_text(row.result))
             for row in outcome.rows
         ]
         table = _table(("Variant", "Release", "Result"), cells)
@@ -146,6 +149,10 @@ def _packages(change: Change) -> list[str]:
 
 def _section(title: str, items: Sequence[str]) -> list[str]:
     return [f"## {title}", "\n".join(f"- {literal(item)}" for item in items)] if items else []
+
+
+def _result_text(result: Result) -> str:
+    return outcome_text(result) + (f", measured on {result.reused_from}" if result.reused_from else "")
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

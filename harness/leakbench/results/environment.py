@@ -1,7 +1,10 @@
 """Records where a result was measured."""
 
+import hashlib
 import os
 import platform
+from functools import cache
+from pathlib import Path
 
 import psutil
 from msgspec import structs
@@ -16,6 +19,7 @@ from leakbench.model.terms import Device
 from leakbench.results.runs import Environment
 from leakbench.stacks.model import Stack
 from leakbench.stacks.sources import public_url
+from leakbench.wording import digest
 
 
 def describe_machine(gpu: str | None = None) -> Environment:
@@ -40,7 +44,17 @@ def describe_environment(target: Target, stack: Stack) -> Environment:
         packages=stack.packages,
         stack=_without_paths(stack.named(target.stack)) if stack.built and target.stack else None,
         env=target.env,
+        harness=_digest_of_leakbench() if target.library else None,
     )
+
+
+@cache
+def _digest_of_leakbench() -> str:
+    folder = Path(leakbench.__file__).parent
+    contents = hashlib.sha256()
+    for file in sorted(folder.rglob("*.py")):
+        contents.update(file.read_bytes())
+    return digest(contents.hexdigest())
 
 
 def _without_paths(spec: StackSpec) -> StackSpec:

@@ -1,6 +1,6 @@
 """The outcome of a run. `stored.py` has the form in which it is written."""
 
-from datetime import datetime
+from datetime import date, datetime
 from enum import Enum, auto
 
 from msgspec import Struct, structs
@@ -30,6 +30,7 @@ class Environment(Struct, frozen=True, kw_only=True):
     packages: tuple[Package, ...] = ()
     stack: StackSpec | None = None  # None for an interpreter that leakbench did not build
     env: dict[str, str] = {}  # what the case sets
+    harness: str | None = None  # for a case: a digest of leakbench's code, which changes between releases too
 
 
 class Fault(Enum):
@@ -145,6 +146,7 @@ class Result(Run, frozen=True, kw_only=True):
     steps: int = 0
     control: bool = False
     expectation: Expectation | None = None
+    reused_from: date | None = None  # the night that measured it, if a later night has taken it over
 
     @property
     def name(self) -> str:

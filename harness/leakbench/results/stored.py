@@ -1,7 +1,7 @@
 """Result files, in format 1. Keys may be added; none may change or go."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -50,6 +50,7 @@ class Stored(Struct, frozen=True, kw_only=True):
     step: Step = Step(name="second")
     control: bool = False
     expectation: Expectation | None = None
+    reused_from: date | None = None
     started: datetime | None = None
     duration_s: float | None = None
     judgement: Judgement | None = None

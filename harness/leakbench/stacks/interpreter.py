@@ -1,6 +1,7 @@
 """Describes an interpreter from outside: its version and the distributions that it would import."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterable, Mapping
@@ -26,6 +27,7 @@ from leakbench.stacks.sources import public_url
 OLDEST_PYTHON = (3, 7)
 ORIGIN_FILE = "leakbench_origin.json"  # in the record of a package that leakbench built
 _TIMEOUT_S = 30
+_WANTED_HEADER = re.compile(r"^(?:name|version|summary|requires-dist):.*\n(?:[ \t].*\n)*", re.I | re.M)
 _MARK = "leakbench:"  # a sitecustomize module may print too
 # This has to run on Python 2 as well, so that the user can be told that it is too old. It drops the current
 # folder from the path before any import.
@@ -163,7 +165,7 @@ def _origin(distribution: Distribution) -> tuple[Origin | None, Path | None]:
 
 
 def _headers(distribution: Distribution) -> Message:
-    """Parses only the metadata's headers. The README that follows them would take most of the time."""
+    """Parses only the headers that are used. The README and the licence would take most of the time."""
     try:
         # An old .egg-info may be a file, not a folder.
         text = (
@@ -173,4 +175,5 @@ def _headers(distribution: Distribution) -> Message:
         )
     except (OSError, ValueError):
         text = None
-    return HeaderParser().parsestr((text or "").partition("\n\n")[0])
+    headers = (text or "").partition("\n\n")[0]
+    return HeaderParser().parsestr("".join(_WANTED_HEADER.findall(headers + "\n")))

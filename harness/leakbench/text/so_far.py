@@ -15,7 +15,7 @@ from leakbench.verdict.thresholds import WARM_UP_STEPS
 from leakbench.verdict.views import by_process
 from leakbench.wording import Progress, silent
 
-_SHOWN_EVERY_S = 0.2
+_SHOWN_EVERY_S = 0.5  # each line needs a judgement, which takes some hundredths of a second
 
 
 class Follower:

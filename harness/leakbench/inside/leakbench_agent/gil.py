@@ -7,7 +7,7 @@ import sys
 from _functools import partial  # type: ignore[import-not-found]  # it starts faster than its wrapper
 
 from leakbench_agent import quiet
-from leakbench_agent.unpatched import sleep
+from leakbench_agent.unpatched import sleep, stat
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # A thread asks for the GIL after it has waited this long. Longer would hold up the job's own threads.
 SWITCH_INTERVAL_S = 0.25
+_LINKS_WITH_ONE_THREAD = 3
 _jobs_interval_s: float | None = None  # while it is replaced
 _own_interval_s = SWITCH_INTERVAL_S  # what it is replaced with
 _python = ctypes.PyDLL(None)
@@ -38,10 +39,19 @@ def keeping_it(function: Callable[[], Returned], patience_s: float = 0) -> Retur
     _own_interval_s = sys.getswitchinterval()
     try:
         # A thread that was waiting already would still ask after the old interval.
-        quiet.wait(sleep, min(_jobs_interval_s, SWITCH_INTERVAL_S))
+        if not _is_the_only_thread():
+            quiet.wait(sleep, min(_jobs_interval_s, SWITCH_INTERVAL_S))
         return function()
     finally:
         restore_interval()
+
+
+def _is_the_only_thread() -> bool:
+    """A folder has two links, and one more for each folder in it."""
+    try:
+        return stat("/proc/self/task").st_nlink == _LINKS_WITH_ONE_THREAD
+    except OSError:
+        return False
 
 
 def restore_interval() -> None:

@@ -5,10 +5,10 @@ that was running already, leakbench_attach.py puts the real ones here before any
 """
 
 from _thread import _count, _local, allocate_lock, get_ident, start_new_thread
-from posix import waitpid
+from posix import stat, waitpid
 from time import sleep
 
-__all__ = ["_count", "_local", "allocate_lock", "get_ident", "sleep", "start_new_thread", "waitpid"]
+__all__ = ["_count", "_local", "allocate_lock", "get_ident", "sleep", "start_new_thread", "stat", "waitpid"]
 
 MODULES = {
     "_local": "_thread",
