@@ -66,6 +66,14 @@ def test_work_in_flight_is_waited_for_and_no_context_is_made_on_an_unused_card(r
     assert cuda.contexts == {0}
 
 
+@pytest.mark.parametrize("started", [True, False])
+def test_the_counters_of_pytorch_1_3_are_read_under_their_old_names(read_cuda, started):
+    new = TwoCards()
+    same = {name: getattr(new, name) for name in ("device_count", "memory_allocated", "synchronize")}
+    old = SimpleNamespace(_initialized=started, memory_cached=new.memory_reserved, **same)
+    assert read_cuda(old) == ({"cuda_allocated": 512, "cuda_reserved": 2 * MIB} if started else {})
+
+
 def test_cuda_is_never_initialised_on_a_workloads_behalf(read_cuda):
     cuda = TwoCards(initialised=False)
     assert read_cuda(cuda) == {}

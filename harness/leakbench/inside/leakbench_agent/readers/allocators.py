@@ -97,10 +97,20 @@ def trim_arrow(arrow: Any) -> None:
         pool.release_unused()
 
 
+def cuda_has_started(cuda: Any) -> bool:
+    """PyTorch 1.3 has only the private flag."""
+    return bool(cuda.is_initialized() if hasattr(cuda, "is_initialized") else cuda._initialized)
+
+
+def reserved_on(cuda: Any, card: int) -> int:
+    """PyTorch 1.3 calls it cached."""
+    return int(cuda.memory_reserved(card) if hasattr(cuda, "memory_reserved") else cuda.memory_cached(card))
+
+
 def cards_in_use(cuda: Any) -> list[int]:
     """Asking about any other card would create a context on it."""
-    cards = range(cuda.device_count() if cuda.is_initialized() else 0)
-    return [card for card in cards if cuda.memory_reserved(card)]
+    cards = range(cuda.device_count() if cuda_has_started(cuda) else 0)
+    return [card for card in cards if reserved_on(cuda, card)]
 
 
 def wait_for_cuda(cuda: Any) -> None:
@@ -109,12 +119,12 @@ def wait_for_cuda(cuda: Any) -> None:
 
 
 def read_cuda(cuda: Any) -> dict[str, int]:
-    if not cuda.is_initialized():
+    if not cuda_has_started(cuda):
         return {}
     cards = cards_in_use(cuda)
     return {
         "cuda_allocated": sum(map(cuda.memory_allocated, cards)),
-        "cuda_reserved": sum(map(cuda.memory_reserved, cards)),
+        "cuda_reserved": sum(reserved_on(cuda, card) for card in cards),
     }
 
 
@@ -151,7 +161,7 @@ def read_cupy(cupy: Any) -> dict[str, int]:
 
 
 def read_pinned(cuda: Any) -> dict[str, int]:
-    figures = cuda.host_memory_stats() if cuda.is_initialized() and hasattr(cuda, "host_memory_stats") else {}
+    figures = cuda.host_memory_stats() if hasattr(cuda, "host_memory_stats") and cuda.is_initialized() else {}
     # Later releases of PyTorch call "allocated" what 2.7 called "reserved".
     for names in (("active", "allocated"), ("allocated", "reserved")):
         live, held = (figures.get(name + "_bytes.current") for name in names)

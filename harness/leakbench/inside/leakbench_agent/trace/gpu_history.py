@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 import time
 
+from leakbench_agent.readers.allocators import cuda_has_started
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Tuple
@@ -29,7 +31,7 @@ class History:
 
     def begin(self) -> None:
         cuda = sys.modules.get("torch.cuda")
-        if self._memory or self.failure or not (cuda and cuda.is_initialized()):
+        if self._memory or self.failure or not (cuda and cuda_has_started(cuda)):
             return
         try:
             # A history that the workload has switched on stays as it is.
