@@ -84,7 +84,7 @@ def _target(result: Result, folder: Path, code: Sequence[str], warn: Progress) -
 
 
 def _from_the_cases_repository(recorded: StackSpec | None, target: Target) -> Library | None:
-    """Takes the repository's URL from the case, because a result file from someone else is not trusted."""
+    """Takes the URL and any commit from the case, because a result file from someone else is not trusted."""
     was, now = (spec.library if spec else None for spec in (recorded, target.stack))
     if was and was.repository and was.version and now and now.repository:
         return structs.replace(now, version=was.version)

@@ -13,6 +13,7 @@ from leakbench.catalog.digest import workload_digest
 from leakbench.errors import LeakbenchError, UsageError, explained
 from leakbench.measure.containment import run_contained, workload_environment
 from leakbench.measure.failures import Hung, Returned
+from leakbench.measure.kernels import missing_kernels
 from leakbench.measure.limits import default_max_memory_bytes, descriptor_limit
 from leakbench.measure.nvml import gpu_name
 from leakbench.measure.session import Launch
@@ -57,7 +58,7 @@ def run_target(
     """A skip or a failure is a result too, so that one target never stops the others."""
     started = time.monotonic()
     result = unmeasured(target)
-    if not skip_reason(target):
+    if not skip_reason(target, settings):
         try:
             with explained():
                 result = _run(result, target, settings, progress, prove)
@@ -66,8 +67,13 @@ def run_target(
     return structs.replace(result, duration_s=round(time.monotonic() - started, 3))
 
 
-def skip_reason(target: Target) -> str | None:
-    return target.skip if target.device is Device.CPU or gpu_name() else _NO_GPU
+def skip_reason(target: Target, settings: Settings = DEFAULTS) -> str | None:
+    if target.device is Device.CPU:
+        return target.skip
+    if not gpu_name():
+        return _NO_GPU
+    # A case knows the kernels of its own stack, and not those of the user's interpreter.
+    return target.skip or (None if settings.python else missing_kernels(target))
 
 
 def unmeasured(target: Target) -> Result:

@@ -1,12 +1,13 @@
-"""A library whose releases are the tags of a git repository."""
+"""A library whose releases are the tags of a git repository, or commits that a case names."""
 
 import sys
 from pathlib import Path
 
 import msgspec
 import pytest
-from msgspec import structs
+from msgspec import UNSET, structs
 
+from leakbench.bisection.subject import Subject
 from leakbench.catalog import Library, read_case
 from leakbench.errors import UsageError
 from leakbench.replay import replay_targets
@@ -112,3 +113,71 @@ def test_the_tag_is_copied_pinned_and_replayed(index, repository, tmp_path, monk
         ensure_stack(case.target("reported", "25.05").stack)
     repository.rename(tmp_path / "gone")
     assert ensure_stack(target.stack).python == stack.python
+
+
+def with_commit(commit_hash):
+    return CASE.replace('"25.04" = {}', f'"0.1+old" = {{ commit = "{commit_hash}" }}, "25.04" = {{}}')
+
+
+def test_a_commit_belongs_to_its_own_release_alone(tmp_path):
+    case = read_case(write_case(tmp_path, with_commit("a" * 40)))
+    releases = ("0.1+old", "0.1", "0.2", "25.04")
+    expected = ["a" * 40, UNSET, UNSET, UNSET]
+    assert [case.target("reported", release).stack.library.commit for release in releases] == expected
+    for start in ("0.1+old", "25.04"):  # a bisection keeps one end's stack, and swaps the release
+        subject = Subject.of(case.target("reported", start), "apex")
+        assert [subject.library(release).commit for release in releases] == expected
+        assert subject.pinned_commits() == ["0.1+old"]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (with_commit("82dac9c9"), "commit: '82dac9c9' is not a commit's full hash"),
+        (with_commit("--upload-pack=x"), "is not a commit's full hash"),
+        (with_commit("a" * 40) + "stack.install = {}", "has no install.repository on cpu"),
+        (with_commit("a" * 40) + "[devices.cuda]\ninstall = {}", "has no install.repository on cuda"),
+        (CASE + f'stack.commit = "{"a" * 40}"', "no key"),
+    ],
+    ids=["short", "option", "variant", "device", "not in a release"],
+)
+def test_a_wrong_commit_is_refused(tmp_path, text, reason):
+    with pytest.raises(UsageError, match=reason):
+        read_case(write_case(tmp_path, text))
+
+
+@pytest.mark.stack
+@pytest.mark.parametrize("protocol", ["2", "0"], ids=["any commit is served", "only tips are served"])
+def test_a_commit_is_copied_pinned_and_replayed(index, repository, tmp_path, monkeypatch, protocol):
+    monkeypatch.setenv("GIT_CONFIG_COUNT", "2")
+    monkeypatch.setenv("GIT_CONFIG_KEY_1", "protocol.version")
+    monkeypatch.setenv("GIT_CONFIG_VALUE_1", protocol)
+    index.wheel("needy", "1.0")
+    for text in (f"untagged {protocol}", "later"):
+        (repository / "apex" / "__init__.py").write_text(f"TAG = {text!r}")
+        commit(repository)
+    wanted, other = (git(repository, "rev-parse", name) for name in ("HEAD~", "HEAD"))
+    case = read_case(write_case(tmp_path, with_commit(wanted)))
+    target = case.target("reported", "0.1+old")
+
+    stack = ensure_stack(target.stack)
+
+    assert run(stack.python, "-c", "import apex; print(apex.TAG)").stdout == f"untagged {protocol}\n"
+    assert stack.version_of("apex") == "0.1+old"
+    script = pins_for(target.stack, stack, {"apex"}).clone_command
+    script += f"\n{sys.executable} -c 'import apex; print(apex.TAG)'"
+    assert run("sh", "-ec", script, cwd=tmp_path).stdout == f"untagged {protocol}\n"
+
+    file = tmp_path / "result.json"
+    write_results(
+        file, [structs.replace(unmeasured(target), environment=describe_environment(target, stack))]
+    )
+    assert wanted in file.read_text()
+    file.write_text(file.read_text().replace(wanted, other))
+    monkeypatch.setenv("LEAKBENCH_CASES", str(case.folder))
+    (replayed,), _ = replay_targets(file, [])
+    assert replayed.stack.library == target.stack.library
+
+    missing = structs.replace(target.stack, library=target.stack.library.at("0.1+old", "a" * 40))
+    with pytest.raises(StackError, match=r"has no commit a{40}"):
+        ensure_stack(missing)

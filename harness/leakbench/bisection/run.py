@@ -47,7 +47,8 @@ def bisect(
     check_device(subject.target)
     subject, (oldest, newest) = subject.named(progress), ends
     progress(f"listing the releases of {subject.package}")
-    listed = {Version(release.version): release for release in releases_of(subject.library())}
+    releases = [*releases_of(subject.library()), *map(Release, subject.pinned_commits())]
+    listed = dict(sorted({Version(release.version): release for release in releases}.items()))
     local = newest if isinstance(newest, Source) else None
     if isinstance(newest, Source):
         stack = stack_for(*subject.prepare(newest, titled(progress, f"{subject.package} {LOCAL}")))

@@ -50,11 +50,17 @@ class Subject(Struct, frozen=True, kw_only=True):
         if spec is None:
             return Library(package=self.package, version=version)
         if spec.library and self.is_under_test:
-            return structs.replace(spec.library, version=version)
+            commit = self.case.commit_of(self.target.variant, version) if self.case else None
+            return spec.library.at(version, commit)
         for name in (self.package, *_ON_CONDA.get(canonicalize_name(self.package), ())):
             if any(same_package(conda_name(text), name) for text in spec.conda):
                 return Library(package=name.lower(), version=version, index=Index.CONDA)
         return Library(package=self.package, version=version)
+
+    def pinned_commits(self) -> list[str]:
+        """The releases that the case pins by a commit, which no index or list of tags has."""
+        pins = self.case.releases(self.target.variant) if self.case else []
+        return [release for release in pins if self.library(release).commit]
 
     def broken(self) -> dict[str, str]:
         is_own = self.case is not None and same_package(self.case.spec.library, self.package)

@@ -6,7 +6,7 @@ from msgspec import UNSET, Struct, structs
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from leakbench.catalog.schema import CaseFile, Expect, Install, Layer, Variant
+from leakbench.catalog.schema import CaseFile, Expect, Install, Layer, Pin, Variant
 from leakbench.catalog.target import Expectation, Library, StackSpec, Target, Unreleased
 from leakbench.errors import UsageError
 from leakbench.model.terms import Device, Verdict
@@ -88,7 +88,7 @@ class Case(Struct, frozen=True):
             self.spec.devices.get(device, Layer()),
             settings.stack,
         )
-        stack = _stack(layer, self.library(variant), release)
+        stack = _stack(layer, self.library(variant), release, self.commit_of(variant, release))
         return Target(
             case=self.name,
             variant=variant,
@@ -103,12 +103,18 @@ class Case(Struct, frozen=True):
             stack_in_case=stack,
             env=layer.env,
             requires=settings.requires,
+            kernels=layer.kernels or "",
             control=settings.control,
             expectation=_expectation(settings, release, device, release in pins),
             skip=self._skip(variant, release, device),
         )
 
-    def _pins(self, variant: str) -> dict[str, Layer]:
+    def commit_of(self, variant: str, release: str | None) -> str | None:
+        """The commit that a pinned release names. Other releases may borrow its layer, but never this."""
+        pins = self._pins(variant).items()
+        return next((pin.commit for name, pin in pins if release and Version(name) == Version(release)), None)
+
+    def _pins(self, variant: str) -> dict[str, Pin]:
         return self.variant(variant).releases or self.spec.releases
 
     def _usable_pins(self, variant: str) -> list[str]:
@@ -128,7 +134,7 @@ class Case(Struct, frozen=True):
 
     def _skip(self, variant: str, release: str | None, device: Device) -> str | None:
         settings = self.variant(variant)
-        if device not in self.devices(variant):
+        if device not in (*self.devices(variant), *settings.on_request):
             return f"It runs only with --device {self.devices(variant)[0]}."
         if release and not _within(release, settings.only):
             return f"It runs only on {self.library(variant)} {settings.only}."
@@ -156,12 +162,13 @@ def _nearest(wanted: Version, pins: list[str]) -> str:
 def _flatten(*layers: Layer) -> Layer:
     flat = Layer()
     for layer in layers:
-        changes = {key: value for key, value in structs.asdict(layer).items() if value is not None}
+        values = {key: getattr(layer, key) for key in Layer.__struct_fields__}
+        changes = {key: value for key, value in values.items() if value is not None}
         flat = structs.replace(flat, **changes | {"env": flat.env | layer.env})
     return flat
 
 
-def _stack(layer: Layer, library: str, release: str | None) -> StackSpec:
+def _stack(layer: Layer, library: str, release: str | None, commit: str | None) -> StackSpec:
     install = layer.install or Install()
     kind = StackSpec if release else Unreleased
     return kind(
@@ -176,6 +183,7 @@ def _stack(layer: Layer, library: str, release: str | None) -> StackSpec:
             index=install.index,
             dependencies=install.dependencies,
             repository=install.repository or UNSET,
+            commit=commit or UNSET,
         ),
     )
 

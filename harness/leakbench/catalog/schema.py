@@ -43,6 +43,13 @@ class Layer(TomlTable, frozen=True, kw_only=True):
     excludes: tuple[str, ...] | None = None
     install: Install | None = None
     env: dict[str, str] = {}
+    kernels: str | None = None  # the range of compute capabilities that the stack's CUDA code runs on
+
+
+class Pin(Layer, frozen=True, kw_only=True):
+    """The layer of a pinned release."""
+
+    commit: str | None = None  # the commit of `install.repository` that this release is, in place of a tag
 
 
 class OnCuda(TomlTable, frozen=True, kw_only=True):
@@ -81,18 +88,19 @@ class Variant(TomlTable, frozen=True, kw_only=True):
     step: Step | None = None
     steps: Annotated[int, Meta(ge=1)] | None = None
     devices: tuple[Device, ...] | None = None
+    on_request: tuple[Device, ...] = ()  # further devices, on which it runs only if a command names it
     only: str = ""  # the range of releases on which it can run
     requires: tuple[str, ...] = ()  # modules without which it is skipped
     stack: Layer = Layer()
     cuda: OnCuda = OnCuda()
     library: str | None = None  # with `releases`, for a variant that follows another library
-    releases: dict[str, Layer] | None = None
+    releases: dict[str, Pin] | None = None
 
 
 class CaseFile(TomlTable, frozen=True, kw_only=True):
     library: str
     variants: Annotated[dict[str, Variant], Meta(min_length=1)]
-    releases: dict[str, Layer] = {}  # none for a case that only follows a repository's commits
+    releases: dict[str, Pin] = {}  # none for a case that only follows a repository's commits
     title: str = ""
     source: str = ""
     related: tuple[str, ...] = ()

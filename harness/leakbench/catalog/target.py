@@ -3,7 +3,7 @@
 from datetime import date
 from pathlib import Path
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, structs
 
 from leakbench.catalog.schema import Evidence, Step
 from leakbench.model.terms import Device, Index, Verdict
@@ -19,6 +19,11 @@ class Library(Struct, frozen=True, kw_only=True):
     # A git repository whose tags replace the index. While unset, it is left out of result files and cache
     # keys.
     repository: str | UnsetType = UNSET
+    commit: str | UnsetType = UNSET  # of that repository, for a release that has no tag
+
+    def at(self, version: str | None, commit: str | None = None) -> "Library":
+        """Another release, to which this one's commit does not apply."""
+        return structs.replace(self, version=version, commit=commit or UNSET)
 
 
 class StackSpec(Struct, frozen=True, kw_only=True):
@@ -66,6 +71,7 @@ class Target(Struct, frozen=True, kw_only=True):
     stack_in_case: StackSpec | None = None  # as case.toml has it, even where a night has moved `stack` on
     env: dict[str, str] = {}
     requires: tuple[str, ...] = ()
+    kernels: str = ""  # the range of compute capabilities that `stack` runs on; empty for all
     control: bool = False
     expectation: Expectation | None = None
     pytest_arguments: tuple[str, ...] | None = None  # for a test, whose name in its file is `function`

@@ -19,10 +19,10 @@ from leakbench.catalog.names import (
     Form,
     check_requirement,
 )
-from leakbench.catalog.schema import CaseFile, Layer, Variant
+from leakbench.catalog.schema import CaseFile, Layer, Pin, Variant
 from leakbench.catalog.shape import check_word, convert, join_keys
 from leakbench.errors import UsageError
-from leakbench.model.terms import Index
+from leakbench.model.terms import Device, Index
 
 _FUNCTION = Form(r"[^\W\d]\w*", "a function's name")
 _MODULE = Form(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", "a module's name")
@@ -92,12 +92,27 @@ def _check_variant(variant: Variant, case: CaseFile, key: str) -> None:
         raise UsageError(
             f"{key}.only leaves no pinned release. Widen the range, or add a release that is inside it."
         )
+    devices = variant.devices or (Device.CPU, *case.devices)
+    if both := [device for device in variant.on_request if device in devices]:
+        raise UsageError(
+            f"{key}.on_request names {both[0]}, on which the variant runs anyway. Leave it out of `devices`."
+        )
+    for release, pin in pins.items():
+        for device in (*devices, *variant.on_request) if pin.commit else ():
+            layers = (variant.stack, case.devices.get(device, Layer()), pin, case.stack)
+            install = next((layer.install for layer in layers if layer.install), None)
+            if not (install and install.repository):
+                raise UsageError(
+                    f"{key} has no install.repository on {device}, and its release {release} names a commit. "
+                    "Give the repository that has that commit."
+                )
 
 
-def _check_releases(releases: dict[str, Layer], key: str) -> None:
+def _check_releases(releases: dict[str, Pin], key: str) -> None:
     _at(key, _check_version, *releases)
-    for release, layer in releases.items():
-        _check_layer(layer, join_keys(key, release))
+    for release, pin in releases.items():
+        _check_layer(pin, join_keys(key, release))
+        _at(f"{join_keys(key, release)}.commit", COMMIT.check, pin.commit)
 
 
 def _check_layer(layer: Layer, key: str) -> None:
@@ -105,6 +120,7 @@ def _check_layer(layer: Layer, key: str) -> None:
     _at(f"{key}.conda", CONDA.check, *layer.conda or ())
     _at(f"{key}.pypi", check_requirement, *layer.pypi or ())
     _at(f"{key}.excludes", PACKAGE.check, *layer.excludes or ())
+    _at(f"{key}.kernels", _check_capabilities, layer.kernels)
     if install := layer.install:
         _at(f"{key}.install.package", PACKAGE.check, install.package)
         _at(f"{key}.install.repository", REPOSITORY.check, install.repository)
@@ -129,6 +145,13 @@ def _check_range(text: str) -> None:
         SpecifierSet(text)
     except ValueError:
         raise UsageError(f'{text!r} is not a range of releases such as ">=1.7,<2".') from None
+
+
+def _check_capabilities(text: str) -> None:
+    try:
+        SpecifierSet(text)
+    except ValueError:
+        raise UsageError(f'{text!r} is not a range of compute capabilities such as ">=3.5,<8".') from None
 
 
 def _at(key: str, check: Callable[[str], None], *texts: str | None) -> None:

@@ -4,6 +4,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec import structs
+
 from leakbench.catalog import Case, Target, case_of, function_target, load_case, load_cases
 from leakbench.catalog.names import PYTHON
 from leakbench.errors import UsageError
@@ -54,7 +56,13 @@ def case_targets(case: Case, variant: str, release: str | None, device: Device) 
     followers = [
         name for name in case.spec.variants if not release or case.library(name) == case.spec.library
     ]
-    return [case.target(name, release, device) for name in followers]
+    return [_unless_on_request(case, case.target(name, release, device)) for name in followers]
+
+
+def _unless_on_request(case: Case, target: Target) -> Target:
+    if target.skip or target.device not in case.variant(target.variant).on_request:
+        return target
+    return structs.replace(target, skip=f"On {target.device} it runs only if you name it, as {target.name}.")
 
 
 def run_targets(

@@ -18,6 +18,7 @@ class Card(Struct, frozen=True):
     name: str
     free_bytes: int | None
     used_bytes: dict[int, int | None]  # by pid
+    capability: str | None = None  # its compute capability, such as "7.5"
 
 
 @cache
@@ -40,7 +41,7 @@ def cards() -> list[Card]:
 
 
 def _card(handle: Any) -> Card:
-    free_bytes, processes = None, []
+    free_bytes, capability, processes = None, None, []
     with suppress(pynvml.NVMLError):
         free_bytes = pynvml.nvmlDeviceGetMemoryInfo(handle).free
     with suppress(pynvml.NVMLError):  # most cards have no such mode
@@ -48,8 +49,11 @@ def _card(handle: Any) -> Card:
             free_bytes = None  # a job has only its own slice
     with suppress(pynvml.NVMLError):
         processes = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
+    with suppress(pynvml.NVMLError):
+        capability = "{}.{}".format(*pynvml.nvmlDeviceGetCudaComputeCapability(handle))
     used = {process.pid: process.usedGpuMemory for process in processes}
-    return Card(pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), free_bytes, used)
+    uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
+    return Card(uuid, name, free_bytes, used, capability)
 
 
 def visible(among: Sequence[Card], env: Mapping[str, str]) -> list[Card]:

@@ -134,7 +134,7 @@ class Night:
     def _newest_release(self, scenario: Scenario) -> str | None:
         stack = _stack(scenario.target())
         assert stack.library
-        library = structs.replace(stack.library, version=None)
+        library = stack.library.at(None)
         if library not in self._newest:
             try:
                 self._newest[library] = self.newest_in(stack)
@@ -147,7 +147,7 @@ class Night:
     def newest_in(self, stack: StackSpec) -> str | None:
         """The newest release of the stack's library, as of this night."""
         assert stack.library
-        library = structs.replace(stack.library, version=None)
+        library = stack.library.at(None)
         if self.frozen:
             then = structs.replace(stack, frozen=self.frozen, library=library)
             with self.disk.room_for(then):

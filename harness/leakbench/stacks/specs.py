@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 
 from leakbench.catalog import Library, StackSpec
 from leakbench.catalog.names import (
+    COMMIT,
     CONDA,
     PACKAGE,
     PYTHON,
@@ -44,7 +45,7 @@ def exact_spec(spec: StackSpec | None, packages: Sequence[Package], python: str 
     if library:
         versions = {(canonicalize_name(package.name), package.index): package.version for package in packages}
         version = versions.get((canonicalize_name(library.package), library.index), library.version)
-        library = structs.replace(library, version=version, repository=UNSET)
+        library = structs.replace(library, version=version, repository=UNSET, commit=UNSET)
     return ExactSpec(
         python=recorded_python,
         frozen=spec.frozen if spec else None,
@@ -70,6 +71,8 @@ def check_library(library: Library) -> None:
     PACKAGE.check(library.package)
     if library.version is not None:
         VERSION.check(library.version)
+    if library.commit:
+        COMMIT.check(library.commit)
     if library.repository:
         REPOSITORY.check(library.repository)
     elif library.index is Index.PYPI:

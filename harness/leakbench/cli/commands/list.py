@@ -35,8 +35,10 @@ def command(
             for name, variant in case.spec.variants.items()
             for marks in [{"control": variant.control, "CUDA": Device.CPU not in case.devices(name)}]
         ]
-        pins = {case.library(name): variant.releases for name, variant in case.spec.variants.items()}
-        lines = [f"{library} {', '.join(own or case.spec.releases)}" for library, own in pins.items()]
+        pins: dict[str, dict[str, object]] = {}
+        for name, variant in case.spec.variants.items():
+            pins.setdefault(case.library(name), {}).update(variant.releases or case.spec.releases)
+        lines = [f"{library} {', '.join(own)}" for library, own in pins.items()]
         lines += [
             f"{case.spec.library} {release} is broken: {why}" for release, why in case.spec.broken.items()
         ]
