@@ -2,8 +2,8 @@
 
     PYTHONPATH=tests python scripts/record_gpu.py .gpu/outcomes.jsonl
 
-It rewrites the table in docs/cuda.md. A trial that was right becomes a series in tests/recorded. A variant
-that met its expectation gets the card and the release in its case.toml.
+It rewrites the first lines and the table of docs/cuda.md. A trial that was right becomes a series in
+tests/recorded. A variant that met its expectation gets the card and the release in its case.toml.
 """
 
 import json
@@ -11,6 +11,8 @@ import lzma
 import re
 import sys
 import tempfile
+import textwrap
+from collections import Counter
 from collections.abc import Iterable
 from itertools import groupby
 from pathlib import Path
@@ -29,6 +31,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGE, RECORDED = Path("docs/cuda.md"), Path("tests/recorded")
 ROWS = RECORDED / "gpu.json"
 START, END = "<!-- scripts/record_gpu.py writes from here -->", "<!-- to here -->"
+OPENING_START = "<!-- scripts/record_gpu.py writes these lines -->"
 
 
 class Outcome(msgspec.Struct):
@@ -46,6 +49,32 @@ class Row(msgspec.Struct):
 
 def rows_in(root: Path) -> dict[str, Row]:
     return msgspec.json.decode((root / ROWS).read_bytes(), type=dict[str, Row])
+
+
+def opening(rows: dict[str, Row]) -> str:
+    """What has run on a GPU and what has not, in two sentences."""
+    names = [trial.name for trial in TRIALS]
+    ran = [name for name in names if name in rows]
+    has_run = "nothing"
+    if ran:
+        cards = ", ".join(sorted({rows[name].card for name in ran}))
+        wrong = sum(bool(rows[name].mistakes) for name in ran)
+        has_run = f"{_shares(ran)}. That was on {cards}, and {wrong or 'none'} of them went wrong"
+    has_not = _shares([name for name in names if name not in rows]) or "none of the trials"
+    lines = (f"- **Has run on a GPU:** {has_run}.", f"- **Has never run on a GPU:** {has_not}.")
+    wrapped = (textwrap.fill(line, 120, subsequent_indent="  ", break_on_hyphens=False) for line in lines)
+    return "\n\n".join([OPENING_START, "\n".join(wrapped), END])
+
+
+def _shares(names: list[str]) -> str:
+    """How many of each case's trials these are, and how many of the rest."""
+    totals = Counter(trial.name.rpartition(":")[0] for trial in TRIALS)
+    parts = []
+    for case, count in Counter(name.rpartition(":")[0] for name in names).items():
+        share = "the" if count == totals[case] else f"{count} of the"
+        kind = f"CUDA variants of `{case}`" if case else "trials of leakbench's own GPU code"
+        parts.append(f"{share} {totals[case]} {kind}")
+    return ", ".join(parts)
 
 
 def section(rows: dict[str, Row]) -> str:
@@ -77,15 +106,18 @@ def record(outcomes: Iterable[Outcome], root: Path) -> None:
         rows[outcome.name] = Row(outcome.card, said, outcome.mistakes)
         series = root / RECORDED / f"gpu-{outcome.name.replace(':', '-')}.json.xz"
         series.unlink(missing_ok=True)
-        if not outcome.mistakes and isinstance(run, Result):
+        if not outcome.mistakes and isinstance(run, Result) and run.series:
             # These name that machine's packages and paths.
             result = outcome.result | dict.fromkeys(["environment", "workload", "attribution", "sites"])
             series.write_bytes(lzma.compress(_file(result)))
         if ":" in outcome.name:
             _mark(root / "cases" / outcome.result["case"] / "case.toml", outcome)
     (root / ROWS).write_bytes(msgspec.json.format(msgspec.json.encode(rows)) + b"\n")
-    before, _, rest = (root / PAGE).read_text().partition(START)
-    (root / PAGE).write_text(before + section(rows) + rest.partition(END)[2])
+    page = (root / PAGE).read_text()
+    for start, text in ((OPENING_START, opening(rows)), (START, section(rows))):
+        before, _, rest = page.partition(start)
+        page = before + text + rest.partition(END)[2]
+    (root / PAGE).write_text(page)
 
 
 def _file(result: dict[str, Any]) -> bytes:

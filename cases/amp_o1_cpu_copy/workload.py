@@ -71,6 +71,33 @@ def conv_3d(device: str = "cuda") -> Iterator[None]:
     yield from evaluate(with_apex(video_model(device), "O1"), batches(CLIP, device))
 
 
+def as_the_reporter(device: str, opt_level: str, enabled: bool = True) -> Iterator[None]:
+    """The report's loop leaves gradients on, which only the torch of its time allows under O1."""
+    from apex import amp
+
+    model = image_model(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    model, optimizer = amp.initialize(model, optimizer, opt_level=opt_level, enabled=enabled)
+    model.eval()
+    for batch in batches(IMAGE, device):
+        output = model(batch)
+        output = output.detach().cpu().numpy()  # the report omits detach(), without which numpy() raises
+        assert (output.dtype == "float16") == (enabled and opt_level == "O1"), "the precision is wrong"
+        yield
+
+
+def original(device: str = "cuda") -> Iterator[None]:
+    yield from as_the_reporter(device, "O1")
+
+
+def original_o0(device: str = "cuda") -> Iterator[None]:
+    yield from as_the_reporter(device, "O0")
+
+
+def original_amp_off(device: str = "cpu") -> Iterator[None]:
+    yield from as_the_reporter(device, "O1", enabled=False)
+
+
 def autocast(device: str = "cpu") -> Iterator[None]:
     model = image_model(device)
     for batch in batches(IMAGE, device):

@@ -118,3 +118,36 @@ def trim_each_epoch() -> Iterator[None]:
     for _ in epochs(to_tensor, count_batched):
         libc.malloc_trim(0)
         yield
+
+
+def training(device: str = "cuda") -> Iterator[None]:
+    """The reporter's whole epoch, in batches of one: a shuffled reader to train, then another to test."""
+    url = write_dataset()
+    model = torch.nn.Sequential(
+        torch.nn.Conv2d(3, 4, 8, stride=8),
+        torch.nn.AdaptiveAvgPool2d(1),
+        torch.nn.Flatten(),
+        torch.nn.Linear(4, ROW_GROUPS * ROWS_PER_GROUP),
+    ).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+
+    def loss_of(batch: Dict[str, torch.Tensor]) -> torch.Tensor:
+        return torch.nn.functional.cross_entropy(model(batch["image"].to(device)), batch["label"].to(device))
+
+    def train(reader: Reader) -> int:
+        rows = 0
+        for batch in DataLoader(reader, shuffling_queue_capacity=10):
+            optimizer.zero_grad()
+            loss_of(batch).backward()
+            optimizer.step()
+            rows += len(batch["label"])
+        return rows
+
+    def test(reader: Reader) -> int:
+        with torch.no_grad():
+            return len([loss_of(batch).item() for batch in DataLoader(reader)])
+
+    while True:
+        read_epoch(url, to_tensor, train)
+        read_epoch(url, to_tensor, test)
+        yield

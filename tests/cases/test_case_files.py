@@ -79,7 +79,7 @@ def test_the_reported_loop_has_a_control_or_a_fixed_release(case):
 
 
 def test_everything_that_is_pinned_has_a_frozen_stack_and_an_expectation(case):
-    for target in case.targets(devices=tuple(case.spec.devices)) + case.targets():
+    for target in case.targets(devices=tuple(Device)):
         assert target.stack.frozen, target.name
         assert target.expectation, f"{target.name} on {target.release}"
         assert not (target.control and Verdict.LEAK in target.expectation.verdicts), target.name

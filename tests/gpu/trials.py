@@ -12,6 +12,7 @@ from leakbench.catalog import load_cases
 from leakbench.model.terms import Device
 
 BUDGET_S = 15
+PLANTED_CASES = Path(__file__).with_name("cases")
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Trial:
     mistakes: Callable[[dict], list[str]]
     needs: tuple[str, ...] = ("torch",)  # modules
     status: int | None = None  # the exit code that it must have
+    builds: bool = False  # it runs on its case's stack, not in this interpreter
+    tries_a_skip: bool = False  # being skipped is the outcome that it checks
 
 
 def library_of(name):
@@ -48,9 +51,12 @@ def variants():
     for case in load_cases()[0]:
         for name in (name for name in case.spec.variants if Device.CUDA in case.devices(name)):
             target = f"{case.name}:{name}"
-            yield Trial(
-                target, ("run", target, "--device", "{device}", "--python", sys.executable), unexpected
-            )
+            arguments = "run", target, "--device", "{device}"
+            # A variant that is tied to one commit stands for that stack, so no other may verify it.
+            if all(case.commit_of(name, release) for release in case.releases(name)):
+                yield Trial(target, arguments, unexpected, needs=(), builds=True)
+            else:
+                yield Trial(target, (*arguments, "--python", sys.executable), unexpected)
 
 
 def unexplained(library, result):
@@ -71,6 +77,10 @@ def unwatched(result):
     return unexplained("torch", result) + [f"it gives no {name}" for name, value in told.items() if not value]
 
 
+def not_skipped(result):
+    return [] if "has no kernels for" in (result["reason"] or "") else ["it was not skipped for its kernels"]
+
+
 def commands():
     for library in ("torch", "jax", "cupy"):
         target = f"{jobs.__file__}:with_{library}", "--device", "{device}", "--steps", 400
@@ -83,6 +93,8 @@ def commands():
         yield Trial(f"report_{library}", arguments, is_a_leak, (library, "matplotlib"), status=0)
     job = sys.executable, jobs.__file__, "{device}"
     yield Trial("watch_torch", ("watch", "--explain", "--timeout", 60, "--", *job), unwatched)
+    arguments = "run", "no_kernels", "--device", "{device}"
+    yield Trial("skip_without_kernels", arguments, not_skipped, needs=(), tries_a_skip=True)
 
 
 # The longest come first, so that the last to end are short.

@@ -1,21 +1,24 @@
 """At the seam to NVIDIA's binding. tests/gpu has the real thing."""
 
 import subprocess
+import sys
 from contextlib import ExitStack
+from pathlib import Path
 from types import SimpleNamespace
 
 import pynvml
 import pytest
 from msgspec import structs
 
-from leakbench.catalog import function_target
+from gpu.trials import PLANTED_CASES, not_skipped
+from leakbench.catalog import function_target, load_case, read_case
 from leakbench.measure import nvml
 from leakbench.measure.cards import JobCards
 from leakbench.measure.tree import Tree
 from leakbench.model.judgement import Finding, Judgement, ProcessNames, Rate
 from leakbench.model.series import MAIN, Series
 from leakbench.model.terms import Cause, Device, Settings, Verdict
-from leakbench.runner import run_target
+from leakbench.runner import run_target, skip_reason
 from leakbench.watch import recording
 
 ON_CUDA = {"cuda_allocated": 1}
@@ -26,7 +29,9 @@ HOST_PID = 2**30  # what NVML gives in a container
 def cards(monkeypatch):
     """Three of one model, the first nearly full. The container is denied a fourth, ahead of them."""
     cards = [
-        SimpleNamespace(uuid=f"GPU-{letter * 8}", name="H100", free=free, total=9000, used={}, mig=0)
+        SimpleNamespace(
+            uuid=f"GPU-{letter * 8}", name="H100", free=free, total=9000, used={}, mig=0, sm=(9, 0)
+        )
         for letter, free in zip("abc", (10, 6000, 8000), strict=True)
     ]
 
@@ -43,6 +48,7 @@ def cards(monkeypatch):
     monkeypatch.setattr(nvml, "_card_count", lambda: len(cards) + 1)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", handle)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetName", lambda card: card.name)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCudaComputeCapability", lambda card: card.sm)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetUUID", lambda card: card.uuid)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", lambda card: card)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetMigMode", lambda card: [card.mig, card.mig])
@@ -182,3 +188,48 @@ def test_check_names_the_card_that_the_workload_used(cards, tmp_path):
     )
     result = run_target(function_target(f"{tmp_path}/work.py:step", Device.CUDA), Settings(steps=50))
     assert result.environment.gpu == "A100"
+
+
+def original_on(device):
+    return load_case("amp_o1_cpu_copy").target("original_amp_off", device=device)
+
+
+def test_a_card_without_kernels_is_skipped_before_any_download(cards, tmp_path, monkeypatch):
+    monkeypatch.setenv("LEAKBENCH_CACHE", str(tmp_path / "cache"))
+    result = run_target(read_case(PLANTED_CASES / "no_kernels").target("reported", device=Device.CUDA))
+    assert not result.failed
+    assert not_skipped({"reason": result.reason}) == []
+    assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.parametrize(
+    ("sm", "fits"), [((3, 0), False), ((3, 5), True), ((7, 5), True), ((8, 0), False), ((12, 0), False)]
+)
+def test_the_stack_of_the_apex_report_runs_up_to_turing(cards, sm, fits):
+    for card in cards:
+        card.sm = sm
+    reason = skip_reason(original_on(Device.CUDA))
+    assert (reason is None) == fits
+    assert fits or f"no kernels for the H100, whose compute capability is {sm[0]}.{sm[1]}." in reason
+
+
+def test_only_the_cards_that_the_workload_may_get_count(cards, monkeypatch):
+    cards[1].name, cards[1].sm = "T4", (7, 5)
+
+    def reason_with(visible):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        return skip_reason(original_on(Device.CUDA))
+
+    assert "no kernels for the H100" in reason_with(cards[0].uuid)
+    assert reason_with(cards[1].uuid) is None
+    assert reason_with("0") is None  # among different models, a number does not tell which card it is
+
+
+def test_kernels_do_not_stop_the_cpu_another_interpreter_or_a_card_that_does_not_say(cards, monkeypatch):
+    def refuse(card):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+    assert skip_reason(original_on(Device.CPU)) is None
+    assert skip_reason(original_on(Device.CUDA), Settings(python=Path(sys.executable))) is None
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCudaComputeCapability", refuse)
+    assert skip_reason(original_on(Device.CUDA)) is None

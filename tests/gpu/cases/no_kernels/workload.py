@@ -1,0 +1,2 @@
+def reported():
+    raise AssertionError("It should have been skipped.")
