@@ -116,18 +116,18 @@ def test_the_tag_is_copied_pinned_and_replayed(index, repository, tmp_path, monk
 
 
 def with_commit(commit_hash):
-    return CASE.replace('"25.04" = {}', f'"0.1+old" = {{ commit = "{commit_hash}" }}, "25.04" = {{}}')
+    return CASE.replace('"25.04" = {}', f'"0.1.post1" = {{ commit = "{commit_hash}" }}, "25.04" = {{}}')
 
 
 def test_a_commit_belongs_to_its_own_release_alone(tmp_path):
     case = read_case(write_case(tmp_path, with_commit("a" * 40)))
-    releases = ("0.1+old", "0.1", "0.2", "25.04")
+    releases = ("0.1.post1", "0.1", "0.2", "25.04")
     expected = ["a" * 40, UNSET, UNSET, UNSET]
     assert [case.target("reported", release).stack.library.commit for release in releases] == expected
-    for start in ("0.1+old", "25.04"):  # a bisection keeps one end's stack, and swaps the release
+    for start in ("0.1.post1", "25.04"):  # a bisection keeps one end's stack, and swaps the release
         subject = Subject.of(case.target("reported", start), "apex")
         assert [subject.library(release).commit for release in releases] == expected
-        assert subject.pinned_commits() == ["0.1+old"]
+        assert subject.pinned_commits() == ["0.1.post1"]
 
 
 @pytest.mark.parametrize(
@@ -138,8 +138,9 @@ def test_a_commit_belongs_to_its_own_release_alone(tmp_path):
         (with_commit("a" * 40) + "stack.install = {}", "has no install.repository on cpu"),
         (with_commit("a" * 40) + "[devices.cuda]\ninstall = {}", "has no install.repository on cuda"),
         (CASE + f'stack.commit = "{"a" * 40}"', "no key"),
+        (with_commit("a" * 40).replace(".post1", "+old"), "names a commit, so it cannot have a"),
     ],
-    ids=["short", "option", "variant", "device", "not in a release"],
+    ids=["short", "option", "variant", "device", "not in a release", "local version"],
 )
 def test_a_wrong_commit_is_refused(tmp_path, text, reason):
     with pytest.raises(UsageError, match=reason):
@@ -158,12 +159,12 @@ def test_a_commit_is_copied_pinned_and_replayed(index, repository, tmp_path, mon
         commit(repository)
     wanted, other = (git(repository, "rev-parse", name) for name in ("HEAD~", "HEAD"))
     case = read_case(write_case(tmp_path, with_commit(wanted)))
-    target = case.target("reported", "0.1+old")
+    target = case.target("reported", "0.1.post1")
 
     stack = ensure_stack(target.stack)
 
     assert run(stack.python, "-c", "import apex; print(apex.TAG)").stdout == f"untagged {protocol}\n"
-    assert stack.version_of("apex") == "0.1+old"
+    assert stack.version_of("apex") == "0.1.post1"
     script = pins_for(target.stack, stack, {"apex"}).clone_command
     script += f"\n{sys.executable} -c 'import apex; print(apex.TAG)'"
     assert run("sh", "-ec", script, cwd=tmp_path).stdout == f"untagged {protocol}\n"
@@ -178,6 +179,6 @@ def test_a_commit_is_copied_pinned_and_replayed(index, repository, tmp_path, mon
     (replayed,), _ = replay_targets(file, [])
     assert replayed.stack.library == target.stack.library
 
-    missing = structs.replace(target.stack, library=target.stack.library.at("0.1+old", "a" * 40))
+    missing = structs.replace(target.stack, library=target.stack.library.at("0.1.post1", "a" * 40))
     with pytest.raises(StackError, match=r"has no commit a{40}"):
         ensure_stack(missing)

@@ -113,6 +113,10 @@ def _check_releases(releases: dict[str, Pin], key: str) -> None:
     for release, pin in releases.items():
         _check_layer(pin, join_keys(key, release))
         _at(f"{join_keys(key, release)}.commit", COMMIT.check, pin.commit)
+        if pin.commit and "+" in release:  # audit would answer for the release before the plus
+            raise UsageError(
+                f"{join_keys(key, release)} names a commit, so it cannot have a +. Write it as 1.2.post1."
+            )
 
 
 def _check_layer(layer: Layer, key: str) -> None:
