@@ -5,7 +5,7 @@ from msgspec import structs
 
 from fixtures.asv_history import FLAT, LEAK, judged
 from leakbench import explaining
-from leakbench.catalog import Evidence, Expectation, read_case
+from leakbench.catalog import Evidence, Expectation, function_target, read_case
 from leakbench.errors import Exit, UsageError
 from leakbench.model.attribution import Attribution, Frame, Handles, Site
 from leakbench.model.judgement import Holder
@@ -80,7 +80,7 @@ def test_only_a_full_pass_of_tracing_may_contradict_the_evidence(monkeypatch, br
     monkeypatch.setattr(explaining, "run_target", lambda *arguments: measured)
     monkeypatch.setattr(explaining, "trace", trace)
 
-    assert not explaining.run_explained(None).unexpected
+    assert not explaining.run_explained(function_target(f"{__file__}:traced")).unexpected
     assert made == passes
 
 

@@ -83,6 +83,7 @@ class Pacer:
         self._proof_steps: float | None = None  # at which an endless container may end the run
         self._glancing = self._quick  # nothing has grown so far, so it may end after a glance
         self._patience = 1  # a quick run that is in doubt doubles its length
+        self._rest_of_burst: Burst | None = None
         self._ending: Ending | None = None
         self._rested = self._quick or bool(steps)
         self._uneven = random.Random(0)  # even gaps could coincide with a workload's own period
@@ -96,7 +97,7 @@ class Pacer:
         self._plan_for_a_proof(series)
         ending = self._reason_to_end(series)
         if ending is None:
-            return self._burst(series)
+            return self._next_burst(series)
         if ending is Ending.GROWTH_BUDGET and not self._rested and self._accuses_what_may_expire(series):
             # There is no room for more steps, but there is time for entries to expire by the clock.
             self._rested, self._ending = True, ending
@@ -120,6 +121,7 @@ class Pacer:
             growing = [container for container in series.containers if _grows(container)]
             if any(map(self._is_endless, growing)):
                 self._proof_steps = max(_quick_steps(series), _PROOF_FACTOR * series.steps)
+                self._rest_of_burst = None
 
     def _is_proved(self, series: Series, judgement: Judgement) -> bool:
         """Whether all that it accuses is containers that must go on growing."""
@@ -196,20 +198,29 @@ class Pacer:
     def _is_early(self, series: Series, quick_steps: float) -> bool:
         return self._prove is not None and series.steps < quick_steps
 
+    def _next_burst(self, series: Series) -> Burst:
+        """Early bursts of a timed run are taken in parts, which leaves all later samples where they were."""
+        burst, self._rest_of_burst = self._rest_of_burst or self._burst(series), None
+        if self._steps or self._quick or series.samples[-1].live is not None:
+            return burst
+        watchful_s = max(_WATCHFUL_SECONDS, _WATCHFUL_SHARE * series.stepping_s)
+        part = ceil(watchful_s / _step_s(series))
+        if burst.steps < 2 * part:
+            return burst
+        self._rest_of_burst = structs.replace(burst, steps=burst.steps - part)
+        return structs.replace(burst, steps=part, live=False)
+
     def _burst(self, series: Series) -> Burst:
         length, done = self._length(series), series.steps
         quiet_steps = max(
             2, min(length * UNDISTURBED_SHARE, inf if self._steps else _UNDISTURBED_SECONDS / _step_s(series))
         )
-        live, is_timed = series.samples[-1].live is not None, not (self._steps or self._quick)
+        live = series.samples[-1].live is not None
         steps = max(length, done) / SAMPLES * self._uneven.uniform(1 - _UNEVEN_SHARE, 1 + _UNEVEN_SHARE)
         if done < WARM_UP_STEPS:
             steps = 1
         elif not live:
             steps = min(steps, _BURST_FACTOR * done, ceil(quiet_steps - done))
-            if is_timed:
-                watchful_s = max(_WATCHFUL_SECONDS, _WATCHFUL_SHARE * series.stepping_s)
-                steps = min(steps, watchful_s / _step_s(series))
         steps = max(1, round(min(steps, self._affordable_steps(series), (self._steps or inf) - done)))
         spent = max(*self._shares_used(series).values(), series.samples[-1].time_s / self._timeout_s)
         return Burst(
