@@ -46,5 +46,5 @@ jobs:
       - uses: actions/cache@v5
         with:
           path: ~/.cache/leakbench
-          key: stacks-tests-${{ hashFiles('cases/*/case.toml', 'harness/leakbench/stacks/**/*.py') }}
+          key: stacks-tests-${{ hashFiles('cases/*/case.toml', 'locks/**', 'harness/leakbench/stacks/**/*.py') }}
       - run: make test test-slow

@@ -82,7 +82,7 @@ jobs:
         uses: actions/cache@v5
         with:
           path: ~/.cache/leakbench
-          key: stacks-${{ matrix.cache }}-${{ hashFiles('cases/*/case.toml', 'harness/leakbench/stacks/**/*.py') }}
+          key: stacks-${{ matrix.cache }}-${{ hashFiles('cases/*/case.toml', 'locks/**', 'harness/leakbench/stacks/**/*.py') }}
       - run: leakbench nightly --out history --night "$NIGHT" --device cpu --sweep-budget "$SWEEP_BUDGET" --shard "$SHARD"
         timeout-minutes: 225
         continue-on-error: true # the merge job decides whether the run fails

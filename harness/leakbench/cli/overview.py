@@ -23,7 +23,9 @@ _GOALS = (
         "leakbench report job.py:step --with h5py==3.15.1 --out report",
     ),
     _Goal(
-        "I track releases", ("list", "run", "new", "init", "nightly"), "leakbench run lmdb_workers:reported"
+        "I track releases",
+        ("list", "run", "new", "lock", "init", "nightly"),
+        "leakbench run lmdb_workers:reported",
     ),
 )
 

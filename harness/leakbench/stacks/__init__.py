@@ -5,6 +5,7 @@ from leakbench.stacks.commit_spec import CommitSpec
 from leakbench.stacks.commits import ensure_commit_stack
 from leakbench.stacks.ensure import ensure_stack, with_release, with_tools
 from leakbench.stacks.interpreter import own_stack
+from leakbench.stacks.locks.find import lock_digest
 from leakbench.stacks.model import Package, Release, Stack, StackError
 from leakbench.stacks.releases import releases_of
 from leakbench.stacks.specs import exact_spec

@@ -5,14 +5,28 @@ Only child processes import this: rattler's threads can crash an interpreter tha
 
 import asyncio
 import os
+import re
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 
 import rattler
-from rattler import Gateway, MatchSpec, RepoDataRecord, Subdir, VirtualPackage, VirtualPackageOverrides
+from rattler import (
+    Gateway,
+    MatchSpec,
+    PackageRecord,
+    RepoDataRecord,
+    Subdir,
+    VirtualPackage,
+    VirtualPackageOverrides,
+)
+from rattler.exceptions import InstallerError
 
 from leakbench.catalog import Library, StackSpec
+from leakbench.errors import MachineError
 from leakbench.stacks.cache import cutoff, hold_store, store
+from leakbench.stacks.locks.model import LOCK_AGAIN, WITHOUT_THE_LOCK, CondaPin
+from leakbench.stacks.model import StackError
 
 _CHANNELS = ["conda-forge"]
 
@@ -25,7 +39,11 @@ def main() -> None:
 
 
 def builds_of(library: Library) -> list[RepoDataRecord]:
-    query = _gateway().query(_CHANNELS, [Subdir.current(), "noarch"], [_match(library)], recursive=False)
+    return _query([_match(library)])
+
+
+def _query(specs: Sequence[str]) -> list[RepoDataRecord]:
+    query = _gateway().query(_CHANNELS, [Subdir.current(), "noarch"], specs, recursive=False)
     return [record for source in asyncio.run(query) for record in source]
 
 
@@ -36,8 +54,7 @@ def solve(spec: StackSpec) -> list[RepoDataRecord]:
         _CHANNELS,
         [MatchSpec(text, strict=False) for text in wanted],  # as conda reads them: "name=1.2=build*"
         gateway=_gateway(),
-        # These tell the solver of the GPU's driver. CONDA_OVERRIDE_CUDA stands in for one.
-        virtual_packages=VirtualPackage.detect(VirtualPackageOverrides.from_env()),
+        virtual_packages=_virtual_packages(),
         exclude_newer=_cutoff(spec, library),
         timestamp_policy="allow-missing",  # only the oldest packages lack one
     )
@@ -46,6 +63,60 @@ def solve(spec: StackSpec) -> list[RepoDataRecord]:
 
 def install(records: list[RepoDataRecord], prefix: Path) -> None:
     asyncio.run(rattler.install(records, prefix, cache_dir=store() / "conda", show_progress=False))
+
+
+def install_locked(pins: Sequence[CondaPin], prefix: Path) -> None:
+    """Nothing is solved, so a later patch to a package's listed dependencies cannot break a lock."""
+    listed = _query([f"{pin.name} =={pin.version} {pin.build}" for pin in pins])
+    records = [_locked_record(pin, listed) for pin in pins]
+    _check_machine(records)
+    try:
+        install(records, prefix)
+    except InstallerError as error:
+        for pin, record in zip(pins, records, strict=True):
+            if record.file_name not in str(error):
+                continue
+            if re.search(r"(?i)(?:hash|checksum) mismatch", str(error)):
+                raise _changed(pin) from error
+            if re.search(r"client error \((?:404|410)\b", str(error)):
+                raise _gone(pin) from error
+        raise
+
+
+def _locked_record(pin: CondaPin, listed: Sequence[RepoDataRecord]) -> RepoDataRecord:
+    builds = [record for record in listed if record.name.normalized == pin.name]
+    for record in builds:
+        if record.sha256 == bytes.fromhex(pin.sha256):
+            return record
+    raise _changed(pin) if builds else _gone(pin)
+
+
+def _changed(pin: CondaPin) -> StackError:
+    return StackError(f"the locked file of {pin.title} has changed on conda-forge. {LOCK_AGAIN}")
+
+
+def _gone(pin: CondaPin) -> StackError:
+    return StackError(f"the locked file of {pin.title} is gone from conda-forge. {LOCK_AGAIN}")
+
+
+def _check_machine(records: Sequence[RepoDataRecord]) -> None:
+    """A package states what it needs of the machine as a dependency, such as `__glibc >=2.28`."""
+    offered = [
+        PackageRecord(package.name, str(package.version), package.build_string, 0, "noarch")
+        for package in map(VirtualPackage.into_generic, _virtual_packages())
+    ]
+    for record in records:
+        for need in record.depends:
+            if need.startswith("__") and not any(map(MatchSpec(need, strict=False).matches, offered)):
+                raise MachineError(
+                    f"the locked {record.name.normalized} {record.version} needs {need.lstrip('_')}, which "
+                    f"this machine lacks. Use another machine or a container, or {WITHOUT_THE_LOCK}."
+                )
+
+
+def _virtual_packages() -> list[VirtualPackage]:
+    """These tell of the machine, such as its GPU's driver. CONDA_OVERRIDE_CUDA stands in for one."""
+    return VirtualPackage.detect(VirtualPackageOverrides.from_env())
 
 
 def _cutoff(spec: StackSpec, library: Library | None) -> datetime | None:

@@ -28,10 +28,11 @@ from leakbench.stacks.cache import (
 )
 from leakbench.stacks.interpreter import installed_in
 from leakbench.stacks.jobs import Build, ReleaseBuild, StackBuild, ToolsBuild, run_build
+from leakbench.stacks.locks.find import is_locked_elsewhere, lock_of, this_platform
 from leakbench.stacks.model import Stack, StackError
 from leakbench.stacks.modules import asked_for, modules_to_protect
 from leakbench.stacks.sources import Snapshot, snapshot_of
-from leakbench.stacks.specs import ExactSpec, check_library, check_pypi, check_spec
+from leakbench.stacks.specs import ExactSpec, check_library, check_pypi, check_spec, in_order
 from leakbench.stacks.upkeep import EDITION, remove_outdated
 from leakbench.wording import Progress, silent
 
@@ -90,17 +91,19 @@ def ensure_stack(spec: StackSpec, progress: Progress = silent) -> Stack:
         raise UsageError(spec.reason)
     check_spec(spec)
     exact = isinstance(spec, ExactSpec)
-    spec = structs.replace(
-        spec, conda=_ordered(spec.conda), pypi=_ordered(spec.pypi), excludes=_ordered(spec.excludes)
-    )
+    spec = in_order(spec)
+    lock = lock_of(spec)
     title = _title(spec.library) if spec.library else f"a stack on Python {spec.python}"
     # A new token for the same code must find the same stack.
     anonymous = structs.replace(spec, pypi=tuple(map(without_login, spec.pypi)))
-    family = f"{title.replace(' ', '-') if spec.library else 'python'}-{key_of(anonymous)}"
+    key = key_of(anonymous, lock.digest) if lock else key_of(anonymous)
+    family = f"{title.replace(' ', '-') if spec.library else 'python'}-{key}"
     snapshots = tuple(snapshot_of(source) for source in map(source_of, spec.pypi) if source)
     family += _edition(*snapshots)
-    folder = store() / "stacks" / (family + ("" if exact else generation(spec.frozen)))
-    job = StackBuild(folder=str(folder), spec=spec, exact=exact, snapshots=snapshots)
+    folder = store() / "stacks" / (family + ("" if exact or lock else generation(spec.frozen)))
+    job = StackBuild(folder=str(folder), spec=spec, exact=exact, snapshots=snapshots, lock=lock)
+    if not lock and not (folder / COMPLETE).exists() and is_locked_elsewhere(spec):
+        progress(f"{title} has no lock for {this_platform()}, so its packages are chosen by date")
     with using_cache():
         try:
             _ensure(job, title, progress, lambda: lacks_in_stack(read_stack(folder), spec))
@@ -182,10 +185,6 @@ def _ensure(job: Build, title: str, progress: Progress, fault: Callable[[], str 
 
 def _edition(*snapshots: Snapshot) -> str:
     return EDITION + key_of([snapshot.stamp for snapshot in snapshots]) if snapshots else ""
-
-
-def _ordered(names: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(sorted(set(names)))
 
 
 def _title(library: Library) -> str:

@@ -31,6 +31,17 @@ _UV_VARIABLES = (
     *("UV_KEYRING_", "UV_CREDENTIALS_", "UV_INSECURE_HOST", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS"),
     *("UV_TLS_", "UV_CONCURRENT_"),
 )
+_INDEX_VARIABLES = (
+    *(
+        "UV_INDEX",
+        "UV_DEFAULT_INDEX",
+        "UV_INDEX_URL",
+        "UV_EXTRA_INDEX_URL",
+        "UV_FIND_LINKS",
+        "UV_CONFIG_FILE",
+    ),
+    *("PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "PIP_NO_INDEX"),
+)
 
 
 class Indexes(Struct, frozen=True, kw_only=True):
@@ -51,6 +62,19 @@ class Indexes(Struct, frozen=True, kw_only=True):
 
 def user_indexes() -> Indexes:
     return _uv_indexes() or _pip_indexes()
+
+
+def keep_main_index_only() -> None:
+    """Makes this process and the installers that it starts skip extra indexes and folders of wheels."""
+    kept = {
+        "PIP_INDEX_URL": user_indexes().default,
+        "SSL_CERT_FILE": certificate_bundle(),
+        "UV_INSECURE_HOST": " ".join(trusted_hosts()),
+    }
+    for name in _INDEX_VARIABLES:
+        os.environ.pop(name, None)
+    os.environ.update({"PIP_CONFIG_FILE": os.devnull, "UV_NO_CONFIG": "1"})
+    os.environ.update({name: value for name, value in kept.items() if value})
 
 
 def login_for(url: str) -> tuple[str, str] | None:

@@ -17,6 +17,7 @@ from msgspec import Struct
 from leakbench.catalog import Library, StackSpec
 from leakbench.errors import MachineError
 from leakbench.stacks.cache import COMPLETE, locked, store
+from leakbench.stacks.locks.model import Lock
 from leakbench.stacks.model import CompilerNeeded, Origin, StackError
 from leakbench.stacks.sources import Snapshot
 from leakbench.stacks.trees import Tree
@@ -32,6 +33,16 @@ class StackBuild(Struct, frozen=True, kw_only=True, tag=True):
     spec: StackSpec
     exact: bool
     snapshots: tuple[Snapshot, ...]  # of the folders, files and URLs in the specification
+    lock: Lock | None = None
+
+
+class LockBuild(Struct, frozen=True, kw_only=True, tag=True):
+    """Resolves a stack. The folder's COMPLETE file then holds its lock."""
+
+    folder: str
+    spec: StackSpec
+    again: bool  # an earlier solution of the base is not used
+    main_index_only: bool  # the lock is for people who lack this user's other indexes
 
 
 class ToolsBuild(Struct, frozen=True, kw_only=True, tag=True):
@@ -73,7 +84,7 @@ class OverlayBuild(Struct, frozen=True, kw_only=True, tag=True):
     origin: Origin | None = None  # of the wheel
 
 
-Build = StackBuild | ToolsBuild | ReleaseBuild | WheelBuild | OverlayBuild
+Build = StackBuild | LockBuild | ToolsBuild | ReleaseBuild | WheelBuild | OverlayBuild
 # All but the first say what a failure is down to.
 MessageKind = Literal["progress", "machine", "packages", "compiler"]
 _ERRORS = {"machine": MachineError, "packages": StackError, "compiler": CompilerNeeded}

@@ -54,6 +54,12 @@ def exact_spec(spec: StackSpec | None, packages: Sequence[Package], python: str 
     )
 
 
+def in_order(spec: StackSpec) -> StackSpec:
+    """The order of its lists makes no difference to a stack."""
+    conda, pypi, excludes = (tuple(sorted(set(names))) for names in (spec.conda, spec.pypi, spec.excludes))
+    return structs.replace(spec, conda=conda, pypi=pypi, excludes=excludes)
+
+
 def check_spec(spec: StackSpec) -> None:
     PYTHON.check(spec.python)
     for text in spec.conda:

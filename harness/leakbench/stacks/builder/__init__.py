@@ -16,9 +16,11 @@ from leakbench.stacks.builder.additions import build_release, build_tools
 from leakbench.stacks.builder.commits import build_overlay, build_wheel
 from leakbench.stacks.builder.layers import build_stack
 from leakbench.stacks.builder.reasons import explain
+from leakbench.stacks.builder.to_lock import build_lock
 from leakbench.stacks.cache import hold_store
 from leakbench.stacks.jobs import (
     Build,
+    LockBuild,
     Message,
     MessageKind,
     OverlayBuild,
@@ -47,6 +49,8 @@ def main() -> None:
         match job:
             case StackBuild():
                 build_stack(job, tell)
+            case LockBuild():
+                build_lock(job, tell)
             case ToolsBuild():
                 build_tools(job, tell)
             case ReleaseBuild():

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -12,7 +13,8 @@ from leakbench.files import write_atomically
 from leakbench.model.terms import Index
 from leakbench.stacks.builder.commands import compile_bytecode, run
 from leakbench.stacks.cache import COMPLETE, generation, key_of, locked, store
-from leakbench.stacks.model import Package
+from leakbench.stacks.locks.model import CondaPin
+from leakbench.stacks.model import Package, StackError
 from leakbench.wording import Progress
 
 _ACTIVATE = """
@@ -28,16 +30,65 @@ class Base(Struct, frozen=True):
     env: dict[str, str]  # what activating it sets
 
 
+class CondaRecord(Struct, frozen=True):
+    """The fields needed here from a package's file in conda-meta."""
+
+    name: str
+    version: str
+    build: str
+    sha256: str | None = None
+    depends: tuple[str, ...] = ()
+
+
 def ensure_base(spec: StackSpec, progress: Progress) -> Base:
-    request = key_of(spec.python, spec.frozen, spec.conda, spec.conda_library) + generation(spec.frozen)
-    solved = store() / "solved" / request  # a file with the prefix's name, which saves solving again
+    solved = _solution_file(spec)
     with locked(solved, progress):
         if not (solved.exists() and (store() / "bases" / solved.read_text() / COMPLETE).exists()):
-            write_atomically(solved, _build(spec, progress).name)
-    return msgspec.json.decode((store() / "bases" / solved.read_text() / COMPLETE).read_bytes(), type=Base)
+            write_atomically(solved, _solve_and_build(spec, progress).name)
+    return _read(store() / "bases" / solved.read_text())
 
 
-def _build(spec: StackSpec, progress: Progress) -> Path:
+def ensure_locked_base(pins: Sequence[CondaPin], progress: Progress) -> Base:
+    """It is the same prefix as that of a stack without a lock which resolves to these packages."""
+
+    def install(prefix: Path) -> None:
+        from leakbench.stacks import conda
+
+        conda.install_locked(pins, prefix)
+
+    packages = tuple(Package(pin.name, pin.version, Index.CONDA, pin.build) for pin in pins)
+    prefix = _ensure_prefix(packages, install, progress)
+    records = records_in(prefix)
+    for pin in pins:
+        if records[pin.name].sha256 != pin.sha256:
+            raise StackError(
+                f"the cache has {pin.title} from another file than the locked one. Run `leakbench cache "
+                "--clear`, so that it is fetched again."
+            )
+    return _read(prefix)
+
+
+def forget_solution(spec: StackSpec) -> None:
+    _solution_file(spec).unlink(missing_ok=True)
+
+
+def records_in(prefix: Path) -> dict[str, CondaRecord]:
+    files = prefix.glob("conda-meta/*.json")
+    records = [msgspec.json.decode(file.read_bytes(), type=CondaRecord) for file in files]
+    return {record.name: record for record in records}
+
+
+def _solution_file(spec: StackSpec) -> Path:
+    """A file with the prefix's name, which saves solving again."""
+    request = key_of(spec.python, spec.frozen, spec.conda, spec.conda_library) + generation(spec.frozen)
+    return store() / "solved" / request
+
+
+def _read(prefix: Path) -> Base:
+    return msgspec.json.decode((prefix / COMPLETE).read_bytes(), type=Base)
+
+
+def _solve_and_build(spec: StackSpec, progress: Progress) -> Path:
     from leakbench.stacks import conda
 
     progress("resolving packages on conda-forge")
@@ -46,13 +97,19 @@ def _build(spec: StackSpec, progress: Progress) -> Path:
         Package(record.name.normalized, str(record.version), Index.CONDA, str(record.build))
         for record in records
     )
+    return _ensure_prefix(packages, lambda prefix: conda.install(records, prefix), progress)
+
+
+def _ensure_prefix(
+    packages: tuple[Package, ...], install: Callable[[Path], None], progress: Progress
+) -> Path:
     prefix = store() / "bases" / key_of(packages)
     with locked(prefix, progress):
         if not (prefix / COMPLETE).exists():
-            progress(f"installing {len(records)} packages from conda-forge")
+            progress(f"installing {len(packages)} packages from conda-forge")
             shutil.rmtree(prefix, ignore_errors=True)
             try:
-                conda.install(records, prefix)
+                install(prefix)
                 progress("compiling bytecode")
                 compile_bytecode(prefix / "bin" / "python", prefix / "lib")
                 write_atomically(

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 
@@ -10,20 +11,21 @@ from msgspec import structs
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from leakbench.catalog import StackSpec
+from leakbench.catalog import Library, StackSpec
 from leakbench.catalog.names import Source, same_package, source_of
 from leakbench.errors import MachineError
 from leakbench.files import write_atomically
 from leakbench.model.terms import Index
-from leakbench.stacks.builder import local, pypi, tagged
-from leakbench.stacks.builder.base import ensure_base
+from leakbench.stacks.builder import from_lock, local, pypi, tagged
+from leakbench.stacks.builder.base import Base, ensure_base, ensure_locked_base
 from leakbench.stacks.builder.commands import CommandError, compile_bytecode, environment, make_venv
 from leakbench.stacks.builder.dates import at_date, date_options
 from leakbench.stacks.builder.stand_in import NO_COMPILER
 from leakbench.stacks.cache import COMPLETE
 from leakbench.stacks.interpreter import Installed, describe, installed_in
 from leakbench.stacks.jobs import StackBuild
-from leakbench.stacks.model import COMPILERS, Stack, source_key
+from leakbench.stacks.locks.model import LOCK_AGAIN
+from leakbench.stacks.model import COMPILERS, Stack, StackError, source_key
 from leakbench.stacks.sources import Snapshot
 from leakbench.wording import Progress
 
@@ -33,26 +35,44 @@ def build_stack(job: StackBuild, progress: Progress) -> None:
     try:
         stack = _assemble(job, job.spec, progress)
     except CommandError as error:
-        if NO_COMPILER not in str(error):
+        if job.lock or NO_COMPILER not in str(error):  # a lock has the compilers that it needs
             raise
-        progress("adding conda-forge's compilers, because a package has to be compiled")
         shutil.rmtree(folder)
-        spec = structs.replace(job.spec, conda=tuple(sorted({*job.spec.conda, COMPILERS})))
-        stack = _assemble(job, spec, progress)
+        stack = _assemble(job, with_compilers(job.spec, progress), progress)
     write_atomically(folder / COMPLETE, msgspec.json.encode(stack, enc_hook=str))
 
 
+def with_compilers(spec: StackSpec, progress: Progress) -> StackSpec:
+    progress("adding conda-forge's compilers, because a package has to be compiled")
+    return structs.replace(spec, conda=tuple(sorted({*spec.conda, COMPILERS})))
+
+
+def make_top(base: Base, folder: Path) -> tuple[Path, Path, dict[str, str]]:
+    """Makes an empty environment over the base. Returns its Python, its site-packages and its variables."""
+    base_bin, python = Path(base.prefix) / "bin", folder / "bin" / "python"
+    env = base.env | {"PATH": f"{python.parent}{os.pathsep}{base_bin}", "PYTHONNOUSERSITE": "1"}
+    return python, make_venv(base_bin / "python", folder, "--system-site-packages"), env
+
+
+def commit_in(site: Path, library: Library) -> str | None:
+    """The commit from which the library was copied."""
+    origin = installed_in([site])[canonicalize_name(library.package)].package.origin
+    return origin.commit if origin else None
+
+
 def _assemble(job: StackBuild, spec: StackSpec, progress: Progress) -> Stack:
-    folder, exact = Path(job.folder), job.exact
-    if " " in str(folder) and any(text.startswith(COMPILERS) for text in spec.conda):
+    folder, exact, lock = Path(job.folder), job.exact, job.lock
+    conda = [pin.name for pin in lock.conda] if lock else spec.conda
+    if " " in str(folder) and any(text.startswith(COMPILERS) for text in conda):
         raise MachineError(
             "a package has to be compiled, and conda-forge's compilers cannot work in a path with a space. "
             "Set LEAKBENCH_CACHE to a folder without one."
         )
-    base = ensure_base(structs.replace(spec, frozen=None, library=None) if exact else spec, progress)
-    base_bin, python = Path(base.prefix) / "bin", folder / "bin" / "python"
-    env = base.env | {"PATH": f"{python.parent}{os.pathsep}{base_bin}", "PYTHONNOUSERSITE": "1"}
-    site = make_venv(base_bin / "python", folder, "--system-site-packages")
+    if lock:
+        base = ensure_locked_base(lock.conda, progress)
+    else:
+        base = ensure_base(structs.replace(spec, frozen=None, library=None) if exact else spec, progress)
+    python, site, env = make_top(base, folder)
     interpreter = describe(python, environment(env))
     warnings: tuple[str, ...] = ()
     wheels: dict[Snapshot, Source] = {}
@@ -64,6 +84,11 @@ def _assemble(job: StackBuild, spec: StackSpec, progress: Progress) -> Stack:
             ):
                 progress(f"fetching {library.package} from its repository")
                 tagged.copy_package(library, site)
+                if lock and (commit := commit_in(site, library)) != lock.commit:
+                    raise StackError(
+                        f"the tag of {library.package} {library.version} has moved from the locked commit "
+                        f"{lock.commit} to {commit}. {LOCK_AGAIN}"
+                    )
             from_conda.pop(canonicalize_name(library.package), None)
             spec = structs.replace(spec, library=None, excludes=(*spec.excludes, library.package))
 
@@ -75,9 +100,13 @@ def _assemble(job: StackBuild, spec: StackSpec, progress: Progress) -> Stack:
             progress("installing packages from PyPI")
             wanted = [*(text for text in spec.pypi if not source_of(text)), *map(str, wheels.values())]
             with_wheels = structs.replace(spec, pypi=tuple(wanted), frozen=frozen)
-            _install_pypi(python, site, with_wheels, exact, env, from_conda)
+            install_pypi(python, site, with_wheels, exact, env, from_conda)
 
-        warnings = at_date(spec.frozen, install, progress)
+        if lock:
+            progress("installing packages from PyPI")
+            from_lock.install(lock.pypi, python, interpreter.version[:2], env)
+        else:
+            warnings = at_date(spec.frozen, install, progress)
         compile_bytecode(python, site)
         _load_first(Path(base.prefix, "lib", "libstdc++.so.6"), site)
     return Stack(
@@ -99,18 +128,19 @@ def _load_first(library: Path, site: Path) -> None:
         (site / "leakbench.pth").write_text(f"import ctypes; ctypes.CDLL({str(library)!a})\n")
 
 
-def _install_pypi(
+def install_pypi(
     python: Path,
     site: Path,
     spec: StackSpec,
     exact: bool,
     env: dict[str, str],
     from_conda: dict[str, Installed],
-) -> None:
+    more_options: Sequence[str] = (),
+) -> list[tuple[str, str]]:
+    """Returns the name and version of each package that it added."""
     if exact:
         options = date_options(spec.frozen, but=[Requirement(text).name for text in spec.pypi])
-        pypi.install(python, spec.pypi, [*options, "--no-deps"], env)
-        return
+        return pypi.install(python, spec.pypi, [*options, *more_options, "--no-deps"], env)
     options = date_options(spec.frozen)
     requirements, excludes, alone = list(spec.pypi), list(spec.excludes), []
     if (library := spec.library) and library.index is Index.PYPI:
@@ -129,5 +159,5 @@ def _install_pypi(
     # conda's compiled packages are linked against each other, so only its pure-Python ones may be hidden.
     pins = [distribution for distribution in from_conda.values() if distribution.compiled]
     with pypi.standing_in(site, from_conda.values()):
-        pypi.install(python, requirements, options, env, excludes, pins)
-        pypi.install(python, alone, [*options, "--no-deps"], env)
+        added = pypi.install(python, requirements, [*options, *more_options], env, excludes, pins)
+        return added + pypi.install(python, alone, [*options, *more_options, "--no-deps"], env)

@@ -20,6 +20,7 @@ from leakbench.stacks.interpreter import Installed
 from leakbench.stacks.listing import scattered_wheels
 
 _COMPILERS = {"CC": "cc", "CXX": "c++"}
+_ADDED = re.compile(r"(?m)^ \+ (\S+)==(\S+)")
 
 
 def install(
@@ -29,9 +30,10 @@ def install(
     stack_env: Mapping[str, str],
     excludes: Iterable[str] = (),
     pins: Iterable[Installed] = (),
-) -> None:
+) -> list[tuple[str, str]]:
+    """Returns the name and version of each package that it added, or that a dry run would add."""
     if not requirements:
-        return
+        return []
     pinned = [
         f"{distribution.package.name}=={distribution.package.version}"
         for distribution in pins
@@ -39,18 +41,18 @@ def install(
     ]
     command = [
         *("pip", "install", "--link-mode", "hardlink"),
-        *("--excludes", _list_file("excludes.txt", ["apex", *excludes])),
-        *(("--constraints", _list_file("pins.txt", pinned)) if pinned else ()),
+        *("--excludes", list_file("excludes.txt", ["apex", *excludes])),
+        *(("--constraints", list_file("pins.txt", pinned)) if pinned else ()),
         *options,
     ]
     links = None
-    if user_indexes().are_merged:
+    if user_indexes().are_merged and "--dry-run" not in options:
         # uv takes a version's files from one index, where pip takes the best file of all. A page of links
         # to the others lets uv make pip's choice.
         plan = uv([*command, "--dry-run", "--", *requirements], python, stack_env)
-        if page := scattered_wheels(re.findall(r"(?m)^ \+ (\S+)==(\S+)", plan)):
-            links = Path(tempfile.gettempdir(), _list_file("wheels.html", page)).as_uri()
-    uv([*command, "--", *requirements], python, stack_env, links)
+        if page := scattered_wheels(_ADDED.findall(plan)):
+            links = Path(tempfile.gettempdir(), list_file("wheels.html", page)).as_uri()
+    return _ADDED.findall(uv([*command, "--", *requirements], python, stack_env, links))
 
 
 def uv(
@@ -75,7 +77,7 @@ def uv(
     env["UV_CACHE_DIR"] = str(prefix / "uv-cache" if compilers else store() / "uv")
     env |= {"UV_PYTHON": str(python), "UV_PYTHON_DOWNLOADS": "never"}
     # With a file named, uv looks for no other: neither the user's, nor that of a project around the cache.
-    config = _list_file("settings.toml", uv_config())
+    config = list_file("settings.toml", uv_config())
     try:
         output = run([find_uv_bin(), "--color", "never", "--config-file", config, *arguments], env)
     except CommandError as error:
@@ -118,7 +120,7 @@ def _is_versioned(installed: Installed) -> bool:
     return True
 
 
-def _list_file(name: str, lines: Iterable[str]) -> str:
+def list_file(name: str, lines: Iterable[str]) -> str:
     """Writes a file for uv, and returns a relative name, because uv splits these paths at spaces."""
     (Path(tempfile.gettempdir()) / name).write_text("".join(f"{line}\n" for line in lines))
     return name
