@@ -78,11 +78,11 @@ class PackageIndex:
             wheel.writestr(f"{record}/RECORD", "")
         return self._publish(name, f"{name}-{version}-{tag}.whl", content.getvalue(), **listing)
 
-    def sdist(self, name, version, build):
+    def sdist(self, name, version, build, tools=()):
         """`build` is the body of its backend's build_wheel(folder)."""
         files = {
             "PKG-INFO": metadata(name, version),
-            "pyproject.toml": _PYPROJECT,
+            "pyproject.toml": _PYPROJECT.replace("[]", json.dumps(list(tools))),
             "backend.py": f"def build_wheel(folder, *options):\n    exec({build!r}, globals(), locals())\n"
             f"    return '{name}-{version}-py3-none-any.whl'",
         }
@@ -93,6 +93,19 @@ class PackageIndex:
                 entry.size = len(text.encode())
                 archive.addfile(entry, io.BytesIO(text.encode()))
         return self._publish(name, f"{name}-{version}.tar.gz", content.getvalue())
+
+    def sdist_built_with(self, name, version, tool):
+        """Its module's BUILT_WITH is the version of `tool` that built it."""
+        record = f"{name}-{version}.dist-info"
+        build = f"""
+import zipfile, {tool}
+with zipfile.ZipFile(folder + "/{name}-{version}-py3-none-any.whl", "w") as wheel:
+    wheel.writestr("{name}.py", "BUILT_WITH = " + repr({tool}.VERSION))
+    wheel.writestr("{record}/METADATA", {metadata(name, version)!r})
+    wheel.writestr("{record}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any")
+    wheel.writestr("{record}/RECORD", "")
+"""
+        return self.sdist(name, version, build, tools=[tool])
 
     def _publish(self, name, filename, content, uploaded="2020-01-01", yanked=False):
         project = self.folder / name

@@ -43,6 +43,7 @@ def use(environment, folder, variants, revision, **options):
     leakbench, asv = environment / "bin/leakbench", environment / "bin/asv"
     listed = run(leakbench, "list", cwd=folder, **options)
     assert all(name in listed for name in case_folders())
+    assert run(leakbench, "lock", "lmdb_workers", cwd=folder, **options).startswith("0 locks written")
     run(leakbench, "run", variants, "--json", "out.json", cwd=folder, **options)
     assert json.loads((folder / "out.json").read_text())["results"][0]["verdict"] == "leak"
     run(leakbench, "init", "my suite", cwd=folder, **options)

@@ -11,6 +11,7 @@ from pathlib import Path
 from leakbench.errors import MachineError
 from leakbench.stacks.builder import pypi
 from leakbench.stacks.builder.commands import CommandError
+from leakbench.stacks.builder.reasons import explain
 from leakbench.stacks.builder.release_files import (
     PythonVersion,
     file_for_this_machine,
@@ -46,11 +47,18 @@ def install(
         try:
             pypi.uv(arguments, python, env)
         except CommandError as error:
-            if not any(pattern.search(str(error)) for pattern in (_CHANGED, _GONE, _NOT_LISTED)):
+            if not _is_about_a_file(str(error)):
                 raise
             # uv takes a release's files from one index, and guesses among those that are listed without a
             # hash. So the locked file may still be there.
             _install_with_links(arguments, python, env, _page_of_links([*group, *tools], python_version))
+
+
+def _is_about_a_file(output: str) -> bool:
+    """As opposed to a failure of the network, the disk or a build."""
+    if isinstance(explain(output), MachineError):
+        return False
+    return any(pattern.search(output) for pattern in (_CHANGED, _GONE, _NOT_LISTED))
 
 
 def _requirement(pin: PypiPin) -> str:
