@@ -10,9 +10,7 @@ from leakbench.wording import counted, printable
 def command(
     names: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="[CASE]...", help="By default, every case that uses locks.", show_default=False
-        ),
+        typer.Argument(metavar="CASE", help="By default, every case that uses locks.", show_default=False),
     ] = None,
     again: Annotated[
         bool, typer.Option("--again", help="Resolve the stacks anew, even if their locks are current.")

@@ -132,7 +132,8 @@ def _requirements(pins: Iterable[PypiPin], folder: Path) -> list[str]:
         line = f"{pin.name}=={pin.version}" + "".join(f" --hash=sha256:{file.sha256}" for file in pin.files)
         if pin.build_requirements:
             tools = _requirements(pin.build_requirements, folder)
-            line += f"  # source, built with {_write_part(folder, f'build/{pin.build_requirements[0].name}', tools)}"
+            part = _write_part(folder, f"build/{pin.build_requirements[0].name}", tools)
+            line += f"  # source, built with {part}"
         elif pin.is_source:
             line += "  # source"
         elif any(file.glibc for file in pin.files):
