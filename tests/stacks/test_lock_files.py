@@ -12,6 +12,9 @@ from leakbench.catalog.digest import workload_digest
 from leakbench.catalog.names import same_package
 from leakbench.errors import UsageError
 from leakbench.model.terms import Index
+from leakbench.results.environment import describe_machine
+from leakbench.results.reuse import can_reuse
+from leakbench.runner import unmeasured
 from leakbench.stacks import ensure_stack, exact_spec, lock_digest
 from leakbench.stacks.locks import find
 from leakbench.stacks.locks.files import read_lock, unused_files, write_lock
@@ -167,6 +170,15 @@ def test_a_platform_without_locks_is_told_so_and_resolves_by_date(monkeypatch, t
         ensure_stack(load_case("lmdb_getmulti").target("reported", "1.8.1").stack, said.append)
     assert reached.value.args[0].lock is None
     assert said == ["lmdb 1.8.1 has no lock for linux-riscv64, so its packages are chosen by date"]
+
+
+def test_a_result_is_not_reused_once_its_stack_is_locked_anew(case):
+    target = case.target("reported", "1.0")
+    environment = structs.replace(describe_machine(), lock=lock_digest(target))
+    result = structs.replace(unmeasured(target), environment=environment)
+    assert can_reuse(result, target)
+    write_lock(file_of(case, "1.0"), target.stack, lock_for("1.0", sha256="7" * 64))
+    assert not can_reuse(result, target)
 
 
 def test_the_digest_follows_the_locked_files(case):

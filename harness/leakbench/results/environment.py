@@ -17,6 +17,7 @@ from leakbench.masking.literals import learn_file
 from leakbench.measure.nvml import visible_name
 from leakbench.model.terms import Device
 from leakbench.results.runs import Environment
+from leakbench.stacks import lock_digest
 from leakbench.stacks.model import Stack
 from leakbench.stacks.sources import public_url
 from leakbench.wording import digest
@@ -44,6 +45,7 @@ def describe_environment(target: Target, stack: Stack) -> Environment:
         packages=stack.packages,
         stack=_without_paths(stack.named(target.stack)) if stack.built and target.stack else None,
         env=target.env,
+        lock=lock_digest(target) if stack.built else None,
         harness=_digest_of_leakbench() if target.library else None,
     )
 

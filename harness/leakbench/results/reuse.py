@@ -6,6 +6,7 @@ from leakbench.catalog import Target
 from leakbench.catalog.digest import workload_digest
 from leakbench.catalog.names import source_of
 from leakbench.results.runs import Result
+from leakbench.stacks import lock_digest
 
 _FIXED_URL = re.compile(r"@[0-9a-f]{40}(#|$)|[#&]sha256=")
 
@@ -17,5 +18,8 @@ def is_current(result: Result, target: Target) -> bool:
 
 def can_reuse(result: Result, target: Target) -> bool:
     """Code in a folder, on a branch or behind a URL may have changed under the same name."""
+    lock = result.environment and result.environment.lock
+    if lock and lock != (lock_digest(target) or lock):  # the stack has been locked anew
+        return False
     sources = filter(None, map(source_of, target.stack.pypi if target.stack else ()))
     return is_current(result, target) and all(_FIXED_URL.search(source.url) for source in sources)

@@ -30,6 +30,7 @@ class Environment(Struct, frozen=True, kw_only=True):
     packages: tuple[Package, ...] = ()
     stack: StackSpec | None = None  # None for an interpreter that leakbench did not build
     env: dict[str, str] = {}  # what the case sets
+    lock: str | None = None  # a digest of the stack's lock, if it was built from one
     harness: str | None = None  # for a case: a digest of leakbench's code, which changes between releases too
 
 

@@ -32,7 +32,13 @@ def uses_locks(case: Case) -> bool:
 
 
 def pinned_stacks(case: Case) -> list[StackSpec]:
-    stacks = (target.stack for target in case.targets(tuple(Device)))
+    on_request = [
+        case.target(name, release, device)
+        for name, variant in case.spec.variants.items()
+        for device in variant.on_request
+        for release in case.releases(name)
+    ]
+    stacks = (target.stack for target in (*case.targets(tuple(Device)), *on_request))
     return list(dict.fromkeys(in_order(stack) for stack in stacks if stack))
 
 
