@@ -9,6 +9,7 @@ from leakbench.verdict.judge import judge_job, judge_steps
 from verdict import generated
 from verdict.generated import Worker
 from verdict.invariants import assert_invariants
+from verdict.simulation import simulate
 
 SEEDS = range(60)
 CLEAN = ("flat", "bounded", "reclaimable")
@@ -76,3 +77,13 @@ def test_workers_that_each_stay_under_the_floor_are_a_leak_together(way, each_by
         return judged(way, random.Random(0), workers)[0].verdict
 
     assert (verdict(1), verdict(40)) == ("flat", "leak")
+
+
+def test_small_objects_that_fill_pythons_newest_arena_are_counted_once():
+    def objects(step):
+        return 96 * step
+
+    _, judgement = simulate(steps=4096, python=objects, mapped_resident=lambda step: 8 * MIB + objects(step))
+    (balance,) = judgement.balance
+    assert balance.live == balance.no_holder == objects(balance.until - balance.since)
+    assert (balance.remainder, balance.reserve) == (0, 0)

@@ -69,6 +69,7 @@ CAUSES = {
     Cause.GARBAGE: CauseText(
         "garbage awaiting collection",
         "Python frees this at its next full collection, so nothing needs doing if there is room for it. "
+        "After gc.disable() there is no such collection. "
         "To free it sooner, call gc.collect() now and then. Each call pauses the program while it visits "
         "every object.",
     ),

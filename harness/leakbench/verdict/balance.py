@@ -5,16 +5,18 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from leakbench.model.judgement import WHOLE_TREE, Balance, Code, Holder
-from leakbench.model.pools import Place, live_bytes, taken_bytes
+from leakbench.model.pools import PYMALLOC, Place, live_bytes, taken_bytes
 from leakbench.model.series import Reading
 from leakbench.model.terms import Cause, Verdict
+from leakbench.units import MIB
 from leakbench.verdict import accounts
 from leakbench.verdict.books import Books
-from leakbench.verdict.signals import MAPPED, PROCESSES, SHARED, SHARED_PAGES, beside_pools
+from leakbench.verdict.signals import MAPPED, PROCESSES, REMAINDER, SHARED, SHARED_PAGES, beside_pools
 from leakbench.verdict.timeline import Subject
 from leakbench.verdict.views import by_process, own_bytes
 
 _ACCOUNTS = ("own", "live", "unwritten", "garbage", "reserve", "remainder", "holders", "lost", "no_holder")
+_ARENA_BYTES = MIB  # of Python's allocator, from 3.10
 
 
 class _Moment(NamedTuple):
@@ -51,6 +53,8 @@ def _of_a_process(books: Books, verdict: Verdict, subject: Subject, holders: Seq
     first, last = _alike(first, last)
     grown = _accounts(last)
     grown.subtract(_accounts(first))
+    if not any(track.signal is REMAINDER for track in books.rising if track.subject is subject):
+        _leave_out_unwritten_arenas(grown, first.collected, last.collected)
     if any(track.signal is MAPPED for track in books.leaks if track.subject is subject):
         _count_mappings_as_live(grown, first.collected, last.collected)
     elif _has_touched_shared_pages(books, subject):
@@ -200,6 +204,22 @@ def _accounts(moment: _Moment) -> Counter[str]:
         sizes[name] for name in ("live", "unwritten", "garbage", "remainder")
     )
     return sizes
+
+
+def _leave_out_unwritten_arenas(grown: Counter[str], first: Reading, last: Reading) -> None:
+    """Python's newest arena counts as its reserve in full, but gets its pages only as objects fill it.
+
+    Each such page would otherwise be counted twice: as a live object, and as a rise of the remainder.
+    """
+    arenas = str(PYMALLOC.held)
+    if arenas not in first.keys() & last.keys():
+        return
+    spare_then, spare_now = (reading[arenas] - reading[PYMALLOC.live] for reading in (first, last))
+    filled = spare_then - spare_now
+    if filled * grown["remainder"] > 0:
+        moved = min(abs(filled), abs(grown["remainder"]), _ARENA_BYTES) * (1 if filled > 0 else -1)
+        grown["remainder"] -= moved
+        grown["reserve"] += moved
 
 
 def _count_mappings_as_live(grown: Counter[str], first: Reading, last: Reading) -> None:
