@@ -64,12 +64,14 @@ def test_continuous_fails_on_the_leak(project):
 
 
 @pytest.mark.stack
+@pytest.mark.full
 def test_continuous_passes_a_known_leak_on_a_release_that_is_not_pinned(project):
     done = asv(project, "continuous", "-b", REPORTED, "lmdb-1.7.1", "lmdb-1.7.5")
     assert (done.returncode, marks(done.stdout)) == (0, {})
 
 
 @pytest.mark.stack
+@pytest.mark.full
 def test_find_names_the_release(project, tmp_path):
     cases = copy_of_case(tmp_path, older=("[releases]", '[releases]\n"1.4.1" = {}'))
     done = asv(project, "find", "lmdb-1.4.1..lmdb-1.7.1", LIVE, cases=cases)
@@ -78,6 +80,7 @@ def test_find_names_the_release(project, tmp_path):
 
 
 @pytest.mark.stack
+@pytest.mark.full
 def test_a_broken_stack_fails_alone(project, tmp_path):
     cases = copy_of_case(tmp_path, missing=('"1.7.1"', '"1.6.99"'))
     run = asv(project, "run", "-b", "forked_lmdb", "lmdb", cases=cases, env={"LEAKBENCH_MACHINE": "ci-1"})

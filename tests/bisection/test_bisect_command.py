@@ -26,6 +26,7 @@ def bisect(first, last, *options, target="work.py:step"):
 
 
 @pytest.mark.slow
+@pytest.mark.full
 def test_it_skips_bad_releases_and_confirms_the_boundary(index, tmp_path):
     index.wheel("helper", "1.0")
     index.wheel("loader", "1.0", CLEAN)

@@ -47,6 +47,7 @@ def test_what_it_keeps_is_reclaimable_with_its_remedy(folder):
 
 
 @pytest.mark.stack
+@pytest.mark.full
 def test_a_leak_in_it_is_reported_and_reproduced(folder):
     process = leakbench("report", "job.py:leaks", "--steps", 600, "--out", "out", cwd=folder, afresh=True)
     assert process.returncode == 0, process.stderr

@@ -57,6 +57,7 @@ def test_quiet_nights_then_one_finding(calendar, monkeypatch, tmp_path):
     assert f"Nightly, {calendar.day}" in (out / "site/index.html").read_text()
 
 
+@pytest.mark.full
 def test_a_night_killed_half_way_loses_nothing(monkeypatch, tmp_path):
     monkeypatch.setenv("LEAKBENCH_CASES", str(CASES))
     out = copy_of_history(tmp_path)

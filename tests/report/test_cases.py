@@ -38,6 +38,7 @@ def test_a_leak_that_a_later_release_fixed(tmp_path):
     ]
 
 
+@pytest.mark.full
 def test_a_function_of_ones_own_is_tried_on_the_newest_release_first(tmp_path):
     workload = f"{ROOT}/cases/h5py_open_close/workload.py:reported"
 

@@ -86,7 +86,8 @@ def test_references_that_a_container_holds_or_that_stop_coming_are_no_leak(tmp_p
 
 
 @pytest.mark.stack
-@pytest.mark.parametrize("period", [20, pytest.param(90, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("period", [20, 90])
 def test_a_leak_that_happens_once_in_tens_of_runs_is_found(tmp_path, period):
     (outcome,) = judged(tmp_path, f"def test_rotate(): library.rotate({period})", budget_s=6).values()
     assert outcome.status == "leak", outcome.reason

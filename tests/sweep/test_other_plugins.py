@@ -191,6 +191,7 @@ def test_repeats_leave_no_reference_and_no_file(project):
     assert "numpy" not in counted["plugins"], "a library was taken for a plugin"
 
 
+@pytest.mark.full
 def test_a_rerun_does_not_hide_a_leak_and_the_check_is_not_timed(project):
     project.write(
         "test_rerun.py",

@@ -119,6 +119,7 @@ def test_a_leak_of_references_gets_a_draft_and_is_known_to_a_baseline(suite):
 
 
 @pytest.mark.stack
+@pytest.mark.full
 def test_what_a_test_keeps_itself_is_no_leak_of_the_library(suite):
     process, sweep = suite.sweep("test_held.py", "-k", "own_list or wider", options=["--jobs", 2])
 

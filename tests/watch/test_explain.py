@@ -130,6 +130,7 @@ def test_a_job_with_its_own_profiler_keeps_it(tmp_path):
     assert (result["holders"][0]["path"], result["sites"]) == ("trainer.history", [])
 
 
+@pytest.mark.full
 def test_garbage_and_a_cache_with_a_limit_are_not_accused(tmp_path):
     (tmp_path / "train.py").write_text(
         textwrap.dedent("""
