@@ -1,6 +1,7 @@
 """A verdict with what tracing adds: the lines that allocate, and whether the memory is lost."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from msgspec import structs
@@ -48,6 +49,7 @@ def run_explained(
     """
     early_traces: list[tuple[Judgement, Attribution]] = []
     traces_in_place: list[Attribution] = []
+    was_traced_in_place = False
 
     def store_early(series: Series, judgement: Judgement) -> None:
         so_far = structs.replace(
@@ -67,24 +69,23 @@ def run_explained(
         early_traces.append((proved, found))
         return proved.evidence == "lost"
 
-    def confirm(session: Session, series: Series) -> bool:
+    def confirm(session: Session, series: Series) -> None:
+        nonlocal was_traced_in_place
         judgement = judge_steps(series)
         if not can_trace_in_place(series, judgement):
-            return True
+            return
         store_early(series, judgement)
         plan, stack = _plan(target, settings, series, judgement), stack_for(target, settings)
         try:
             tools = with_tools(stack, ["memray"], progress) if plan.allocations else None
         except LeakbenchError:  # the second run says why
-            return True
+            return
         progress("tracing where it leaks")
-        try:
+        was_traced_in_place = True
+        with suppress(*FAILURES):
             found = trace_in_place(session, launch_of(target, stack, settings), plan, judgement, tools)
-        except FAILURES:
-            return False
-        if not (found.notes or exceeds_measurement(found, plan)):
-            traces_in_place.append(found)
-        return True
+            if not (found.notes or exceeds_measurement(found, plan)):
+                traces_in_place.append(found)
 
     hooks = Hooks()
     if settings.explain:
@@ -92,6 +93,8 @@ def run_explained(
     elif _has_evidence_to_trace(target, settings):
         hooks = Hooks(afterwards=confirm)
     result = run_target(target, settings, progress, hooks)
+    if was_traced_in_place and result.reason:  # tracing, or its further steps, may have caused that failure
+        result = run_target(target, settings, progress)
     to_check = result.evidence and needs_tracing(result.evidence) and not settings.quick
     if not ((settings.explain or to_check) and result.judgement and result.series):
         return result

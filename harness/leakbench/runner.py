@@ -124,7 +124,7 @@ def _run(result: Result, target: Target, settings: Settings, progress: Progress,
     follower = Follower(target, progress)
     progress("starting")
     try:
-        measurement = _measure(target, stack, settings, follower, hooks)
+        measurement = _measure_whole(target, stack, settings, follower, hooks)
     except KeyboardInterrupt as interruption:
         if follower.so_far is None or type(interruption) is not KeyboardInterrupt:
             raise
@@ -136,11 +136,6 @@ def _run(result: Result, target: Target, settings: Settings, progress: Progress,
     series, failure = measurement.series, measurement.failure
     if measurement.gpu and result.environment:
         result = structs.replace(result, environment=structs.replace(result.environment, gpu=measurement.gpu))
-    if _deserves_a_second_run(measurement, settings):
-        # Now that its length is known, the samples can be spread over it.
-        again = _measure(target, stack, structs.replace(settings, steps=measurement.steps_done), follower)
-        failure = again.failure if isinstance(failure, Returned) else failure
-        series = max(again.series, series, key=lambda attempt: len(live_views(attempt)))
     judgement = with_sentences(judge_steps(series), series, settings.advice)
     result = structs.replace(result, series=series, steps=series.steps)
     # A failure is never a clean result, but it does not undo a leak, which may well be its cause.
@@ -168,6 +163,21 @@ def launch_of(target: Target, stack: Stack, settings: Settings = DEFAULTS) -> La
         max_memory_bytes=settings.max_memory_bytes or default_max_memory_bytes(),
         cwd=settings.cwd,
         advice=settings.advice,
+    )
+
+
+def _measure_whole(
+    target: Target, stack: Stack, settings: Settings, follower: Follower, hooks: Hooks
+) -> Measurement:
+    first = _measure(target, stack, settings, follower, hooks)
+    if not _deserves_a_second_run(first, settings):
+        return first
+    # Now that its length is known, the samples can be spread over it.
+    again = _measure(target, stack, structs.replace(settings, steps=first.steps_done), follower)
+    return structs.replace(
+        first,
+        series=max(again.series, first.series, key=lambda attempt: len(live_views(attempt))),
+        failure=again.failure if isinstance(first.failure, Returned) else first.failure,
     )
 
 

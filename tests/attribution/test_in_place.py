@@ -10,7 +10,7 @@ from leakbench.model.terms import Settings, Verdict
 pytestmark = pytest.mark.stack
 STEPS = 512
 SOURCE = """
-import ctypes, itertools, pathlib
+import ctypes, itertools, os, pathlib, sys
 log = pathlib.Path(__file__).with_name("log")
 def note(word):
     with log.open("a") as file:
@@ -22,14 +22,15 @@ def steps():
     try:
         for _ in itertools.islice(itertools.count(), {length}):
             lose()
+            {also}
             yield
     finally:
         note("ended")
 """
 
 
-def run(tmp_path, evidence, length=None):
-    (tmp_path / "work.py").write_text(SOURCE.format(length=length))
+def run(tmp_path, evidence, length=None, also="pass"):
+    (tmp_path / "work.py").write_text(SOURCE.format(length=length, also=also))
     expectation = Expectation(verdicts=(Verdict.LEAK,), evidence=evidence)
     target = structs.replace(function_target(f"{tmp_path}/work.py:steps"), expectation=expectation)
     result = run_explained(target, Settings(steps=STEPS))
@@ -49,6 +50,19 @@ def test_a_workload_that_ends_while_it_is_traced_keeps_its_verdict(tmp_path):
     result, log = run(tmp_path, Evidence(function="lose"), length=STEPS + 3)
     assert log.count("started") > 1
     assert result.exit_code_as_a_case == 0
+
+
+def test_a_workload_that_forks_in_each_step_is_traced_in_place_too(tmp_path):
+    result, log = run(tmp_path, Evidence(function="lose"), also="os.waitpid(os.fork() or os._exit(0), 0)")
+    assert log == ["started", "ended"]
+    assert result.compared_evidence == (Evidence(), Evidence())
+
+
+@pytest.mark.full
+def test_a_crash_under_tracing_is_no_failure_of_the_measurement(tmp_path):
+    result, log = run(tmp_path, Evidence(function="lose"), also="'memray' in sys.modules and os._exit(1)")
+    assert log[:3] == ["started", "started", "ended"]
+    assert not result.unexpected
 
 
 @pytest.mark.full

@@ -165,3 +165,123 @@ def test_only_the_users_own_plain_container_counts(tmp_path, fields):
 
 def test_a_file_that_cannot_be_parsed_shows_nothing(tmp_path):
     assert line_for(tmp_path, f"{PLAIN}this is not Python\n!") == ""
+
+
+def test_a_path_without_a_name_shows_nothing(tmp_path):
+    assert line_for(tmp_path, PLAIN, path="") == ""
+
+
+STAGES = """
+    class Log{base}:
+        def __init__(self):
+            self.rows = {made}
+        def note(self, key):
+            {adds}
+    class Other:
+        {other}
+    class Episode:
+        def __init__(self):
+            self.turn = 0
+        def advance(self):
+            self.turn += 1
+    {helper}
+    def steps():
+        log = Log()
+        {before}
+        for number in itertools.count():
+            {step}
+            {then}
+            yield
+"""
+
+
+def staged(tmp_path, path="log.rows", **parts):
+    usual = {"base": "", "made": "[]", "adds": "self.rows.append(key)", "other": "pass", "before": "pass"}
+    source = STAGES.format(**usual | {"step": "log.note(number)", "then": "pass", "helper": ""} | parts)
+    return line_for(tmp_path, source, path, "steps")
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {},
+        {"then": "model.eval(); print(np.mean(log.rows) if number else 0)"},
+        {"helper": "def feed(target, number): target.note(number)", "step": "feed(log, number)"},
+        {"base": "(nn.Module)"},
+        {
+            "before": "hooks = [Log()]",
+            "step": "for hook in hooks: hook.note(number)",
+            "path": "hooks[0].rows",
+        },
+        {"before": "for file in files: continue"},
+    ],
+    ids=str,
+)
+def test_ordinary_code_around_a_leak_does_not_hide_the_proof(tmp_path, parts):
+    assert staged(tmp_path, **parts) == "work.py:7"
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"before": "stage = log", "step": "stage.note(number)", "then": "if late(): stage = Other()"},
+        {"other": "def note(self, key): pass"},
+        {
+            "before": "hooks = [Log()]",
+            "step": "for hook in hooks: hook.note(number)",
+            "then": "if late(): hooks.clear()",
+        },
+        {
+            "before": "logs = [Log(), Log()]",
+            "step": "logs[number // 10**6].note(number)",
+            "path": "logs[0].rows",
+        },
+        {"then": "library.flush_when_full(log)"},
+        {"then": "library.flush_when_full(owner=log)"},
+        {"base": "(library.Writer)"},
+        {"adds": "self.rows.append(key); library.flush_when_full(self)"},
+        {
+            "made": "{}",
+            "adds": "self.rows[key] = 1",
+            "before": "turn = 0",
+            "step": "turn += 1; sample = next(samples); log.note(sample.turn)",
+        },
+        {
+            "made": "{}",
+            "adds": "self.rows[key] = 1",
+            "before": "episode = Episode()",
+            "step": "episode.advance(); log.note(episode.turn)",
+            "then": "if late(): episode = Episode()",
+        },
+    ],
+    ids=str,
+)
+def test_another_object_or_code_that_was_not_read_may_end_the_growth(tmp_path, parts):
+    assert staged(tmp_path, **parts) == ""
+
+
+def test_calls_that_lead_round_in_a_circle_show_nothing(tmp_path):
+    helper = "def feed(target, number): other = [target]; [feed(x, 1) for x in other]; target.note(number)"
+    assert staged(tmp_path, helper=helper, step="feed(log, number)") == ""
+
+
+def test_a_key_that_is_made_once_for_all_steps_is_not_new(tmp_path):
+    source = """
+        kept = {}
+        def run(name):
+            while True:
+                kept[name, word()] = 1
+                yield
+        def steps():
+            yield from run(uuid.uuid4())
+    """
+    assert line_for(tmp_path, source, kind="dict") == ""
+
+
+def test_the_index_of_an_endless_stream_is_new(tmp_path):
+    assert in_a_loop(tmp_path, "{}", "kept[number] = batch", "for number, batch in enumerate(stream):")
+
+
+def test_a_global_counter_is_new(tmp_path):
+    source = "kept = {}\nn = 0\ndef steps():\n    global n, kept\n    n += 1\n    kept[n] = 1\n"
+    assert line_for(tmp_path, source, kind="dict") == "work.py:7"

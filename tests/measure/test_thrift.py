@@ -54,6 +54,11 @@ def test_a_second_leak_that_begins_later_is_looked_for():
     assert steps[:3] == [8, FIRST_LIVE, 2 * FIRST_LIVE]
 
 
+def test_a_slower_leak_that_follows_a_cache_is_looked_for():
+    steps = counted_at(lambda step: 8 * KIB * min(step, 600) + KIB * max(0, step - FIRST_LIVE))
+    assert steps[:3] == [8, FIRST_LIVE, 2 * FIRST_LIVE]
+
+
 def test_a_fall_is_looked_at_too():
     assert len(counted_at(lambda step: -KIB * step)) == 2
 

@@ -120,6 +120,30 @@ def test_a_lock_with_anything_else_is_refused(case, line):
         ensure_stack(case.target("reported", "1.0").stack)
 
 
+@pytest.mark.parametrize("start", ["plain1==", "tool==", "# commit:", "# conda:", "-r "])
+def test_a_lock_that_has_lost_a_line_is_refused(case, start):
+    for file in (case.folder / "locks").rglob("*.txt"):
+        lines = file.read_text().splitlines(keepends=True)
+        file.write_text("".join(line for line in lines if not line.startswith(start)))
+    with pytest.raises(UsageError, match="has been changed since it was written"):
+        find.lock_of(case.target("reported", "1.0").stack)
+
+
+def test_a_refused_line_shows_no_password(case):
+    with file_of(case, "1.0").open("a") as file:
+        file.write(f"--extra-index-url https://deploy:{'Zq81' * 15}@127.0.0.1/simple")
+    with pytest.raises(UsageError) as refusal:
+        find.lock_of(case.target("reported", "1.0").stack)
+    assert "Zq81" not in str(refusal.value)
+
+
+def test_another_platforms_lock_does_not_excuse_one_that_is_missing(case):
+    shutil.copytree(file_of(case, "1.0").parent, case.folder / "locks" / "linux-riscv64")
+    file_of(case, "1.0").unlink()
+    with pytest.raises(UsageError, match=r"has no lock for mine 1\.0"):
+        find.lock_of(case.target("reported", "1.0").stack)
+
+
 def test_a_stack_that_was_edited_after_it_was_locked_is_not_built(case):
     edited(case, '"second"', '"second<2"')
     process = leakbench("run", "mine")
@@ -177,6 +201,7 @@ def test_a_result_is_not_reused_once_its_stack_is_locked_anew(case):
     environment = structs.replace(describe_machine(), lock=lock_digest(target))
     result = structs.replace(unmeasured(target), environment=environment)
     assert can_reuse(result, target)
+    assert not can_reuse(structs.replace(result, environment=describe_machine()), target)
     write_lock(file_of(case, "1.0"), target.stack, lock_for("1.0", sha256="7" * 64))
     assert not can_reuse(result, target)
 

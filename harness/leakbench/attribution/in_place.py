@@ -33,11 +33,11 @@ class _LoadTracer(Request[None], frozen=True):
 
 
 def can_trace_in_place(series: Series, judgement: Judgement) -> bool:
-    """memray must be loaded before the agent is, if a process is to fork while it is traced."""
+    """Whether a few traced steps could show this leak. A worker that starts during them is not traced."""
     later = series.samples[len(series.samples) // 2 :]
     has_the_same_processes = all(sample.seen.keys() == later[0].seen.keys() for sample in later)
     is_seen_by_memray = not any(leak.signal in _HIDDEN_POOLS for leak in judgement.leaks)
-    has_room = series.ending in (Ending.STEPS, Ending.TIME_BUDGET)
+    has_room = series.ending in (Ending.STEPS, Ending.TIME_BUDGET)  # no limit on growth was reached
     is_steady = bool(judgement.leaks) and not judgement.in_jumps
     return has_the_same_processes and is_seen_by_memray and has_room and is_steady
 
@@ -45,7 +45,7 @@ def can_trace_in_place(series: Series, judgement: Judgement) -> bool:
 def trace_in_place(
     session: Session, launch: Launch, plan: Plan, judgement: Judgement, tools: Path | None
 ) -> Attribution:
-    """It traces only the processes that leak. After an exception, the session can no longer be used."""
+    """It traces only the processes that leak."""
     leaking = {name for leak in judgement.leaks for name in leak.processes.parents}
     pids = [pid for pid in session.tree.pids() if session.tree.process(pid).name in leaking] or None
     window = min(max(_FEWEST_WINDOW_STEPS, round(_WINDOW_SHARE * plan.steps)), _MOST_WINDOW_STEPS)

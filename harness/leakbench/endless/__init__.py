@@ -5,6 +5,7 @@ The source can: it may add an entry in every step, and have no way to take one o
 not recognise counts as "not shown", and costs only time.
 """
 
+from contextlib import suppress
 from functools import cached_property
 
 from leakbench.catalog import Target
@@ -25,7 +26,9 @@ class Additions:
         """Such as "train.py:12". It is empty unless the container must go on growing."""
         key = container.process, container.function, container.path, container.type, container.limit
         if key not in self._lines:
-            self._lines[key] = endless_addition(container, self._source) if self._source else ""
+            self._lines[key] = ""
+            with suppress(RecursionError):  # its names lead round in a circle
+                self._lines[key] = endless_addition(container, self._source) if self._source else ""
         return self._lines[key]
 
     def is_endless(self, container: Container) -> bool:

@@ -4,16 +4,16 @@ import ast
 import re
 from enum import Enum, auto
 
-from leakbench.endless.flow import is_in_a_constructor, runs_in_every_step, runs_once
+from leakbench.endless.flow import is_one_object, is_set_up, runs_in_every_step, runs_once
 from leakbench.endless.keys import is_always_new
+from leakbench.endless.reading import only_reads
 from leakbench.endless.source import Source, line_of, name_of
 from leakbench.model.series import MAIN, Container
 
 # A subclass, or a library's own kind, may drop entries by itself.
 _PLAIN_TYPES = ("list", "deque", "dict", "defaultdict", "OrderedDict", "set", "str", "bytes", "bytearray")
 _GRAPH = "autograd graph"
-_READING_METHODS = ("get", "items", "keys", "values", "count", "index", "copy", "item", "detach")
-_READING_FUNCTIONS = ("len", "sum", "min", "max", "sorted", "print", "list", "tuple", "any", "all", "float")
+_PASSIVE_BASES = ("object", "ABC", "Module", "Dataset")  # they leave a list or a dict of a subclass alone
 _NAME_ON_A_PATH = re.compile(r"(\w+)(\[)?")
 
 
@@ -30,7 +30,10 @@ def endless_addition(container: Container, source: Source) -> str:
     is_the_users = container.process == MAIN and (container.package is None or container.type == _GRAPH)
     if not (is_plain and is_the_users) or source.uses_reflection or container.path.endswith("]"):
         return ""
-    *way, (name, _) = _NAME_ON_A_PATH.findall(re.sub(r"\[\w+\]", "[]", container.path))
+    names = _NAME_ON_A_PATH.findall(re.sub(r"\[\w+\]", "[]", container.path))
+    if not names:
+        return ""
+    *way, (name, _) = names
     if not container.function:
         del way[:1]  # the module
     if not all(_stays_in_place(owner, bool(has_entries), source) for owner, has_entries in way):
@@ -41,9 +44,11 @@ def endless_addition(container: Container, source: Source) -> str:
     additions = []
     for mention in mentions:
         use, node = _use_of(mention, container, source)
-        if use is _Use.UNKNOWN:
+        if use is _Use.UNKNOWN or not _has_a_class_in_sight(mention, source):
             return ""
         if use is _Use.ADDS and not runs_once(node, source):
+            if isinstance(mention, ast.Attribute) and not is_one_object(mention.value, source):
+                return ""
             additions.append(node)
     if not additions or not all(runs_in_every_step(node, source) for node in additions):
         return ""
@@ -55,16 +60,32 @@ def _stays_in_place(name: str, has_entries: bool, source: Source) -> bool:
     mentions = source.mentions(name)
     bindings = [mention for mention in mentions if _context(mention) in (ast.Store, ast.Del)]
     is_a_class = not bindings and name[0].isupper() and not has_entries
-    if not (is_a_class or (bindings and all(_is_set_up(binding, source) for binding in bindings))):
+    if not (is_a_class or (bindings and all(is_set_up(binding, source) for binding in bindings))):
         return False
     loads = [mention for mention in mentions if _context(mention) is ast.Load]
-    return not has_entries or all(_only_reads(mention, source) for mention in loads)
+    is_harmless = only_reads if has_entries else _stays_in_sight
+    return all(is_harmless(mention, source) for mention in loads)
 
 
-def _is_set_up(binding: ast.AST, source: Source) -> bool:
-    if isinstance(binding, ast.Attribute) and is_in_a_constructor(binding, source):
-        return name_of(binding.value) == "self"
-    return runs_once(binding, source)
+def _stays_in_sight(mention: ast.AST, source: Source) -> bool:
+    """Whether this use of an owner hands it to no code that was not read."""
+    outer = source.parent(mention)
+    if isinstance(outer, ast.keyword):
+        outer = source.parent(outer)
+    if isinstance(outer, ast.Call) and outer.func is not mention:
+        return source.defines(name_of(outer.func) or "") or only_reads(mention, source)
+    return isinstance(outer, ast.Attribute | ast.Call | ast.Return) or only_reads(mention, source)
+
+
+def _has_a_class_in_sight(mention: ast.AST, source: Source) -> bool:
+    """A base class from a library may empty the container, and so may a library that is handed `self`."""
+    owner = next((outer for outer in source.ancestors(mention) if isinstance(outer, ast.ClassDef)), None)
+    if owner is None:
+        return True
+    bases = [name_of(base) or "" for base in owner.bases]
+    selves = [node for node in ast.walk(owner) if isinstance(node, ast.Name) and node.id == "self"]
+    has_known_bases = all(base in _PASSIVE_BASES or source.defines(base) for base in bases)
+    return has_known_bases and all(_stays_in_sight(node, source) for node in selves)
 
 
 def _is_made_afresh(mention: ast.AST, source: Source) -> bool:
@@ -77,12 +98,12 @@ def _is_made_afresh(mention: ast.AST, source: Source) -> bool:
     value = statement.value
     is_a_literal = isinstance(value, ast.List | ast.Dict | ast.Set | ast.Constant)
     is_a_call = isinstance(value, ast.Call) and name_of(value.func) in (*_PLAIN_TYPES, "field")
-    return (is_a_literal or is_a_call) and _is_set_up(mention, source)
+    return (is_a_literal or is_a_call) and is_set_up(mention, source)
 
 
 def _use_of(mention: ast.AST, container: Container, source: Source) -> tuple[_Use, ast.AST]:
     """With the statement or the call that adds."""
-    if _is_made_afresh(mention, source) or _only_reads(mention, source):
+    if _is_made_afresh(mention, source) or only_reads(mention, source):
         return _Use.HARMLESS, mention
     outer = source.parent(mention)
     match outer:
@@ -99,23 +120,9 @@ def _use_of(mention: ast.AST, container: Container, source: Source) -> tuple[_Us
             return _Use.ADDS if adds and call.func is outer else _Use.UNKNOWN, call
     # A string is harmless as a dict's key, and is a mention only if it is handed to `getattr` or the like.
     is_text = isinstance(mention, ast.Constant) and not isinstance(outer, ast.Call)
-    return _Use.HARMLESS if is_text else _Use.UNKNOWN, mention
-
-
-def _only_reads(mention: ast.AST, source: Source) -> bool:
-    if _context(mention) is not ast.Load:
-        return False
-    outer = source.parent(mention)
-    match outer:
-        case ast.Subscript(ctx=ast.Load()) | ast.Compare() | ast.FormattedValue():
-            return True
-        case ast.For(iter=iterable) | ast.comprehension(iter=iterable):
-            return iterable is mention
-        case ast.Attribute(attr=method):
-            return method in _READING_METHODS
-        case ast.Call(func=ast.Name(id=function)):
-            return function in _READING_FUNCTIONS
-    return False
+    return _Use.HARMLESS if is_text or isinstance(
+        mention, ast.Global | ast.Nonlocal
+    ) else _Use.UNKNOWN, mention
 
 
 def _is_a_new_key(key: ast.AST, container: ast.AST, source: Source) -> bool:

@@ -1,8 +1,9 @@
-"""Whether a piece of a workload's source runs only once, or in every step."""
+"""Whether a piece of a workload's source runs only once, or in every step and on the same object."""
 
 import ast
 from collections.abc import Sequence
 
+from leakbench.endless.reading import only_reads
 from leakbench.endless.source import Function, Source, line_of, name_of
 
 _LOOPS = (ast.For, ast.AsyncFor, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -37,7 +38,7 @@ def runs_once(node: ast.AST, source: Source, callers: Sequence[Function] = ()) -
     return all(runs_once(call, source, [*callers, scope]) for call in calls)
 
 
-def is_in_a_constructor(node: ast.AST, source: Source) -> bool:
+def _is_in_a_constructor(node: ast.AST, source: Source) -> bool:
     """Whether it runs once for each object. Such a method may also be called again, to start afresh."""
     scope = source.scope_of(node)
     if not isinstance(scope, Function) or scope.name not in _CONSTRUCTORS:
@@ -52,11 +53,12 @@ def runs_in_every_step(node: ast.AST, source: Source, callers: Sequence[Function
     if not isinstance(scope, Function) or scope in callers or not _is_plain(scope):
         return False
     own_nodes, yields = source.own_nodes(scope), _yields_of(scope, source)
-    if any(isinstance(other, ast.Break | ast.Continue) for other in own_nodes):
-        return False
     if any(isinstance(other, ast.Return) and line_of(other) < line_of(node) for other in own_nodes):
         return False
     outers = source.within_its_scope(node)
+    jumps = [other for other in own_nodes if isinstance(other, ast.Break | ast.Continue)]
+    if any(_loop_of(jump, source) in outers for jump in jumps):
+        return False
     stepping_loops = [outer for outer in outers if isinstance(outer, _LOOPS) and _has(outer, yields)]
     if not all(outer in stepping_loops or _always_runs(node, outer, source) for outer in outers):
         return False
@@ -66,7 +68,7 @@ def runs_in_every_step(node: ast.AST, source: Source, callers: Sequence[Function
     if scope is source.workload:
         return True
     calls = calls_of(scope, source)
-    if not calls:
+    if not calls or not all(is_one_object(call.func, source) for call in calls):
         return False
     if yields:
         return all(_hands_over_for_good(call, source) for call in calls)
@@ -74,8 +76,92 @@ def runs_in_every_step(node: ast.AST, source: Source, callers: Sequence[Function
     return bool(repeated) and all(runs_in_every_step(call, source, [*callers, scope]) for call in repeated)
 
 
+def is_set_up(binding: ast.AST, source: Source) -> bool:
+    """Whether a variable gets this value only once, or an attribute once for each object."""
+    if isinstance(binding, ast.Attribute) and _is_in_a_constructor(binding, source):
+        return name_of(binding.value) == "self"
+    return runs_once(binding, source)
+
+
+def is_one_object(node: ast.AST, source: Source) -> bool:
+    """Whether an expression leads to the same objects in every step. For `self`, the calls decide that."""
+    match node:
+        case ast.Name(id="self" | "cls"):
+            return True
+        case ast.Name(id=name):
+            bindings = source.bindings(name, ast.Name)
+            local = [binding for binding in bindings if source.scope_of(binding) is source.scope_of(node)]
+            is_shared = any(isinstance(other, ast.Global | ast.Nonlocal) for other in source.mentions(name))
+            deciding = local if local and not is_shared else bindings
+            return all(_binds_one_object(binding, source) for binding in deciding)
+        case ast.Attribute(value=owner, attr=name):
+            bindings = source.bindings(name, ast.Attribute)
+            return is_one_object(owner, source) and all(is_set_up(binding, source) for binding in bindings)
+        case ast.Subscript(value=collection, slice=ast.Constant()):
+            return _keeps_its_entries(collection, source)
+    return False
+
+
+def _binds_one_object(binding: ast.AST, source: Source) -> bool:
+    if isinstance(binding, ast.arg):
+        arguments = arguments_for(binding, source)
+        # An argument that is itself a parameter could lead round in a circle.
+        passed_on = [argument for argument in arguments if _starts_at_a_parameter(argument, source)]
+        return bool(arguments) and not passed_on and all(is_one_object(one, source) for one in arguments)
+    loop = source.parent(binding)
+    if isinstance(loop, ast.For):
+        return name_of(loop.iter) != name_of(binding) and _keeps_its_entries(loop.iter, source)
+    return runs_once(binding, source)
+
+
+def _starts_at_a_parameter(node: ast.AST, source: Source) -> bool:
+    scope = source.scope_of(node)
+    parameters = {other.arg for other in ast.walk(scope.args) if isinstance(other, ast.arg)} if scope else ()
+    names = [other.id for other in ast.walk(node) if isinstance(other, ast.Name)]
+    return any(name in parameters and name != "self" for name in names)
+
+
+def _keeps_its_entries(collection: ast.AST, source: Source) -> bool:
+    """Whether it is set up from a literal, and only read afterwards."""
+    if not (name := name_of(collection)):
+        return False
+    changes = [mention for mention in source.mentions(name) if not only_reads(mention, source)]
+    for change in changes:
+        value = getattr(source.parent(change), "value", None)
+        if not (isinstance(value, ast.List | ast.Tuple | ast.Dict) and is_set_up(change, source)):
+            return False
+    return bool(changes) and is_one_object(collection, source)
+
+
+def arguments_for(parameter: ast.arg, source: Source) -> list[ast.expr]:
+    """What each call gives it. There are none if that is not known for some call."""
+    function = source.scope_of(parameter)
+    if not isinstance(function, Function):
+        return []
+    names = [other.arg for other in (*function.args.posonlyargs, *function.args.args)]
+    names = [name for name in names if name not in ("self", "cls")]
+    arguments = []
+    for call in calls_of(function, source):
+        given: dict[str | None, ast.expr] = dict(zip(names, call.args, strict=False))
+        given.update((keyword.arg, keyword.value) for keyword in call.keywords)
+        if parameter.arg not in given:
+            return []
+        arguments.append(given[parameter.arg])
+    return arguments
+
+
+def is_a_generator(function: Function, source: Source) -> bool:
+    return bool(_yields_of(function, source))
+
+
+def _loop_of(jump: ast.AST, source: Source) -> ast.AST:
+    return next(outer for outer in source.ancestors(jump) if isinstance(outer, _LOOPS))
+
+
 def calls_of(function: Function, source: Source) -> list[ast.Call]:
     """There are none if it is also handed to someone, who may call it at any time."""
+    if len(source.functions_named(function.name)) > 1:  # a call may be to the other
+        return []
     calls = []
     for mention in source.mentions(function.name):
         call = source.parent(mention)

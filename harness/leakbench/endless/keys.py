@@ -2,7 +2,14 @@
 
 import ast
 
-from leakbench.endless.flow import calls_of, is_in_a_constructor, runs_in_every_step, runs_once
+from leakbench.endless.flow import (
+    arguments_for,
+    is_a_generator,
+    is_one_object,
+    is_set_up,
+    runs_in_every_step,
+    runs_once,
+)
 from leakbench.endless.source import Function, Source, name_of
 
 _ALWAYS_NEW = ("uuid1", "uuid4", "time_ns", "monotonic_ns")
@@ -23,11 +30,11 @@ def is_always_new(key: ast.AST, source: Source, hops: int = 0) -> bool:
         case ast.Call(func=function) if name_of(function) in _ALWAYS_NEW:
             return True
         case ast.Call(func=ast.Name(id="next"), args=[iterator]):
-            return _is_a_count(iterator, source)
+            return _is_a_count(iterator, source) and runs_in_every_step(key, source)
         case ast.Call(func=ast.Name(id=function), args=[inner]) if function in _KEEP_KEYS_APART:
             return is_always_new(inner, source, hops)
-        case ast.Name(id=name) | ast.Attribute(attr=name):
-            return _is_a_counter(name, source) or _is_bound_to_new_keys(key, source, hops + 1)
+        case ast.Name() | ast.Attribute():
+            return _is_a_counter(key, source) or _is_bound_to_new_keys(key, source, hops + 1)
     return False
 
 
@@ -35,23 +42,24 @@ def _is_a_count(iterator: ast.AST, source: Source) -> bool:
     """`itertools.count()`, or a variable that is set to it once."""
     if isinstance(iterator, ast.Call):
         return name_of(iterator.func) == "count" and not iterator.args[1:] and not iterator.keywords
-    bindings = _bindings(name_of(iterator) or "", source)
-    if len(bindings) != 1:
+    bindings = source.bindings(name_of(iterator) or "", type(iterator))
+    if len(bindings) != 1 or not is_one_object(iterator, source):
         return False
-    assignment = source.parent(bindings[0])
-    if not (isinstance(assignment, ast.Assign) and isinstance(assignment.value, ast.Call)):
-        return False
-    return _is_set_up(assignment, source) and _is_a_count(assignment.value, source)
+    value = getattr(source.parent(bindings[0]), "value", None)
+    return isinstance(value, ast.Call) and _is_a_count(value, source)
 
 
-def _is_a_counter(name: str, source: Source) -> bool:
+def _is_a_counter(variable: ast.Name | ast.Attribute, source: Source) -> bool:
     """It is raised in every step, and never set back."""
+    if isinstance(variable, ast.Attribute) and not is_one_object(variable.value, source):
+        return False
     is_raised = False
-    for binding in _bindings(name, source):
+    for binding in source.bindings(name_of(variable) or "", type(variable)):
         match source.parent(binding):
             case ast.AugAssign(op=ast.Add(), value=ast.Constant(value=int(rise))) as statement if rise > 0:
-                is_raised = is_raised or runs_in_every_step(statement, source)
-            case ast.Assign() | ast.AnnAssign() as statement if _is_set_up(statement, source):
+                is_this_one = ast.unparse(binding) == ast.unparse(variable)
+                is_raised |= is_this_one and runs_in_every_step(statement, source)
+            case ast.Assign() | ast.AnnAssign() if is_set_up(binding, source):
                 pass
             case _:
                 return False
@@ -62,37 +70,34 @@ def _is_bound_to_new_keys(variable: ast.AST, source: Source, hops: int) -> bool:
     scope = source.scope_of(variable)
     if not (isinstance(variable, ast.Name) and isinstance(scope, Function)):
         return False
-    bindings = [binding for binding in _bindings(variable.id, source) if source.scope_of(binding) is scope]
+    bindings = [node for node in source.bindings(variable.id, ast.Name) if source.scope_of(node) is scope]
     if len(bindings) != 1:
         return False
-    if isinstance(bindings[0], ast.arg):
-        arguments = [_argument_for(bindings[0], scope, call) for call in calls_of(scope, source)]
-        return bool(arguments) and all(key and is_always_new(key, source, hops) for key in arguments)
-    match source.parent(bindings[0]):
+    (binding,) = bindings
+    if isinstance(binding, ast.arg):
+        # A generator gets its arguments once, and then takes many steps.
+        keys = [] if is_a_generator(scope, source) else arguments_for(binding, source)
+        return bool(keys) and all(_is_new_in_every_step(key, source, hops) for key in keys)
+    match source.parent(binding):
         case ast.For(iter=iterator) as loop:
-            return runs_once(loop, source) and _is_a_count(iterator, source)
-        case ast.Assign(value=value) as statement:
-            return runs_in_every_step(statement, source) and is_always_new(value, source, hops)
+            return runs_once(loop, source) and _is_a_count(iterator, source) and _spans(loop, variable)
+        case ast.Tuple(elts=[index, _]) as pair if index is binding:
+            return _numbers_its_turns(source.parent(pair), variable, source)
+        case ast.Assign(value=value):
+            return _is_new_in_every_step(value, source, hops)
     return False
 
 
-def _argument_for(parameter: ast.arg, function: Function, call: ast.Call) -> ast.AST | None:
-    for keyword in call.keywords:
-        if keyword.arg == parameter.arg:
-            return keyword.value
-    parameters = [*function.args.posonlyargs, *function.args.args]
-    if parameters and parameters[0].arg in ("self", "cls"):
-        del parameters[0]
-    return dict(zip(parameters, call.args, strict=False)).get(parameter)
+def _is_new_in_every_step(key: ast.AST, source: Source, hops: int) -> bool:
+    return runs_in_every_step(key, source) and is_always_new(key, source, hops)
 
 
-def _bindings(name: str, source: Source) -> list[ast.AST]:
-    return [
-        mention
-        for mention in source.mentions(name)
-        if isinstance(mention, ast.arg) or isinstance(getattr(mention, "ctx", None), ast.Store)
-    ]
+def _numbers_its_turns(loop: ast.AST, variable: ast.AST, source: Source) -> bool:
+    """As in `for number, batch in enumerate(stream)`, if no outer loop starts it again."""
+    if not (isinstance(loop, ast.For) and isinstance(loop.iter, ast.Call)):
+        return False
+    return name_of(loop.iter.func) == "enumerate" and runs_once(loop, source) and _spans(loop, variable)
 
 
-def _is_set_up(statement: ast.AST, source: Source) -> bool:
-    return runs_once(statement, source) or is_in_a_constructor(statement, source)
+def _spans(loop: ast.AST, node: ast.AST) -> bool:
+    return node in ast.walk(loop)

@@ -8,17 +8,8 @@ from pathlib import Path
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 # With these, code can reach a variable or an attribute without spelling its name.
-_BY_REFLECTION = (
-    "setattr",
-    "delattr",
-    "vars",
-    "globals",
-    "locals",
-    "exec",
-    "eval",
-    "__dict__",
-    "__setattr__",
-)
+_REFLECTING_FUNCTIONS = ("setattr", "delattr", "vars", "globals", "locals", "exec", "eval")
+_REFLECTING_ATTRIBUTES = ("__dict__", "__setattr__", "__delattr__")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
@@ -31,10 +22,13 @@ class Source:
         self._files: dict[ast.AST, Path] = {tree: file for file, tree in trees.items()}
         self._mentions: dict[str, list[ast.AST]] = defaultdict(list)
         self._functions: dict[str, list[Function]] = defaultdict(list)
+        self._classes: set[str] = set()
         for node in (node for tree in trees.values() for node in ast.walk(tree)):
             self._parents.update(dict.fromkeys(ast.iter_child_nodes(node), node))
             if isinstance(node, Function):
                 self._functions[node.name].append(node)
+            if isinstance(node, ast.ClassDef):
+                self._classes.add(node.name)
             for name in _names_in(node):
                 self._mentions[name].append(node)
 
@@ -42,12 +36,29 @@ class Source:
         """Variables, attributes, parameters, keywords, renamed imports and strings."""
         return self._mentions.get(name, [])
 
+    def bindings(self, name: str, kind: type[ast.AST]) -> list[ast.AST]:
+        """Where a variable (`ast.Name`) or an attribute (`ast.Attribute`) is given a value, or deleted."""
+        kinds = (ast.Name, ast.arg) if kind is ast.Name else (ast.Name, ast.Attribute)
+        found = [mention for mention in self.mentions(name) if isinstance(mention, kinds)]
+        if kind is ast.Attribute:  # a variable in the body of a class is an attribute
+            found = [node for node in found if isinstance(node, kind) or self._is_in_a_class_body(node)]
+        return [node for node in found if not isinstance(getattr(node, "ctx", None), ast.Load)]
+
+    def _is_in_a_class_body(self, node: ast.AST) -> bool:
+        return any(isinstance(outer, ast.ClassDef) for outer in self.within_its_scope(node))
+
+    def defines(self, name: str) -> bool:
+        return name in self._classes or name in self._functions
+
     def functions_named(self, name: str) -> list[Function]:
         return self._functions.get(name, [])
 
     @property
     def uses_reflection(self) -> bool:
-        if any(map(self.mentions, _BY_REFLECTION)):
+        functions = [mention for name in _REFLECTING_FUNCTIONS for mention in self.mentions(name)]
+        if any(isinstance(mention, ast.Name) for mention in functions):  # and not `model.eval()`
+            return True
+        if any(map(self.mentions, _REFLECTING_ATTRIBUTES)):
             return True
         calls = map(self.parent, self.mentions("getattr"))
         return not all(isinstance(call, ast.Call) and _names_its_attribute(call) for call in calls)
@@ -106,6 +117,8 @@ def _names_in(node: ast.AST) -> Iterator[str]:
         yield name
     elif isinstance(node, ast.arg | ast.keyword) and node.arg:
         yield node.arg
+    elif isinstance(node, ast.Global | ast.Nonlocal):
+        yield from node.names
     elif isinstance(node, ast.alias) and node.asname:
         yield from (node.name, node.asname)
     elif isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.isidentifier():

@@ -102,9 +102,11 @@ class Session:
         """For work that is no part of the measurement, and has a timeout of its own."""
         launch = self._launch
         self._launch = msgspec.structs.replace(launch, timeout_s=self.elapsed_s + seconds)
-        with self.clock_stopped():
-            yield
-        self._launch = launch
+        try:
+            with self.clock_stopped():
+                yield
+        finally:
+            self._launch = launch
 
     def step(self, count: int, seconds: float = inf, growth_bytes: float = inf) -> Pause:
         """Runs at least one step, and pauses at the first of these limits."""

@@ -18,8 +18,7 @@ from leakbench.model.series import Burst, Ending, Sample, Series
 from leakbench.model.terms import Device
 
 Pacer = Callable[[Series], Burst | Ending]
-# Uses the workload once it has been measured. It returns whether the workload can still be asked to end.
-Afterwards = Callable[[Session, Series], bool]
+Afterwards = Callable[[Session, Series], None]  # uses the workload between its last sample and its clean-up
 
 NOT_LISTED = (
     "The GPU's driver lists none of these processes, "
@@ -64,7 +63,9 @@ def measure(launch: Launch, conduct: Conduct) -> Measurement:
                     series.notes.append(NOT_LISTED)
             for worker, returncode in session.tree.unreplaced.items():
                 raise failures.lost_worker(series.steps, worker.name, returncode)
-            if can_go_on and (conduct.afterwards is None or conduct.afterwards(session, series)):
+            if can_go_on:
+                if conduct.afterwards:
+                    conduct.afterwards(session, series)
                 session.clean_up()
         except LeakbenchError as error:
             return Measurement(series, error, session.steps, cards.name)

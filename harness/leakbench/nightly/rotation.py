@@ -7,6 +7,7 @@ from datetime import date
 from msgspec import structs
 
 from leakbench.catalog import Target
+from leakbench.model.terms import Device
 from leakbench.results import Result
 from leakbench.results.reuse import can_reuse
 from leakbench.results.runs import Environment
@@ -25,6 +26,8 @@ def has_its_turn(scenario_name: str, measured_on: date, tonight: date) -> bool:
 def result_to_keep(last_night: Sequence[Result], target: Target, steps: int | None) -> Result | None:
     """The earlier night's result, if it is of this very workload. `steps` is the length of tonight's run."""
     if len(last_night) != 1:  # a second measurement was to confirm a change, and may have disagreed
+        return None
+    if target.device is Device.CUDA:  # a result does not record the GPU's driver
         return None
     (result,) = last_night
     is_of_the_same_run = result.release == target.release and result.steps == steps

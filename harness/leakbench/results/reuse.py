@@ -18,8 +18,8 @@ def is_current(result: Result, target: Target) -> bool:
 
 def can_reuse(result: Result, target: Target) -> bool:
     """Code in a folder, on a branch or behind a URL may have changed under the same name."""
-    lock = result.environment and result.environment.lock
-    if lock and lock != (lock_digest(target) or lock):  # the stack has been locked anew
+    lock = lock_digest(target)
+    if lock and result.environment and result.environment.lock != lock:
         return False
     sources = filter(None, map(source_of, target.stack.pypi if target.stack else ()))
     return is_current(result, target) and all(_FIXED_URL.search(source.url) for source in sources)

@@ -115,8 +115,9 @@ def _sentence(note: Note, judgement: Judgement, series: Series, advice: Advice) 
         case Code.ENDED_ON_PROOF:
             lines = [container.added_at for container in series.containers if container.path == name]
             return (
-                f"The run ended early, because {max(lines)} adds to {name} in every step, and nothing in "
-                "your code takes entries out. A second leak that starts later would have been missed."
+                f"The run ended early, because {max(lines)} adds to {name} in every step, and leakbench "
+                "found no code that takes entries out. A second leak that starts later would have been "
+                "missed."
             )
         case Code.COUNTER_LOST:
             return f"The counter {name} became unreadable, so a leak could be missed."

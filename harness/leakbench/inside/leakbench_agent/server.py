@@ -28,9 +28,11 @@ if COLLECTS:
 
     def _load_tracer(tools: str | None) -> None:
         """For a run whose last sample has been taken."""
+        from leakbench_agent import thread
         from leakbench_agent.trace import stepped
 
         REQUESTS.update(stepped.install(tools))
+        thread.follow_forks()  # in a child, the agent must start only after memray has let go
         stepped.overwrite_freed_memory()
 
     REQUESTS.update(census=counting.take, cycles=counting.take_cycles, trace_load=_load_tracer)

@@ -16,16 +16,16 @@ from leakbench.units import KIB, MIB
 
 # A full count takes about this long for each of Python's blocks. With fewer blocks than that, it is cheap.
 _SECONDS_PER_BLOCK, _LARGE_BLOCKS = 2e-6, 150_000
-# Until the first collection, the counters include garbage. A quarter of the least plateau that is reported.
+# Until the first collection, the counters include garbage. This is well under the 1 MiB that gets reported.
 _UNCOLLECTED_BYTES = 256 * KIB
 # Entries may own memory that no counter shows. Resident memory moves by less for no reason.
 _RESIDENT_BYTES = 4 * MIB
-# After a collection, any move counts that is two thirds of the smallest leak, and more than free lists make.
+# After a collection, a move counts from under the detection floor of 12 B, unless free lists explain it.
 _COLLECTED_BYTES_PER_STEP, _COLLECTED_BYTES = 8, 4 * KIB
 # A cache can be full soon after the warm-up. It shows in the warm-up's last steps, by this much in each.
 _FILLING_STEPS, _FILLING_BYTES_PER_STEP = 3, 4 * KIB
-# Growth is new if its pace has risen by more than this factor, and by more than this.
-_FASTER_FACTOR, _FASTER_BYTES_PER_STEP = 1.25, 4
+# Growth is new if its pace has changed by more than this factor, and by more than this per step.
+_OTHER_PACE_FACTOR, _OTHER_PACE_BYTES = 1.25, 4
 
 
 class _Moment(NamedTuple):
@@ -145,8 +145,9 @@ def _has_new_growth(moments: Sequence[_Moment], counted_at: int) -> bool:
         return True
     middle = len(since) // 2
     # The readings before the count include garbage, so those just after it must show the same pace too.
-    earlier_pace = min(_pace(before), _pace(since[: middle + 1]))
-    return _pace(since[middle:]) > _FASTER_FACTOR * max(0, earlier_pace) + _FASTER_BYTES_PER_STEP
+    paces = _pace(before), _pace(since[: middle + 1]), _pace(since[middle:])
+    # A slower pace is new too: a cache may have filled, and left a leak that began meanwhile.
+    return max(paces) > _OTHER_PACE_FACTOR * max(0, min(paces)) + _OTHER_PACE_BYTES
 
 
 def _pace(sizes: Sequence[tuple[int, int]]) -> float:

@@ -4,14 +4,18 @@ A stack's file is a requirements file of pip's. Its comments name the files of c
 match specifications. Only the forms that are written here are read, so a lock cannot name an index or a URL.
 """
 
+import hashlib
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
+
+import msgspec
 
 from leakbench.catalog import StackSpec
 from leakbench.catalog.names import same_package
 from leakbench.errors import UsageError
 from leakbench.files import write_atomically
+from leakbench.masking import mask
 from leakbench.stacks.locks.model import CondaPin, Lock, LockedFile, PypiPin
 from leakbench.wording import digest
 
@@ -23,6 +27,7 @@ _PART = r"(?:conda|pypi|build)/[\w.+!-]+\.txt"
 _CONDA_PART = re.compile(rf"# conda: ({_PART})")
 _PYPI_PART = re.compile(rf"-r ({_PART})")
 _COMMIT = re.compile(r"# commit: ([0-9a-f]{40,64})")
+_CHECKSUM = re.compile(r"# checksum: ([0-9a-f]+)")
 _CONDA_PIN = re.compile(r"(\w[\w.-]*)==([\w.+!]+)=([\w.+]+)\[sha256=([0-9a-f]{64})\]")
 _PYPI_PIN = re.compile(
     r"(?P<name>\w[\w.-]*)==(?P<version>[\w.+!]+)(?P<hashes>(?: --hash=sha256:[0-9a-f]{64})+)"
@@ -37,7 +42,7 @@ def file_name(title: str, content: object) -> str:
 
 def read_lock(file: Path) -> Lock:
     folder = file.parent
-    conda_parts, pypi, commit = [], [], None
+    conda_parts, pypi, commit, checksum = [], [], None, None
     for line in _lines(file):
         if found := _CONDA_PART.fullmatch(line):
             part = folder / found[1]
@@ -47,25 +52,33 @@ def read_lock(file: Path) -> Lock:
             pypi += [_pypi_pin(text, part, folder) for text in _entries(part)]
         elif found := _COMMIT.fullmatch(line):
             commit = found[1]
+        elif found := _CHECKSUM.fullmatch(line):
+            checksum = found[1]
         elif not line.startswith("#"):
             pypi.append(_pypi_pin(line, file, folder))
     lock = Lock(conda_parts=tuple(conda_parts), pypi=tuple(pypi), commit=commit)
-    if not any(pin.name == "python" for pin in lock.conda):
-        raise _damaged(file, "it has no Python")
+    if checksum != _checksum(lock):
+        raise _damaged(file, "it, or a part that it names, has been changed since it was written")
     return lock
+
+
+def _checksum(lock: Lock) -> str:
+    """A line that is lost, as in a bad merge, would otherwise give another stack."""
+    packages = msgspec.json.encode([lock.conda, sorted(lock.pypi, key=lambda pin: pin.name), lock.commit])
+    return hashlib.sha256(packages).hexdigest()[:_DIGEST_LENGTH]
 
 
 def _conda_pin(line: str, file: Path) -> CondaPin:
     found = _CONDA_PIN.fullmatch(line)
     if not found:
-        raise _damaged(file, f"{line[:60]!r} is not a package with its hash")
+        raise _damaged(file, f"{mask(line)[:60]!r} is not a package with its hash")
     return CondaPin(*found.groups())
 
 
 def _pypi_pin(line: str, file: Path, folder: Path) -> PypiPin:
     found = _PYPI_PIN.fullmatch(line)
     if not found or (found["build"] and file.parent == folder / "build"):
-        raise _damaged(file, f"{line[:60]!r} is not a package with its hashes")
+        raise _damaged(file, f"{mask(line)[:60]!r} is not a package with its hashes")
     hashes = found["hashes"].split(" --hash=sha256:")[1:]
     oldest = (found["glibc"] or "any").split(", ")
     if len(oldest) != len(hashes):
@@ -108,6 +121,7 @@ def write_lock(file: Path, spec: StackSpec, lock: Lock) -> None:
     lines = [
         f"# {library.package} {library.version} on Python {spec.python}, as of {spec.frozen}.",
         "# `leakbench lock` writes this file.",
+        f"# checksum: {_checksum(lock)}",
     ]
     for pins in lock.conda_parts:
         entries = [f"{pin.name}=={pin.version}={pin.build}[sha256={pin.sha256}]" for pin in pins]

@@ -81,11 +81,11 @@ def lock_of(spec: StackSpec) -> Lock | None:
 
 
 def is_locked_elsewhere(spec: StackSpec) -> bool:
-    """Whether only other platforms have a lock for the stack."""
+    """Whether the stack is locked for other platforms, and nothing is for this one."""
     if not _may_have_a_lock(spec):
         return False
-    platforms = {file.parent.name for file in lock_files(spec, "linux-*")}
-    return bool(platforms) and this_platform() not in platforms
+    folders = [file.parents[1] for file in lock_files(spec, "linux-*")]
+    return bool(folders) and not any((folder / this_platform()).is_dir() for folder in folders)
 
 
 def lock_digest(target: Target) -> str | None:
