@@ -278,6 +278,19 @@ def test_a_key_that_is_made_once_for_all_steps_is_not_new(tmp_path):
     assert line_for(tmp_path, source, kind="dict") == ""
 
 
+@pytest.mark.parametrize("outer", ["for epoch in itertools.count():", "while (epoch := epoch + 1):"])
+def test_the_number_of_an_epoch_is_not_new_in_each_step(tmp_path, outer):
+    source = f"""
+        kept = {{}}
+        def steps():
+            {outer}
+                for word in words():
+                    kept[epoch, word] = 1
+                    yield
+    """
+    assert line_for(tmp_path, source, kind="dict") == ""
+
+
 def test_the_index_of_an_endless_stream_is_new(tmp_path):
     assert in_a_loop(tmp_path, "{}", "kept[number] = batch", "for number, batch in enumerate(stream):")
 

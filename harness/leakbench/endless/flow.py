@@ -57,14 +57,15 @@ def runs_in_every_step(node: ast.AST, source: Source, callers: Sequence[Function
         return False
     outers = source.within_its_scope(node)
     jumps = [other for other in own_nodes if isinstance(other, ast.Break | ast.Continue)]
-    if any(_loop_of(jump, source) in outers for jump in jumps):
+    if any(loop_of(jump, source) in outers for jump in jumps):
         return False
     stepping_loops = [outer for outer in outers if isinstance(outer, _LOOPS) and _has(outer, yields)]
     if not all(outer in stepping_loops or _always_runs(node, outer, source) for outer in outers):
         return False
-    # A step that ends outside the loop has not come this way.
-    if yields and not (stepping_loops and all(_has(stepping_loops[0], [pause]) for pause in yields)):
-        return False
+    # A step that ends outside the loop has not come this way, and nor has one of a loop inside it.
+    for pause in yields:
+        if isinstance(pause, ast.YieldFrom) or loop_of(pause, source) not in stepping_loops[:1]:
+            return False
     if scope is source.workload:
         return True
     calls = calls_of(scope, source)
@@ -154,8 +155,9 @@ def is_a_generator(function: Function, source: Source) -> bool:
     return bool(_yields_of(function, source))
 
 
-def _loop_of(jump: ast.AST, source: Source) -> ast.AST:
-    return next(outer for outer in source.ancestors(jump) if isinstance(outer, _LOOPS))
+def loop_of(node: ast.AST, source: Source) -> ast.AST | None:
+    """The innermost."""
+    return next((outer for outer in source.within_its_scope(node) if isinstance(outer, _LOOPS)), None)
 
 
 def calls_of(function: Function, source: Source) -> list[ast.Call]:

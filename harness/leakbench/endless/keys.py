@@ -7,6 +7,7 @@ from leakbench.endless.flow import (
     is_a_generator,
     is_one_object,
     is_set_up,
+    loop_of,
     runs_in_every_step,
     runs_once,
 )
@@ -80,7 +81,7 @@ def _is_bound_to_new_keys(variable: ast.AST, source: Source, hops: int) -> bool:
         return bool(keys) and all(_is_new_in_every_step(key, source, hops) for key in keys)
     match source.parent(binding):
         case ast.For(iter=iterator) as loop:
-            return runs_once(loop, source) and _is_a_count(iterator, source) and _spans(loop, variable)
+            return _is_a_count(iterator, source) and _has_a_turn_for_each_use(loop, variable, source)
         case ast.Tuple(elts=[index, _]) as pair if index is binding:
             return _numbers_its_turns(source.parent(pair), variable, source)
         case ast.Assign(value=value):
@@ -96,8 +97,8 @@ def _numbers_its_turns(loop: ast.AST, variable: ast.AST, source: Source) -> bool
     """As in `for number, batch in enumerate(stream)`, if no outer loop starts it again."""
     if not (isinstance(loop, ast.For) and isinstance(loop.iter, ast.Call)):
         return False
-    return name_of(loop.iter.func) == "enumerate" and runs_once(loop, source) and _spans(loop, variable)
+    return name_of(loop.iter.func) == "enumerate" and _has_a_turn_for_each_use(loop, variable, source)
 
 
-def _spans(loop: ast.AST, node: ast.AST) -> bool:
-    return node in ast.walk(loop)
+def _has_a_turn_for_each_use(loop: ast.AST, variable: ast.AST, source: Source) -> bool:
+    return runs_once(loop, source) and loop_of(variable, source) is loop
