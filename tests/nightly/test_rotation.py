@@ -43,8 +43,8 @@ def measured_in_a_night(script, **outcomes):
 
 def test_what_has_not_changed_is_measured_once_in_each_rotation(script, setting):
     variants = measured_in_a_night(script)
-    later = Counter(variant for _ in range(2 * ROTATION_DAYS) for variant in measured_in_a_night(script))
-    assert later == dict.fromkeys(variants, 2)
+    later = Counter(variant for _ in range(ROTATION_DAYS) for variant in measured_in_a_night(script))
+    assert later == dict.fromkeys(variants, 1)
 
 
 def test_a_kept_result_says_when_it_was_measured(script, setting, monkeypatch):

@@ -108,7 +108,9 @@ def test_near_a_memory_limit_no_copy_is_made_and_nothing_is_traced(tmp_path, mon
 
 def test_a_copy_is_ended_when_memory_runs_short_meanwhile(tmp_path, monkeypatch):
     def spare_bytes(pid):
-        return MIB if psutil.Process(pid).children() else 8 * GIB
+        # A copy that has been ended takes no memory, even before the job has waited for it.
+        running = [copy for copy in psutil.Process(pid).children() if procfs.zombie_status(copy.pid) is None]
+        return MIB if running else 8 * GIB
 
     monkeypatch.setattr(copies, "spare_bytes", spare_bytes)
     monkeypatch.setattr(tracing, "spare_bytes", lambda pid: 0)
