@@ -26,7 +26,6 @@ def bisect(first, last, *options, target="work.py:step"):
 
 
 @pytest.mark.slow
-@pytest.mark.full
 def test_it_skips_bad_releases_and_confirms_the_boundary(index, tmp_path):
     index.wheel("helper", "1.0")
     index.wheel("loader", "1.0", CLEAN)
@@ -110,6 +109,7 @@ def test_a_mistyped_function_is_not_tried_on_every_release(index):
 
 
 @pytest.mark.stack
+@pytest.mark.full
 def test_a_fix_is_found_in_a_real_case_and_its_result_replays(tmp_path):
     ends = ("--package", "lmdb", "--from", "1.8.1", "--to", "2.1.0")
     process, results = measured(tmp_path, "bisect", "lmdb_getmulti", *ends)

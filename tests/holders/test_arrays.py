@@ -39,6 +39,7 @@ def checked(folder, package, source, name):
         pytest.param("donated", "leak", 0, marks=pytest.mark.full),
     ],
 )
+@pytest.mark.full
 def test_jax_arrays_are_weighed(tmp_path, name, verdict, buffer_bytes):
     process, (result,) = checked(tmp_path, "jax", JAX, name)
 

@@ -9,7 +9,12 @@ import pytest
 from sandboxing import sandbox  # noqa: F401
 from support import run
 
-pytestmark = [pytest.mark.stack, pytest.mark.xdist_group("sweep"), pytest.mark.usefixtures("sandbox")]
+pytestmark = [
+    pytest.mark.stack,
+    pytest.mark.full,
+    pytest.mark.xdist_group("sweep"),
+    pytest.mark.usefixtures("sandbox"),
+]
 ARGUMENTS = ("test_leaks.py", "test_held.py", "test_clean.py::test_a_cache_with_a_limit")
 
 
@@ -66,7 +71,6 @@ def test_only_a_leak_that_the_baseline_lacks_fails(swept, shared_suite, tmp_path
     assert all((tmp_path / "out" / leak["report"] / "issue.md").exists() for leak in sweep["leaks"])
 
 
-@pytest.mark.full
 def test_where_no_script_shows_it_the_report_gives_the_pytest_command(suite):
     (suite.folder / "test_tied.py").write_text(
         "import pytest, shop\n"

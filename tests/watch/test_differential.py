@@ -22,7 +22,7 @@ GREEN = ["green.py gevent", "green.py eventlet", "server.py"]
 FREE_THREADED = "3.14t"
 ON_EVERY_PUSH = [
     *(("3.7", job) for job in ("finalizers.py", "processes.py", "green.py gevent")),
-    *(("3.14", job) for job in ["finalizers.py", "threads.py", "locks.py", "processes.py", "server.py"]),
+    *(("3.14", job) for job in ["finalizers.py", "threads.py", "locks.py", "processes.py"]),
     (FREE_THREADED, "threads.py"),
 ]
 ALL = [

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from leakbench.measure import cgroups, copies
+from leakbench.measure import cgroups, copies, procfs
 from leakbench.measure.containment import INSIDE
 from leakbench.results.stored import read_runs
 from leakbench.units import GIB, MIB
