@@ -53,11 +53,12 @@ def checked(workload: str, *options: str) -> tuple[dict[str, Any], str, float]:
         return json.loads(file.read_text())["results"][0], output, time.monotonic() - started
 
 
-def with_leakbench(name: str, label: str, *options: str) -> Outcome:
+def with_leakbench(name: str, label: str, *options: str, is_kept: bool = True) -> Outcome:
     """`label` tells its kept series from those of the workload's other runs."""
     truth = planted.TRUTHS[name]
     result, _, seconds = checked(f"{planted.__file__}:{name}", *options)
-    keep(f"calibration/planted-{name}-{label}", result, [truth.verdict])
+    if is_kept:
+        keep(f"calibration/planted-{name}-{label}", result, [truth.verdict])
     if wrong := mistakes(truth, result):
         print(f"{name}, {label}: {'; '.join(wrong)}", flush=True)
     opposite = result["verdict"] != "inconclusive" and (result["verdict"] == "leak") != (

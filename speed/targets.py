@@ -92,7 +92,8 @@ def cases() -> tuple[str, str]:
 
 def quick() -> tuple[str, str]:
     pairs = [
-        (with_leakbench(name, "quick", "--quick"), with_rival("psleak", name)) for name in planted.TRUTHS
+        (with_leakbench(name, "quick", "--quick", is_kept=False), with_rival("psleak", name))
+        for name in planted.TRUTHS
     ]
     both = [(ours.seconds, theirs.seconds) for ours, theirs in pairs if ours.right and theirs.right]
     times = [(ours_s, theirs_s) for ours_s, theirs_s in both if ours_s and theirs_s]

@@ -35,8 +35,8 @@ def checked(folder, package, source, name):
     ("name", "verdict", "buffer_bytes"),
     [
         ("ring", "bounded", 40_000),
-        pytest.param("kept", "leak", 40_000, marks=pytest.mark.full),
-        pytest.param("donated", "leak", 0, marks=pytest.mark.full),
+        ("kept", "leak", 40_000),
+        ("donated", "leak", 0),
     ],
 )
 @pytest.mark.full
