@@ -65,7 +65,9 @@ def clean():
 
 def seconds_of(argv: Sequence[object], folder: Path, env: dict[str, str] | None = None) -> float:
     started = time.monotonic()
-    subprocess.run(list(map(str, argv)), cwd=folder, env=env, check=True, stdout=subprocess.DEVNULL)
+    ended = subprocess.run(list(map(str, argv)), cwd=folder, env=env, capture_output=True, text=True)
+    if ended.returncode:
+        sys.exit(f"A command that was being timed failed:\n{ended.stdout[-2000:]}{ended.stderr[-2000:]}")
     return time.monotonic() - started
 
 
