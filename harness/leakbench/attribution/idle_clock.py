@@ -3,6 +3,7 @@
 A limit on this clock allows about as many steps on a busy machine as on an idle one.
 """
 
+import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -36,6 +37,11 @@ class IdleClock:
         """How many real seconds each of its own has taken so far."""
         seconds = self.seconds()
         return (self._last_read - self._started) / seconds if seconds else 1
+
+
+def load_per_core() -> float:
+    """How many times longer work may take just now than on an idle machine."""
+    return max(1, os.getloadavg()[0] / len(os.sched_getaffinity(0)))
 
 
 def idle_seconds(real_s: float, before: Threads, after: Threads) -> float:

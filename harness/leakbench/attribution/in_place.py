@@ -4,11 +4,11 @@ That is enough to confirm what a case states. It cannot contradict it: the run l
 a proof sharp, and its caches were filled before tracing began.
 """
 
-import os
 from pathlib import Path
 
 from msgspec import structs
 
+from leakbench.attribution.idle_clock import load_per_core
 from leakbench.attribution.observing import ANSWER_PATIENCE_S, BeginTrace, observe
 from leakbench.attribution.plan import Plan
 from leakbench.measure.protocol import Request
@@ -19,7 +19,7 @@ from leakbench.model.pools import MALLOC, POOLS
 from leakbench.model.series import Ending, Series
 from leakbench.units import MIB
 
-# A window has this share of the measured steps, within these limits. The most outlast a loader's prefetching.
+# A window has this share of the measured steps, within these limits. A loader prefetches fewer than 16.
 _WINDOW_SHARE, _FEWEST_WINDOW_STEPS, _MOST_WINDOW_STEPS = 1 / 128, 2, 16
 _PROOF_BYTES = MIB
 _PATIENCE_S = 60
@@ -50,8 +50,7 @@ def trace_in_place(
     pids = [pid for pid in session.tree.pids() if session.tree.process(pid).name in leaking] or None
     window = min(max(_FEWEST_WINDOW_STEPS, round(_WINDOW_SHARE * plan.steps)), _MOST_WINDOW_STEPS)
     plan = structs.replace(plan, proof_bytes=_PROOF_BYTES)
-    load = max(1, os.getloadavg()[0] / len(os.sched_getaffinity(0)))
-    with session.for_at_most(load * _PATIENCE_S):
+    with session.for_at_most(load_per_core() * _PATIENCE_S):
         session.ask(_LoadTracer(str(tools) if tools else None), ANSWER_PATIENCE_S, pids)
         if plan.allocations:
             session.ask(

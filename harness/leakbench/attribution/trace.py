@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from leakbench.attribution.idle_clock import IdleClock
+from leakbench.attribution.idle_clock import IdleClock, load_per_core
 from leakbench.attribution.observing import ANSWER_PATIENCE_S, FAILURES, WINDOWS, BeginTrace, observe
 from leakbench.attribution.plan import EXCESS, EXCESS_BYTES, Plan, exceeds_measurement
 from leakbench.errors import LeakbenchError
@@ -110,7 +110,7 @@ def _trace(launch: Launch, plan: Plan, tools: Path | None, memray: bool) -> Attr
         # The folder with memray. If it is empty, tracemalloc is used.
         "LEAKBENCH_TRACE": str(tools or os.devnull) if with_memray else "",
     }
-    load = max(1, os.getloadavg()[0] / len(os.sched_getaffinity(0)))
+    load = load_per_core()
     timeout_s = min(launch.timeout_s, load * (PATIENCE_S + plan.stepping_s))
     with start(structs.replace(launch, env=env, timeout_s=timeout_s)) as session:
         slowdown = _warm_up(session, plan, _WARM_UP_SHARE * timeout_s)
