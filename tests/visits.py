@@ -41,6 +41,10 @@ def state():
     }
 def main():
     gc.set_threshold(900, 11, 12)
+    # When a first thread ends, glibc opens a library, which would pass for a descriptor of the job's.
+    threading.Thread(target=work, args=(2,)).start()
+    while len(os.listdir("/proc/self/task")) > 1:
+        time.sleep(0.001)
     for target in (keep_working, keep_starting):
         threading.Thread(target=target, daemon=True).start()
     while True:
