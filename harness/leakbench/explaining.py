@@ -47,77 +47,101 @@ def run_explained(
     A proof that the memory is lost ends the measurement early. Tracing can take minutes, so `before_tracing`
     gets the verdict first, to store it.
     """
-    early_traces: list[tuple[Judgement, Attribution]] = []
-    traces_in_place: list[Attribution] = []
-    was_traced_in_place = False
+    return _Explanation(target, settings, progress, before_tracing).run()
 
-    def store_early(series: Series, judgement: Judgement) -> None:
+
+class _Explanation:
+    """One measurement, and the traces that are taken during it or after it."""
+
+    def __init__(
+        self, target: Target, settings: Settings, progress: Progress, before_tracing: Callable[[Result], None]
+    ) -> None:
+        self._target = target
+        self._settings = settings
+        self._progress = progress
+        self._before_tracing = before_tracing
+        self._early: tuple[Judgement, Attribution] | None = None  # a trace while the measurement waited
+        self._was_traced_in_place = False
+        self._found_in_place: Attribution | None = None
+
+    def run(self) -> Result:
+        result = run_target(self._target, self._settings, self._progress, self._hooks())
+        if self._was_traced_in_place and result.reason:  # tracing, or its further steps, may be the cause
+            result = run_target(self._target, self._settings, self._progress)
+        to_check = result.evidence and needs_tracing(result.evidence) and not self._settings.quick
+        if not ((self._settings.explain or to_check) and result.judgement and result.series):
+            return result
+        if result.clean and not result.judgement.holders:
+            return structs.replace(result, attribution=Attribution())
+        if self._early:
+            earlier, found = self._early
+            if earlier.evidence == "lost" or still_explains(found, earlier, result.judgement):
+                return with_attribution(result, found, self._settings.advice)
+        if self._found_in_place and (confirmed := self._confirmed(result, self._found_in_place)):
+            return confirmed
+        return self._trace_a_second_run(result, result.series, result.judgement)
+
+    def _hooks(self) -> Hooks:
+        if self._settings.explain:
+            return Hooks(prove=self._prove)
+        if _has_evidence_to_trace(self._target, self._settings):
+            return Hooks(afterwards=self._trace_in_place)
+        return Hooks()
+
+    def _store_early(self, series: Series, judgement: Judgement) -> None:
         so_far = structs.replace(
-            unmeasured(target),
-            outcome=Judged(with_sentences(judgement, series, settings.advice)),
-            environment=describe_environment(target, stack_for(target, settings)),
+            unmeasured(self._target),
+            outcome=Judged(with_sentences(judgement, series, self._settings.advice)),
+            environment=describe_environment(self._target, stack_for(self._target, self._settings)),
             series=series,
             steps=series.steps,
             attribution=Attribution(notes=(trace_notes.STORED_EARLY,)),
         )
-        before_tracing(so_far)
+        self._before_tracing(so_far)
 
-    def prove(series: Series, judgement: Judgement) -> bool:
-        store_early(series, judgement)
-        found = trace(target, settings, series, judgement, progress)
+    def _prove(self, series: Series, judgement: Judgement) -> bool:
+        self._store_early(series, judgement)
+        found = trace(self._target, self._settings, series, judgement, self._progress)
         proved = judge_steps(series, _traced(found))
-        early_traces.append((proved, found))
+        self._early = proved, found
         return proved.evidence == "lost"
 
-    def confirm(session: Session, series: Series) -> None:
-        nonlocal was_traced_in_place
-        judgement = judge_steps(series)
+    def _trace_in_place(self, session: Session, series: Series) -> None:
+        target, settings, judgement = self._target, self._settings, judge_steps(series)
         if not can_trace_in_place(series, judgement):
             return
-        store_early(series, judgement)
+        self._store_early(series, judgement)
         plan, stack = _plan(target, settings, series, judgement), stack_for(target, settings)
+        if target.expectation and target.expectation.evidence and target.expectation.evidence.lost:
+            plan = structs.replace(plan, keepers=False)
         try:
-            tools = with_tools(stack, ["memray"], progress) if plan.allocations else None
+            tools = with_tools(stack, ["memray"], self._progress) if plan.allocations else None
         except LeakbenchError:  # the second run says why
             return
-        progress("tracing where it leaks")
-        was_traced_in_place = True
+        self._progress("tracing where it leaks")
+        self._was_traced_in_place = True
         with suppress(*FAILURES):
             found = trace_in_place(session, launch_of(target, stack, settings), plan, judgement, tools)
             if not (found.notes or exceeds_measurement(found, plan)):
-                traces_in_place.append(found)
+                self._found_in_place = found
 
-    hooks = Hooks()
-    if settings.explain:
-        hooks = Hooks(prove=prove)
-    elif _has_evidence_to_trace(target, settings):
-        hooks = Hooks(afterwards=confirm)
-    result = run_target(target, settings, progress, hooks)
-    if was_traced_in_place and result.reason:  # tracing, or its further steps, may have caused that failure
-        result = run_target(target, settings, progress)
-    to_check = result.evidence and needs_tracing(result.evidence) and not settings.quick
-    if not ((settings.explain or to_check) and result.judgement and result.series):
-        return result
-    if result.clean and not result.judgement.holders:
-        return structs.replace(result, attribution=Attribution())
-    for earlier, found in early_traces:
-        if earlier.evidence == "lost" or still_explains(found, earlier, result.judgement):
-            return with_attribution(result, found, settings.advice)
-    for found in traces_in_place:
-        confirmed = with_attribution(result, found, settings.advice)
-        if confirmed.compared_evidence == (Evidence(), Evidence()):
-            return confirmed
-    before_tracing(result)
-    # Stated evidence is looked for in every frame, so it needs no second trace for the exact one.
-    tracing = partial(
-        trace, target, settings, result.series, result.judgement, progress, exact=settings.explain
-    )
-    if not (settings.explain or result.judgement.in_jumps):
+    def _confirmed(self, result: Result, found: Attribution) -> Result | None:
+        """The result with that trace, if it shows all the evidence that the case states."""
+        traced = with_attribution(result, found, self._settings.advice)
+        return traced if traced.compared_evidence == (Evidence(), Evidence()) else None
+
+    def _trace_a_second_run(self, result: Result, series: Series, judgement: Judgement) -> Result:
+        settings = self._settings
+        self._before_tracing(result)
+        # Stated evidence is looked for in every frame, so it needs no second trace for the exact one.
+        tracing = partial(
+            trace, self._target, settings, series, judgement, self._progress, exact=settings.explain
+        )
         # Stated evidence usually shows within seconds. Only a pass of full length may contradict it.
-        briefly = with_attribution(result, tracing(_CONFIRMING_S), settings.advice)
-        if briefly.compared_evidence == (Evidence(), Evidence()):
-            return briefly
-    return with_attribution(result, tracing(), settings.advice)
+        may_be_brief = not (settings.explain or judgement.in_jumps)
+        if may_be_brief and (confirmed := self._confirmed(result, tracing(_CONFIRMING_S))):
+            return confirmed
+        return with_attribution(result, tracing(), settings.advice)
 
 
 def _has_evidence_to_trace(target: Target, settings: Settings) -> bool:

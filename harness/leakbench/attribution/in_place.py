@@ -49,7 +49,7 @@ def trace_in_place(
     leaking = {name for leak in judgement.leaks for name in leak.processes.parents}
     pids = [pid for pid in session.tree.pids() if session.tree.process(pid).name in leaking] or None
     window = min(max(_FEWEST_WINDOW_STEPS, round(_WINDOW_SHARE * plan.steps)), _MOST_WINDOW_STEPS)
-    plan = structs.replace(plan, proof_bytes=_PROOF_BYTES)
+    plan = structs.replace(plan, proof_bytes=_PROOF_BYTES, patient=False)
     with session.for_at_most(load_per_core() * _PATIENCE_S):
         session.ask(_LoadTracer(str(tools) if tools else None), ANSWER_PATIENCE_S, pids)
         if plan.allocations:

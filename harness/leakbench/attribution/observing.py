@@ -1,6 +1,7 @@
 """Steps a workload that is being traced through equal windows, and collects what grew in each."""
 
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,7 @@ from leakbench.attribution.records import Fate, Record, stack_key
 from leakbench.errors import LeakbenchError
 from leakbench.measure.protocol import Request
 from leakbench.measure.session import Launch, Session
+from leakbench.measure.settling import await_idle
 from leakbench.model.attribution import Attribution
 from leakbench.text import trace_notes
 
@@ -21,6 +23,7 @@ ANSWER_PATIENCE_S, RECORD_PATIENCE_S = 15, 120
 FAILURES = (LeakbenchError, OSError, msgspec.ValidationError)
 # If the call stacks that grow in every window explain less of a leak than this, those that jump are sought.
 _STEADY_SHARE = 0.3
+_SEARCHES_AT_ONCE = 2  # more would only wait for the GIL
 
 
 class BeginTrace(Request[None], frozen=True):
@@ -46,6 +49,7 @@ class _EndProof(Request[str | None], frozen=True):
     """The reply is the file that lists the surviving blocks."""
 
     handler = "proof_end"
+    with_keepers: bool
 
 
 def observe(
@@ -60,7 +64,7 @@ def observe(
     marks = [session.steps + index * window for index in range(WINDOWS + 1)]
     for mark in marks:
         session.step(mark - session.steps)
-        session.pause(SETTLE_S)
+        _settle(session, plan)
         session.ask(_Mark(), ANSWER_PATIENCE_S, only)
     fates = _fates(session, plan, proof_steps, only) if plan.proof and plan.allocations else {}
     records = []
@@ -92,6 +96,15 @@ def _fates(
 
     session.ask(_BeginProof(str(session.contained.scratch)), ANSWER_PATIENCE_S, only)
     step_for_proof(session, least_steps, plan.proof_bytes)
-    session.pause(SETTLE_S)
-    replies = session.ask(_EndProof(), RECORD_PATIENCE_S, only)
-    return {pid: fates_in(pid, Path(file)) for pid, file in replies.items() if file}
+    _settle(session, plan)
+    replies = session.ask(_EndProof(plan.keepers), RECORD_PATIENCE_S, only)
+    files = {pid: Path(file) for pid, file in replies.items() if file}
+    with ThreadPoolExecutor(_SEARCHES_AT_ONCE) as pool:
+        return dict(zip(files, pool.map(fates_in, files, files.values()), strict=True))
+
+
+def _settle(session: Session, plan: Plan) -> None:
+    if plan.patient:
+        session.pause(SETTLE_S)
+    else:
+        await_idle(session.tree, session.pause)

@@ -26,6 +26,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     proof_bytes: int = 4 * MIB  # of that capture, each of whose records is read in Python
     exact: bool = True  # trace Python's objects again, with its free lists kept empty
     stepping_s: float = STEPPING_S
+    keepers: bool = True  # the proof also finds what keeps the blocks that are not lost
+    patient: bool = True  # it also waits for workers that only seem idle, such as those that wait for input
 
 
 def plan_for(series: Series, judgement: Judgement) -> Plan:

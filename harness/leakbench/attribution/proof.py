@@ -165,7 +165,9 @@ def _fates(pid: int, survivors: _Survivors) -> dict[object, Fate]:
     objects = _ranges(_words(survivors.object_starts), _words(survivors.object_sizes))
     buffers = _ranges(*_words(survivors.buffers).reshape(-1, 2).T)
     python = PythonMemory(_words(survivors.referents), objects, buffers)
-    by_python, by_native = keepers(blocks, from_python.astype(bool), pointers, python)
+    by_python = by_native = np.zeros(len(starts), np.bool_)
+    if survivors.object_starts:  # they are listed only if keepers are sought
+        by_python, by_native = keepers(blocks, from_python.astype(bool), pointers, python)
 
     all_bytes = np.maximum(np.bincount(site_of, sizes.astype(float)), 1)
     lost_shares, python_shares, native_shares = (

@@ -217,18 +217,22 @@ def lacking_counters() -> list[str]:
     return [counter for counter in ("pss_anonymous", "rss_file") if counter not in own]
 
 
+def maps(pid: int) -> bytes:
+    return _read(pid, "maps")
+
+
 def smaps(pid: int) -> bytes:
     return _read(pid, "smaps")
 
 
-def mappings(pid: int, smaps_text: bytes = b"") -> dict[str, int]:
-    """Anonymous memory by who mapped it."""
-    return _sorted_out(pid, smaps_text or smaps(pid) or _read(pid, "maps"))
+def mappings(pid: int, text: bytes = b"") -> dict[str, int]:
+    """Anonymous memory by who mapped it. `text` is that of maps or of smaps, if it has been read."""
+    return _sorted_out(pid, text or smaps(pid) or maps(pid))
 
 
 def mapping_sizes(pid: int) -> dict[str, int]:
     """The same without walking any pages, and the number of shared libraries."""
-    text = _read(pid, "maps")
+    text = maps(pid)
     return _sorted_out(pid, text) | {"libraries": text.count(b" r-xp ")} if text else {}
 
 
@@ -306,9 +310,9 @@ def descriptors(pid: int) -> dict[str, int]:
 
 def shared_segments(pid: int) -> Iterator[Segment]:
     """The shared memory that it has mapped or open."""
-    maps = _read(pid, "maps")
+    text = maps(pid)
     for prefix in _SHARED_MEMORY:
-        for match in _mappings_with(b" " + prefix, maps):
+        for match in _mappings_with(b" " + prefix, text):
             key = prefix == b"/dev/shm/", int(match[4])
             yield Segment(key, int(match[2], 16) - int(match[1], 16), match[3][1::2] == b"ws", whole=False)
     with suppress(OSError):

@@ -1,27 +1,21 @@
 """Takes one sample: reads every process of the tree, from outside and through its agent."""
 
-import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from msgspec import Struct
 
 from leakbench.measure import nvml, procfs
+from leakbench.measure.pages import PageCounter
 from leakbench.measure.protocol import Reply, Request
+from leakbench.measure.settling import Settler, Sleep
 from leakbench.measure.shared_memory import SharedMemory
 from leakbench.measure.tree import Tree
-from leakbench.measure.unwritten import UnwrittenHeap
 from leakbench.model.series import Reading, Series, size_of_tree
 from leakbench.units import MIB
 
 # An agent needs the GIL, and a full collection of a large process takes seconds.
 ANSWER_PATIENCE_S = 10
-# Workers fill their queues and go to sleep within this.
-IDLE_PATIENCE_S = 0.25
-# Threads that poll for their end, as FFCV's do twice a second, are gone within this.
-HANDLE_PATIENCE_S = 0.75
-
-Sleep = Callable[[float], None]
 
 
 class Ask(Protocol):
@@ -60,8 +54,8 @@ class Sampler:
         self._shared = shared
         self._ask = ask
         self._gpu = gpu
-        self._settler = _Settler(tree)
-        self._unwritten: dict[int, UnwrittenHeap] = {}  # by pid
+        self._settler = Settler(tree)
+        self._pages: dict[int, PageCounter] = {}  # by pid
         self._records: dict[int, int] = {}  # by pid: the highest RSS so far
         series.kernel_lacks = procfs.lacking_counters()
 
@@ -117,7 +111,7 @@ class Sampler:
         pids = self._tree.pids()
         shared = self._shared.read(pids, self._tree.main)
         on_gpu = nvml.used_bytes() if self._gpu else {}
-        self._unwritten = {pid: self._unwritten.get(pid) or UnwrittenHeap(pid) for pid in pids}
+        self._pages = {pid: self._pages.get(pid) or PageCounter(pid) for pid in pids}
         self._records = {pid: self._records[pid] for pid in pids if pid in self._records}
         readings = {}
         for pid in pids:
@@ -131,7 +125,8 @@ class Sampler:
                 self._series.unreadable |= replies[pid].unreadable
                 self._tree.note_role(pid, replies[pid].role)
             if detailed:
-                reading |= self._read_mappings(pid, reading.get("heap_mapped"))
+                afresh = request.passive or request.thorough
+                reading |= self._pages[pid].walk(reading) if afresh else self._pages[pid].read(reading)
             if pid in on_gpu:
                 reading["cuda_driver"] = on_gpu[pid]
             readings[self._tree.process(pid).name] = reading
@@ -144,67 +139,5 @@ class Sampler:
         self._records[pid] = record_bytes
         return {"spike": record_bytes - rss_bytes} if is_new and record_bytes - rss_bytes >= MIB else {}
 
-    def _read_mappings(self, pid: int, heap_mapped: int | None) -> Reading:
-        """All from one walk of the pages, so that they agree."""
-        smaps = procfs.smaps(pid)
-        unwritten = {} if heap_mapped is None else self._unwritten[pid].read(smaps, heap_mapped)
-        return procfs.mappings(pid, smaps) | unwritten
-
     def _note_peak(self, readings: dict[str, Reading]) -> None:
         self._series.peak_bytes = max(self._series.peak_bytes or 0, size_of_tree(readings.values()))
-
-
-class _Settler:
-    """Waits for work that is still in flight, which would otherwise pass for growth.
-
-    A wait that achieved nothing is not repeated, except for the thorough sample that ends a run.
-    """
-
-    def __init__(self, tree: Tree) -> None:
-        self._tree = tree
-        self._idle_failures = 0
-        self._handles_fall = True
-        self._settled: int | None = None  # the threads and descriptors at the last live sample
-        self._fewest: int | None = None  # at any sample
-
-    def note(self, handles: int) -> None:
-        self._fewest = min(handles, self._fewest or handles)
-
-    def settle(self, thorough: bool, sleep: Sleep) -> None:
-        if self._idle_failures < 2:
-            self._idle_failures = 0 if self._await_idle(sleep) else self._idle_failures + 1
-        handles = self._handles()
-        # The last sample of a run is held against the fewest ever, since no later one can put it right.
-        usual = self._fewest if thorough or self._settled is None else self._settled
-        if handles > (usual or 0) and (self._handles_fall or thorough) and self._may_have_work_in_flight():
-            handles = self._await_fall(handles, HANDLE_PATIENCE_S * (2 if thorough else 1), sleep)
-        self._settled = handles
-        self.note(handles)
-
-    def _may_have_work_in_flight(self) -> bool:
-        """With only the driver's thread, which is paused, nobody is left to close anything."""
-        return sum(procfs.status(pid).get("threads", 2) for pid in self._tree.pids()) > 1
-
-    def _await_idle(self, sleep: Sleep) -> bool:
-        deadline = time.monotonic() + IDLE_PATIENCE_S
-        while any(map(procfs.is_busy, self._tree.pids())):
-            if time.monotonic() > deadline:
-                return False
-            sleep(0.001)
-        return True
-
-    def _await_fall(self, handles: int, patience_s: float, sleep: Sleep) -> int:
-        enough = 0 if self._settled is None else self._settled if self._handles_fall else self._fewest or 0
-        lowest, deadline = handles, time.monotonic() + patience_s
-        while lowest > enough and time.monotonic() < deadline:
-            sleep(0.01)
-            if (now := self._handles()) < lowest:
-                lowest, deadline = now, time.monotonic() + patience_s
-        self._handles_fall = lowest < handles
-        return lowest
-
-    def _handles(self) -> int:
-        return sum(
-            procfs.status(pid).get("threads", 0) + procfs.descriptors(pid).get("descriptors", 0)
-            for pid in self._tree.pids()
-        )

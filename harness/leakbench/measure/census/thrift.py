@@ -1,4 +1,4 @@
-"""When a large process gets a full count, in a run that is too short to afford the usual ones.
+"""When a large process is counted, in a run that is too short to afford the usual ones.
 
 Once torch is imported, a full count takes about a second in each process. That is as long as all the steps of
 many a case. So such a process is counted only when its counters say that a count could find something new.
@@ -58,6 +58,19 @@ class Thrift:
         if further := {name for name in opened if self._needs_a_further_count(name, is_the_end)}:
             due |= further.difference(level_processes())
         return due
+
+    def resting(self, is_the_end: bool) -> set[str]:
+        """The large processes that skip the recount of the latest sample. Each recount copies the process.
+
+        They skip every second one, which still leaves two counts to each block of a trend. A run with a
+        sample at every step may have none to spare.
+        """
+        samples = self._series.samples
+        if is_the_end or len(samples) < 2 or samples[-1].step - samples[-2].step <= 1:
+            return set()
+        containers = self._series.containers
+        just_counted = {one.process for one in containers if one.counts[-1].step == samples[-2].step}
+        return just_counted & self.large_processes()
 
     def note_full_counts(self, names: Collection[str]) -> None:
         self._spent_s += self._cost_s(names)

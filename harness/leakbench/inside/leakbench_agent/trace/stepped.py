@@ -153,7 +153,7 @@ class Trace:
             self._proof = Memray(self._memray, os.path.join(folder, f"{os.getpid()}.proof"), True)
             gc.collect()  # it empties the free lists, whose untraced blocks would count as roots
 
-    def end_proof(self) -> str | None:
+    def end_proof(self, with_keepers: bool) -> str | None:
         """Returns the file that lists the surviving blocks."""
         if self._proof is None:
             return None
@@ -163,7 +163,7 @@ class Trace:
         capture = self._proof.capture.file
 
         def listing() -> dict[str, object]:
-            blocks = survivors.listed(self._memray, capture)
+            blocks = survivors.listed(self._memray, capture, with_keepers)
             if isinstance(self._tracer, Memray):
                 self._tracer.store_sites()
             return blocks

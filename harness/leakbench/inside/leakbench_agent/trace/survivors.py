@@ -41,8 +41,8 @@ class _Buffer(ctypes.Structure):
     )
 
 
-def listed(memray: Any, capture: str) -> dict[str, object]:
-    """Each list of numbers is packed into 64-bit words."""
+def listed(memray: Any, capture: str, with_keepers: bool) -> dict[str, object]:
+    """Each list of numbers is packed into 64-bit words. Without keepers, those of old objects are empty."""
     gc.unfreeze()
     tracked = gc.get_objects()
     header_bytes = sys.getsizeof([]) - [].__sizeof__()
@@ -64,7 +64,7 @@ def listed(memray: Any, capture: str) -> dict[str, object]:
         if from_python:
             new_objects.update(address + offset for offset in _OBJECT_OFFSETS if offset < record.size)
 
-    old_objects, referents = _walk_old_objects(tracked, new_objects)
+    old_objects, referents = _walk_old_objects(tracked, new_objects) if with_keepers else ({}, set())
     sizes, buffers = _sizes_and_buffers(list(old_objects.values()))
     return {
         "blocks": blocks.tobytes(),
