@@ -225,7 +225,7 @@ def test_ordinary_code_around_a_leak_does_not_hide_the_proof(tmp_path, parts):
     "parts",
     [
         {"before": "stage = log", "step": "stage.note(number)", "then": "if late(): stage = Other()"},
-        {"other": "def note(self, key): pass"},
+        {"other": "def note(self, key): pass", "before": "other = Other()"},
         {
             "before": "hooks = [Log()]",
             "step": "for hook in hooks: hook.note(number)",
@@ -298,3 +298,167 @@ def test_the_index_of_an_endless_stream_is_new(tmp_path):
 def test_a_global_counter_is_new(tmp_path):
     source = "kept = {}\nn = 0\ndef steps():\n    global n, kept\n    n += 1\n    kept[n] = 1\n"
     assert line_for(tmp_path, source, kind="dict") == "work.py:7"
+
+
+SEVERAL = """
+    kept = []
+    def tidy():
+        kept.clear()
+    class Cache:
+        def put(self):
+            kept.pop(0)
+    def other_workload():
+        Cache().put()
+        tidy()
+    def steps():
+        kept.append(1)
+    if __name__ == "__main__":
+        other_workload()
+"""
+
+
+def test_code_that_never_runs_does_not_hide_the_proof(tmp_path):
+    assert line_for(tmp_path, SEVERAL) == "work.py:13"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("kept.append(1)", "kept.append(1); late() and tidy()"),
+        ("kept.append(1)", "kept.append(1); late() and other_workload()"),
+        ("kept.append(1)", "kept.append(1); library.call_by_name('tidy')"),
+        ("kept = []", "kept = []; library.later(lambda: Cache().put())"),
+        ("def tidy", "@library.every_hour\n    def tidy"),
+        ("def tidy()", "def tidy(timer=library.later(kept.clear))"),
+        ("class Cache", "class Cache(library.Plugin)"),
+        ("class Cache:", "class Cache:\n        timer = library.later(tidy)"),
+        ("__name__ ==", "__name__ !="),
+    ],
+)
+def test_code_that_may_run_is_read(tmp_path, old, new):
+    assert line_for(tmp_path, SEVERAL.replace(old, new)) == ""
+
+
+def in_a_dict(tmp_path, made, body, path="history[...]", kind="list"):
+    lines = textwrap.indent(body, " " * 8)
+    source = f"def steps():\n    history = {made}\n    while True:\n{lines}\n        yield\n"
+    return line_for(tmp_path, source, path, "steps", kind)
+
+
+@pytest.mark.parametrize(
+    ("made", "body"),
+    [
+        (
+            "{'loss': [], 'accuracy': []}",
+            "history['loss'].append(1)\nprint(history['loss'][-1], len(history))",
+        ),
+        ("{name: [] for name in NAMES}", "history[name()].append(1)"),
+        ("collections.defaultdict(list)", "history['loss'].append(1)"),
+        ("{}", "history.setdefault('loss', []).append(1)"),
+    ],
+)
+def test_the_lists_in_a_dict_can_be_endless(tmp_path, made, body):
+    assert in_a_dict(tmp_path, made, body) == "work.py:5"
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        "if late(): history['loss'].clear()",
+        "if late(): history['loss'] = []",
+        "if late(): del history['loss'][:100]",
+        "if late(): history.clear()",
+        "if late(): history.get('loss').clear()",
+        "if late(): history.setdefault('loss', []).clear()",
+        "for values in history.values(): trim(values)",
+        "trim(history['loss'])",
+        "losses = history['loss']",
+        "if new(): history['words'].append(1)",
+    ],
+)
+def test_lists_in_a_dict_that_may_be_emptied_are_not(tmp_path, then):
+    assert in_a_dict(tmp_path, "{'loss': []}", f"history['loss'].append(1)\n{then}") == ""
+
+
+def test_only_new_lists_directly_in_the_dict_count(tmp_path):
+    body = "history['loss'].append(1)"
+    assert in_a_dict(tmp_path, "{'loss': shared_list}", body) == ""
+    assert in_a_dict(tmp_path, "{'loss': []}", body, path="history[...][0]") == ""
+    assert in_a_dict(tmp_path, "{'loss': []}", body, kind="dict") == ""
+
+
+@pytest.mark.parametrize(
+    ("test", "is_endless"),
+    [
+        ("number % 100 == 0", True),
+        ("number % EVERY == 0", True),
+        ("number % 100 == 0 and number < 10**6", False),
+        ("number // 10**6 == 0", False),
+        ("number % len(kept) == 0", False),
+        ("position() % 100 == 0", False),
+    ],
+)
+def test_an_addition_every_so_many_steps(tmp_path, test, is_endless):
+    assert bool(in_a_loop(tmp_path, "[]", f"if {test}: kept.append(1)", before="EVERY = 5")) is is_endless
+
+
+MODEL = """
+    class Block(nn.Module):
+        def __init__(self):
+            self.kept = []
+        def forward(self, batch):
+            self.kept.append(batch)
+    class Net(nn.Module):
+        def __init__(self):
+            self.block = Block()
+        def forward(self, batch):
+            return self.block(batch)
+    def steps():
+        model = Net().to(device)
+        optimizer = SGD(model.parameters())
+        while True:
+            loss = model(load())
+            yield
+"""
+
+
+def test_calling_a_model_runs_its_forward(tmp_path):
+    assert line_for(tmp_path, MODEL, "model.block.kept", "steps") == "work.py:7"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("loss = model(load())", "if calibrating(): model(load())"),
+        ("loss = model(load())", "model(load()); model = quantized(model)"),
+        ("loss = model(load())", "library.fit(model)"),
+        ("return self.block(batch)", "return self.block(batch) if self.training else batch"),
+        ("return self.block(batch)", "self.block(batch); self.block.forward = identity"),
+    ],
+)
+def test_a_forward_that_may_stop_being_called_shows_nothing(tmp_path, old, new):
+    assert line_for(tmp_path, MODEL.replace(old, new), "model.block.kept", "steps") == ""
+
+
+@pytest.mark.parametrize(
+    ("body", "line"),
+    [
+        ("load(number)", "work.py:7"),
+        ("load(name=f'row {number}')", "work.py:7"),
+        ("load(number % 10**6)", ""),
+        ("load(number); load(word())", ""),
+        ("load(number); late() and load.cache_clear()", ""),
+        ("if number < 10**6: load(number)", ""),
+    ],
+)
+def test_a_memo_without_a_limit_is_endless_if_its_arguments_are_new(tmp_path, body, line):
+    source = f"""\
+        @functools.cache
+        def load(name):
+            return os.urandom(100)
+        def steps():
+            for number in itertools.count():
+                {body}
+                yield
+    """
+    assert line_for(tmp_path, source, "work.load", kind="lru_cache") == line

@@ -4,15 +4,16 @@ import ast
 import re
 from enum import Enum, auto
 
-from leakbench.endless.flow import is_one_object, is_set_up, runs_in_every_step, runs_once
-from leakbench.endless.keys import is_always_new
+from leakbench.endless import memos, tables
+from leakbench.endless.flow import is_one_object, is_set_up, runs_once
+from leakbench.endless.keys import is_always_new, recurs_for_ever
 from leakbench.endless.reading import only_reads
 from leakbench.endless.source import Source, line_of, name_of
 from leakbench.model.series import MAIN, Container
 
 # A subclass, or a library's own kind, may drop entries by itself.
 _PLAIN_TYPES = ("list", "deque", "dict", "defaultdict", "OrderedDict", "set", "str", "bytes", "bytearray")
-_GRAPH = "autograd graph"
+_GRAPH, _MEMO = "autograd graph", "lru_cache"
 _PASSIVE_BASES = ("object", "ABC", "Module", "Dataset")  # they leave a list or a dict of a subclass alone
 _NAME_ON_A_PATH = re.compile(r"(\w+)(\[)?")
 
@@ -24,35 +25,47 @@ class _Use(Enum):
 
 
 def endless_addition(container: Container, source: Source) -> str:
-    """The file and line that add to it in every step. Empty if the source does more than that and reading."""
-    is_plain = container.type in (*_PLAIN_TYPES, _GRAPH) and container.limit is None
+    """The file and line that go on adding to it. Empty if the source does more than that and reading."""
+    is_plain = container.type in (*_PLAIN_TYPES, _GRAPH, _MEMO) and container.limit is None
     # A worker may be restarted, and a library has code of its own that is not read here.
     is_the_users = container.process == MAIN and (container.package is None or container.type == _GRAPH)
-    if not (is_plain and is_the_users) or source.uses_reflection or container.path.endswith("]"):
+    if not (is_plain and is_the_users) or source.uses_reflection:
         return ""
-    names = _NAME_ON_A_PATH.findall(re.sub(r"\[\w+\]", "[]", container.path))
-    if not names:
+    path = re.sub(r"\[[^]]*\]", "[]", container.path)
+    names = _NAME_ON_A_PATH.findall(path)
+    is_in_a_dict = path.endswith("]")
+    if not names or path.endswith("[][]") or (is_in_a_dict and container.type != "list"):
         return ""
     *way, (name, _) = names
     if not container.function:
         del way[:1]  # the module
     if not all(_stays_in_place(owner, bool(has_entries), source) for owner, has_entries in way):
         return ""
-    mentions = source.mentions(name)
-    if not any(_is_made_afresh(mention, source) for mention in mentions):
-        return ""
-    additions = []
-    for mention in mentions:
-        use, node = _use_of(mention, container, source)
-        if use is _Use.UNKNOWN or not _has_a_class_in_sight(mention, source):
-            return ""
-        if use is _Use.ADDS and not runs_once(node, source):
-            if isinstance(mention, ast.Attribute) and not is_one_object(mention.value, source):
-                return ""
-            additions.append(node)
-    if not additions or not all(runs_in_every_step(node, source) for node in additions):
+    if container.type == _MEMO:
+        additions = [] if is_in_a_dict else memos.calls_with_new_arguments(name, source)
+    else:
+        additions = _additions_to(name, container, is_in_a_dict, source)
+    if not additions or not all(recurs_for_ever(node, source) for node in additions):
         return ""
     return f"{source.file_of(additions[0]).name}:{line_of(additions[0])}"
+
+
+def _additions_to(name: str, container: Container, is_in_a_dict: bool, source: Source) -> list[ast.AST]:
+    """Those that are repeated. There are none if any mention does something that is not known."""
+    mentions = source.mentions(name)
+    is_made_here = tables.is_made_of_new_lists if is_in_a_dict else _is_made_afresh
+    if not any(is_made_here(mention, source) for mention in mentions):
+        return []
+    additions = []
+    for mention in mentions:
+        use, node = _use_of_a_dict(mention, source) if is_in_a_dict else _use_of(mention, container, source)
+        if use is _Use.UNKNOWN or not _has_a_class_in_sight(mention, source):
+            return []
+        if use is _Use.ADDS and not runs_once(node, source):
+            if isinstance(mention, ast.Attribute) and not is_one_object(mention.value, source):
+                return []
+            additions.append(node)
+    return additions
 
 
 def _stays_in_place(name: str, has_entries: bool, source: Source) -> bool:
@@ -118,11 +131,29 @@ def _use_of(mention: ast.AST, container: Container, source: Source) -> tuple[_Us
                 is_keyed and _is_a_new_key(call.args[0], mention, source)
             )
             return _Use.ADDS if adds and call.func is outer else _Use.UNKNOWN, call
-    # A string is harmless as a dict's key, and is a mention only if it is handed to `getattr` or the like.
-    is_text = isinstance(mention, ast.Constant) and not isinstance(outer, ast.Call)
-    return _Use.HARMLESS if is_text or isinstance(
-        mention, ast.Global | ast.Nonlocal
-    ) else _Use.UNKNOWN, mention
+    return _Use.HARMLESS if _is_only_a_word(mention, source) else _Use.UNKNOWN, mention
+
+
+def _use_of_a_dict(mention: ast.AST, source: Source) -> tuple[_Use, ast.AST]:
+    """For the lists in it."""
+    if one_list := tables.list_taken_from(mention, source):
+        method = source.parent(one_list)
+        call = source.parent(method)
+        if name_of(method) == "append" and isinstance(call, ast.Call) and call.func is method:
+            return _Use.ADDS, call
+        is_harmless = only_reads(one_list, source)
+    else:
+        is_harmless = tables.is_made_of_new_lists(mention, source) or tables.gives_no_list_away(
+            mention, source
+        )
+    return _Use.HARMLESS if is_harmless or _is_only_a_word(mention, source) else _Use.UNKNOWN, mention
+
+
+def _is_only_a_word(mention: ast.AST, source: Source) -> bool:
+    """A string is harmless as a dict's key, and counts only if it is handed to `getattr` or the like."""
+    if isinstance(mention, ast.Constant):
+        return not isinstance(source.parent(mention), ast.Call)
+    return isinstance(mention, ast.Global | ast.Nonlocal)
 
 
 def _is_a_new_key(key: ast.AST, container: ast.AST, source: Source) -> bool:

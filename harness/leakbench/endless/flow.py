@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Sequence
 
+from leakbench.endless.calls import arguments_for, calls_of
 from leakbench.endless.reading import only_reads
 from leakbench.endless.source import Function, Source, line_of, name_of
 
@@ -134,23 +135,6 @@ def _keeps_its_entries(collection: ast.AST, source: Source) -> bool:
     return bool(changes) and is_one_object(collection, source)
 
 
-def arguments_for(parameter: ast.arg, source: Source) -> list[ast.expr]:
-    """What each call gives it. There are none if that is not known for some call."""
-    function = source.scope_of(parameter)
-    if not isinstance(function, Function):
-        return []
-    names = [other.arg for other in (*function.args.posonlyargs, *function.args.args)]
-    names = [name for name in names if name not in ("self", "cls")]
-    arguments = []
-    for call in calls_of(function, source):
-        given: dict[str | None, ast.expr] = dict(zip(names, call.args, strict=False))
-        given.update((keyword.arg, keyword.value) for keyword in call.keywords)
-        if parameter.arg not in given:
-            return []
-        arguments.append(given[parameter.arg])
-    return arguments
-
-
 def is_a_generator(function: Function, source: Source) -> bool:
     return bool(_yields_of(function, source))
 
@@ -158,19 +142,6 @@ def is_a_generator(function: Function, source: Source) -> bool:
 def loop_of(node: ast.AST, source: Source) -> ast.AST | None:
     """The innermost."""
     return next((outer for outer in source.within_its_scope(node) if isinstance(outer, _LOOPS)), None)
-
-
-def calls_of(function: Function, source: Source) -> list[ast.Call]:
-    """There are none if it is also handed to someone, who may call it at any time."""
-    if len(source.functions_named(function.name)) > 1:  # a call may be to the other
-        return []
-    calls = []
-    for mention in source.mentions(function.name):
-        call = source.parent(mention)
-        if not (isinstance(call, ast.Call) and call.func is mention):
-            return []
-        calls.append(call)
-    return calls
 
 
 def _always_runs(node: ast.AST, outer: ast.AST, source: Source) -> bool:

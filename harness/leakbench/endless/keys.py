@@ -2,8 +2,8 @@
 
 import ast
 
+from leakbench.endless.calls import arguments_for
 from leakbench.endless.flow import (
-    arguments_for,
     is_a_generator,
     is_one_object,
     is_set_up,
@@ -37,6 +37,24 @@ def is_always_new(key: ast.AST, source: Source, hops: int = 0) -> bool:
         case ast.Name() | ast.Attribute():
             return _is_a_counter(key, source) or _is_bound_to_new_keys(key, source, hops + 1)
     return False
+
+
+def recurs_for_ever(statement: ast.AST, source: Source) -> bool:
+    """Whether it runs in every step, or directly under a test such as `if step % 100 == 0`."""
+    line = source.parent(statement) if isinstance(source.parent(statement), ast.Expr) else statement
+    match source.parent(line):
+        case (
+            ast.If(
+                test=ast.Compare(
+                    left=ast.BinOp(left=ast.Name() | ast.Attribute() as counter, op=ast.Mod(), right=period),
+                    ops=[ast.Eq()],
+                    comparators=[ast.Constant()],
+                )
+            ) as test
+        ) if line in test.body:
+            is_fixed = isinstance(period, ast.Constant) or is_one_object(period, source)
+            return is_fixed and is_always_new(counter, source) and runs_in_every_step(test, source)
+    return runs_in_every_step(statement, source)
 
 
 def _is_a_count(iterator: ast.AST, source: Source) -> bool:

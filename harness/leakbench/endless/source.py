@@ -98,7 +98,45 @@ def read_source(workload: Path, function: str, files: Iterable[Path]) -> Source 
     except (OSError, SyntaxError, ValueError, RecursionError):
         return None
     found = [node for node in trees[workload].body if isinstance(node, Function) and node.name == function]
-    return Source(trees, found[0]) if len(found) == 1 else None
+    if len(found) != 1:
+        return None
+    trees[workload].body = _in_use(trees, workload, found[0])
+    return Source(trees, found[0])
+
+
+def _in_use(trees: Mapping[Path, ast.Module], file: Path, workload: Function) -> list[ast.stmt]:
+    """The file without what never runs, such as its other workloads, which may use the same names."""
+    statements = [statement for statement in trees[file].body if not _is_for_the_script(statement)]
+    unused = [statement for statement in statements if statement is not workload and _only_defines(statement)]
+    used: list[ast.AST] = [tree for other, tree in trees.items() if other != file]
+    used += [statement for statement in statements if statement not in unused]
+    for part in used:  # the list grows meanwhile
+        names = {name for node in ast.walk(part) for name in _names_in(node)}
+        used += [definition for definition in unused if getattr(definition, "name", "") in names]
+        unused = [definition for definition in unused if definition not in used]
+    return [statement for statement in statements if statement not in unused]
+
+
+def _is_for_the_script(statement: ast.stmt) -> bool:
+    """The workload's file is imported, so it is never `__main__`."""
+    if not isinstance(statement, ast.If) or statement.orelse:
+        return False
+    return ast.unparse(statement.test) == "__name__ == '__main__'"
+
+
+def _only_defines(statement: ast.stmt) -> bool:
+    """Whether it does nothing until its name is used. A decorator or a base class may register it."""
+    if not isinstance(statement, Function | ast.ClassDef) or statement.decorator_list:
+        return False
+    if isinstance(statement, ast.ClassDef):
+        is_idle = all(_only_defines(member) or _is_a_docstring(member) for member in statement.body)
+        return is_idle and not (statement.bases or statement.keywords)
+    defaults = filter(None, [*statement.args.defaults, *statement.args.kw_defaults])
+    return all(isinstance(default, ast.Constant) for default in defaults)
+
+
+def _is_a_docstring(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def name_of(node: ast.AST) -> str | None:

@@ -1,42 +1,54 @@
-"""The counters that need each mapping's pages. With torch imported, they are the slowest part of a sample."""
+"""The counters for which the kernel walks a process's pages. With torch, they are most of a sample's time."""
+
+from concurrent.futures import ThreadPoolExecutor
 
 from leakbench.measure import procfs
 from leakbench.measure.unwritten import UnwrittenHeap
 from leakbench.model.series import Reading
 
-# While none of these changes by a single page, the pages are taken to lie where they were.
-_TOTALS = ("rss_anonymous", "lazy_free", "heap_mapped")
+# The sums of smaps_rollup. While they do not change by a single page, the pages lie where they were.
+_SUMS = ("rss_anonymous", "lazy_free")
 
 
 class PageCounter:
-    """Of one process. Its methods take the rest of the process's reading."""
+    """Of one process. `heap_mapped` is the size of malloc's large blocks, if the process has just said it."""
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._unwritten = UnwrittenHeap(pid)
-        self._totals: list[int] | None = None  # at the last walk
-        self._walked: Reading = {}
+        self._by_mapping: Reading = {}
+        self._sums: list[int | None] = []  # when those were counted, with `heap_mapped`
+        self._has_just_changed = True
 
-    def walk(self, reading: Reading) -> Reading:
-        """All from one walk of the pages, so that they agree even if the process is running."""
-        smaps = procfs.smaps(self._pid)
-        self._walked = procfs.mappings(self._pid, smaps)
-        if "heap_mapped" in reading:
-            self._walked |= self._unwritten.read(smaps, reading["heap_mapped"])
-        self._totals = _exact_totals(reading)
-        return dict(self._walked)
+    def of_a_running_process(self, heap_mapped: int | None) -> Reading:
+        return procfs.rollup(self._pid) | self._walk(heap_mapped)
 
-    def read(self, reading: Reading) -> Reading:
-        """For a process that is paused. It walks the pages only if they have changed."""
-        totals = _exact_totals(reading)
-        # A search for malloc's blocks that failed gets another try.
-        if totals is not None and totals == self._totals and "heap_unwritten" in self._walked:
+    def of_a_paused_process(self, heap_mapped: int | None, afresh: bool) -> Reading:
+        """It goes through the single mappings only if the sums have changed, or probably have."""
+        if afresh or self._has_just_changed:
+            with ThreadPoolExecutor(1) as pool:  # the process is waiting, so its core is free
+                summing = pool.submit(procfs.rollup, self._pid)
+                self._by_mapping = self._walk(heap_mapped)
+            rollup = summing.result()
+            self._note_sums(rollup, heap_mapped)
+            return rollup | self._by_mapping
+        rollup = procfs.rollup(self._pid)
+        self._note_sums(rollup, heap_mapped)
+        if not self._has_just_changed:
             sizes = procfs.mappings(self._pid, procfs.maps(self._pid))
-            if sizes.get("mapped") == self._walked.get("mapped"):
-                return self._walked | sizes
-        return self.walk(reading)
+            if sizes.get("mapped") == self._by_mapping.get("mapped"):
+                return rollup | self._by_mapping | sizes
+        self._by_mapping = self._walk(heap_mapped)
+        return rollup | self._by_mapping
 
+    def _note_sums(self, rollup: Reading, heap_mapped: int | None) -> None:
+        earlier, self._sums = self._sums, [*map(rollup.get, _SUMS), heap_mapped]
+        # A search for malloc's blocks that has failed gets another try.
+        is_complete = None not in self._sums and "heap_unwritten" in self._by_mapping
+        self._has_just_changed = self._sums != earlier or not is_complete
 
-def _exact_totals(reading: Reading) -> list[int] | None:
-    """None without smaps_rollup, which alone gives `lazy_free`. The kernel's other totals are estimates."""
-    return [reading[name] for name in _TOTALS] if all(name in reading for name in _TOTALS) else None
+    def _walk(self, heap_mapped: int | None) -> Reading:
+        """All from one reading of smaps, so that they agree."""
+        smaps = procfs.smaps(self._pid)
+        unwritten = {} if heap_mapped is None else self._unwritten.read(smaps, heap_mapped)
+        return procfs.mappings(self._pid, smaps) | unwritten

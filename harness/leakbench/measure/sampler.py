@@ -61,7 +61,7 @@ class Sampler:
 
     def seen(self, detailed: bool) -> dict[str, Reading]:
         """Collects and trims nothing."""
-        readings = self._read(_Read(), [procfs.rollup], ANSWER_PATIENCE_S, detailed)
+        readings = self._read(_Read(), [] if detailed else [procfs.rollup], ANSWER_PATIENCE_S, detailed)
         self._tree.note_deaths({name for name, reading in readings.items() if "python" in reading})
         self._settler.note(sum(r.get("threads", 0) + r.get("descriptors", 0) for r in readings.values()))
         self._note_peak(readings)
@@ -73,8 +73,6 @@ class Sampler:
         `has_copies` says that copies of leakbench's share the job's pages.
         """
         readers = [procfs.activity, procfs.mapping_sizes, self._read_spike]
-        if walk_pages:
-            readers.append(procfs.rollup)
         for pid in self._tree.pids():  # first, since a worker may be gone by the time that it has answered
             self._tree.look_again(pid)
         readings = self._read(_Read(passive=True), readers, patience_s, detailed=walk_pages)
@@ -91,9 +89,7 @@ class Sampler:
         # It collects twice, since garbage can hold threads and workers, and their ends can leave garbage.
         self._ask(_Collect(), ANSWER_PATIENCE_S)
         self._settler.settle(thorough, sleep)
-        readings = self._read(
-            _Read(collect=True, thorough=thorough), [procfs.rollup], ANSWER_PATIENCE_S, detailed=True
-        )
+        readings = self._read(_Read(collect=True, thorough=thorough), [], ANSWER_PATIENCE_S, detailed=True)
         for name in readings.keys() & earlier.keys():
             if garbage := earlier[name].get("garbage"):
                 readings[name]["garbage"] = garbage + readings[name].get("garbage", 0)
@@ -124,9 +120,11 @@ class Sampler:
                 reading |= replies[pid].counters
                 self._series.unreadable |= replies[pid].unreadable
                 self._tree.note_role(pid, replies[pid].role)
-            if detailed:
-                afresh = request.passive or request.thorough
-                reading |= self._pages[pid].walk(reading) if afresh else self._pages[pid].read(reading)
+            pages, heap_mapped = self._pages[pid], reading.get("heap_mapped")
+            if detailed and request.passive:
+                reading |= pages.of_a_running_process(heap_mapped)
+            elif detailed:
+                reading |= pages.of_a_paused_process(heap_mapped, afresh=request.thorough)
             if pid in on_gpu:
                 reading["cuda_driver"] = on_gpu[pid]
             readings[self._tree.process(pid).name] = reading

@@ -115,7 +115,7 @@ def _sentence(note: Note, judgement: Judgement, series: Series, advice: Advice) 
         case Code.ENDED_ON_PROOF:
             lines = [container.added_at for container in series.containers if container.path == name]
             return (
-                f"The run ended early, because {max(lines)} adds to {name} in every step, and leakbench "
+                f"The run ended early, because {max(lines)} goes on adding to {name}, and leakbench "
                 "found no code that takes entries out. A second leak that starts later would have been "
                 "missed."
             )
