@@ -7,11 +7,11 @@ from leakbench.units import KIB, MIB
 STEPS, FIRST_LIVE = 2048, 704
 
 
-def counted_at(heap, blocks=600_000, step_s=0.001, entries=None):
+def counted_at(heap, blocks=600_000, step_s=0.001, entries=None, limit=None):
     """The steps at which a process with this heap gets a full count."""
     series, steps = Series(), []
     thrift = Thrift(series)
-    kept = Container(process="main", path="kept", type="list", counts=[])
+    kept = Container(process="main", path="kept", type="list", limit=limit, counts=[])
     for step in (*range(1, 9), *range(64, STEPS + 1, 64)):
         view = {"main": {"heap": 100 * MIB + heap(step), "python_blocks": blocks}}
         live = view if step >= FIRST_LIVE else None
@@ -37,8 +37,18 @@ def test_a_steady_leak_that_no_container_holds_is_counted_twice():
     assert counted_at(lambda step: 8 * KIB * step) == [8, FIRST_LIVE]
 
 
-def test_a_growing_container_is_weighed_again_at_the_end():
-    assert counted_at(lambda step: 8 * KIB * step, entries=lambda step: step) == [8, FIRST_LIVE, STEPS]
+def test_a_container_that_grows_at_one_pace_is_weighed_once():
+    assert counted_at(lambda step: 8 * KIB * step, entries=lambda step: step) == [8, FIRST_LIVE]
+
+
+def test_it_is_weighed_again_at_the_end_if_its_entries_may_have_changed():
+    steps = counted_at(lambda step: 8 * KIB * step + KIB * max(0, step - 1000), entries=lambda step: step)
+    assert steps == [8, FIRST_LIVE, STEPS]
+
+
+def test_so_it_is_if_it_has_a_limit():
+    steps = counted_at(lambda step: 8 * KIB * step, entries=lambda step: step, limit=10**5)
+    assert steps == [8, FIRST_LIVE, STEPS]
 
 
 def test_the_smallest_leak_has_its_counts_before_most_of_the_later_half():
@@ -65,3 +75,24 @@ def test_a_fall_is_looked_at_too():
 
 def test_slow_steps_afford_counts_all_the_same():
     assert len(counted_at(lambda step: 0, step_s=0.1)) > 10
+
+
+def recounted_at(steps, blocks=600_000):
+    series = Series(containers=[Container(process="main", path="kept", type="list", counts=[])])
+    thrift, counts = Thrift(series), series.containers[0].counts
+    for step in steps:
+        series.samples.append(
+            Sample(step=step, time_s=0, stepping_s=0, seen={"main": {"python_blocks": blocks}})
+        )
+        if not thrift.resting(is_the_end=step == steps[-1]):
+            counts.append(Count(step, step, 1, 0))
+    return [count.step for count in counts]
+
+
+def test_it_is_recounted_at_every_second_sample_and_at_the_end():
+    assert recounted_at([10, 20, 30, 40, 50, 60]) == [10, 30, 50, 60]
+
+
+def test_a_small_process_or_a_run_of_few_steps_is_recounted_at_every_sample():
+    assert recounted_at([10, 20, 30, 40], blocks=30_000) == [10, 20, 30, 40]
+    assert recounted_at([10, 11, 12, 13]) == [10, 11, 12, 13]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from leakbench.measure.census.schedule import SPARE_SHARE, STEPS_FACTOR
 from leakbench.model.pools import POOLS, live_bytes
-from leakbench.model.series import Reading, Series
+from leakbench.model.series import Container, Reading, Series
 from leakbench.units import KIB, MIB
 
 # A full count takes about this long for each of Python's blocks. With fewer blocks than that, it is cheap.
@@ -26,6 +26,7 @@ _COLLECTED_BYTES_PER_STEP, _COLLECTED_BYTES = 8, 4 * KIB
 _FILLING_STEPS, _FILLING_BYTES_PER_STEP = 3, 4 * KIB
 # Growth is new if its pace has changed by more than this factor, and by more than this per step.
 _OTHER_PACE_FACTOR, _OTHER_PACE_BYTES = 1.25, 4
+_OTHER_WEIGHT_FACTOR = 1.05
 
 
 class _Moment(NamedTuple):
@@ -104,11 +105,17 @@ class Thrift:
         *_, before_last, last = self._counted_at[name]
         if not (is_the_end or self._series.steps >= STEPS_FACTOR * last):
             return False
-        if is_the_end and self._has_a_growing_container(name, since=last):  # its new entries are weighed
+        moments = self._moments(name, since=before_last)
+        growing = self._growing_containers(name, since=last) if is_the_end else []
+        if any(
+            container.limit for container in growing
+        ):  # only its exact weight can rule out a leak beside it
             return True
-        return _has_new_growth(self._moments(name, since=before_last), last)
+        # New entries are weighed again, unless the pace says that they are like the earlier ones.
+        return _has_new_growth(moments, last, _OTHER_WEIGHT_FACTOR if growing else _OTHER_PACE_FACTOR)
 
-    def _has_a_growing_container(self, name: str, since: int) -> bool:
+    def _growing_containers(self, name: str, since: int) -> list[Container]:
+        growing = []
         for container in self._series.containers:
             entries = [count.entries for count in container.counts if count.step >= since]
             if container.process != name or len(entries) < 2:
@@ -116,8 +123,8 @@ class Thrift:
             # A queue that varies in length comes back to where it has been.
             earlier = [count for count in entries[: len(entries) // 2] if count is not None]
             if entries[-1] is None or entries[-1] > max(earlier, default=0):
-                return True
-        return False
+                growing.append(container)
+        return growing
 
 
 def _is_filling(moments: Sequence[_Moment]) -> bool:
@@ -146,7 +153,7 @@ def _has_moved(moments: Sequence[_Moment]) -> bool:
     return False
 
 
-def _has_new_growth(moments: Sequence[_Moment], counted_at: int) -> bool:
+def _has_new_growth(moments: Sequence[_Moment], counted_at: int, factor: float) -> bool:
     """Growth that was already under way before the last count would have shown its holder then."""
     before = [(moment.step, live_bytes(moment.seen)) for moment in moments if moment.step <= counted_at]
     since = [
@@ -160,7 +167,7 @@ def _has_new_growth(moments: Sequence[_Moment], counted_at: int) -> bool:
     # The readings before the count include garbage, so those just after it must show the same pace too.
     paces = _pace(before), _pace(since[: middle + 1]), _pace(since[middle:])
     # A slower pace is new too: a cache may have filled, and left a leak that began meanwhile.
-    return max(paces) > _OTHER_PACE_FACTOR * max(0, min(paces)) + _OTHER_PACE_BYTES
+    return max(paces) > factor * max(0, min(paces)) + _OTHER_PACE_BYTES
 
 
 def _pace(sizes: Sequence[tuple[int, int]]) -> float:
