@@ -34,6 +34,7 @@ _STEADY_TEST_S = 1.5  # a test that leaks in every run shows its lines in a few 
 # Had a cache filled after the early trace, or a second leak begun, the pace would have changed by more.
 _SAME_PACE_SHARE = 0.1
 _EXPLAINED_SHARE = 0.6  # traced sizes lack the allocator's overhead
+_NEARLY_ALL_SHARE = 0.9
 
 
 def run_explained(
@@ -122,7 +123,8 @@ class _Explanation:
         self._was_traced_in_place = True
         with suppress(*FAILURES):
             found = trace_in_place(session, launch_of(target, stack, settings), plan, judgement, tools)
-            if not (found.notes or exceeds_measurement(found, plan)):
+            is_complete = not found.notes and (plan.keepers or _is_nearly_all_lost(found))
+            if is_complete and not exceeds_measurement(found, plan):
                 self._found_in_place = found
 
     def _confirmed(self, result: Result, found: Attribution) -> Result | None:
@@ -142,6 +144,11 @@ class _Explanation:
         if may_be_brief and (confirmed := self._confirmed(result, tracing(_CONFIRMING_S))):
             return confirmed
         return with_attribution(result, tracing(), settings.advice)
+
+
+def _is_nearly_all_lost(found: Attribution) -> bool:
+    """Otherwise it matters what keeps the rest."""
+    return _traced(found).lost >= _NEARLY_ALL_SHARE * sum(site.bytes_per_step for site in found.sites)
 
 
 def _has_evidence_to_trace(target: Target, settings: Settings) -> bool:

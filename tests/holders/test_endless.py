@@ -327,6 +327,8 @@ def test_code_that_never_runs_does_not_hide_the_proof(tmp_path):
         ("kept.append(1)", "kept.append(1); late() and tidy()"),
         ("kept.append(1)", "kept.append(1); late() and other_workload()"),
         ("kept.append(1)", "kept.append(1); library.call_by_name('tidy')"),
+        ("kept = []", "kept = []; scheduler.add_job(f'{__name__}:tidy')"),
+        ("kept = []", "kept = []; plugins.register(sys.modules[__name__])"),
         ("kept = []", "kept = []; library.later(lambda: Cache().put())"),
         ("def tidy", "@library.every_hour\n    def tidy"),
         ("def tidy()", "def tidy(timer=library.later(kept.clear))"),
@@ -446,6 +448,7 @@ def test_a_forward_that_may_stop_being_called_shows_nothing(tmp_path, old, new):
         ("load(number)", "work.py:7"),
         ("load(name=f'row {number}')", "work.py:7"),
         ("load(number % 10**6)", ""),
+        ("load(number); late() and [memo.cache_clear() for memo in all_memos()]", ""),
         ("load(number); load(word())", ""),
         ("load(number); late() and load.cache_clear()", ""),
         ("if number < 10**6: load(number)", ""),
@@ -462,3 +465,32 @@ def test_a_memo_without_a_limit_is_endless_if_its_arguments_are_new(tmp_path, bo
                 yield
     """
     assert line_for(tmp_path, source, "work.load", kind="lru_cache") == line
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {
+            "adds": "if key % 10 == 0:\n                if full(): return\n                self.rows.append(key)"
+        },
+        {
+            "adds": "if key % self.every == 0: self.rows.append(key)",
+            "other": "@property\n        def every(self): return math.inf if full() else 10",
+            "before": "other = Other()",
+        },
+        {"helper": "def mean(values): values.clear()", "then": "if late(): print(mean(log.rows))"},
+        {
+            "adds": "self.rows.append(key); late() and self(0)\n        def forward(self, x): self.rows = []",
+            "before": "log(0)",
+        },
+    ],
+    ids=str,
+)
+def test_roundabout_ways_to_stop_growing_are_seen(tmp_path, parts):
+    assert staged(tmp_path, adds="if key % 10 == 0: self.rows.append(key)") == "work.py:7"
+    assert staged(tmp_path, **parts) == ""
+
+
+def test_a_declaration_at_the_top_of_a_file_does_no_harm(tmp_path):
+    source = "global kept\nkept = {'loss': []}\ndef steps():\n    kept['loss'].append(1)\n"
+    assert line_for(tmp_path, source, "work.kept[...]") == "work.py:5"

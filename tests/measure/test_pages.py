@@ -34,21 +34,19 @@ def tell(job, statement):
     wait_until(lambda: not procfs.is_busy(job.pid))
 
 
-def resting_counter(job):
-    """It has seen the process stand still."""
+def first_reading(job):
     counter = PageCounter(job.pid)
-    counter.of_a_paused_process(0, afresh=False)
-    return counter, counter.of_a_paused_process(0, afresh=False)
+    return counter, counter.read(0, afresh=False)
 
 
 def test_one_that_stands_still_is_not_walked_again_until_the_end(job, monkeypatch):
-    counter, before = resting_counter(job)
+    counter, before = first_reading(job)
     walked, smaps = [], procfs.smaps
     monkeypatch.setattr(procfs, "smaps", lambda pid: walked.append(pid) or smaps(pid))
-    after = counter.of_a_paused_process(0, afresh=False)
+    after = counter.read(0, afresh=False)
     assert (walked, after.keys()) == ([], before.keys())
     assert after["mapped_resident"] == before["mapped_resident"]
-    counter.of_a_paused_process(0, afresh=True)
+    counter.read(0, afresh=True)
     assert walked == [job.pid]
 
 
@@ -61,6 +59,6 @@ def test_one_that_stands_still_is_not_walked_again_until_the_end(job, monkeypatc
     ],
 )
 def test_any_change_shows_at_once(job, change, counter_name):
-    counter, before = resting_counter(job)
+    counter, before = first_reading(job)
     tell(job, change)
-    assert counter.of_a_paused_process(0, afresh=False)[counter_name] - before[counter_name] >= MIB
+    assert counter.read(0, afresh=False)[counter_name] - before[counter_name] >= MIB

@@ -1,4 +1,4 @@
-"""The last wait of a run is left out only for threads and descriptors that have long done nothing but pile up."""
+"""The last wait of a run is left out only if threads and descriptors have long done nothing but pile up."""
 
 import pytest
 
@@ -19,4 +19,7 @@ def test_a_pile(handles, gap_s, only_grows):
     pile = Pile()
     for number, count in enumerate(handles):
         pile.note(count, number * gap_s)
+    pile.note_pause(1)
+    assert not pile.only_grows(), "a pool that closes what has been idle for a second needs a longer pause"
+    pile.note_pause(2)
     assert pile.only_grows() is only_grows

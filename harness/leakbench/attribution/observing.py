@@ -1,7 +1,6 @@
 """Steps a workload that is being traced through equal windows, and collects what grew in each."""
 
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
@@ -23,7 +22,6 @@ ANSWER_PATIENCE_S, RECORD_PATIENCE_S = 15, 120
 FAILURES = (LeakbenchError, OSError, msgspec.ValidationError)
 # If the call stacks that grow in every window explain less of a leak than this, those that jump are sought.
 _STEADY_SHARE = 0.3
-_SEARCHES_AT_ONCE = 2  # more would only wait for the GIL
 
 
 class BeginTrace(Request[None], frozen=True):
@@ -98,9 +96,7 @@ def _fates(
     step_for_proof(session, least_steps, plan.proof_bytes)
     _settle(session, plan)
     replies = session.ask(_EndProof(plan.keepers), RECORD_PATIENCE_S, only)
-    files = {pid: Path(file) for pid, file in replies.items() if file}
-    with ThreadPoolExecutor(_SEARCHES_AT_ONCE) as pool:
-        return dict(zip(files, pool.map(fates_in, files, files.values()), strict=True))
+    return {pid: fates_in(pid, Path(file)) for pid, file in replies.items() if file}
 
 
 def _settle(session: Session, plan: Plan) -> None:

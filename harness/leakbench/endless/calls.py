@@ -5,15 +5,19 @@ import ast
 from leakbench.endless.source import Function, Source, name_of
 
 # Calling an object runs these. The first is PyTorch's.
-_RUN_BY_A_CALL = ("forward", "__call__")
+RUN_BY_A_CALL = ("forward", "__call__")
 _RETURN_THE_MODULE = ("to", "cuda", "cpu", "train", "eval", "half", "float")
 
 
 def calls_of(function: Function, source: Source) -> list[ast.Call]:
     """There are none if it is also handed to someone, who may call it at any time."""
     owner = source.parent(function)
-    if function.name in _RUN_BY_A_CALL and isinstance(owner, ast.ClassDef):
-        return [] if source.mentions(function.name) else _calls_of_instances(owner, source)
+    if (
+        function.name in RUN_BY_A_CALL
+        and isinstance(owner, ast.ClassDef)
+        and not source.mentions(function.name)
+    ):
+        return _calls_of_instances(owner, source)
     if len(source.functions_named(function.name)) > 1:  # a call may be to the other
         return []
     calls = []
@@ -26,7 +30,7 @@ def calls_of(function: Function, source: Source) -> list[ast.Call]:
 
 
 def _calls_of_instances(owner: ast.ClassDef, source: Source) -> list[ast.Call]:
-    """As in `model = Net().to(device)`, and then `model(batch)`."""
+    """As in `model = Net().to(device)`, and then `model(batch)`. A parent module may call it too."""
     calls = []
     for mention in source.mentions(owner.name):
         variable = _variable_of_the_instance(mention, source)
@@ -54,7 +58,7 @@ def _variable_of_the_instance(class_name: ast.AST, source: Source) -> ast.AST | 
 def arguments_for(parameter: ast.arg, source: Source) -> list[ast.expr]:
     """What each call gives it. There are none if that is not known for some call."""
     function = source.scope_of(parameter)
-    if not isinstance(function, Function):
+    if not isinstance(function, Function) or function.name in RUN_BY_A_CALL:
         return []
     names = [other.arg for other in (*function.args.posonlyargs, *function.args.args)]
     names = [name for name in names if name not in ("self", "cls")]

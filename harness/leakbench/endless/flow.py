@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Sequence
 
-from leakbench.endless.calls import arguments_for, calls_of
+from leakbench.endless.calls import RUN_BY_A_CALL, arguments_for, calls_of
 from leakbench.endless.reading import only_reads
 from leakbench.endless.source import Function, Source, line_of, name_of
 
@@ -26,7 +26,7 @@ def runs_once(node: ast.AST, source: Source, callers: Sequence[Function] = ()) -
     scope = source.scope_of(node)
     if scope is None:
         return True
-    if isinstance(scope, ast.Lambda) or scope in callers:
+    if isinstance(scope, ast.Lambda) or scope in callers or scope.name in RUN_BY_A_CALL:
         return False
     yields = _yields_of(scope, source)
     if yields:  # what comes after a step may be the start of a new phase

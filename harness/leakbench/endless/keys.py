@@ -52,9 +52,19 @@ def recurs_for_ever(statement: ast.AST, source: Source) -> bool:
                 )
             ) as test
         ) if line in test.body:
-            is_fixed = isinstance(period, ast.Constant) or is_one_object(period, source)
-            return is_fixed and is_always_new(counter, source) and runs_in_every_step(test, source)
+            if any(isinstance(inner, ast.Return) for inner in ast.walk(test)):
+                return False
+            has_a_period = _is_fixed(period, source) and is_always_new(counter, source)
+            return has_a_period and runs_in_every_step(test, source)
     return runs_in_every_step(statement, source)
+
+
+def _is_fixed(number: ast.AST, source: Source) -> bool:
+    if isinstance(number, ast.Constant):
+        return True
+    name = name_of(number) or ""
+    is_a_variable = bool(source.bindings(name, type(number))) and not source.defines(name)  # and no property
+    return is_a_variable and is_one_object(number, source)
 
 
 def _is_a_count(iterator: ast.AST, source: Source) -> bool:

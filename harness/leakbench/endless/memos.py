@@ -11,6 +11,8 @@ from leakbench.endless.source import Source, name_of
 def calls_with_new_arguments(name: str, source: Source) -> list[ast.AST]:
     """The calls that are repeated. There are none if one of them may find its answer, or empty the cache."""
     functions = source.functions_named(name)
+    if source.mentions("cache_clear"):  # it may be found without its name
+        return []
     if len(functions) != 1 or not isinstance(source.parent(functions[0]), ast.Module):
         return []
     (function,) = functions

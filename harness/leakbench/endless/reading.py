@@ -25,5 +25,5 @@ def only_reads(mention: ast.AST, source: Source) -> bool:
         case ast.If() | ast.While() | ast.UnaryOp():
             return True
         case ast.Call(func=function):
-            return name_of(function) in _READING_FUNCTIONS
+            return name_of(function) in _READING_FUNCTIONS and not source.defines(name_of(function) or "")
     return False

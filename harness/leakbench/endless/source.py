@@ -1,6 +1,7 @@
 """The syntax trees of a workload's own files, with each place where a name is mentioned."""
 
 import ast
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,6 +11,8 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 # With these, code can reach a variable or an attribute without spelling its name.
 _REFLECTING_FUNCTIONS = ("setattr", "delattr", "vars", "globals", "locals", "exec", "eval")
 _REFLECTING_ATTRIBUTES = ("__dict__", "__setattr__", "__delattr__")
+# With these, code can get at a module, and so at all of its functions.
+_FIND_DEFINITIONS = ("modules", "getmembers", "getmodule", "import_module", "__import__")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
@@ -107,14 +110,24 @@ def read_source(workload: Path, function: str, files: Iterable[Path]) -> Source 
 def _in_use(trees: Mapping[Path, ast.Module], file: Path, workload: Function) -> list[ast.stmt]:
     """The file without what never runs, such as its other workloads, which may use the same names."""
     statements = [statement for statement in trees[file].body if not _is_for_the_script(statement)]
-    unused = [statement for statement in statements if statement is not workload and _only_defines(statement)]
+    unused = {statement for statement in statements if statement is not workload and _only_defines(statement)}
     used: list[ast.AST] = [tree for other, tree in trees.items() if other != file]
     used += [statement for statement in statements if statement not in unused]
     for part in used:  # the list grows meanwhile
-        names = {name for node in ast.walk(part) for name in _names_in(node)}
-        used += [definition for definition in unused if getattr(definition, "name", "") in names]
-        unused = [definition for definition in unused if definition not in used]
+        words = {word for node in ast.walk(part) for word in _words_in(node)}
+        if words.intersection(_FIND_DEFINITIONS):
+            return statements
+        named = {definition for definition in unused if getattr(definition, "name", "") in words}
+        used += named
+        unused -= named
     return [statement for statement in statements if statement not in unused]
+
+
+def _words_in(node: ast.AST) -> Iterable[str]:
+    """A library may be told of a function in a text, such as "train:flush"."""
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        return re.findall(r"\w+", node.value)
+    return _names_in(node)
 
 
 def _is_for_the_script(statement: ast.stmt) -> bool:

@@ -28,6 +28,8 @@ def list_taken_from(mention: ast.AST, source: Source) -> ast.AST | None:
     outer = source.parent(mention)
     if isinstance(outer, ast.Subscript) and outer.value is mention and isinstance(outer.ctx, ast.Load):
         return outer
+    if not isinstance(outer, ast.Attribute):
+        return None
     match source.parent(outer):
         case ast.Call(func=ast.Attribute(attr="setdefault") as method, args=[_, ast.List()]) as call:
             return call if method is outer else None

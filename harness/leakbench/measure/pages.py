@@ -1,7 +1,5 @@
 """The counters for which the kernel walks a process's pages. With torch, they are most of a sample's time."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 from leakbench.measure import procfs
 from leakbench.measure.unwritten import UnwrittenHeap
 from leakbench.model.series import Reading
@@ -18,34 +16,19 @@ class PageCounter:
         self._unwritten = UnwrittenHeap(pid)
         self._by_mapping: Reading = {}
         self._sums: list[int | None] = []  # when those were counted, with `heap_mapped`
-        self._has_just_changed = True
 
-    def of_a_running_process(self, heap_mapped: int | None) -> Reading:
-        return procfs.rollup(self._pid) | self._walk(heap_mapped)
-
-    def of_a_paused_process(self, heap_mapped: int | None, afresh: bool) -> Reading:
-        """It goes through the single mappings only if the sums have changed, or probably have."""
-        if afresh or self._has_just_changed:
-            with ThreadPoolExecutor(1) as pool:  # the process is waiting, so its core is free
-                summing = pool.submit(procfs.rollup, self._pid)
-                self._by_mapping = self._walk(heap_mapped)
-            rollup = summing.result()
-            self._note_sums(rollup, heap_mapped)
-            return rollup | self._by_mapping
+    def read(self, heap_mapped: int | None, afresh: bool) -> Reading:
+        """It goes through the single mappings if their sums have changed, or if it is to read `afresh`."""
         rollup = procfs.rollup(self._pid)
-        self._note_sums(rollup, heap_mapped)
-        if not self._has_just_changed:
+        earlier, self._sums = self._sums, [*map(rollup.get, _SUMS), heap_mapped]
+        # A search for malloc's blocks that has failed gets another try.
+        is_complete = None not in self._sums and "heap_unwritten" in self._by_mapping
+        if is_complete and self._sums == earlier and not afresh:
             sizes = procfs.mappings(self._pid, procfs.maps(self._pid))
             if sizes.get("mapped") == self._by_mapping.get("mapped"):
                 return rollup | self._by_mapping | sizes
         self._by_mapping = self._walk(heap_mapped)
         return rollup | self._by_mapping
-
-    def _note_sums(self, rollup: Reading, heap_mapped: int | None) -> None:
-        earlier, self._sums = self._sums, [*map(rollup.get, _SUMS), heap_mapped]
-        # A search for malloc's blocks that has failed gets another try.
-        is_complete = None not in self._sums and "heap_unwritten" in self._by_mapping
-        self._has_just_changed = self._sums != earlier or not is_complete
 
     def _walk(self, heap_mapped: int | None) -> Reading:
         """All from one reading of smaps, so that they agree."""

@@ -95,6 +95,9 @@ class Sampler:
                 readings[name]["garbage"] = garbage + readings[name].get("garbage", 0)
         return readings
 
+    def before_steps(self) -> None:
+        self._settler.note_end_of_pause()
+
     def _read(
         self,
         request: _Read,
@@ -120,11 +123,9 @@ class Sampler:
                 reading |= replies[pid].counters
                 self._series.unreadable |= replies[pid].unreadable
                 self._tree.note_role(pid, replies[pid].role)
-            pages, heap_mapped = self._pages[pid], reading.get("heap_mapped")
-            if detailed and request.passive:
-                reading |= pages.of_a_running_process(heap_mapped)
-            elif detailed:
-                reading |= pages.of_a_paused_process(heap_mapped, afresh=request.thorough)
+            if detailed:
+                afresh = request.passive or request.thorough  # a running job can change between two files
+                reading |= self._pages[pid].read(reading.get("heap_mapped"), afresh)
             if pid in on_gpu:
                 reading["cuda_driver"] = on_gpu[pid]
             readings[self._tree.process(pid).name] = reading

@@ -10,8 +10,9 @@ from leakbench.measure.tree import Tree
 IDLE_PATIENCE_S = 0.25
 # Threads that poll for their end, as FFCV's do twice a second, are gone within this.
 HANDLE_PATIENCE_S = 0.75
+_LAST_PATIENCE_S = 2 * HANDLE_PATIENCE_S
 # Handles that have piled up for this long without a single fall have had more time than a wait would give.
-_PILED_UP_S = 8 * HANDLE_PATIENCE_S
+_PILED_UP_S = 4 * _LAST_PATIENCE_S
 _PILED_UP_RISES = 8
 
 Sleep = Callable[[float], None]
@@ -34,6 +35,7 @@ class Pile:
         self._handles: int | None = None
         self._rises_s: list[float] = []  # the times at which it rose
         self._has_fallen = False
+        self._longest_pause_s = 0.0  # without steps: some handles are closed only when they have been idle
 
     def note(self, handles: int, now_s: float) -> None:
         if self._handles is not None and handles > self._handles:
@@ -42,10 +44,15 @@ class Pile:
             self._has_fallen = True
         self._handles = handles
 
+    def note_pause(self, seconds: float) -> None:
+        self._longest_pause_s = max(self._longest_pause_s, seconds)
+
     def only_grows(self) -> bool:
+        """Whether it has outlasted a pause as long as the last wait, and a far longer time of steps."""
         if self._has_fallen or len(self._rises_s) < _PILED_UP_RISES:
             return False
-        return self._rises_s[-1] - self._rises_s[0] >= _PILED_UP_S
+        has_piled_up = self._rises_s[-1] - self._rises_s[0] >= _PILED_UP_S
+        return has_piled_up and self._longest_pause_s >= _LAST_PATIENCE_S
 
 
 class Settler:
@@ -56,6 +63,7 @@ class Settler:
         self._idle_failures = 0
         self._handles_fall = True
         self._pile = Pile()
+        self._paused_since_s: float | None = None  # the collection of the latest live sample
         self._settled: int | None = None  # the threads and descriptors at the last live sample
         self._fewest: int | None = None  # at any sample
 
@@ -63,7 +71,15 @@ class Settler:
         self._fewest = min(handles, self._fewest or handles)
         self._pile.note(handles, time.monotonic())
 
+    def note_end_of_pause(self) -> None:
+        """Counting containers can make a pause long. It then shows as much as a wait would."""
+        if self._paused_since_s is not None and not self._handles_fall:
+            self._pile.note(self._handles(), time.monotonic())
+            self._pile.note_pause(time.monotonic() - self._paused_since_s)
+        self._paused_since_s = None
+
     def settle(self, thorough: bool, sleep: Sleep) -> None:
+        self._paused_since_s = time.monotonic()
         if self._idle_failures < 2:
             self._idle_failures = 0 if await_idle(self._tree, sleep) else self._idle_failures + 1
         handles = self._handles()
@@ -71,7 +87,7 @@ class Settler:
         usual = self._fewest if thorough or self._settled is None else self._settled
         may_fall = self._handles_fall or (thorough and not self._pile.only_grows())
         if handles > (usual or 0) and may_fall and self._may_have_work_in_flight():
-            handles = self._await_fall(handles, HANDLE_PATIENCE_S * (2 if thorough else 1), sleep)
+            handles = self._await_fall(handles, _LAST_PATIENCE_S if thorough else HANDLE_PATIENCE_S, sleep)
         self._settled = handles
         self.note(handles)
 

@@ -82,6 +82,7 @@ def _sample_until_done(
         while isinstance(order, Burst):
             session.pause(order.rest_s)
             if order.steps:
+                sampler.before_steps()
                 pause = session.step(order.steps, order.seconds, order.growth_bytes)
                 series.asynchronous, series.notes = pause.asynchronous, pause.notes
                 seen = sampler.seen(detailed=not order.live)
