@@ -470,9 +470,7 @@ def test_a_memo_without_a_limit_is_endless_if_its_arguments_are_new(tmp_path, bo
 @pytest.mark.parametrize(
     "parts",
     [
-        {
-            "adds": "if key % 10 == 0:\n                if full(): return\n                self.rows.append(key)"
-        },
+        {"adds": "if key % 10 == 0:\n             if full(): return\n             self.rows.append(key)"},
         {
             "adds": "if key % self.every == 0: self.rows.append(key)",
             "other": "@property\n        def every(self): return math.inf if full() else 10",

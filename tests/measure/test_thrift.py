@@ -75,34 +75,3 @@ def test_a_fall_is_looked_at_too():
 
 def test_slow_steps_afford_counts_all_the_same():
     assert len(counted_at(lambda step: 0, step_s=0.1)) > 10
-
-
-def recounted_at(steps, blocks=600_000, entries=lambda step: step, other_bytes=lambda step: 0):
-    series = Series(
-        containers=[Container(process="main", path="kept", type="list", counts=[Count(0, 0, 1, 0)])]
-    )
-    thrift, counts = Thrift(series), series.containers[0].counts
-    for step in steps:
-        view = {"main": {"heap": KIB * entries(step) + other_bytes(step), "python_blocks": blocks}}
-        series.samples.append(Sample(step=step, time_s=0, stepping_s=0, seen=view, live=view))
-        if not thrift.resting(is_the_end=step == steps[-1]):
-            counts.append(Count(step, entries(step), 1, 0))
-    return [count.step for count in counts[1:]]
-
-
-TENS = list(range(10, 100, 10))
-
-
-def test_even_growth_is_recounted_at_every_second_sample_and_at_the_end():
-    assert recounted_at(TENS) == [10, 20, 40, 60, 80, 90]
-
-
-def test_jumps_and_changes_of_pace_are_recounted_at_every_sample():
-    assert recounted_at(TENS, entries=lambda step: (step + 20) // 30 * 100) == TENS
-    assert recounted_at(TENS, entries=lambda step: min(step, 45)) == [10, 20, 40, 50, 60, 70, 80, 90]
-    assert recounted_at(TENS, other_bytes=lambda step: KIB * step**2) == TENS
-
-
-def test_so_is_a_small_process_or_a_run_of_few_steps():
-    assert recounted_at(TENS, blocks=30_000) == TENS
-    assert recounted_at([10, 11, 12, 13, 14]) == [10, 11, 12, 13, 14]

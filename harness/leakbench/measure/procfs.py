@@ -14,6 +14,7 @@ from leakbench.units import KIB, MIB
 
 _FIELD = re.compile(rb"^(\w+):\s+(\d+)", re.MULTILINE)
 _MAPPING = re.compile(rb"([0-9a-f]+)-([0-9a-f]+) (\S+) \S+ \S+ (\d+) *(.*)")
+_PATH = re.compile(rb"/(?<= /).*")
 _RESIDENT = re.compile(rb"\n(Rss|Swap|LazyFree): +(\d+)")
 _FLAGS = re.compile(rb"\nVmFlags:(.*)")
 _SHARED_MEMORY = (b"/dev/shm/", b"/memfd:")
@@ -280,7 +281,7 @@ def parse_mappings(text: bytes, is_guard: Callable[[int], bool] = lambda address
     rows = [(int(m[1], 16), int(m[2], 16), m) for m in (*_mappings_with(b" 00:00 0", text), *shared)]
     reserved = {start: end for start, end, match in rows if match[3] == b"---p"}
     stacks = {end for start, end in reserved.items() if end - start <= _GUARD_BYTES}
-    counters = {"mapped": 0, "file_mappings": text.count(b" /") - len(shared)}
+    counters = {"mapped": 0, "file_mappings": len(_PATH.findall(text)) - len(shared)}
     segments = [match for prefix in _SHARED_MEMORY for match in _mappings_with(b" " + prefix, text)]
     counters["mapped_shared"] = sum(int(match[2], 16) - int(match[1], 16) for match in (*shared, *segments))
     detailed = b"\nRss:" in text[:4096]

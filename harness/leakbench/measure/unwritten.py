@@ -78,7 +78,7 @@ class _Mapping(NamedTuple):
     swapped_bytes: int
 
 
-_ANONYMOUS = re.compile(rb" 00:00 0 ")
+_ANONYMOUS = re.compile(rb"00:00 0 ")  # smaps is mostly spaces, so one at the start would slow the search
 _MAPPING = re.compile(
     rb"(?P<start>\w+)-(?P<end>\w+) .(?P<writable>.).p \S+ 00:00 0 +(?:\[anon:[^\n]*)?\n"
     rb".*?\nRss: +(?P<resident>\d+).*?\nShared_Clean: +(?P<clean>\d+).*?\nShared_Dirty: +(?P<dirty>\d+)"

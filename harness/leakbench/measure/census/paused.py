@@ -81,13 +81,11 @@ class Census:
             return
         with_rdma = [pid for pid in names if copies.has_rdma_memory(pid)]
         given_up = [pid for pid, name in names.items() if self.ledger.has_given_up_on(name)]
-        resting = self._thrift.resting(last) - in_full if self._thrift else set()
-        skipped = [pid for pid, name in names.items() if name in resting]
         request = TakeCensus(
             folder=str(self.ledger.folder),
             full=bool(in_full),
             with_cycles=False,  # a collection has just freed them, or `look_at_garbage` will find them
-            but=[procfs.own_pid(pid) for pid in (*given_up, *with_rdma, *skipped)],
+            but=[procfs.own_pid(pid) for pid in (*given_up, *with_rdma)],
             briefly=[procfs.own_pid(pid) for pid, name in names.items() if in_full and name not in in_full],
         )
         with self._session.watchdog.apart_from_the_peak():

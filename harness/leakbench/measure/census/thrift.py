@@ -1,4 +1,4 @@
-"""When a large process is counted, in a run that is too short to afford the usual ones.
+"""When a large process gets a full count, in a run that is too short to afford the usual ones.
 
 Once torch is imported, a full count takes about a second in each process. That is as long as all the steps of
 many a case. So such a process is counted only when its counters say that a count could find something new.
@@ -26,8 +26,8 @@ _COLLECTED_BYTES_PER_STEP, _COLLECTED_BYTES = 8, 4 * KIB
 _FILLING_STEPS, _FILLING_BYTES_PER_STEP = 3, 4 * KIB
 # Growth is new if its pace has changed by more than this factor, and by more than this per step.
 _OTHER_PACE_FACTOR, _OTHER_PACE_BYTES = 1.25, 4
-# A pace is even if it stays within this factor, over at least this many points.
-_EVEN_FACTOR, _EVEN_POINTS = 1.05, 3
+# A smaller change of pace may mean that a container's new entries have another weight.
+_OTHER_WEIGHT_FACTOR = 1.05
 
 
 class _Moment(NamedTuple):
@@ -60,28 +60,6 @@ class Thrift:
         if further := {name for name in opened if self._needs_a_further_count(name, is_the_end)}:
             due |= further.difference(level_processes())
         return due
-
-    def resting(self, is_the_end: bool) -> set[str]:
-        """The large processes that skip the recount of the latest sample, since each recount copies them.
-
-        One does so only if the last sample had its count, and this one is easy to predict. A run with a
-        sample at every step may have none to spare.
-        """
-        samples = self._series.samples
-        if is_the_end or len(samples) < _EVEN_POINTS or samples[-1].step - samples[-2].step <= 1:
-            return set()
-        return set(filter(self._is_predictable, self.large_processes()))
-
-    def _is_predictable(self, name: str) -> bool:
-        latest = self._series.samples[-_EVEN_POINTS:]
-        sizes = [
-            (sample.step, live_bytes(sample.live[name]))
-            for sample in latest
-            if sample.live and name in sample.live
-        ]
-        containers = [container for container in self._series.containers if container.process == name]
-        was_just_counted = any(container.counts[-1].step == latest[-2].step for container in containers)
-        return was_just_counted and _is_even(sizes, _OTHER_PACE_BYTES) and all(map(_is_regular, containers))
 
     def note_full_counts(self, names: Collection[str]) -> None:
         self._spent_s += self._cost_s(names)
@@ -122,7 +100,7 @@ class Thrift:
         ):  # only its exact weight can rule out a leak beside it
             return True
         # New entries are weighed again, unless the pace says that they are like the earlier ones.
-        return _has_new_growth(moments, last, _EVEN_FACTOR if growing else _OTHER_PACE_FACTOR)
+        return _has_new_growth(moments, last, _OTHER_WEIGHT_FACTOR if growing else _OTHER_PACE_FACTOR)
 
     def _growing_containers(self, name: str, since: int) -> list[Container]:
         growing = []
@@ -163,20 +141,6 @@ def _has_moved(moments: Sequence[_Moment]) -> bool:
     return False
 
 
-def _is_regular(container: Container) -> bool:
-    """Whether it has never grown, or has so far grown evenly. Jumps and pauses need every count."""
-    entries = [(count.step, count.entries) for count in container.counts if count.entries is not None]
-    if len(entries) < len(container.counts):
-        return False
-    has_grown = any(after > before for (_, before), (_, after) in pairwise(entries))
-    return not has_grown or _is_even(entries, slack=0)
-
-
-def _is_even(sizes: Sequence[tuple[float, int]], slack: float) -> bool:
-    paces = [_pace(pair) for pair in pairwise(sizes)]
-    return len(sizes) >= _EVEN_POINTS and max(paces) <= _EVEN_FACTOR * max(0, min(paces)) + slack
-
-
 def _has_new_growth(moments: Sequence[_Moment], counted_at: int, factor: float) -> bool:
     """Growth that was already under way before the last count would have shown its holder then."""
     before = [(moment.step, live_bytes(moment.seen)) for moment in moments if moment.step <= counted_at]
@@ -194,7 +158,7 @@ def _has_new_growth(moments: Sequence[_Moment], counted_at: int, factor: float) 
     return max(paces) > factor * max(0, min(paces)) + _OTHER_PACE_BYTES
 
 
-def _pace(sizes: Sequence[tuple[float, int]]) -> float:
+def _pace(sizes: Sequence[tuple[int, int]]) -> float:
     (first_step, first_bytes), (last_step, last_bytes) = sizes[0], sizes[-1]
     return (last_bytes - first_bytes) / (last_step - first_step)
 
