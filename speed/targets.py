@@ -41,26 +41,47 @@ for _ in itertools.islice(steps, int(sys.argv[3])):
 steps.close()
 os._exit(0)  # leaked threads would keep it alive
 """
-# The pause keeps the leak from using up the budget for growth, which would end any run early.
+# The pause keeps a leak from using up the budget for growth, which would end any run early.
 PACED = """
-import os, time
+import collections, functools, itertools, logging, os, time
+def load():
+    time.sleep(0.005)
+    return os.urandom(2000)
 class Recorder:
     def __init__(self):
         self.history = []
     def on_step(self, batch):
         self.history.append({"batch": batch})
-def leaky():
+def in_a_callback():
     recorder = Recorder()
     while True:
-        recorder.on_step(os.urandom(2000))
-        time.sleep(0.005)
+        recorder.on_step(load())
+        yield
+def in_a_dict_of_lists():
+    history = collections.defaultdict(list)
+    while True:
+        history["loss"].append(load())
+        yield
+@functools.cache
+def remembered(number):
+    return load()
+def in_a_memo():
+    for number in itertools.count():
+        remembered(number)
+        yield
+def in_a_library():
+    while True:
+        handler = logging.NullHandler()
+        handler.batch = load()
+        logging.getLogger("job").addHandler(handler)
         yield
 def clean():
     while True:
-        os.urandom(2000)
-        time.sleep(0.005)
+        load()
         yield
 """
+# The source cannot prove the last, whose container is a library's.
+PACED_LEAKS = ("in_a_callback", "in_a_dict_of_lists", "in_a_memo", "in_a_library")
 
 
 def seconds_of(argv: Sequence[object], folder: Path, env: dict[str, str] | None = None) -> float:
@@ -112,10 +133,12 @@ def holder() -> tuple[str, str]:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "paced.py")
         file.write_text(PACED)
-        (leaky, _, leaky_s), (clean, _, clean_s) = checked(f"{file}:leaky"), checked(f"{file}:clean")
-    if (leaky["evidence"], clean["verdict"]) != ("holder", "flat"):
-        sys.exit(f"The verdicts were wrong: {leaky['verdict']} and {clean['verdict']}.")
-    figure = f"{leaky_s / clean_s:.2f} times: {leaky_s:.1f} s against {clean_s:.1f} s"
+        runs = {name: checked(f"{file}:{name}") for name in (*PACED_LEAKS, "clean")}
+    clean, _, clean_s = runs.pop("clean")
+    if clean["verdict"] != "flat" or any(result["evidence"] != "holder" for result, _, _ in runs.values()):
+        sys.exit("A leak had no holder, or the clean workload was not flat.")
+    ratios = ", ".join(f"{seconds / clean_s:.2f} `{name}`" for name, (_, _, seconds) in runs.items())
+    figure = f"{ratios}. The clean one took {clean_s:.0f} s"
     return "A default `check` of a leak that has a holder, against one of a clean workload", figure
 
 
