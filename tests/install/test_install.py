@@ -19,6 +19,12 @@ from support import FROZEN, ROOT
 
 pytestmark = pytest.mark.stack
 NOBODY = 65534
+# msgspec resolves a record's types only when it first decodes one, which a warm cache may never make it do.
+DECODE_A_BUILD = """
+import msgspec
+from leakbench.stacks.builder import Build
+msgspec.json.Decoder(Build)
+"""
 
 
 def run(*argv, **options):
@@ -57,6 +63,7 @@ def test_the_wheel_works_on_the_oldest_python(tmp_path):
     wheel, environment = build_wheel(tmp_path), tmp_path / "environment"
     run(find_uv_bin(), "venv", "--python", python("3.10"), environment)
     run(find_uv_bin(), "pip", "install", "--system-certs", "--python", environment, wheel)
+    run(environment / "bin/python", "-c", DECODE_A_BUILD)
     use(environment, tmp_path, "lmdb_workers:reported", ["lmdb-1.8.1^!", "--bench", "lmdb_getmulti"])
 
 

@@ -1,5 +1,7 @@
 """What a lock says."""
 
+from __future__ import annotations  # Python 3.10 does not resolve a quoted name inside `tuple[...]`
+
 from msgspec import Struct
 
 from leakbench.wording import digest
@@ -32,7 +34,7 @@ class PypiPin(Struct, frozen=True):
     version: str
     files: tuple[LockedFile, ...]  # the best first, and then those for ever older systems
     is_source: bool = False
-    build_requirements: tuple["PypiPin", ...] = ()
+    build_requirements: tuple[PypiPin, ...] = ()
 
     @property
     def title(self) -> str:
