@@ -14,6 +14,7 @@ from leakbench.units import KIB, MIB
 
 _FIELD = re.compile(rb"^(\w+):\s+(\d+)", re.MULTILINE)
 _MAPPING = re.compile(rb"([0-9a-f]+)-([0-9a-f]+) (\S+) \S+ \S+ (\d+) *(.*)")
+# A slash that follows a space. smaps is mostly spaces, so the search is quicker if it looks for the slash.
 _PATH = re.compile(rb"/(?<= /).*")
 _RESIDENT = re.compile(rb"\n(Rss|Swap|LazyFree): +(\d+)")
 _FLAGS = re.compile(rb"\nVmFlags:(.*)")

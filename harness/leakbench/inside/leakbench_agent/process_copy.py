@@ -246,7 +246,7 @@ def _await(pid: int) -> bool:
     used_ns, last_moved, pause_s, was_stuck = 0, monotonic(), 0.001, False
     while not waitpid(pid, _WAIT_FOR_ANY_KIND | os.WNOHANG)[0]:
         quiet.wait(sleep, pause_s)
-        pause_s = min(1.05 * pause_s, 0.02)
+        pause_s = min(1.05 * pause_s, 0.02)  # it grows slowly, so that a short copy's end is noticed soon
         try:
             now_ns = clock_gettime_ns(~pid << 3 | 2)  # the clock of clock_getcpuclockid(3)
         except OSError:
@@ -284,7 +284,7 @@ def _leave_the_job_alone(patience_s: int) -> None:
 
 def _unmap_files() -> None:
     """Puts zeros in place of the job's mapped files, since a mapping keeps its file open and locked."""
-    # Libraries are most of the lines, and are known by name, since one of data alone has no code to map.
+    # Libraries stay. They are known by name, because a library that holds only data maps no code.
     mappings = [
         line.split(None, 5)
         for line in raw_files.read("/proc/self/maps").split(b"\n")
